@@ -1,0 +1,25 @@
+"""Ulna runs TFLite and ONNX models on kernels that it generates for the model and the machine.
+
+The names in `__all__` are public. Every submodule is internal.
+"""
+
+from ulna.errors import DeviceError, Error, InputError, ModelError, UnsupportedError
+from ulna.ir.types import Quantization
+from ulna.optimizer import Placement
+from ulna.runtime.feeds import TensorInfo
+from ulna.runtime.model import Model, load
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "DeviceError",
+    "Error",
+    "InputError",
+    "Model",
+    "ModelError",
+    "Placement",
+    "Quantization",
+    "TensorInfo",
+    "UnsupportedError",
+    "load",
+]

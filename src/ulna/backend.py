@@ -1,0 +1,64 @@
+"""What the runtime asks of a backend."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from ulna.dims import Dim, Sizes
+from ulna.ir.graph import Node, Source
+from ulna.scalar.dtypes import Array
+
+
+@dataclass(frozen=True)
+class Partition:
+    """A stretch of the graph for one backend. `nodes` are in order, and include their constants but not `inputs`."""
+
+    inputs: tuple[Node, ...]
+    nodes: tuple[Node, ...]
+    outputs: tuple[Node, ...]
+
+
+@dataclass(frozen=True)
+class Step:
+    """One kernel of a workload, as a profile lists it."""
+
+    kernel: str
+    sources: frozenset[Source]
+    operations: Dim = 0
+    bytes: Dim = 0
+
+
+class WorkingMemory(Protocol):
+    """All that a run of a workload writes. One run uses it at a time.
+
+    Arrays are C-contiguous and aligned, and no output overlaps another array. `sizes` is the same object for as
+    long as its values stay the same, so what is derived from it can be kept.
+    """
+
+    def execute(self, sizes: Sizes, inputs: Sequence[Array], outputs: Sequence[Array]) -> None: ...
+
+    def time_steps(self, sizes: Sizes, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[float]:
+        """Execute, and give the seconds that each step took."""
+        ...
+
+
+class Workload(Protocol):
+    """A compiled partition. It never changes, so any number of runs may share it."""
+
+    @property
+    def steps(self) -> Sequence[Step]: ...
+
+    def new_memory(self) -> WorkingMemory: ...
+
+
+class Backend(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    def validate(self, node: Node) -> str | None:
+        """Why the backend cannot compute this node, or None if it can."""
+        ...
+
+    def compile(self, partition: Partition) -> Workload: ...

@@ -1,0 +1,62 @@
+"""CpuRef: each primitive in turn, by its NumPy evaluator."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Sequence
+
+from ulna import reference
+from ulna.backend import Partition, Step
+from ulna.dims import Sizes
+from ulna.errors import InputError
+from ulna.ir.graph import Node, describe
+from ulna.ir.ops import map_formulas
+from ulna.scalar.dtypes import Array
+
+
+class CpuRef:
+    name = "CpuRef"
+
+    def validate(self, node: Node) -> str | None:
+        return None
+
+    def compile(self, partition: Partition) -> ReferenceWorkload:
+        return ReferenceWorkload(partition)
+
+
+class ReferenceWorkload:
+    """It keeps nothing between runs, so it serves as its own working memory."""
+
+    def __init__(self, partition: Partition) -> None:
+        self._partition = partition
+        self._constants = {node: node.array for node in partition.nodes if node.array is not None}
+        self._nodes = [node for node in partition.nodes if node.array is None]
+        self._last_reader = {
+            each: node for node in self._nodes for each in node.inputs if each not in partition.outputs
+        }
+        self.steps = [Step(f"{type(node.op).__name__} {node.type}", node.sources) for node in self._nodes]
+
+    def new_memory(self) -> ReferenceWorkload:
+        return self
+
+    def execute(self, sizes: Sizes, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+        self.time_steps(sizes, inputs, outputs)
+
+    def time_steps(self, sizes: Sizes, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[float]:
+        values = self._constants | dict(zip(self._partition.inputs, inputs, strict=True))
+        seconds = list(self._evaluate(sizes, values))
+        for node, output in zip(self._partition.outputs, outputs, strict=True):
+            output[...] = values[node]
+        return seconds
+
+    def _evaluate(self, sizes: Sizes, values: dict[Node, Array]) -> Iterator[float]:
+        for node in self._nodes:
+            start = time.perf_counter()
+            try:
+                values[node] = reference.evaluate(map_formulas(node.op, sizes), [values[each] for each in node.inputs])
+            except InputError as error:
+                raise InputError(f"{describe(node.sources)}: {error}") from None
+            for each in set(node.inputs):
+                if self._last_reader.get(each) is node:
+                    del values[each]
+            yield time.perf_counter() - start

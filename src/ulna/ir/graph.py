@@ -1,0 +1,166 @@
+"""Nodes and graphs. Both are immutable: a pass builds a new graph that shares the nodes it did not change."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from ulna.dims import Dim, Formula, Shape, Sizes, Symbol, symbols_of
+from ulna.ir.ops import Const, Op, map_formulas
+from ulna.ir.types import TensorType
+from ulna.scalar.dtypes import Array, DType
+
+
+@dataclass(frozen=True, order=True)
+class Source:
+    """A layer of the model file."""
+
+    position: int
+    name: str
+    op: str
+
+    def __str__(self) -> str:
+        return f"{self.op} {self.name!r}"
+
+
+def describe(sources: Iterable[Source]) -> str:
+    return ", ".join(map(str, sorted(sources))) or "the model"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Node:
+    """One primitive applied to its inputs. A node is also the tensor that it computes."""
+
+    op: Op
+    inputs: tuple[Node, ...]
+    type: TensorType
+    sources: frozenset[Source] = frozenset()
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.type.shape)
+
+    @property
+    def size(self) -> Dim:
+        return self.type.size
+
+    @property
+    def array(self) -> Array | None:
+        """The elements, if they are constant."""
+        return self.op.array if isinstance(self.op, Const) else None
+
+    def __repr__(self) -> str:
+        return f"<{type(self.op).__name__} {self.type}>"
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output as the user sees it. `type` is as declared, whatever passes learn about `node`.
+
+    Each dynamic size of an input's `type` is a symbol of its own. `labels` has the file's name for each axis.
+    """
+
+    name: str
+    node: Node
+    type: TensorType
+    labels: tuple[str | None, ...] = ()
+    aliases: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Check:
+    """What the graph assumes of its symbols: `left == right`, or `left <= right`. A run tests it before it computes.
+
+    `message` has a `{}` for each side. `is_broadcast` marks sizes that were taken to be equal, though a 1 would do.
+    """
+
+    left: Dim
+    right: Dim
+    is_equality: bool
+    message: str
+    sources: frozenset[Source] = frozenset()
+    is_broadcast: bool = False
+
+    @property
+    def symbols(self) -> frozenset[Symbol]:
+        return symbols_of(self.left) | symbols_of(self.right)
+
+    def holds(self, sizes: Sizes) -> bool:
+        left, right = sizes(self.left), sizes(self.right)
+        return left == right if self.is_equality else left <= right
+
+
+@dataclass(frozen=True)
+class Measure:
+    """Symbols that take the values of an integer tensor's elements, once a run has computed it."""
+
+    node: Node
+    symbols: tuple[Symbol, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    checks: tuple[Check, ...] = ()
+    measures: tuple[Measure, ...] = ()
+    layers: tuple[Source, ...] = field(default=(), repr=False)
+
+    @cached_property
+    def roots(self) -> tuple[Node, ...]:
+        """The nodes that the runtime reads."""
+        return (*(measure.node for measure in self.measures), *(port.node for port in self.outputs))
+
+    @cached_property
+    def nodes(self) -> tuple[Node, ...]:
+        """Every live node, after its inputs and after the tensors that its sizes are measured from.
+
+        Measures are in the order they were made, so each is reached before any node that uses its symbols.
+        """
+        return ordered(self.roots)
+
+
+def ordered(roots: Iterable[Node]) -> tuple[Node, ...]:
+    """All that `roots` need, inputs first, depth first, which keeps a tensor's life short."""
+    seen: set[Node] = set()
+    order = []
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        node, is_ready = stack.pop()
+        if is_ready:
+            order.append(node)
+        elif node not in seen:
+            seen.add(node)
+            stack.append((node, True))
+            stack.extend((each, False) for each in reversed(node.inputs))
+    return tuple(order)
+
+
+def readers_of(nodes: Iterable[Node]) -> Mapping[Node, list[Node]]:
+    """For each node, those among `nodes` that take it as an input, each once."""
+    readers: defaultdict[Node, list[Node]] = defaultdict(list)
+    for node in nodes:
+        for each in dict.fromkeys(node.inputs):
+            readers[each].append(node)
+    return readers
+
+
+def symbols_in(op: Op) -> set[Symbol]:
+    found: set[Symbol] = set()
+
+    def note(formula: Formula) -> Dim:
+        found.update(symbols_of(formula))
+        return formula
+
+    map_formulas(op, note)
+    return found

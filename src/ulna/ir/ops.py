@@ -1,0 +1,290 @@
+"""The primitives. Each says what type its result has; `ulna.reference` says what its elements are.
+
+`infer` trusts its operands. The functions of `ulna.layers` check what a model supplies before they emit a primitive.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias, TypeVar
+
+from ulna.dims import Dim, Formula, Shape, simplest
+from ulna.ir.types import Quantization, TensorType
+from ulna.scalar import Expr
+from ulna.scalar.dtypes import BYTES, FLOAT32, INT16, INT32, INT64, Array, DType
+
+Reduction: TypeAlias = Literal["add", "mul", "min", "max"]
+"""The scalar operation that combines two elements."""
+
+
+@dataclass(frozen=True, eq=False)
+class Op:
+    def infer(self, *inputs: TensorType) -> TensorType:
+        raise NotImplementedError
+
+
+# Sources
+
+
+@dataclass(frozen=True, eq=False)
+class Input(Op):
+    type: TensorType
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        return self.type
+
+
+@dataclass(frozen=True, eq=False)
+class Const(Op):
+    array: Array
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        return TensorType(self.array.dtype, self.array.shape)
+
+
+@dataclass(frozen=True)
+class Iota(Op):
+    """0, 1, ..., count - 1, as int64."""
+
+    count: Dim
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        return TensorType(INT64, (self.count,))
+
+
+@dataclass(frozen=True)
+class DimValue(Op):
+    """A small integer tensor whose elements are sizes, in row-major order."""
+
+    values: tuple[Dim, ...]
+    shape: tuple[int, ...]
+    dtype: DType
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        return TensorType(self.dtype, self.shape)
+
+
+# Elementwise work
+
+
+def broadcast_shape(*shapes: Shape) -> Shape:
+    """The common shape of operands of one rank. Only an axis of constant size 1 is stretched."""
+    return tuple(simplest([dim for dim in dims if dim != 1] or [1]) for dims in zip(*shapes, strict=True))
+
+
+@dataclass(frozen=True)
+class Map(Op):
+    """`expr` of each element. The inputs have one rank, and broadcast as `broadcast_shape` says."""
+
+    expr: Expr
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        return TensorType(self.expr.dtype, broadcast_shape(*(each.shape for each in inputs)))
+
+
+# Movement, which copies bits
+
+
+@dataclass(frozen=True)
+class Reshape(Op):
+    shape: Shape
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        return TensorType(inputs[0].dtype, self.shape)
+
+
+@dataclass(frozen=True)
+class Transpose(Op):
+    """Axis `i` of the result is axis `order[i]` of the input."""
+
+    order: tuple[int, ...]
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        return TensorType(inputs[0].dtype, tuple(inputs[0].shape[axis] for axis in self.order))
+
+
+@dataclass(frozen=True)
+class Broadcast(Op):
+    """Stretches axes of constant size 1. The rank stays."""
+
+    shape: Shape
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        return TensorType(inputs[0].dtype, self.shape)
+
+
+@dataclass(frozen=True)
+class Slice(Op):
+    """Position `i` of an axis is the input's `start + i * step`, which is always in range."""
+
+    starts: Shape
+    steps: Shape
+    shape: Shape
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        return TensorType(inputs[0].dtype, self.shape)
+
+
+@dataclass(frozen=True)
+class Pad(Op):
+    """Surrounds the first input with the second, a scalar. No amount is negative."""
+
+    before: Shape
+    after: Shape
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        x = inputs[0]
+        return TensorType(x.dtype, tuple(a + n + b for a, n, b in zip(self.before, x.shape, self.after, strict=True)))
+
+
+@dataclass(frozen=True)
+class Concat(Op):
+    axis: int
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        columns = zip(*(each.shape for each in inputs), strict=True)
+        shape = tuple(sum(dims) if axis == self.axis else simplest(dims) for axis, dims in enumerate(columns))
+        return TensorType(inputs[0].dtype, shape)
+
+
+@dataclass(frozen=True)
+class Gather(Op):
+    """Picks from the first input, at coordinates given by the others: one integer tensor for each indexed axis.
+
+    With data `[batch..., outer..., indexed..., inner...]` and coordinates that are all `[batch..., picks...]`, the
+    result is `[batch..., outer..., picks..., inner...]`. `axis` is the first indexed axis. A negative coordinate
+    counts from the end, and one out of range is an `InputError`.
+    """
+
+    axis: int
+    batch_rank: int = 0
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        data, *coordinates = inputs
+        picks = coordinates[0].shape[self.batch_rank :]
+        return TensorType(data.dtype, data.shape[: self.axis] + picks + data.shape[self.axis + len(coordinates) :])
+
+
+# Sums and products
+
+
+@dataclass(frozen=True)
+class Reduce(Op):
+    """Combines along `axes`, which are sorted and stay in the result with size 1."""
+
+    kind: Reduction
+    axes: tuple[int, ...]
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        x = inputs[0]
+        return TensorType(x.dtype, tuple(1 if axis in self.axes else dim for axis, dim in enumerate(x.shape)))
+
+
+@dataclass(frozen=True)
+class Window:
+    """A window that slides over the spatial axes of `[batch, spatial..., channels]`.
+
+    Along each axis, tap `t` of output `i` lies at `i * stride + t * dilation - before`. Taps outside the input
+    count for nothing, so `output` alone says how far the padding reaches at the end.
+    """
+
+    size: tuple[int, ...]
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+    before: Shape
+    output: Shape
+
+    def reach(self, axis: int) -> Dim:
+        """How many positions of the padded input the windows span."""
+        return (self.output[axis] - 1) * self.strides[axis] + (self.size[axis] - 1) * self.dilations[axis] + 1
+
+
+@dataclass(frozen=True)
+class Pool(Op):
+    kind: Reduction
+    window: Window
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        x = inputs[0]
+        return TensorType(x.dtype, (x.shape[0], *self.window.output, x.shape[-1]))
+
+
+def _sum_type(x: DType) -> DType:
+    return INT32 if x in BYTES else INT64 if x == INT16 else x
+
+
+@dataclass(frozen=True)
+class MatMul(Op):
+    """`(a - zero_point) @ b`. The inputs have one rank, and their batch axes broadcast as a Map's do.
+
+    An 8-bit `a` takes an int8 or int16 `b`, and sums in int32; an int16 `a` sums in int64.
+    """
+
+    zero_point: int = 0
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        a, b = inputs
+        return TensorType(_sum_type(a.dtype), (*broadcast_shape(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]))
+
+
+@dataclass(frozen=True)
+class Conv(Op):
+    """Convolves `x - zero_point` with weights `[window..., channels / groups, outputs]`. Types are as for MatMul."""
+
+    window: Window
+    groups: int = 1
+    zero_point: int = 0
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        x, weights = inputs
+        return TensorType(_sum_type(x.dtype), (x.shape[0], *self.window.output, weights.shape[-1]))
+
+
+# Composites: passes recognise them, then expand them, so no backend meets one
+
+
+@dataclass(frozen=True)
+class Quantize(Op):
+    """The nearest integers to a float32 tensor, ties to even, saturated."""
+
+    dtype: DType
+    quantization: Quantization
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        return TensorType(self.dtype, inputs[0].shape, self.quantization)
+
+
+@dataclass(frozen=True)
+class Dequantize(Op):
+    quantization: Quantization
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        return TensorType(FLOAT32, inputs[0].shape)
+
+
+@dataclass(frozen=True)
+class Softmax(Op):
+    axis: int
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        return TensorType(inputs[0].dtype, inputs[0].shape)
+
+
+_Part = TypeVar("_Part")
+
+
+def map_formulas(part: _Part, function: Callable[[Formula], Dim]) -> _Part:
+    """An op, or a part of one, with `function` applied to each symbolic size in it."""
+    result: Any = part
+    if isinstance(part, Formula):
+        result = function(part)
+    elif isinstance(part, tuple):
+        items = tuple(map_formulas(item, function) for item in part)
+        result = part if all(new is old for new, old in zip(items, part, strict=True)) else items
+    elif isinstance(part, Op | Window | TensorType):
+        fields = {name: map_formulas(value, function) for name, value in vars(part).items()}
+        if any(value is not getattr(part, name) for name, value in fields.items()):
+            result = dataclasses.replace(part, **fields)
+    return result  # type: ignore[no-any-return]

@@ -1,0 +1,197 @@
+"""Makes nodes, and collects what they assume. Layer functions find the current `Builder` by themselves."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from ulna.dims import Dim, Symbol, bounds, simplest
+from ulna.errors import ModelError, UnsupportedError
+from ulna.ir import ops
+from ulna.ir.graph import Check, Graph, Measure, Node, Port, Source
+from ulna.ir.types import Quantization, TensorType
+from ulna.layers import folding
+from ulna.scalar.dtypes import INT64, DType, integer_limits, is_integer
+
+_current: contextvars.ContextVar[Builder] = contextvars.ContextVar("builder")
+
+
+class MissingTensorError(ModelError):
+    """A layer reads a tensor that nothing wrote. That is no fault of the file's if an earlier layer was refused."""
+
+
+class Builder:
+    """A graph under construction. Use it as a context manager."""
+
+    def __init__(self) -> None:
+        self.sources: frozenset[Source] = frozenset()
+        self.checks: dict[tuple[Dim, Dim, bool], Check] = {}
+        self.measures: dict[Node, Measure] = {}
+        self._layers: list[Source] = []
+        self._refusals: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+
+    def __enter__(self) -> Self:
+        self._token = _current.set(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _current.reset(self._token)
+
+    @contextlib.contextmanager
+    def layer(self, name: str, op: str) -> Iterator[None]:
+        """Lower one layer of the file. Nodes and errors are credited to it, and a refusal is kept for later."""
+        source = Source(len(self._layers), name, op)
+        self._layers.append(source)
+        try:
+            with crediting([source]):
+                yield
+        except UnsupportedError as error:
+            self._refusals[op, str(error)].append(name)
+        except ModelError as error:
+            if not (isinstance(error, MissingTensorError) and self._refusals):
+                raise ModelError(f"{source}: {error}") from None
+
+    def raise_refusals(self) -> None:
+        """Report every refused layer at once. Call it after the last layer, before looking for the outputs."""
+        if self._refusals:
+            raise UnsupportedError("the model has layers that Ulna cannot run: " + list_refusals(self._refusals))
+
+    def finish(self, inputs: Iterable[Port], outputs: Iterable[Port]) -> Graph:
+        checks, measures = tuple(self.checks.values()), tuple(self.measures.values())
+        return Graph(tuple(inputs), tuple(outputs), checks, measures, tuple(self._layers))
+
+
+def list_refusals(names: dict[tuple[str, str], list[str]]) -> str:
+    """One line from the names of the layers that were refused, by their operator and the reason."""
+    return "; ".join(f"{op} ({', '.join(map(repr, group))}): {reason}" for (op, reason), group in names.items())
+
+
+@contextlib.contextmanager
+def crediting(sources: Iterable[Source]) -> Iterator[None]:
+    """Nodes made inside come from these layers of the file."""
+    builder = _current.get()
+    outer, builder.sources = builder.sources, frozenset(sources)
+    try:
+        yield
+    finally:
+        builder.sources = outer
+
+
+# Nodes
+
+
+def emit(op: ops.Op, *inputs: Node) -> Node:
+    """Apply a primitive, or compute it now if it depends only on constants and sizes."""
+    result = op.infer(*(each.type for each in inputs))
+    folded = folding.fold(op, inputs, result)
+    if folded is not None:
+        op, inputs, result = folded, (), folded.infer()
+    return Node(op, inputs, result, _current.get().sources)
+
+
+def constant(value: Any, dtype: DType | None = None) -> Node:
+    op = ops.Const(np.asarray(value, dtype))
+    return Node(op, (), op.infer())
+
+
+def input_port(
+    name: str,
+    dtype: DType,
+    shape: Sequence[int | str | None],
+    quantization: Quantization | None = None,
+    aliases: Sequence[str] = (),
+) -> Port:
+    """An input of the model. A dynamic size is given as its label or None, and becomes a symbol of its own."""
+    labels = tuple(dim if isinstance(dim, str) else None for dim in shape)
+    sizes = (dim if isinstance(dim, int) else Symbol(f"{name}[{axis}]").dim for axis, dim in enumerate(shape))
+    declared = TensorType(dtype, tuple(sizes), quantization)
+    return Port(name, Node(ops.Input(declared), (), declared), declared, labels, tuple(aliases))
+
+
+def output_port(
+    name: str,
+    node: Node,
+    quantization: Quantization | None = None,
+    labels: Sequence[str | None] = (),
+    aliases: Sequence[str] = (),
+) -> Port:
+    return Port(name, node, TensorType(node.dtype, node.shape, quantization), tuple(labels), tuple(aliases))
+
+
+# Between sizes and tensors
+
+
+def size_tensor(values: Sequence[Dim], dtype: DType = INT64) -> Node:
+    """A vector that holds these sizes."""
+    return emit(ops.DimValue(tuple(values), (len(values),), dtype))
+
+
+def size_scalar(value: Dim, dtype: DType = INT64) -> Node:
+    return emit(ops.DimValue((value,), (), dtype))
+
+
+def sizes_in(node: Node) -> tuple[Dim, ...]:
+    """The elements of a short integer tensor, such as a shape or the bounds of a slice, flattened.
+
+    If they depend on data they become new symbols, of either sign, which each run binds when it has the tensor.
+    """
+    if not is_integer(node.dtype):
+        raise ModelError(f"sizes must be integers, not {node.dtype}")
+    known = folding.elements_of(node)
+    if known is not None:
+        return tuple(known.flat)
+    count = node.size
+    if not isinstance(count, int):
+        raise UnsupportedError("a list of sizes must have a constant length")
+    measures = _current.get().measures
+    if node not in measures:
+        symbols = (Symbol(f"value{len(measures)}[{i}]", *integer_limits(node.dtype)) for i in range(count))
+        measures[node] = Measure(node, tuple(symbols))
+    return tuple(symbol.dim for symbol in measures[node].symbols)
+
+
+def integers_in(node: Node, what: str) -> tuple[int, ...]:
+    """The elements of an integer tensor that must be constant, such as a list of axes."""
+    if not is_integer(node.dtype):
+        raise ModelError(f"{what} must be integers, not {node.dtype}")
+    if node.array is None:
+        raise UnsupportedError(f"{what} must be constant")
+    return tuple(node.array.ravel().tolist())
+
+
+# Assumptions. Each is settled now if it can be, and otherwise by every run. A message has a `{}` for each side.
+
+
+def require_equal(left: Dim, right: Dim, message: str, *, is_broadcast: bool = False) -> Dim:
+    """Gives the simpler of the two."""
+    _require(Check(left, right, True, message, _current.get().sources, is_broadcast))
+    return simplest([left, right])
+
+
+def require_at_most(left: Dim, right: Dim, message: str) -> None:
+    _require(Check(left, right, False, message, _current.get().sources))
+
+
+def _require(check: Check) -> None:
+    low, high = bounds(check.left - check.right)
+    if isinstance(check.left - check.right, int) and (low > 0 or (check.is_equality and high < 0)):
+        raise ModelError(check.message.format(check.left, check.right))
+    if high > 0 or (check.is_equality and low < 0):
+        _current.get().checks.setdefault((check.left, check.right, check.is_equality), check)
+
+
+def axis_of(axis: int, rank: int) -> int:
+    """An axis counted from the front."""
+    if not -rank <= axis < rank:
+        raise ModelError(f"axis {axis} is out of range for a tensor of rank {rank}")
+    return axis % rank
+
+
+def axes_of(axes: Iterable[int], rank: int) -> tuple[int, ...]:
+    """Distinct axes counted from the front, sorted."""
+    return tuple(sorted({axis_of(axis, rank) for axis in axes}))

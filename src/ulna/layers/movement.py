@@ -1,0 +1,162 @@
+"""Layers that rearrange a tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from ulna import dims
+from ulna.dims import Dim
+from ulna.errors import ModelError
+from ulna.ir import ops
+from ulna.ir.graph import Node
+from ulna.layers.builder import axes_of, axis_of, constant, emit, require_at_most, require_equal
+
+
+def reshape(x: Node, shape: Sequence[Dim]) -> Node:
+    """One size may be -1, for whatever is left. So may a size that is only known at run time."""
+    shape = tuple(shape)
+    if shape == x.shape:
+        return x
+    if any(dims.bounds(dim)[0] < 0 for dim in shape) and dims.product(shape) != x.size:
+        shape = _with_free_size_solved(x.size, shape)
+    for dim in shape:
+        require_at_most(0, dim, "a size must be at least {}, not {}")
+    require_equal(x.size, dims.product(shape), "{} elements cannot take a shape that holds {}")
+    source = x.inputs[0] if isinstance(x.op, ops.Reshape) else x
+    return source if shape == source.shape else emit(ops.Reshape(shape), source)
+
+
+def _with_free_size_solved(size: Dim, shape: dims.Shape) -> dims.Shape:
+    require_at_most(
+        sum(dims.if_negative(dim, -dim, 0) for dim in shape), 1, "only one size may be negative, and it must be -1"
+    )
+    rest = dims.product(dims.if_negative(dim, 1, dim) for dim in shape)
+    return tuple(dims.if_negative(dim, size // rest if rest != 0 else 0, dim) for dim in shape)
+
+
+def with_rank(x: Node, rank: int) -> Node:
+    """Adds leading axes of size 1, as broadcasting does."""
+    return reshape(x, (1,) * (rank - x.rank) + x.shape)
+
+
+def expand_dims(x: Node, axes: Sequence[int]) -> Node:
+    """`axes` are positions in the result."""
+    rank = x.rank + len(axes)
+    new = axes_of(axes, rank)
+    if len(new) != len(axes):
+        raise ModelError(f"axes {list(axes)} name one axis twice")
+    old = iter(x.shape)
+    return reshape(x, [1 if axis in new else next(old) for axis in range(rank)])
+
+
+def squeeze(x: Node, axes: Iterable[int] | None = None) -> Node:
+    """Drops axes of size 1: by default all of them, which assumes that no dynamic size is 1."""
+    if axes is None:
+        for dim in x.shape:
+            if isinstance(dim, dims.Formula):
+                require_equal(
+                    dims.clamp((dim - 1) * (dim - 1), 0, 1),
+                    1,
+                    "a dynamic size of 1 changes the rank",
+                    is_broadcast=True,
+                )
+    dropped = [axis for axis, dim in enumerate(x.shape) if dim == 1] if axes is None else axes_of(axes, x.rank)
+    for axis in dropped:
+        require_equal(x.shape[axis], 1, "an axis of size {} cannot be squeezed")
+    return reshape(x, [dim for axis, dim in enumerate(x.shape) if axis not in dropped])
+
+
+def transpose(x: Node, order: Sequence[int]) -> Node:
+    order = tuple(axis_of(axis, x.rank) for axis in order)
+    if sorted(order) != list(range(x.rank)):
+        raise ModelError(f"{list(order)} is no order of {x.rank} axes")
+    if isinstance(x.op, ops.Transpose):
+        order, x = tuple(x.op.order[axis] for axis in order), x.inputs[0]
+    return x if order == tuple(range(x.rank)) else emit(ops.Transpose(order), x)
+
+
+def move_axis(x: Node, source: int, destination: int) -> Node:
+    source = axis_of(source, x.rank)
+    order = [axis for axis in range(x.rank) if axis != source]
+    order.insert(axis_of(destination, x.rank), source)
+    return transpose(x, order)
+
+
+def common_shape(*shapes: dims.Shape) -> dims.Shape:
+    """The shape that NumPy would broadcast to. Dynamic sizes are assumed not to be stretched."""
+    rank = max(map(len, shapes))
+    aligned = [(1,) * (rank - len(shape)) + shape for shape in shapes]
+    common = ops.broadcast_shape(*aligned)
+    for shape in aligned:
+        for dim, size in zip(shape, common, strict=True):
+            if dim != 1:
+                require_equal(dim, size, "sizes {} and {} do not broadcast together", is_broadcast=True)
+    return common
+
+
+def broadcast_to(x: Node, shape: Sequence[Dim]) -> Node:
+    """Broadcasts `x` and `shape` together, so a 1 in `shape` keeps the size of `x`."""
+    for dim in shape:
+        require_at_most(0, dim, "a size must be at least {}, not {}")
+    common = common_shape(x.shape, tuple(shape))
+    x = with_rank(x, len(common))
+    return x if x.shape == common else emit(ops.Broadcast(common), x)
+
+
+def take_ranges(x: Node, starts: Sequence[Dim], steps: Sequence[Dim], counts: Sequence[Dim]) -> Node:
+    """A slice of every axis, with bounds that the caller has already brought into range."""
+    if tuple(counts) == x.shape and all(step == 1 for step in steps):
+        return x
+    return emit(ops.Slice(tuple(starts), tuple(steps), tuple(counts)), x)
+
+
+def narrow(x: Node, axis: int, start: Dim, count: Dim) -> Node:
+    """`count` positions of one axis, which must all exist."""
+    axis = axis_of(axis, x.rank)
+    require_at_most(0, dims.minimum(start, count), "the start and length of a slice must be at least {}, not {}")
+    require_at_most(start + count, x.shape[axis], "a slice ends at {} on an axis of size {}")
+    starts = [start if each == axis else 0 for each in range(x.rank)]
+    return take_ranges(x, starts, [1] * x.rank, (*x.shape[:axis], count, *x.shape[axis + 1 :]))
+
+
+def split(x: Node, axis: int, counts: Sequence[Dim]) -> list[Node]:
+    require_equal(
+        sum(counts), x.shape[axis_of(axis, x.rank)], "parts that add up to {} cannot split an axis of size {}"
+    )
+    return [narrow(x, axis, sum(counts[:i]), count) for i, count in enumerate(counts)]
+
+
+def concat(parts: Sequence[Node], axis: int) -> Node:
+    if len({(part.dtype, part.rank) for part in parts}) != 1:
+        raise ModelError(
+            f"tensors must have one type and rank to be joined, not {', '.join(str(p.type) for p in parts)}"
+        )
+    first = parts[0]
+    axis = axis_of(axis, first.rank)
+    for part in parts[1:]:
+        for other in set(range(first.rank)) - {axis}:
+            require_equal(
+                first.shape[other], part.shape[other], f"tensors to join have sizes {{}} and {{}} on axis {other}"
+            )
+    kept = [part for part in parts if part.shape[axis] != 0] or [first]
+    return kept[0] if len(kept) == 1 else emit(ops.Concat(axis), *kept)
+
+
+def stack(parts: Sequence[Node], axis: int) -> Node:
+    return concat([expand_dims(part, [axis]) for part in parts], axis)
+
+
+def pad(x: Node, before: Sequence[Dim], after: Sequence[Dim], fill: Node | None = None) -> Node:
+    """Pads with a one-element tensor, zero by default. A negative amount crops."""
+    if not len(before) == len(after) == x.rank:
+        raise ModelError(f"padding for {len(before)} axes does not suit a tensor of rank {x.rank}")
+    fill = constant(0, x.dtype) if fill is None else reshape(fill, ())
+    if fill.dtype != x.dtype:
+        raise ModelError(f"a tensor of {x.dtype} cannot be padded with {fill.dtype}")
+    grow_before, grow_after = (tuple(dims.maximum(amount, 0) for amount in side) for side in (before, after))
+    shape = [a + size + b for a, size, b in zip(before, x.shape, after, strict=True)]
+    for dim in shape:
+        require_at_most(0, dim, "a padded size must be at least {}, not {}")
+    if any(amount != 0 for amount in grow_before + grow_after):
+        x = emit(ops.Pad(grow_before, grow_after), x, fill)
+    return take_ranges(x, [dims.maximum(-amount, 0) for amount in before], [1] * x.rank, shape)

@@ -1,0 +1,140 @@
+"""Replaces the composites by primitives. All rounding of quantized layers is written here, once.
+
+Between integers, a formula uses only tables, integer arithmetic, and float32 sums and products that are rounded
+one by one, so every backend gets the same integers. `docs/numerics.md` lists the formulas.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ulna import scalar
+from ulna.ir import ops
+from ulna.ir.graph import Graph, Node
+from ulna.ir.types import quantization_arrays
+from ulna.layers import elementwise
+from ulna.layers.builder import constant, crediting, emit
+from ulna.layers.elementwise import apply
+from ulna.layers.reduction import reduce
+from ulna.passes.rewriting import IsShared, as_binary, rewrite
+from ulna.scalar import Expr, meaning
+from ulna.scalar.dtypes import BYTES, FLOAT32, INT32, INT64, UINT8, Array, integer_limits
+
+_ONE = np.ones((), FLOAT32)
+
+
+def expand_composites(graph: Graph) -> Graph:
+    from_integers: set[Node] = set()
+
+    def expand(node: Node, _: IsShared) -> Node | None:
+        is_product = isinstance(node.op, ops.Conv | ops.MatMul)
+        is_derived = isinstance(node.op, ops.Dequantize) or (
+            not is_product and not from_integers.isdisjoint(node.inputs)
+        )
+        result = None
+        if isinstance(node.op, ops.Quantize):
+            result = expand_quantize(node, may_divide=not is_derived)
+        elif isinstance(node.op, ops.Softmax):
+            result = _softmax(node.inputs[0], node.op.axis)
+        elif is_derived and (found := as_binary(node)) and found[0] == "div" and node.dtype == FLOAT32:
+            result = _quotient(*found[1:])
+        if is_derived:
+            from_integers.add(result or node)
+        return result
+
+    def expand_dequantize(node: Node, _: IsShared) -> Node | None:
+        return _in_units(node, _ONE, may_divide=False) if isinstance(node.op, ops.Dequantize) else None
+
+    # Dequantize goes last, because the formulas of the others start from the integers behind it.
+    return rewrite(rewrite(graph, expand), expand_dequantize)
+
+
+def expand_quantize(node: Node, *, may_divide: bool = True) -> Node:
+    """A ReLU before it only narrows the range that the result saturates to."""
+    assert isinstance(node.op, ops.Quantize)
+    quantization, dtype, x = node.op.quantization, node.dtype, node.inputs[0]
+    scales, zero_points = quantization_arrays(quantization, node.rank)
+    if not isinstance(quantization.zero_point, int):
+        rounded = elementwise.call("rint", _in_units(x, scales, may_divide))
+        return apply(lambda y, zero: scalar.quantize(y + zero, dtype), rounded, constant(zero_points, FLOAT32))
+    zero_point, (low, high) = quantization.zero_point, integer_limits(dtype)
+    sources = set(node.sources)
+    while (bounds := _clamp_bounds(x)) is not None:
+        with np.errstate(over="ignore"):
+            ends = np.array(bounds, FLOAT32) / scales.ravel()
+        low, high = meaning.compute("quantize", dtype, [ends], (zero_point, low, high)).tolist()
+        sources |= x.sources
+        x = x.inputs[0]
+    with crediting(sources):
+        return apply(lambda y: scalar.quantize(y, dtype, zero_point, (low, high)), _in_units(x, scales, may_divide))
+
+
+def _clamp_bounds(node: Node) -> tuple[float, float] | None:
+    """The bounds of a Map that is `min(max(x, low), high)`, or either half of that."""
+    if not isinstance(node.op, ops.Map) or len(node.inputs) != 1:
+        return None
+    expr, bounds = node.op.expr, {"max": -np.inf, "min": np.inf}
+    for op in ("min", "max"):
+        if expr.op == op and expr.args[1].op == "literal":
+            expr, bounds[op] = expr.args[0], expr.args[1].value
+    return (bounds["max"], bounds["min"]) if expr.op == "operand" and bounds["max"] <= bounds["min"] else None
+
+
+def _centred(x: Node) -> tuple[Node, Array]:
+    """For a Dequantize, its integers less their zero point as float32, and its scales."""
+    assert isinstance(x.op, ops.Dequantize)
+    scales, zero_points = quantization_arrays(x.op.quantization, x.rank)
+
+    def centred(integer: Expr, zero_point: Expr) -> Expr:
+        if integer.dtype.itemsize > 2:
+            return scalar.cast(integer - scalar.cast(zero_point, integer.dtype), FLOAT32)
+        return scalar.cast(integer, FLOAT32) - scalar.cast(zero_point, FLOAT32)
+
+    with crediting(x.sources):
+        return apply(centred, x.inputs[0], constant(zero_points if zero_points.any() else INT32.type(0))), scales
+
+
+def _in_units(x: Node, unit: Array, may_divide: bool) -> Node:
+    """`x / unit`, with the division done on the scales where `x` is made of dequantized tensors."""
+    with np.errstate(all="ignore"):
+        if isinstance(x.op, ops.Dequantize):
+            integers, scales = _centred(x)
+            return elementwise.multiply(integers, constant(scales / unit))
+        found = as_binary(x)
+        if (
+            found
+            and found[0] in ("add", "sub", "mul")
+            and all(isinstance(each.op, ops.Dequantize) for each in found[1:])
+        ):
+            operation, a, b = found
+            with crediting(x.sources):
+                if operation != "mul":
+                    return elementwise.call(operation, _in_units(a, unit, may_divide), _in_units(b, unit, may_divide))
+                (a, a_scales), (b, b_scales) = _centred(a), _centred(b)
+                return elementwise.multiply(elementwise.multiply(a, b), constant(a_scales * b_scales / unit))
+        return elementwise.divide(x, constant(unit)) if may_divide else elementwise.multiply(x, constant(1 / unit))
+
+
+def _quotient(top: Node, bottom: Node) -> Node | None:
+    """A product with the reciprocal, where that is a constant or can become a table."""
+    is_tabled = isinstance(bottom.op, ops.Dequantize) and bottom.inputs[0].dtype in BYTES
+    if top.array is not None or not (is_tabled or bottom.array is not None):
+        return None
+    return elementwise.multiply(top, apply(lambda y: 1 / y, bottom))
+
+
+def _softmax(x: Node, axis: int) -> Node:
+    if isinstance(x.op, ops.Dequantize) and x.inputs[0].dtype in BYTES and isinstance(x.op.quantization.scale, float):
+        return _integer_softmax(x.inputs[0], x.op.quantization.scale, axis)
+    powers = apply(lambda y, top: scalar.call("exp", y - top), x, reduce("max", x, [axis]))
+    return elementwise.multiply(powers, apply(lambda total: 1 / total, reduce("add", powers, [axis])))
+
+
+def _integer_softmax(x: Node, scale: float, axis: int) -> Node:
+    """Powers come from a table in fixed point, so their sum does not depend on its order."""
+    table = constant(np.rint(np.exp(-scale * np.arange(256)) * 2**30), INT32)
+    distances = apply(lambda y, top: scalar.cast(top - y, UINT8), x, reduce("max", x, [axis]))
+    powers = emit(ops.Gather(0), table, distances)
+    total = reduce("add", elementwise.cast(powers, INT64), [axis])
+    reciprocal = apply(lambda y: scalar.cast(2**62 / y, FLOAT32) * 2.0**-62, total)
+    return elementwise.multiply(elementwise.cast(powers, FLOAT32), reciprocal)

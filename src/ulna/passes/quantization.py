@@ -1,0 +1,174 @@
+"""Turns `quantize(layer(dequantize(x)))` into work on the integers.
+
+A Dequantize moves down past every layer that can be done exactly on integers: movement, sums, maxima and products.
+`passes.expansion` then merges it with the Quantize that it has reached.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from ulna import dims, scalar
+from ulna.ir import ops
+from ulna.ir.graph import Graph, Node
+from ulna.ir.types import Quantization, quantization_arrays, quantization_of
+from ulna.layers import elementwise
+from ulna.layers.builder import constant, crediting, emit
+from ulna.passes.expansion import expand_quantize
+from ulna.passes.rewriting import IsShared, as_binary, reapply, rewrite
+from ulna.scalar.dtypes import BYTES, FLOAT32, INT8, INT16, INT32, INT64, Array, integer_limits
+
+
+def sink_dequantizes(graph: Graph) -> Graph:
+    return rewrite(graph, _sink)
+
+
+def _sink(node: Node, _: IsShared) -> Node | None:
+    match node.op:
+        case ops.Quantize():
+            return _quantized(node)
+        case ops.Conv() | ops.MatMul():
+            return _integer_product(node)
+        case ops.Map():
+            return _integer_map(node)
+        case ops.Concat():
+            return _integer_concat(node)
+    source = _integers_of(node.inputs[0]) if node.inputs else None
+    return None if source is None else _on_integers(node, *source)
+
+
+def _integers_of(node: Node) -> tuple[Node, Quantization] | None:
+    return (node.inputs[0], node.op.quantization) if isinstance(node.op, ops.Dequantize) else None
+
+
+def _real(integers: Node, quantization: Quantization) -> Node:
+    with crediting(integers.sources):
+        return emit(ops.Dequantize(quantization), integers)
+
+
+def _scaled(integers: Node, scales: Array, zero_points: Array | int = 0, axis: int | None = None) -> Node | None:
+    """None if float32 cannot hold the scales."""
+    if not np.all((scales >= np.finfo(FLOAT32).tiny) & np.isfinite(scales)):
+        return None
+    return _real(integers, quantization_of(scales, np.asarray(zero_points), axis))
+
+
+def _quantized(node: Node) -> Node | None:
+    assert isinstance(node.op, ops.Quantize)
+    (x,) = node.inputs
+    if x.array is not None:
+        return expand_quantize(node)  # weights that were trained with fake quantization
+    if isinstance(x.op, ops.Dequantize) and (x.inputs[0].dtype, x.op.quantization) == (
+        node.dtype,
+        node.op.quantization,
+    ):
+        return x.inputs[0]
+    if isinstance(x.op, ops.Concat) and node.op.quantization.axis is None:
+        parts = [reapply(node, part) for part in x.inputs]
+        return reapply(x, *(_quantized(part) or part for part in parts))
+    return None
+
+
+def _on_integers(node: Node, x: Node, quantization: Quantization) -> Node | None:
+    """`node`, whose first input is `x` dequantized."""
+    op, axis = node.op, quantization.axis
+    if axis is not None:
+        axis = _moved_axis(node, axis)
+        return None if axis is None else _real(reapply(node, x), replace(quantization, axis=axis))
+    match op:
+        case ops.Reshape() | ops.Transpose() | ops.Broadcast() | ops.Slice() | ops.Gather():
+            return _real(reapply(node, x, *node.inputs[1:]), quantization)
+        case ops.Pad() if node.inputs[1].array == 0:
+            return _real(reapply(node, x, constant(quantization.zero_point, x.dtype)), quantization)
+        case ops.Pad() if (fill := _integers_of(node.inputs[1])) and (fill[0].dtype, fill[1]) == (
+            x.dtype,
+            quantization,
+        ):
+            return _real(reapply(node, x, fill[0]), quantization)
+        case ops.Reduce(kind="min" | "max") | ops.Pool(kind="min" | "max"):
+            return _real(reapply(node, x), quantization)
+        case ops.Reduce(kind="add") | ops.Pool(kind="add") if x.dtype.itemsize <= 2:
+            count = dims.product(op.window.size if isinstance(op, ops.Pool) else (x.shape[each] for each in op.axes))
+            wide = INT32 if dims.bounds(count)[1] < 2 ** (31 - 8 * x.dtype.itemsize) else INT64
+            centred = elementwise.subtract(elementwise.cast(x, wide), constant(quantization.zero_point, wide))
+            return _real(reapply(node, centred), Quantization(quantization.scale))
+    return None
+
+
+def _moved_axis(node: Node, axis: int) -> int | None:
+    """Where a Transpose or a Reshape leaves an axis, if it leaves it whole."""
+    if isinstance(node.op, ops.Transpose):
+        return node.op.order.index(axis)
+    if isinstance(node.op, ops.Reshape):
+        old = node.inputs[0].shape
+        for place, size in enumerate(node.shape):
+            if size == old[axis] and dims.product(node.shape[:place]) == dims.product(old[:axis]):
+                return place
+    return None
+
+
+def _integer_concat(node: Node) -> Node | None:
+    parts = [part for part in map(_integers_of, node.inputs) if part is not None and part[1].axis is None]
+    if len(parts) < len(node.inputs) or len({(x.dtype, quantization) for x, quantization in parts}) > 1:
+        return None
+    return _real(reapply(node, *(x for x, _ in parts)), parts[0][1])
+
+
+def _integer_product(node: Node) -> Node | None:
+    assert isinstance(node.op, ops.Conv | ops.MatMul)
+    left, right = map(_integers_of, node.inputs)
+    if left is None or right is None:
+        return None
+    (x, of_x), (weights, of_weights) = left, right
+    last = node.rank - 1
+    if (
+        x.dtype not in (*BYTES, INT16)
+        or weights.dtype not in BYTES
+        or of_x.axis is not None
+        or of_weights.axis not in (None, last)
+    ):
+        return None
+    assert isinstance(of_x.zero_point, int)
+    scales, zero_points = quantization_arrays(of_weights, node.rank)
+    total = reapply(node, x, centred_weights(weights, zero_points), op=replace(node.op, zero_point=of_x.zero_point))
+    return _scaled(total, FLOAT32.type(of_x.scale) * scales, axis=last)
+
+
+def centred_weights(weights: Node, zero_points: Array) -> Node:
+    """8-bit weights less their zero points: int8 where that is known to hold them, and otherwise int16."""
+    if weights.dtype == INT8 and not zero_points.any():
+        return weights
+    centred = elementwise.apply(lambda w, zero: scalar.cast(w, INT16) - zero, weights, constant(zero_points, INT16))
+    low, high = integer_limits(INT8)
+    if centred.array is None:
+        fits = weights.dtype != INT8 and bool((zero_points == -low).all())
+    else:
+        fits = low <= centred.array.min(initial=0) and centred.array.max(initial=0) <= high
+    return elementwise.cast(centred, INT8) if fits else centred
+
+
+def _integer_map(node: Node) -> Node | None:
+    """A bias joins the integer sum that it follows, and a constant factor joins the scale."""
+    found = as_binary(node)
+    if found is None or (left := _integers_of(found[1])) is None:
+        return None
+    (operation, _, other), (x, quantization) = found, left
+    scales, zero_points = quantization_arrays(quantization, x.rank)
+    if operation in ("mul", "div") and other.array is not None and other.array.size == 1:
+        with np.errstate(all="ignore"):
+            factor = other.array.flat[0]
+            return _scaled(
+                x, scales * factor if operation == "mul" else scales / factor, zero_points, quantization.axis
+            )
+    right = _integers_of(other)
+    if operation != "add" or right is None:
+        return None
+    for (total, of_total), (bias, of_bias) in ((left, right), (right, left)):
+        if isinstance(total.op, ops.Conv | ops.MatMul) and bias.array is not None and bias.dtype.itemsize >= 4:
+            bias_scales, bias_zeros = quantization_arrays(of_bias, node.rank)
+            same_scale = np.allclose(bias_scales, quantization_arrays(of_total, node.rank)[0], rtol=1e-6, atol=0)
+            if same_scale and not bias_zeros.any() and total.shape == node.shape:
+                return _real(elementwise.add(total, elementwise.cast(bias, total.dtype)), of_total)
+    return None

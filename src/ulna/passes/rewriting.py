@@ -1,0 +1,69 @@
+"""The walk that passes share, and the patterns that several of them look for."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeAlias
+
+from ulna import scalar
+from ulna.ir import ops
+from ulna.ir.graph import Graph, Node
+from ulna.layers import elementwise, movement
+from ulna.layers.builder import Builder, constant, crediting, emit
+
+IsShared: TypeAlias = Callable[[Node], bool]
+"""Whether more than one node reads a tensor, so that rewriting it for one reader would compute it twice."""
+
+Rule: TypeAlias = Callable[[Node, IsShared], Node | None]
+
+
+def rewrite(graph: Graph, rule: Rule) -> Graph:
+    """Visits each node after its inputs. `rule` sees it on its rewritten inputs, and may give a replacement.
+
+    A rule assumes nothing new, so whatever checks the layer functions add on the way are dropped.
+    """
+    old_uses = Counter([*graph.roots, *(each for node in graph.nodes for each in set(node.inputs))])
+    uses: Counter[Node] = Counter()
+    new: dict[Node, Node] = {}
+    with Builder():
+        for old in graph.nodes:
+            inputs = tuple(new[each] for each in old.inputs)
+            node = old if inputs == old.inputs else reapply(old, *inputs)
+            with crediting(old.sources):
+                new[old] = rule(node, lambda each: uses[each] > 1) or node
+            uses[new[old]] += old_uses[old]
+    return replace(
+        graph,
+        inputs=tuple(replace(port, node=new.get(port.node, port.node)) for port in graph.inputs),
+        outputs=tuple(replace(port, node=new[port.node]) for port in graph.outputs),
+        measures=tuple(replace(measure, node=new[measure.node]) for measure in graph.measures),
+    )
+
+
+def reapply(node: Node, *inputs: Node, op: ops.Op | None = None) -> Node:
+    """What `node` does, or `op` in its place, on other inputs and still to the credit of its layers."""
+    with crediting(node.sources):
+        match op or node.op:
+            case ops.Map(expr):
+                return elementwise.apply(lambda *elements: scalar.substitute(expr, elements), *inputs)
+            case ops.Reshape(shape):
+                return movement.reshape(inputs[0], shape)
+            case ops.Transpose(order):
+                return movement.transpose(inputs[0], order)
+            case other:
+                return emit(other, *inputs)
+
+
+def as_binary(node: Node) -> tuple[str, Node, Node] | None:
+    """The operation and operands of a Map that does just one thing. A literal comes back as a constant."""
+    if not isinstance(node.op, ops.Map) or len(node.op.expr.args) != 2:
+        return None
+    expr = node.op.expr
+    if any(arg.op not in ("operand", "literal") for arg in expr.args):
+        return None
+    left, right = (node.inputs[arg.data] if arg.op == "operand" else constant(arg.value) for arg in expr.args)
+    if expr.op in ("add", "mul") and left.array is not None:
+        left, right = right, left
+    return expr.op, left, right

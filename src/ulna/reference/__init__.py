@@ -1,0 +1,53 @@
+"""What each primitive means, in plain NumPy. CpuRef runs these functions, and constants are folded with them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ulna import scalar
+from ulna.ir import ops
+from ulna.reference import movement, sums
+from ulna.scalar.dtypes import INT64, Array
+
+
+def evaluate(op: ops.Op, inputs: Sequence[Array]) -> Array:
+    """The result of a primitive whose sizes are all numbers. It may be a view of an input."""
+    with np.errstate(all="ignore"):
+        return np.asarray(_evaluate(op, *inputs))
+
+
+def _evaluate(op: ops.Op, *inputs: Array) -> Array:
+    match op:
+        case ops.Const(array):
+            return array
+        case ops.Iota(int(count)):
+            return np.arange(count, dtype=INT64)
+        case ops.DimValue(values, shape, dtype):
+            return np.array(values, INT64).astype(dtype).reshape(shape)
+        case ops.Map(expr):
+            return np.broadcast_to(scalar.evaluate(expr, inputs), np.broadcast_shapes(*(x.shape for x in inputs)))
+        case ops.Reshape(shape):
+            return inputs[0].reshape(movement.numbers(shape))
+        case ops.Transpose(order):
+            return inputs[0].transpose(order)
+        case ops.Broadcast(shape):
+            return np.broadcast_to(inputs[0], movement.numbers(shape))
+        case ops.Slice():
+            return movement.slice_(op, *inputs)
+        case ops.Pad():
+            return movement.pad(op, *inputs)
+        case ops.Concat(axis):
+            return np.concatenate(inputs, axis)
+        case ops.Gather():
+            return movement.gather(op, *inputs)
+        case ops.Reduce():
+            return sums.reduce(op, *inputs)
+        case ops.Pool():
+            return sums.pool(op, *inputs)
+        case ops.MatMul():
+            return sums.matmul(op, *inputs)
+        case ops.Conv():
+            return sums.conv(op, *inputs)
+    raise AssertionError(f"{type(op).__name__} has no evaluator")

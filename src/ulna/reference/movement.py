@@ -1,0 +1,48 @@
+"""The primitives that move elements without looking at them."""
+
+from __future__ import annotations
+
+import typing
+
+import numpy as np
+
+from ulna.dims import Shape
+from ulna.errors import InputError
+from ulna.ir import ops
+from ulna.scalar.dtypes import INT64, Array
+
+
+def numbers(shape: Shape) -> tuple[int, ...]:
+    """Evaluators are given ops whose symbols have been replaced."""
+    return typing.cast("tuple[int, ...]", shape)
+
+
+def slice_(op: ops.Slice, x: Array) -> Array:
+    ranges = zip(numbers(op.starts), numbers(op.steps), numbers(op.shape), strict=True)
+    for axis, (start, step, count) in enumerate(ranges):
+        before = (slice(None),) * axis
+        x = x[(*before, slice(start, None, step))][(*before, slice(count))]
+    return x
+
+
+def pad(op: ops.Pad, x: Array, fill: Array) -> Array:
+    before, after = numbers(op.before), numbers(op.after)
+    padded = np.full([a + n + b for a, n, b in zip(before, x.shape, after, strict=True)], fill, x.dtype)
+    padded[tuple(slice(a, a + n) for a, n in zip(before, x.shape, strict=True))] = x
+    return padded
+
+
+def index_error(index: int, size: int) -> str:
+    return f"index {index} is out of range for an axis of size {size}, which takes {-size} to {size - 1}"
+
+
+def gather(op: ops.Gather, data: Array, *coordinates: Array) -> Array:
+    for index, size in zip(coordinates, data.shape[op.axis :], strict=False):
+        for extreme in (int(index.min()), int(index.max())) if index.size else ():
+            if not -size <= extreme < size:
+                raise InputError(index_error(extreme, size))
+    # The leading axes are indexed by their own positions, so that NumPy keeps every axis in its place.
+    batch, picks = coordinates[0].shape[: op.batch_rank], coordinates[0].shape[op.batch_rank :]
+    leading = np.indices(data.shape[: op.axis] + (1,) * len(picks), sparse=True)[: op.axis]
+    spread = batch + (1,) * (op.axis - op.batch_rank) + picks
+    return data[(*leading, *(index.astype(INT64).reshape(spread) for index in coordinates), ...)]

@@ -1,0 +1,76 @@
+"""The primitives that combine many elements into one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ulna.ir import ops
+from ulna.ir.types import TensorType
+from ulna.reference.movement import numbers
+from ulna.scalar.dtypes import BYTES, FLOAT64, INT16, Array, DType, limits
+
+_COMBINE: dict[ops.Reduction, np.ufunc] = {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}
+
+
+def identity(kind: ops.Reduction, dtype: DType) -> float:
+    """The result of combining no elements."""
+    lowest, highest = limits(dtype)
+    return {"add": 0, "mul": 1, "min": highest, "max": lowest}[kind]
+
+
+def reduce(op: ops.Reduce, x: Array) -> Array:
+    return np.asarray(_COMBINE[op.kind].reduce(x, op.axes, x.dtype, keepdims=True, initial=identity(op.kind, x.dtype)))
+
+
+def _taps(window: ops.Window, x: Array, fill: float) -> Iterator[tuple[tuple[int, ...], Array]]:
+    """For each position in the window, the element that it covers in every output."""
+    before, output = numbers(window.before), numbers(window.output)
+    reach = numbers(tuple(window.reach(axis) for axis in range(len(output))))
+    margins = [(b, max(0, r - b - n)) for b, r, n in zip(before, reach, x.shape[1:-1], strict=True)]
+    padded = np.pad(x, [(0, 0), *margins, (0, 0)], constant_values=x.dtype.type(fill))
+    for tap in np.ndindex(*window.size):
+        axes = zip(tap, window.dilations, window.strides, output, strict=True)
+        yield tap, padded[(slice(None), *(slice(t * d, t * d + n * s, s) for t, d, s, n in axes))]
+
+
+def pool(op: ops.Pool, x: Array) -> Array:
+    start = identity(op.kind, x.dtype)
+    total = np.full((len(x), *numbers(op.window.output), x.shape[-1]), start, x.dtype)
+    for _, covered in _taps(op.window, x, start):
+        _COMBINE[op.kind](total, covered, out=total)
+    return total
+
+
+def _factors(op: ops.MatMul | ops.Conv, x: Array, weights: Array) -> tuple[Array, Array, TensorType]:
+    """Narrow integers are multiplied as float64, which holds their sums exactly and is far faster in NumPy."""
+    result = op.infer(TensorType(x.dtype, x.shape), TensorType(weights.dtype, weights.shape))
+    if x.dtype in (*BYTES, INT16):
+        return x.astype(FLOAT64) - op.zero_point, weights.astype(FLOAT64), result
+    return x, weights, result
+
+
+def _narrowed(total: Array, dtype: DType) -> Array:
+    """Integer sums that overflow wrap round."""
+    return total if total.dtype == dtype else total.astype(np.int64).astype(dtype)
+
+
+def matmul(op: ops.MatMul, a: Array, b: Array) -> Array:
+    a, b, result = _factors(op, a, b)
+    return _narrowed(a @ b, result.dtype)
+
+
+def conv(op: ops.Conv, x: Array, weights: Array) -> Array:
+    x, weights, result = _factors(op, x, weights)
+    depth, width = weights.shape[-2], weights.shape[-1] // op.groups
+    total = np.zeros(numbers(result.shape), x.dtype)
+    pixels = int(np.prod(total.shape[:-1]))
+    for tap, covered in _taps(op.window, x, 0):
+        if depth == width == 1:
+            total += covered * weights[tap][0]
+            continue
+        rows = covered.reshape(pixels, op.groups, depth).swapaxes(0, 1)
+        columns = np.ascontiguousarray(weights[tap]).reshape(depth, op.groups, width).swapaxes(0, 1)
+        total += (rows @ columns).swapaxes(0, 1).reshape(total.shape)
+    return _narrowed(total, result.dtype)

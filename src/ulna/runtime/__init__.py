@@ -1,0 +1,1 @@
+"""Loads a model and runs it: options, feeds, sizes, working memory."""

@@ -1,0 +1,128 @@
+"""Checks what a caller gives to a run, and turns it into arrays that a backend can take."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ulna.errors import InputError
+from ulna.ir.graph import Port
+from ulna.ir.types import Quantization
+from ulna.scalar.dtypes import Array, DType, integer_limits, is_float, is_integer
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """An input or output of a model. A dynamic size is the name that the file gives it, or None."""
+
+    name: str
+    shape: tuple[int | str | None, ...]
+    dtype: DType
+    quantization: Quantization | None = None
+
+
+class Ports:
+    """The inputs, or the outputs, of a model, with every name that they answer to."""
+
+    def __init__(self, kind: str, ports: Sequence[Port]) -> None:
+        self._kind = kind
+        self.infos = tuple(map(_info, ports))
+        self._positions = {alias: i for i, port in enumerate(ports) for alias in port.aliases}
+        self._positions.update((port.name, i) for i, port in enumerate(ports))
+
+    def by_position(self, named: Mapping[str, Any]) -> dict[int, Any]:
+        found = {}
+        for name, value in named.items():
+            position = self._positions.get(name)
+            if position is None:
+                raise InputError(f"the model has no {self._kind} {name!r}; its {self._kind}s are {_names(self.infos)}")
+            if position in found:
+                raise InputError(f"{self._kind} {self.infos[position].name!r} is given twice, once as {name!r}")
+            found[position] = value
+        return found
+
+
+def _info(port: Port) -> TensorInfo:
+    labels = port.labels if len(port.labels) == port.type.rank else (None,) * port.type.rank
+    shape = tuple(dim if isinstance(dim, int) else label for dim, label in zip(port.type.shape, labels, strict=True))
+    return TensorInfo(port.name, shape, port.type.dtype, port.type.quantization)
+
+
+def _names(infos: Sequence[TensorInfo]) -> str:
+    return ", ".join(repr(info.name) for info in infos) or "none"
+
+
+def input_arrays(ports: Ports, feeds: Any) -> list[Array]:
+    infos = ports.infos
+    if not isinstance(feeds, Mapping):
+        if len(infos) != 1:
+            raise InputError(f"the model's inputs are {_names(infos)}: give a dict from their names to arrays")
+        return [_conformed(infos[0], feeds)]
+    given = ports.by_position(feeds)
+    if len(given) < len(infos):
+        raise InputError(f"no value is given for {_names([info for i, info in enumerate(infos) if i not in given])}")
+    return [_conformed(info, given[i]) for i, info in enumerate(infos)]
+
+
+def _conformed(info: TensorInfo, feed: Any) -> Array:
+    try:
+        array = np.asarray(feed)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"input {info.name!r} is not an array of numbers: {error}") from None
+    if array.dtype != info.dtype:
+        # NumPy calls an empty list float64, though it holds no float.
+        is_untyped = array.size == 0 and isinstance(feed, list | tuple)
+        array = array.astype(info.dtype) if is_untyped else _converted(info, array)
+    if array.shape != info.shape and not _fits(array.shape, info):
+        wanted = ", ".join("?" if dim is None else str(dim) for dim in info.shape)
+        raise InputError(f"input {info.name!r} has shape {list(array.shape)}, but the model takes [{wanted}]")
+    flags = array.flags
+    return array if flags.c_contiguous and flags.aligned else np.array(array, order="C")
+
+
+def _fits(shape: tuple[int, ...], info: TensorInfo) -> bool:
+    return len(shape) == len(info.shape) and all(
+        size == dim or not isinstance(dim, int) for size, dim in zip(shape, info.shape, strict=True)
+    )
+
+
+def _converted(info: TensorInfo, array: Array) -> Array:
+    found, wanted = array.dtype.newbyteorder("="), info.dtype
+    complaint = f"input {info.name!r} is {found}, but the model takes {wanted}"
+    if found != wanted and info.quantization is not None:
+        scale, zero_point = info.quantization.scale, info.quantization.zero_point
+        raise InputError(f"{complaint}, quantized with scale {scale} and zero point {zero_point}")
+    if is_integer(found) and is_integer(wanted):
+        low, high = integer_limits(wanted)
+        if array.size and not low <= int(array.min()) <= int(array.max()) <= high:
+            raise InputError(f"{complaint}, which cannot hold values from {array.min()} to {array.max()}")
+    elif not (found == wanted or (is_float(found) and is_float(wanted)) or found.kind == wanted.kind == "c"):
+        advice = (
+            "; scale the values as the model expects, and convert them"
+            if is_float(wanted) and is_integer(found)
+            else ""
+        )
+        raise InputError(complaint + advice)
+    with np.errstate(over="ignore"):
+        return array.astype(wanted, order="C")
+
+
+def output_arrays(ports: Ports, out: Any) -> dict[int, Array]:
+    """The caller's arrays by the position of their output. Their shapes are checked when the run knows them."""
+    if not isinstance(out, Mapping):
+        raise InputError(f"out must be a dict from output names to arrays; the outputs are {_names(ports.infos)}")
+    given = ports.by_position(out)
+    for position, array in given.items():
+        info = ports.infos[position]
+        if not isinstance(array, np.ndarray) or not array.flags.writeable:
+            raise InputError(f"out[{info.name!r}] must be a writable NumPy array")
+        if array.dtype != info.dtype:
+            raise InputError(f"out[{info.name!r}] is {array.dtype}, but the model gives {info.dtype}")
+        if any(other is not array and np.shares_memory(array, other) for other in given.values()):
+            raise InputError(f"out[{info.name!r}] overlaps the array for another output")
+    if len({id(array) for array in given.values()}) < len(given):
+        raise InputError("one array cannot take two outputs")
+    return given

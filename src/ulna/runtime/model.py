@@ -1,0 +1,138 @@
+"""`load`, and the `Model` that it gives."""
+
+from __future__ import annotations
+
+import functools
+import os
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from ulna import backends as known_backends
+from ulna.backend import Backend
+from ulna.errors import Error, ModelError
+from ulna.importers import ModelFile, Shapes
+from ulna.ir import ops
+from ulna.ir.graph import Graph, Node, describe
+from ulna.optimizer import Choice, Placement, assign, optimize, placement_of
+from ulna.runtime.cores import default_threads
+from ulna.runtime.feeds import Ports, TensorInfo, input_arrays, output_arrays
+from ulna.runtime.plan import BroadcastError, Plan, StepTime
+from ulna.scalar.dtypes import Array
+
+_MOST_THREADS = 256
+_REMEMBERED_EXACT_PLANS = 4
+
+_Replan: TypeAlias = Callable[[Shapes], Plan]
+
+
+def load(
+    model: str | os.PathLike[str] | bytes | bytearray | memoryview,
+    *,
+    backends: Sequence[str] | None = None,
+    threads: int | None = None,
+    signature: str | None = None,
+) -> Model:
+    """Read a TFLite or ONNX model, and compile it.
+
+    Args:
+        model: A path, or the bytes of a file. The format is found from the content.
+        backends: Names in order of preference. Nothing outside the list computes. By default CpuAcc, then CpuRef.
+        threads: How many threads CpuAcc uses. By default, one for each fast physical core that the process may use.
+        signature: Which signature to run, for a TFLite model that has several.
+    """
+    opened = [known_backends.open_backend(name, threads=_thread_count(threads)) for name in _backend_names(backends)]
+    file = ModelFile(model, signature)
+    graph = optimize(file.read())
+    choices = assign(graph, opened)
+    if backends is None:
+        _warn_of_slow_products(choices)
+    may_replan = any(check.is_broadcast for check in graph.checks)
+    return Model(graph, choices, functools.partial(_exact_plan, file, opened) if may_replan else None)
+
+
+def _backend_names(backends: Sequence[str] | None) -> list[str]:
+    if backends is None:
+        return ["CpuAcc", "CpuRef"]
+    if not isinstance(backends, list | tuple) or not backends or not all(isinstance(name, str) for name in backends):
+        raise Error(f"backends must be a list of names, such as ['CpuAcc', 'CpuRef'], not {backends!r}")
+    return list(dict.fromkeys(backends))
+
+
+def _thread_count(threads: Any) -> int:
+    if threads is None:
+        return min(default_threads(), _MOST_THREADS)
+    if isinstance(threads, bool) or not hasattr(threads, "__index__") or not 1 <= threads <= _MOST_THREADS:
+        raise Error(f"threads must be a whole number from 1 to {_MOST_THREADS}, not {threads!r}")
+    return int(threads)
+
+
+def _warn_of_slow_products(choices: Mapping[Node, Choice]) -> None:
+    slow = [
+        f"{describe(node.sources)} ({'; '.join(choice.refusals)})"
+        for node, choice in choices.items()
+        if isinstance(node.op, ops.Conv | ops.MatMul) and choice.backend.name == "CpuRef"
+    ]
+    if slow:
+        more = f" and {len(slow) - 1} more" if len(slow) > 1 else ""
+        warnings.warn(f"{slow[0]}{more} will run slowly, on CpuRef; see Model.placement", RuntimeWarning, stacklevel=3)
+
+
+def _exact_plan(file: ModelFile, backends: Sequence[Backend], shapes: Shapes) -> Plan:
+    graph = optimize(file.read(shapes))
+    return Plan(graph, assign(graph, backends))
+
+
+class Model:
+    """A compiled model. Make one with `ulna.load`. Any number of threads may run it at once."""
+
+    def __init__(self, graph: Graph, choices: Mapping[Node, Choice], replan: _Replan | None) -> None:
+        self._inputs, self._outputs = Ports("input", graph.inputs), Ports("output", graph.outputs)
+        self._output_names = [port.name for port in graph.outputs]
+        self._placement = placement_of(graph, choices)
+        self._plan = Plan(graph, choices)
+        self._replan = replan and functools.lru_cache(_REMEMBERED_EXACT_PLANS)(replan)
+
+    @property
+    def inputs(self) -> tuple[TensorInfo, ...]:
+        return self._inputs.infos
+
+    @property
+    def outputs(self) -> tuple[TensorInfo, ...]:
+        return self._outputs.infos
+
+    @property
+    def placement(self) -> tuple[Placement, ...]:
+        """Where each layer of the file runs, and why."""
+        return self._placement
+
+    def run(self, feeds: Any, *, out: Mapping[str, Array] | None = None) -> dict[str, Array]:
+        """Compute the outputs, in their order, as new arrays.
+
+        Args:
+            feeds: Array-likes by input name, or just one if the model has one input. They are never changed.
+            out: Arrays to write some of the outputs into, by name. Each must have its output's shape and type.
+        """
+        results = self._run(input_arrays(self._inputs, feeds), {} if out is None else output_arrays(self._outputs, out))
+        return dict(zip(self._output_names, results, strict=True))
+
+    def _run(self, inputs: list[Array], out: Mapping[int, Array], times: list[StepTime] | None = None) -> list[Array]:
+        try:
+            return self._plan.run(inputs, out, times)
+        except BroadcastError as error:
+            assert self._replan is not None
+            try:
+                plan = self._replan(tuple(array.shape for array in inputs))
+            except ModelError as cause:
+                raise BroadcastError(f"{error}; for these exact shapes, {cause}") from None
+        return plan.run(inputs, out, times)
+
+    def __repr__(self) -> str:
+        return f"<ulna.Model {[info.name for info in self.inputs]} -> {self._output_names}>"
+
+
+def time_steps(model: Model, feeds: Any) -> list[StepTime]:
+    """Run once, timing each kernel. This is for tuning Ulna, and is not public."""
+    times: list[StepTime] = []
+    model._run(input_arrays(model._inputs, feeds), {}, times)
+    return times

@@ -1,0 +1,53 @@
+"""Element types. Ulna uses NumPy's own, with bfloat16 from `ml_dtypes`."""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+
+DType: TypeAlias = np.dtype[Any]
+Array: TypeAlias = np.ndarray[Any, Any]
+
+BOOL: DType = np.dtype(np.bool_)
+INT8: DType = np.dtype(np.int8)
+INT16: DType = np.dtype(np.int16)
+INT32: DType = np.dtype(np.int32)
+INT64: DType = np.dtype(np.int64)
+UINT8: DType = np.dtype(np.uint8)
+UINT16: DType = np.dtype(np.uint16)
+UINT32: DType = np.dtype(np.uint32)
+UINT64: DType = np.dtype(np.uint64)
+BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
+FLOAT16: DType = np.dtype(np.float16)
+FLOAT32: DType = np.dtype(np.float32)
+FLOAT64: DType = np.dtype(np.float64)
+
+BYTES = (INT8, UINT8)
+HALVES = (FLOAT16, BFLOAT16)
+"""Storage types: arithmetic on them is done in float32."""
+
+
+def is_float(dtype: DType) -> bool:
+    return dtype.kind == "f" or dtype == BFLOAT16
+
+
+def is_integer(dtype: DType) -> bool:
+    return dtype.kind in "iu"
+
+
+def is_arithmetic(dtype: DType) -> bool:
+    """Whether expressions can compute with the type. Others, such as complex numbers, can only be moved."""
+    return dtype == BOOL or is_integer(dtype) or dtype in (*HALVES, FLOAT32, FLOAT64)
+
+
+def limits(dtype: DType) -> tuple[float, float]:
+    """The least and the greatest value of a type: the identities of max and min."""
+    if is_float(dtype):
+        return -np.inf, np.inf
+    return (False, True) if dtype == BOOL else integer_limits(dtype)
+
+
+def integer_limits(dtype: DType) -> tuple[int, int]:
+    return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
