@@ -1,0 +1,87 @@
+"""Turns timings into ratios, and those into Markdown. A speed above 1 means that Ulna is the faster."""
+
+import platform
+import re
+import statistics
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from benchmarks.engines import LITERT, ONNX_RUNTIME, OPENVINO, PACKAGES, ULNA
+from benchmarks.timing import Timing
+
+_RATIOS = {"speed": "Speed", "speed_against_fastest": "Speed against the faster", "memory": "Peak memory"}
+
+
+def summarise(timings: Mapping[str, Mapping[str, Timing]], settings: Mapping[str, Any]) -> dict[str, Any]:
+    """`timings` are by model, then by engine."""
+    ratios = {model: _ratios(by_engine) for model, by_engine in timings.items()}
+    engines = [name for name in PACKAGES if any(name in by_engine for by_engine in timings.values())]
+    return {
+        "cpu": _cpu_name(),
+        "versions": {name: metadata.version(PACKAGES[name]) for name in engines},
+        **settings,
+        "models": {
+            model: {"engines": {name: asdict(each) for name, each in by_engine.items()}, "ratios": ratios[model]}
+            for model, by_engine in timings.items()
+        },
+        "geometric_means": {key: statistics.geometric_mean(each[key] for each in ratios.values()) for key in _RATIOS},
+    }
+
+
+def _ratios(by_engine: Mapping[str, Timing]) -> dict[str, float]:
+    ours, peer = by_engine[ULNA], by_engine.get(LITERT) or by_engine[ONNX_RUNTIME]
+    return {
+        "speed": peer.median_ms / ours.median_ms,
+        "speed_against_fastest": min(peer.median_ms, by_engine.get(OPENVINO, peer).median_ms) / ours.median_ms,
+        "memory": ours.peak_memory_mb / peer.peak_memory_mb,
+    }
+
+
+def _cpu_name() -> str:
+    description = Path("/proc/cpuinfo")
+    match = re.search(r"^model name\s*: (.+)$", description.read_text(), re.MULTILINE) if description.exists() else None
+    return match[1] if match else platform.processor() or platform.machine()
+
+
+def markdown(summary: Mapping[str, Any]) -> str:
+    has_openvino = OPENVINO in summary["versions"]
+    columns = {f"{ULNA}, ms": [ULNA], "Own runtime, ms": [LITERT, ONNX_RUNTIME]}
+    columns |= {f"{OPENVINO}, ms": [OPENVINO]} if has_openvino else {}
+    ratios = [key for key in _RATIOS if has_openvino or key != "speed_against_fastest"]
+
+    def milliseconds(engines: Mapping[str, Any], names: Iterable[str]) -> str:
+        return next((_three_digits(engines[name]["median_ms"]) for name in names if name in engines), "did not run")
+
+    rows = [
+        [f"`{model}`"]
+        + [milliseconds(result["engines"], names) for names in columns.values()]
+        + [f"{result['ratios'][key]:.2f}x" for key in ratios]
+        for model, result in summary["models"].items()
+    ]
+    means = [f"**{summary['geometric_means'][key]:.2f}x**" for key in ratios]
+    rows.append(["**Geometric mean**", *[""] * len(columns), *means])
+    versions = ", ".join(f"{name} {version}" for name, version in summary["versions"].items())
+    return (
+        f"{table(['Model', *columns, *map(_RATIOS.get, ratios)], rows)}\n\n"
+        "Speed is the peer's time over Ulna's. Peak memory is Ulna's over that of the format's own runtime.\n"
+        f"{summary['cpu']}; threads: {summary['threads']}; backends: {', '.join(summary['backends'])}; {versions}."
+    )
+
+
+def _three_digits(number: float) -> str:
+    return f"{number:#.3g}" if number < 99.95 else f"{number:.0f}"
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]], text_columns: int = 1) -> str:
+    """Padded, so that it reads well in a terminal too. Numbers follow the text columns, and align right."""
+    widths = [max(3, *map(len, column)) for column in zip(header, *rows, strict=True)]
+    rule = ["-" * width if i < text_columns else "-" * (width - 1) + ":" for i, width in enumerate(widths)]
+
+    def line(cells: Sequence[str]) -> str:
+        padded = (cell.ljust(widths[i]) if i < text_columns else cell.rjust(widths[i]) for i, cell in enumerate(cells))
+        return f"| {' | '.join(padded)} |"
+
+    return "\n".join(map(line, [header, rule, *rows]))

@@ -1,0 +1,76 @@
+"""Times engines on one model: each in a process of its own, in alternating rounds, with its answer checked first."""
+
+import multiprocessing
+import resource
+import statistics
+import sys
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from benchmarks.agreement import Reference
+from benchmarks.engines import Feeds, Runner
+from benchmarks.models import stored_feeds
+
+ROUNDS = 3
+_WARM_UP_SHARE = 0.25
+_FEWEST_RUNS = 5
+
+Opener = Callable[[Path, Feeds, int], Runner]
+Result = TypeVar("Result")
+
+
+class WrongAnswerError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Timing:
+    median_ms: float
+    peak_memory_mb: float
+
+
+def in_own_process(function: Callable[..., Result], *arguments: object) -> Result:
+    """Idle thread pools spin, so an engine's process must be gone before the next one is timed."""
+    # A child that is spawned inherits its parent's peak memory. One forked from an empty server does not.
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([])
+    with ProcessPoolExecutor(1, context) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def best_rounds(
+    engines: Mapping[str, Opener], model: Path, reference: Reference, threads: int, seconds: float
+) -> dict[str, Timing]:
+    """Each engine's least median and least peak memory. Other work on the machine can only add to the former."""
+    rounds: dict[str, list[Timing]] = {name: [] for name in engines}
+    for _ in range(ROUNDS):
+        for name, opener in engines.items():
+            rounds[name].append(in_own_process(time_round, name, opener, model, reference, threads, seconds))
+    return {
+        name: Timing(min(each.median_ms for each in timings), min(each.peak_memory_mb for each in timings))
+        for name, timings in rounds.items()
+    }
+
+
+def time_round(name: str, opener: Opener, model: Path, reference: Reference, threads: int, seconds: float) -> Timing:
+    feeds = stored_feeds(model)
+    run = opener(model, feeds, threads)
+    if disagreements := reference.disagreements(run(feeds)):
+        raise WrongAnswerError(f"{name}'s answer is wrong: {'; '.join(disagreements)}")
+    _latencies(run, feeds, seconds * _WARM_UP_SHARE, 1)
+    median = statistics.median(_latencies(run, feeds, seconds, _FEWEST_RUNS))
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return Timing(median * 1e3, peak / 1e6)
+
+
+def _latencies(run: Runner, feeds: Feeds, seconds: float, fewest: int) -> list[float]:
+    latencies: list[float] = []
+    deadline = time.perf_counter() + seconds
+    while (start := time.perf_counter()) < deadline or len(latencies) < fewest:
+        run(feeds)
+        latencies.append(time.perf_counter() - start)
+    return latencies
