@@ -1,7 +1,7 @@
 """Time Ulna beside each format's own runtime, NumPy in to NumPy out, and print a Markdown table.
 
 Each engine runs in a process of its own, in three alternating rounds, and the best round's median counts.
-Every answer is checked before it is timed, and a wrong one fails the run.
+Every answer is checked before it is timed. A wrong one fails the run, unless it is OpenVINO's, which is marked.
 """
 
 import argparse

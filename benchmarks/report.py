@@ -53,7 +53,10 @@ def markdown(summary: Mapping[str, Any]) -> str:
     ratios = [key for key in _RATIOS if has_openvino or key != "speed_against_fastest"]
 
     def milliseconds(engines: Mapping[str, Any], names: Iterable[str]) -> str:
-        return next((_three_digits(engines[name]["median_ms"]) for name in names if name in engines), "did not run")
+        timing = next((engines[name] for name in names if name in engines), None)
+        if timing is None:
+            return "did not run"
+        return _three_digits(timing["median_ms"]) + ("" if timing["agrees"] else " (disagrees)")
 
     rows = [
         [f"`{model}`"]

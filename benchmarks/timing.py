@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from benchmarks.agreement import Reference
-from benchmarks.engines import Feeds, Runner
+from benchmarks.engines import OPENVINO, Feeds, Runner
 from benchmarks.models import stored_feeds
 
 ROUNDS = 3
@@ -31,6 +31,7 @@ class WrongAnswerError(Exception):
 class Timing:
     median_ms: float
     peak_memory_mb: float
+    agrees: bool = True
 
 
 def in_own_process(function: Callable[..., Result], *arguments: object) -> Result:
@@ -45,26 +46,25 @@ def in_own_process(function: Callable[..., Result], *arguments: object) -> Resul
 def best_rounds(
     engines: Mapping[str, Opener], model: Path, reference: Reference, threads: int, seconds: float
 ) -> dict[str, Timing]:
-    """Each engine's least median and least peak memory. Other work on the machine can only add to the former."""
+    """Each engine's fastest round, since other work on the machine can only slow one down."""
     rounds: dict[str, list[Timing]] = {name: [] for name in engines}
     for _ in range(ROUNDS):
         for name, opener in engines.items():
             rounds[name].append(in_own_process(time_round, name, opener, model, reference, threads, seconds))
-    return {
-        name: Timing(min(each.median_ms for each in timings), min(each.peak_memory_mb for each in timings))
-        for name, timings in rounds.items()
-    }
+    return {name: min(timings, key=lambda each: each.median_ms) for name, timings in rounds.items()}
 
 
 def time_round(name: str, opener: Opener, model: Path, reference: Reference, threads: int, seconds: float) -> Timing:
     feeds = stored_feeds(model)
     run = opener(model, feeds, threads)
-    if disagreements := reference.disagreements(run(feeds)):
+    disagreements = reference.disagreements(run(feeds))
+    # OpenVINO misses the rule on some quantized models. To drop its time there would flatter Ulna, so it is marked.
+    if disagreements and name != OPENVINO:
         raise WrongAnswerError(f"{name}'s answer is wrong: {'; '.join(disagreements)}")
     _latencies(run, feeds, seconds * _WARM_UP_SHARE, 1)
     median = statistics.median(_latencies(run, feeds, seconds, _FEWEST_RUNS))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return Timing(median * 1e3, peak / 1e6)
+    return Timing(median * 1e3, peak / 1e6, agrees=not disagreements)
 
 
 def _latencies(run: Runner, feeds: Feeds, seconds: float, fewest: int) -> list[float]:
