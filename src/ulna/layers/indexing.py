@@ -65,6 +65,8 @@ class Range:
     step: Dim = 1
     keeps_first: bool = False
     """ONNX's rule: going backwards, a start before the first element means that element rather than nothing."""
+    is_offset: bool = False
+    """TFLite's option: `stop` is added to the first position before it is read."""
 
     def on(self, size: Dim) -> tuple[Dim, Dim, Dim]:
         """The first position, the step and the count."""
@@ -78,7 +80,7 @@ class Range:
         if self.stop is None:
             stop = dims.if_negative(self.step, low, high)
         else:
-            stop = dims.clamp(_from_front(self.stop, size), low, high)
+            stop = dims.clamp(_from_front(start + self.stop if self.is_offset else self.stop, size), low, high)
         count = dims.maximum(0, dims.ceil_div((stop - start) * sign, self.step * sign))
         longest = dims.bounds(size)[1] + 1  # a longer step picks the same, and might overflow an address
         return start, dims.clamp(self.step, -longest, longest), count
@@ -130,8 +132,16 @@ class SliceMasks:
     shrink: int = 0
 
 
-def strided_slice(x: Node, begin: Sequence[Dim], end: Sequence[Dim], strides: Sequence[Dim], masks: SliceMasks) -> Node:
-    """TensorFlow's encoding of a subscript."""
+def strided_slice(
+    x: Node,
+    begin: Sequence[Dim],
+    end: Sequence[Dim],
+    strides: Sequence[Dim],
+    masks: SliceMasks,
+    *,
+    is_offset: bool = False,
+) -> Node:
+    """TensorFlow's encoding of a subscript. With `is_offset`, each end is relative to its range's first position."""
     if not len(begin) == len(end) == len(strides):
         raise ModelError(f"begin, end and strides have {len(begin)}, {len(end)} and {len(strides)} entries")
     entries: list[Range | Dim | None] = []
@@ -144,7 +154,8 @@ def strided_slice(x: Node, begin: Sequence[Dim], end: Sequence[Dim], strides: Se
         elif masks.shrink >> i & 1:
             entries.append(dims.if_negative(step, -1, 0) if masks.begin >> i & 1 else start)
         else:
-            entries.append(Range(None if masks.begin >> i & 1 else start, None if masks.end >> i & 1 else stop, step))
+            first, last = None if masks.begin >> i & 1 else start, None if masks.end >> i & 1 else stop
+            entries.append(Range(first, last, step, is_offset=is_offset))
     if len(ellipses) > 1:
         raise ModelError("a slice can have only one ellipsis")
     for i in ellipses:

@@ -1,0 +1,46 @@
+"""Activations, both as operators and fused into others."""
+
+from __future__ import annotations
+
+from ulna import scalar
+from ulna.errors import UnsupportedError
+from ulna.importers.tflite.operation import Lowering, Operation
+from ulna.importers.tflite.options import LeakyReluOptions
+from ulna.ir.graph import Node
+from ulna.layers import elementwise
+from ulna.layers.builder import constant
+from ulna.scalar import Expr, functions
+from ulna.scalar.dtypes import is_float
+
+_BOUNDS = {"RELU": (0, None), "RELU6": (0, 6), "RELU_0_TO_1": (0, 1), "RELU_N1_TO_1": (-1, 1)}
+
+
+def activated(x: Node, activation: str) -> Node:
+    if activation == "NONE":
+        return x
+    if activation not in _BOUNDS:
+        # The schema lists TANH and SIGN_BIT too, but LiteRT skips them, so a file that has one has no clear meaning.
+        raise UnsupportedError(f"a fused {activation} is not supported")
+    low, high = _BOUNDS[activation]
+    return elementwise.clamp(x, 0 if x.dtype.kind == "u" else low, high)
+
+
+def rectifier(activation: str) -> Lowering:
+    return lambda op: activated(op.input(0), activation)
+
+
+def prelu(x: Expr, slope: Expr) -> Expr:
+    return scalar.select(x < 0, x * slope, x)
+
+
+def leaky_relu(op: Operation) -> Node:
+    x = op.input(0)
+    if not is_float(x.dtype):
+        raise UnsupportedError(f"unquantized {x.dtype} is not supported")
+    return elementwise.apply(prelu, x, constant(op.options(LeakyReluOptions).alpha, x.dtype))
+
+
+def hard_swish(x: Expr) -> Expr:
+    if not is_float(x.dtype):
+        raise UnsupportedError(f"unquantized {x.dtype} is not supported")
+    return x * functions.clamp(x + 3, 0, 6) * (1 / 6)

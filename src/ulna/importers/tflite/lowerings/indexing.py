@@ -1,0 +1,41 @@
+"""Gathers and slices."""
+
+from __future__ import annotations
+
+from ulna import dims
+from ulna.importers.tflite.operation import Operation
+from ulna.importers.tflite.options import GatherOptions, StridedSliceOptions
+from ulna.ir.graph import Node
+from ulna.layers import indexing
+from ulna.layers.builder import require_at_most
+from ulna.layers.movement import take_ranges
+
+
+def gather(op: Operation) -> Node:
+    options = op.options(GatherOptions)
+    return indexing.gather(op.input(0), op.stored(1), options.axis, options.batch_dims)
+
+
+def gather_nd(op: Operation) -> Node:
+    return indexing.gather_nd(op.input(0), op.stored(1))
+
+
+def slice_(op: Operation) -> Node:
+    """A length of -1 reaches to the end. Nothing is clamped."""
+    x = op.input(0)
+    starts, lengths = op.sizes(1, count=x.rank), op.sizes(2, count=x.rank)
+    counts = []
+    for size, start, length in zip(x.shape, starts, lengths, strict=True):
+        require_at_most(0, start, "the start of a slice must be at least {}, not {}")
+        require_at_most(-1, length, "the length of a slice must be at least {}, not {}")
+        require_at_most(start + dims.maximum(length, 0), size, "a slice ends at {} on an axis of size {}")
+        counts.append(dims.if_negative(length, size - start, length))
+    return take_ranges(x, starts, [1] * x.rank, counts)
+
+
+def strided_slice(op: Operation) -> Node:
+    options = op.options(StridedSliceOptions)
+    masks = indexing.SliceMasks(
+        options.begin_mask, options.end_mask, options.ellipsis_mask, options.new_axis_mask, options.shrink_axis_mask
+    )
+    return indexing.strided_slice(op.input(0), op.sizes(1), op.sizes(2), op.sizes(3), masks, is_offset=options.offset)

@@ -1,0 +1,33 @@
+"""Operators that combine the elements along some axes."""
+
+from __future__ import annotations
+
+from ulna.errors import ModelError
+from ulna.importers.tflite.operation import Lowering, Operation
+from ulna.importers.tflite.options import ReducerOptions, SoftmaxOptions
+from ulna.ir import ops
+from ulna.ir.graph import Node
+from ulna.layers import elementwise, reduction
+from ulna.scalar.dtypes import INT32, INT64
+
+
+def reducer(kind: ops.Reduction) -> Lowering:
+    return lambda op: reduction.reduce(kind, op.input(0), op.axes(1), keep_axes=op.options(ReducerOptions).keep_dims)
+
+
+def mean(op: Operation) -> Node:
+    return reduction.mean(op.input(0), op.axes(1), keep_axes=op.options(ReducerOptions).keep_dims)
+
+
+def arg_reducer(kind: ops.Reduction) -> Lowering:
+    def lower(op: Operation) -> Node:
+        if op.output_dtype not in (INT32, INT64):
+            raise ModelError(f"the result must be int32 or int64, not {op.output_dtype}")
+        return reduction.arg_reduce(kind, op.input(0), op.axis(1), op.output_dtype, keep_axis=False)
+
+    return lower
+
+
+def softmax(op: Operation) -> Node:
+    beta = op.options(SoftmaxOptions).beta
+    return reduction.softmax(elementwise.apply(lambda x: x * beta, op.input(0)), -1)

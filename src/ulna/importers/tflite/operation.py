@@ -1,0 +1,92 @@
+"""One operator of the file, as its lowering sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias, TypeVar
+
+from ulna.dims import Dim
+from ulna.errors import ModelError, UnsupportedError
+from ulna.importers.tflite import schema
+from ulna.importers.tflite.options import Options
+from ulna.importers.tflite.tensors import Tensors
+from ulna.ir.graph import Node
+from ulna.ir.types import Quantization
+from ulna.layers.builder import integers_in, sizes_in
+from ulna.scalar.dtypes import DType
+
+_Options = TypeVar("_Options", bound=Options)
+
+
+class Operation:
+    """Inputs go by their position."""
+
+    def __init__(self, operator: schema.Operator, tensors: Tensors) -> None:
+        self._operator, self._tensors = operator, tensors
+
+    def has_input(self, position: int) -> bool:
+        return position < len(self._operator.inputs) and self._operator.inputs[position] != -1
+
+    def input(self, position: int, *, rank: int | None = None) -> Node:
+        """The numbers that an input stands for: float32, if it is quantized."""
+        node = self._tensors.real(self._index(position))
+        if rank not in (None, node.rank):
+            raise ModelError(f"input {position} must have rank {rank}, but has shape {list(node.shape)}")
+        return node
+
+    def inputs(self) -> list[Node]:
+        """Every input, of which there must be at least one."""
+        return [self.input(position) for position in range(max(len(self._operator.inputs), 1))]
+
+    def stored(self, position: int) -> Node:
+        """An input in its own type, whether or not it is quantized."""
+        return self._tensors.stored(self._index(position))
+
+    def quantization(self, position: int) -> Quantization | None:
+        return self._tensors.quantization(self._index(position))
+
+    def sizes(self, position: int, count: int | None = None) -> tuple[Dim, ...]:
+        """The elements of an input that holds sizes or bounds, which may be known only at run time."""
+        sizes = sizes_in(self.stored(position))
+        if count not in (None, len(sizes)):
+            raise ModelError(f"input {position} must hold {count} numbers, not {len(sizes)}")
+        return sizes
+
+    def axes(self, position: int) -> tuple[int, ...]:
+        return integers_in(self.stored(position), "axes")
+
+    def axis(self, position: int) -> int:
+        axes = self.axes(position)
+        if len(axes) != 1:
+            raise ModelError(f"input {position} must hold one axis, not {len(axes)}")
+        return axes[0]
+
+    @property
+    def output_count(self) -> int:
+        return len(self._operator.outputs)
+
+    @property
+    def output_dtype(self) -> DType:
+        """Of the first output."""
+        return self._tensors.dtype(self._operator.outputs[0])
+
+    def options(self, kind: type[_Options]) -> _Options:
+        """The defaults, if the file gives no options."""
+        tag = self._operator.builtin_options_type
+        if tag == 0:
+            return kind()
+        if tag != kind.TAG:
+            raise ModelError(f"the options must be {kind.__name__} (number {kind.TAG}), but are number {tag}")
+        options = self._operator.child(schema.Operator.BUILTIN_OPTIONS_SLOT, kind)
+        if unknown := options.positions.keys() - kind.declared_slots:
+            raise UnsupportedError(f"field {min(unknown)} of {kind.__name__} is newer than Ulna")
+        return options
+
+    def _index(self, position: int) -> int:
+        if not self.has_input(position):
+            raise ModelError(f"input {position} is missing")
+        return self._operator.inputs[position]
+
+
+Lowering: TypeAlias = Callable[[Operation], Node | Sequence[Node]]
+"""Gives an operator's result, or its results. Floats are then quantized if the file says that the output is."""

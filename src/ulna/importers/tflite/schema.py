@@ -1,0 +1,99 @@
+"""The tables that make up a TFLite file, with the names and slots of the format's `schema.fbs`.
+
+Fields that bear on no result, such as metadata, are left out. Operators' options are in `options`.
+"""
+
+from __future__ import annotations
+
+from ulna.importers.tflite.flatbuffer import Boolean, Child, Children, Enum, Integer, Integers, Numbers, String, Table
+from ulna.importers.tflite.operator_names import BUILTIN_NAMES
+
+VERSION = 3
+
+TENSOR_TYPES = (
+    *("float32", "float16", "int32", "uint8", "int64", "string", "bool", "int16", "complex64", "int8", "float64"),
+    *("complex128", "uint64", "resource", "variant", "uint32", "uint16", "int4", "bfloat16", "int2", "uint4"),
+    *("float8_e4m3fn", "float8_e5m2"),
+)
+
+
+class QuantizationParameters(Table):
+    scale = Numbers(2, "f")
+    zero_point = Numbers(3, "q")
+    details_type = Enum(4, ("none", "custom", "blockwise", "multi-axis"))
+    quantized_dimension = Integer(6)
+
+
+class SparsityParameters(Table):
+    traversal_order = Integers(0)
+
+
+class Tensor(Table):
+    shape = Integers(0)
+    type = Enum(1, TENSOR_TYPES)
+    buffer = Integer(2, "I")
+    name = String(3)
+    quantization = Child(4, QuantizationParameters)
+    is_variable = Boolean(5)
+    sparsity = Child(6, SparsityParameters)
+    shape_signature = Integers(7)
+    external_buffer = Integer(10, "I")
+
+
+class Buffer(Table):
+    """A file of over 2 GB keeps its data after the FlatBuffer, and gives an `offset` above 1."""
+
+    data = Numbers(0, "B")
+    offset = Integer(1, "Q")
+    size = Integer(2, "Q")
+
+
+class OperatorCode(Table):
+    deprecated_builtin_code = Integer(0, "b")
+    custom_code = String(1)
+    builtin_code = Integer(3)
+
+    @property
+    def name(self) -> str:
+        """Such as `CONV_2D`, or `CUSTOM:TFLite_Detection_PostProcess`."""
+        # Old files have only the one-byte code, and new ones saturate it.
+        code = max(self.builtin_code, self.deprecated_builtin_code)
+        name = BUILTIN_NAMES.get(code, f"BUILTIN:{code}")
+        return f"{name}:{self.custom_code}" if name == "CUSTOM" else name
+
+
+class Operator(Table):
+    """An input of -1 is an optional one that was left out."""
+
+    opcode_index = Integer(0, "I")
+    inputs = Integers(1)
+    outputs = Integers(2)
+    builtin_options_type = Integer(3, "B")
+    BUILTIN_OPTIONS_SLOT = 4
+
+
+class SubGraph(Table):
+    tensors = Children(0, Tensor)
+    inputs = Integers(1)
+    outputs = Integers(2)
+    operators = Children(3, Operator)
+
+
+class TensorMap(Table):
+    name = String(0)
+    tensor_index = Integer(1, "I")
+
+
+class SignatureDef(Table):
+    inputs = Children(0, TensorMap)
+    outputs = Children(1, TensorMap)
+    signature_key = String(2)
+    subgraph_index = Integer(4, "I")
+
+
+class Model(Table):
+    version = Integer(0, "I")
+    operator_codes = Children(1, OperatorCode)
+    subgraphs = Children(2, SubGraph)
+    buffers = Children(4, Buffer)
+    signature_defs = Children(7, SignatureDef)
