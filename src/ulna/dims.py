@@ -208,6 +208,11 @@ def if_negative(test: Dim, negative: Dim, otherwise: Dim) -> Dim:
     return otherwise + clamp(-test, 0, 1) * (negative - otherwise)
 
 
+def if_zero(test: Dim, zero: Dim, otherwise: Dim) -> Dim:
+    """`zero if test == 0 else otherwise`."""
+    return zero + clamp(test * test, 0, 1) * (otherwise - zero)
+
+
 def ceil_div(top: Dim, bottom: Dim) -> Dim:
     """The quotient rounded up, for a positive `bottom`."""
     return _quotient(top + bottom - 1, bottom)

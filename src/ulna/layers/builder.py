@@ -56,6 +56,16 @@ class Builder:
             if not (isinstance(error, MissingTensorError) and self._refusals):
                 raise ModelError(f"{source}: {error}") from None
 
+    @contextlib.contextmanager
+    def port(self, name: str) -> Iterator[None]:
+        """Declare an input of the model. A refusal is kept, to be listed with those of the layers."""
+        try:
+            yield
+        except UnsupportedError as error:
+            self._refusals["input", str(error)].append(name)
+        except ModelError as error:
+            raise ModelError(f"input {name!r}: {error}") from None
+
     def raise_refusals(self) -> None:
         """Report every refused layer at once. Call it after the last layer, before looking for the outputs."""
         if self._refusals:

@@ -22,8 +22,17 @@ def reshape(x: Node, shape: Sequence[Dim]) -> Node:
     for dim in shape:
         require_at_most(0, dim, "a size must be at least {}, not {}")
     require_equal(x.size, dims.product(shape), "{} elements cannot take a shape that holds {}")
-    source = x.inputs[0] if isinstance(x.op, ops.Reshape) else x
-    return source if shape == source.shape else emit(ops.Reshape(shape), source)
+    while _keeps_element_order(x):
+        x = x.inputs[0]
+    return x if shape == x.shape else emit(ops.Reshape(shape), x)
+
+
+def _keeps_element_order(x: Node) -> bool:
+    """True of a Reshape, and of a Transpose that moves only axes of size 1, as after a global pooling."""
+    if not isinstance(x.op, ops.Transpose):
+        return isinstance(x.op, ops.Reshape)
+    longer = [axis for axis, dim in zip(x.op.order, x.shape, strict=True) if dim != 1]
+    return longer == sorted(longer)
 
 
 def _with_free_size_solved(size: Dim, shape: dims.Shape) -> dims.Shape:
@@ -92,6 +101,15 @@ def common_shape(*shapes: dims.Shape) -> dims.Shape:
             if dim != 1:
                 require_equal(dim, size, "sizes {} and {} do not broadcast together", is_broadcast=True)
     return common
+
+
+def require_stretches_to(x: Node, shape: dims.Shape) -> None:
+    """For an operand that broadcasts one way only, such as a bias, and so may not enlarge the result."""
+    if x.rank > len(shape):
+        raise ModelError(f"{x.type} does not broadcast to a tensor of rank {len(shape)}")
+    for dim, size in zip(reversed(x.shape), reversed(shape), strict=False):
+        if dim != 1:
+            require_equal(dim, size, "size {} does not broadcast to {}", is_broadcast=True)
 
 
 def broadcast_to(x: Node, shape: Sequence[Dim]) -> Node:

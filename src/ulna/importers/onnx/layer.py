@@ -1,0 +1,117 @@
+"""One node of an ONNX graph, as its lowering sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias, TypeVar
+
+from onnx import AttributeProto, NodeProto
+
+from ulna.errors import ModelError, UnsupportedError
+from ulna.importers.onnx.scope import Scope, domain_of
+from ulna.importers.onnx.tensors import array_of, dtype_of
+from ulna.ir.graph import Node
+from ulna.layers.builder import integers_in
+from ulna.scalar.dtypes import Array, DType
+
+_Value = TypeVar("_Value")
+
+
+class Layer:
+    """Inputs by position and attributes by name. An attribute with no default is required.
+
+    It notes what the lowering reads, so that an input or attribute which nobody understood is never ignored.
+    """
+
+    def __init__(self, node: NodeProto, scope: Scope) -> None:
+        self.opset = scope.opsets[domain_of(node.domain)]
+        self.output_count = len(node.output)
+        self._scope = scope
+        self._inputs = {position: name for position, name in enumerate(node.input) if name}
+        self._attributes = {attribute.name: attribute for attribute in node.attribute}
+        self._unread_inputs, self._unread_attributes = set(self._inputs), set(self._attributes)
+
+    # Inputs
+
+    def input(self, position: int = 0) -> Node:
+        if position not in self._inputs:
+            raise ModelError(f"input {position} is missing")
+        self._unread_inputs.discard(position)
+        return self._scope[self._inputs[position]]
+
+    def optional(self, position: int) -> Node | None:
+        return self.input(position) if position in self._inputs else None
+
+    def inputs(self, count: int | None = None) -> list[Node]:
+        """The first `count`, or all of an operator that takes one or more."""
+        return [self.input(position) for position in range(count or max(self._inputs, default=0) + 1)]
+
+    def axes(self, position: int, since: int) -> tuple[int, ...]:
+        """The attribute `axes`, which became an input in opset `since`. Empty if it is not given."""
+        if self.opset < since:
+            return self.integers("axes", ())
+        axes = self.optional(position)
+        return () if axes is None or axes.size == 0 else integers_in(axes, "axes")
+
+    # Attributes
+
+    def has(self, name: str) -> bool:
+        return name in self._attributes
+
+    def integer(self, name: str, default: int | None = None) -> int:
+        return self._attribute(name, AttributeProto.INT, lambda found: found.i, default)
+
+    def integers(self, name: str, default: Sequence[int] | None = None) -> tuple[int, ...]:
+        return tuple(self._attribute(name, AttributeProto.INTS, lambda found: tuple(found.ints), default))
+
+    def flag(self, name: str, default: bool = False) -> bool:
+        return bool(self.integer(name, default))
+
+    def real(self, name: str, default: float | None = None) -> float:
+        return self._attribute(name, AttributeProto.FLOAT, lambda found: found.f, default)
+
+    def reals(self, name: str, default: Sequence[float] | None = None) -> tuple[float, ...]:
+        return tuple(self._attribute(name, AttributeProto.FLOATS, lambda found: tuple(found.floats), default))
+
+    def choice(self, name: str, *supported: str) -> str:
+        """A string, whose default is the first of those that the lowering implements."""
+        value = self._attribute(name, AttributeProto.STRING, lambda found: found.s.decode("latin-1"), supported[0])
+        if value not in supported:
+            raise UnsupportedError(f"{name} {value!r} is not supported, only {', '.join(map(repr, supported))}")
+        return value
+
+    def dtype(self, name: str, default: DType | None = None) -> DType:
+        """An element type. Files write 0 for the default."""
+        return default if default is not None and not self.integer(name, 0) else dtype_of(self.integer(name))
+
+    def tensor(self, name: str, default: Array | None = None) -> Array:
+        folder = self._scope.folder
+        return self._attribute(name, AttributeProto.TENSOR, lambda found: array_of(found.t, folder), default)
+
+    def _attribute(
+        self, name: str, kind: int, value_of: Callable[[AttributeProto], _Value], default: _Value | None
+    ) -> _Value:
+        found = self._attributes.get(name)
+        if found is None:
+            if default is None:
+                raise ModelError(f"attribute {name!r} is missing")
+            return default
+        if found.type != kind:
+            names = {number: text.lower() for text, number in AttributeProto.AttributeType.items()}
+            raise ModelError(f"attribute {name!r} must be of type {names[kind]}, not {names[found.type]}")
+        self._unread_attributes.discard(name)
+        return value_of(found)
+
+    def disregard(self, *names: str) -> None:
+        """These attributes cannot change the result."""
+        self._unread_attributes.difference_update(names)
+
+    def refuse_unread(self) -> None:
+        unread = [f"input {position}" for position in sorted(self._unread_inputs)]
+        unread += sorted(f"attribute {name!r}" for name in self._unread_attributes)
+        if unread:
+            raise UnsupportedError(f"{' and '.join(unread)} {'is' if len(unread) == 1 else 'are'} not supported")
+
+
+Lowering: TypeAlias = Callable[[Layer], Node | Sequence[Node]]
+"""Gives a layer's outputs in order. It may leave out the last ones, and a model that asks for those is refused."""

@@ -1,0 +1,35 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+from ulna.errors import ModelError, UnsupportedError
+from ulna.importers.onnx.layer import Layer
+from ulna.ir.graph import Node
+from ulna.layers import elementwise, linear
+from ulna.layers.elementwise import widened
+from ulna.layers.movement import move_axis, require_stretches_to
+from ulna.scalar.dtypes import is_float
+
+
+def matmul(layer: Layer) -> Node:
+    return linear.matmul(*layer.inputs(2))
+
+
+def gemm(layer: Layer) -> Node:
+    (a, b), c = layer.inputs(2), layer.optional(2)
+    alpha, beta = layer.real("alpha", 1.0), layer.real("beta", 1.0)
+    if b.rank != 2 or (a.rank != 2 and layer.opset < 29):
+        raise ModelError(f"{a.type} and {b.type} are not both matrices")
+    a = move_axis(a, -1, -2) if layer.flag("transA") and a.rank > 1 else a
+    b = move_axis(b, -1, -2) if layer.flag("transB") else b
+    result = _scaled(linear.matmul(widened(a), widened(b)), alpha)
+    if c is not None and beta != 0:
+        require_stretches_to(c, result.shape)
+        result = elementwise.add(result, _scaled(widened(c), beta))
+    return elementwise.cast(result, a.dtype)
+
+
+def _scaled(x: Node, factor: float) -> Node:
+    if not (is_float(x.dtype) or factor.is_integer()):
+        raise UnsupportedError(f"scaling {x.dtype} by {factor} is not supported")
+    return elementwise.apply(lambda element: element * factor, x)
