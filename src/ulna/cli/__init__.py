@@ -1,0 +1,74 @@
+"""The `ulna` command. Each subcommand is a module with `add_arguments` and `execute`, whose docstring is its help."""
+
+from __future__ import annotations
+
+import argparse
+import io
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import NoReturn
+
+import ulna
+from ulna.cli import bench, run
+from ulna.cli.terminal import tell
+
+_COMMANDS = {"run": run, "bench": bench}
+
+_FAILED = 1
+_MISUSED = 2
+_INTERRUPTED = 130  # as shells report SIGINT
+_PIPE_CLOSED = 141  # and SIGPIPE
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command line, and give its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: tell("warning", str(message))
+            options = _parse(sys.argv[1:] if arguments is None else arguments)
+            report = options.command.execute(options)
+        return _print(report)
+    except ulna.Error as error:
+        tell("error", str(error))
+    except MemoryError:
+        tell("error", "there is not enough free memory")
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    return _FAILED
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        tell("error", f"{message} (see '{self.prog} --help')")
+        sys.exit(_MISUSED)
+
+
+def _parse(arguments: Sequence[str]) -> argparse.Namespace:
+    # An abbreviation that works today would become ambiguous when a flag is added.
+    parser = _Parser(prog="ulna", description="Run TFLite and ONNX models.", allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=f"ulna {ulna.__version__}")
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, command in _COMMANDS.items():
+        subparser = subparsers.add_parser(name, help=command.__doc__, description=command.__doc__, allow_abbrev=False)
+        subparser.set_defaults(command=command)
+        command.add_arguments(subparser)
+    if arguments and arguments[0] in _COMMANDS:
+        # Only a parser that has no subcommands lets flags stand between the files.
+        return subparsers.choices[arguments[0]].parse_intermixed_args(arguments[1:])
+    return parser.parse_args(arguments)
+
+
+def _print(report: str) -> int:
+    try:
+        print(report, flush=True)
+    except OSError as error:
+        # Otherwise Python would try the same write again as it exits, and complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):
+            return _PIPE_CLOSED
+        raise ulna.Error(f"cannot print the results: {error.strerror}") from None
+    return 0

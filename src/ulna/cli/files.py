@@ -1,0 +1,89 @@
+"""Reading and writing NumPy's files. A format is known by its content, and nothing is ever unpickled."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+import re
+import secrets
+import shutil
+import zipfile
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from ulna import Error, InputError
+from ulna.scalar.dtypes import BFLOAT16, FLOAT32, Array
+
+_NPY_MAGIC = b"\x93NUMPY"
+_ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
+_POSITIONAL_KEY = re.compile(r"arr_\d+")
+"""What `numpy.savez` calls an array that it is given no name for."""
+
+
+def read_file(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+
+
+def read_arrays(content: bytes, path: Path) -> list[tuple[str | None, Array]] | None:
+    """The arrays of a .npy or .npz file, with their names where they have any. None for another kind of file."""
+    try:
+        if content.startswith(_NPY_MAGIC):
+            return [(None, np.load(io.BytesIO(content), allow_pickle=False))]
+        if not content.startswith(_ZIP_MAGIC):
+            return None
+        with np.load(io.BytesIO(content), allow_pickle=False) as archive:
+            members = dict(archive)
+    except Exception as error:  # Damage surfaces from zipfile, zlib, tokenize and NumPy, as many types.
+        if "allow_pickle" in str(error):
+            raise InputError(f"{path} holds Python objects, which are unsafe to load; save plain numbers") from None
+        raise InputError(f"{path} is damaged or cut short: {error}") from None
+    if not all(isinstance(member, np.ndarray) for member in members.values()):
+        raise InputError(f"{path} is a ZIP archive, but not one of NumPy arrays")
+    return [(None if _POSITIONAL_KEY.fullmatch(key) else key, array) for key, array in members.items()]
+
+
+def check_destination(path: Path, sources: Iterable[Path]) -> None:
+    """Raises what can be foreseen, before time goes into a run."""
+    if any(os.path.exists(path) and os.path.exists(source) and path.samefile(source) for source in sources):
+        raise Error(f"--output would overwrite {path}, which this command reads; choose another name")
+    if path.suffix.lower() != ".npz":
+        raise Error(f"--output must name a .npz file, not {path}")
+    if not os.path.isdir(path.parent):
+        raise Error(f"cannot write {path}: there is no folder {path.parent}")
+    if os.path.exists(path) and not (path.is_file() and os.access(path, os.W_OK)):
+        raise Error(f"cannot write {path}: it exists, and is not a writable file")
+
+
+def save_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
+    """Whatever happens, the path holds either its old content or all of the new."""
+    target = Path(os.path.realpath(path))
+    draft = target.with_name(f".ulna-{secrets.token_hex(8)}.draft")
+    try:
+        with draft.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            _write_archive(file, arrays)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        raise Error(f"cannot write {path}: {error.strerror}") from None
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+
+
+def _write_archive(file: BinaryIO, arrays: Mapping[str, Array]) -> None:
+    # numpy.savez takes names as keywords, so it cannot save an output that is called "file".
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                # The format has no bfloat16, and float32 holds every such number.
+                np.save(member, array.astype(FLOAT32) if array.dtype == BFLOAT16 else array, allow_pickle=False)

@@ -1,0 +1,88 @@
+"""The arguments that commands share. A list is one word with commas, so a flag never swallows a file after it."""
+
+from __future__ import annotations
+
+import argparse
+import math
+import re
+
+import ulna
+from ulna.backends import NAMES
+
+
+def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a TFLite or ONNX file")
+    group = parser.add_argument_group("loading the model")
+    group.add_argument(
+        "--backends",
+        type=_names,
+        metavar="NAME,...",
+        help=f"in order of preference, from {', '.join(NAMES)} (default: CpuAcc,CpuRef)",
+    )
+    group.add_argument("--threads", type=count, metavar="N", help="for CpuAcc (default: one for each fast core)")
+    group.add_argument("--signature", metavar="NAME", help="which one to run, if a TFLite model has several")
+
+
+def load_model(options: argparse.Namespace) -> ulna.Model:
+    return ulna.load(options.model, backends=options.backends, threads=options.threads, signature=options.signature)
+
+
+def add_input_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "inputs",
+        nargs="*",
+        default=[],
+        metavar="INPUT",
+        help="a picture, a .npy or a .npz file; in the order of the model's inputs, or as NAME=FILE",
+    )
+    group = parser.add_argument_group("preparing inputs")
+    group.add_argument(
+        "--mean", type=_per_channel, metavar="M", help="subtracted from pixels of 0 to 255: one number, or R,G,B"
+    )
+    group.add_argument(
+        "--std", type=_divisors, metavar="S", help="what pixels are then divided by: one number, or R,G,B"
+    )
+    group.add_argument(
+        "--shape",
+        type=_named_shape,
+        action="append",
+        default=[],
+        metavar="[NAME=]D,...",
+        help="the shape of an input with dynamic sizes, such as 1,3,320,320; may be repeated",
+    )
+
+
+def add_json_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
+
+
+def _per_channel(text: str) -> tuple[float, ...]:
+    try:
+        numbers = tuple(map(float, text.split(",")))
+    except ValueError:
+        numbers = ()
+    if len(numbers) not in (1, 3) or not all(map(math.isfinite, numbers)):
+        raise argparse.ArgumentTypeError(f"{text!r} is neither one number, as in 127.5, nor three, as in 124,116,104")
+    return numbers
+
+
+def _divisors(text: str) -> tuple[float, ...]:
+    numbers = _per_channel(text)
+    if 0 in numbers:
+        raise argparse.ArgumentTypeError("pixels cannot be divided by 0")
+    return numbers
+
+
+def _named_shape(text: str) -> tuple[str, tuple[int, ...]]:
+    name, _, sizes = text.rpartition("=")
+    return name, tuple(count(size.strip()) for size in re.split("[,x]", sizes.strip("[]")))

@@ -1,0 +1,50 @@
+"""Text for people and for programs. Names come from files, so nothing is printed that a terminal would obey."""
+
+from __future__ import annotations
+
+import json
+import math
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from ulna.scalar.dtypes import DType
+
+
+def escaped(text: str) -> str:
+    return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in text)
+
+
+def tell(kind: str, message: str) -> None:
+    """One line on standard error, which leaves standard output to the results."""
+    print(f"ulna: {kind}: {escaped(message)}", file=sys.stderr)
+
+
+def shape_text(shape: Iterable[int | str | None]) -> str:
+    return f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
+
+
+def tensor_text(name: str, dtype: DType, shape: Iterable[int | str | None]) -> str:
+    return escaped(f"{name}: {dtype} {shape_text(shape)}")
+
+
+def json_text(value: Any) -> str:
+    """Strict JSON, which has no NaN or infinity: those become strings that `float` and `Number` read back."""
+    return json.dumps(_plain(value), allow_nan=False)
+
+
+def _plain(value: Any) -> Any:
+    match value:
+        case np.ndarray() | np.generic():
+            return _plain(value.tolist())
+        case dict():
+            return {key: _plain(each) for key, each in value.items()}
+        case list() | tuple():
+            return [_plain(each) for each in value]
+        case complex():
+            return _plain([value.real, value.imag])
+        case float() if not math.isfinite(value):
+            return json.dumps(value)
+    return value
