@@ -1,0 +1,73 @@
+"""Whole published models, against their peers and their known answers."""
+
+import functools
+
+import numpy as np
+import pytest
+
+import ulna
+from benchmarks.agreement import FLOAT_LIMIT, KEYPOINT_MODELS, reference_for, relative_error
+from benchmarks.models import published_keypoints, stored_feeds
+from tests.models.folder import input_path, model_path, models_folder
+from tests.models.table import MODELS
+
+STORED = "stored"
+
+
+@functools.cache
+def feeds_of(name):
+    stored = stored_feeds(model_path(name))
+    more = MODELS[name].more_feeds(*stored.values())
+    return {STORED: stored} | {case: dict(zip(stored, arrays, strict=True)) for case, arrays in more.items()}
+
+
+@functools.cache
+def reference_of(name, case):
+    is_published = name in KEYPOINT_MODELS and case == STORED and input_path("squat_keypoints.csv")
+    keypoints = published_keypoints(models_folder()) if is_published else None
+    return reference_for(model_path(name), feeds_of(name)[case], keypoints)
+
+
+@functools.cache
+def cpu_ref_outputs(name):
+    return outputs_of(ulna.load(model_path(name), backends=["CpuRef"]), name)
+
+
+def outputs_of(model, name):
+    return {case: list(model.run(feeds).values()) for case, feeds in feeds_of(name).items()}
+
+
+def forbid_compiling(monkeypatch):
+    def refuse(*arguments, **keywords):
+        pytest.fail("something was compiled after load")
+
+    monkeypatch.setattr("ulna.backends.cpu_acc.CpuAcc.compile", refuse)
+    monkeypatch.setattr("ulna.backends.cpu_ref.CpuRef.compile", refuse)
+    monkeypatch.setattr("llvmlite.binding.parse_assembly", refuse)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_one_load_gives_the_right_answer_for_every_input(name, target, monkeypatch):
+    model = target.load(model_path(name), threads=2)
+    forbid_compiling(monkeypatch)
+    outputs = outputs_of(model, name)
+
+    assert {backend for layer in model.placement for backend in layer.backends} == {target.backend}
+    wrong = [f"{case}: {each}" for case in outputs for each in reference_of(name, case).disagreements(outputs[case])]
+    assert wrong == []
+    if MODELS[name].best_class is not None:
+        assert outputs[STORED][0].argmax() == MODELS[name].best_class
+
+
+@pytest.mark.parametrize("threads", [1, 2, 3])
+@pytest.mark.parametrize("name", [name for name, row in MODELS.items() if row.is_all_integer])
+def test_an_integer_model_gives_the_same_integers_everywhere(name, target, threads):
+    np.testing.assert_equal(outputs_of(target.load(model_path(name), threads=threads), name), cpu_ref_outputs(name))
+
+
+def test_padding_does_not_change_a_sentence(target):
+    model, feeds = target.load(model_path("minilm"), threads=2), feeds_of("minilm")["padded batch"]
+    (together,) = model.run(feeds).values()
+    for row, length in enumerate(feeds["attention_mask"].sum(axis=1)):
+        (alone,) = model.run({name: array[row : row + 1, :length] for name, array in feeds.items()}).values()
+        assert relative_error(together[row, :length], alone[0]) <= FLOAT_LIMIT
