@@ -1,0 +1,43 @@
+"""CpuAcc: each fused kernel as generated vector code, and one native call for a whole partition."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from ulna.backend import Partition
+from ulna.backends.cpu_acc.depthwise import depthwise_routine, is_depthwise
+from ulna.backends.cpu_acc.frame import Frame, Routine
+from ulna.backends.cpu_acc.gemm import gemm_routine
+from ulna.backends.cpu_acc.isa import chosen_isa
+from ulna.backends.cpu_acc.loops import loop_routine
+from ulna.backends.cpu_acc.workload import CpuWorkload
+from ulna.fusion import fuse
+from ulna.fusion.boundaries import has_template
+from ulna.fusion.kernels import Kernel
+from ulna.ir import ops
+from ulna.ir.graph import Node
+
+
+class CpuAcc:
+    name = "CpuAcc"
+
+    def __init__(self, threads: int) -> None:
+        self._isa, self._threads = chosen_isa(), threads
+
+    def validate(self, node: Node) -> str | None:
+        if os.name != "posix" or sys.maxsize < 2**32:
+            return "it needs a 64-bit Linux or macOS"
+        if isinstance(node.op, ops.Conv) and not has_template(node):
+            return f"it has no convolution of {node.inputs[0].dtype}"
+        return None
+
+    def compile(self, partition: Partition) -> CpuWorkload:
+        program = fuse(partition.inputs, partition.nodes, partition.outputs)
+        return CpuWorkload(program, [self.routine(kernel) for kernel in program.kernels], self._isa, self._threads)
+
+    def routine(self, kernel: Kernel) -> Routine:
+        code, product = Frame(self._isa, self._threads), kernel.product
+        if product is None:
+            return loop_routine(code, kernel)
+        return (depthwise_routine if is_depthwise(product) else gemm_routine)(code, kernel, product)

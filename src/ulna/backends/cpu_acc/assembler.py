@@ -1,0 +1,326 @@
+"""Writes one LLVM function as text, with structured loops, so that a template reads like the loop nest it emits."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import struct
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+_BYTES = {"i8": 1, "i16": 2, "i32": 4, "i64": 8, "i128": 16, "float": 4, "double": 8, "ptr": 8}
+_MANGLED = {"float": "f32", "double": "f64", "ptr": "p0"}
+
+
+def type_of(element: str, lanes: int) -> str:
+    return element if lanes == 1 else f"<{lanes} x {element}>"
+
+
+@dataclass(frozen=True)
+class Value:
+    """A register or a constant. The arithmetic operators are for scalar i64: sizes, counters and offsets."""
+
+    text: str
+    element: str
+    lanes: int = 1
+    code: Function | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def type(self) -> str:
+        return type_of(self.element, self.lanes)
+
+    @property
+    def suffix(self) -> str:
+        """The type as the names of intrinsics spell it."""
+        return ("" if self.lanes == 1 else f"v{self.lanes}") + _MANGLED.get(self.element, self.element)
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.text}"
+
+    def _apply(self, op: str, left: Index, right: Index) -> Value:
+        assert self.code is not None
+        return self.code.binary(op, self.code.value(left), self.code.value(right))
+
+    def __add__(self, other: Index) -> Value:
+        return self if other == 0 else self._apply("add nsw", self, other)
+
+    def __sub__(self, other: Index) -> Value:
+        return self if other == 0 else self._apply("sub nsw", self, other)
+
+    def __rsub__(self, other: Index) -> Value:
+        return self._apply("sub nsw", other, self)
+
+    def __mul__(self, other: Index) -> Index:
+        return 0 if other == 0 else self if other == 1 else self._apply("mul nsw", self, other)
+
+    def __floordiv__(self, other: Index) -> Value:
+        """Neither side may be negative."""
+        return self if other == 1 else self._apply("udiv", self, other)
+
+    def __rfloordiv__(self, other: Index) -> Value:
+        return self._apply("udiv", other, self)
+
+    def __mod__(self, other: Index) -> Index:
+        return 0 if other == 1 else self._apply("urem", self, other)
+
+    def __rmod__(self, other: Index) -> Value:
+        return self._apply("urem", other, self)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+
+Index: TypeAlias = Value | int
+"""An i64 that is folded while the code is written, if it can be."""
+
+
+class Function:
+    def __init__(self, parameters: Sequence[str]) -> None:
+        self.parameters = [Value(f"%p{i}", element, 1, self) for i, element in enumerate(parameters)]
+        self.declarations: set[str] = set()
+        self._entry: list[str] = []
+        self._lines = ["start:"]
+        self._block = "start"
+        self._numbers = itertools.count()
+
+    def text(self) -> str:
+        """All of the definition that follows the function's name."""
+        head = f"({', '.join(map(str, self.parameters))}) #0 {{"
+        return "\n".join([head, "entry:", *self._entry, "br label %start", *self._lines, "ret void", "}"])
+
+    # Instructions
+
+    def do(self, instruction: str) -> None:
+        self._lines.append(instruction)
+
+    def emit(self, element: str, lanes: int, instruction: str) -> Value:
+        result = self._fresh(element, lanes)
+        self.do(f"{result.text} = {instruction}")
+        return result
+
+    def _fresh(self, element: str, lanes: int) -> Value:
+        return Value(f"%v{next(self._numbers)}", element, lanes, self)
+
+    @contextlib.contextmanager
+    def at_entry(self) -> Iterator[None]:
+        """Instructions written inside run first, so their results may be used anywhere."""
+        lines, self._lines = self._lines, self._entry
+        try:
+            yield
+        finally:
+            self._lines = lines
+
+    def constant(self, number: float, element: str, lanes: int = 1) -> Value:
+        text = f"0x{struct.pack('>d', number).hex()}" if element in ("float", "double") else str(int(number))
+        return self.splat(Value(text, element, 1, self), lanes)
+
+    def value(self, index: Index) -> Value:
+        return index if isinstance(index, Value) else self.constant(index, "i64")
+
+    def binary(self, op: str, a: Value, b: Value) -> Value:
+        a, b = self.matched(a, b)
+        return self.emit(a.element, a.lanes, f"{op} {a}, {b.text}")
+
+    def compare(self, predicate: str, left: Index, right: Index) -> Value:
+        a, b = self.matched(self.value(left), self.value(right))
+        family = "fcmp" if a.element in ("float", "double") else "icmp"
+        return self.emit("i1", a.lanes, f"{family} {predicate} {a}, {b.text}")
+
+    def select(self, condition: Value, if_true: Index, if_false: Index) -> Value:
+        a, b = self.matched(self.value(if_true), self.value(if_false), lanes=condition.lanes)
+        return self.emit(a.element, a.lanes, f"select {condition}, {a}, {b}")
+
+    def convert(self, op: str, x: Value, element: str, lanes: int | None = None) -> Value:
+        lanes = lanes or x.lanes
+        if (element, lanes) == (x.element, x.lanes):
+            return x
+        return self.emit(element, lanes, f"{op} {x} to {type_of(element, lanes)}")
+
+    def call(self, name: str, element: str, lanes: int, *arguments: Value) -> Value:
+        result = type_of(element, lanes)
+        self.declarations.add(f"declare {result} @{name}({', '.join(each.type for each in arguments)})")
+        instruction = f"call {result} @{name}({', '.join(map(str, arguments))})"
+        if element != "void":
+            return self.emit(element, lanes, instruction)
+        self.do(instruction)
+        return Value("poison", element)
+
+    def intrinsic(self, name: str, *arguments: Value) -> Value:
+        """One whose operands and result all have one type."""
+        first, *rest = self.matched(*arguments)
+        return self.call(f"llvm.{name}.{first.suffix}", first.element, first.lanes, first, *rest)
+
+    def minimum(self, a: Index, b: Index) -> Index:
+        return (
+            min(a, b)
+            if isinstance(a, int) and isinstance(b, int)
+            else self.intrinsic("smin", self.value(a), self.value(b))
+        )
+
+    def maximum(self, a: Index, b: Index) -> Index:
+        return (
+            max(a, b)
+            if isinstance(a, int) and isinstance(b, int)
+            else self.intrinsic("smax", self.value(a), self.value(b))
+        )
+
+    # Vectors
+
+    def splat(self, x: Value, lanes: int) -> Value:
+        if x.lanes >= lanes:
+            return x
+        if not x.text.startswith("%"):
+            return Value(f"splat ({x})", x.element, lanes, self)
+        return self.shuffle(x, [0] * lanes)
+
+    def matched(self, *values: Value, lanes: int = 1) -> list[Value]:
+        """Scalars beside vectors become vectors."""
+        lanes = max(lanes, *(each.lanes for each in values))
+        return [self.splat(each, lanes) for each in values]
+
+    def shuffle(self, x: Value, picks: Sequence[int], other: Value | None = None) -> Value:
+        """The lanes of `x`, followed by those of `other`, in a new order."""
+        if other is None and list(picks) == list(range(x.lanes)):
+            return x
+        if x.lanes == 1:
+            x = self.from_lanes([x, other or x])
+            other = None
+        if len(picks) == 1:
+            return self.lane(x, picks[0])
+        mask = ", ".join(f"i32 {pick}" for pick in picks)
+        return self.emit(x.element, len(picks), f"shufflevector {x}, {other or x}, <{len(picks)} x i32> <{mask}>")
+
+    def resized(self, x: Value, lanes: int) -> Value:
+        """Cut short, or filled out with copies of the first lane."""
+        return self.shuffle(x, [i if i < x.lanes else 0 for i in range(lanes)])
+
+    def pieces(self, x: Value, lanes: int) -> list[Value]:
+        return [
+            self.shuffle(x, [min(i, x.lanes - 1) for i in range(at, at + lanes)]) for at in range(0, x.lanes, lanes)
+        ]
+
+    def joined(self, pieces: Sequence[Value]) -> Value:
+        if len(pieces) == 1:
+            return pieces[0]
+        half = 1 << (len(pieces) - 1).bit_length() - 1
+        low, high = self.joined(pieces[:half]), self.joined(pieces[half:])
+        return self.shuffle(low, range(low.lanes + high.lanes), self.resized(high, low.lanes))
+
+    def lane(self, x: Value, position: int) -> Value:
+        return x if x.lanes == 1 else self.emit(x.element, 1, f"extractelement {x}, i32 {position}")
+
+    def from_lanes(self, scalars: Sequence[Value]) -> Value:
+        if len(scalars) == 1:
+            return scalars[0]
+        vector = Value("poison", scalars[0].element, len(scalars))
+        for position, each in enumerate(scalars):
+            vector = self.emit(vector.element, vector.lanes, f"insertelement {vector}, {each}, i32 {position}")
+        return vector
+
+    # Memory
+
+    def offset(self, pointer: Value, element: str, count: Index) -> Value:
+        if count == 0:
+            return pointer
+        index = self.value(count)
+        return self.emit("ptr", index.lanes, f"getelementptr {element}, {pointer}, {index}")
+
+    def load(self, pointer: Value, element: str, at: Index = 0, lanes: int = 1) -> Value:
+        return self.emit(
+            element, lanes, f"load {type_of(element, lanes)}, {self.offset(pointer, element, at)}, align 1"
+        )
+
+    def store(self, x: Value, pointer: Value, at: Index = 0) -> None:
+        self.do(f"store {x}, {self.offset(pointer, x.element, at)}, align 1")
+
+    def stack(self, element: str, count: int) -> Value:
+        with self.at_entry():
+            return self.emit("ptr", 1, f"alloca [{count * _BYTES[element]} x i8], align 64")
+
+    def prefetch(self, pointer: Value) -> None:
+        """Into the second-level cache. A bad address is harmless."""
+        self.call("llvm.prefetch.p0", "void", 1, pointer, *(self.constant(n, "i32") for n in (0, 2, 1)))
+
+    # Control
+
+    def label(self) -> str:
+        return f"b{next(self._numbers)}"
+
+    def begin(self, label: str) -> None:
+        self.do(f"{label}:")
+        self._block = label
+
+    def jump(self, label: str, condition: Value | None = None, otherwise: str = "") -> None:
+        self.do(f"br label %{label}" if condition is None else f"br {condition}, label %{label}, label %{otherwise}")
+
+    @contextlib.contextmanager
+    def when(self, condition: Value | None) -> Iterator[None]:
+        """None stands for a condition that is known to hold."""
+        if condition is None:
+            yield
+            return
+        body, after = self.label(), self.label()
+        self.jump(body, condition, after)
+        self.begin(body)
+        yield
+        self.jump(after)
+        self.begin(after)
+
+    def either(self, condition: Value) -> Iterator[bool]:
+        """`for holds in code.either(condition):` writes its body twice, once for each outcome."""
+        arms, after = (self.label(), self.label()), self.label()
+        self.jump(arms[0], condition, arms[1])
+        for holds, label in zip((True, False), arms, strict=True):
+            self.begin(label)
+            yield holds
+            self.jump(after)
+        self.begin(after)
+
+    @contextlib.contextmanager
+    def loop(self, start: Index, stop: Index, step: int = 1, carry: list[Value] | None = None) -> Iterator[Index]:
+        """As `range`. The body replaces the items of `carry` to pass them to the next round, and out of the loop."""
+        carry = [] if carry is None else carry
+        is_entered = isinstance(start, int) and isinstance(stop, int) and start < stop
+        if isinstance(start, int) and isinstance(stop, int) and start < stop <= start + step:
+            yield start
+            return
+        body, after, before = self.label(), self.label(), self._block
+        self.jump(body, None if is_entered else self.compare("slt", start, stop), after)
+        self.begin(body)
+        initial = [self.value(start), *carry]
+        counter, *carry[:] = current = [self._fresh(each.element, each.lanes) for each in initial]
+        top = len(self._lines)
+        yield counter
+        final = [counter + step, *carry]
+        self.jump(body, self.compare("slt", final[0], stop), after)
+        merges = [
+            f"phi {a.type} [{a.text}, %{before}], [{b.text}, %{self._block}]"
+            for a, b in zip(initial, final, strict=True)
+        ]
+        self._lines[top:top] = [f"{each.text} = {merge}" for each, merge in zip(current, merges, strict=True)]
+        self.begin(after)
+        if not is_entered:
+            carry[:] = [
+                self.emit(each.element, each.lanes, merge) for each, merge in zip(carry, merges[1:], strict=True)
+            ]
+
+    @contextlib.contextmanager
+    def forever(self) -> Iterator[tuple[Value, Exit]]:
+        """Gives the number of the round, and the way out."""
+        way_out = Exit(self, self.label())
+        with self.loop(0, 2**62) as round_:
+            yield self.value(round_), way_out
+        self.jump(way_out.label)
+        self.begin(way_out.label)
+
+
+@dataclass(frozen=True)
+class Exit:
+    code: Function
+    label: str
+
+    def when(self, condition: Value) -> None:
+        rest = self.code.label()
+        self.code.jump(self.label, condition, rest)
+        self.code.begin(rest)

@@ -1,0 +1,32 @@
+"""Aligned memory for native code."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from ulna.fusion.kernels import Buffer
+from ulna.scalar.dtypes import UINT8, Array
+
+ALIGNMENT = 128
+
+
+def aligned_zeros(size: int) -> Array:
+    """Bytes, whose pages the system provides only when they are first used."""
+    spare = np.zeros(size + ALIGNMENT, UINT8)
+    start = -spare.ctypes.data % ALIGNMENT
+    return spare[start : start + size]
+
+
+def gather_constants(buffers: Iterable[Buffer]) -> tuple[Array, dict[Buffer, int]]:
+    """One block in the order of use, which suits prefetchers and huge pages, and each buffer's address in it."""
+    arrays = {buffer: buffer.array for buffer in buffers if buffer.array is not None}
+    offsets, size = {}, 0
+    for buffer, array in arrays.items():
+        offsets[buffer] = size
+        size += -(-array.nbytes // ALIGNMENT) * ALIGNMENT
+    block = aligned_zeros(size)
+    for buffer, array in arrays.items():
+        block[offsets[buffer] :][: array.nbytes].view(array.dtype).reshape(array.shape)[...] = array
+    return block, {buffer: block.ctypes.data + offset for buffer, offset in offsets.items()}

@@ -1,0 +1,192 @@
+"""The template for two-dimensional depthwise convolutions with constant weights.
+
+A task is a band of output rows by a block of channels. It stages each input row once into a ring of
+`[window rows][padded width][block]` floats that fits the first-level cache, so the inner loop meets no border and
+no conversion. Integers are centred as they are staged; their sums stay below 2**24, where float32 is exact.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from ulna import dims, scalar
+from ulna.backends.cpu_acc.arithmetic import storage_of
+from ulna.backends.cpu_acc.assembler import Index, Value
+from ulna.backends.cpu_acc.epilogue import Epilogue, split_bias
+from ulna.backends.cpu_acc.frame import Frame, Routine, best_width
+from ulna.dims import Dim
+from ulna.fusion.kernels import Kernel, Product, constant_buffer, product_leaf
+from ulna.ir import ops
+from ulna.memory import typical
+from ulna.scalar import Expr
+from ulna.scalar.dtypes import FLOAT32, FLOAT64, INT32, Array
+
+_RING_BYTES = 24 * 1024
+_BAND_ROWS = 16
+"""Each band stages its first rows again, and all of a band should stay in the second-level cache."""
+
+_EXACT_FLOATS = 2**24
+_LARGEST_WINDOW = 11 * 11
+
+
+def is_depthwise(product: Product) -> bool:
+    op, weights = product.op, product.right.array
+    if not isinstance(op, ops.Conv) or weights is None or weights.ndim != 4 or weights.shape[2:] != (1, op.groups):
+        return False
+    return weights[..., 0].size <= _LARGEST_WINDOW and (
+        weights.dtype == FLOAT32 or _largest_sum(weights) < _EXACT_FLOATS
+    )
+
+
+def _largest_sum(weights: Array) -> float:
+    return float(255 * np.abs(weights.astype(FLOAT64)).sum(axis=(0, 1)).max())
+
+
+def depthwise_routine(code: Frame, kernel: Kernel, product: Product) -> Routine:
+    return _Depthwise(code, kernel, product).routine()
+
+
+def _on_float_sums(expr: Expr) -> Expr:
+    sums = product_leaf(FLOAT32)
+    whole = scalar.cast(sums, INT32)
+
+    def rule(part: Expr) -> Expr | None:
+        if part.op == "product":
+            return whole
+        return sums if part.op == "cast" and part.args[0] is whole and part.dtype == FLOAT32 else None
+
+    return scalar.transform(expr, rule)
+
+
+class _Depthwise:
+    def __init__(self, code: Frame, kernel: Kernel, product: Product) -> None:
+        weights = product.right.array
+        assert isinstance(product.op, ops.Conv) and weights is not None
+        self.code, self.input, self.zero_point = code, product.left, product.op.zero_point
+        self.window, self.channels = product.op.window, product.op.groups
+        unbiased, bias = split_bias(kernel)
+        is_float = weights.dtype == FLOAT32
+        if bias is None or not (is_float or _largest_sum(weights) + np.abs(bias.astype(FLOAT64)).max() < _EXACT_FLOATS):
+            unbiased, bias = kernel, np.zeros(self.channels)
+        self.epilogue = Epilogue(code, unbiased if is_float else replace(unbiased, expr=_on_float_sums(unbiased.expr)))
+
+        self.lanes = min(code.isa.lanes, self.channels)
+        self.tile = self._choose_tile()
+        self.ring_rows = (self.window.size[0] - 1) * self.window.dilations[0] + 1
+        overhang = (dims.round_up(self.window.output[1], self.tile) - self.window.output[1]) * self.window.strides[1]
+        self.ring_width = self.window.reach(1) + overhang
+        fitting = _RING_BYTES // (4 * self.lanes * self.ring_rows * max(typical(self.ring_width), 1))
+        self.block = best_width(self.channels, self.lanes, min(max(fitting, 16 // self.lanes, 1), 8))
+        self.blocks = -(-self.channels // self.block)
+        self.weights = constant_buffer(
+            self._pack(np.vstack([bias, weights.reshape(-1, self.channels)]).astype(FLOAT32))
+        )
+
+    def _choose_tile(self) -> int:
+        """Outputs side by side, which share the inputs that they load."""
+        width, most = self.window.output[1], min(self.code.isa.registers - self.window.size[1] - 2, 8)
+        if not isinstance(width, int):
+            return max(most, 1)
+        return min(range(max(most, 1), 0, -1), key=lambda tile: -(-width // tile) * (tile + 2))
+
+    def _pack(self, rows: Array) -> Array:
+        """As `[blocks][vectors][bias and taps][lanes]`. The last block slides back to end with the channels."""
+        starts = np.minimum(np.arange(self.blocks) * self.block, self.channels - self.block)
+        picked = rows[:, starts[:, None] + np.arange(self.block)].reshape(len(rows), -1, self.lanes)
+        return np.ascontiguousarray(picked.swapaxes(0, 1))
+
+    def routine(self) -> Routine:
+        code, window, images = self.code, self.window, self.input.shape[0]
+        (height, width), stride = window.output, window.strides[0]
+        bands, groups = self._tasks()
+        ring = code.scratch(4 * self.ring_rows * self.ring_width * self.block)
+
+        image, band, group = code.unravel(code.task, [images, bands, groups])
+        first, stop = code.share(band, bands, height)
+        self._clear_margins(ring)
+        with code.loop(*code.share(group, groups, self.blocks)) as block, code.loop(first, stop) as y:
+            channel = code.minimum(block * self.block, self.channels - self.block)
+            end = y * stride + self.ring_rows
+            fresh = code.select(code.compare("eq", y, first), self.ring_rows, min(stride, self.ring_rows))
+            with code.loop(end - fresh, end) as row:
+                self._stage(self._ring_row(ring, row), image, row - code.size(window.before[0]), channel)
+            rows = [self._ring_row(ring, y * stride + tap * window.dilations[0]) for tap in range(window.size[0])]
+            pixel = (image * code.size(height) + y) * code.size(width)
+            with code.loop(0, self.block, self.lanes) as lane, code.loop(0, code.size(width), self.tile) as x:
+                for i, sums in enumerate(self._convolve(rows, block * self.block + lane, lane, x)):
+                    with code.when(None if self._always_exists(i) else code.compare("slt", x + i, code.size(width))):
+                        self.epilogue.finish(sums, pixel + x + i, channel + lane)
+
+        name = f"depthwise {self.input.buffer.dtype} {'x'.join(map(str, window.size))}/{stride}"
+        return Routine(f"{name} {[height, width, self.channels]}", code, images * bands * groups)
+
+    def _tasks(self) -> tuple[Dim, Dim]:
+        """Threads divide the rows of a large plane and the channels of a small one, as the products round it do."""
+        code, (height, width), images = self.code, self.window.output, self.input.shape[0]
+        cycles = images * height * width * self.channels * self.window.size[0] * self.window.size[1] // self.lanes
+        parts = dims.ceil_div(code.parts_for(cycles), dims.maximum(images, 1))
+        least = dims.ceil_div(height, _BAND_ROWS)
+        down = dims.minimum(dims.if_negative(parts - 2, least, dims.round_up(least, code.threads)), height)
+        bands = dims.if_negative(height * width - self.channels, least, down)
+        return bands, dims.minimum(dims.ceil_div(parts, dims.maximum(bands, 1)), self.blocks)
+
+    def _always_exists(self, i: int) -> bool:
+        return i == 0 or dims.bounds((self.window.output[1] - 1) % self.tile)[0] >= i
+
+    def _ring_row(self, ring: Value, row: Index) -> Value:
+        return self.code.offset(ring, "float", row % self.ring_rows * self.code.size(self.ring_width * self.block))
+
+    @property
+    def _real_columns(self) -> tuple[Dim, Dim]:
+        """The stretch of a ring row that holds the input, between the margins of padding."""
+        before = self.window.before[1]
+        return dims.minimum(before, self.ring_width), dims.minimum(before + self.input.shape[2], self.ring_width)
+
+    def _clear_margins(self, ring: Value) -> None:
+        start, stop = self._real_columns
+        with self.code.loop(0, self.ring_rows) as row:
+            self._clear(self._ring_row(ring, row), 0, start)
+            self._clear(self._ring_row(ring, row), stop, self.ring_width)
+
+    def _clear(self, row: Value, start: Dim, stop: Dim) -> None:
+        if start != stop:
+            with self.code.loop(self.code.size(start), self.code.size(stop)) as x:
+                self.code.store(self.code.constant(0, "float", self.block), row, x * self.block)
+
+    def _stage(self, row: Value, image: Index, y: Index, channel: Index) -> None:
+        code, view, dtype = self.code, self.input, self.input.buffer.dtype
+        start, stop = self._real_columns
+        for is_real in code.either(code.compare("ult", y, code.size(view.shape[1]))):
+            if not is_real:
+                self._clear(row, start, stop)
+                continue
+            with code.loop(0, code.size(stop - start)) as x:
+                at = code.dot([image, y, x, channel], view.address.strides, view.address.offset)
+                for lane in range(0, self.block, self.lanes):
+                    values = code.load(code.address(view.buffer), storage_of(dtype), at + lane, self.lanes)
+                    code.store(self._as_floats(values), row, (x + code.size(start)) * self.block + lane)
+
+    def _as_floats(self, x: Value) -> Value:
+        if x.element == "float":
+            return x
+        code = self.code
+        wide = code.convert("sext" if self.input.buffer.dtype.kind == "i" else "zext", x, "i32")
+        return code.convert("sitofp", code.binary("sub", wide, code.constant(self.zero_point, "i32")), "float")
+
+    def _convolve(self, rows: list[Value], packed_channel: Index, lane: Index, x: Index) -> list[Value]:
+        code, lanes = self.code, self.lanes
+        taps, stride, dilation = self.window.size[1], self.window.strides[1], self.window.dilations[1]
+        weights = code.offset(code.address(self.weights), "float", packed_channel * (1 + len(rows) * taps))
+        sums = [code.load(weights, "float", 0, lanes)] * self.tile
+        uses = sorted((i * stride + tap * dilation, i, tap) for i in range(self.tile) for tap in range(taps))
+        for r, row in enumerate(rows):
+            source = code.offset(row, "float", x * (stride * self.block) + lane)
+            factors = [code.load(weights, "float", (1 + r * taps + tap) * lanes, lanes) for tap in range(taps)]
+            loaded: dict[int, Value] = {}
+            for column, i, tap in uses:
+                if column not in loaded:
+                    loaded[column] = code.load(source, "float", column * self.block, lanes)
+                sums[i] = code.intrinsic("fmuladd", loaded[column], factors[tap], sums[i])
+        return sums

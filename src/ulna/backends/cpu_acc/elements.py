@@ -1,0 +1,227 @@
+"""Prints a kernel's expression at a point of its space, for one element or for a vector of neighbours."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import ChainMap
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from ulna import dims, scalar
+from ulna.backends.cpu_acc import arithmetic
+from ulna.backends.cpu_acc.arithmetic import storage_of
+from ulna.backends.cpu_acc.assembler import Index, Value
+from ulna.backends.cpu_acc.frame import Frame
+from ulna.dims import Dim
+from ulna.fusion.affine import Affine
+from ulna.fusion.kernels import Fold, View, is_fold
+from ulna.reference.sums import identity
+from ulna.scalar import Expr
+from ulna.scalar.dtypes import BOOL, DType
+
+_FOLD_VECTORS = 4
+"""Independent sums, to hide the latency of an addition."""
+
+
+@dataclass(frozen=True)
+class Point:
+    """Lanes run along the last axis, or along the last counter if `along_counter`.
+
+    `known` holds values that are already in registers. Evaluating adds to its first map.
+    """
+
+    coordinates: Sequence[Index]
+    lanes: int = 1
+    counters: Sequence[Index] = ()
+    along_counter: bool = False
+    known: ChainMap[Expr, Value] = field(default_factory=ChainMap)
+
+    def at(self, column: Index, lanes: int) -> Point:
+        """Further along the row. What is known must be the same all along it."""
+        return Point([*self.coordinates[:-1], column], lanes, known=self.known.new_child())
+
+    def lane_stride(self, affine: Affine) -> Dim:
+        strides = affine.inner if self.along_counter else affine.strides
+        return strides[-1] if strides and self.lanes > 1 else 0
+
+
+def varying_along_row(root: Expr) -> set[Expr]:
+    varying: set[Expr] = set()
+    for expr in scalar.walk(root):
+        if (
+            expr.op == "product"
+            or (expr.op == "index" and expr.data.strides[-1] != 0)
+            or not varying.isdisjoint(expr.args)
+        ):
+            varying.add(expr)
+    return varying
+
+
+def _varying_with_counters(root: Expr) -> set[Expr]:
+    varying: set[Expr] = set()
+    for expr in scalar.walk(root):
+        if (expr.op == "index" and expr.data.inner) or not (is_fold(expr) or varying.isdisjoint(expr.args)):
+            varying.add(expr)
+    return varying
+
+
+def hoist_from_row(code: Frame, root: Expr, point: Point) -> None:
+    """Evaluates what is the same all along the row."""
+    varying = varying_along_row(root) | _varying_with_counters(root)
+    for expr in scalar.walk(root, stop=lambda expr: expr not in varying):
+        if expr not in varying:
+            evaluate(code, expr, point)
+
+
+def evaluate(code: Frame, root: Expr, point: Point) -> Value:
+    """A scalar if `root` is the same in every lane."""
+    known = point.known
+    for expr in scalar.walk(root, stop=lambda expr: expr in known or expr.op in ("fold", "load")):
+        if expr in known:
+            continue
+        match expr.op:
+            case "literal":
+                known[expr] = arithmetic.literal(code, expr)
+            case "index":
+                known[expr] = _ramp(
+                    code, _first_lane(code, expr.data, point), point.lane_stride(expr.data), point.lanes
+                )
+            case "load":
+                known[expr] = _load(code, expr, point)
+            case "checked":
+                known[expr] = _checked(code, expr, *(known[arg] for arg in expr.args))
+            case "fold":
+                known[expr] = _fold(code, expr, point)
+            case _:
+                known[expr] = arithmetic.compute(code, expr, [known[arg] for arg in expr.args])
+    return known[root]
+
+
+def store(code: Frame, x: Value, target: View, point: Point) -> None:
+    x = code.convert("zext", code.splat(x, point.lanes), storage_of(target.buffer.dtype))
+    pointer, first = code.address(target.buffer), _first_lane(code, target.address, point)
+    stride = point.lane_stride(target.address)
+    if point.lanes == 1 or stride == 1:
+        code.store(x, pointer, first)
+    else:
+        for lane in range(point.lanes):
+            code.store(code.lane(x, lane), pointer, first + lane * code.size(stride))
+
+
+def load_strided(code: Frame, pointer: Value, dtype: DType, first: Index, stride: Dim, lanes: int) -> Value:
+    element = storage_of(dtype)
+    if lanes == 1 or stride in (0, 1):
+        return code.load(pointer, element, first, lanes if stride == 1 else 1)
+    if isinstance(stride, int) and abs(stride) <= 4:
+        # Load the whole stretch and pick from it. It starts and ends on wanted elements, so it is all in bounds.
+        low = min(0, stride * (lanes - 1))
+        stretch = code.load(pointer, element, first + low, abs(stride) * (lanes - 1) + 1)
+        return code.shuffle(stretch, [lane * stride - low for lane in range(lanes)])
+    pointer = code.offset(pointer, element, first)
+    return code.from_lanes([code.load(pointer, element, lane * code.size(stride)) for lane in range(lanes)])
+
+
+def _first_lane(code: Frame, affine: Affine, point: Point) -> Index:
+    outer = code.dot(point.coordinates, affine.strides, affine.offset)
+    return outer + code.dot(point.counters, affine.inner) if affine.inner else outer
+
+
+def _ramp(code: Frame, first: Index, stride: Dim, lanes: int) -> Value:
+    if stride == 0:
+        return code.value(first)
+    steps = Value(f"<{', '.join(f'i64 {lane}' for lane in range(lanes))}>", "i64", lanes)
+    return code.binary("add", code.value(first), code.binary("mul", steps, code.value(code.size(stride))))
+
+
+def _load(code: Frame, expr: Expr, point: Point) -> Value:
+    """An address is a sum of terms. Those that are affine, or the same in every lane, need no vector of addresses."""
+    first: Index = 0
+    stride: Dim = 0
+    scattered = None
+    terms = [expr.args[0]]
+    while terms:
+        term = terms.pop()
+        if term.op == "add":
+            terms += term.args
+        elif term.op == "index":
+            first, stride = first + _first_lane(code, term.data, point), stride + point.lane_stride(term.data)
+        elif (value := evaluate(code, term, point)).lanes == 1:
+            first += value
+        else:
+            scattered = value if scattered is None else code.binary("add", scattered, value)
+    pointer, element = code.address(expr.data), storage_of(expr.dtype)
+    if scattered is None:
+        x = load_strided(code, pointer, expr.dtype, first, stride, point.lanes)
+    else:
+        pointer = code.offset(pointer, element, first)
+        offsets = (code.lane(scattered, lane) + lane * code.size(stride) for lane in range(point.lanes))
+        x = code.from_lanes([code.load(pointer, element, offset) for offset in offsets])
+    return code.compare("ne", x, code.constant(0, element)) if expr.dtype == BOOL else x
+
+
+def _checked(code: Frame, expr: Expr, index: Value, size: Value) -> Value:
+    is_signed = expr.args[0].dtype.kind == "i"
+    index = code.convert("sext" if is_signed else "zext", index, "i64")
+    position = (
+        code.select(code.compare("slt", index, 0), code.binary("add", index, size), index) if is_signed else index
+    )
+    is_bad = code.compare("uge", position, size)
+    mask = code.convert("bitcast", is_bad, f"i{is_bad.lanes}", 1)
+    with code.when(code.compare("ne", mask, code.constant(0, mask.element))):
+        # Index 0 is never bad, so a note that is not 0 says both that there was a fault and what it was.
+        bad = code.select(is_bad, index, 0)
+        worst = bad if bad.lanes == 1 else code.call(f"llvm.vector.reduce.umax.{bad.suffix}", "i64", 1, bad)
+        code.store(worst, code.address(expr.data))
+    return code.select(is_bad, 0, position)
+
+
+def _fold(code: Frame, expr: Expr, point: Point) -> Value:
+    """Lanes stay along the row if the fold differs along it. Otherwise they take the fold's own last counter."""
+    (body,), fold = expr.args, expr.data
+    varying = _varying_with_counters(body)
+    for part in scalar.walk(body, stop=lambda part: part not in varying):
+        if part not in varying:
+            evaluate(code, part, point)
+    start = arithmetic.literal(code, scalar.literal(identity(fold.kind, expr.dtype), expr.dtype))
+    is_across = point.lanes > 1 and not point.along_counter and expr in varying_along_row(expr)
+    count = fold.extents[-1]
+    widths = (
+        [point.lanes] if is_across else _fold_widths(count, max(1, 4 * code.isa.lanes // max(expr.dtype.itemsize, 2)))
+    )
+    totals = [code.splat(start, width) for width in widths]
+
+    def accumulate(which: int, counters: Sequence[Index]) -> None:
+        inside = replace(
+            point, lanes=widths[which], counters=counters, along_counter=not is_across, known=point.known.new_child()
+        )
+        totals[which] = arithmetic.operate(code, fold.kind, expr.dtype, totals[which], evaluate(code, body, inside))
+
+    with contextlib.ExitStack() as loops:
+        counters = [loops.enter_context(code.loop(0, code.size(extent), carry=totals)) for extent in fold.extents[:-1]]
+        done: Dim = 0
+        for which, width in enumerate(widths):
+            step = 1 if is_across else width
+            end = count // step * step
+            with code.loop(code.size(done), code.size(end), step, carry=totals) as counter:
+                accumulate(which, [*counters, counter])
+            done = end
+    return totals[0] if is_across else _combined(code, fold, expr.dtype, totals)
+
+
+def _fold_widths(count: Dim, lanes: int) -> list[int]:
+    """Each takes as much as it can of what those before it left."""
+    widths = sorted({_FOLD_VECTORS * lanes, lanes, 1}, reverse=True)
+    if not isinstance(count, int):
+        return widths[: next(i + 1 for i, width in enumerate(widths) if dims.exact_quotient(count, width) is not None)]
+    return [width for width, wider in zip(widths, [count + 1, *widths], strict=False) if count % wider >= width] or [1]
+
+
+def _combined(code: Frame, fold: Fold, dtype: DType, totals: Sequence[Value]) -> Value:
+    """All the lanes of vectors of falling width, as one scalar."""
+    total, *rest = totals
+    while total.lanes > 1 or rest:
+        if rest and rest[0].lanes == total.lanes:
+            total = arithmetic.operate(code, fold.kind, dtype, total, rest.pop(0))
+        else:
+            total = arithmetic.operate(code, fold.kind, dtype, *code.pieces(total, total.lanes // 2))
+    return total

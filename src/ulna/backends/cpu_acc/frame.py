@@ -1,0 +1,132 @@
+"""What all kernels share: how they are called, how their work is cut into tasks, and how they cover a row."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from ulna import dims
+from ulna.backends.cpu_acc.assembler import Function, Index, Value
+from ulna.backends.cpu_acc.isa import Isa
+from ulna.dims import Dim, Formula
+from ulna.fusion.kernels import Buffer, IndexCheck
+
+CACHE_LINE = 64
+
+Argument: TypeAlias = Buffer | IndexCheck | Formula
+"""A buffer's address, the address at which to note a bad index, or a size."""
+
+_TASKS_PER_THREAD = 4
+"""More than one, so that a thread which is slowed or on a little core can hand work over."""
+
+
+class Frame(Function):
+    """`void kernel(i64* table, i32* places, i64 task, i8* scratch)`, whose argument `i` is `table[places[i]]`.
+
+    The code therefore holds no address and no dynamic size. `scratch` belongs to the calling thread.
+    """
+
+    def __init__(self, isa: Isa, threads: int) -> None:
+        super().__init__(["ptr", "ptr", "i64", "ptr"])
+        self.isa, self.threads = isa, threads
+        self.task = self.parameters[2]
+        self.arguments: dict[Argument, Value] = {}
+        self.scratch_bytes: Dim = 0
+
+    def _argument(self, argument: Argument, element: str) -> Value:
+        if argument not in self.arguments:
+            with self.at_entry():
+                place = self.convert("zext", self.load(self.parameters[1], "i32", len(self.arguments)), "i64")
+                self.arguments[argument] = self.load(self.parameters[0], element, place)
+        return self.arguments[argument]
+
+    def address(self, of: Buffer | IndexCheck) -> Value:
+        return self._argument(of, "ptr")
+
+    def size(self, dim: Dim) -> Index:
+        return self._argument(dim, "i64") if isinstance(dim, Formula) else int(dim)
+
+    def scratch(self, size: Dim) -> Value:
+        """This many bytes that no other part of the kernel uses."""
+        start = self.size(self.scratch_bytes)
+        self.scratch_bytes += dims.round_up(size, CACHE_LINE)
+        with self.at_entry():
+            return self.offset(self.parameters[3], "i8", start)
+
+    def dot(self, coordinates: Sequence[Index], strides: Sequence[Dim], offset: Dim = 0) -> Index:
+        terms = (
+            coordinate * self.size(stride)
+            for coordinate, stride in zip(coordinates, strides, strict=True)
+            if coordinate != 0
+        )
+        return sum(terms, start=self.size(offset))
+
+    def unravel(self, flat: Index, shape: Sequence[Dim]) -> list[Index]:
+        """The coordinates of the element at this row-major position."""
+        coordinates: list[Index] = []
+        for axis in reversed(range(len(shape))):
+            if all(size == 1 for size in shape[:axis]):
+                return [0] * axis + [0 if shape[axis] == 1 else flat, *coordinates]
+            coordinates.insert(0, flat % self.size(shape[axis]))
+            flat //= self.size(shape[axis])
+        return coordinates
+
+    # Tasks
+
+    def parts_for(self, cycles: Dim, grain: int = 4000) -> Dim:
+        """How many tasks some work deserves. Handing over less than `grain` cycles costs more than it saves."""
+        if self.threads == 1:
+            return 1
+        parts = dims.clamp(cycles // grain, 1, self.threads * _TASKS_PER_THREAD)
+        return dims.if_negative(parts - self.threads, parts, parts // self.threads * self.threads)
+
+    def share(self, part: Index, parts: Dim, total: Dim) -> tuple[Index, Index]:
+        """The bounds of one of `parts` nearly equal shares of `range(total)`."""
+        if parts == 1:
+            return 0, self.size(total)
+        if parts == total:
+            return part, part + 1
+        return part * self.size(total) // self.size(parts), (part + 1) * self.size(total) // self.size(parts)
+
+    # Rows
+
+    def spans(self, start: Index, stop: Index, count: Dim, width: int) -> Iterator[tuple[Index, int]]:
+        """Covers `range(start, stop)` of a row of `count`, giving the body each vector's position and its lanes.
+
+        The row's last vector slides back to end with it, so a few elements are computed twice but none is outside.
+        """
+        if isinstance(count, int):
+            widths = [min(width, count)]
+        else:
+            widths = sorted({width, min(width, self.isa.lanes), 1}, reverse=True)
+            widths = [each for i, each in enumerate(widths) if i == 0 or dims.bounds(count)[0] < widths[i - 1]]
+        for lanes, wider in zip(widths, [None, *widths], strict=False):
+            with self._when_between(count, lanes, wider), self.loop(start, stop, lanes) as at:
+                is_even = dims.exact_quotient(count, lanes) is not None
+                yield (at if is_even else self.minimum(at, self.size(count - lanes))), lanes
+
+    @contextlib.contextmanager
+    def _when_between(self, count: Dim, low: int, high: int | None) -> Iterator[None]:
+        is_enough = None if low == 1 or dims.bounds(count)[0] >= low else self.compare("sge", self.size(count), low)
+        with self.when(is_enough), self.when(None if high is None else self.compare("slt", self.size(count), high)):
+            yield
+
+
+def best_width(count: Dim, lanes: int, most_vectors: int) -> int:
+    """The multiple of `lanes` with which `Frame.spans` repeats the least work."""
+    if not isinstance(count, int):
+        whole = (n for n in range(most_vectors, 0, -1) if dims.exact_quotient(count, n * lanes) is not None)
+        return lanes * next(whole, most_vectors)
+    widths = [n * lanes for n in range(most_vectors, 0, -1) if n * lanes <= count] or [max(count, 1)]
+    return min(widths, key=lambda width: -(-count // width) * (width + lanes / 2))
+
+
+@dataclass(frozen=True)
+class Routine:
+    """A kernel as code. `name` is for profiles."""
+
+    name: str
+    code: Frame
+    tasks: Dim

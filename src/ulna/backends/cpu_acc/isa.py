@@ -1,0 +1,93 @@
+"""Instruction sets. Each is a small record that the templates read; none has a template of its own."""
+
+from __future__ import annotations
+
+import functools
+import os
+from dataclasses import dataclass
+
+import llvmlite.binding as llvm
+
+from ulna.errors import DeviceError, Error
+from ulna.scalar.dtypes import FLOAT32, INT8, INT16, INT32, UINT8, DType
+
+
+@dataclass(frozen=True)
+class Dot:
+    """The inner step of a matrix product. Each 32-bit lane gains the sum of `group` products."""
+
+    left: DType
+    right: DType
+    total: DType
+    group: int
+    intrinsic: str = ""
+    """Without one, the step is spelled out in generic vector operations."""
+    accumulates: bool = True
+    """Otherwise the products need a register of their own, and an addition."""
+
+
+FLOAT_DOT = Dot(FLOAT32, FLOAT32, FLOAT32, 1)
+
+
+@dataclass(frozen=True)
+class Isa:
+    name: str
+    features: tuple[str, ...]
+    lanes: int
+    """Of 32 bits."""
+    registers: int
+    word_dot: Dot
+    """For 8-bit values widened to 16 bits, with their zero points taken off."""
+    byte_dot: Dot | None = None
+    round_to_int: str = ""
+    """An intrinsic that rounds a vector of floats to even, and gives the least int32 for NaN or an overflow."""
+
+    @property
+    def has_float16(self) -> bool:
+        return "f16c" in self.features
+
+
+def _word_dot(intrinsic: str, *, accumulates: bool = False) -> Dot:
+    return Dot(INT16, INT16, INT32, 2, intrinsic, accumulates)
+
+
+def _vnni(bits: int) -> tuple[Dot, Dot]:
+    # vpmaddubsw would serve without VNNI, but it saturates.
+    words = _word_dot(f"llvm.x86.avx512.vpdpwssd.{bits}", accumulates=True)
+    return words, Dot(UINT8, INT8, INT32, 4, f"llvm.x86.avx512.vpdpbusd.{bits}")
+
+
+_AVX2 = ("avx", "avx2", "fma", "f16c", "bmi", "bmi2")
+_AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
+_ROUND_256, _ROUND_512 = "llvm.x86.avx.cvt.ps2dq.256", "llvm.x86.avx512.mask.cvtps2dq.512"
+
+ISAS = {
+    isa.name: isa
+    for isa in (
+        Isa("avx512-vnni", (*_AVX512, "avx512vnni"), 16, 32, *_vnni(512), _ROUND_512),
+        Isa("avx512", _AVX512, 16, 32, _word_dot("llvm.x86.avx512.pmaddw.d.512"), None, _ROUND_512),
+        Isa("avx2-vnni", (*_AVX2, "avxvnni"), 8, 16, *_vnni(256), _ROUND_256),
+        Isa("avx2", _AVX2, 8, 16, _word_dot("llvm.x86.avx2.pmadd.wd"), None, _ROUND_256),
+        Isa("portable", (), 4, 16, _word_dot("")),
+    )
+}
+"""Best first. "portable" uses only what every CPU of the architecture has."""
+
+
+@functools.cache
+def runnable_isas() -> tuple[str, ...]:
+    try:
+        present = llvm.get_host_cpu_features()
+    except RuntimeError:
+        present = {}
+    return tuple(name for name, isa in ISAS.items() if all(present.get(feature) for feature in isa.features))
+
+
+def chosen_isa() -> Isa:
+    """The best that this CPU has, unless `ULNA_CPU_ISA` names one."""
+    name = os.environ.get("ULNA_CPU_ISA") or runnable_isas()[0]
+    if name not in ISAS:
+        raise Error(f"ULNA_CPU_ISA is {name!r}; choose from {', '.join(ISAS)}")
+    if name not in runnable_isas():
+        raise DeviceError(f"ULNA_CPU_ISA is {name!r}, but this CPU can only run {', '.join(runnable_isas())}")
+    return ISAS[name]

@@ -1,0 +1,219 @@
+"""The native code that takes threads through a table of steps. `pool` owns the threads.
+
+Each thread takes the tasks of its own share of a step, then any that others have not begun. A step that depends on
+earlier ones starts when all their *tasks* are done, not when all *threads* arrive, so a thread that is asleep,
+descheduled or missing holds up nothing but the task that it has in hand.
+
+The records are arrays of 64-bit words, whose fields the enumerations name.
+"""
+
+from __future__ import annotations
+
+import time
+from enum import IntEnum
+
+from ulna.backends.cpu_acc.assembler import Function, Index, Value
+
+LINE_WORDS = 16
+"""Words that different threads write are this far apart: two cache lines, which CPUs fetch in pairs."""
+
+
+class StepField(IntEnum):
+    KERNEL = 0
+    PLACES = 1
+    TASKS = 2
+    """The place in the table that holds the count."""
+    WAITS = 3
+    """Whether the step needs all earlier ones to be done."""
+
+
+class JobField(IntEnum):
+    STEPS = 0
+    STEP_COUNT = 1
+    TABLE = 2
+    THREADS = 3
+    SCRATCH = 4
+    SCRATCH_BYTES = 5
+    """For each thread."""
+    CLAIMS = 6
+    """For each thread, a counter for each step of the tasks taken from its share."""
+    CLAIM_WORDS = 7
+    DONE = LINE_WORDS
+
+
+class PoolField(IntEnum):
+    TAKEN = 0
+    JOB = LINE_WORDS
+    GUESTS = 2 * LINE_WORDS
+    """How many workers may be reading the job."""
+    WORKERS = 3 * LINE_WORDS
+    """Then `LINE_WORDS` for each thread; the first is the caller, and unused."""
+
+
+class WorkerField(IntEnum):
+    STATE = 0
+    LOCK = 1
+    POOL = 2
+    NUMBER = 3
+
+
+_IDLE, _CALLED, _ASLEEP = 0, 1, 2
+_PATIENCE_NANOSECONDS = 500_000
+"""How long an idle worker spins before it sleeps: enough to span the Python between two runs."""
+
+_SPINS_BEFORE_YIELDING = 256
+
+
+class _Code(Function):
+    def __init__(self, parameters: list[str], pause: str) -> None:
+        super().__init__(parameters)
+        self._pause = pause
+
+    def word(self, record: Value, field: Index) -> Value:
+        return self.offset(record, "i64", int(field) if isinstance(field, int) else field)
+
+    def read(self, place: Value, element: str = "i64") -> Value:
+        return self.emit(element, 1, f"load atomic {element}, {place} seq_cst, align 8")
+
+    def update(self, op: str, place: Value, operand: Index) -> Value:
+        """Gives what was there before."""
+        return self.emit("i64", 1, f"atomicrmw {op} {place}, {self.value(operand)} seq_cst")
+
+    def swap_if(self, place: Value, old: int, new: int) -> Value:
+        pair = self.emit("{i64, i1}", 1, f"cmpxchg {place}, i64 {old}, i64 {new} seq_cst seq_cst")
+        return self.emit("i1", 1, f"extractvalue {pair}, 1")
+
+    def relax(self, round_: Value) -> None:
+        """Yielding lets the thread that is waited for have this core, if there are more threads than cores."""
+        if self._pause:
+            self.call(self._pause, "void", 1)
+        with self.when(self.compare("eq", (round_ + 1) % _SPINS_BEFORE_YIELDING, 0)):
+            self.call("sched_yield", "i32", 1)
+
+    def wait_until(self, place: Value, predicate: str, goal: Index) -> None:
+        with self.forever() as (round_, leave):
+            leave.when(self.compare(predicate, self.read(place), goal))
+            self.relax(round_)
+
+    def now(self) -> Index:
+        clock = self.stack("i64", 2)
+        self.call("clock_gettime", "i32", 1, self.constant(time.CLOCK_MONOTONIC, "i32"), clock)
+        return self.load(clock, "i64") * 10**9 + self.load(clock, "i64", 1)
+
+
+class _Job:
+    def __init__(self, code: _Code, job: Value) -> None:
+        self.code, self.done = code, code.word(job, JobField.DONE)
+        self.steps, self.table, self.scratch, self.claims = (
+            code.load(job, "ptr", field.value)
+            for field in (JobField.STEPS, JobField.TABLE, JobField.SCRATCH, JobField.CLAIMS)
+        )
+        self.count, self.threads, self.scratch_bytes, self.claim_words = (
+            code.load(job, "i64", field.value)
+            for field in (JobField.STEP_COUNT, JobField.THREADS, JobField.SCRATCH_BYTES, JobField.CLAIM_WORDS)
+        )
+
+    def field(self, step: Index, field: StepField, element: str = "i64") -> Value:
+        return self.code.load(self.steps, element, step * len(StepField) + field.value)
+
+    def tasks(self, step: Index) -> Value:
+        return self.code.load(self.table, "i64", self.field(step, StepField.TASKS))
+
+    def perform(self, step: Index, task: Index, thread: Index) -> None:
+        code = self.code
+        kernel, places = self.field(step, StepField.KERNEL, "ptr"), self.field(step, StepField.PLACES, "ptr")
+        scratch = code.offset(self.scratch, "i8", thread * self.scratch_bytes)
+        code.do(f"call void {kernel.text}({self.table}, {places}, {code.value(task)}, {scratch})")
+
+    def walk_alone(self) -> None:
+        with self.code.loop(0, self.count) as step, self.code.loop(0, self.tasks(step)) as task:
+            self.perform(step, task, 0)
+
+    def walk_together(self, thread: Index) -> Value:
+        """Gives the number of tasks in the job."""
+        code = self.code
+        totals = [code.value(0), code.value(0)]
+        with code.loop(0, self.count, carry=totals) as step:
+            tasks, (issued, needed) = self.tasks(step), totals
+            needed = code.select(code.compare("ne", self.field(step, StepField.WAITS), 0), issued, needed)
+            totals[:] = issued + tasks, needed
+            # A step of one task is left to the caller, which has its inputs in cache.
+            with code.when(code.compare("sgt", tasks, 0 if thread == 0 else 1)):
+                code.wait_until(self.done, "sge", needed)
+                with code.loop(0, code.select(code.compare("eq", tasks, 1), 1, self.threads)) as turn:
+                    self._take_share(step, tasks, (thread + turn) % self.threads, thread)
+        return totals[0]
+
+    def _take_share(self, step: Index, tasks: Value, owner: Index, thread: Index) -> None:
+        code = self.code
+        first, stop = ((each * tasks + self.threads - 1) // self.threads for each in (owner, owner + 1))
+        claims = code.word(self.claims, owner * self.claim_words + step)
+        with code.forever() as (finished, leave):
+            leave.when(code.compare("sge", first + code.read(claims), stop))
+            task = first + code.update("add", claims, 1)
+            leave.when(code.compare("sge", task, stop))
+            self.perform(step, task, thread)
+        with code.when(code.compare("ne", finished, 0)):
+            code.update("add", self.done, finished)
+
+
+def caller_function(pause: str) -> Function:
+    """`run(pool, job)`. While another run has the pool, this one does without, so cores are not oversubscribed."""
+    code = _Code(["ptr", "ptr"], pause)
+    pool, record = code.parameters
+    job = _Job(code, record)
+    contend, alone, together, end = (code.label() for _ in range(4))
+    code.jump(contend, code.compare("sgt", job.threads, 1), alone)
+    code.begin(contend)
+    code.jump(together, code.swap_if(code.word(pool, PoolField.TAKEN), 0, 1), alone)
+
+    code.begin(alone)
+    job.walk_alone()
+    code.jump(end)
+
+    code.begin(together)
+    with code.loop(0, job.threads) as thread, code.loop(0, job.count) as step:
+        code.store(code.value(0), job.claims, thread * job.claim_words + step)
+    code.store(code.value(0), job.done)
+    code.update("xchg", code.word(pool, PoolField.JOB), code.convert("ptrtoint", record, "i64"))
+    with code.loop(1, job.threads) as thread:
+        worker = code.word(pool, PoolField.WORKERS.value + thread * LINE_WORDS)
+        with code.when(code.compare("eq", code.update("xchg", code.word(worker, WorkerField.STATE), _CALLED), _ASLEEP)):
+            code.call("PyThread_release_lock", "void", 1, code.load(worker, "ptr", WorkerField.LOCK.value))
+    code.wait_until(job.done, "sge", job.walk_together(0))
+    code.update("xchg", code.word(pool, PoolField.JOB), 0)
+    code.wait_until(code.word(pool, PoolField.GUESTS), "eq", 0)
+    code.update("xchg", code.word(pool, PoolField.TAKEN), 0)
+    code.jump(end)
+    code.begin(end)
+    return code
+
+
+def worker_function(pause: str) -> Function:
+    """`work(worker)`, which never returns."""
+    code = _Code(["ptr"], pause)
+    (worker,) = code.parameters
+    state, pool = code.word(worker, WorkerField.STATE), code.load(worker, "ptr", WorkerField.POOL.value)
+    number = code.load(worker, "i64", WorkerField.NUMBER.value)
+    with code.forever():
+        deadline = code.now() + _PATIENCE_NANOSECONDS
+        with code.forever() as (round_, leave):
+            leave.when(code.compare("eq", code.read(state), _CALLED))
+            code.relax(round_)
+            is_time_to_look = code.compare("eq", (round_ + 1) % _SPINS_BEFORE_YIELDING, 0)
+            with (
+                code.when(is_time_to_look),
+                code.when(code.compare("sgt", code.now(), deadline)),
+                code.when(code.swap_if(state, _IDLE, _ASLEEP)),
+            ):
+                lock = code.load(worker, "ptr", WorkerField.LOCK.value)
+                code.call("PyThread_acquire_lock", "i32", 1, lock, code.constant(1, "i32"))
+        code.update("xchg", state, _IDLE)
+        code.update("add", code.word(pool, PoolField.GUESTS), 1)
+        record = code.read(code.word(pool, PoolField.JOB))
+        with code.when(code.compare("ne", record, 0)):
+            job = _Job(code, code.convert("inttoptr", record, "ptr"))
+            with code.when(code.compare("slt", number, job.threads)):
+                job.walk_together(number)
+        code.update("sub", code.word(pool, PoolField.GUESTS), 1)
+    return code

@@ -1,0 +1,131 @@
+"""A partition as native code, and the memory in which it runs.
+
+Kernels find every address and dynamic size in one table of 64-bit words. The workload decides what each place in
+the table means; a working memory has its own table, which it fills in when shapes or the caller's arrays change.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Hashable, Sequence
+from functools import reduce
+
+import numpy as np
+
+from ulna import dims
+from ulna.backend import Step
+from ulna.backends.cpu_acc.blocks import ALIGNMENT, aligned_zeros, gather_constants
+from ulna.backends.cpu_acc.frame import Routine
+from ulna.backends.cpu_acc.isa import Isa
+from ulna.backends.cpu_acc.jit import Library
+from ulna.backends.cpu_acc.pool import shared_pool
+from ulna.backends.cpu_acc.walker import LINE_WORDS, JobField
+from ulna.dims import Dim, Formula, Sizes
+from ulna.fusion.kernels import Buffer, IndexCheck, Kernel, Program
+from ulna.fusion.lifetimes import phases_of, temporary_lives
+from ulna.memory import plan_arena
+from ulna.scalar.dtypes import INT32, INT64, UINT8, Array
+
+
+class CpuWorkload:
+    def __init__(self, program: Program, routines: Sequence[Routine], isa: Isa, threads: int) -> None:
+        self.steps = [
+            Step(r.name, k.sources, k.operations, k.bytes) for k, r in zip(program.kernels, routines, strict=True)
+        ]
+        tasks = [_tasks(kernel, routine) for kernel, routine in zip(program.kernels, routines, strict=True)]
+        self.threads = min(threads, max((dims.bounds(count)[1] for count in tasks), default=1)) or 1
+        self.pool = shared_pool()
+        self._library = Library([routine.code for routine in routines], isa)
+
+        ports = (*program.inputs, *program.outputs)
+        meanings: dict[Hashable, None] = dict.fromkeys(
+            [*ports, *tasks, *(a for r in routines for a in r.code.arguments)]
+        )
+        place_of = {meaning: place for place, meaning in enumerate(meanings)}
+        self._constants, addresses = gather_constants(each for each in meanings if isinstance(each, Buffer))
+        self.table = np.array([each if isinstance(each, int) else 0 for each in meanings], INT64)
+        self.table[[place_of[buffer] for buffer in addresses]] = list(addresses.values())
+        self.port_count = len(ports)
+        self.sizes = [(place, each) for each, place in place_of.items() if isinstance(each, Formula)]
+        self.checks = [(place, each) for each, place in place_of.items() if isinstance(each, IndexCheck)]
+
+        phases = phases_of(program.kernels)
+        arena = plan_arena(temporary_lives(program, phases), ALIGNMENT)
+        self.temporaries = [
+            (place_of[buffer], offset) for buffer, offset in arena.offsets.items() if buffer in place_of
+        ]
+        self.arena_bytes = arena.size
+        self.scratch_bytes = dims.round_up(
+            reduce(dims.maximum, {0, *(r.code.scratch_bytes for r in routines)}), ALIGNMENT
+        )
+
+        self._places = [np.array([place_of[each] for each in routine.code.arguments], INT32) for routine in routines]
+        waits = [phase != before for phase, before in zip(phases, [0, *phases], strict=False)]
+        columns = self._library.addresses, [each.ctypes.data for each in self._places], map(place_of.get, tasks), waits
+        self.step_records = np.array(list(zip(*columns, strict=True)), INT64)
+
+    def new_memory(self) -> CpuMemory:
+        return CpuMemory(self)
+
+
+def _tasks(kernel: Kernel, routine: Routine) -> Dim:
+    """None if the kernel has no elements, so that templates need not think of that."""
+    return routine.tasks * dims.minimum(dims.product(kernel.shape), 1)
+
+
+class CpuMemory:
+    def __init__(self, workload: CpuWorkload) -> None:
+        self._workload = workload
+        self._table = workload.table.copy()
+        self._sizes: Sizes | None = None
+        self._block = np.empty(0, UINT8)
+        self._faults = np.zeros(len(workload.checks), INT64)
+        for i, (place, _) in enumerate(workload.checks):
+            self._table[place] = self._faults[i:].ctypes.data
+        claim_words = (len(workload.steps) // LINE_WORDS + 1) * LINE_WORDS
+        self._claims = aligned_zeros(8 * claim_words * workload.threads)
+        self._job = job = aligned_zeros(8 * 2 * LINE_WORDS).view(INT64)
+        self._job_address = job.ctypes.data
+        job[JobField.STEPS], job[JobField.STEP_COUNT] = workload.step_records.ctypes.data, len(workload.steps)
+        job[JobField.TABLE], job[JobField.THREADS] = self._table.ctypes.data, workload.threads
+        job[JobField.CLAIMS], job[JobField.CLAIM_WORDS] = self._claims.ctypes.data, claim_words
+
+    def execute(self, sizes: Sizes, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+        workload = self._workload
+        if sizes is not self._sizes:
+            self._bind(sizes)
+        self._table[: workload.port_count] = [array.ctypes.data for array in (*inputs, *outputs)]
+        if workload.checks:
+            self._faults.fill(0)
+        workload.pool.run(self._job_address, workload.threads)
+        if workload.checks and self._faults.any():
+            position = int(np.flatnonzero(self._faults)[0])
+            raise workload.checks[position][1].error(int(self._faults[position]), sizes)
+
+    def time_steps(self, sizes: Sizes, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[float]:
+        self.execute(sizes, inputs, outputs)
+        workload, single = self._workload, aligned_zeros(self._job.nbytes).view(INT64)
+        single[:], address = self._job, single.ctypes.data
+        seconds = []
+        for record in workload.step_records:
+            single[JobField.STEPS], single[JobField.STEP_COUNT] = record.ctypes.data, 1
+            start = time.perf_counter()
+            workload.pool.run(address, workload.threads)
+            seconds.append(time.perf_counter() - start)
+        return seconds
+
+    def _bind(self, sizes: Sizes) -> None:
+        workload = self._workload
+        self._sizes = None
+        arena_bytes, scratch_bytes = sizes(workload.arena_bytes), sizes(workload.scratch_bytes)
+        needed = arena_bytes + workload.threads * scratch_bytes
+        if needed > self._block.size:
+            self._block = np.empty(0, UINT8)  # frees the old block first
+            self._block = aligned_zeros(needed)
+        base = self._block.ctypes.data
+        for place, formula in workload.sizes:
+            self._table[place] = sizes(formula)
+        for place, offset in workload.temporaries:
+            self._table[place] = base + sizes(offset)
+        self._job[JobField.SCRATCH], self._job[JobField.SCRATCH_BYTES] = base + arena_bytes, scratch_bytes
+        self._sizes = sizes

@@ -1,0 +1,19 @@
+"""Groups the nodes of a partition into kernels, the same way for every backend that generates code.
+
+A kernel stores one expression at each point of an index space. Movement becomes address arithmetic in that
+expression, reductions and pools become loops inside it, and a convolution or matrix product is a leaf of it, which
+the backend computes with a template.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ulna.fusion.grouping import group
+from ulna.fusion.kernels import Program
+from ulna.fusion.merging import merge_kernels
+from ulna.ir.graph import Node
+
+
+def fuse(inputs: Sequence[Node], nodes: Sequence[Node], outputs: Sequence[Node]) -> Program:
+    return merge_kernels(group(inputs, nodes, outputs))

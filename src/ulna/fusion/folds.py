@@ -1,0 +1,84 @@
+"""Reductions, pools and gathers as expressions: loops and addresses in place of axes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ulna import dims, scalar
+from ulna.dims import Dim, Shape
+from ulna.fusion.affine import Affine, even_runs
+from ulna.fusion.kernels import Fold, index, is_fold, parts_of, size_value
+from ulna.ir import ops
+from ulna.reference.sums import identity
+from ulna.scalar import Expr, functions
+from ulna.scalar.dtypes import BOOL
+
+
+def can_fold(expr: Expr, axes: Sequence[int]) -> bool:
+    """Folds do not nest: one inside `expr` must be the same all along `axes`, so that it can be computed first."""
+    inner = (part for fold in parts_of(expr, "fold") for part in parts_of(fold, "index"))
+    return all(part.data.strides[axis] == 0 for part in inner for axis in axes)
+
+
+def fold_axes(kind: ops.Reduction, expr: Expr, shape: Shape, axes: Sequence[int]) -> Expr:
+    """Turns `axes` into counters, as few as the addresses allow. They stay in the space, with size 1."""
+    own = [part.data for part in scalar.walk(expr, stop=is_fold) if part.op == "index"]
+    folded = tuple(size if axis in axes else 1 for axis, size in enumerate(shape))
+    runs = even_runs(folded, [affine.strides for affine in own]) or [[axes[0]]]
+
+    def bound(part: Expr) -> Expr | None:
+        if part.op != "index":
+            return None
+        strides = part.data.strides
+        outer = tuple(0 if axis in axes else stride for axis, stride in enumerate(strides))
+        return index(replace(part.data, strides=outer).with_inner(strides[run[-1]] for run in runs))
+
+    extents = tuple(dims.product(shape[axis] for axis in run) for run in runs)
+    return scalar.make("fold", expr.dtype, [scalar.transform(expr, bound, stop=is_fold)], Fold(kind, extents))
+
+
+def at_coordinates(expr: Expr, coordinates: Sequence[int | Expr], rank: int) -> Expr:
+    """`expr` in a new space of this rank. Each of its axes is an axis of that space, or an int64 expression."""
+
+    def moved(part: Expr) -> Expr | None:
+        if part.op != "index":
+            return None
+        offset: Dim = part.data.offset
+        strides: list[Dim] = [0] * rank
+        inner: list[Dim] = []
+        irregular = []
+        for coordinate, stride in zip(coordinates, part.data.strides, strict=True):
+            if isinstance(coordinate, int):
+                strides[coordinate] += stride
+            elif coordinate.op == "index":
+                affine = coordinate.data
+                offset += affine.offset * stride
+                strides = [a + b * stride for a, b in zip(strides, affine.strides, strict=True)]
+                if affine.inner:
+                    inner = [
+                        a + b * stride for a, b in zip(inner or [0] * len(affine.inner), affine.inner, strict=True)
+                    ]
+            elif stride != 0:
+                irregular.append(coordinate * size_value(stride, rank))
+        return sum(irregular, start=index(Affine(offset, tuple(strides)).with_inner(inner)))
+
+    return scalar.transform(expr, moved)
+
+
+def fold_window(op: ops.Pool, expr: Expr, shape: Shape) -> Expr:
+    """A tap in the padding reads the nearest element instead, and then discards it."""
+    window, rank = op.window, len(shape)
+    coordinates: list[int | Expr] = [0]
+    inside = scalar.literal(True, BOOL)
+    for axis, length in enumerate(shape[1:-1]):
+        strides = (window.strides[axis] * (each == axis + 1 and window.output[axis] != 1) for each in range(rank))
+        inner = (window.dilations[axis] * (each == axis) for each in range(rank - 2))
+        position = index(Affine(-window.before[axis], tuple(strides), tuple(inner)))
+        if window.before[axis] != 0 or dims.bounds(window.reach(axis) - length)[1] > 0:
+            nearest = functions.clamp(position, 0, size_value(length - 1, rank))
+            is_inside = functions.equal(nearest, position)
+            inside, position = is_inside if inside.op == "literal" else inside & is_inside, nearest
+        coordinates.append(position)
+    body = scalar.select(inside, at_coordinates(expr, [*coordinates, rank - 1], rank), identity(op.kind, expr.dtype))
+    return scalar.make("fold", expr.dtype, [body], Fold(op.kind, window.size))

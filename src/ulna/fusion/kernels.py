@@ -1,0 +1,222 @@
+"""Kernels, and the kinds of expression that exist only inside them.
+
+| Op | Operands | Data | Value |
+|---|---|---|---|
+| `index` | | `Affine` | That function of the coordinates, as int64 |
+| `load` | address | `Buffer` | The element there |
+| `checked` | index, size | `IndexCheck` | The index counted from the front; if out of range, 0, and a fault is noted |
+| `fold` | body | `Fold` | The body, combined over all values of the fold's counters |
+| `product` | | | This point's element of the kernel's convolution or matrix product |
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ulna import dims, scalar
+from ulna.dims import Dim, Shape, Sizes
+from ulna.errors import InputError
+from ulna.fusion.affine import Affine, even_runs, row_major
+from ulna.ir import ops
+from ulna.ir.graph import Source, describe
+from ulna.reference.movement import index_error
+from ulna.scalar import Expr
+from ulna.scalar.dtypes import INT64, Array, DType
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """Memory for `size` elements. A constant's are in `array`, in row-major order whatever its strides."""
+
+    dtype: DType
+    size: Dim
+    array: Array | None = None
+
+    @property
+    def bytes(self) -> Dim:
+        return self.size * self.dtype.itemsize
+
+
+def constant_buffer(array: Array) -> Buffer:
+    return Buffer(array.dtype, array.size, array)
+
+
+@dataclass(frozen=True)
+class View:
+    buffer: Buffer
+    shape: Shape
+    address: Affine
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it is all of the buffer, in order."""
+        return self.address == row_major(self.shape) and dims.product(self.shape) == self.buffer.size
+
+    @property
+    def array(self) -> Array | None:
+        """The elements, if they are constant."""
+        array, offset = self.buffer.array, self.address.offset
+        shape = [size for size in self.shape if isinstance(size, int)]
+        strides = [stride for stride in self.address.strides if isinstance(stride, int)]
+        if array is None or not isinstance(offset, int) or not len(shape) == len(strides) == len(self.shape):
+            return None
+        if self.is_whole:
+            return array.reshape(shape)
+        return np.lib.stride_tricks.as_strided(array.ravel()[offset:], shape, [n * array.itemsize for n in strides])
+
+
+@dataclass(frozen=True, eq=False)
+class IndexCheck:
+    sources: frozenset[Source]
+    size: Dim
+    dtype: DType
+
+    def error(self, noted: int, sizes: Sizes) -> InputError:
+        """`noted` is the bad index, read as a signed 64-bit word."""
+        index = noted % 2**64 if self.dtype.kind == "u" else noted
+        return InputError(f"{describe(self.sources)}: {index_error(index, sizes(self.size))}")
+
+
+@dataclass(frozen=True)
+class Fold:
+    kind: ops.Reduction
+    extents: Shape
+
+
+@dataclass(frozen=True)
+class Product:
+    """The last axis of `left` is contiguous."""
+
+    op: ops.Conv | ops.MatMul
+    left: View
+    right: View
+
+    @property
+    def depth(self) -> Dim:
+        """How many products each sum has."""
+        return dims.product(self.right.shape[:-1]) if isinstance(self.op, ops.Conv) else self.left.shape[-1]
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """Stores `expr` at each point of `target`. With a `product`, the space is the product's and `expr` has no fold."""
+
+    target: View
+    expr: Expr
+    sources: frozenset[Source]
+    product: Product | None = None
+
+    @property
+    def shape(self) -> Shape:
+        return self.target.shape
+
+    @property
+    def reads(self) -> list[Buffer]:
+        operands = [self.product.left.buffer, self.product.right.buffer] if self.product else []
+        return list(dict.fromkeys(operands + [part.data for part in parts_of(self.expr, "load")]))
+
+    @property
+    def operations(self) -> Dim:
+        """Roughly how much arithmetic it does."""
+        if self.product is not None:
+            return 2 * dims.product(self.shape) * self.product.depth
+        return operations_in(self.expr, self.shape)
+
+    @property
+    def bytes(self) -> Dim:
+        """The least memory traffic that it could get by with, if it reads all of each buffer."""
+        return dims.product(self.shape) * self.expr.dtype.itemsize + sum(buffer.bytes for buffer in self.reads)
+
+    def reshaped(self, shape: Shape) -> Kernel | None:
+        expr, address = reshaped(self.expr, self.shape, shape), self.target.address.reshaped(self.shape, shape)
+        if expr is None or address is None:
+            return None
+        return replace(self, target=View(self.target.buffer, shape, address), expr=expr)
+
+    def coalesced(self, *, keep_last: bool = False) -> Kernel:
+        """The same work over as few axes as possible, but at least one. The last axis may be kept as it is."""
+        count = len(self.shape) - keep_last
+        strides = [self.target.address.strides, *(part.data.strides for part in parts_of(self.expr, "index"))]
+        shape = tuple(dims.product(self.shape[axis] for axis in run) for run in even_runs(self.shape[:count], strides))
+        result = self.reshaped(shape + self.shape[count:] or (1,))
+        assert result is not None
+        return result
+
+
+@dataclass(frozen=True)
+class Program:
+    """A partition as kernels, in an order in which they can run. No element is written twice."""
+
+    inputs: tuple[Buffer, ...]
+    kernels: tuple[Kernel, ...]
+    outputs: tuple[Buffer, ...]
+
+
+def index(affine: Affine) -> Expr:
+    if isinstance(affine.offset, int) and not affine.inner and all(stride == 0 for stride in affine.strides):
+        return scalar.literal(affine.offset, INT64)
+    return scalar.make("index", INT64, data=affine)
+
+
+def size_value(size: Dim, rank: int) -> Expr:
+    return index(Affine(size, (0,) * rank))
+
+
+def load(view: View) -> Expr:
+    return scalar.make("load", view.buffer.dtype, [index(view.address)], view.buffer)
+
+
+def product_leaf(dtype: DType) -> Expr:
+    return scalar.make("product", dtype)
+
+
+def as_view(expr: Expr, shape: Shape) -> View | None:
+    """The view that `expr` reads, if it does nothing else."""
+    if expr.op != "load" or (address := expr.args[0]).op not in ("index", "literal"):
+        return None
+    return View(
+        expr.data, shape, address.data if address.op == "index" else Affine(int(address.value), (0,) * len(shape))
+    )
+
+
+def parts_of(expr: Expr, op: str) -> Iterator[Expr]:
+    return (part for part in scalar.walk(expr) if part.op == op)
+
+
+def is_fold(expr: Expr) -> bool:
+    return expr.op == "fold"
+
+
+def has_fold(expr: Expr) -> bool:
+    return any(map(is_fold, scalar.walk(expr)))
+
+
+def operations_in(expr: Expr, shape: Shape) -> Dim:
+    def own_steps(root: Expr) -> int:
+        return sum(bool(part.args) for part in scalar.walk(root, stop=is_fold))
+
+    total = dims.product(shape) * own_steps(expr)
+    for fold in parts_of(expr, "fold"):
+        strides = [part.data.strides for part in parts_of(fold, "index")]
+        points = dims.product(size for axis, size in enumerate(shape) if any(each[axis] != 0 for each in strides))
+        total += points * dims.product(fold.data.extents) * (own_steps(fold.args[0]) + 1)
+    return total
+
+
+def map_indices(expr: Expr, function: Callable[[Affine], Affine]) -> Expr:
+    return scalar.transform(expr, lambda part: index(function(part.data)) if part.op == "index" else None)
+
+
+def reshaped(expr: Expr, old: Shape, new: Shape) -> Expr | None:
+    if old == new:
+        return expr
+    mapped = {}
+    for part in parts_of(expr, "index"):
+        affine = part.data.reshaped(old, new)
+        if affine is None:
+            return None
+        mapped[part.data] = affine
+    return map_indices(expr, mapped.__getitem__)

@@ -1,0 +1,51 @@
+"""Joins a kernel to its only reader: elementwise work becomes a product's epilogue, and copies vanish."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import replace
+
+from ulna import scalar
+from ulna.fusion.kernels import Buffer, Kernel, Program, as_view, has_fold, parts_of
+
+
+def merge_kernels(program: Program) -> Program:
+    readers = Counter([*program.outputs, *(buffer for kernel in program.kernels for buffer in kernel.reads)])
+    writers = Counter(kernel.target.buffer for kernel in program.kernels)
+    kept: dict[int, Kernel] = {}
+    sole_writer: dict[Buffer, int] = {}
+    for position, kernel in enumerate(program.kernels):
+        candidates = (sole_writer[each] for each in kernel.reads if each in sole_writer and readers[each] == 1)
+        for earlier in sorted(candidates, reverse=True):
+            merged = _merged(kept[earlier], kernel)
+            if merged is not None:
+                del kept[earlier]
+                kernel = merged
+                break
+        kept[position] = kernel
+        if writers[kernel.target.buffer] == 1 and kernel.target.is_whole:
+            sole_writer[kernel.target.buffer] = position
+    return replace(program, kernels=tuple(_live(list(kept.values()), program)))
+
+
+def _merged(writer: Kernel, reader: Kernel) -> Kernel | None:
+    if reader.product or has_fold(reader.expr) or not (writer.product or reader.expr.op == "load"):
+        return None
+    loads = [part for part in parts_of(reader.expr, "load") if part.data is writer.target.buffer]
+    view = as_view(loads[0], reader.shape) if len(loads) == 1 else None
+    aligned = reader.reshaped(writer.shape) if view is not None and view.is_whole else None
+    if aligned is None:
+        return None
+    expr = scalar.transform(aligned.expr, lambda part: writer.expr if part.data is writer.target.buffer else None)
+    return Kernel(aligned.target, expr, writer.sources | reader.sources, writer.product)
+
+
+def _live(kernels: list[Kernel], program: Program) -> list[Kernel]:
+    """A tensor can lose all its readers, when they turn out to be empty."""
+    needed = set(program.outputs)
+    live = []
+    for kernel in reversed(kernels):
+        if kernel.target.buffer in needed:
+            live.append(kernel)
+            needed.update(kernel.reads)
+    return live[::-1]

@@ -1,0 +1,73 @@
+"""Plans one arena for the tensors that live only during a run."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import Generic, TypeVar
+
+from ulna import dims
+from ulna.dims import Dim
+
+_Key = TypeVar("_Key", bound=Hashable)
+
+_TYPICAL_SIZE = 64
+"""Stands for every symbol when two sizes are compared. A poor guess wastes memory, and does no other harm."""
+
+
+@dataclass(frozen=True)
+class Life:
+    """A tensor's size in bytes, and the first and last moments at which it is in use."""
+
+    size: Dim
+    first: int
+    last: int
+
+
+@dataclass(frozen=True)
+class Arena(Generic[_Key]):
+    """Offsets are formulas, so a plan is made once and serves every shape."""
+
+    offsets: Mapping[_Key, Dim]
+    size: Dim
+
+
+@dataclass(eq=False)
+class _Slot(Generic[_Key]):
+    """A stretch of the arena that tensors occupy one after another."""
+
+    typical_size: int = 0
+    busy_until: int = -1
+    tenants: list[_Key] = field(default_factory=list)
+
+
+def plan_arena(lives: Mapping[_Key, Life], alignment: int) -> Arena[_Key]:
+    slots: list[_Slot[_Key]] = []
+    for key, life in sorted(lives.items(), key=lambda item: item[1].first):
+        size = typical(life.size)
+        free = [slot for slot in slots if slot.busy_until < life.first]
+        if not free:
+            slots.append(_Slot())
+        # The slot that must grow least, and of those the last one used, which is likeliest to be in cache.
+        slot = min(
+            free or slots[-1:],
+            key=lambda slot: (max(size - slot.typical_size, 0), _is_far_too_big(slot, size), -slot.busy_until),
+        )
+        slot.typical_size, slot.busy_until = max(slot.typical_size, size), life.last
+        slot.tenants.append(key)
+    offsets: dict[_Key, Dim] = {}
+    end: Dim = 0
+    for slot in slots:
+        offsets.update(dict.fromkeys(slot.tenants, end))
+        sizes = sorted(dict.fromkeys(lives[key].size for key in slot.tenants), key=typical, reverse=True)
+        end += dims.round_up(reduce(dims.maximum, sizes), alignment)
+    return Arena(offsets, end)
+
+
+def _is_far_too_big(slot: _Slot[_Key], size: int) -> bool:
+    return slot.typical_size > 8 * size
+
+
+def typical(dim: Dim) -> int:
+    return dims.Sizes(dict.fromkeys(dims.symbols_of(dim), _TYPICAL_SIZE))(dim)
