@@ -25,6 +25,7 @@ import ulna
         ("run negate.onnx x.npy x.npy", "but got 2"),
         ("run negate.onnx absent.npy", "cannot read absent.npy"),
         ("run negate.onnx .", "Is a directory"),
+        ("run negate.onnx x=~nobody-at-all/x.npy", "No such file"),
         ("run negate.onnx z=x.npy", "no input 'z'"),
         ("run picture.onnx z=photo.png", "no input 'z'"),
         ("run subtract.onnx a=x.npy a=x.npy", "given twice"),

@@ -22,7 +22,7 @@ def name_and_path(argument: str) -> tuple[str | None, Path]:
     name, equals, path = argument.partition("=")
     if not equals or os.path.lexists(argument):
         return None, Path(argument)
-    return name, Path(path).expanduser()
+    return name, Path(os.path.expanduser(path))
 
 
 def read_feeds(inputs: Sequence[TensorInfo], options: argparse.Namespace) -> dict[str, Array]:
