@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import math
 import weakref
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from typing import TypeAlias
 
@@ -73,12 +73,15 @@ class Formula:
         return isinstance(other, Formula) and self.terms == other.terms
 
     def __add__(self, other: Dim) -> Dim:
-        total = Counter(self.terms)
-        total.update(_terms(other))
+        total = dict(self.terms)
+        for atoms, coefficient in _terms(other).items():
+            total[atoms] = total.get(atoms, 0) + coefficient
         return _from_terms(total)
 
     def __mul__(self, other: Dim) -> Dim:
-        total: Counter[tuple[Atom, ...]] = Counter()
+        if isinstance(other, int):
+            return self if other == 1 else _from_terms({atoms: c * other for atoms, c in self.terms.items()})
+        total: defaultdict[tuple[Atom, ...], int] = defaultdict(int)
         for (left, a), (right, b) in itertools.product(self.terms.items(), _terms(other).items()):
             total[tuple(sorted(left + right))] += a * b
         return _from_terms(total)
@@ -260,7 +263,10 @@ def as_symbol(dim: Dim) -> Symbol | None:
 
 def simplest(dims: Iterable[Dim]) -> Dim:
     """The plainest spelling among sizes that are known to be equal."""
-    return min(dims, key=lambda dim: (isinstance(dim, Formula), as_symbol(dim) is None, len(_terms(dim))))
+    distinct = list(dict.fromkeys(dims))
+    if len(distinct) == 1:
+        return distinct[0]
+    return min(distinct, key=lambda dim: (isinstance(dim, Formula), as_symbol(dim) is None, len(_terms(dim))))
 
 
 def substitute(dim: Dim, replacements: Mapping[Symbol, Dim]) -> Dim:

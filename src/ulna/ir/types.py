@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,10 +25,10 @@ class Quantization:
 
 def quantization_of(scales: Array, zero_points: Array, axis: int | None = None) -> Quantization:
     """The record for these numbers, with no axis if they are the same all along it."""
-    scale = np.ravel(scales).astype(FLOAT32).tolist()
-    zero_point = np.ravel(zero_points).astype(np.int64).tolist()
-    if not scale or not all(0 < each < math.inf for each in scale):
+    scales = np.ravel(scales).astype(FLOAT32)
+    if not (scales.size and np.all((scales > 0) & np.isfinite(scales))):
         raise ModelError("a quantization scale must be positive and finite")
+    scale, zero_point = scales.tolist(), np.ravel(zero_points).astype(np.int64).tolist()
     if len(set(scale)) == len(set(zero_point)) == 1:
         return Quantization(scale[0], zero_point[0])
     if axis is None or len(zero_point) not in (1, len(scale)):

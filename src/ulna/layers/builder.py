@@ -179,17 +179,21 @@ def integers_in(node: Node, what: str) -> tuple[int, ...]:
 
 def require_equal(left: Dim, right: Dim, message: str, *, is_broadcast: bool = False) -> Dim:
     """Gives the simpler of the two."""
+    if left == right:
+        return left
     _require(Check(left, right, True, message, _current.get().sources, is_broadcast))
     return simplest([left, right])
 
 
 def require_at_most(left: Dim, right: Dim, message: str) -> None:
-    _require(Check(left, right, False, message, _current.get().sources))
+    if bounds(left)[1] > bounds(right)[0]:
+        _require(Check(left, right, False, message, _current.get().sources))
 
 
 def _require(check: Check) -> None:
-    low, high = bounds(check.left - check.right)
-    if isinstance(check.left - check.right, int) and (low > 0 or (check.is_equality and high < 0)):
+    excess = check.left - check.right
+    low, high = bounds(excess)
+    if isinstance(excess, int) and (low > 0 or (check.is_equality and high < 0)):
         raise ModelError(check.message.format(check.left, check.right))
     if high > 0 or (check.is_equality and low < 0):
         _current.get().checks.setdefault((check.left, check.right, check.is_equality), check)

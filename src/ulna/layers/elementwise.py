@@ -95,7 +95,7 @@ def _integer_power(x: Expr, y: Expr) -> Expr:
 
 
 def cast(x: Node, dtype: DType) -> Node:
-    return apply(lambda element: scalar.cast(element, dtype), x)
+    return x if x.dtype == dtype else apply(lambda element: scalar.cast(element, dtype), x)
 
 
 def widened(x: Node) -> Node:

@@ -27,15 +27,17 @@ _MOVES = (ops.Reshape, ops.Transpose, ops.Broadcast, ops.Slice, ops.Concat)
 
 
 def fold(op: ops.Op, inputs: Sequence[Node], result: TensorType) -> ops.Const | ops.DimValue | None:
+    if isinstance(op, _NEVER_FOLDED) or not all(isinstance(each.op, ops.Const | ops.DimValue) for each in inputs):
+        return None
     size = result.size
-    if isinstance(op, _NEVER_FOLDED) or not isinstance(size, int) or symbols_in(op):
+    if not isinstance(size, int) or symbols_in(op):
         return None
     arrays = [each.array for each in inputs if each.array is not None]
     try:
         if len(arrays) == len(inputs):
             is_small = size <= max(_FREE_GROWTH, sum(array.size for array in arrays))
             return ops.Const(reference.evaluate(op, arrays)) if is_small else None
-        if size <= _LONGEST_SIZE_LIST and all(isinstance(each.op, ops.Const | ops.DimValue) for each in inputs):
+        if size <= _LONGEST_SIZE_LIST:
             return _fold_sizes(op, inputs, result.dtype)
     except InputError:
         pass  # a bad index is reported by the run that reaches it
