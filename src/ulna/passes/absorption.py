@@ -21,14 +21,26 @@ def absorb_pads(graph: Graph) -> Graph:
 
 def _absorb_pad(node: Node, _: IsShared) -> Node | None:
     op = node.op
-    if not isinstance(op, ops.Conv | ops.Pool) or not isinstance(pad := node.inputs[0].op, ops.Pad):
+    if not isinstance(op, ops.Conv | ops.Pool):
         return None
-    x, fill = node.inputs[0].inputs
+    padded = _with_padding_last(node.inputs[0])
+    if not isinstance(pad := padded.op, ops.Pad):
+        return None
+    x, fill = padded.inputs
     neutral = op.zero_point if isinstance(op, ops.Conv) else identity(op.kind, x.dtype)
     if fill.array != neutral or {pad.before[0], pad.after[0], pad.before[-1], pad.after[-1]} != {0}:
         return None
     before = tuple(a + b for a, b in zip(op.window.before, pad.before[1:-1], strict=True))
     return reapply(node, x, *node.inputs[1:], op=replace(op, window=replace(op.window, before=before)))
+
+
+def _with_padding_last(x: Node) -> Node:
+    """Where an ONNX model pads its input, the transpose to channels last stands between the padding and the window."""
+    if not (isinstance(x.op, ops.Transpose) and isinstance(pad := x.inputs[0].op, ops.Pad)):
+        return x
+    before, after = (tuple(side[axis] for axis in x.op.order) for side in (pad.before, pad.after))
+    inner, fill = x.inputs[0].inputs
+    return reapply(x.inputs[0], reapply(x, inner), fill, op=ops.Pad(before, after))
 
 
 def absorb_scales(graph: Graph) -> Graph:
