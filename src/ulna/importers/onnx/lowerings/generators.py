@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from ulna.errors import UnsupportedError
@@ -9,11 +11,11 @@ from ulna.importers.onnx.layer import Layer
 from ulna.ir.graph import Node
 from ulna.layers import builder
 from ulna.layers.movement import broadcast_to, reshape
-from ulna.scalar.dtypes import FLOAT32, INT64
+from ulna.scalar.dtypes import FLOAT32, INT64, DType
 
 
 def constant(layer: Layer) -> Node:
-    plain = {
+    plain: dict[str, tuple[Callable[[str], object], DType]] = {
         "value_float": (layer.real, FLOAT32),
         "value_floats": (layer.reals, FLOAT32),
         "value_int": (layer.integer, INT64),

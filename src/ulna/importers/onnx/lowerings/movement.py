@@ -61,7 +61,14 @@ def transpose(layer: Layer) -> Node:
 
 
 def expand(layer: Layer) -> Node:
-    return movement.broadcast_to(layer.input(0), sizes_in(layer.input(1)))
+    x, wanted = layer.inputs(2)
+    shape = list(sizes_in(wanted))
+    if not isinstance(wanted.op, ops.DimValue):
+        # A 1 keeps the input's size. No plan for exact shapes can foresee a 1 that comes from data, so formulas must.
+        for axis in range(-min(x.rank, len(shape)), 0):
+            if x.shape[axis] != 1:
+                shape[axis] = dims.if_zero(shape[axis] - 1, x.shape[axis], shape[axis])
+    return movement.broadcast_to(x, shape)
 
 
 def concat(layer: Layer) -> Node:

@@ -1,0 +1,88 @@
+import ml_dtypes
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+
+import ulna
+from tests.support.onnx import Net, assert_same_bits, element_type, floats
+from ulna.importers.onnx.tensors import array_of
+
+TYPES = [*["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "c8", "c16"], ml_dtypes.bfloat16]
+WEIGHTS = floats(2, 3)
+
+
+@pytest.mark.parametrize("dtype", [np.dtype(each) for each in TYPES], ids=str)
+def test_raw_and_listed_data_give_the_same_array(dtype):
+    array = np.array([[0, 1, 2], [-3, 100, 0]]).astype(dtype)
+    listed = helper.make_tensor("listed", element_type(dtype), array.shape, array.ravel())
+    assert not listed.HasField("raw_data")
+    for tensor in (listed, numpy_helper.from_array(array)):
+        assert_same_bits(array_of(tensor, None), array)
+
+
+def test_a_true_byte_becomes_one():
+    tensor = TensorProto(data_type=TensorProto.BOOL, dims=[2], raw_data=b"\x00\xff")
+    assert array_of(tensor, None).tobytes() == b"\x00\x01"
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"dims": [2], "raw_data": bytes(4)},
+        {"dims": [1], "raw_data": bytes(5)},
+        {"dims": [2], "float_data": [1.0]},
+        {"dims": [-1], "raw_data": bytes(4)},
+        {"dims": [2**62, 2**62]},
+    ],
+)
+def test_data_must_fill_the_shape(fields):
+    with pytest.raises(ulna.ModelError, match="'weights'"):
+        array_of(TensorProto(name="weights", data_type=TensorProto.FLOAT, **fields), None)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "model/data").mkdir(parents=True)
+    (tmp_path / "model/data/weights.bin").write_bytes(b"pad" + WEIGHTS.tobytes())
+    (tmp_path / "elsewhere.bin").write_bytes(WEIGHTS.tobytes())
+    (tmp_path / "model/link.bin").symlink_to(tmp_path / "elsewhere.bin")
+    return tmp_path / "model"
+
+
+def saved_with_external_data(folder, **entries):
+    net = Net()
+    model = net.proto(y=net.Mul(net.input("x", [2, 3]), WEIGHTS))
+    tensor = model.graph.initializer[0]
+    tensor.ClearField("raw_data")
+    tensor.data_location = TensorProto.EXTERNAL
+    tensor.external_data.extend(onnx.StringStringEntryProto(key=key, value=str(entries[key])) for key in entries)
+    (folder / "net.onnx").write_bytes(model.SerializeToString())
+    return folder / "net.onnx"
+
+
+def test_external_data_is_read_from_beside_the_model(folder):
+    path = saved_with_external_data(folder, location="data/weights.bin", offset=3, length=24)
+    assert_same_bits(ulna.load(path, backends=["CpuRef"]).run(np.ones((2, 3)))["y"], WEIGHTS)
+    with pytest.raises(ulna.ModelError, match="load the model by its path"):
+        ulna.load(path.read_bytes(), backends=["CpuRef"])
+
+
+@pytest.mark.parametrize(
+    ("entries", "complaint"),
+    [
+        ({"location": "../elsewhere.bin"}, "outside the model's folder"),
+        ({"location": "{parent}/elsewhere.bin"}, "outside the model's folder"),
+        ({"location": "link.bin"}, "outside the model's folder"),
+        ({"location": "absent.bin"}, "is no file"),
+        ({"location": "data"}, "is no file"),
+        ({"location": "data/weights.bin", "offset": "4"}, "does not have 24 bytes"),
+        ({"location": "data/weights.bin", "offset": "-1"}, "does not have 24 bytes"),
+        ({"location": "data/weights.bin", "offset": "three"}, "three"),
+        ({"location": "data/weights.bin", "length": "20"}, "needs 24"),
+    ],
+)
+def test_bad_external_data_is_a_model_error(folder, entries, complaint):
+    path = saved_with_external_data(folder, **{key: text.format(parent=folder.parent) for key, text in entries.items()})
+    with pytest.raises(ulna.ModelError, match=complaint):
+        ulna.load(path, backends=["CpuRef"])
