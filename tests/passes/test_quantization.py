@@ -1,0 +1,48 @@
+"""Scales are powers of two here, so float arithmetic on the dequantized tensors is exact and the answers are equal."""
+
+import numpy as np
+
+from tests.support.graphs import census, nodes_of, optimized
+from tests.support.onnx import Net, floats
+from tests.support.onnx_cases import cases
+from ulna.ir import ops
+
+FEEDS = {"x": (floats(1, 4, 5, 6) * 40).astype(np.int8)}
+
+
+def between_integers(layer, scale):
+    net = Net()
+    x = net.DequantizeLinear(net.input("x", [1, 4, 5, 6], np.int8), 0.25, np.int8(-3))
+    return optimized(net.build(y=net.QuantizeLinear(layer(net, x), scale, np.int8(-3))), FEEDS)
+
+
+def weights(net, *shape):
+    return net.DequantizeLinear((floats(*shape) * 30).astype(np.int8), 2.0**-6)
+
+
+@cases(
+    {
+        "convolution": lambda net, x: net.Relu(net.Conv(x, weights(net, 3, 4, 2, 2))),
+        "padded convolution": lambda net, x: net.Conv(net.Pad(x, [0, 0, 1, 1] * 2), weights(net, 3, 4, 3, 3)),
+        "product": lambda net, x: net.MatMul(x, weights(net, 6, 7)),
+        "transposed product": lambda net, x: net.Gemm(net.Flatten(x), weights(net, 7, 120), transB=1),
+    }
+)
+def test_products_of_dequantized_tensors_are_integer_products(row):
+    graph = between_integers(row, scale=1.0)
+    (product,) = nodes_of(graph, ops.Conv | ops.MatMul)
+    assert [each.dtype for each in (*product.inputs, product)] == [np.int8, np.int8, np.int32]
+    assert product.op.zero_point == -3
+    assert not {"Pad", "max"} & census(graph).keys()
+
+
+@cases(
+    {
+        "gather": lambda net, x: net.Gather(x, [2, 0], axis=1),
+        "slice": lambda net, x: net.Slice(x, [1], [3], [2]),
+        "max pool": lambda net, x: net.MaxPool(x, kernel_shape=[2, 2]),
+        "concat": lambda net, x: net.Concat(x, x, axis=3),
+    }
+)
+def test_movement_between_equal_scales_never_leaves_the_integers(row):
+    assert not nodes_of(between_integers(row, scale=0.25), ops.Map)

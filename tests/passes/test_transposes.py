@@ -1,0 +1,44 @@
+import numpy as np
+
+from tests.support.graphs import census, optimized
+from tests.support.onnx import Net, floats
+from tests.support.onnx_cases import cases
+
+FEEDS = {"x": floats(2, 3, 6, 5)}
+
+
+@cases(
+    {
+        "activation": lambda net, x: net.Sigmoid(x),
+        "constant of each channel": lambda net, x: net.Max(x, floats(4, 1, 1)),
+        "residual": lambda net, x: net.Add(x, net.Conv(x, floats(4, 4, 1, 1))),
+        "gate": lambda net, x: net.Mul(net.Conv(net.GlobalAveragePool(x), floats(4, 4, 1, 1)), x),
+        "pool": lambda net, x: net.MaxPool(x, kernel_shape=[2, 3]),
+        "concat": lambda net, x: net.Concat(x, net.Relu(x), axis=2),
+        "slice": lambda net, x: net.Slice(x, [-1, 1], [0, 4], [2, 3], [-2, 1]),
+        "pad": lambda net, x: net.Pad(x, [0, 0, 1, 2, 0, 0, 3, 4], 1.0),
+        "gather": lambda net, x: net.Gather(x, [3, 0, 0, 1], axis=1),
+        "softmax": lambda net, x: net.Softmax(x, axis=1),
+        "reduction": lambda net, x: net.ReduceMax(x, [2]),
+        "quantization": lambda net, x: net.DequantizeLinear(
+            net.QuantizeLinear(x, [0.5, 1.0, 2.0, 4.0], np.zeros(4, np.int8)), [0.5, 1.0, 2.0, 4.0]
+        ),
+    }
+)
+def test_transposes_cancel_across_a_layer(row):
+    net = Net()
+    x = net.Conv(net.input("x", ["batch", 3, 6, 5]), floats(4, 3, 1, 1))
+    model = net.build(y=net.Conv(row(net, x), floats(2, 4, 1, 1)))
+    assert census(optimized(model, FEEDS))["Transpose"] == 2
+
+
+def test_none_is_left_after_a_global_pooling():
+    net = Net()
+    x = net.Conv(net.input("x", ["batch", 3, 6, 5]), floats(4, 3, 1, 1))
+    assert census(optimized(net.build(y=net.Flatten(net.GlobalMaxPool(x))), FEEDS))["Transpose"] == 1
+
+
+def test_a_flattened_picture_keeps_its_order():
+    net = Net()
+    x = net.Conv(net.input("x", ["batch", 3, 6, 5]), floats(4, 3, 1, 1))
+    assert census(optimized(net.build(y=net.Flatten(x)), FEEDS))["Transpose"] == 2

@@ -1,0 +1,53 @@
+import math
+import os
+
+import pytest
+
+from ulna.runtime.cores import cpu_quota, default_threads, fast_cores
+
+
+def lay_out(root, files):
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(f"{text}\n")
+    return root
+
+
+def each_cpu(name, *values):
+    return {f"cpu{cpu}/{name}": value for cpu, value in enumerate(values)}
+
+
+@pytest.mark.parametrize(
+    ("files", "allowed", "expected"),
+    [
+        ({}, range(3), 3),
+        (each_cpu("topology/thread_siblings_list", "0,2", "1,3", "0,2", "1,3"), range(4), 2),
+        (each_cpu("topology/thread_siblings_list", "0,2", "1,3", "0,2", "1,3"), [0, 2], 1),
+        (each_cpu("cpu_capacity", 414, 414, 414, 1024), range(4), 1),
+        (each_cpu("cpu_capacity", 414, 414, 414, 1024), range(3), 3),
+        (each_cpu("cpufreq/cpuinfo_max_freq", 5000000, 4800000, 3000000), range(3), 2),
+    ],
+    ids=["nothing known", "siblings", "one core allowed", "big and little", "only little", "by frequency"],
+)
+def test_only_fast_physical_cores_count(tmp_path, files, allowed, expected):
+    assert fast_cores(allowed, lay_out(tmp_path, files)) == expected
+
+
+@pytest.mark.parametrize(
+    ("files", "membership", "expected"),
+    [
+        ({}, "", math.inf),
+        ({"cpu.max": "max 100000"}, "0::/", math.inf),
+        ({"cpu.max": "250000 100000"}, "0::/", 2.5),
+        ({"a/cpu.max": "100000 100000", "a/b/cpu.max": "400000 100000", "c/cpu.max": "1 2"}, "0::/a/b", 1),
+        ({"cpu/cpu.cfs_quota_us": 300000, "cpu/cpu.cfs_period_us": 100000}, "3:cpu,cpuacct:/", 3),
+        ({"cpu/cpu.cfs_quota_us": -1, "cpu/cpu.cfs_period_us": 100000}, "3:cpu,cpuacct:/", math.inf),
+    ],
+    ids=["no cgroups", "no limit", "version 2", "tighter parent", "version 1", "version 1 without limit"],
+)
+def test_the_tightest_quota_counts(tmp_path, files, membership, expected):
+    assert cpu_quota(lay_out(tmp_path, files), membership) == expected
+
+
+def test_the_default_suits_this_machine():
+    assert 1 <= default_threads() <= os.cpu_count()

@@ -1,0 +1,97 @@
+import operator
+import random
+
+import pytest
+
+from tests.support.sampling import seeds
+from ulna import dims
+from ulna.dims import Sizes, Symbol
+
+N, M, SIGNED = Symbol("n"), Symbol("m"), Symbol("signed", -20, 20)
+n, m, signed = N.dim, M.dim, SIGNED.dim
+
+OPERATIONS = [
+    (operator.add, operator.add),
+    (operator.sub, operator.sub),
+    (operator.mul, operator.mul),
+    (dims.minimum, min),
+    (dims.maximum, max),
+    (operator.floordiv, operator.floordiv),
+    (operator.floordiv, operator.floordiv),
+    (operator.mod, operator.mod),
+    (lambda a, b: dims.if_negative(a, b, 3), lambda a, b: b if a < 0 else 3),
+    (lambda a, b: dims.if_zero(a, 5, b), lambda a, b: 5 if a == 0 else b),
+]
+
+
+def random_formula(rng, values, depth):
+    """A formula, and what plain arithmetic gives for it at `values`."""
+    if depth == 0 or rng.random() < 0.15:
+        leaf = rng.choice([*values, rng.randint(-6, 9), rng.randint(2, 4)])
+        return (leaf.dim, values[leaf]) if isinstance(leaf, Symbol) else (leaf, leaf)
+    (a, a_value), (b, b_value) = (
+        random_formula(rng, values, depth - 1),
+        random_formula(rng, values, rng.randrange(depth)),
+    )
+    symbolic, plain = rng.choice(OPERATIONS if b_value else OPERATIONS[:5])
+    return symbolic(a, b), plain(a_value, b_value)
+
+
+@pytest.mark.parametrize("seed", seeds(5, 100))
+def test_simplifying_bounding_and_substituting_keep_the_value(seed):
+    rng = random.Random(seed)
+    for _ in range(200):
+        values = {N: rng.randint(0, 40), M: rng.randint(0, 3), SIGNED: rng.randint(-20, 20)}
+        formula, expected = random_formula(rng, values, 4)
+        low, high = dims.bounds(formula)
+        assert low <= Sizes(values)(formula) == expected <= high
+        assert dims.substitute(formula, values) == expected
+        assert Sizes(values)(dims.substitute(formula, {M: values[M]})) == expected
+
+
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [
+        ((n + m) * (n - m), n * n - m * m),
+        (n + 3 - n, 3),
+        (n * 0, 0),
+        (n * m * 384 // (m * 12), n * 32),
+        ((n * n - 1) // (n + 1), n - 1),
+        ((4 * n + 2) // 2, 2 * n + 1),
+        (dims.ceil_div(dims.ceil_div(n, 2), 2), dims.ceil_div(n, 4)),
+        (n * 6 % 3, 0),
+        (dims.minimum(n, 2**63 - 1), n),
+        (dims.maximum(n, 0), n),
+        (dims.minimum(n, m), dims.minimum(m, n)),
+        (dims.if_negative(n, 1, 2), 2),
+        (dims.if_zero(n + 1, 1, 2), 2),
+    ],
+    ids=str,
+)
+def test_equal_sizes_have_one_spelling(left, right):
+    assert left == right
+    assert hash(left) == hash(right)
+
+
+def test_symbols_with_one_name_are_distinct():
+    assert Symbol("n").dim != n
+
+
+def test_a_quotient_by_zero_is_zero():
+    assert Sizes({N: 5, M: 0})(n // m) == 0
+
+
+def test_only_a_provably_whole_quotient_is_exact():
+    assert dims.exact_quotient(6 * n * m + 2 * m, 2 * m) == 3 * n + 1
+    assert [dims.exact_quotient(*pair) for pair in [(n, 2), (n + 1, n), (n, m), (n, 0)]] == [None] * 4
+
+
+def test_the_simplest_spelling_is_a_number_then_a_symbol():
+    assert dims.simplest([n, 3, n + m]) == 3
+    assert dims.simplest([dims.minimum(n, 512), n]) == n
+
+
+def test_a_formula_knows_its_symbols_and_prints_plainly():
+    assert dims.symbols_of(n // 2 + dims.minimum(m, 4)) == {N, M}
+    assert (dims.as_symbol(n), dims.as_symbol(2 * n), dims.as_symbol(2)) == (N, None, None)
+    assert str(2 * n * m - 1) == "2*n*m - 1"
