@@ -66,9 +66,23 @@ def pool(kind: ops.Reduction, x: Node, window: ops.Window) -> Node:
     """Combines each window's elements. Padding takes no part."""
     if not (is_float(x.dtype) or is_integer(x.dtype)):
         raise UnsupportedError(f"pooling of {x.dtype} is not supported")
+    window = _trimmed(window, x.shape[1:-1])
     if window.size == x.shape[1:-1] and set(window.output + window.dilations) == {1} and set(window.before) == {0}:
         return reduce(kind, x, range(1, x.rank - 1))
     return cast(emit(ops.Pool(kind, window), widened(x)), x.dtype)
+
+
+def _trimmed(window: ops.Window, lengths: dims.Shape) -> ops.Window:
+    """Without the taps that only ever fall on padding, so that the work is bounded by the input's size."""
+    size, before = list(window.size), list(window.before)
+    for axis, (length, front, count) in enumerate(zip(lengths, window.before, window.output, strict=True)):
+        if isinstance(length, int) and isinstance(front, int) and isinstance(count, int) and count > 0:
+            dilation = window.dilations[axis]
+            first = max((front - (count - 1) * window.strides[axis]) // dilation, 0)
+            last = min((front + length - 1) // dilation, size[axis] - 1)
+            if first <= last:
+                size[axis], before[axis] = last - first + 1, front - first * dilation
+    return replace(window, size=tuple(size), before=tuple(before))
 
 
 def average_pool(x: Node, window: ops.Window, counted_padding: Sequence[tuple[Dim, Dim]] | None = None) -> Node:
