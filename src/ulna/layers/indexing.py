@@ -66,7 +66,7 @@ class Range:
     keeps_first: bool = False
     """ONNX's rule: going backwards, a start before the first element means that element rather than nothing."""
     is_offset: bool = False
-    """TFLite's option: `stop` is added to the first position before it is read."""
+    """TFLite's option: `stop` is a distance from the first position."""
 
     def on(self, size: Dim) -> tuple[Dim, Dim, Dim]:
         """The first position, the step and the count."""
@@ -80,7 +80,7 @@ class Range:
         if self.stop is None:
             stop = dims.if_negative(self.step, low, high)
         else:
-            stop = dims.clamp(_from_front(start + self.stop if self.is_offset else self.stop, size), low, high)
+            stop = dims.clamp(start + self.stop if self.is_offset else _from_front(self.stop, size), low, high)
         count = dims.maximum(0, dims.ceil_div((stop - start) * sign, self.step * sign))
         longest = dims.bounds(size)[1] + 1  # a longer step picks the same, and might overflow an address
         return start, dims.clamp(self.step, -longest, longest), count
