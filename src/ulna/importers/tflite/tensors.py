@@ -35,6 +35,7 @@ class Tensors:
     def __init__(self, model: schema.Model, subgraph: schema.SubGraph) -> None:
         self._model, self._subgraph = model, subgraph
         self._nodes: dict[int, Node] = {}
+        self._quantizations: dict[int, Quantization | None] = {}
         self._computed = {*subgraph.inputs, *(index for each in subgraph.operators for index in each.outputs)}
 
     # What the file declares
@@ -66,6 +67,11 @@ class Tensors:
         return tuple(None if mark == -1 else size for size, mark in zip(shape, signature, strict=True))
 
     def quantization(self, index: int) -> Quantization | None:
+        if index not in self._quantizations:
+            self._quantizations[index] = self._read_quantization(index)
+        return self._quantizations[index]
+
+    def _read_quantization(self, index: int) -> Quantization | None:
         """Converters leave records on floats and wide integers too, and empty ones anywhere. Those mean nothing."""
         dtype, record = self.dtype(index), self._declared(index).quantization
         if not is_integer(dtype) or dtype.itemsize > 2:
@@ -98,10 +104,7 @@ class Tensors:
         if quantization is not None and is_float(node.dtype):
             node = quantize(node, dtype, quantization)
         if node.dtype != dtype:
-            is_wide_integer = (
-                is_integer(dtype) and is_float(node.dtype) and self._declared(index).quantization.scale.any()
-            )
-            if is_wide_integer:
+            if is_integer(dtype) and is_float(node.dtype) and self._declared(index).quantization.scale.any():
                 raise UnsupportedError(f"results quantized to {dtype} are not supported")
             raise ModelError(f"the result is {node.dtype}, but the file declares it as {dtype}")
         self._nodes[index] = node
