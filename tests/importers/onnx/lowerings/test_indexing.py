@@ -9,11 +9,8 @@ from tests.support.onnx import Constant, Net, assert_same_bits, feeds_for, float
 from tests.support.onnx_cases import case, cases
 from tests.support.sampling import seeds
 
-TYPES = [
-    *map(np.dtype, ["f4", "i8", "?", "f2", "c8", "i1", "f8", "u1", "c16", "i2", "u2", "i4", "u4", "u8"]),
-    np.dtype(ml_dtypes.bfloat16),
-]
-INDEX_TYPES = [*map(np.dtype, ["i8", "i4", "i1", "u1", "i2", "u2", "u4", "u8"])]
+INDEX_TYPES = [np.dtype(code) for code in ["i8", "i4", "i1", "u1", "i2", "u2", "u4", "u8"]]
+TYPES = [np.dtype(code) for code in ["f4", "?", "f2", "c8", "f8", "c16", ml_dtypes.bfloat16, *INDEX_TYPES]]
 INT64 = np.iinfo(np.int64)
 
 
