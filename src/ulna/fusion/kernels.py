@@ -12,7 +12,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -33,7 +33,7 @@ class Buffer:
 
     dtype: DType
     size: Dim
-    array: Array | None = None
+    array: Array | None = field(default=None, repr=False)
 
     @property
     def bytes(self) -> Dim:

@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 from ulna.scalar.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, HALVES, UINT16, UINT32, DType
-from ulna.scalar.expr import Expr, bitcast, cast, select
+from ulna.scalar.expr import Expr, bitcast, cast, make, select
 from ulna.scalar.functions import is_nan, not_equal
 
 
 def expand_cast(x: Expr, dtype: DType, *, has_float16: bool) -> Expr | None:
-    """A cast to or from a half float, by way of float32. With `has_float16`, that last step is left to the target."""
+    """A cast to or from a half float, by way of float32. 
+
+    With `has_float16` that step is left to the target, as the operation `from_float16` or `to_float16`.
+    """
     if x.dtype not in HALVES and dtype not in HALVES:
         return None
     if x.dtype == BFLOAT16:
         x = bitcast(cast(bitcast(x, UINT16), UINT32) << 16, FLOAT32)
     elif x.dtype == FLOAT16:
-        x = cast(x, FLOAT32) if has_float16 else _from_float16(x)
+        x = make("from_float16", FLOAT32, [x]) if has_float16 else _from_float16(x)
     if dtype not in HALVES:
         return cast(x, dtype)
     x = _rounded_to_odd(x) if x.dtype == FLOAT64 and dtype == FLOAT16 else cast(x, FLOAT32)
-    return _to_bfloat16(x) if dtype == BFLOAT16 else cast(x, dtype) if has_float16 else _to_float16(x)
+    if dtype == BFLOAT16:
+        return _to_bfloat16(x)
+    return make("to_float16", dtype, [x]) if has_float16 else _to_float16(x)
 
 
 def _from_float16(x: Expr) -> Expr:

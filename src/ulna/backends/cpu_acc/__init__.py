@@ -9,7 +9,7 @@ from ulna.backend import Partition
 from ulna.backends.cpu_acc.depthwise import depthwise_routine, is_depthwise
 from ulna.backends.cpu_acc.frame import Frame, Routine
 from ulna.backends.cpu_acc.gemm import gemm_routine
-from ulna.backends.cpu_acc.isa import chosen_isa
+from ulna.backends.cpu_acc.isa import Isa, chosen_isa
 from ulna.backends.cpu_acc.loops import loop_routine
 from ulna.backends.cpu_acc.workload import CpuWorkload
 from ulna.fusion import fuse
@@ -22,8 +22,8 @@ from ulna.ir.graph import Node
 class CpuAcc:
     name = "CpuAcc"
 
-    def __init__(self, threads: int) -> None:
-        self._isa, self._threads = chosen_isa(), threads
+    def __init__(self, threads: int, isa: Isa | None = None) -> None:
+        self._isa, self._threads = isa or chosen_isa(), threads
 
     def validate(self, node: Node) -> str | None:
         if os.name != "posix" or sys.maxsize < 2**32:

@@ -10,7 +10,7 @@ from ulna.backends.cpu_acc.frame import Frame
 from ulna.backends.cpu_acc.isa import Isa
 from ulna.scalar import Expr
 from ulna.scalar.approximations import APPROXIMATIONS, ROUNDER
-from ulna.scalar.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT16, DType, integer_limits
+from ulna.scalar.dtypes import BOOL, FLOAT32, FLOAT64, INT16, DType, integer_limits
 from ulna.scalar.halves import expand_cast
 
 _INSTRUCTIONS = {"add": "add", "sub": "sub", "mul": "mul", "and": "and", "or": "or", "xor": "xor"}
@@ -77,6 +77,10 @@ def compute(code: Frame, expr: Expr, args: list[Value]) -> Value:
             return _cast(code, args[0], source, expr.dtype)
         case "bitcast":
             return code.convert("bitcast", args[0], element_of(expr.dtype))
+        case "from_float16":
+            return code.convert("fpext", code.convert("bitcast", args[0], "half"), "float")
+        case "to_float16":
+            return code.convert("bitcast", code.convert("fptrunc", args[0], "half"), "i16")
         case "quantize":
             return _quantize(code, args[0], expr.dtype, *expr.data)
         case "lt" | "le" | "eq" | "ne":
@@ -141,10 +145,6 @@ def _on_integers(code: Frame, op: str, dtype: DType, *args: Value) -> Value:
 
 def _cast(code: Frame, x: Value, source: DType, target: DType) -> Value:
     element = element_of(target)
-    if source == FLOAT16:
-        return code.convert("fpext", code.convert("bitcast", x, "half"), element)
-    if target == FLOAT16:
-        return code.convert("bitcast", code.convert("fptrunc", x, "half"), element)
     if target == BOOL:
         return code.compare("une" if source.kind == "f" else "ne", x, code.constant(0, x.element))
     is_wider = source == BOOL or target.itemsize > source.itemsize

@@ -178,9 +178,8 @@ class _Gemm:
     def _finish(self, sums: list[Value], batch: Index, rows: list[Index], column: Index) -> None:
         code, tile, word = self.code, self.tile, storage_of(self.tile.dot.total)
         is_grouped = isinstance(self.product.op, ops.Conv)
-        base, column = (
-            (0, batch * code.size(self.columns) + column) if is_grouped else (batch * code.size(self.count), column)
-        )
+        base: Index = 0 if is_grouped else batch * code.size(self.count)
+        column += batch * code.size(self.columns) if is_grouped else 0
         width = dims.minimum(self.columns, tile.columns)
         is_short = self.epilogue.size <= _UNROLLED_EPILOGUE and dims.bounds(self.steps)[1] <= _SHORT_SUM
         if isinstance(width, int) and (is_short or tile.rows == 1):

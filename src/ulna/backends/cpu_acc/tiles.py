@@ -105,7 +105,9 @@ def dot(code: Frame, kind: Dot, total: Value, left: Value, right: Value) -> Valu
     if kind.accumulates:
         return code.call(kind.intrinsic, "i32", lanes, total, left, right)
     if kind.intrinsic:
-        return code.binary("add", total, code.call(kind.intrinsic, "i32", lanes, left, right))
+        total = code.binary("add", total, code.call(kind.intrinsic, "i32", lanes, left, right))
+        # LLVM would regroup the additions of an unrolled loop, and run out of registers. It cannot see through this.
+        return code.emit("i32", lanes, f'call {total.type} asm sideeffect "", "=v,0"({total}) nounwind')
     products = code.binary("mul", code.convert("sext", left, "i32"), code.convert("sext", right, "i32"))
     even, odd = (code.shuffle(products, range(start, 2 * lanes, 2)) for start in (0, 1))
     return code.binary("add", total, code.binary("add", even, odd))

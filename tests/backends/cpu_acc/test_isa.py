@@ -1,0 +1,69 @@
+import platform
+
+import numpy as np
+import pytest
+
+import ulna
+from tests.support.onnx import Net, floats
+from ulna.backends import cpu_acc
+from ulna.backends.cpu_acc import isa, jit
+from ulna.fusion import fuse
+from ulna.importers import ModelFile
+from ulna.optimizer import assign, optimize, partition
+
+
+def product(is_quantized):
+    net = Net()
+    x, weights = net.input("x", [96, 512], np.int8 if is_quantized else np.float32), floats(512, 192)
+    if not is_quantized:
+        return net.build(y=net.Relu(net.MatMul(x, weights)))
+    y = net.MatMul(net.DequantizeLinear(x, 0.1), net.DequantizeLinear(weights.astype(np.int8), 0.1))
+    return net.build(y=net.QuantizeLinear(y, 0.5, np.int8(3)))
+
+
+def inner_loop(content, name, instruction):
+    """The block of the model's assembly that has most of this instruction. Any x86-64 CPU can compile it."""
+    backend, graph = cpu_acc.CpuAcc(1, isa.ISAS[name]), optimize(ModelFile(content, None).read())
+    ((_, part),) = partition(graph, assign(graph, [backend]))
+    (code,) = (backend.routine(kernel).code for kernel in fuse(part.inputs, part.nodes, part.outputs).kernels)
+    assembly = jit.compile_module(jit.module_text({code.text(): "kernel"}, [code], isa.ISAS[name]), as_assembly=True)
+    block = max(assembly.decode().split("\n.LBB"), key=lambda block: block.count(instruction))
+    return block[: block.index("\tj")]
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="these instruction sets belong to x86-64")
+@pytest.mark.parametrize(
+    ("name", "is_quantized", "instruction", "register"),
+    [
+        ("avx512-vnni", True, "vpdpbusd", "zmm"),
+        ("avx512", True, "vpmaddwd", "zmm"),
+        ("avx512", False, "vfmadd", "zmm"),
+        ("avx2-vnni", True, "vpdpbusd", "ymm"),
+        ("avx2", True, "vpmaddwd", "ymm"),
+        ("avx2", False, "vfmadd", "ymm"),
+    ],
+)
+def test_the_inner_loop_uses_its_instruction_and_spills_nothing(name, is_quantized, instruction, register):
+    lines = inner_loop(product(is_quantized), name, instruction).splitlines()
+    assert sum(instruction in line and register in line for line in lines) >= 40
+    assert not [line for line in lines if "(%rsp" in line]
+
+
+def test_an_unknown_instruction_set_is_refused(monkeypatch):
+    monkeypatch.setenv("ULNA_CPU_ISA", "mmx")
+    with pytest.raises(ulna.Error, match=r"'mmx'; choose from .*avx2"):
+        ulna.load(product(False))
+
+
+def test_an_instruction_set_that_the_cpu_lacks_is_refused(monkeypatch):
+    monkeypatch.setenv("ULNA_CPU_ISA", "avx512")
+    monkeypatch.setattr(isa, "runnable_isas", lambda: ("portable",))
+    with pytest.raises(ulna.DeviceError, match="can only run portable"):
+        ulna.load(product(False))
+
+
+def test_a_second_load_compiles_nothing(monkeypatch):
+    x = floats(96, 512)
+    expected = ulna.load(product(False)).run(x)["y"]
+    monkeypatch.delattr(jit, "compile_module")
+    np.testing.assert_array_equal(ulna.load(product(False)).run(x)["y"], expected)
