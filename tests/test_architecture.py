@@ -37,7 +37,6 @@ USERS_OF = {
     "ml_dtypes": "",
     "onnx": "importers/onnx/",
     "google": "importers/onnx/",
-    "flatbuffers": "importers/tflite/",
     "llvmlite": "backends/cpu_acc/",
     "PIL": "cli/",
 }
@@ -87,4 +86,4 @@ def test_heavy_packages_are_imported_only_when_used():
     script = "import sys, ulna; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert "ulna" in loaded
-    assert not {"onnx", "llvmlite", "flatbuffers", "PIL"} & set(loaded)
+    assert not {"onnx", "llvmlite", "ml_dtypes", "PIL"} & set(loaded)

@@ -8,10 +8,10 @@ import pytest
 from ulna import scalar
 from ulna.layers import builder, elementwise
 from ulna.scalar import meaning
-from ulna.scalar.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, is_float
+from ulna.scalar.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, bfloat16, is_float
 
 INTEGERS = [np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)]
-TYPES = [BOOL, *INTEGERS, FLOAT16, BFLOAT16, FLOAT32, FLOAT64]
+TYPES = [BOOL, *INTEGERS, FLOAT16, bfloat16(), FLOAT32, FLOAT64]
 UNARY = {"neg", "abs", "not", "floor", "ceil", "trunc", "rint"}
 BINARY = {*meaning.EXACT, "div", "rem"} - UNARY - {"select"}
 
@@ -20,7 +20,24 @@ def awkward(dtype):
     if not is_float(dtype):
         values = [0, 1, 2, 3, 7, 8, 31, 32, 63, 64, 100, -1, -3, -7, *(2**n - d for n in (7, 15, 31) for d in (0, 1))]
         return np.array([*values, 2**63 - 1, -(2**63)]).astype(dtype)
-    values = [0, 0.5, 1, 1.5, 2.5, 0.3, 127.5, 255.9, 65504, 65520, 2**31, 2**63, 1e30, 6e-8, 1 + 2**-11 + 2**-40, np.inf]
+    values = [
+        0,
+        0.5,
+        1,
+        1.5,
+        2.5,
+        0.3,
+        127.5,
+        255.9,
+        65504,
+        65520,
+        2**31,
+        2**63,
+        1e30,
+        6e-8,
+        1 + 2**-11 + 2**-40,
+        np.inf,
+    ]
     with np.errstate(over="ignore"):
         return np.array([*values, *(-value for value in values), -0.0, np.nan]).astype(dtype)
 
@@ -56,7 +73,7 @@ def test_casts(target, source):
     assert_equal(compute(target, {str(to): lambda x, to=to: scalar.cast(x, to) for to in TYPES}, awkward(source)))
 
 
-@pytest.mark.parametrize("dtype", [FLOAT16, BFLOAT16], ids=str)
+@pytest.mark.parametrize("dtype", [FLOAT16, bfloat16()], ids=str)
 def test_every_half_float_converts_both_ways(target, dtype):
     halves = np.arange(2**16, dtype=np.uint16).view(dtype)
     with np.errstate(all="ignore"):

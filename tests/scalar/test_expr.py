@@ -5,7 +5,7 @@ import ulna
 from tests.support.onnx import assert_same_bits
 from ulna import scalar
 from ulna.scalar import meaning
-from ulna.scalar.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT8, INT16, INT32, INT64, UINT8, UINT64
+from ulna.scalar.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT8, INT16, INT32, INT64, UINT8, UINT64, bfloat16
 
 x, y, i = scalar.operand(0, FLOAT32), scalar.operand(1, FLOAT32), scalar.operand(0, INT32)
 
@@ -22,7 +22,7 @@ def test_only_what_keeps_every_bit_is_simplified():
     assert (scalar.literal(2, INT32) * 3 + 1).value == 7
 
 
-TYPES = [BOOL, INT8, UINT8, INT16, INT32, INT64, UINT64, FLOAT16, BFLOAT16, FLOAT32, FLOAT64]
+TYPES = [BOOL, INT8, UINT8, INT16, INT32, INT64, UINT64, FLOAT16, bfloat16(), FLOAT32, FLOAT64]
 
 
 @pytest.mark.parametrize("source", TYPES, ids=str)

@@ -100,7 +100,9 @@ class RandomGraph:
     def add_concat(self, x):
         axis = int(self.random.integers(x.rank))
         other = self.pick([each for each in self.tensors if each.shape == x.shape])
-        return Tensor(self.net.Concat(x.name, other.name, axis=axis), (*x.shape[:axis], 2 * x.shape[axis], *x.shape[axis + 1 :]))
+        return Tensor(
+            self.net.Concat(x.name, other.name, axis=axis), (*x.shape[:axis], 2 * x.shape[axis], *x.shape[axis + 1 :])
+        )
 
     def add_expand(self, x):
         shape = tuple(self.pick(SIZES) if size == 1 else size for size in x.shape)
@@ -116,7 +118,9 @@ class RandomGraph:
         axes = sorted({int(axis) for axis in self.random.integers(x.rank, size=2)[: self.pick([1, 2])]})
         keep = len(axes) == x.rank or self.random.random() < 0.7
         name = self.net.node(self.pick(["ReduceMean", "ReduceMax", "ReduceMin"]), x.name, axes, keepdims=int(keep))
-        return Tensor(name, tuple(1 if axis in axes else n for axis, n in enumerate(x.shape) if keep or axis not in axes))
+        return Tensor(
+            name, tuple(1 if axis in axes else n for axis, n in enumerate(x.shape) if keep or axis not in axes)
+        )
 
     def add_softmax(self, x):
         return Tensor(self.net.Softmax(x.name, axis=self.pick([-1, -1, *range(x.rank)])), x.shape)
@@ -129,7 +133,9 @@ class RandomGraph:
             return None
         depth, columns = x.shape[-1], self.pick(SIZES)
         batch = [size if self.random.random() < 0.4 else 1 for size in x.shape[:-2]]
-        return Tensor(self.net.MatMul(x.name, self.operand(*batch, depth, columns, scale=depth**-0.5)), (*x.shape[:-1], columns))
+        return Tensor(
+            self.net.MatMul(x.name, self.operand(*batch, depth, columns, scale=depth**-0.5)), (*x.shape[:-1], columns)
+        )
 
     def window(self, x, *, dilations):
         """Attributes of a window that fits, and the spatial shape that it gives."""
@@ -139,7 +145,16 @@ class RandomGraph:
             before, after = self.random.integers(size, size=2).tolist()
             if length + before + after <= (size - 1) * dilation:
                 size, before, after = 1, 0, 0
-            axes.append((size, stride, dilation, before, after, (length + before + after - (size - 1) * dilation - 1) // stride + 1))
+            axes.append(
+                (
+                    size,
+                    stride,
+                    dilation,
+                    before,
+                    after,
+                    (length + before + after - (size - 1) * dilation - 1) // stride + 1,
+                )
+            )
         sizes, strides, dilations, before, after, output = zip(*axes, strict=True)
         return {"kernel_shape": sizes, "strides": strides, "dilations": dilations, "pads": before + after}, output
 
@@ -147,7 +162,9 @@ class RandomGraph:
         if x.rank < 3:
             return None
         attributes, output = self.window(x, dilations=[1])
-        return Tensor(self.net.node(self.pick(["MaxPool", "AveragePool"]), x.name, **attributes), (*x.shape[:2], *output))
+        return Tensor(
+            self.net.node(self.pick(["MaxPool", "AveragePool"]), x.name, **attributes), (*x.shape[:2], *output)
+        )
 
     def add_conv(self, x):
         if x.rank < 3 or x.shape[1] > 200:

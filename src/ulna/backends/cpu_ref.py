@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from ulna import reference
 from ulna.backend import Partition, Step
-from ulna.dims import Sizes
+from ulna.dims import LARGEST_SIZE, Sizes
 from ulna.errors import InputError
 from ulna.ir.graph import Node, describe
 from ulna.ir.ops import map_formulas
@@ -52,6 +52,8 @@ class ReferenceWorkload:
     def _evaluate(self, sizes: Sizes, values: dict[Node, Array]) -> Iterator[float]:
         for node in self._nodes:
             start = time.perf_counter()
+            if sizes(node.size) > LARGEST_SIZE:
+                raise MemoryError
             try:
                 values[node] = reference.evaluate(map_formulas(node.op, sizes), [values[each] for each in node.inputs])
             except InputError as error:

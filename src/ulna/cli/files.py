@@ -16,7 +16,7 @@ from typing import BinaryIO
 import numpy as np
 
 from ulna import Error, InputError
-from ulna.scalar.dtypes import BFLOAT16, FLOAT32, Array
+from ulna.scalar.dtypes import FLOAT32, Array, is_bfloat16
 
 _NPY_MAGIC = b"\x93NUMPY"
 _ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
@@ -86,4 +86,4 @@ def _write_archive(file: BinaryIO, arrays: Mapping[str, Array]) -> None:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 # The format has no bfloat16, and float32 holds every such number.
-                np.save(member, array.astype(FLOAT32) if array.dtype == BFLOAT16 else array, allow_pickle=False)
+                np.save(member, array.astype(FLOAT32) if is_bfloat16(array.dtype) else array, allow_pickle=False)

@@ -14,6 +14,7 @@ from ulna import InputError, TensorInfo
 from ulna.cli.files import read_arrays, read_file
 from ulna.cli.pictures import Scaling, picture_array
 from ulna.cli.terminal import shape_text, tensor_text
+from ulna.runtime.feeds import fits
 from ulna.scalar.dtypes import BOOL, BYTES, Array, integer_limits, is_integer
 
 
@@ -89,18 +90,12 @@ def _with_shapes(infos: Sequence[TensorInfo], shapes: Sequence[tuple[str, tuple[
     chosen = {}
     for name, shape in sorted(shapes, key=lambda pair: bool(pair[0])):
         candidates = [_named(infos, name)] if name else infos
-        fitting = [info for info in candidates if _fits(shape, info)]
+        fitting = [info for info in candidates if fits(shape, info)]
         if not fitting:
             wanted = "; ".join(f"{info.name!r} is {shape_text(info.shape)}" for info in candidates)
             raise InputError(f"--shape {shape_text(shape)} does not fit: {wanted}")
         chosen.update({info.name: shape for info in fitting})
     return [dataclasses.replace(info, shape=chosen.get(info.name, info.shape)) for info in infos]
-
-
-def _fits(shape: Sequence[int], info: TensorInfo) -> bool:
-    return len(shape) == len(info.shape) and all(
-        size == declared or not isinstance(declared, int) for size, declared in zip(shape, info.shape, strict=True)
-    )
 
 
 def made_up_feeds(inputs: Sequence[TensorInfo], options: argparse.Namespace) -> dict[str, Array]:

@@ -12,7 +12,7 @@ from ulna.fusion.kernels import Fold, index, is_fold, parts_of, size_value
 from ulna.ir import ops
 from ulna.reference.sums import identity
 from ulna.scalar import Expr, functions
-from ulna.scalar.dtypes import BOOL
+from ulna.scalar.dtypes import BOOL, DType
 
 
 def can_fold(expr: Expr, axes: Sequence[int]) -> bool:
@@ -67,18 +67,39 @@ def at_coordinates(expr: Expr, coordinates: Sequence[int | Expr], rank: int) -> 
 
 
 def fold_window(op: ops.Pool, expr: Expr, shape: Shape) -> Expr:
-    """A tap in the padding reads the nearest element instead, and then discards it."""
-    window, rank = op.window, len(shape)
-    coordinates: list[int | Expr] = [0]
-    inside = scalar.literal(True, BOOL)
+    rank = len(shape)
+    positions, inside = _under_window(op.window, shape, counters=rank - 2)
+    body = scalar.select(inside, at_coordinates(expr, [0, *positions, rank - 1], rank), identity(op.kind, expr.dtype))
+    return scalar.make("fold", expr.dtype, [body], Fold(op.kind, op.window.size))
+
+
+def fold_convolution(op: ops.Conv, x: Expr, shape: Shape, weights: Expr, weights_shape: Shape, dtype: DType) -> Expr:
+    """For the types that have no template. The counters are the taps, then the channels of a group."""
+    rank, extents = len(shape), weights_shape[:-1]
+    counters = [index(Affine(0, (0,) * rank, _only(i, 1, len(extents)))) for i in range(len(extents))]
+    positions, inside = _under_window(op.window, shape, len(extents))
+    channel = counters[-1]
+    if op.groups > 1:
+        group = index(Affine(0, _only(rank - 1, 1, rank))) / size_value(weights_shape[-1] // op.groups, rank)
+        channel += group * size_value(extents[-1], rank)
+    left = scalar.cast(at_coordinates(x, [0, *positions, channel], rank), dtype) - op.zero_point
+    right = scalar.cast(at_coordinates(weights, [*counters, rank - 1], rank), dtype)
+    return scalar.make("fold", dtype, [scalar.select(inside, left, 0) * right], Fold("add", extents))
+
+
+def _under_window(window: ops.Window, shape: Shape, counters: int) -> tuple[list[Expr], Expr]:
+    """Where a tap lies, and whether that is inside. One in the padding is moved to the nearest element."""
+    rank, positions, inside = len(shape), [], scalar.literal(True, BOOL)
     for axis, length in enumerate(shape[1:-1]):
-        strides = (window.strides[axis] * (each == axis + 1 and window.output[axis] != 1) for each in range(rank))
-        inner = (window.dilations[axis] * (each == axis) for each in range(rank - 2))
-        position = index(Affine(-window.before[axis], tuple(strides), tuple(inner)))
-        if window.before[axis] != 0 or dims.bounds(window.reach(axis) - length)[1] > 0:
+        strides = _only(axis + 1, window.strides[axis] if window.output[axis] != 1 else 0, rank)
+        position = index(Affine(-window.before[axis], strides, _only(axis, window.dilations[axis], counters)))
+        if window.may_overhang(axis, length):
             nearest = functions.clamp(position, 0, size_value(length - 1, rank))
             is_inside = functions.equal(nearest, position)
             inside, position = is_inside if inside.op == "literal" else inside & is_inside, nearest
-        coordinates.append(position)
-    body = scalar.select(inside, at_coordinates(expr, [*coordinates, rank - 1], rank), identity(op.kind, expr.dtype))
-    return scalar.make("fold", expr.dtype, [body], Fold(op.kind, window.size))
+        positions.append(position)
+    return positions, inside
+
+
+def _only(axis: int, stride: int, rank: int) -> Shape:
+    return tuple(stride if each == axis else 0 for each in range(rank))

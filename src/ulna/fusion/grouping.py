@@ -170,6 +170,11 @@ class _Grouper:
                 return folds.fold_window(op, self._cheap(x), x.shape)
             case ops.MatMul():
                 return self._summed_products(node, op)
+            case ops.Conv():
+                weights = node.inputs[1]
+                return folds.fold_convolution(
+                    op, self._cheap(x), x.shape, self._cheap(weights), weights.shape, node.dtype
+                )
         raise AssertionError(f"{node} has no expression")
 
     def _reshaped(self, x: Node, shape: Shape) -> Expr:

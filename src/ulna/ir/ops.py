@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, TypeVar
 
-from ulna.dims import Dim, Formula, Shape, simplest
+from ulna.dims import Dim, Formula, Shape, bounds, simplest
 from ulna.ir.types import Quantization, TensorType
 from ulna.scalar import Expr
 from ulna.scalar.dtypes import BYTES, FLOAT32, INT16, INT32, INT64, Array, DType
@@ -199,6 +199,10 @@ class Window:
     def reach(self, axis: int) -> Dim:
         """How many positions of the padded input the windows span."""
         return (self.output[axis] - 1) * self.strides[axis] + (self.size[axis] - 1) * self.dilations[axis] + 1
+
+    def may_overhang(self, axis: int, length: Dim) -> bool:
+        """Whether some tap might lie outside an input of this length."""
+        return self.before[axis] != 0 or bounds(self.reach(axis) - length)[1] > 0
 
 
 @dataclass(frozen=True)

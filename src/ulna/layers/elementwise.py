@@ -10,7 +10,7 @@ from ulna.ir.graph import Node
 from ulna.layers.builder import constant, emit
 from ulna.layers.movement import broadcast_to, common_shape, with_rank
 from ulna.scalar import Expr, functions
-from ulna.scalar.dtypes import FLOAT32, HALVES, DType, is_arithmetic, is_float
+from ulna.scalar.dtypes import FLOAT32, DType, is_arithmetic, is_float, is_half
 
 
 def apply(function: Callable[..., Expr], *operands: Node) -> Node:
@@ -100,4 +100,4 @@ def cast(x: Node, dtype: DType) -> Node:
 
 def widened(x: Node) -> Node:
     """Half floats as float32, in which all sums are made."""
-    return cast(x, FLOAT32) if x.dtype in HALVES else x
+    return cast(x, FLOAT32) if is_half(x.dtype) else x

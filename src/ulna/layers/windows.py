@@ -48,6 +48,8 @@ def window_over(
         x.shape[1:-1], size, strides, dilations, amounts, strict=True
     ):
         span = (taps - 1) * dilation + 1
+        if front or back:
+            require_at_most(1, length, "a padded window needs an input of size {} or more, not {}")
         if padding in ("same", "same_lower"):
             output.append(dims.ceil_div(length, stride))
             total = dims.maximum((output[-1] - 1) * stride + span - length, 0)

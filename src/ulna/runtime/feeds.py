@@ -76,14 +76,14 @@ def _conformed(info: TensorInfo, feed: Any) -> Array:
         # NumPy calls an empty list float64, though it holds no float.
         is_untyped = array.size == 0 and isinstance(feed, list | tuple)
         array = array.astype(info.dtype) if is_untyped else _converted(info, array)
-    if array.shape != info.shape and not _fits(array.shape, info):
+    if array.shape != info.shape and not fits(array.shape, info):
         wanted = ", ".join("?" if dim is None else str(dim) for dim in info.shape)
         raise InputError(f"input {info.name!r} has shape {list(array.shape)}, but the model takes [{wanted}]")
     flags = array.flags
     return array if flags.c_contiguous and flags.aligned else np.array(array, order="C")
 
 
-def _fits(shape: tuple[int, ...], info: TensorInfo) -> bool:
+def fits(shape: Sequence[int], info: TensorInfo) -> bool:
     return len(shape) == len(info.shape) and all(
         size == dim or not isinstance(dim, int) for size, dim in zip(shape, info.shape, strict=True)
     )

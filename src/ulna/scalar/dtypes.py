@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 
 DType: TypeAlias = np.dtype[Any]
@@ -19,18 +18,32 @@ UINT8: DType = np.dtype(np.uint8)
 UINT16: DType = np.dtype(np.uint16)
 UINT32: DType = np.dtype(np.uint32)
 UINT64: DType = np.dtype(np.uint64)
-BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
 FLOAT16: DType = np.dtype(np.float16)
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 
 BYTES = (INT8, UINT8)
-HALVES = (FLOAT16, BFLOAT16)
-"""Storage types: arithmetic on them is done in float32."""
+
+
+def bfloat16() -> DType:
+    """Importing `ml_dtypes` can take longer than loading a model, so it waits for one that needs it."""
+    import ml_dtypes
+
+    dtype: DType = np.dtype(ml_dtypes.bfloat16)
+    return dtype
+
+
+def is_bfloat16(dtype: DType) -> bool:
+    return bool(dtype.type.__name__ == "bfloat16")
+
+
+def is_half(dtype: DType) -> bool:
+    """These are storage types: arithmetic on them is done in float32."""
+    return dtype == FLOAT16 or is_bfloat16(dtype)
 
 
 def is_float(dtype: DType) -> bool:
-    return dtype.kind == "f" or dtype == BFLOAT16
+    return dtype.kind == "f" or is_bfloat16(dtype)
 
 
 def is_integer(dtype: DType) -> bool:
@@ -39,7 +52,7 @@ def is_integer(dtype: DType) -> bool:
 
 def is_arithmetic(dtype: DType) -> bool:
     """Whether expressions can compute with the type. Others, such as complex numbers, can only be moved."""
-    return dtype == BOOL or is_integer(dtype) or dtype in (*HALVES, FLOAT32, FLOAT64)
+    return dtype == BOOL or is_integer(dtype) or is_half(dtype) or dtype in (FLOAT32, FLOAT64)
 
 
 def limits(dtype: DType) -> tuple[float, float]:

@@ -14,7 +14,7 @@ import numpy as np
 
 from ulna.errors import ModelError, UnsupportedError
 from ulna.scalar import meaning
-from ulna.scalar.dtypes import BOOL, FLOAT32, HALVES, Array, DType, integer_limits, is_arithmetic, is_float, is_integer
+from ulna.scalar.dtypes import BOOL, FLOAT32, Array, DType, integer_limits, is_arithmetic, is_float, is_half, is_integer
 
 _COMPARISONS = frozenset(["lt", "le", "eq", "ne"])
 _BITWISE = frozenset(["and", "or", "xor", "not", "shl", "shr"])
@@ -148,7 +148,7 @@ def _simplified(op: str, dtype: DType, args: tuple[Expr, ...], data: Hashable) -
 def _is_lossless(source: DType, target: DType) -> bool:
     if is_float(target) and not is_float(source):
         return target.itemsize > max(source.itemsize, 2)
-    return (source in HALVES and target == FLOAT32) or np.can_cast(source, target)
+    return (is_half(source) and target == FLOAT32) or np.can_cast(source, target)
 
 
 def literal(value: Any, dtype: DType) -> Expr:
@@ -180,7 +180,7 @@ def call(op: str, *terms: Term) -> Expr:
     )
     if not (is_arithmetic(dtype) and takes_type):
         raise UnsupportedError(f"{op} of {dtype} is not supported")
-    if dtype in HALVES:
+    if is_half(dtype):
         result = call(op, *(cast(arg, FLOAT32) for arg in args))
         return result if op in _COMPARISONS else cast(result, dtype)
     return make(op, BOOL if op in _COMPARISONS else dtype, args)

@@ -2,26 +2,26 @@
 
 from __future__ import annotations
 
-from ulna.scalar.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, HALVES, UINT16, UINT32, DType
+from ulna.scalar.dtypes import FLOAT16, FLOAT32, FLOAT64, UINT16, UINT32, DType, bfloat16, is_bfloat16, is_half
 from ulna.scalar.expr import Expr, bitcast, cast, make, select
 from ulna.scalar.functions import is_nan, not_equal
 
 
 def expand_cast(x: Expr, dtype: DType, *, has_float16: bool) -> Expr | None:
-    """A cast to or from a half float, by way of float32. 
+    """A cast to or from a half float, by way of float32.
 
     With `has_float16` that step is left to the target, as the operation `from_float16` or `to_float16`.
     """
-    if x.dtype not in HALVES and dtype not in HALVES:
+    if not (is_half(x.dtype) or is_half(dtype)):
         return None
-    if x.dtype == BFLOAT16:
+    if is_bfloat16(x.dtype):
         x = bitcast(cast(bitcast(x, UINT16), UINT32) << 16, FLOAT32)
     elif x.dtype == FLOAT16:
         x = make("from_float16", FLOAT32, [x]) if has_float16 else _from_float16(x)
-    if dtype not in HALVES:
+    if not is_half(dtype):
         return cast(x, dtype)
     x = _rounded_to_odd(x) if x.dtype == FLOAT64 and dtype == FLOAT16 else cast(x, FLOAT32)
-    if dtype == BFLOAT16:
+    if is_bfloat16(dtype):
         return _to_bfloat16(x)
     return make("to_float16", dtype, [x]) if has_float16 else _to_float16(x)
 
@@ -47,7 +47,7 @@ def _to_float16(x: Expr) -> Expr:
 def _to_bfloat16(x: Expr) -> Expr:
     bits = bitcast(x, UINT32)
     rounded = select(is_nan(x), bits | 0x400000, bits + 0x7FFF + ((bits >> 16) & 1))
-    return bitcast(cast(rounded >> 16, UINT16), BFLOAT16)
+    return bitcast(cast(rounded >> 16, UINT16), bfloat16())
 
 
 def _rounded_to_odd(x: Expr) -> Expr:

@@ -13,9 +13,7 @@ from ulna.backends.cpu_acc.isa import Isa, chosen_isa
 from ulna.backends.cpu_acc.loops import loop_routine
 from ulna.backends.cpu_acc.workload import CpuWorkload
 from ulna.fusion import fuse
-from ulna.fusion.boundaries import has_template
 from ulna.fusion.kernels import Kernel
-from ulna.ir import ops
 from ulna.ir.graph import Node
 
 
@@ -28,8 +26,6 @@ class CpuAcc:
     def validate(self, node: Node) -> str | None:
         if os.name != "posix" or sys.maxsize < 2**32:
             return "it needs a 64-bit Linux or macOS"
-        if isinstance(node.op, ops.Conv) and not has_template(node):
-            return f"it has no convolution of {node.inputs[0].dtype}"
         return None
 
     def compile(self, partition: Partition) -> CpuWorkload:

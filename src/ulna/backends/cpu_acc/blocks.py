@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from ulna.dims import LARGEST_SIZE
 from ulna.fusion.kernels import Buffer
 from ulna.scalar.dtypes import UINT8, Array
 
@@ -14,6 +15,8 @@ ALIGNMENT = 128
 
 def aligned_zeros(size: int) -> Array:
     """Bytes, whose pages the system provides only when they are first used."""
+    if size > LARGEST_SIZE:
+        raise MemoryError
     spare = np.zeros(size + ALIGNMENT, UINT8)
     start = -spare.ctypes.data % ALIGNMENT
     return spare[start : start + size]

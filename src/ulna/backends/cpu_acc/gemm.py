@@ -190,8 +190,7 @@ class _Gemm:
         spill = code.stack(word, tile.rows * tile.columns)
         for i, each in enumerate(sums):
             code.store(each, spill, i * tile.lanes)
-        with code.loop(0, code.minimum(code.size(self.count) - rows[0], tile.rows)) as r:
+        with code.loop(0, code.minimum(code.size(self.count) - rows[0], tile.rows)) as down:
             for at, lanes in code.spans(0, code.size(width), width, tile.columns):
-                self.epilogue.finish(
-                    code.load(spill, word, r * tile.columns + at, lanes), base + rows[0] + r, column + at
-                )
+                line = code.load(spill, word, down * tile.columns + at, lanes)
+                self.epilogue.finish(line, base + rows[0] + down, column + at)

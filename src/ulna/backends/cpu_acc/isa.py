@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import llvmlite.binding as llvm
 
@@ -21,9 +21,9 @@ class Dot:
     total: DType
     group: int
     intrinsic: str = ""
-    """Without one, the step is spelled out in generic vector operations."""
-    accumulates: bool = True
-    """Otherwise the products need a register of their own, and an addition."""
+    """One that does the whole step."""
+    instruction: str = ""
+    """Or an x86 instruction that leaves out the addition. With neither, generic vector operations spell it out."""
 
 
 FLOAT_DOT = Dot(FLOAT32, FLOAT32, FLOAT32, 1)
@@ -47,13 +47,13 @@ class Isa:
         return "f16c" in self.features
 
 
-def _word_dot(intrinsic: str, *, accumulates: bool = False) -> Dot:
-    return Dot(INT16, INT16, INT32, 2, intrinsic, accumulates)
+_WORD_DOT = Dot(INT16, INT16, INT32, 2)
+_X86_WORD_DOT = replace(_WORD_DOT, instruction="vpmaddwd")
 
 
 def _vnni(bits: int) -> tuple[Dot, Dot]:
     # vpmaddubsw would serve without VNNI, but it saturates.
-    words = _word_dot(f"llvm.x86.avx512.vpdpwssd.{bits}", accumulates=True)
+    words = replace(_WORD_DOT, intrinsic=f"llvm.x86.avx512.vpdpwssd.{bits}")
     return words, Dot(UINT8, INT8, INT32, 4, f"llvm.x86.avx512.vpdpbusd.{bits}")
 
 
@@ -65,10 +65,10 @@ ISAS = {
     isa.name: isa
     for isa in (
         Isa("avx512-vnni", (*_AVX512, "avx512vnni"), 16, 32, *_vnni(512), _ROUND_512),
-        Isa("avx512", _AVX512, 16, 32, _word_dot("llvm.x86.avx512.pmaddw.d.512"), None, _ROUND_512),
+        Isa("avx512", _AVX512, 16, 32, _X86_WORD_DOT, None, _ROUND_512),
         Isa("avx2-vnni", (*_AVX2, "avxvnni"), 8, 16, *_vnni(256), _ROUND_256),
-        Isa("avx2", _AVX2, 8, 16, _word_dot("llvm.x86.avx2.pmadd.wd"), None, _ROUND_256),
-        Isa("portable", (), 4, 16, _word_dot("")),
+        Isa("avx2", _AVX2, 8, 16, _X86_WORD_DOT, None, _ROUND_256),
+        Isa("portable", (), 4, 16, _WORD_DOT),
     )
 }
 """Best first. "portable" uses only what every CPU of the architecture has."""

@@ -70,6 +70,7 @@ def compile_module(source: str, *, as_assembly: bool = False) -> bytes:
 def _machine() -> llvm.TargetMachine:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
+    llvm.initialize_native_asmparser()
     target = llvm.Target.from_triple(llvm.get_process_triple())
     return target.create_target_machine(opt=2, reloc="pic", codemodel="small")
 

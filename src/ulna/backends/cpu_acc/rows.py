@@ -88,9 +88,7 @@ class Rows:
         origin = code.dot([pixel[0], *corner], self._strides)
         tap_strides = [dilation * stride for dilation, stride in zip(window.dilations, self._strides[1:], strict=True)]
         run_strides = [math.prod(window.size[axis + 1 :]) * self._run for axis in range(len(lengths))]
-        may_overhang = [
-            a for a, n in enumerate(lengths) if window.before[a] != 0 or dims.bounds(window.reach(a) - n)[1] > 0
-        ]
+        may_overhang = [axis for axis, length in enumerate(lengths) if window.may_overhang(axis, length)]
 
         def is_inside(*taps: Sequence[Index]) -> Value:
             inside = code.constant(1, "i1")

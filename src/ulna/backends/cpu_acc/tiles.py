@@ -41,7 +41,7 @@ class Tile:
 def choose_tile(isa: Isa, dot: Dot, rows: Dim, columns: Dim) -> Tile:
     """The shape that wastes least on ragged edges, and has the fewest loads for each multiply."""
     rows, columns = _likely(rows), _likely(columns)
-    spare = 1 if dot.accumulates and (dot.intrinsic or "fma" in isa.features) else 2
+    spare = 1 if dot.intrinsic or (dot.group == 1 and "fma" in isa.features) else 2  # else products need a register
 
     def cost(tile: Tile) -> float:
         sums, loads = tile.rows * tile.vectors, tile.rows + tile.vectors
@@ -102,12 +102,14 @@ def dot(code: Frame, kind: Dot, total: Value, left: Value, right: Value) -> Valu
         return code.intrinsic("fmuladd", left, right, total)
     lanes = total.lanes
     left, right = (code.convert("bitcast", each, storage_of(kind.right), lanes * kind.group) for each in (left, right))
-    if kind.accumulates:
-        return code.call(kind.intrinsic, "i32", lanes, total, left, right)
     if kind.intrinsic:
-        total = code.binary("add", total, code.call(kind.intrinsic, "i32", lanes, left, right))
-        # LLVM would regroup the additions of an unrolled loop, and run out of registers. It cannot see through this.
-        return code.emit("i32", lanes, f'call {total.type} asm sideeffect "", "=v,0"({total}) nounwind')
+        return code.call(kind.intrinsic, "i32", lanes, total, left, right)
+    if kind.instruction:
+        # As one unit: given the two apart, LLVM regroups the additions of an unrolled loop and runs out of registers.
+        both = f"{{{total.type}, {total.type}}}"
+        text = f'asm sideeffect "{kind.instruction} $2, $3, $1; vpaddd $1, $0, $0", "=v,=v,v,v,0"'
+        pair = code.emit(both, 1, f"call {both} {text}({left}, {right}, {total}) nounwind")
+        return code.emit("i32", lanes, f"extractvalue {pair}, 0")
     products = code.binary("mul", code.convert("sext", left, "i32"), code.convert("sext", right, "i32"))
     even, odd = (code.shuffle(products, range(start, 2 * lanes, 2)) for start in (0, 1))
     return code.binary("add", total, code.binary("add", even, odd))

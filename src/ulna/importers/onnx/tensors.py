@@ -23,7 +23,7 @@ _DTYPES: dict[int, DType] = {
     TensorProto.UINT16: dtypes.UINT16,
     TensorProto.UINT32: dtypes.UINT32,
     TensorProto.UINT64: dtypes.UINT64,
-    TensorProto.BFLOAT16: dtypes.BFLOAT16,
+    TensorProto.BFLOAT16: dtypes.bfloat16(),
     TensorProto.FLOAT16: dtypes.FLOAT16,
     TensorProto.FLOAT: dtypes.FLOAT32,
     TensorProto.DOUBLE: dtypes.FLOAT64,

@@ -20,7 +20,7 @@ _DTYPES: dict[str, DType] = {
     for dtype in (
         *(BOOL, dtypes.INT8, dtypes.INT16, dtypes.INT32, dtypes.INT64),
         *(dtypes.UINT8, dtypes.UINT16, dtypes.UINT32, dtypes.UINT64),
-        *(dtypes.BFLOAT16, dtypes.FLOAT16, dtypes.FLOAT32, dtypes.FLOAT64),
+        *(dtypes.FLOAT16, dtypes.FLOAT32, dtypes.FLOAT64),
         *(np.dtype(np.complex64), np.dtype(np.complex128)),
     )
 }
@@ -48,6 +48,8 @@ class Tensors:
 
     def dtype(self, index: int) -> DType:
         name = self._declared(index).type
+        if name == "bfloat16":
+            return dtypes.bfloat16()
         if name not in _DTYPES:
             raise UnsupportedError(f"tensors of type {name} are not supported")
         return _DTYPES[name]

@@ -88,3 +88,12 @@ def test_one_model_runs_pictures_of_any_size(target):
 def test_a_picture_smaller_than_a_window_is_an_input_error(target):
     with pytest.raises(ulna.InputError, match=r"MaxPool.*does not fit"):
         target.load(small_classifier()).run(floats(1, 3, 1, 16))
+
+
+@pytest.mark.parametrize("groups", [1, 2, 6])
+def test_a_convolution_of_doubles(target, groups):
+    """ONNX Runtime has none, so it judges the same numbers as float32."""
+    weights, options = floats(6, 6 // groups, 3, 2), {"group": groups, "pads": [1, 0, 2, 1], "strides": [2, 1]}
+    expected = run_onnxruntime(one_node("Conv", X, Constant(weights), **options), {"x0": X})["y0"]
+    model = one_node("Conv", X.astype(np.float64), Constant(weights.astype(np.float64)), **options)
+    assert_close(target.load(model).run(X)["y0"], expected.astype(np.float64))
