@@ -186,11 +186,15 @@ def exact_quotient(top: Dim, bottom: Dim) -> Dim | None:
     return quotient
 
 
+def _order(dim: Dim) -> list[tuple[tuple[Atom, ...], int]]:
+    return sorted(_terms(dim).items())
+
+
 def minimum(a: Dim, b: Dim) -> Dim:
     low, high = bounds(a - b)
     if low >= 0 or high <= 0:
         return b if low >= 0 else a
-    a, b = sorted((a, b), key=hash)
+    a, b = sorted((a, b), key=_order)
     return _call("min", a, b, *map(min, bounds(a), bounds(b)))
 
 
@@ -198,7 +202,7 @@ def maximum(a: Dim, b: Dim) -> Dim:
     low, high = bounds(a - b)
     if low >= 0 or high <= 0:
         return a if low >= 0 else b
-    a, b = sorted((a, b), key=hash)
+    a, b = sorted((a, b), key=_order)
     return _call("max", a, b, *map(max, bounds(a), bounds(b)))
 
 
