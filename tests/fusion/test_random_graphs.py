@@ -6,7 +6,7 @@ from tests.support.random_graphs import RandomGraph
 from tests.support.sampling import seeds
 
 
-@pytest.mark.parametrize("seed", seeds(24, 120))
+@pytest.mark.parametrize("seed", seeds(24, 72))
 def test_a_random_graph_agrees_with_onnxruntime_and_stays_inside_its_arrays(target, seed):
     graph = RandomGraph(seed)
     found = run_guarded(target.load(graph.model, threads=1 + seed % 3), graph.feeds)

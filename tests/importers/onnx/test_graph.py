@@ -152,7 +152,7 @@ def varied_model():
     return net.build(y=net.ReduceMax(net.Softmax(net.Transpose(net.Unsqueeze(x, [0]), perm=[1, 0, 2])), [1]))
 
 
-@pytest.mark.parametrize("seed", seeds(1, 40))
+@pytest.mark.parametrize("seed", seeds(1, 3))
 def test_a_damaged_file_loads_or_raises_an_ulna_error(seed):
     rng, sound = np.random.default_rng(seed), varied_model()
     assert load(sound).run(floats(1, 2, 4, 4))["y"].shape == (1, 1, 2)

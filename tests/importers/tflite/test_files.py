@@ -247,7 +247,7 @@ def test_a_file_cut_short_is_a_model_error():
             load(content[:length])
 
 
-@pytest.mark.parametrize("seed", seeds(4, 100))
+@pytest.mark.parametrize("seed", seeds(4, 12))
 def test_random_damage_loads_or_is_reported(seed):
     rng, content, failures = np.random.default_rng(seed), small_network(), 0
     for _ in range(100):

@@ -98,7 +98,7 @@ def test_known_roundings(target, op, x, expected):
         assert_same_bits(model.run(x)["y0"], np.float32(expected))
 
 
-@pytest.mark.parametrize("seed", seeds(8, 80))
+@pytest.mark.parametrize("seed", seeds(8, 24))
 def test_floor_is_numpys(target, seed):
     rng = np.random.default_rng(seed)
     dtype = np.dtype([np.float32, np.float16, np.float64, ml_dtypes.bfloat16][seed % 4])

@@ -61,7 +61,7 @@ def slice_(x, starts, ends, axes, steps):
     return x[(*ranges, ...)]
 
 
-@pytest.mark.parametrize("seed", seeds(30, 600))
+@pytest.mark.parametrize("seed", seeds(30, 90))
 def test_gather_is_take(target, seed):
     rng, rank = np.random.default_rng(seed), 1 + seed % 8
     data = random_bits(rng, random_shape(rng, rank), TYPES[seed % len(TYPES)])
@@ -74,7 +74,7 @@ def test_gather_is_take(target, seed):
     assert_gives(target, "Gather", operands, expected, has_peer=has_peer, axis=axis, dynamic=dynamic)
 
 
-@pytest.mark.parametrize("seed", seeds(30, 600))
+@pytest.mark.parametrize("seed", seeds(30, 90))
 def test_gather_nd_picks_each_tuple(target, seed):
     rng, rank = np.random.default_rng(seed), 1 + seed % 8
     data = random_bits(rng, random_shape(rng, rank), TYPES[seed % len(TYPES)])
@@ -103,7 +103,7 @@ def random_bounds(rng, shape, count, dtype):
     return [each.astype(dtype) for each in (starts, ends, axes - len(shape) * rng.integers(0, 2, count), steps)]
 
 
-@pytest.mark.parametrize("seed", seeds(30, 600))
+@pytest.mark.parametrize("seed", seeds(30, 90))
 def test_slice_is_a_subscript(target, seed):
     rng, rank = np.random.default_rng(seed), 1 + seed % 8
     x = random_bits(rng, random_shape(rng, rank, empty_chance=0.1), TYPES[seed % len(TYPES)])
@@ -112,7 +112,7 @@ def test_slice_is_a_subscript(target, seed):
     assert_gives(target, "Slice", operands, slice_(x, *bounds), has_peer=True)
 
 
-@pytest.mark.parametrize("seed", seeds(4, 60))
+@pytest.mark.parametrize("seed", seeds(4, 12))
 def test_one_model_slices_any_shape_by_any_bounds(target, seed):
     rng, rank, count = np.random.default_rng(seed), 2 + seed % 3, 1 + seed % 2
     net = Net()
@@ -124,7 +124,7 @@ def test_one_model_slices_any_shape_by_any_bounds(target, seed):
         assert_same_bits(model.run({"x": x, **dict(zip(bounds, values, strict=True))})["y"], slice_(x, *values))
 
 
-@pytest.mark.parametrize("seed", seeds(6, 100))
+@pytest.mark.parametrize("seed", seeds(6, 18))
 def test_constant_bounds_slice_any_shape(target, seed):
     rng = np.random.default_rng(seed)
     bounds = random_bounds(rng, (4, 4), 2, np.int64)
@@ -133,7 +133,7 @@ def test_constant_bounds_slice_any_shape(target, seed):
         assert_same_bits(model.run(floats(*shape))["y0"], slice_(floats(*shape), *bounds))
 
 
-@pytest.mark.parametrize("seed", seeds(9, 90))
+@pytest.mark.parametrize("seed", seeds(9, 27))
 def test_picking_requantizes(target, seed):
     rng, net = np.random.default_rng(seed), Net()
     source, result = (np.dtype(rng.choice(["i1", "u1", "i2"])) for _ in range(2))

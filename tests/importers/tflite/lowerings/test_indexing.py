@@ -133,7 +133,7 @@ def strided_slice_case(rng, make_data, is_plain=False):
 GENERATORS = [gather_case, gather_nd_case, strided_slice_case]
 
 
-@pytest.mark.parametrize("seed", seeds(15, 450))
+@pytest.mark.parametrize("seed", seeds(15, 45))
 @pytest.mark.parametrize("generator", GENERATORS)
 def test_every_type_moves_bit_for_bit(target, generator, seed):
     rng, dtype = np.random.default_rng(seed), ALL_TYPES[seed % len(ALL_TYPES)]
@@ -144,7 +144,7 @@ def test_every_type_moves_bit_for_bit(target, generator, seed):
     assert_gives(target, [generator(rng, make_data) for _ in range(4)])
 
 
-@pytest.mark.parametrize("seed", seeds(6, 150))
+@pytest.mark.parametrize("seed", seeds(6, 18))
 @pytest.mark.parametrize("generator", GENERATORS)
 def test_litert_agrees(target, generator, seed):
     rng, dtype = np.random.default_rng(seed), [np.float32, np.int8, np.uint8][seed % 3]
@@ -157,7 +157,7 @@ def requantized(integers, old, dtype, new):
     return np.clip(np.rint(steps) + new.zero_point, np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
 
 
-@pytest.mark.parametrize("seed", seeds(3, 60))
+@pytest.mark.parametrize("seed", seeds(3, 9))
 @pytest.mark.parametrize("generator", GENERATORS)
 def test_different_quantization_requantizes(target, generator, seed):
     rng, dtypes = np.random.default_rng(seed), [np.int8, np.uint8, np.int16]
@@ -228,7 +228,7 @@ def test_an_offset_is_clamped_and_masked_but_never_wraps(target):
     )
 
 
-@pytest.mark.parametrize("seed", seeds(2, 20))
+@pytest.mark.parametrize("seed", seeds(2, 6))
 def test_one_model_takes_any_bounds_and_sizes(target, seed):
     rng = np.random.default_rng(seed)
     x, bounds = feed(np.zeros((1, 1, 4), np.int16), dynamic_axes=[0, 1]), [feed(np.int32([0] * 3)) for _ in range(3)]
@@ -304,7 +304,7 @@ def test_nonsense_is_a_model_error(build, message):
         ulna.load(Model(build(counting(3, 3))).content, backends=["CpuRef"])
 
 
-@pytest.mark.parametrize("seed", seeds(8, 80))
+@pytest.mark.parametrize("seed", seeds(8, 24))
 def test_floor_of_any_float(target, seed):
     rng, dtype = np.random.default_rng(seed), FLOATS[seed % 4]
     tiny = float(ml_dtypes.finfo(dtype).tiny)

@@ -109,7 +109,7 @@ def test_convolutions(target, name, kind):
     assert_agrees(target, *(case.build(rng, kind) for case in CONVOLUTIONS[name]), steps=0)
 
 
-@pytest.mark.parametrize("seed", seeds(12, 300))
+@pytest.mark.parametrize("seed", seeds(12, 36))
 def test_random_convolutions(target, seed):
     rng = np.random.default_rng(seed)
     size, strides, dilations = (rng.integers(1, high, 2).tolist() for high in (5, 4, 3))

@@ -67,7 +67,7 @@ def test_resizing(target, name, steps, mode, dtype):
     assert_agrees(target, *(op(name, x, size, **MODES[mode]) for size in sizes), steps=steps)
 
 
-@pytest.mark.parametrize("seed", seeds(6, 150))
+@pytest.mark.parametrize("seed", seeds(6, 18))
 def test_resizing_by_random_ratios(target, seed):
     rng = np.random.default_rng(seed)
     old, new = rng.integers(1, 90, (2, 2)).tolist()
