@@ -9,7 +9,7 @@ THREADS ?= 2
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 
-.PHONY: help demo test test-full lint bench clean
+.PHONY: help demo test test-full lint opencl bench clean
 
 help:
 	@echo "make demo               rank sentences against a query with MiniLM"
@@ -23,11 +23,20 @@ demo: $(VENV)/has-demo
 	$(BIN)/python examples/rank_sentences.py
 
 # Each worker runs models on several threads, so more workers than this only get in each other's way.
-test: lint
+test: lint opencl
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 test-full: export ULNA_TEST_FULL = 1
 test-full: test
+
+# GpuAcc is tested on PoCL and Oclgrind. Without them its tests skip, except in CI, where they fail.
+OPENCL_PACKAGES := pocl-opencl-icd oclgrind
+opencl:
+	@if [ -e /etc/OpenCL/vendors/pocl.icd ] && command -v oclgrind >/dev/null; then exit 0; fi; \
+	as_root=$$([ "$$(id -u)" = 0 ] || echo "sudo --non-interactive"); \
+	{ command -v apt-get && $$as_root apt-get update && \
+	  $$as_root env DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends $(OPENCL_PACKAGES); \
+	} >/dev/null || echo "GpuAcc's tests need: sudo apt-get install $(OPENCL_PACKAGES)"
 
 lint: $(VENV)/has-test
 	$(BIN)/ruff check .

@@ -38,6 +38,7 @@ USERS_OF = {
     "onnx": "importers/onnx/",
     "google": "importers/onnx/",
     "llvmlite": "backends/cpu_acc/",
+    "pyopencl": "backends/gpu_acc/",
     "PIL": "cli/",
 }
 """Every package outside the standard library, and the folder that may import it. No other engine is among them."""
@@ -86,4 +87,4 @@ def test_heavy_packages_are_imported_only_when_used():
     script = "import sys, ulna; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert "ulna" in loaded
-    assert not {"onnx", "llvmlite", "ml_dtypes", "PIL"} & set(loaded)
+    assert not {"onnx", "llvmlite", "pyopencl", "ml_dtypes", "PIL"} & set(loaded)

@@ -6,7 +6,8 @@ from ulna.backends.cpu_ref import CpuRef
 from ulna.importers import ModelFile
 from ulna.ir import ops
 from ulna.ir.printer import format_graph
-from ulna.optimizer import assign, optimize, partition, placement_of
+from ulna.optimizer import optimize
+from ulna.optimizer.assignment import Assignment
 from ulna.runtime.plan import Plan
 
 
@@ -30,18 +31,18 @@ def graph():
 
 
 def test_a_layer_goes_to_the_first_backend_that_takes_it(graph):
-    relu, dense, *_ = placement_of(graph, assign(graph, [Picky(), CpuRef()]))
+    relu, dense, *_ = Assignment(graph, [Picky(), CpuRef()]).placement()
     assert relu == ulna.Placement("relu", "Relu", ("Picky",), "first choice")
     assert dense == ulna.Placement("dense1", "MatMul", ("CpuRef",), "Picky: no products")
 
 
 def test_nothing_outside_the_list_computes(graph):
     with pytest.raises(ulna.UnsupportedError, match=r"MatMul \('dense1', 'dense2'\): Picky: no products"):
-        assign(graph, [Picky()])
+        Assignment(graph, [Picky()])
 
 
 def test_parallel_branches_share_their_partitions(graph):
-    parts = partition(graph, assign(graph, [Picky(), CpuRef()]))
+    parts = Assignment(graph, [Picky(), CpuRef()]).partitions()
     assert [(backend.name, len(part.inputs), len(part.outputs)) for backend, part in parts] == [
         ("Picky", 1, 1),
         ("CpuRef", 1, 2),
@@ -50,7 +51,7 @@ def test_parallel_branches_share_their_partitions(graph):
 
 
 def test_a_divided_graph_gives_the_same_answer(graph):
-    (found,) = Plan(graph, assign(graph, [Picky(), CpuRef()])).run([floats(2, 3)], {})
+    (found,) = Plan(Assignment(graph, [Picky(), CpuRef()])).run([floats(2, 3)], {})
     assert_close(found, run_onnxruntime(two_branches(), {"x": floats(2, 3)})["y"])
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from ulna.dims import Dim, Sizes
+from ulna.errors import DeviceError
 from ulna.ir.graph import Node, Source
 from ulna.scalar.dtypes import Array
 
@@ -28,6 +29,14 @@ class Step:
     sources: frozenset[Source]
     operations: Dim = 0
     bytes: Dim = 0
+
+
+class BuildError(DeviceError):
+    """The kernels of these layers did not build, though the backend had accepted them."""
+
+    def __init__(self, reason: str, sources: frozenset[Source]) -> None:
+        super().__init__(reason)
+        self.sources = sources
 
 
 class WorkingMemory(Protocol):
@@ -61,4 +70,10 @@ class Backend(Protocol):
         """Why the backend cannot compute this node, or None if it can."""
         ...
 
-    def compile(self, partition: Partition) -> Workload: ...
+    def validate_island(self, partition: Partition) -> str | None:
+        """Why a partition amid other backends' is not worth the copies to and from this one, or None if it is."""
+        ...
+
+    def compile(self, partition: Partition) -> Workload:
+        """May raise `BuildError`."""
+        ...

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import Generic, TypeVar
@@ -31,6 +31,8 @@ class Arena(Generic[_Key]):
 
     offsets: Mapping[_Key, Dim]
     size: Dim
+    slots: Sequence[tuple[Dim, Sequence[_Key]]]
+    """The size and the tenants of each stretch, for a device that wants them as separate allocations."""
 
 
 @dataclass(eq=False)
@@ -58,11 +60,13 @@ def plan_arena(lives: Mapping[_Key, Life], alignment: int) -> Arena[_Key]:
         slot.tenants.append(key)
     offsets: dict[_Key, Dim] = {}
     end: Dim = 0
+    stretches = []
     for slot in slots:
         offsets.update(dict.fromkeys(slot.tenants, end))
         sizes = sorted(dict.fromkeys(lives[key].size for key in slot.tenants), key=typical, reverse=True)
-        end += dims.round_up(reduce(dims.maximum, sizes), alignment)
-    return Arena(offsets, end)
+        stretches.append((dims.round_up(reduce(dims.maximum, sizes), alignment), slot.tenants))
+        end += stretches[-1][0]
+    return Arena(offsets, end, stretches)
 
 
 def _is_far_too_big(slot: _Slot[_Key], size: int) -> bool:

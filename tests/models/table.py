@@ -66,7 +66,7 @@ MODELS = {
     "mobilenet_v2_int8": Published(photos(), best_class=89, is_all_integer=True),
     "mobilenet_v2_uint8": Published(photos(), best_class=89, is_all_integer=True),
     "mobilenet_v1_025": Published(photos(127.5, 127.5), best_class=286),
-    "movenet_int8": Published(poses),
+    "movenet_int8": Published(poses, is_all_integer=True),
     "hand_landmark": Published(photos(0, 255)),
     "resnet50": Published(imagenet_batches, best_class=88),
     "minilm": Published(sentences),

@@ -1,13 +1,19 @@
 """The backends and instruction sets that the common suite runs on."""
 
+import functools
 import os
 from dataclasses import dataclass
 from unittest import mock
 
+import pytest
+
 import ulna
-from ulna.backends import open_backend
+from ulna.backends import open_backends
 from ulna.backends.cpu_acc.isa import runnable_isas
-from ulna.optimizer import assign, optimize
+from ulna.optimizer import optimize
+from ulna.optimizer.assignment import Assignment
+
+INSTALL_OPENCL = "sudo apt-get install pocl-opencl-icd oclgrind"
 
 
 @dataclass(frozen=True)
@@ -23,11 +29,30 @@ class Target:
     def compile(self, graph):
         """A model from a graph that a test built itself."""
         with mock.patch.dict(os.environ, {"ULNA_CPU_ISA": self.isa}):
-            graph = optimize(graph)
-            return ulna.Model(graph, assign(graph, [open_backend(self.backend, threads=2)]), None)
+            return ulna.Model(Assignment(optimize(graph), open_backends([self.backend], threads=2)), None)
 
     def __str__(self):
         return f"{self.backend}-{self.isa}" if self.isa else self.backend
 
 
-TARGETS = [Target("CpuRef"), *(Target("CpuAcc", isa) for isa in runnable_isas())]
+GPU = Target("GpuAcc")
+TARGETS = [Target("CpuRef"), *(Target("CpuAcc", isa) for isa in runnable_isas()), GPU]
+
+
+def lacking(what):
+    """Skips a test that cannot run here. CI must have everything, so there it fails."""
+    message = f"{what} is missing: {INSTALL_OPENCL}"
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(message)
+
+
+def require_opencl():
+    if not _has_opencl():
+        lacking("an OpenCL device")
+
+
+@functools.cache
+def _has_opencl():
+    try:
+        return bool(open_backends(["GpuAcc"], threads=1))
+    except ulna.DeviceError:
+        return False

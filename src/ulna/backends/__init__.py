@@ -2,19 +2,63 @@
 
 from __future__ import annotations
 
-from ulna.backend import Backend
-from ulna.errors import Error
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-NAMES = ("CpuAcc", "CpuRef")
+from ulna.backend import Backend, Partition, Workload
+from ulna.errors import DeviceError, Error
+from ulna.ir.graph import Node
+
+NAMES = ("GpuAcc", "CpuAcc", "CpuRef")
 
 
-def open_backend(name: str, *, threads: int) -> Backend:
+def open_backends(names: Sequence[str], threads: int, opencl_device: str | int | None = None) -> list[Backend]:
+    """With no usable GPU, the rest of the list takes over after a warning."""
+    for name in names:
+        if name not in NAMES:
+            raise Error(f"there is no backend {name!r}; choose from {', '.join(NAMES)}")
+    if opencl_device is not None and "GpuAcc" not in names:
+        raise Error("opencl_device is for GpuAcc, which is not among the backends")
+    opened: list[Backend] = []
+    for name in names:
+        try:
+            opened.append(_open(name, threads, opencl_device))
+        except DeviceError as error:
+            if name != "GpuAcc" or len(names) == 1:
+                raise
+            warnings.warn(f"GpuAcc will not be used: {error}", RuntimeWarning, stacklevel=3)
+            opened.append(_Absent(name))
+    return opened
+
+
+def _open(name: str, threads: int, opencl_device: str | int | None) -> Backend:
+    if name == "GpuAcc":
+        try:
+            from ulna.backends.gpu_acc import GpuAcc, open_device
+        except ImportError as error:
+            raise DeviceError(f"pyopencl cannot be imported ({error}); install it with pip") from None
+        return GpuAcc(open_device(opencl_device))
     if name == "CpuAcc":
         from ulna.backends.cpu_acc import CpuAcc
 
         return CpuAcc(threads)
-    if name == "CpuRef":
-        from ulna.backends.cpu_ref import CpuRef
+    from ulna.backends.cpu_ref import CpuRef
 
-        return CpuRef()
-    raise Error(f"there is no backend {name!r}; choose from {', '.join(NAMES)}")
+    return CpuRef()
+
+
+@dataclass(frozen=True)
+class _Absent:
+    """Keeps a backend's place in the list, so that `placement` says why nothing ran on it."""
+
+    name: str
+
+    def validate(self, node: Node) -> str | None:
+        return "it has no usable device"
+
+    def validate_island(self, partition: Partition) -> str | None:
+        return None
+
+    def compile(self, partition: Partition) -> Workload:
+        raise AssertionError("it accepts no node")

@@ -20,6 +20,9 @@ class CpuRef:
     def validate(self, node: Node) -> str | None:
         return None
 
+    def validate_island(self, partition: Partition) -> str | None:
+        return None
+
     def compile(self, partition: Partition) -> ReferenceWorkload:
         return ReferenceWorkload(partition)
 

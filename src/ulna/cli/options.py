@@ -20,11 +20,20 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"in order of preference, from {', '.join(NAMES)} (default: CpuAcc,CpuRef)",
     )
     group.add_argument("--threads", type=count, metavar="N", help="for CpuAcc (default: one for each fast core)")
+    group.add_argument(
+        "--opencl-device", metavar="DEVICE", help="for GpuAcc: gpu (default), cpu, an index, or part of a name"
+    )
     group.add_argument("--signature", metavar="NAME", help="which one to run, if a TFLite model has several")
 
 
 def load_model(options: argparse.Namespace) -> ulna.Model:
-    return ulna.load(options.model, backends=options.backends, threads=options.threads, signature=options.signature)
+    return ulna.load(
+        options.model,
+        backends=options.backends,
+        threads=options.threads,
+        opencl_device=options.opencl_device,
+        signature=options.signature,
+    )
 
 
 def add_input_arguments(parser: argparse.ArgumentParser) -> None:

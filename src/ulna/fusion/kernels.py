@@ -114,6 +114,12 @@ class Kernel:
         return self.target.shape
 
     @property
+    def label(self) -> str:
+        """What a profile calls a kernel that has no product."""
+        kind = "reduce" if has_fold(self.expr) else "copy" if self.expr.op == "load" else "map"
+        return f"{kind} {self.expr.dtype}{list(self.shape)}"
+
+    @property
     def reads(self) -> list[Buffer]:
         operands = [self.product.left.buffer, self.product.right.buffer] if self.product else []
         return list(dict.fromkeys(operands + [part.data for part in parts_of(self.expr, "load")]))

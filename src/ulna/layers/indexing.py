@@ -82,8 +82,9 @@ class Range:
         else:
             stop = dims.clamp(start + self.stop if self.is_offset else _from_front(self.stop, size), low, high)
         count = dims.maximum(0, dims.ceil_div((stop - start) * sign, self.step * sign))
-        longest = dims.bounds(size)[1] + 1  # a longer step picks the same, and might overflow an address
-        return start, dims.clamp(self.step, -longest, longest), count
+        # A step beyond the size picks the same as any other such step, and might overflow an address.
+        is_modest = isinstance(self.step, int) and abs(self.step) < 2**16
+        return start, self.step if is_modest else dims.clamp(self.step, -size - 1, size + 1), count
 
 
 def _from_front(index: Dim, size: Dim) -> Dim:

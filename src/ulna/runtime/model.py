@@ -8,13 +8,14 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from ulna import backends as known_backends
 from ulna.backend import Backend
+from ulna.backends import open_backends
 from ulna.errors import Error, ModelError
 from ulna.importers import ModelFile, Shapes
 from ulna.ir import ops
-from ulna.ir.graph import Graph, Node, describe
-from ulna.optimizer import Choice, Placement, assign, optimize, placement_of
+from ulna.ir.graph import describe
+from ulna.optimizer import optimize
+from ulna.optimizer.assignment import Assignment, Placement
 from ulna.runtime.cores import default_threads
 from ulna.runtime.feeds import Ports, TensorInfo, input_arrays, output_arrays
 from ulna.runtime.plan import BroadcastError, Plan, StepTime
@@ -31,6 +32,7 @@ def load(
     *,
     backends: Sequence[str] | None = None,
     threads: int | None = None,
+    opencl_device: str | int | None = None,
     signature: str | None = None,
 ) -> Model:
     """Read a TFLite or ONNX model, and compile it.
@@ -39,16 +41,17 @@ def load(
         model: A path, or the bytes of a file. The format is found from the content.
         backends: Names in order of preference. Nothing outside the list computes. By default CpuAcc, then CpuRef.
         threads: How many threads CpuAcc uses. By default, one for each fast physical core that the process may use.
+        opencl_device: For GpuAcc: "gpu", "cpu", an index, or part of a name. By default `ULNA_OPENCL_DEVICE`, or "gpu".
         signature: Which signature to run, for a TFLite model that has several.
     """
-    opened = [known_backends.open_backend(name, threads=_thread_count(threads)) for name in _backend_names(backends)]
+    opened = open_backends(_backend_names(backends), _thread_count(threads), opencl_device)
     file = ModelFile(model, signature)
     graph = optimize(file.read())
-    choices = assign(graph, opened)
+    assignment = Assignment(graph, opened)
     if backends is None:
-        _warn_of_slow_products(choices)
+        _warn_of_slow_products(assignment)
     may_replan = any(check.is_broadcast for check in graph.checks)
-    return Model(graph, choices, functools.partial(_exact_plan, file, opened) if may_replan else None)
+    return Model(assignment, functools.partial(_exact_plan, file, opened) if may_replan else None)
 
 
 def _backend_names(backends: Sequence[str] | None) -> list[str]:
@@ -67,11 +70,11 @@ def _thread_count(threads: Any) -> int:
     return int(threads)
 
 
-def _warn_of_slow_products(choices: Mapping[Node, Choice]) -> None:
+def _warn_of_slow_products(assignment: Assignment) -> None:
     slow = [
-        f"{describe(node.sources)} ({'; '.join(choice.refusals)})"
-        for node, choice in choices.items()
-        if isinstance(node.op, ops.Conv | ops.MatMul) and choice.backend.name == "CpuRef"
+        f"{describe(node.sources)} ({'; '.join(refusals)})"
+        for node, refusals in assignment.refusals.items()
+        if isinstance(node.op, ops.Conv | ops.MatMul) and assignment.backend_of(node).name == "CpuRef"
     ]
     if slow:
         more = f" and {len(slow) - 1} more" if len(slow) > 1 else ""
@@ -79,18 +82,18 @@ def _warn_of_slow_products(choices: Mapping[Node, Choice]) -> None:
 
 
 def _exact_plan(file: ModelFile, backends: Sequence[Backend], shapes: Shapes) -> Plan:
-    graph = optimize(file.read(shapes))
-    return Plan(graph, assign(graph, backends))
+    return Plan(Assignment(optimize(file.read(shapes)), backends))
 
 
 class Model:
     """A compiled model. Make one with `ulna.load`. Any number of threads may run it at once."""
 
-    def __init__(self, graph: Graph, choices: Mapping[Node, Choice], replan: _Replan | None) -> None:
+    def __init__(self, assignment: Assignment, replan: _Replan | None) -> None:
+        graph = assignment.graph
         self._inputs, self._outputs = Ports("input", graph.inputs), Ports("output", graph.outputs)
         self._output_names = [port.name for port in graph.outputs]
-        self._placement = placement_of(graph, choices)
-        self._plan = Plan(graph, choices)
+        self._plan = Plan(assignment)
+        self._placement = assignment.placement()
         self._replan = replan and functools.lru_cache(_REMEMBERED_EXACT_PLANS)(replan)
 
     @property

@@ -13,9 +13,10 @@ from ulna.backend import Step, WorkingMemory, Workload
 from ulna.dims import Sizes, Symbol
 from ulna.errors import InputError
 from ulna.ir import ops
-from ulna.ir.graph import Check, Graph, Node, describe, symbols_in
+from ulna.ir.graph import Check, Node, describe, symbols_in
 from ulna.ir.types import TensorType
-from ulna.optimizer import GENERATED, Choice, partition
+from ulna.optimizer.assignment import Assignment
+from ulna.optimizer.partitioning import GENERATED
 from ulna.scalar.dtypes import Array
 
 _REMEMBERED_SIZES = 128
@@ -60,7 +61,8 @@ class StepTime:
 class Plan:
     """It holds no node of the graph, so weights that a backend has repacked are not kept twice."""
 
-    def __init__(self, graph: Graph, choices: Mapping[Node, Choice]) -> None:
+    def __init__(self, assignment: Assignment) -> None:
+        graph = assignment.graph
         axes = [
             (i, axis, dims.as_symbol(dim))
             for i, port in enumerate(graph.inputs)
@@ -87,11 +89,9 @@ class Plan:
                     unmeasured.remove(measure)
 
         measure_what_is_ready()
-        for backend, part in partition(graph, choices):
+        for backend, part, workload in assignment.compile():
             outputs = tuple((slots.setdefault(node, len(slots)), node.type) for node in part.outputs)
-            self._stages.append(
-                _Compute(backend.name, backend.compile(part), tuple(map(slots.__getitem__, part.inputs)), outputs)
-            )
+            self._stages.append(_Compute(backend.name, workload, tuple(map(slots.__getitem__, part.inputs)), outputs))
             measure_what_is_ready()
         generate(graph.roots)
 

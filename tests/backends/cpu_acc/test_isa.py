@@ -9,7 +9,8 @@ from ulna.backends import cpu_acc
 from ulna.backends.cpu_acc import isa, jit
 from ulna.fusion import fuse
 from ulna.importers import ModelFile
-from ulna.optimizer import assign, optimize, partition
+from ulna.optimizer import optimize
+from ulna.optimizer.assignment import Assignment
 
 
 def product(is_quantized):
@@ -24,7 +25,7 @@ def product(is_quantized):
 def inner_loop(content, name, instruction):
     """The block of the model's assembly that has most of this instruction. Any x86-64 CPU can compile it."""
     backend, graph = cpu_acc.CpuAcc(1, isa.ISAS[name]), optimize(ModelFile(content, None).read())
-    ((_, part),) = partition(graph, assign(graph, [backend]))
+    ((_, part),) = Assignment(graph, [backend]).partitions()
     (code,) = (backend.routine(kernel).code for kernel in fuse(part.inputs, part.nodes, part.outputs).kernels)
     assembly = jit.compile_module(jit.module_text({code.text(): "kernel"}, [code], isa.ISAS[name]), as_assembly=True)
     block = max(assembly.decode().split("\n.LBB"), key=lambda block: block.count(instruction))

@@ -6,7 +6,7 @@ import os
 import sys
 
 from ulna.backend import Partition
-from ulna.backends.cpu_acc.depthwise import depthwise_routine, is_depthwise
+from ulna.backends.cpu_acc.depthwise import depthwise_routine, suits_depthwise
 from ulna.backends.cpu_acc.frame import Frame, Routine
 from ulna.backends.cpu_acc.gemm import gemm_routine
 from ulna.backends.cpu_acc.isa import Isa, chosen_isa
@@ -28,6 +28,9 @@ class CpuAcc:
             return "it needs a 64-bit Linux or macOS"
         return None
 
+    def validate_island(self, partition: Partition) -> str | None:
+        return None
+
     def compile(self, partition: Partition) -> CpuWorkload:
         program = fuse(partition.inputs, partition.nodes, partition.outputs)
         return CpuWorkload(program, [self.routine(kernel) for kernel in program.kernels], self._isa, self._threads)
@@ -36,4 +39,4 @@ class CpuAcc:
         code, product = Frame(self._isa, self._threads), kernel.product
         if product is None:
             return loop_routine(code, kernel)
-        return (depthwise_routine if is_depthwise(product) else gemm_routine)(code, kernel, product)
+        return (depthwise_routine if suits_depthwise(product) else gemm_routine)(code, kernel, product)

@@ -14,10 +14,11 @@ import numpy as np
 from ulna import dims, scalar
 from ulna.backends.cpu_acc.arithmetic import storage_of
 from ulna.backends.cpu_acc.assembler import Index, Value
-from ulna.backends.cpu_acc.epilogue import Epilogue, split_bias
+from ulna.backends.cpu_acc.epilogue import Epilogue
 from ulna.backends.cpu_acc.frame import Frame, Routine, best_width
 from ulna.dims import Dim
 from ulna.fusion.kernels import Kernel, Product, constant_buffer, product_leaf
+from ulna.fusion.products import is_depthwise, split_bias
 from ulna.ir import ops
 from ulna.memory import typical
 from ulna.scalar import Expr
@@ -31,9 +32,9 @@ _EXACT_FLOATS = 2**24
 _LARGEST_WINDOW = 11 * 11
 
 
-def is_depthwise(product: Product) -> bool:
-    op, weights = product.op, product.right.array
-    if not isinstance(op, ops.Conv) or weights is None or weights.ndim != 4 or weights.shape[2:] != (1, op.groups):
+def suits_depthwise(product: Product) -> bool:
+    weights = product.right.array if is_depthwise(product) else None
+    if weights is None:
         return False
     return weights[..., 0].size <= _LARGEST_WINDOW and (
         weights.dtype == FLOAT32 or _largest_sum(weights) < _EXACT_FLOATS

@@ -14,7 +14,8 @@ from ulna.backends.cpu_acc.assembler import Index, Value
 from ulna.backends.cpu_acc.frame import Frame
 from ulna.dims import Dim
 from ulna.fusion.affine import Affine
-from ulna.fusion.kernels import Fold, View, is_fold
+from ulna.fusion.kernels import Fold, View
+from ulna.fusion.variation import address_terms, fixed_in_fold, varying_along_row
 from ulna.reference.sums import identity
 from ulna.scalar import Expr
 from ulna.scalar.dtypes import BOOL, DType
@@ -43,34 +44,6 @@ class Point:
     def lane_stride(self, affine: Affine) -> Dim:
         strides = affine.inner if self.along_counter else affine.strides
         return strides[-1] if strides and self.lanes > 1 else 0
-
-
-def varying_along_row(root: Expr) -> set[Expr]:
-    varying: set[Expr] = set()
-    for expr in scalar.walk(root):
-        if (
-            expr.op == "product"
-            or (expr.op == "index" and expr.data.strides[-1] != 0)
-            or not varying.isdisjoint(expr.args)
-        ):
-            varying.add(expr)
-    return varying
-
-
-def _varying_with_counters(root: Expr) -> set[Expr]:
-    varying: set[Expr] = set()
-    for expr in scalar.walk(root):
-        if (expr.op == "index" and expr.data.inner) or not (is_fold(expr) or varying.isdisjoint(expr.args)):
-            varying.add(expr)
-    return varying
-
-
-def hoist_from_row(code: Frame, root: Expr, point: Point) -> None:
-    """Evaluates what is the same all along the row."""
-    varying = varying_along_row(root) | _varying_with_counters(root)
-    for expr in scalar.walk(root, stop=lambda expr: expr not in varying):
-        if expr not in varying:
-            evaluate(code, expr, point)
 
 
 def evaluate(code: Frame, root: Expr, point: Point) -> Value:
@@ -138,12 +111,8 @@ def _load(code: Frame, expr: Expr, point: Point) -> Value:
     first: Index = 0
     stride: Dim = 0
     scattered = None
-    terms = [expr.args[0]]
-    while terms:
-        term = terms.pop()
-        if term.op == "add":
-            terms += term.args
-        elif term.op == "index":
+    for term in address_terms(expr):
+        if term.op == "index":
             first, stride = first + _first_lane(code, term.data, point), stride + point.lane_stride(term.data)
         elif (value := evaluate(code, term, point)).lanes == 1:
             first += value
@@ -178,10 +147,8 @@ def _checked(code: Frame, expr: Expr, index: Value, size: Value) -> Value:
 def _fold(code: Frame, expr: Expr, point: Point) -> Value:
     """Lanes stay along the row if the fold differs along it. Otherwise they take the fold's own last counter."""
     (body,), fold = expr.args, expr.data
-    varying = _varying_with_counters(body)
-    for part in scalar.walk(body, stop=lambda part: part not in varying):
-        if part not in varying:
-            evaluate(code, part, point)
+    for part in fixed_in_fold(expr):
+        evaluate(code, part, point)
     start = arithmetic.literal(code, scalar.literal(identity(fold.kind, expr.dtype), expr.dtype))
     is_across = point.lanes > 1 and not point.along_counter and expr in varying_along_row(expr)
     count = fold.extents[-1]

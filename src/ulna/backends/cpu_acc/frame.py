@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TypeAlias
 
 from ulna import dims
+from ulna.backends.addressing import Addressing
 from ulna.backends.cpu_acc.assembler import Function, Index, Value
 from ulna.backends.cpu_acc.isa import Isa
 from ulna.dims import Dim, Formula
@@ -22,7 +23,7 @@ _TASKS_PER_THREAD = 4
 """More than one, so that a thread which is slowed or on a little core can hand work over."""
 
 
-class Frame(Function):
+class Frame(Function, Addressing[Value]):
     """`void kernel(i64* table, i32* places, i64 task, i8* scratch)`, whose argument `i` is `table[places[i]]`.
 
     The code therefore holds no address and no dynamic size. `scratch` belongs to the calling thread.
@@ -54,24 +55,6 @@ class Frame(Function):
         self.scratch_bytes += dims.round_up(size, CACHE_LINE)
         with self.at_entry():
             return self.offset(self.parameters[3], "i8", start)
-
-    def dot(self, coordinates: Sequence[Index], strides: Sequence[Dim], offset: Dim = 0) -> Index:
-        terms = (
-            coordinate * self.size(stride)
-            for coordinate, stride in zip(coordinates, strides, strict=True)
-            if coordinate != 0
-        )
-        return sum(terms, start=self.size(offset))
-
-    def unravel(self, flat: Index, shape: Sequence[Dim]) -> list[Index]:
-        """The coordinates of the element at this row-major position."""
-        coordinates: list[Index] = []
-        for axis in reversed(range(len(shape))):
-            if all(size == 1 for size in shape[:axis]):
-                return [0] * axis + [0 if shape[axis] == 1 else flat, *coordinates]
-            coordinates.insert(0, flat % self.size(shape[axis]))
-            flat //= self.size(shape[axis])
-        return coordinates
 
     # Tasks
 

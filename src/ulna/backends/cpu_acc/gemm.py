@@ -7,7 +7,6 @@ stays in cache while register tiles (`tiles`) pass down it, and each tile's sums
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
@@ -15,12 +14,13 @@ from ulna import dims
 from ulna.backends.cpu_acc import panels, tiles
 from ulna.backends.cpu_acc.arithmetic import storage_of
 from ulna.backends.cpu_acc.assembler import Index, Value
-from ulna.backends.cpu_acc.epilogue import Epilogue, split_bias
+from ulna.backends.cpu_acc.epilogue import Epilogue
 from ulna.backends.cpu_acc.frame import Frame, Routine
 from ulna.backends.cpu_acc.isa import FLOAT_DOT, Dot, Isa
 from ulna.backends.cpu_acc.rows import Rows, staged_zero_point
-from ulna.dims import Dim, Shape
-from ulna.fusion.kernels import Kernel, Product, View, constant_buffer
+from ulna.dims import Dim
+from ulna.fusion.kernels import Kernel, Product, constant_buffer
+from ulna.fusion.products import as_matrices, split_bias
 from ulna.ir import ops
 from ulna.scalar.dtypes import FLOAT32, INT8, INT64, Array
 
@@ -49,25 +49,10 @@ def _choose_dot(isa: Isa, product: Product, is_constant: bool) -> Dot:
     return isa.byte_dot if isa.byte_dot and is_constant and product.right.buffer.dtype == INT8 else isa.word_dot
 
 
-def _as_matrices(product: Product, shape: Shape) -> tuple[View, Shape]:
-    """The right operand as `[batch..., depth, columns]`, and the axes of the result that number the rows."""
-    right = product.right
-    if isinstance(product.op, ops.Conv):
-        split = (product.depth, product.op.groups, right.shape[-1] // product.op.groups)
-        address = right.address.reshaped(right.shape, split)
-        assert address is not None
-        return View(right.buffer, (split[1], split[0], split[2]), address.transposed([1, 0, 2])), shape[:-1]
-    # Trailing batch axes that share one right operand are just more rows.
-    batch_rank = max((axis + 1 for axis, stride in enumerate(right.address.strides[:-2]) if stride != 0), default=0)
-    strides = right.address.strides[:batch_rank] + right.address.strides[-2:]
-    matrices = View(right.buffer, shape[:batch_rank] + right.shape[-2:], replace(right.address, strides=strides))
-    return matrices, shape[batch_rank:-1]
-
-
 class _Gemm:
     def __init__(self, code: Frame, kernel: Kernel, product: Product) -> None:
         self.code, self.product = code, product
-        self.right, row_shape = _as_matrices(product, kernel.shape)
+        self.right, row_shape = as_matrices(product, kernel.shape)
         *batch_shape, self.depth, self.columns = self.right.shape
         self.batch_shape, self.batches, self.count = (
             tuple(batch_shape),

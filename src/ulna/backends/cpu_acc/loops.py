@@ -14,6 +14,7 @@ from ulna.backends.cpu_acc.arithmetic import lowered
 from ulna.backends.cpu_acc.elements import Point
 from ulna.backends.cpu_acc.frame import Frame, Routine, best_width
 from ulna.fusion.kernels import Kernel, parts_of
+from ulna.fusion.variation import fixed_along_row, shares_a_fold, varying_along_row
 from ulna.scalar import Expr
 
 _HEAVY_PARTS = 40
@@ -27,21 +28,20 @@ def loop_routine(code: Frame, kernel: Kernel) -> Routine:
     vectors = dims.ceil_div(count, width)
     parts = code.parts_for((kernel.operations + kernel.bytes // 4) // code.isa.lanes)
     row_parts = dims.minimum(parts, rows)
-    shares_a_fold = not elements.varying_along_row(kernel.expr).issuperset(parts_of(kernel.expr, "fold"))
-    column_parts = 1 if shares_a_fold else dims.minimum(parts // dims.maximum(row_parts, 1), vectors)
+    column_parts = 1 if shares_a_fold(kernel.expr) else dims.minimum(parts // dims.maximum(row_parts, 1), vectors)
 
     row_part, column_part = code.unravel(code.task, [row_parts, column_parts])
     first, last = code.share(column_part, column_parts, vectors)
     start, stop = first * width, code.minimum(last * width, code.size(count))
     with code.loop(*code.share(row_part, row_parts, rows)) as row:
         line = Point([*code.unravel(row, outer), 0])
-        elements.hoist_from_row(code, kernel.expr, line)
+        for part in fixed_along_row(kernel.expr):
+            elements.evaluate(code, part, line)
         for column, lanes in code.spans(start, stop, count, width):
             point = line.at(column, lanes)
             elements.store(code, elements.evaluate(code, kernel.expr, point), kernel.target, point)
 
-    name = "reduce" if any(parts_of(kernel.expr, "fold")) else "copy" if kernel.expr.op == "load" else "map"
-    return Routine(f"{name} {kernel.expr.dtype}{list(kernel.shape)}", code, row_parts * column_parts)
+    return Routine(kernel.label, code, row_parts * column_parts)
 
 
 def _oriented(kernel: Kernel, lanes: int) -> Kernel:
@@ -55,7 +55,7 @@ def _oriented(kernel: Kernel, lanes: int) -> Kernel:
 
 
 def _width(kernel: Kernel, lanes: int) -> int:
-    varying = elements.varying_along_row(kernel.expr)
+    varying = varying_along_row(kernel.expr)
     values = [part for part in scalar.walk(kernel.expr, stop=_is_load) if part in varying] or [kernel.expr]
     lanes = max(1, 4 * lanes // max(part.dtype.itemsize for part in values))
     if any(_is_piecemeal(part, varying) for part in filter(_is_load, values)):

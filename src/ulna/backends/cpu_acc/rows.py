@@ -19,6 +19,7 @@ from ulna.backends.cpu_acc.isa import Dot
 from ulna.dims import Dim, Shape
 from ulna.fusion.affine import Affine
 from ulna.fusion.kernels import Product
+from ulna.fusion.products import is_pointwise
 from ulna.ir import ops
 
 _UNROLLED_RUNS = 7
@@ -46,17 +47,9 @@ class Rows:
         strides = address.strides[len(address.strides) - 1 - len(shape) : -1]
         self._batch_strides = (self._run,) if self._window else address.strides[: len(batch_shape)]
         self._strides = strides
-        flat = Affine(0, strides).reshaped(shape, (dims.product(shape),)) if self._is_pointwise else None
+        flat = Affine(0, strides).reshaped(shape, (dims.product(shape),)) if is_pointwise(product) else None
         self._row_stride = flat.strides[0] if flat else None
         self.is_staged = flat is None or self._dtype != dot.left or product.depth % dot.group != 0
-
-    @property
-    def _is_pointwise(self) -> bool:
-        window = self._window
-        if window is None:
-            return True
-        is_plain = set(window.size + window.strides) == {1} and set(window.before) == {0}
-        return is_plain and window.output == self._product.left.shape[1:-1]
 
     def block(self, batch: Index, first: Index, stop: Index, capacity: Dim) -> Callable[[Index], Value]:
         """Makes rows `first` to `stop` ready, and gives a function from such a row's number to its address."""

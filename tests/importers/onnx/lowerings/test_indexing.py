@@ -230,3 +230,11 @@ def test_bad_bounds_at_run_time_are_an_input_error(axes, steps):
     operands = X, Constant([0, 0]), Constant([1, 1]), np.array(axes), np.array(steps)
     with pytest.raises(ulna.InputError, match="Slice"):
         ulna.load(one_node("Slice", *operands), backends=["CpuRef"]).run(feeds_for(*operands))
+
+
+def test_the_longest_step_does_not_overflow_an_address(target):
+    x, step = np.zeros((2, 2**24), np.int8), np.array([2**63 - 1])
+    x[0, 5] = 7
+    net = Net()
+    y = net.Slice(net.input("x", [None, None], x.dtype), [0], [2], [0], net.input("step", [1], step.dtype))
+    np.testing.assert_array_equal(target.load(net.build(y=y)).run({"x": x, "step": step})["y"], x[:1])

@@ -1,0 +1,147 @@
+"""Finds an OpenCL device, and records what it can do. Nothing here runs at import."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import pyopencl as cl
+
+from ulna.errors import DeviceError, Error
+
+_ADVICE = (
+    "install the GPU's OpenCL driver: libmali with its ICD file for Mali, intel-opencl-icd for Intel, "
+    "ROCm for AMD, or NVIDIA's own driver; Mesa's devices also need RUSTICL_ENABLE"
+)
+
+
+@dataclass(frozen=True)
+class Limits:
+    """All that the templates and the launches know of a device."""
+
+    compute_units: int
+    group_size: int
+    axis_sizes: tuple[int, ...]
+    local_bytes: int
+    buffer_bytes: int
+    extensions: frozenset[str]
+    divides_exactly: bool
+    has_dp4a: bool
+
+    @property
+    def has_float64(self) -> bool:
+        return "cl_khr_fp64" in self.extensions
+
+
+def _limits_of(device: cl.Device) -> Limits:
+    extensions = frozenset(device.extensions.split())
+    capability = (0, 0)
+    if "cl_nv_device_attribute_query" in extensions:
+        capability = device.compute_capability_major_nv, device.compute_capability_minor_nv
+    return Limits(
+        compute_units=device.max_compute_units,
+        group_size=device.max_work_group_size,
+        axis_sizes=tuple(device.max_work_item_sizes),
+        local_bytes=device.local_mem_size,
+        buffer_bytes=device.max_mem_alloc_size,
+        extensions=extensions,
+        divides_exactly=bool(device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT),
+        has_dp4a=capability >= (6, 1),
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Device:
+    handle: cl.Device
+    context: cl.Context
+    limits: Limits
+
+    @property
+    def name(self) -> str:
+        return self.handle.name.strip()
+
+    @property
+    def identity(self) -> str:
+        """Changes whenever a compiled binary might stop working."""
+        handle = self.handle
+        return " | ".join(
+            [handle.platform.name, handle.platform.version, self.name, handle.version, handle.driver_version]
+        )
+
+    @contextlib.contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Goes round all work on the device, and turns the driver's errors into Ulna's."""
+        _require_first_process()
+        try:
+            yield
+        except cl.Error as error:
+            raise DeviceError(f"{self.name} failed: {error}") from None
+
+
+_opened: dict[cl.Device, Device] = {}
+_opening = threading.Lock()
+_first_process: int | None = None
+
+
+def _require_first_process() -> None:
+    global _first_process
+    _first_process = _first_process or os.getpid()
+    if os.getpid() != _first_process:
+        raise DeviceError('OpenCL was used before this process was forked, and would hang; start workers with "spawn"')
+
+
+def open_device(choice: str | int | None) -> Device:
+    """Every model on a device shares one context."""
+    if choice is None:
+        choice = os.environ.get("ULNA_OPENCL_DEVICE") or "gpu"
+    if isinstance(choice, bool) or not isinstance(choice, str | int) or not str(choice).strip():
+        raise Error(f'opencl_device must be "gpu", "cpu", an index or part of a name, not {choice!r}')
+    _require_first_process()
+    with _opening:
+        try:
+            handle = choose(list(_present()), str(choice).strip().lower())
+            if handle not in _opened:
+                _opened[handle] = Device(handle, cl.Context([handle]), _limits_of(handle))
+        except cl.Error as error:
+            raise DeviceError(f"the OpenCL driver failed: {error}") from None
+        return _opened[handle]
+
+
+def _present() -> Iterator[cl.Device]:
+    """The loader reports having no platform, and a platform having no device, as errors."""
+    with contextlib.suppress(cl.Error):
+        for platform in cl.get_platforms():
+            with contextlib.suppress(cl.Error):
+                yield from platform.get_devices()
+
+
+def choose(devices: Sequence[cl.Device], choice: str) -> cl.Device:
+    """Of several that match, the one with most compute units."""
+    if choice in ("gpu", "cpu"):
+        matches = [
+            each for each in devices if each.type & (cl.device_type.GPU if choice == "gpu" else cl.device_type.CPU)
+        ]
+    elif choice.isdecimal() and int(choice) < len(devices):
+        matches = [devices[int(choice)]]
+    else:  # a number of three digits or more is part of a name, such as 4090
+        is_name = not (choice.isdecimal() and len(choice) < 3)
+        matches = [each for each in devices if is_name and choice in f"{each.platform.name} {each.name}".lower()]
+    usable = [each for each in matches if not _flaw(each)]
+    if usable:
+        return max(usable, key=lambda each: each.max_compute_units)
+    found = ", ".join(f"{i}: {each.name.strip()}{_flaw(each)}" for i, each in enumerate(devices)) or "none"
+    advice = "install pocl-opencl-icd" if choice == "cpu" else _ADVICE
+    raise DeviceError(f"no usable OpenCL device matches {choice!r} (found {found}); {advice}")
+
+
+def _flaw(device: cl.Device) -> str:
+    if not (device.available and device.compiler_available):
+        return " (unavailable, or has no compiler)"
+    if device.version.startswith(("OpenCL 1.0", "OpenCL 1.1")) or not device.endian_little:
+        return " (older than OpenCL 1.2, or big-endian)"
+    return (
+        "" if device.profile == "FULL_PROFILE" or "cles_khr_int64" in device.extensions else " (has no 64-bit integers)"
+    )

@@ -1,0 +1,204 @@
+"""Prints a kernel's expression at a point of its space, for one element or a few neighbours along the last axis.
+
+GPUs compute on scalars but load and store vectors, so a value is a list of scalars: one for each lane, or just one
+if the lanes agree.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections import ChainMap
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias
+
+from ulna import dims, scalar
+from ulna.backends.gpu_acc import arithmetic
+from ulna.backends.gpu_acc.source import Index, Int, Source
+from ulna.dims import Dim
+from ulna.fusion.affine import Affine
+from ulna.fusion.kernels import Buffer, Kernel, View, parts_of
+from ulna.fusion.variation import address_terms, fixed_in_fold
+from ulna.reference.sums import identity
+from ulna.scalar import Expr
+
+Lanes: TypeAlias = list[str]
+
+
+@dataclass(frozen=True)
+class Point:
+    """The last coordinate is a multiple of `lanes`. `known` holds values that are already in variables."""
+
+    coordinates: Sequence[Index]
+    lanes: int = 1
+    counters: Sequence[Index] = ()
+    known: ChainMap[Expr, Lanes] = field(default_factory=ChainMap)
+
+
+def is_aligned(lanes: int, terms: Iterable[Dim]) -> bool:
+    return all(dims.exact_quotient(term, lanes) is not None for term in terms)
+
+
+def _stays_aligned(affine: Affine, lanes: int) -> bool:
+    return is_aligned(lanes, [affine.offset, *affine.strides[:-1], *affine.inner])
+
+
+def load_run(code: Source, pointer: str, type_: str, first: Index, lanes: int, *, aligned: bool) -> Lanes:
+    """Adjacent elements. A pointer to a vector tells the compiler that one wide load will do, as `vload` does not."""
+    if lanes == 1 or not aligned:
+        return [code.let(type_, f"{pointer}[{first + lane}]") for lane in range(lanes)]
+    vector = code.let(f"{type_}{lanes}", f"*(global const {type_}{lanes}*)({pointer} + {first})")
+    return [f"{vector}.s{lane:x}" for lane in range(lanes)]
+
+
+def evaluate(code: Source, root: Expr, point: Point) -> Lanes:
+    known = point.known
+    for expr in scalar.walk(root, stop=lambda expr: expr in known or expr.op in ("fold", "load")):
+        if expr in known:
+            continue
+        match expr.op:
+            case "literal":
+                known[expr] = [arithmetic.literal(code, expr)]
+            case "index":
+                known[expr] = _index(code, expr.data, point)
+            case "load":
+                known[expr] = _load(code, expr, point)
+            case "fold":
+                known[expr] = _fold(code, expr, point)
+            case "checked":
+                known[expr] = [_checked(code, expr, *args) for args in _by_lane(known[arg] for arg in expr.args)]
+            case _:
+                values = (arithmetic.compute(code, expr, args) for args in _by_lane(known[arg] for arg in expr.args))
+                known[expr] = [code.let(code.type_of(expr.dtype), value) for value in values]
+    return known[root]
+
+
+def _by_lane(values: Iterable[Lanes]) -> list[list[str]]:
+    values = list(values)
+    return [[value[lane % len(value)] for value in values] for lane in range(max(map(len, values)))]
+
+
+def store(code: Source, values: Lanes, target: View, point: Point) -> None:
+    pointer, address, lanes = code.argument(target.buffer), target.address, point.lanes
+    first, values = code.dot(point.coordinates, address.strides, address.offset), values * (lanes // len(values))
+    if lanes > 1 and address.strides[-1] == 1 and _stays_aligned(address, lanes):
+        vector = f"{code.type_of(target.buffer.dtype)}{lanes}"
+        code.do(f"*(global {vector}*)({pointer} + {first}) = ({vector})({', '.join(values)});")
+        return
+    for lane, value in enumerate(values):
+        code.do(f"{pointer}[{first + lane * code.size(address.strides[-1])}] = {value};")
+
+
+class Epilogue:
+    """Sees a product's space as rows, numbered in order over all axes but the last, by columns."""
+
+    def __init__(self, code: Source, kernel: Kernel) -> None:
+        self._code, self._kernel = code, replace(kernel, expr=arithmetic.lowered(kernel.expr)).coalesced(keep_last=True)
+
+    def finish(self, sums: Lanes, row: Index, column: Index, count: Dim, start: Index = 0) -> None:
+        """Stores the results for sums from `column` of a stretch of `count` columns, leaving out those beyond it."""
+        code = self._code
+        outer = [code.named(each) for each in code.unravel(row, self._kernel.shape[:-1])]
+        if is_aligned(len(sums), [count]):
+            self._finish(sums, [*outer, start + column])
+            return
+        for lane, each in enumerate(sums):
+            with code.when(f"{column + lane} < {code.size(count)}"):
+                self._finish([each], [*outer, start + column + lane])
+
+    def _finish(self, sums: Lanes, coordinates: Sequence[Index]) -> None:
+        point = Point(coordinates, len(sums))
+        point.known.update(dict.fromkeys(parts_of(self._kernel.expr, "product"), sums))
+        store(self._code, evaluate(self._code, self._kernel.expr, point), self._kernel.target, point)
+
+
+def _lane_stride(affine: Affine, point: Point) -> Dim:
+    return affine.strides[-1] if point.lanes > 1 else 0
+
+
+def _first_lane(code: Source, affine: Affine, point: Point) -> Index:
+    outer = code.dot(point.coordinates, affine.strides, affine.offset)
+    return outer + code.dot(point.counters, affine.inner) if affine.inner else outer
+
+
+def _index(code: Source, affine: Affine, point: Point) -> Lanes:
+    """As a value rather than an address, the offset may be any size, and need all 64 bits."""
+    offset = code.argument(affine.offset) if isinstance(affine.offset, dims.Formula) else f"{affine.offset}L"
+    first, stride = _first_lane(code, replace(affine, offset=0), point), _lane_stride(affine, point)
+    return [
+        code.let("long", f"{offset} + {first + i * code.size(stride)}")
+        for i in range(1 if stride == 0 else point.lanes)
+    ]
+
+
+def _load(code: Source, expr: Expr, point: Point) -> Lanes:
+    first: Index = 0
+    stride: Dim = 0
+    aligned, scattered = True, []
+    for term in address_terms(expr):
+        if term.op == "index":
+            first, stride = first + _first_lane(code, term.data, point), stride + _lane_stride(term.data, point)
+            aligned = aligned and _stays_aligned(term.data, point.lanes)
+        else:
+            scattered.append(evaluate(code, term, point))
+            aligned = aligned and is_aligned(point.lanes, [_known_factor(term)])
+    starts = [first + Int(f"(int)({' + '.join(terms)})") for terms in _by_lane(scattered)] if scattered else [first]
+    buffer: Buffer = expr.data
+    pointer, type_ = code.argument(buffer), code.type_of(buffer.dtype)
+    if len(starts) == 1 and stride in (0, 1):
+        return load_run(code, pointer, type_, starts[0], point.lanes if stride == 1 else 1, aligned=aligned)
+    addresses = (starts[lane % len(starts)] + lane * code.size(stride) for lane in range(point.lanes))
+    return [code.let(type_, f"{pointer}[{address}]") for address in addresses]
+
+
+def _known_factor(term: Expr) -> int:
+    factor = term.args[1] if term.op == "mul" else term
+    return int(factor.value) if factor.op == "literal" else 1
+
+
+def _checked(code: Source, expr: Expr, index: str, size: str) -> str:
+    """A check has two status words: the first elects one work-item to write its bad index in the second."""
+    status, is_signed = code.argument(expr.data), expr.args[0].dtype.kind == "i"
+    position = code.let("long", f"{index} < 0 ? {index} + {size} : {index}" if is_signed else f"(long){index}")
+    with code.when(f"(ulong){position} >= (ulong){size}"):
+        with code.when(f"atomic_xchg((volatile global int*)({status} + 2 * {status}_place), 1) == 0"):
+            code.do(f"{status}[2 * {status}_place + 1] = (long){index};")
+        code.do(f"{position} = 0;")
+    return position
+
+
+def _fold(code: Source, expr: Expr, point: Point) -> Lanes:
+    """An item's helpers each take every so-manyth term, and then all of them get the total."""
+    fold, type_ = expr.data, code.type_of(expr.dtype)
+    for part in fixed_in_fold(expr):
+        evaluate(code, part, point)
+    start = arithmetic.literal(code, scalar.literal(identity(fold.kind, expr.dtype), expr.dtype))
+    totals = [code.let(type_, start) for _ in range(point.lanes)]
+
+    def combine(into: str, other: str) -> None:
+        code.do(f"{into} = {arithmetic.operate(code, fold.kind, expr.dtype, into, other)};")
+
+    with contextlib.ExitStack() as loops:
+        if code.helpers == 1:
+            counters = [loops.enter_context(code.loop(0, code.size(extent))) for extent in fold.extents]
+        else:
+            term = loops.enter_context(code.loop(code.helper, code.size(dims.product(fold.extents)), code.helpers))
+            counters = [code.named(each) for each in code.unravel(term, fold.extents)]
+        values = evaluate(code, expr.args[0], replace(point, counters=counters, known=point.known.new_child()))
+        for total, value in _by_lane([totals, values]):
+            combine(total, value)
+    if code.helpers == 1:
+        return totals
+    shared = code.shared(type_, len(totals))
+    for lane, total in enumerate(totals):
+        code.do(f"{shared}[{code.seat(code.helper, lane)}] = {total};")
+    code.barrier()
+    with code.block(f"for (int reach = {code.helpers} / 2; reach > 0; reach /= 2)"):
+        with code.when(f"{code.helper} < reach"):
+            for lane in range(len(totals)):
+                mine, other = (
+                    f"{shared}[{code.seat(each, lane)}]" for each in (code.helper, code.helper + Int("reach"))
+                )
+                combine(mine, other)
+        code.barrier()
+    return [code.let(type_, f"{shared}[{code.seat(0, lane)}]") for lane in range(len(totals))]

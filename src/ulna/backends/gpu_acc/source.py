@@ -1,0 +1,212 @@
+"""Writes one kernel in OpenCL C 1.2, and says how it is launched."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from ulna import dims
+from ulna.backends.addressing import Addressing
+from ulna.backends.gpu_acc.device import Limits
+from ulna.dims import Dim, Formula, Sizes
+from ulna.fusion.kernels import Buffer, IndexCheck
+from ulna.scalar.dtypes import FLOAT32, FLOAT64, DType
+
+Argument: TypeAlias = Buffer | IndexCheck | Formula
+"""A buffer, the status words together with this check's place among them, or a size."""
+
+_LARGEST_GROUP = 256
+"""What every vendor's GPUs allow. Local arrays are sized for it, or for the device's own limit if that is less."""
+
+_PLAIN_GROUP = 128
+_ITEMS_PER_UNIT = 512
+"""Work-items in flight that keep one compute unit busy while others wait for memory; fitted to an H100."""
+
+_UNSIGNED = {1: "uchar", 2: "ushort", 4: "uint", 8: "ulong", 16: "ulong2"}
+
+
+@dataclass(frozen=True)
+class Int:
+    """An expression of type `int`. No buffer has 2**31 elements, so addresses are 32-bit, which GPUs do far faster."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+    def __add__(self, other: Index) -> Int:
+        return self if other == 0 else Int(f"({self} + {other})")
+
+    def __sub__(self, other: Index) -> Int:
+        return self if other == 0 else Int(f"({self} - {other})")
+
+    def __mul__(self, other: Index) -> Index:
+        return 0 if other == 0 else self if other == 1 else Int(f"({self} * {other})")
+
+    def __floordiv__(self, other: Index) -> Int:
+        """Neither side may be negative."""
+        return self if other == 1 else Int(f"(int)((uint){self} / (uint){other})")
+
+    def __rfloordiv__(self, other: int) -> Int:
+        return Int(str(other)) // self
+
+    def __mod__(self, other: Index) -> Index:
+        return 0 if other == 1 else Int(f"(int)((uint){self} % (uint){other})")
+
+    def __rmod__(self, other: int) -> Index:
+        return Int(str(other)) % self
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+
+Index: TypeAlias = Int | int
+
+
+class Source(Addressing[Int]):
+    """The launch has two axes. The first numbers the `item`s of work; along the second, `helpers` share an item.
+
+    Both work-group sizes are read at run time, so one binary serves any shape and whatever size the device allows.
+    """
+
+    def __init__(self, limits: Limits, target: Buffer) -> None:
+        self.limits, self._target = limits, target
+        self.arguments: dict[Argument, str] = {}
+        self.helper: Index = 0
+        self.helpers: Index = 1
+        self.largest_group = _power_of_two(min(_LARGEST_GROUP, limits.group_size))
+        self._locals: list[str] = []
+        self._lines: list[str] = []
+        self._depth = 1
+        self._numbers = itertools.count()
+
+    def text(self) -> str:
+        """All of the definition that follows the kernel's name."""
+        parameters = ", ".join(itertools.starmap(self._declaration, self.arguments.items()))
+        return "\n".join([f"({parameters}) {{", *self._locals, *self._lines, "}"])
+
+    def _declaration(self, argument: Argument, name: str) -> str:
+        if isinstance(argument, Buffer):
+            return (
+                f"global {'' if argument is self._target else 'const '}{self.type_of(argument.dtype)}* restrict {name}"
+            )
+        return f"long {name}" if isinstance(argument, Formula) else f"global long* {name}, int {name}_place"
+
+    def type_of(self, dtype: DType) -> str:
+        """Types that are only moved or converted are unsigned integers of their size."""
+        if dtype == FLOAT32 or (dtype == FLOAT64 and self.limits.has_float64):
+            return "float" if dtype == FLOAT32 else "double"
+        return _UNSIGNED[dtype.itemsize].removeprefix("u" if dtype.kind == "i" else "")
+
+    def argument(self, argument: Argument) -> str:
+        return self.arguments.setdefault(argument, f"a{len(self.arguments)}")
+
+    def size(self, dim: Dim) -> Index:
+        if isinstance(dim, Formula):
+            return Int(f"(int){self.argument(dim)}")
+        return (int(dim) + 2**31) % 2**32 - 2**31  # a larger number can only be the stride of an axis with one element
+
+    # Statements
+
+    def do(self, statement: str) -> None:
+        self._lines.append("  " * self._depth + statement)
+
+    def let(self, type_: str, value: object) -> str:
+        name = f"v{next(self._numbers)}"
+        self.do(f"{type_} {name} = {value};")
+        return name
+
+    def named(self, index: Index | str) -> Index:
+        return index if isinstance(index, int) else Int(self.let("int", index))
+
+    @contextlib.contextmanager
+    def block(self, header: str) -> Iterator[None]:
+        self.do(f"{header} {{")
+        self._depth += 1
+        yield
+        self._depth -= 1
+        self.do("}")
+
+    def when(self, *conditions: str) -> contextlib.AbstractContextManager[None]:
+        """Empty conditions are known to hold."""
+        return self.block(f"if ({all_of(*conditions)})") if any(conditions) else contextlib.nullcontext()
+
+    @contextlib.contextmanager
+    def loop(self, start: Index, stop: Index, step: Index = 1, *, unroll: bool = False) -> Iterator[Index]:
+        if (start, stop) == (0, 1):
+            yield 0
+            return
+        counter = f"i{next(self._numbers)}"
+        if unroll:
+            self.do("#pragma unroll")
+        with self.block(f"for (int {counter} = {start}; {counter} < {stop}; {counter} += {step})"):
+            yield Int(counter)
+
+    # Work-items
+
+    def begin(self, items: Dim, helpers: Dim) -> tuple[Index, str]:
+        """This work-item's item, and the condition on which it may store.
+
+        The grid is rounded up to whole groups. Where helpers meet at barriers, spare ones repeat the last item.
+        """
+        count = self.size(items)
+        if helpers == 1:
+            self.do(f"if (get_global_id(0) >= {count}) return;")
+            return self.named("get_global_id(0)"), ""
+        self.helper, self.helpers = self.named("get_local_id(1)"), self.named("get_local_size(1)")
+        return self.named(f"min((int)get_global_id(0), {count} - 1)"), f"get_global_id(0) < {count}"
+
+    def helpers_to_fill(self, items: Dim, most: Dim) -> Dim:
+        """How many should share each item, for there to be enough work-items to fill the device."""
+        wanted = self.limits.compute_units * _ITEMS_PER_UNIT // dims.maximum(items, 1)
+        return dims.clamp(dims.minimum(wanted, most), 1, self.largest_group)
+
+    def shared(self, type_: str, count: int = 1) -> str:
+        """A local array with `count` stretches, each with an element for every work-item of the group."""
+        name = f"shared{next(self._numbers)}"
+        self._locals.append(f"  local {type_} {name}[{count * self.largest_group}];")
+        return name
+
+    def seat(self, helper: Index, stretch: Index = 0) -> Index:
+        """Where, in a shared array, one of this item's helpers writes."""
+        return stretch * self.largest_group + helper * Int("(int)get_local_size(0)") + Int("(int)get_local_id(0)")
+
+    def barrier(self) -> None:
+        self.do("barrier(CLK_LOCAL_MEM_FENCE);")
+
+
+def all_of(*conditions: str) -> str:
+    return " && ".join(filter(None, conditions))
+
+
+def _power_of_two(most: int) -> int:
+    return 1 << max(most, 1).bit_length() - 1
+
+
+@dataclass(frozen=True)
+class Grid:
+    """`helpers` is the most that are of use. `width` items should be side by side, as they read adjacent memory."""
+
+    items: Dim
+    helpers: Dim = 1
+    width: int = 8
+
+    def launch(self, sizes: Sizes, limits: Limits, kernel_limit: int) -> tuple[tuple[int, int], tuple[int, int]]:
+        """The global and local sizes, within the limits of the device, its axes and the kernel."""
+        most = _power_of_two(min(_LARGEST_GROUP, limits.group_size, kernel_limit))
+        helpers = _power_of_two(min(sizes(self.helpers), most // self.width, limits.axis_sizes[1]))
+        width = max(self.width, (_PLAIN_GROUP if self.width > 1 else 32) // helpers)
+        width = _power_of_two(min(width, most // helpers, limits.axis_sizes[0]))
+        return (-(-sizes(self.items) // width) * width, helpers), (width, helpers)
+
+
+@dataclass(frozen=True)
+class Routine:
+    """A kernel as code. `name` is for profiles."""
+
+    name: str
+    code: Source
+    grid: Grid

@@ -1,0 +1,31 @@
+"""From an imported graph to workloads. Here is the order of the passes; `assignment` then chooses the backends."""
+
+from __future__ import annotations
+
+from ulna.ir.graph import Graph
+from ulna.ir.verifier import verify
+from ulna.passes.absorption import absorb_pads, absorb_scales
+from ulna.passes.duplicates import merge_duplicates
+from ulna.passes.expansion import expand_composites
+from ulna.passes.quantization import sink_dequantizes
+from ulna.passes.sizes import unify_sizes
+from ulna.passes.tables import tabulate
+from ulna.passes.transposes import sink_transposes
+
+PASSES = (
+    unify_sizes,
+    sink_transposes,
+    sink_dequantizes,
+    expand_composites,
+    tabulate,
+    absorb_pads,
+    absorb_scales,
+    merge_duplicates,
+)
+
+
+def optimize(graph: Graph) -> Graph:
+    for each in PASSES:
+        graph = each(graph)
+    verify(graph)
+    return graph

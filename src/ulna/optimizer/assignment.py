@@ -1,0 +1,103 @@
+"""Gives each node to the first backend that can take it, and has the backends compile their partitions."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ulna.backend import Backend, BuildError, Partition, Workload
+from ulna.errors import UnsupportedError
+from ulna.ir import ops
+from ulna.ir.graph import Graph, Node, Source
+from ulna.layers.builder import list_refusals
+from ulna.optimizer.partitioning import GENERATED, partition
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where one layer of the model file runs. `backends` is empty if nothing is left of it to run."""
+
+    name: str
+    op: str
+    backends: tuple[str, ...]
+    reason: str
+
+
+class Assignment:
+    """Raises `UnsupportedError`, naming them all, if there are layers that no backend takes."""
+
+    def __init__(self, graph: Graph, backends: Sequence[Backend]) -> None:
+        self.graph, self._backends = graph, backends
+        nodes = (node for node in graph.nodes if not isinstance(node.op, (ops.Input, *GENERATED)))
+        self.refusals: dict[Node, list[str]] = {node: [] for node in nodes}
+        """One for each backend that was preferred to a node's own, so their number is that backend's position."""
+        self._settle()
+
+    def backend_of(self, node: Node) -> Backend:
+        return self._backends[len(self.refusals[node])]
+
+    def partitions(self) -> list[tuple[Backend, Partition]]:
+        return partition(self.graph, {node: self.backend_of(node) for node in self.refusals})
+
+    def compile(self) -> list[tuple[Backend, Partition, Workload]]:
+        """Layers whose kernels fail to build pass to the next backend, which changes the assignment."""
+        compiled = []
+        for backend, part in self.partitions():
+            try:
+                compiled.append((backend, part, backend.compile(part)))
+            except BuildError as error:
+                nodes = [node for node in part.nodes if node in self.refusals]
+                for node in [node for node in nodes if node.sources & error.sources] or nodes:
+                    self._refuse(node, str(error))
+                self._settle()
+                return self.compile()
+        return compiled
+
+    def placement(self) -> tuple[Placement, ...]:
+        by_layer: defaultdict[Source, list[Node]] = defaultdict(list)
+        for node in self.refusals:
+            for source in node.sources:
+                by_layer[source].append(node)
+
+        def placed(layer: Source) -> Placement:
+            backends = tuple(dict.fromkeys(self.backend_of(node).name for node in by_layer[layer]))
+            reasons = "; ".join(dict.fromkeys(each for node in by_layer[layer] for each in self.refusals[node]))
+            return Placement(layer.name, layer.op, backends, reasons or ("first choice" if backends else "folded away"))
+
+        return tuple(map(placed, self.graph.layers))
+
+    def _refuse(self, node: Node, reason: str) -> None:
+        self.refusals[node].append(f"{self.backend_of(node).name}: {reason}")
+
+    def _settle(self) -> None:
+        """Moves each node down the list until a backend takes it."""
+        homeless: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+        for node, refusals in self.refusals.items():
+            while len(refusals) < len(self._backends) and (reason := self.backend_of(node).validate(node)):
+                self._refuse(node, reason)
+            if len(refusals) == len(self._backends):
+                for source in sorted(node.sources) or [Source(0, "", type(node.op).__name__)]:
+                    names = homeless[source.op, ", ".join(refusals)]
+                    names += [] if source.name in names else [source.name]
+        if homeless:
+            raise UnsupportedError(f"no listed backend can run these layers (CpuRef can): {list_refusals(homeless)}")
+        if self._return_islands():
+            self._settle()
+
+    def _return_islands(self) -> bool:
+        """Passes on the partitions that are not worth their copies, if later backends can take them whole."""
+        if len({len(refusals) for refusals in self.refusals.values()}) < 2:
+            return False
+        has_returned = False
+        for backend, part in self.partitions():
+            nodes, later = (
+                [node for node in part.nodes if node in self.refusals],
+                self._backends[self._backends.index(backend) + 1 :],
+            )
+            reason = backend.validate_island(part)
+            if reason and all(any(other.validate(node) is None for other in later) for node in nodes):
+                has_returned = True
+                for node in nodes:
+                    self._refuse(node, reason)
+        return has_returned

@@ -1,0 +1,47 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.gpu_templates import check
+from tests.support.targets import lacking
+
+OCLGRIND = Path("/usr/lib/oclgrind/liboclgrind-rt-icd.so")
+
+STRAY = """
+import numpy, pyopencl as cl
+context = cl.create_some_context(False)
+kernel = cl.Program(context, "kernel void k(global int* x) { x[0] = get_global_id(0); x[4] = 0; }").build().k
+kernel(cl.CommandQueue(context), (2,), (2,), cl.Buffer(context, 0, 16)).wait()
+"""
+
+
+@pytest.fixture
+def under_oclgrind(tmp_path, request):
+    """Runs Python on a simulated device with small work-groups, which reports stray accesses and races."""
+    if not OCLGRIND.exists():
+        lacking("Oclgrind")
+    (tmp_path / "oclgrind.icd").write_text(f"{OCLGRIND}\n")
+    settings = {"OCL_ICD_VENDORS": str(tmp_path), "ULNA_OPENCL_DEVICE": "oclgrind", "OCLGRIND_MAX_WGSIZE": "64"}
+    settings |= {"OCLGRIND_DATA_RACES": "1", "OCLGRIND_UNIFORM_WRITES": "1"}
+    options = {"env": os.environ | settings, "cwd": request.config.rootpath, "capture_output": True, "text": True}
+    return lambda *arguments: subprocess.run([sys.executable, *arguments], timeout=600, **options)
+
+
+def test_oclgrind_finds_nothing_wrong_in_any_template(under_oclgrind):
+    result = under_oclgrind("-m", "tests.support.gpu_templates")
+    assert (result.stderr, result.returncode, result.stdout) == ("", 0, "Oclgrind Simulator 64\n")
+
+
+def test_oclgrind_would_report_a_fault(under_oclgrind):
+    report = under_oclgrind("-c", STRAY).stderr
+    assert "Invalid write" in report
+    assert "data race" in report
+
+
+@pytest.mark.parametrize("name", ["uint8 convolution", "softmax", "sum down columns"])
+@pytest.mark.parametrize("limits", [{"group_size": 1}, {"axis_sizes": (3, 3, 1)}, {"local_bytes": 0}], ids=str)
+def test_a_very_small_device_gives_the_same_answers(gpu, name, limits):
+    check(name, compute_units=132, **limits)

@@ -1,0 +1,126 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pyopencl as cl
+import pytest
+
+import ulna
+from tests.support.gpu_templates import gpu_with, load_on
+from tests.support.onnx import Constant, Net, assert_close, floats, one_node, run_onnxruntime
+from ulna import cache
+from ulna.backends.gpu_acc import compiler, open_device
+from ulna.dims import Sizes
+from ulna.importers import ModelFile
+from ulna.optimizer import optimize
+from ulna.optimizer.assignment import Assignment
+from ulna.runtime.model import time_steps
+
+X = floats(6, 8) * 3
+FLOOR = one_node("Floor", X)
+
+
+def workload_of(content):
+    ((_, _, workload),) = Assignment(optimize(ModelFile(content, None).read()), [gpu_with()]).compile()
+    return workload
+
+
+def repeated_blocks():
+    net = Net()
+    y = net.input("x", ["rows", 8])
+    for seed in range(4):
+        y = net.Tanh(net.MatMul(y, floats(8, 8, seed=seed)))
+    return net.build(y=y)
+
+
+@pytest.fixture
+def builds(gpu, monkeypatch, tmp_path):
+    """What each program is built from, starting with an empty cache."""
+    monkeypatch.setenv("ULNA_CACHE_DIR", str(tmp_path))
+    made, program = [], cl.Program
+
+    def record(context, *arguments):
+        made.append("source" if len(arguments) == 1 else "binary")
+        return program(context, *arguments)
+
+    monkeypatch.setattr(cl, "Program", record)
+    return made
+
+
+def floor_on_a_new_device():
+    """`gpu_with` makes a device that shares no program in memory, as a new process would."""
+    np.testing.assert_array_equal(load_on(FLOOR, gpu_with()).run(X)["y0"], np.floor(X))
+
+
+def test_a_binary_is_kept_on_disk(builds):
+    floor_on_a_new_device()
+    floor_on_a_new_device()
+    assert builds == ["source", "binary"]
+
+
+def test_a_damaged_binary_is_rebuilt(builds, tmp_path):
+    floor_on_a_new_device()
+    (entry,) = (tmp_path / "opencl").iterdir()
+    entry.write_bytes(entry.read_bytes()[:-100])
+    floor_on_a_new_device()
+    floor_on_a_new_device()
+    assert builds == ["source", "source", "binary"]
+
+
+def test_a_binary_that_the_driver_refuses_is_rebuilt(builds, monkeypatch):
+    monkeypatch.setattr(cache, "read", lambda kind, key: bytes(range(256)))
+    floor_on_a_new_device()
+    assert builds == ["binary", "source"]
+
+
+def test_equal_kernels_are_built_once(builds):
+    backend = gpu_with()
+    models = [load_on(repeated_blocks(), backend) for _ in range(2)]
+    assert (builds, len(time_steps(models[1], X))) == (["source"], 4)
+    assert workload_of(repeated_blocks()).program.num_kernels == 1
+
+
+def test_new_shapes_and_overlapping_runs_build_nothing(gpu, monkeypatch):
+    content = repeated_blocks()
+    model, feeds = gpu.load(content), [floats(rows, 8) for rows in (3, 0, 700, 1, 64, 701) * 4]
+    monkeypatch.delattr(compiler, "build")
+    with ThreadPoolExecutor(4) as callers:
+        for x, found in zip(feeds, callers.map(model.run, feeds), strict=True):
+            assert_close(found["y"], run_onnxruntime(content, {"x": x})["y"], 1e-4)
+
+
+def test_each_kernel_is_timed_by_the_device(gpu):
+    times = time_steps(gpu.load(repeated_blocks()), X)
+    assert [(each.backend, each.step.kernel.split()[0], each.seconds > 0) for each in times] == [
+        ("GpuAcc", "matmul", True)
+    ] * 4
+
+
+def test_tensor_handles_can_be_replaced(gpu):
+    memory, sizes, y = workload_of(FLOOR).new_memory(), Sizes({}), np.empty_like(X)
+    memory.execute(sizes, [-X], [y])
+    context = open_device(None).context
+    handles = [cl.Buffer(context, cl.mem_flags.READ_WRITE, X.nbytes) for _ in range(2)]
+    for number, handle in enumerate(handles):
+        memory.replace_handle(number, handle)
+    memory.execute(sizes, [X], [y])
+    for handle, expected in zip(handles, (X, np.floor(X)), strict=True):
+        cl.enqueue_copy(cl.CommandQueue(context), y, handle)
+        np.testing.assert_array_equal(y, expected)
+
+
+def test_a_feed_beyond_the_largest_buffer_is_refused_and_the_model_lives_on(gpu):
+    model = load_on(one_node("Floor", X, dynamic=True), gpu_with(buffer_bytes=1024))
+    with pytest.raises(ulna.DeviceError, match=r"a tensor of 4000 bytes, but .* at most 1024 bytes"):
+        model.run(floats(10, 100))
+    np.testing.assert_array_equal(model.run(X)["y0"], np.floor(X))
+
+
+def test_a_tensor_beyond_the_real_limit_is_refused_at_load(gpu):
+    rows = open_device(None).limits.buffer_bytes // 32 + 1
+    with pytest.raises(ulna.UnsupportedError, match=r"Expand .*GpuAcc: float32\[\d+, 8\] exceeds a buffer's"):
+        gpu.load(one_node("Expand", X[:1], Constant([rows, 8])))
+
+
+def test_the_arena_may_exceed_the_largest_buffer(gpu):
+    found = load_on(repeated_blocks(), gpu_with(buffer_bytes=256)).run(floats(8, 8))
+    assert_close(found["y"], run_onnxruntime(repeated_blocks(), {"x": floats(8, 8)})["y"], 1e-4)
