@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import os
 import threading
+import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -82,15 +84,29 @@ class Device:
 
 
 _opened: dict[cl.Device, Device] = {}
+_owners: weakref.WeakSet[object] = weakref.WeakSet()
 _opening = threading.Lock()
 _first_process: int | None = None
 
 
 def _require_first_process() -> None:
     global _first_process
-    _first_process = _first_process or os.getpid()
+    if _first_process is None:
+        _first_process = os.getpid()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=_abandon_owners)
     if os.getpid() != _first_process:
         raise DeviceError('OpenCL was used before this process was forked, and would hang; start workers with "spawn"')
+
+
+def abandon_after_fork(owner: object) -> None:
+    """`owner` holds the driver's objects. Releasing those in a forked child can crash it, so there it lives for good."""
+    _owners.add(owner)
+
+
+def _abandon_owners() -> None:
+    for owner in (_opened, *_owners):
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(owner))
 
 
 def open_device(choice: str | int | None) -> Device:

@@ -13,7 +13,7 @@ import pyopencl as cl
 from ulna import dims
 from ulna.backend import BuildError, Step
 from ulna.backends.gpu_acc import compiler
-from ulna.backends.gpu_acc.device import Device
+from ulna.backends.gpu_acc.device import Device, abandon_after_fork
 from ulna.backends.gpu_acc.source import Grid, Routine
 from ulna.dims import Dim, Formula, Sizes
 from ulna.errors import DeviceError
@@ -45,6 +45,7 @@ class GpuWorkload:
     """
 
     def __init__(self, device: Device, program: Program, routines: Sequence[Routine]) -> None:
+        abandon_after_fork(self)
         self.device = device
         self.steps = [
             Step(r.name, k.sources, k.operations, k.bytes) for k, r in zip(program.kernels, routines, strict=True)
@@ -97,6 +98,7 @@ class GpuMemory:
     """
 
     def __init__(self, workload: GpuWorkload) -> None:
+        abandon_after_fork(self)
         self._workload, self._device = workload, workload.device
         self._queue = cl.CommandQueue(self._device.context)
         self._status = np.zeros((len(workload.checks) or 1, 2), INT64)
