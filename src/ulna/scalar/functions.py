@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from ulna.scalar.dtypes import is_float
-from ulna.scalar.expr import Expr, Term, call, select
+from ulna.scalar.expr import Expr, Term, call, literal, select
 
 
 def minimum(a: Term, b: Term) -> Expr:
@@ -42,6 +42,8 @@ def floor_divide(a: Expr, b: Expr) -> Expr:
 def floor_modulo(a: Expr, b: Expr) -> Expr:
     """Python's `%`: the result takes the divisor's sign."""
     remainder = call("rem", a, b)
+    if is_float(a.dtype):
+        remainder = select(equal(remainder, 0), select(b < 0, literal(-0.0, a.dtype), 0), remainder)
     return select(_signs_differ(remainder, b), remainder + b, remainder)
 
 
@@ -55,3 +57,31 @@ def sigmoid(x: Expr) -> Expr:
 
 def gelu(x: Expr) -> Expr:
     return x * 0.5 * (1 + call("erf", x * math.sqrt(0.5)))
+
+
+def gelu_by_tanh(x: Expr) -> Expr:
+    """Written as a sigmoid, since `1 + tanh` would cancel for negative numbers."""
+    return x * sigmoid(x * (1 + x * x * 0.044715) * math.sqrt(8 / math.pi))
+
+
+def sign(x: Expr) -> Expr:
+    """Zeros and NaN stay as they are."""
+    return select(x > 0, 1, select(x < 0, literal(-1, x.dtype), x))
+
+
+def elu(x: Expr, alpha: float = 1) -> Expr:
+    """`expm1` by way of `tanh`, which is as exact near zero and, unlike it, is vector code."""
+    half = call("tanh", x * 0.5)
+    return select(x < 0, half / (1 - half) * (2 * alpha), x)
+
+
+def softplus(x: Expr) -> Expr:
+    """`log(1 + exp(x))`, with a power that cannot overflow."""
+    return maximum(x, 0) + call("log1p", call("exp", -abs(x)))
+
+
+def mish(x: Expr) -> Expr:
+    """`x * tanh(softplus(x))` from one power. Beyond 20 the factor is 1 even in float64."""
+    power = call("exp", minimum(x, 20))
+    top = power * (power + 2)
+    return x * (top / (top + 2))

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto
 
+import ulna
 from tests.support.onnx import Constant, Net, assert_agrees, assert_same_bits, floats, one_node
 from tests.support.onnx_cases import case, cases
 from tests.support.sampling import seeds
@@ -114,3 +115,73 @@ def test_floor_is_numpys(target, seed):
         assert found.shape == x.shape
         assert np.isnan(found[~is_number]).all()
         assert_same_bits(found[is_number], np.floor(x[is_number].astype(np.float64)).astype(dtype))
+
+
+def test_the_rarer_functions_of_floats(target):
+    net = Net()
+    x, edges = net.input("x", X.shape), net.input("edges", [6])
+    inside = net.Mul(net.Tanh(x), 0.9)
+    model = net.build(
+        **{op: net.node(op, inside) for op in ["Acos", "Asin", "Atanh", "Tan"]},
+        **{op: net.node(op, x) for op in ["Asinh", "Atan", "Cosh", "Sinh", "Sign"]},
+        **{op: net.node(op, edges) for op in ["IsInf", "IsNaN"]},
+        Acosh=net.Acosh(net.Add(net.Abs(x), 1.0)),
+        Mean=net.Mean(x, inside, floats(3, 37, seed=1)),
+        Mod=net.Mod(x, floats(37), fmod=1),
+        above=net.IsInf(edges, detect_negative=0),
+        below=net.IsInf(edges, detect_positive=0),
+    )
+    assert_agrees(target, model, {"x": X, "edges": np.float32([np.inf, -np.inf, np.nan, 0, -1, 3e38])})
+
+
+def test_the_rarer_functions_of_integers(target):
+    net, divisors = Net(), np.int32([[3], [-7]])
+    n, u = net.input("n", [None], np.int32), net.input("u", [3], np.uint8)
+    model = net.build(
+        **{op: net.node(op, n, divisors) for op in ["BitwiseAnd", "BitwiseOr", "BitwiseXor", "Mod"]},
+        **{side: net.BitShift(u, np.uint8([[1], [7]]), direction=side) for side in ["LEFT", "RIGHT"]},
+        inverted=net.BitwiseNot(n),
+        truncated=net.Mod(n, divisors, fmod=1),
+        sign=net.Sign(n),
+        unsigned_sign=net.Sign(u),
+        padding=net.Mod(net.Neg(net.Shape(n)), 4),
+    )
+    assert_agrees(target, model, *({"n": INTEGERS[:count], "u": np.uint8([0, 5, 255])} for count in (6, 4)))
+
+
+def test_what_recent_opsets_say_of_bits(target):
+    x, divisors = np.float32([0.0, -0.0, -3, 3, 5.5, -6]), np.float32([[2], [-3], [np.inf], [-np.inf]])
+    n, counts = np.int8([-128, -3, 0, 77]), np.int8([[-1], [0], [1], [7], [8], [100]])
+    net = Net(28)
+    reals, integers = net.input("x", x.shape), net.input("n", n.shape, n.dtype)
+    model = net.build(
+        modulo=net.Mod(reals, divisors),
+        bits=net.BitCast(reals, to=TensorProto.INT32),
+        left=net.BitShift(integers, counts, direction="LEFT"),
+        right=net.BitShift(integers, counts, direction="RIGHT"),
+    )
+    found = target.load(model).run({"x": x, "n": n})
+    for name, expected in {
+        "modulo": x % divisors,
+        "bits": x.view(np.int32),
+        "left": n << counts,
+        "right": n >> counts,
+    }.items():
+        assert_same_bits(found[name], expected)
+
+
+def test_a_size_that_comes_from_data_may_stretch(target):
+    net = Net()
+    shaped = net.Reshape(net.input("x", [None]), net.input("shape", [2], np.int64))
+    model = net.build(y=net.Add(shaped, floats(3, 5)))
+    shapes = [(3, 5), (1, 5), (3, 1), (1, 1)]
+    assert_agrees(
+        target, model, *({"x": floats(rows * columns), "shape": np.array([rows, columns])} for rows, columns in shapes)
+    )
+
+
+def test_a_size_that_comes_from_data_must_broadcast():
+    net = Net()
+    model = net.build(y=net.Add(net.ConstantOfShape(net.input("shape", [1], np.int64)), floats(5)))
+    with pytest.raises(ulna.InputError, match="sizes 2 and 5 do not broadcast"):
+        ulna.load(model).run([2])

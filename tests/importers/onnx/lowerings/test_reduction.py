@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from tests.support.onnx import Constant, Net, assert_agrees, floats
+import ulna
+from tests.support.onnx import Constant, Net, assert_agrees, floats, one_node
 from tests.support.onnx_cases import case, cases
 
 X = floats(3, 4, 19)
@@ -39,3 +40,24 @@ def test_every_kind_of_reduction(target, opset, axes, keepdims):
 )
 def test_agrees_with_onnxruntime(target, row):
     row.assert_agrees(target)
+
+
+@pytest.mark.parametrize(("keepdims", "choices"), [(1, [[0], [-1], [1]]), (0, [[0, 1], [-1, 0], [1, 2]])])
+def test_axes_given_at_run_time(target, keepdims, choices):
+    net = Net()
+    x, axes = net.input("x", [None, 4, None]), net.input("axes", [len(choices[0])], np.int64)
+    kinds = ["L2", "LogSumExp", "Max", "Mean", "Sum"]
+    outputs = {kind: net.node(f"Reduce{kind}", x, axes, keepdims=keepdims) for kind in kinds}
+    if keepdims:
+        outputs["centred"] = net.Sub(x, outputs["Mean"])
+    runs = ({"x": each, "axes": np.array(choice)} for each in (X, floats(1, 4, 2)) for choice in choices)
+    assert_agrees(target, net.build(**outputs), *runs)
+
+
+@pytest.mark.parametrize(
+    ("axes", "complaint"), [([0, 3], "out of range"), ([-4, 0], "out of range"), ([2, -1], "distinct")]
+)
+def test_bad_axes_at_run_time_are_an_error(axes, complaint):
+    model = ulna.load(one_node("ReduceSum", X, np.array(axes), keepdims=0))
+    with pytest.raises(ulna.InputError, match=complaint):
+        model.run({"x0": X, "x1": axes})

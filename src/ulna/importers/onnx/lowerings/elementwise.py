@@ -1,19 +1,24 @@
-"""Arithmetic, comparisons, activations and casts."""
+"""Arithmetic, comparisons and casts."""
 
 from __future__ import annotations
 
 import functools
+import math
+import operator
 from collections.abc import Callable
+from functools import partial
 
 from ulna import scalar
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.onnx.layer import Layer, Lowering
+from ulna.importers.onnx.lowerings import activations
+from ulna.ir import ops
 from ulna.ir.graph import Node
 from ulna.layers import elementwise
-from ulna.layers.builder import constant
-from ulna.layers.movement import reshape
-from ulna.scalar import Expr, functions
-from ulna.scalar.dtypes import DType, is_float
+from ulna.layers.builder import constant, size_tensor
+from ulna.layers.movement import common_shape, reshape
+from ulna.scalar import Expr, call, functions
+from ulna.scalar.dtypes import BOOL, DType, is_arithmetic
 
 
 def unary(function: Callable[[Expr], Expr]) -> Lowering:
@@ -28,45 +33,48 @@ def variadic(function: Callable[[Expr, Expr], Expr]) -> Lowering:
     return lambda layer: functools.reduce(functools.partial(elementwise.apply, function), layer.inputs())
 
 
-def _on_reals(function: Callable[[Expr], Expr], x: Node) -> Node:
-    """A formula of several steps, which half floats go through in float32."""
-    if not is_float(x.dtype):
-        raise UnsupportedError(f"only floats are supported, not {x.dtype}")
-    return elementwise.cast(elementwise.apply(function, elementwise.widened(x)), x.dtype)
-
-
 def power(layer: Layer) -> Node:
     return elementwise.power(*layer.inputs(2))
 
 
 def reciprocal(layer: Layer) -> Node:
-    return _on_reals(lambda x: 1 / x, layer.input())
+    return elementwise.apply_to_reals(lambda x: 1 / x, layer.input())
 
 
 def where(layer: Layer) -> Node:
     return elementwise.apply(scalar.select, *layer.inputs(3))
 
 
-def relu(layer: Layer) -> Node:
-    return elementwise.clamp(layer.input(), low=0)
+def mean(layer: Layer) -> Node:
+    parts = layer.inputs()
+    total = functools.reduce(elementwise.add, map(elementwise.reals, parts))
+    return elementwise.cast(elementwise.apply(lambda x: x / len(parts), total), parts[0].dtype)
 
 
-def leaky_relu(layer: Layer) -> Node:
-    alpha = layer.real("alpha", 0.01)
-    return _on_reals(lambda x: scalar.select(x < 0, x * alpha, x), layer.input())
+def modulo(layer: Layer) -> Node:
+    a, b = layer.inputs(2)
+    if layer.flag("fmod"):
+        return elementwise.call("rem", a, b)
+    if isinstance(a.op, ops.DimValue) and b.dtype == a.dtype and b.array is not None and b.size == 1 and b.array.all():
+        # A size stays a formula, so that padding to a multiple does not seem to depend on data.
+        remainders = size_tensor([size % int(b.array.item()) for size in a.op.values], a.dtype)
+        return reshape(remainders, common_shape(a.shape, b.shape))
+    return elementwise.apply(functions.floor_modulo, a, b)
 
 
-def sigmoid(layer: Layer) -> Node:
-    return _on_reals(functions.sigmoid, layer.input())
+def bit_shift(layer: Layer) -> Node:
+    if not layer.has("direction"):
+        raise ModelError("attribute 'direction' is missing")
+    return elementwise.call("shl" if layer.choice("direction", "LEFT", "RIGHT") == "LEFT" else "shr", *layer.inputs(2))
 
 
-def hard_sigmoid(layer: Layer) -> Node:
-    alpha, beta = layer.real("alpha", 0.2), layer.real("beta", 0.5)
-    return _on_reals(lambda x: functions.clamp(x * alpha + beta, 0, 1), layer.input())
+def is_infinite(layer: Layer) -> Node:
+    positive, negative = layer.flag("detect_positive", True), layer.flag("detect_negative", True)
 
+    def is_detected(x: Expr) -> Expr:
+        return (functions.equal(x, math.inf) & positive) | (functions.equal(x, -math.inf) & negative)
 
-def hard_swish(layer: Layer) -> Node:
-    return _on_reals(lambda x: x * functions.clamp(x * (1 / 6) + 0.5, 0, 1), layer.input())
+    return elementwise.apply(is_detected, elementwise.reals(layer.input()))
 
 
 def clip(layer: Layer) -> Node:
@@ -94,3 +102,75 @@ def cast_like(layer: Layer) -> Node:
 def _cast(layer: Layer, dtype: DType) -> Node:
     layer.disregard("saturate", "round_mode")  # these concern only 8-bit floats
     return elementwise.cast(layer.input(), dtype)
+
+
+def bit_cast(layer: Layer) -> Node:
+    x, dtype = layer.input(), layer.dtype("to")
+    if not (is_arithmetic(x.dtype) and is_arithmetic(dtype)):
+        raise UnsupportedError(f"reading {x.dtype} as {dtype} is not supported")
+    if x.dtype.itemsize != dtype.itemsize:
+        raise ModelError(f"{x.dtype} and {dtype} differ in width")
+    if BOOL in (x.dtype, dtype):  # kernels rely on a true value being exactly 1
+        return elementwise.cast(x, dtype)
+    return elementwise.apply(lambda element: scalar.bitcast(element, dtype), x)
+
+
+LOWERINGS: dict[str, Lowering] = {
+    **activations.LOWERINGS,
+    "Abs": unary(operator.abs),
+    "Acos": unary(partial(call, "acos")),
+    "Acosh": unary(partial(call, "acosh")),
+    "Add": binary(operator.add),
+    "And": binary(operator.and_),
+    "Asin": unary(partial(call, "asin")),
+    "Asinh": unary(partial(call, "asinh")),
+    "Atan": unary(partial(call, "atan")),
+    "Atanh": unary(partial(call, "atanh")),
+    "BitCast": bit_cast,
+    "BitShift": bit_shift,
+    "BitwiseAnd": binary(operator.and_),
+    "BitwiseNot": unary(operator.invert),
+    "BitwiseOr": binary(operator.or_),
+    "BitwiseXor": binary(operator.xor),
+    "Cast": cast,
+    "CastLike": cast_like,
+    "Ceil": unary(partial(call, "ceil")),
+    "Clip": clip,
+    "Cos": unary(partial(call, "cos")),
+    "Cosh": unary(partial(call, "cosh")),
+    "Div": binary(operator.truediv),
+    "Equal": binary(functions.equal),
+    "Erf": unary(partial(call, "erf")),
+    "Exp": unary(partial(call, "exp")),
+    "Expm1": unary(partial(call, "expm1")),
+    "Floor": unary(partial(call, "floor")),
+    "Greater": binary(operator.gt),
+    "GreaterOrEqual": binary(operator.ge),
+    "IsInf": is_infinite,
+    "IsNaN": unary(functions.is_nan),
+    "Less": binary(operator.lt),
+    "LessOrEqual": binary(operator.le),
+    "Log": unary(partial(call, "log")),
+    "Log1p": unary(partial(call, "log1p")),
+    "Max": variadic(functions.maximum),
+    "Mean": mean,
+    "Min": variadic(functions.minimum),
+    "Mod": modulo,
+    "Mul": binary(operator.mul),
+    "Neg": unary(operator.neg),
+    "Not": unary(operator.invert),
+    "Or": binary(operator.or_),
+    "Pow": power,
+    "Reciprocal": reciprocal,
+    "Round": unary(partial(call, "rint")),
+    "Sign": unary(functions.sign),
+    "Sin": unary(partial(call, "sin")),
+    "Sinh": unary(partial(call, "sinh")),
+    "Sqrt": unary(partial(call, "sqrt")),
+    "Sub": binary(operator.sub),
+    "Sum": variadic(operator.add),
+    "Tan": unary(partial(call, "tan")),
+    "Tanh": unary(partial(call, "tanh")),
+    "Where": where,
+    "Xor": binary(operator.xor),
+}

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 
-from ulna.errors import UnsupportedError
-from ulna.importers.onnx.layer import Layer
+from ulna import dims, scalar
+from ulna.dims import Dim
+from ulna.errors import ModelError, UnsupportedError
+from ulna.importers.onnx.layer import Layer, Lowering
 from ulna.ir.graph import Node
 from ulna.layers import builder
-from ulna.layers.movement import broadcast_to, reshape
-from ulna.scalar.dtypes import FLOAT32, INT64, DType
+from ulna.layers.elementwise import apply, cast, widened
+from ulna.layers.movement import broadcast_to, expand_dims, reshape, split
+from ulna.layers.reduction import places_along
+from ulna.scalar import Expr, functions
+from ulna.scalar.dtypes import FLOAT32, FLOAT64, INT64, DType, is_float
 
 
 def constant(layer: Layer) -> Node:
@@ -41,3 +47,96 @@ def shape(layer: Layer) -> Node:
 
 def size(layer: Layer) -> Node:
     return builder.size_scalar(layer.input().size)
+
+
+def range_(layer: Layer) -> Node:
+    start, limit, delta = (reshape(each, ()) for each in layer.inputs(3))
+    dtype, stash_type = start.dtype, layer.dtype("stash_type", FLOAT32)
+    if not dtype == limit.dtype == delta.dtype:
+        raise ModelError(f"a range needs operands of one type, not {dtype}, {limit.dtype} and {delta.dtype}")
+    count = (_count_of_reals if is_float(dtype) else _count_of_integers)(start, limit, delta)
+    builder.require_at_most(count, dims.LARGEST_SIZE, "a range of {} elements exceeds the limit of {}")
+    wide = INT64 if not is_float(dtype) else FLOAT64 if stash_type == FLOAT64 else widened(start).dtype
+    operands = (cast(each, wide) for each in (places_along(0, (count,)), delta, start))
+    return cast(apply(lambda place, step, first: place * step + first, *operands), dtype)
+
+
+def _count_of_integers(*operands: Node) -> Dim:
+    (start,), (limit,), (delta,) = map(builder.sizes_in, operands)
+    sign = dims.if_negative(delta, -1, 1)
+    builder.require_at_most(1, delta * sign, "the step of a range cannot be 0")
+    return dims.maximum(dims.ceil_div((limit - start) * sign, delta * sign), 0)
+
+
+def _count_of_reals(*operands: Node) -> Dim:
+    """In float64, as NumPy and ONNX Runtime divide: a quotient rounded to float32 can be one element short."""
+    wide = (cast(each, FLOAT64) for each in operands)
+    count = apply(lambda start, limit, delta: scalar.call("ceil", (limit - start) / delta), *wide)
+    return dims.maximum(builder.sizes_in(cast(count, INT64))[0], 0)
+
+
+def eye_like(layer: Layer) -> Node:
+    x, offset = layer.input(), layer.integer("k", 0)
+    if x.rank != 2:
+        raise ModelError(f"{x.type} is no matrix")
+    rows, columns = (places_along(axis, x.shape) for axis in range(2))
+    is_diagonal = apply(lambda row, column: functions.equal(column - row, offset), rows, columns)
+    return cast(is_diagonal, layer.dtype("dtype", x.dtype))
+
+
+def one_hot(layer: Layer) -> Node:
+    indices, depth, values = layer.inputs(3)
+    axis, count = layer.integer("axis", -1), _length(depth)
+    may_count_back = layer.opset >= 11 and indices.dtype.kind != "u"
+    indices = expand_dims(cast(indices, INT64), [axis])
+    if may_count_back:
+        indices = apply(lambda i, n: scalar.select(i < 0, i + n, i), indices, builder.size_scalar(count))
+    is_hot = apply(functions.equal, indices, places_along(axis, (count,) * indices.rank))
+    off, on = split(reshape(values, [2]), 0, [1, 1])
+    return apply(scalar.select, is_hot, on, off)
+
+
+def _length(number: Node) -> Dim:
+    (length,) = builder.sizes_in(cast(reshape(number, ()), INT64))
+    builder.require_at_most(0, length, "a size must be at least {}, not {}")
+    return dims.maximum(length, 0)
+
+
+def hann_window(layer: Layer) -> Node:
+    return _cosine_window(layer, 0.5, -0.5)
+
+
+def hamming_window(layer: Layer) -> Node:
+    if layer.opset < 29:
+        return _cosine_window(layer, 25 / 46, -21 / 46)
+    return _cosine_window(layer, layer.real("alpha", 0.54), -layer.real("beta", 0.46))
+
+
+def blackman_window(layer: Layer) -> Node:
+    return _cosine_window(layer, 0.42, -0.5, 0.08)
+
+
+def _cosine_window(layer: Layer, level: float, *amplitudes: float) -> Node:
+    length, dtype = _length(layer.input()), layer.dtype("output_datatype", FLOAT32)
+    period = builder.size_scalar(length if layer.flag("periodic", True) else length - 1)
+
+    def height(place: Expr, period: Expr) -> Expr:
+        waves = (scalar.call("cos", place / period * (2 * math.pi * k)) * a for k, a in enumerate(amplitudes, 1))
+        return sum(waves, scalar.literal(level, place.dtype))
+
+    wide = FLOAT64 if dtype == FLOAT64 else FLOAT32
+    return cast(apply(height, cast(places_along(0, (length,)), wide), cast(period, wide)), dtype)
+
+
+LOWERINGS: dict[str, Lowering] = {
+    "BlackmanWindow": blackman_window,
+    "Constant": constant,
+    "ConstantOfShape": constant_of_shape,
+    "EyeLike": eye_like,
+    "HammingWindow": hamming_window,
+    "HannWindow": hann_window,
+    "OneHot": one_hot,
+    "Range": range_,
+    "Shape": shape,
+    "Size": size,
+}

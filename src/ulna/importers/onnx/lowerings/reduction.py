@@ -3,81 +3,81 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TypeAlias
 
 from ulna import scalar
-from ulna.importers.onnx.layer import Layer
+from ulna.importers.onnx.layer import Layer, Lowering
+from ulna.importers.onnx.lowerings import losses
 from ulna.ir import ops
 from ulna.ir.graph import Node
 from ulna.layers import reduction
+from ulna.layers.builder import sizes_in
 from ulna.layers.elementwise import add, apply, call, cast, multiply, subtract, widened
 from ulna.layers.movement import squeeze
 from ulna.scalar.dtypes import FLOAT64, INT64, is_float
 
-
-def _operands(layer: Layer, axes_input_since: int = 18) -> tuple[Node, Sequence[int]]:
-    x, is_noop_allowed = layer.input(), layer.flag("noop_with_empty_axes")
-    return x, layer.axes(1, axes_input_since) or (() if is_noop_allowed else range(x.rank))
+_Reducer: TypeAlias = Callable[[Node, Sequence[int]], Node]
+"""Combines the elements along some axes, which stay with size 1. The result may be of a wider type."""
 
 
-def _finished(layer: Layer, result: Node, axes: Sequence[int]) -> Node:
-    """A result that still has the reduced axes, in the input's type and the shape that the layer asks for."""
-    result = cast(result, layer.input().dtype)
-    return result if layer.flag("keepdims", True) else squeeze(result, axes)
+def reduce(function: _Reducer, layer: Layer, axes_input_since: int = 18) -> Node:
+    x, keep_axes, is_noop_allowed = layer.input(), layer.flag("keepdims", True), layer.flag("noop_with_empty_axes")
+    given = layer.optional(1) if layer.opset >= axes_input_since else None
+    if given is not None and given.array is None and given.size != 0:
+        return cast(reduction.over_varying_axes(function, x, sizes_in(given), keep_axes=keep_axes), x.dtype)
+    axes = layer.axes(1, axes_input_since) or (() if is_noop_allowed else range(x.rank))
+    result = cast(function(x, axes), x.dtype)
+    return result if keep_axes else squeeze(result, axes)
 
 
 def _real(x: Node) -> Node:
     return widened(x) if is_float(x.dtype) else cast(x, FLOAT64)
 
 
-def reduce(kind: ops.Reduction, layer: Layer) -> Node:
-    x, axes = _operands(layer)
-    return _finished(layer, reduction.reduce(kind, x, axes), axes)
+def _l1(x: Node, axes: Sequence[int]) -> Node:
+    return reduction.reduce("add", call("abs", x), axes)
 
 
-def reduce_sum(layer: Layer) -> Node:
-    x, axes = _operands(layer, axes_input_since=13)
-    return _finished(layer, reduction.reduce("add", x, axes), axes)
-
-
-def reduce_mean(layer: Layer) -> Node:
-    x, axes = _operands(layer)
-    return _finished(layer, reduction.mean(x, axes), axes)
-
-
-def reduce_l1(layer: Layer) -> Node:
-    x, axes = _operands(layer)
-    return _finished(layer, reduction.reduce("add", call("abs", x), axes), axes)
-
-
-def reduce_l2(layer: Layer) -> Node:
-    x, axes = _operands(layer)
-    return _finished(layer, call("sqrt", _sum_of_squares(_real(x), axes)), axes)
-
-
-def reduce_sum_square(layer: Layer) -> Node:
-    x, axes = _operands(layer)
-    return _finished(layer, _sum_of_squares(widened(x), axes), axes)
+def _l2(x: Node, axes: Sequence[int]) -> Node:
+    return call("sqrt", _sum_of_squares(_real(x), axes))
 
 
 def _sum_of_squares(x: Node, axes: Sequence[int]) -> Node:
+    x = widened(x)
     return reduction.reduce("add", multiply(x, x), axes)
 
 
-def reduce_log_sum(layer: Layer) -> Node:
-    x, axes = _operands(layer)
-    return _finished(layer, call("log", reduction.reduce("add", _real(x), axes)), axes)
+def _log_sum(x: Node, axes: Sequence[int]) -> Node:
+    return call("log", reduction.reduce("add", _real(x), axes))
 
 
-def reduce_log_sum_exp(layer: Layer) -> Node:
+def _log_sum_exp(x: Node, axes: Sequence[int]) -> Node:
     """The greatest element is taken out first, lest the powers overflow; but not an infinite one, which gives NaN."""
-    x, axes = _operands(layer)
     x = _real(x)
     shift = apply(lambda top: scalar.select(abs(top) < math.inf, top, 0), reduction.reduce("max", x, axes))
     total = reduction.reduce("add", call("exp", subtract(x, shift)), axes)
-    return _finished(layer, add(call("log", total), shift), axes)
+    return add(call("log", total), shift)
 
 
 def arg_reduce(kind: ops.Reduction, layer: Layer) -> Node:
     axis, keep_axis, last = layer.integer("axis", 0), layer.flag("keepdims", True), layer.flag("select_last_index")
     return reduction.arg_reduce(kind, layer.input(), axis, INT64, keep_axis=keep_axis, last=last)
+
+
+LOWERINGS: dict[str, Lowering] = {
+    **losses.LOWERINGS,
+    "ArgMax": partial(arg_reduce, "max"),
+    "ArgMin": partial(arg_reduce, "min"),
+    "ReduceL1": partial(reduce, _l1),
+    "ReduceL2": partial(reduce, _l2),
+    "ReduceLogSum": partial(reduce, _log_sum),
+    "ReduceLogSumExp": partial(reduce, _log_sum_exp),
+    "ReduceMax": partial(reduce, partial(reduction.reduce, "max")),
+    "ReduceMean": partial(reduce, reduction.mean),
+    "ReduceMin": partial(reduce, partial(reduction.reduce, "min")),
+    "ReduceProd": partial(reduce, partial(reduction.reduce, "mul")),
+    "ReduceSum": partial(reduce, partial(reduction.reduce, "add"), axes_input_since=13),
+    "ReduceSumSquare": partial(reduce, _sum_of_squares),
+}

@@ -1,0 +1,110 @@
+"""ONNX's own node tests, and the rule that judges an answer to one.
+
+python -m tests.support.onnx_node_cases                                  # count them all, on CpuRef
+python -m tests.support.onnx_node_cases --backends CpuAcc --files reduce  # or those of some of ONNX's files
+"""
+
+import argparse
+import collections
+import functools
+import importlib
+import pkgutil
+import re
+import warnings
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+from onnx.backend.test.case import node as package
+
+import ulna
+
+FILES = sorted(each.name for each in pkgutil.walk_packages(package.__path__, f"{package.__name__}.") if not each.ispkg)
+FILES = [name.removeprefix(f"{package.__name__}.") for name in FILES]
+"""ONNX has a file for each operator, which computes its cases as it is imported. All of them take many seconds."""
+
+_LEFT_OUT = re.compile(
+    "bernoulli|training_dropout|random|test_if_opt|(small_log_probability_float16|test_range_).*_expanded"
+)
+"""These depend on NumPy's generator, or ONNX's own evaluator fails them."""
+
+_LEAST_RTOL = {"float16": 2e-3, "bfloat16": 2e-2}
+
+
+@functools.cache
+def cases_of(file):
+    known = package._NodeTestCases  # the public loader can only import every file at once
+    count = len(known)
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        importlib.import_module(f"{package.__name__}.{file}")
+    return [case for case in known[count:] if not _LEFT_OUT.search(case.name)]
+
+
+def _value(value):
+    if isinstance(value, onnx.TensorProto):
+        return numpy_helper.to_array(value)
+    return np.asarray(value) if isinstance(value, np.generic | int | float) else value
+
+
+def _assert_matches(found, expected, case):
+    if not isinstance(expected, np.ndarray):  # a sequence, or an optional with nothing in it
+        assert type(found) is type(expected)
+        for part, wanted in zip(found or (), expected or (), strict=True):
+            _assert_matches(part, _value(wanted), case)
+        return
+    assert (found.shape, found.dtype) == (expected.shape, expected.dtype), f"{found.dtype}{list(found.shape)}"
+    if "float" not in expected.dtype.name and expected.dtype.kind != "c":
+        np.testing.assert_array_equal(found, expected)
+        return
+    rtol = max(case.rtol, _LEAST_RTOL.get(expected.dtype.name, 0))
+    found, expected = (each if each.dtype.kind == "c" else each.astype(np.float64) for each in (found, expected))
+    atol = max(case.atol, 1e-6 * np.abs(expected[np.isfinite(expected)]).max(initial=1))
+    np.testing.assert_allclose(found, expected, rtol=rtol, atol=atol)
+
+
+def assert_passes(case, load):
+    """`load` makes a model from bytes. A refusal comes through as `UnsupportedError`."""
+    model, graph = load(case.model.SerializeToString()), case.model.graph
+    for inputs, outputs in case.data_sets:
+        found = model.run({port.name: _value(value) for port, value in zip(graph.input, inputs, strict=False)})
+        for port, expected in zip(graph.output, outputs, strict=True):
+            _assert_matches(found[port.name], _value(expected), case)
+
+
+def judge(case, load):
+    """Whether the case is "passed", "refused" or "wrong", and why. Any other exception than a refusal is wrong."""
+    try:
+        assert_passes(case, load)
+    except ulna.UnsupportedError as error:
+        return "refused", re.sub(
+            r" \('.*?'\)", "", str(error).removeprefix("the model has layers that Ulna cannot run: ")
+        )
+    except Exception as error:
+        return "wrong", f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
+    return "passed", ""
+
+
+def main():
+    parser = argparse.ArgumentParser(description="Count ONNX's node tests that pass, are refused, and are wrong.")
+    parser.add_argument("--backends", nargs="+", default=["CpuRef"])
+    parser.add_argument("--files", default="", help="a pattern for the names of ONNX's files of cases")
+    parser.add_argument("--reasons", type=int, default=30, help="how many reasons for refusal to list")
+    options = parser.parse_args()
+    load = functools.partial(ulna.load, backends=options.backends)
+    verdicts, reasons = collections.Counter(passed=0, refused=0, wrong=0), collections.Counter()
+    for case in (case for file in FILES if re.search(options.files, file) for case in cases_of(file)):
+        verdict, reason = judge(case, load)
+        verdicts[verdict] += 1
+        if verdict == "wrong":
+            print(f"{case.name}: {reason}")
+        elif verdict == "refused":
+            reasons.update(set(reason.split("; ")))
+    for reason, count in reasons.most_common(options.reasons):
+        print(f"{count:5} {reason[:150]}")
+    print(", ".join(f"{count} {verdict}" for verdict, count in verdicts.items()))
+    return verdicts["wrong"] > 0
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
