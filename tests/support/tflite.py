@@ -18,12 +18,19 @@ from ulna import Quantization
 _OPTIONS = {
     "AVERAGE_POOL_2D": "Pool2D",
     "MAX_POOL_2D": "Pool2D",
+    "L2_POOL_2D": "Pool2D",
+    "L2_NORMALIZATION": "L2Norm",
+    "CONV_3D_TRANSPOSE": "Conv3D",
     "BATCH_MATMUL": "BatchMatMul",
     **dict.fromkeys(["MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD", "REDUCE_ANY", "REDUCE_ALL"], "Reducer"),
 }
 """The options tables that are not named after their operator."""
 
-_ENUMS = {"padding": schema.Padding, "fused_activation_function": schema.ActivationFunctionType}
+_ENUMS = {
+    "padding": schema.Padding,
+    "fused_activation_function": schema.ActivationFunctionType,
+    "mode": schema.MirrorPadMode,
+}
 
 
 @dataclass(eq=False)
@@ -45,6 +52,8 @@ class Tensor:
     is_fed: bool = False
     dynamic_axes: tuple = ()
     producer: Operator | None = None
+    stored_as: dict = field(default_factory=dict)
+    """Fields of the tensor's table that replace the usual ones. Its `buffer` is given as bytes."""
 
 
 def feed(array, quantization=None, *, name=None, dynamic_axes=()):
@@ -58,10 +67,19 @@ def constant(array, quantization=None):
     return Tensor(array.dtype, quantization, array=array)
 
 
+def packed(array, quantization=None, *, bits=4):
+    """A constant of bytes, stored with only `bits` of each."""
+    low_bits = np.unpackbits(array.reshape(-1, 1).view(np.uint8), axis=1, count=bits, bitorder="little")
+    kind = getattr(schema.TensorType, array.dtype.name.upper().replace("8", str(bits)))
+    stored_as = {"type": kind, "buffer": np.packbits(low_bits, bitorder="little").tobytes()}
+    return Tensor(array.dtype, quantization, array=array, stored_as=stored_as)
+
+
 def op(operator, *inputs, dtype=None, quantization=None, count=None, name=None, **options):
     """An operator's result, or a list of `count` results. Inputs are tensors, values for constants, or None.
 
-    Results have the first input's type and quantization, unless a `dtype` or a `quantization` is given.
+    Results have the first input's type and quantization, unless a `dtype` or a `quantization` is given. A custom
+    operator's options are the bytes `custom`.
     """
     inputs = [each if each is None or isinstance(each, Tensor) else constant(each) for each in inputs]
     if dtype is None:
@@ -140,9 +158,12 @@ class Model:
             table.shape = list(tensor.array.shape)
         if tensor.dynamic_axes:
             table.shapeSignature = [-1 if i in tensor.dynamic_axes else size for i, size in enumerate(table.shape)]
+        vars(table).update(tensor.stored_as)
         if tensor.array is not None and not tensor.is_fed:
             table.buffer = len(buffers)
-            buffers.append(schema.BufferT(np.frombuffer(tensor.array.tobytes(), np.uint8)))
+            buffers.append(
+                schema.BufferT(np.frombuffer(tensor.stored_as.get("buffer", tensor.array.tobytes()), np.uint8))
+            )
         if record := tensor.quantization:
             scales = np.ravel(record.scale).astype(np.float32)
             zero_points = np.broadcast_to(record.zero_point, scales.shape).astype(np.int64)
@@ -157,7 +178,9 @@ class Model:
             [-1 if tensor is None else self._indices[tensor] for tensor in operator.inputs],
             [self._indices[tensor] for tensor in operator.outputs],
         )
-        if operator.options:
+        if "custom" in operator.options:
+            table.customOptions = np.frombuffer(operator.options["custom"], np.uint8)
+        elif operator.options:
             kind = _OPTIONS.get(operator.name, operator.name.title().replace("_", "")) + "Options"
             fields = {
                 re.sub("_(.)", lambda match: match[1].upper(), name): (
@@ -189,7 +212,8 @@ def type_code(dtype):
 def _code_table(name):
     """A name that is no builtin's is a custom operator's."""
     code = getattr(schema.BuiltinOperator, name, schema.BuiltinOperator.CUSTOM)
-    return schema.OperatorCodeT(min(code, 127), name if code == schema.BuiltinOperator.CUSTOM else None, 1, code)
+    version = 2 if name == "BROADCAST_TO" else 1  # LiteRT has withdrawn that operator's first version
+    return schema.OperatorCodeT(min(code, 127), name if code == schema.BuiltinOperator.CUSTOM else None, version, code)
 
 
 def pack(tables):

@@ -179,9 +179,8 @@ def altered(part, **fields):
 @pytest.mark.parametrize(
     ("part", "fields", "message"),
     [
-        ("weights", {"type": schema.TensorType.INT4}, "type int4"),
+        ("output", {"type": schema.TensorType.INT4}, "int4 are supported only as constants"),
         ("weights", {"isVariable": True}, "variable"),
-        ("weights", {"sparsity": schema.SparsityParametersT([0])}, "sparse"),
         ("weights", {"externalBuffer": 1}, "outside the model's file"),
         ("record", {"detailsType": schema.QuantizationDetails.BlockwiseQuantization}, "blockwise"),
         ("output", {"type": schema.TensorType.INT32}, "quantized to int32"),
@@ -212,6 +211,8 @@ def test_unsupported_tensors_are_refused(part, fields, message):
         ("input", {"shape": [-2]}, "cannot have shape"),
         ("input", {"shape": [3]}, "do not broadcast"),
         ("weights", {"shape": [3]}, "has 2 bytes of data"),
+        ("weights", {"type": schema.TensorType.INT4}, "2 of int4, but has 2 bytes"),
+        ("weights", {"sparsity": schema.SparsityParametersT([0])}, "cannot have 0 levels"),
         ("weights", {"buffer": 5}, "buffer 5"),
         ("record", {"scale": [np.nan]}, "positive and finite"),
         ("record", {"zeroPoint": [128]}, "zero point"),

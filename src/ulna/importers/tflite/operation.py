@@ -7,13 +7,14 @@ from typing import TypeAlias, TypeVar
 
 from ulna.dims import Dim
 from ulna.errors import ModelError, UnsupportedError
-from ulna.importers.tflite import schema
+from ulna.importers.tflite import flatbuffer, schema
 from ulna.importers.tflite.options import Options
 from ulna.importers.tflite.tensors import Tensors
 from ulna.ir.graph import Node
 from ulna.ir.types import Quantization
 from ulna.layers.builder import integers_in, sizes_in
-from ulna.scalar.dtypes import DType
+from ulna.layers.movement import reshape
+from ulna.scalar.dtypes import DType, is_float, is_integer
 
 _Options = TypeVar("_Options", bound=Options)
 
@@ -32,6 +33,23 @@ class Operation:
         node = self._tensors.real(self._index(position))
         if rank not in (None, node.rank):
             raise ModelError(f"input {position} must have rank {rank}, but has shape {list(node.shape)}")
+        return node
+
+    def floats(self, position: int, *, rank: int | None = None) -> Node:
+        """For an operator that means nothing on plain integers."""
+        node = self.input(position, rank=rank)
+        if not is_float(node.dtype):
+            raise UnsupportedError(f"unquantized {node.dtype} is not supported")
+        return node
+
+    def scalar(self, position: int) -> Node:
+        """An input of one element, with rank 0."""
+        return reshape(self.input(position), ())
+
+    def indices(self, position: int) -> Node:
+        node = self.stored(position)
+        if not is_integer(node.dtype):
+            raise ModelError(f"indices must be integers, not {node.dtype}")
         return node
 
     def inputs(self) -> list[Node]:
@@ -70,6 +88,11 @@ class Operation:
         """Of the first output."""
         return self._tensors.dtype(self._operator.outputs[0])
 
+    @property
+    def output_shape(self) -> tuple[int | None, ...]:
+        """As the file declares it for the first output, with None for each dynamic size."""
+        return self._tensors.dynamic_shape(self._operator.outputs[0])
+
     def options(self, kind: type[_Options]) -> _Options:
         """The defaults, if the file gives no options."""
         tag = self._operator.builtin_options_type
@@ -81,6 +104,13 @@ class Operation:
         if unknown := options.positions.keys() - kind.declared_slots:
             raise UnsupportedError(f"field {min(unknown)} of {kind.__name__} is newer than Ulna")
         return options
+
+    @property
+    def custom_options(self) -> bytes:
+        """Usually a map for `flexbuffer` to read. Like weights, they may lie after the FlatBuffer."""
+        operator = self._operator
+        offset, size = operator.large_custom_options_offset, operator.large_custom_options_size
+        return (flatbuffer.view(operator.content, offset, size) if offset > 1 else operator.custom_options).tobytes()
 
     def _index(self, position: int) -> int:
         if not self.has_input(position):

@@ -45,6 +45,27 @@ class DepthwiseConv2DOptions(Options):
     dilation_h_factor = Integer(6, default=1)
 
 
+class TransposeConvOptions(Options):
+    TAG = 49
+    padding = Enum(0, _PADDINGS)
+    stride_w = Integer(1)
+    stride_h = Integer(2)
+    fused_activation_function = Enum(3, _ACTIVATIONS)
+    quantized_bias_type = Enum(4, TENSOR_TYPES)
+
+
+class Conv3DOptions(Options):
+    TAG = 106
+    padding = Enum(0, _PADDINGS)
+    stride_d = Integer(1)
+    stride_w = Integer(2)
+    stride_h = Integer(3)
+    fused_activation_function = Enum(4, _ACTIVATIONS)
+    dilation_d_factor = Integer(5, default=1)
+    dilation_w_factor = Integer(6, default=1)
+    dilation_h_factor = Integer(7, default=1)
+
+
 class Pool2DOptions(Options):
     TAG = 5
     padding = Enum(0, _PADDINGS)
@@ -101,6 +122,11 @@ class LeakyReluOptions(Options):
     alpha = Float(0)
 
 
+class GeluOptions(Options):
+    TAG = 116
+    approximate = Boolean(0)
+
+
 # Reductions
 
 
@@ -114,7 +140,39 @@ class SoftmaxOptions(Options):
     beta = Float(0)
 
 
+class L2NormOptions(Options):
+    TAG = 12
+    fused_activation_function = Enum(0, _ACTIVATIONS)
+
+
+class LocalResponseNormalizationOptions(Options):
+    TAG = 13
+    radius = Integer(0)
+    bias = Float(1)
+    alpha = Float(2)
+    beta = Float(3)
+
+
 # Movement
+
+
+class SpaceToDepthOptions(Options):
+    TAG = 19
+    block_size = Integer(0)
+
+
+class DepthToSpaceOptions(SpaceToDepthOptions):
+    TAG = 94
+
+
+class MirrorPadOptions(Options):
+    TAG = 77
+    mode = Enum(0, ("REFLECT", "SYMMETRIC"))
+
+
+class OneHotOptions(Options):
+    TAG = 61
+    axis = Integer(0)
 
 
 class ReshapeOptions(Options):

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from ulna.importers.tflite.flatbuffer import Boolean, Child, Children, Enum, Integer, Integers, Numbers, String, Table
 from ulna.importers.tflite.operator_names import BUILTIN_NAMES
+from ulna.scalar.dtypes import Array
 
 VERSION = 3
 
@@ -24,8 +25,49 @@ class QuantizationParameters(Table):
     quantized_dimension = Integer(6)
 
 
+class Int32Vector(Table):
+    values = Numbers(0, "i")
+
+
+class Uint16Vector(Table):
+    values = Numbers(0, "H")
+
+
+class Uint8Vector(Table):
+    values = Numbers(0, "B")
+
+
+_INDEX_VECTORS: dict[str, type[Int32Vector | Uint16Vector | Uint8Vector]] = {
+    "none": Int32Vector,
+    "int32": Int32Vector,
+    "uint16": Uint16Vector,
+    "uint8": Uint8Vector,
+}
+
+
+class DimensionMetadata(Table):
+    format = Enum(0, ("DENSE", "SPARSE_CSR"))
+    dense_size = Integer(1)
+    array_segments_type = Enum(2, tuple(_INDEX_VECTORS))
+    array_indices_type = Enum(4, tuple(_INDEX_VECTORS))
+
+    @property
+    def segments(self) -> Array:
+        return self._index_vector(3, self.array_segments_type)
+
+    @property
+    def indices(self) -> Array:
+        return self._index_vector(5, self.array_indices_type)
+
+    def _index_vector(self, slot: int, kind: str) -> Array:
+        vector: Int32Vector | Uint16Vector | Uint8Vector = self.child(slot, _INDEX_VECTORS[kind])
+        return vector.values
+
+
 class SparsityParameters(Table):
     traversal_order = Integers(0)
+    block_map = Integers(1)
+    dim_metadata = Children(2, DimensionMetadata)
 
 
 class Tensor(Table):
@@ -70,6 +112,9 @@ class Operator(Table):
     outputs = Integers(2)
     builtin_options_type = Integer(3, "B")
     BUILTIN_OPTIONS_SLOT = 4
+    custom_options = Numbers(5, "B")
+    large_custom_options_offset = Integer(9, "Q")
+    large_custom_options_size = Integer(10, "Q")
 
 
 class SubGraph(Table):

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from ulna.errors import ModelError, UnsupportedError
-from ulna.importers.tflite import flatbuffer, schema
+from ulna.importers.tflite import flatbuffer, schema, weights
 from ulna.ir.graph import Node
 from ulna.ir.types import Quantization, quantization_of
 from ulna.layers.builder import MissingTensorError, constant
@@ -47,7 +47,12 @@ class Tensors:
         return self._declared(index).name or f"tensor{index}"
 
     def dtype(self, index: int) -> DType:
+        """Constants of fewer than 8 bits are unpacked to bytes."""
         name = self._declared(index).type
+        if name in weights.PACKED_TYPES:
+            if index in self._computed:
+                raise UnsupportedError(f"tensors of type {name} are supported only as constants")
+            return weights.PACKED_TYPES[name][0]
         if name == "bfloat16":
             return dtypes.bfloat16()
         if name not in _DTYPES:
@@ -115,15 +120,29 @@ class Tensors:
         tensor, dtype, shape = self._declared(index), self.dtype(index), self.shape(index)
         if tensor.is_variable:
             raise UnsupportedError("variable tensors are not supported")
-        if tensor.sparsity.traversal_order:
-            raise UnsupportedError("sparse tensors are not supported")
         if tensor.external_buffer:
             raise UnsupportedError("weights outside the model's file are not supported")
-        data, size = self._data(tensor.buffer), math.prod(shape) * dtype.itemsize
-        if len(data) != size or math.prod(filter(None, shape)) > np.iinfo(np.intp).max // dtype.itemsize:
-            raise ModelError(f"tensor {self.name(index)!r} is {dtype}{list(shape)}, but has {len(data)} bytes of data")
+        if math.prod(filter(None, shape)) > np.iinfo(np.intp).max // dtype.itemsize:
+            raise ModelError(f"tensor {self.name(index)!r} cannot have shape {list(shape)}")
+        if not tensor.sparsity.traversal_order:
+            return self._elements(index, math.prod(shape)).reshape(shape)
+        dense = weights.zeros_for(shape, dtype)
+        places = weights.sparse_places(tensor.sparsity, shape)
+        dense[places] = self._elements(index, len(places))
+        return dense.reshape(shape)
+
+    def _elements(self, index: int, count: int) -> Array:
+        tensor, dtype = self._declared(index), self.dtype(index)
+        _, bits = weights.PACKED_TYPES.get(tensor.type, (dtype, 8 * dtype.itemsize))
+        data = self._data(tensor.buffer)
+        if len(data) != (count * bits + 7) // 8:
+            raise ModelError(
+                f"tensor {self.name(index)!r} stores {count} of {tensor.type}, but has {len(data)} bytes of data"
+            )
+        if bits < 8:
+            return weights.unpack(data, dtype, bits)[:count]
         array = data != 0 if dtype == BOOL else data.view(dtype)
-        return (array if array.flags.aligned else array.copy()).reshape(shape)
+        return array if array.flags.aligned else array.copy()
 
     def _data(self, number: int) -> Array:
         buffer = flatbuffer.item(self._model.buffers, number, "buffer")

@@ -144,3 +144,45 @@ def test_quantize_rounds_ties_to_even_and_saturates(target):
     x = feed(np.float32([0.5, 1.5, 2.7, -129, -128, 1e20, -np.inf]))
     result = op("QUANTIZE", x, dtype=np.int8, quantization=Quantization(1.0))
     assert_gives(target, [(result, np.int8([0, 2, 3, -128, -128, 127, -128]))])
+
+
+def test_elu_and_gelu(target):
+    floats = feed(np.linspace(-9, 9, 73, dtype=np.float32))
+    inputs = [floats, every_byte(np.int8), every_byte(np.uint8)]
+    results = [
+        op("GELU", x, quantization=quantization_for(x.dtype, 6.1, -20), approximate=is_rough)
+        for x in inputs
+        for is_rough in (False, True)
+    ]
+    assert_agrees(
+        target,
+        *results,
+        *(op("ELU", x, quantization=quantization_for(x.dtype, 3.1, -20)) for x in inputs[:2]),
+        plain=True,
+    )
+
+
+def test_powers_signs_angles_and_sums(target):
+    rng = np.random.default_rng(0)
+    x, y = feed(np.float32([[-2.5], [-0.0], [0], [0.3], [4]])), feed(np.float32([-2, -0.5, 0, 1, 3, 2.5]))
+    integers, others = feed(np.int32([[-3], [0], [1], [7]])), [random_feed(rng, (5, 6)) for _ in range(3)]
+    assert_agrees(
+        target,
+        *(op("POW", x, exponent) for exponent in (y, np.float32(2), np.float32(0.5))),
+        op("POW", integers, feed(np.int32([0, 1, 2, 9]))),
+        *(op("SIGN", each) for each in (x, integers, feed(np.float32([np.nan, -np.inf])))),
+        op("ATAN2", *others[:2]),
+        op("ATAN2", feed(np.float32([0, -0.0, 0, 1, -1])), feed(np.float32([-1, -1, 0, 0, 0]))),
+        op("ADD_N", *others),
+        op("ADD_N", integers, integers),
+        plain=True,
+    )
+
+
+def test_select_lays_a_vector_along_the_first_axis(target):
+    rng, results = np.random.default_rng(0), []
+    for dtype in [*ALL_KINDS, np.int16]:
+        x, y = (random_feed(rng, (5, 2, 5), dtype) for _ in range(2))
+        for shape in [(), (5,), (5, 2, 5)]:
+            results.append(op("SELECT", feed(random(rng, shape, bool)), x, y, dtype=dtype, quantization=x.quantization))
+    assert_agrees(target, *results, steps=0, plain=True)

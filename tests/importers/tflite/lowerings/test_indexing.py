@@ -14,6 +14,7 @@ from tests.support.tflite import (
     constant,
     feed,
     op,
+    packed,
     quantization_for,
     random,
     random_feed,
@@ -327,3 +328,25 @@ def test_floor_of_integers(target):
         floors = np.floor((x.array.astype(np.float32) - x.quantization.zero_point) * x.quantization.scale)
         cases.append((op("FLOOR", x, quantization=new), requantized(floors, Quantization(1.0), dtype, new)))
     assert_gives(target, cases)
+
+
+def test_reversal(target):
+    rng = np.random.default_rng(0)
+    inputs = [random_feed(rng, (2, 3, 19), dtype) for dtype in [np.float32, np.int8, np.uint8, np.int16]]
+    assert_agrees(
+        target, *(op("REVERSE_V2", x, axes) for x in inputs for axes in ([0], [-1], [1, 2])), steps=0, plain=True
+    )
+
+
+def test_embedding_lookup(target):
+    rng = np.random.default_rng(0)
+    rows, table = feed(np.int32([2, 0, 2, 1])), rng.integers(-8, 8, (3, 2, 10), np.int8)
+    records = [Quantization(0.25), Quantization((0.5, 0.1, 3.0), 0, 0)]
+    tables = [random(rng, (3, 19)), *(store(table, record) for store in (constant, packed) for record in records)]
+    assert_agrees(
+        target,
+        *(op("EMBEDDING_LOOKUP", rows, each, dtype=np.float32) for each in tables),
+        op("EMBEDDING_LOOKUP", rows, tables[1], dtype=np.int8, quantization=records[0]),
+        steps=0,
+        plain=True,
+    )

@@ -225,3 +225,16 @@ def test_options_that_are_not_implemented_are_refused(options, message):
     ones = np.ones((2, 2), np.float32)
     with pytest.raises(ulna.UnsupportedError, match=f"FULLY_CONNECTED.*{message}"):
         ulna.load(Model(op("FULLY_CONNECTED", feed(ones), ones, **options)).content, backends=["CpuRef"])
+
+
+def test_convolutions_of_volumes(target):
+    rng = np.random.default_rng(0)
+    x, weights = random_feed(rng, (2, 5, 6, 7, 3)), random(rng, (2, 3, 2, 3, 5))
+    strides = {"stride_d": 1, "stride_h": 2, "stride_w": 3}
+    dilations = {"dilation_d_factor": 3, "dilation_h_factor": 1, "dilation_w_factor": 2}
+    assert_agrees(
+        target,
+        op("CONV_3D", x, weights, random(rng, 5), padding="SAME", fused_activation_function="RELU6", **strides),
+        *(op("CONV_3D", x, weights, None, padding=padding, **strides, **dilations) for padding in ("SAME", "VALID")),
+        plain=True,
+    )

@@ -123,6 +123,7 @@ def test_sizes_given_at_run_time(target):
         (lambda x: op("TRANSPOSE", x, [0, 0]), "no order"),
         (lambda x: op("PAD", x, [[1, 1]]), "must hold 4 numbers"),
         (lambda x: op("PAD", x, [[1, 1], [-1, 0]]), "padding must be at least 0"),
+        (lambda x: op("MIRROR_PAD", x, [[2, 0], [0, 0]]), "cannot mirror 2 elements of 1"),
         (lambda x: op("SLICE", x, [1, 0], [2, 1]), "ends at 3 on an axis of size 2"),
         (lambda x: op("SPLIT", 1, x, dtype=np.float32, count=2)[0], "cannot split"),
         (lambda x: op("SPLIT_V", x, [-1, -1], 1, count=2)[0], "only one length"),
@@ -132,3 +133,19 @@ def test_sizes_given_at_run_time(target):
 def test_nonsense_is_a_model_error(build, message):
     with pytest.raises(ulna.ModelError, match=message):
         ulna.load(Model(build(feed(np.ones((2, 3), np.float32)))).content, backends=["CpuRef"])
+
+
+def test_mirror_padding(target):
+    rng = np.random.default_rng(0)
+    inputs = [
+        random_feed(rng, (1, 3, 4, 5), dtype, dynamic_axes=[2]) for dtype in [np.float32, np.int8, np.uint8, np.int16]
+    ]
+    amounts = feed(np.int32([[0, 0], [2, 1], [0, 3], [1, 1]]))
+    cases = [("REFLECT", amounts), ("SYMMETRIC", np.int64([[1, 0], [3, 3], [4, 1], [0, 0]]))]
+    assert_agrees(
+        target,
+        *(op("MIRROR_PAD", x, margins, mode=mode) for x in inputs for mode, margins in cases),
+        other_feeds=[{inputs[0]: random(rng, (1, 3, 7, 5)), amounts: [[0, 0], [0, 2], [3, 0], [4, 0]]}],
+        steps=0,
+        plain=True,
+    )

@@ -1,7 +1,10 @@
 """Pooling and resizing."""
 
+import itertools
+
 import numpy as np
 import pytest
+from flatbuffers import flexbuffers
 
 import ulna
 from tests.support.sampling import seeds
@@ -97,3 +100,47 @@ def test_the_two_modes_exclude_each_other(name):
     x = feed(np.ones((1, 2, 2, 1), np.float32))
     with pytest.raises(ulna.ModelError, match="cannot both be set"):
         ulna.load(Model(op(name, x, [3, 3], align_corners=True, half_pixel_centers=True)).content, backends=["CpuRef"])
+
+
+def test_l2_pooling(target):
+    x = random_feed(np.random.default_rng(0), (2, 7, 6, 5))
+    window = {"filter_height": 3, "filter_width": 2, "stride_h": 2, "stride_w": 1}
+    cases = [("SAME", "NONE"), ("VALID", "RELU_N1_TO_1")]
+    assert_agrees(
+        target,
+        *(op("L2_POOL_2D", x, padding=padding, fused_activation_function=kind, **window) for padding, kind in cases),
+        plain=True,
+    )
+
+
+def pool_3d(name, x, **changes):
+    options = {"data_format": "NDHWC", "padding": "VALID", "ksize": [1, 2, 3, 2, 1], "strides": [1, 1, 2, 3, 1]}
+    return op(name, x, custom=bytes(flexbuffers.Dumps(options | changes)))
+
+
+def test_pooling_of_volumes(target):
+    """LiteRT's wheel lacks these custom operators, so NumPy is the judge."""
+    rng = np.random.default_rng(0)
+    inputs = [random_feed(rng, (2, 4, 7, 7, 3), dtype) for dtype in [np.float32, np.int8, np.int16]]
+    margins = {"VALID": 0, "SAME": [(0, 0), (0, 1), (1, 1), (0, 1), (0, 0)]}
+    cases = list(itertools.product([("AveragePool3D", np.nanmean), ("MaxPool3D", np.nanmax)], inputs, margins))
+    model = Model(*(pool_3d(name, x, padding=padding) for (name, _), x, padding in cases))
+    results = target.load(model.content).run(model.feeds).values()
+    for ((_, combine), x, padding), actual in zip(cases, results, strict=True):
+        padded = np.pad(x.array.astype(float), margins[padding], constant_values=np.nan)
+        views = np.lib.stride_tricks.sliding_window_view(padded, (2, 3, 2), (1, 2, 3))[:, :, ::2, ::3]
+        assert actual.dtype == x.dtype
+        np.testing.assert_allclose(actual, combine(views, (-3, -2, -1)), 0, 0.51 if x.quantization else 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("changes", "error", "message"),
+    [
+        ({"data_format": "NCDHW"}, ulna.UnsupportedError, "NCDHW"),
+        ({"padding": "EXPLICIT"}, ulna.ModelError, "SAME or VALID"),
+        ({"ksize": [2, 1, 1, 1, 1]}, ulna.ModelError, "ksize must be"),
+    ],
+)
+def test_other_pools_of_volumes_are_refused(changes, error, message):
+    with pytest.raises(error, match=message):
+        ulna.load(Model(pool_3d("MaxPool3D", feed(np.ones((2, 4, 4, 4, 1), np.float32)), **changes)).content)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
+
 from ulna import scalar
 from ulna.errors import UnsupportedError
 from ulna.importers.tflite.operation import Lowering, Operation
-from ulna.importers.tflite.options import LeakyReluOptions
+from ulna.importers.tflite.options import GeluOptions, LeakyReluOptions
 from ulna.ir.graph import Node
 from ulna.layers import elementwise
 from ulna.layers.builder import constant
@@ -34,9 +36,7 @@ def prelu(x: Expr, slope: Expr) -> Expr:
 
 
 def leaky_relu(op: Operation) -> Node:
-    x = op.input(0)
-    if not is_float(x.dtype):
-        raise UnsupportedError(f"unquantized {x.dtype} is not supported")
+    x = op.floats(0)
     return elementwise.apply(prelu, x, constant(op.options(LeakyReluOptions).alpha, x.dtype))
 
 
@@ -44,3 +44,15 @@ def hard_swish(x: Expr) -> Expr:
     if not is_float(x.dtype):
         raise UnsupportedError(f"unquantized {x.dtype} is not supported")
     return x * functions.clamp(x + 3, 0, 6) * (1 / 6)
+
+
+def elu(x: Expr) -> Expr:
+    return scalar.select(x < 0, scalar.call("expm1", x), x)
+
+
+def gelu(op: Operation) -> Node:
+    return elementwise.apply(_gelu_by_tanh if op.options(GeluOptions).approximate else functions.gelu, op.floats(0))
+
+
+def _gelu_by_tanh(x: Expr) -> Expr:
+    return x * 0.5 * (1 + scalar.call("tanh", (x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)))

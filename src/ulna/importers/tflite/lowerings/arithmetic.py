@@ -12,7 +12,8 @@ from ulna.importers.tflite.operation import Lowering, Operation
 from ulna.importers.tflite.options import ArithmeticOptions
 from ulna.ir.graph import Node
 from ulna.layers import elementwise
-from ulna.scalar import Expr
+from ulna.layers.movement import reshape
+from ulna.scalar import Expr, functions
 from ulna.scalar.dtypes import FLOAT32, is_float
 
 
@@ -39,7 +40,29 @@ def fused(operation: str, options: type[ArithmeticOptions]) -> Lowering:
     return lower
 
 
+def add_n(op: Operation) -> Node:
+    return functools.reduce(elementwise.add, op.inputs())
+
+
+def power(op: Operation) -> Node:
+    return elementwise.power(op.input(0), op.input(1))
+
+
+def sign(x: Expr) -> Expr:
+    """NaN stays NaN."""
+    signs = scalar.cast(x > 0, x.dtype) - scalar.cast(x < 0, x.dtype)
+    return scalar.select(functions.is_nan(x), x, signs) if is_float(x.dtype) else signs
+
+
 def select(op: Operation) -> Node:
+    """Unlike in SELECT_V2, a vector of conditions lies along the first axis."""
+    condition, x, y = op.input(0), op.input(1), op.input(2)
+    if condition.rank == 1:
+        condition = reshape(condition, condition.shape + (1,) * (x.rank - 1))
+    return elementwise.apply(scalar.select, condition, x, y)
+
+
+def select_v2(op: Operation) -> Node:
     return elementwise.apply(scalar.select, op.input(0), op.input(1), op.input(2))
 
 
@@ -56,6 +79,11 @@ def quantize(op: Operation) -> Node:
 def dequantize(op: Operation) -> Node:
     """This is also how a file widens float16 weights."""
     return elementwise.cast(_real_input(op), FLOAT32)
+
+
+def densify(op: Operation) -> Node:
+    """Reading a sparse constant does all the work."""
+    return op.stored(0)
 
 
 def _real_input(op: Operation) -> Node:

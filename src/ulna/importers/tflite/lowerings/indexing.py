@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from ulna import dims
+from ulna import dims, scalar
+from ulna.errors import UnsupportedError
 from ulna.importers.tflite.operation import Operation
 from ulna.importers.tflite.options import GatherOptions, StridedSliceOptions
 from ulna.ir.graph import Node
-from ulna.layers import indexing
-from ulna.layers.builder import require_at_most
+from ulna.ir.types import quantization_arrays
+from ulna.layers import elementwise, indexing
+from ulna.layers.builder import constant, require_at_most
 from ulna.layers.movement import take_ranges
+from ulna.scalar.dtypes import FLOAT32, INT32, UINT8
 
 
 def gather(op: Operation) -> Node:
@@ -18,6 +21,26 @@ def gather(op: Operation) -> Node:
 
 def gather_nd(op: Operation) -> Node:
     return indexing.gather_nd(op.input(0), op.stored(1))
+
+
+def embedding_lookup(op: Operation) -> Node:
+    rows, table, quantization = op.indices(0), op.stored(1), op.quantization(1)
+    if quantization is not None and table.dtype == UINT8 and op.output_dtype != UINT8:
+        # Early converters put signed numbers in such tables, and LiteRT still reads them so.
+        raise UnsupportedError("a table of uint8 is supported only if the result is uint8 too")
+    reals = op.input(1)
+    if quantization is None or quantization.axis != 0:
+        return indexing.gather(reals, rows)
+    # With a scale for each row, only the rows that are picked become floats, so the table stays small.
+    parts = table, *map(constant, quantization_arrays(quantization, table.rank))
+    return elementwise.apply(
+        lambda x, scale, zero_point: scalar.cast(scalar.cast(x, INT32) - zero_point, FLOAT32) * scale,
+        *(indexing.gather(part, rows) for part in parts),
+    )
+
+
+def reverse_v2(op: Operation) -> Node:
+    return indexing.slice_axes(op.input(0), [(axis, indexing.Range(step=-1)) for axis in op.axes(1)])
 
 
 def slice_(op: Operation) -> Node:

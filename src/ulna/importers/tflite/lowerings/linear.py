@@ -5,18 +5,24 @@ A float input with quantized weights is computed in float32, where LiteRT would 
 
 from __future__ import annotations
 
+import struct
 import typing
+from collections.abc import Sequence
 
 import numpy as np
 
+from ulna import dims
+from ulna.dims import Dim
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.tflite.lowerings.activations import activated
 from ulna.importers.tflite.operation import Operation
 from ulna.importers.tflite.options import (
     BatchMatMulOptions,
     Conv2DOptions,
+    Conv3DOptions,
     DepthwiseConv2DOptions,
     FullyConnectedOptions,
+    TransposeConvOptions,
 )
 from ulna.ir.graph import Node
 from ulna.ir.types import quantization_of
@@ -24,6 +30,7 @@ from ulna.layers import elementwise, linear
 from ulna.layers.builder import require_equal
 from ulna.layers.movement import move_axis, reshape, transpose
 from ulna.layers.quantized import dequantize
+from ulna.layers.transposed import conv_transpose
 from ulna.layers.windows import window_over
 from ulna.scalar.dtypes import FLOAT32, is_integer
 
@@ -57,6 +64,82 @@ def _convolve(
     return activated(linear.conv(x, weights, _bias(op), window, groups), options.fused_activation_function)
 
 
+def conv_3d(op: Operation) -> Node:
+    """Weights are `[depth, height, width, channels, outputs]`."""
+    x, weights, options = op.input(0, rank=5), op.input(1, rank=5), op.options(Conv3DOptions)
+    window = window_over(
+        x,
+        _weights_shape(weights)[:3],
+        (options.stride_d, options.stride_h, options.stride_w),
+        (options.dilation_d_factor, options.dilation_h_factor, options.dilation_w_factor),
+        "same" if options.padding == "SAME" else "valid",
+    )
+    return activated(linear.conv(x, weights, _bias(op), window), options.fused_activation_function)
+
+
+def transpose_conv(op: Operation) -> Node:
+    """The inputs are the result's shape, weights `[outputs, height, width, channels]`, the tensor and a bias."""
+    x, weights, options = op.input(2, rank=4), move_axis(op.input(1, rank=4), 0, -1), op.options(TransposeConvOptions)
+    strides, bias = (options.stride_h, options.stride_w), _bias(op, 3, input_position=2)
+    result = _transposed(x, weights, bias, op.sizes(0, count=4), options.padding, strides, (1, 1))
+    return activated(result, options.fused_activation_function)
+
+
+def conv_3d_transpose(op: Operation) -> Node:
+    """As TRANSPOSE_CONV, but weights are `[depth, height, width, outputs, channels]`."""
+    x, weights, options = op.input(2, rank=5), move_axis(op.input(1, rank=5), -2, -1), op.options(Conv3DOptions)
+    strides, bias = (options.stride_d, options.stride_h, options.stride_w), _bias(op, 3, input_position=2)
+    dilations = options.dilation_d_factor, options.dilation_h_factor, options.dilation_w_factor
+    result = _transposed(x, weights, bias, op.sizes(0, count=5), options.padding, strides, dilations)
+    return activated(result, options.fused_activation_function)
+
+
+_MEDIAPIPE_OPTIONS = struct.Struct("<3i")
+"""The start of LiteRT's C structure for a transposed convolution: the padding, and the strides across and down."""
+
+_MEDIAPIPE_PADDINGS = {1: "SAME", 2: "VALID"}
+
+
+def convolution_2d_transpose_bias(op: Operation) -> Node:
+    """MediaPipe's operator. No input gives the result's size, so as in LiteRT it is the one that the file declares."""
+    options = op.custom_options
+    if len(options) < _MEDIAPIPE_OPTIONS.size or any(options[_MEDIAPIPE_OPTIONS.size :]):
+        raise UnsupportedError("the options must be a padding and two strides")
+    padding, stride_w, stride_h = _MEDIAPIPE_OPTIONS.unpack_from(options)
+    if padding not in _MEDIAPIPE_PADDINGS:
+        raise ModelError(f"padding {padding} is neither SAME nor VALID")
+    x, weights = op.input(0, rank=4), move_axis(op.input(1, rank=4), 0, -1)
+    lengths = [size for size in op.output_shape[1:-1] if size is not None]
+    if len(lengths) != 2:
+        raise UnsupportedError("the file must declare a constant height and width for the result")
+    shape = x.shape[0], *lengths, weights.shape[-1]
+    return _transposed(x, weights, _bias(op), shape, _MEDIAPIPE_PADDINGS[padding], (stride_h, stride_w), (1, 1))
+
+
+def _transposed(
+    x: Node,
+    weights: Node,
+    bias: Node | None,
+    shape: Sequence[Dim],
+    padding: str,
+    strides: Sequence[int],
+    dilations: Sequence[int],
+) -> Node:
+    """The gradient of the convolution that would take a tensor of `shape` to one like `x`, with its padding."""
+    *size, _, outputs = _weights_shape(weights)
+    require_equal(shape[0], x.shape[0], "the result has a batch of {}, but the input has one of {}")
+    require_equal(shape[-1], outputs, "the result has {} channels, but the weights are for {}")
+    if min(*strides, *dilations) < 1:
+        raise ModelError("strides and dilations must be positive")
+    before = []
+    for length, given, taps, stride, dilation in zip(shape[1:-1], x.shape[1:-1], size, strides, dilations, strict=True):
+        span = (taps - 1) * dilation + 1
+        count = dims.ceil_div(length if padding == "SAME" else length - span + 1, stride)
+        require_equal(count, given, "the result's shape calls for an input of size {}, not {}")
+        before.append(dims.maximum((given - 1) * stride + span - length, 0) // 2 if padding == "SAME" else 0)
+    return conv_transpose(x, weights, bias, strides, dilations, before, shape[1:-1])
+
+
 def fully_connected(op: Operation) -> Node:
     """Weights are `[outputs, depth]`. Unless it keeps its axes, the input is read as rows of `depth` elements."""
     options = op.options(FullyConnectedOptions)
@@ -86,11 +169,11 @@ def _weights_shape(weights: Node) -> tuple[int, ...]:
     return typing.cast("tuple[int, ...]", weights.shape)
 
 
-def _bias(op: Operation) -> Node | None:
+def _bias(op: Operation, position: int = 2, input_position: int = 0) -> Node | None:
     """As a vector. An integer bias is in the units of the sum that it joins, whatever its own record says."""
-    if not op.has_input(2):
+    if not op.has_input(position):
         return None
-    bias, of_input, of_weights = reshape(op.stored(2), [-1]), op.quantization(0), op.quantization(1)
+    bias, of_input, of_weights = reshape(op.stored(position), [-1]), op.quantization(input_position), op.quantization(1)
     if not is_integer(bias.dtype) or of_input is None or of_weights is None:
         return bias
     if of_input.axis is not None:

@@ -8,6 +8,7 @@ from ulna.importers.tflite.lowerings.activations import activated
 from ulna.importers.tflite.operation import Operation
 from ulna.importers.tflite.options import (
     ConcatenationOptions,
+    MirrorPadOptions,
     PackOptions,
     ReshapeOptions,
     SqueezeOptions,
@@ -16,6 +17,7 @@ from ulna.importers.tflite.options import (
 from ulna.ir.graph import Node
 from ulna.layers import movement
 from ulna.layers.builder import axis_of, require_at_most, size_tensor
+from ulna.layers.padding import pad_from_edges
 from ulna.scalar.dtypes import INT32, INT64, is_integer
 
 
@@ -45,12 +47,29 @@ def transpose(op: Operation) -> Node:
     return movement.transpose(op.input(0), op.axes(1))
 
 
+def broadcast_to(op: Operation) -> Node:
+    x, shape = op.input(0), op.sizes(1)
+    movement.require_stretches_to(x, shape)
+    return movement.broadcast_to(x, shape)
+
+
 def pad(op: Operation) -> Node:
     x = op.input(0)
     amounts = op.sizes(1, count=2 * x.rank)
     for amount in amounts:
         require_at_most(0, amount, "padding must be at least {}, not {}")
     return movement.pad(x, amounts[0::2], amounts[1::2], op.input(2) if op.has_input(2) else None)
+
+
+def mirror_pad(op: Operation) -> Node:
+    """A mirror reaches across the tensor once at most."""
+    x, repeats_edge = op.input(0), op.options(MirrorPadOptions).mode == "SYMMETRIC"
+    amounts = op.sizes(1, count=2 * x.rank)
+    for position, amount in enumerate(amounts):
+        size = x.shape[position // 2]
+        require_at_most(0, amount, "padding must be at least {}, not {}")
+        require_at_most(amount, size if repeats_edge else dims.maximum(size - 1, 0), "cannot mirror {} elements of {}")
+    return pad_from_edges(x, amounts[0::2], amounts[1::2], "symmetric" if repeats_edge else "reflect")
 
 
 def concatenation(op: Operation) -> Node:

@@ -1,15 +1,16 @@
-"""Pooling and resizing of `[batch, height, width, channels]`."""
+"""Pooling and resizing of `[batch, height, width, channels]`, and pooling of volumes."""
 
 from __future__ import annotations
 
 from ulna.dims import Dim
-from ulna.errors import ModelError
+from ulna.errors import ModelError, UnsupportedError
+from ulna.importers.tflite import flexbuffer
 from ulna.importers.tflite.lowerings.activations import activated
 from ulna.importers.tflite.operation import Operation
 from ulna.importers.tflite.options import Pool2DOptions, ResizeBilinearOptions, ResizeNearestNeighborOptions
 from ulna.ir import ops
 from ulna.ir.graph import Node
-from ulna.layers import resize, windows
+from ulna.layers import elementwise, resize, windows
 
 
 def average_pool_2d(op: Operation) -> Node:
@@ -22,9 +23,44 @@ def max_pool_2d(op: Operation) -> Node:
     return activated(windows.pool("max", x, _window(x, options)), options.fused_activation_function)
 
 
+def l2_pool_2d(op: Operation) -> Node:
+    """The root of the mean square, where ONNX's LpPool takes the root of the sum."""
+    x, options = elementwise.widened(op.floats(0, rank=4)), op.options(Pool2DOptions)
+    roots = elementwise.call("sqrt", windows.average_pool(elementwise.multiply(x, x), _window(x, options)))
+    return activated(elementwise.cast(roots, op.input(0).dtype), options.fused_activation_function)
+
+
 def _window(x: Node, options: Pool2DOptions) -> ops.Window:
     size, strides = (options.filter_height, options.filter_width), (options.stride_h, options.stride_w)
     return windows.window_over(x, size, strides, padding="same" if options.padding == "SAME" else "valid")
+
+
+def average_pool_3d(op: Operation) -> Node:
+    x = op.input(0, rank=5)
+    return windows.average_pool(x, _window_3d(x, op))
+
+
+def max_pool_3d(op: Operation) -> Node:
+    x = op.input(0, rank=5)
+    return windows.pool("max", x, _window_3d(x, op))
+
+
+def _window_3d(x: Node, op: Operation) -> ops.Window:
+    """These custom operators keep the attributes that they have in TensorFlow."""
+    options = flexbuffer.read_map(op.custom_options)
+    if (layout := options.get("data_format", "NDHWC")) != "NDHWC":
+        raise UnsupportedError(f"the data format {layout} is not supported")
+    if (padding := options.get("padding")) not in ("SAME", "VALID"):
+        raise ModelError(f"the padding must be SAME or VALID, not {padding}")
+    size, strides = (_spatial_part(name, options.get(name)) for name in ("ksize", "strides"))
+    return windows.window_over(x, size, strides, padding="same" if padding == "SAME" else "valid")
+
+
+def _spatial_part(name: str, value: flexbuffer.Value | None) -> tuple[int, ...]:
+    match value:
+        case [1, int(depth), int(height), int(width), 1]:
+            return depth, height, width
+    raise ModelError(f"{name} must be [1, depth, height, width, 1], not {value}")
 
 
 def resize_bilinear(op: Operation) -> Node:
