@@ -10,15 +10,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from ulna import dims, scalar
+from ulna import dims
 from ulna.ir import ops
 from ulna.ir.graph import Graph, Node
 from ulna.ir.types import Quantization, quantization_arrays, quantization_of
 from ulna.layers import elementwise
 from ulna.layers.builder import constant, crediting, emit
+from ulna.layers.integer import centred_weights
 from ulna.passes.expansion import expand_quantize
 from ulna.passes.rewriting import IsShared, as_binary, reapply, rewrite
-from ulna.scalar.dtypes import BYTES, FLOAT32, INT8, INT16, INT32, INT64, Array, integer_limits
+from ulna.scalar.dtypes import BYTES, FLOAT32, INT16, INT32, INT64, Array
 
 
 def sink_dequantizes(graph: Graph) -> Graph:
@@ -132,21 +133,9 @@ def _integer_product(node: Node) -> Node | None:
         return None
     assert isinstance(of_x.zero_point, int)
     scales, zero_points = quantization_arrays(of_weights, node.rank)
-    total = reapply(node, x, centred_weights(weights, zero_points), op=replace(node.op, zero_point=of_x.zero_point))
+    weights = centred_weights(weights, constant(zero_points))
+    total = reapply(node, x, weights, op=replace(node.op, zero_point=of_x.zero_point))
     return _scaled(total, FLOAT32.type(of_x.scale) * scales, axis=last)
-
-
-def centred_weights(weights: Node, zero_points: Array) -> Node:
-    """8-bit weights less their zero points: int8 where that is known to hold them, and otherwise int16."""
-    if weights.dtype == INT8 and not zero_points.any():
-        return weights
-    centred = elementwise.apply(lambda w, zero: scalar.cast(w, INT16) - zero, weights, constant(zero_points, INT16))
-    low, high = integer_limits(INT8)
-    if centred.array is None:
-        fits = weights.dtype != INT8 and bool((zero_points == -low).all())
-    else:
-        fits = low <= centred.array.min(initial=0) and centred.array.max(initial=0) <= high
-    return elementwise.cast(centred, INT8) if fits else centred
 
 
 def _integer_map(node: Node) -> Node | None:

@@ -3,8 +3,11 @@ import pytest
 from onnx import TensorProto
 
 import ulna
+from tests.support.graphs import nodes_of, optimized
 from tests.support.onnx import Constant, Net, assert_same_bits, floats, one_node, run_onnxruntime
 from tests.support.onnx_cases import case, cases
+from tests.support.onnx_quantized import Fed, assert_rows_agree, integers, node, packed
+from ulna.ir import ops
 
 X = floats(2, 3, 19) * 30
 BYTES = X.astype(np.int8)
@@ -47,17 +50,13 @@ def test_known_quantizations(target, row):
         assert_same_bits(model.run(x)["y0"], np.int8(expected))
 
 
-def test_quantization_in_blocks_is_refused():
-    with pytest.raises(ulna.UnsupportedError, match="blocks"):
-        ulna.load(one_node("DequantizeLinear", BYTES, Constant(floats(2, 1, 19)), block_size=3), backends=["CpuRef"])
-
-
 def test_byte_products_do_not_saturate_at_16_bits(target):
     net = Net()
     a = net.DequantizeLinear(net.input("a", [1, 3], np.uint8), 1.0)
-    model = target.load(net.build(y=net.MatMul(a, net.DequantizeLinear(np.int8([[-81], [-80], [127]]), 1.0))))
+    b = np.int8([[-81], [-80], [127]])
+    model = target.load(net.build(y=net.MatMul(a, net.DequantizeLinear(b, 1.0)), z=net.MatMulInteger("a", b)))
     for _ in range(2):
-        assert model.run(np.uint8([[210, 198, 234]]))["y"].tolist() == [[-3132]]
+        assert [each.tolist() for each in model.run(np.uint8([[210, 198, 234]])).values()] == [[[-3132]]] * 2
 
 
 @pytest.mark.parametrize("groups", [1, 6])
@@ -73,3 +72,104 @@ def test_a_convolution_has_a_scale_for_each_output(target, groups):
     loaded = target.load(model)
     for _ in range(2):
         assert_same_bits(loaded.run(x)["y"], run_onnxruntime(model, {"x": x})["y"])
+
+
+U8, I8 = np.uint8, np.int8
+ROWS, PICTURE = integers(U8, 2, 5, 19), integers(U8, 2, 4, 7, 6)
+# ONNX Runtime's sums of uint8 by int8 saturate on some CPUs, unless the weights keep to 7 bits.
+COLUMNS, FILTERS = integers(I8, 19, 7) // 2, integers(I8, 6, 4, 3, 3) // 2
+BY_BLOCK = np.abs(floats(2, 3, 5)) + 0.1
+
+
+def test_blocks_and_dynamic_quantization(target):
+    zeros = integers(I8, 2, 3, 5) // 4
+    table = {
+        "to ragged blocks": node("QuantizeLinear", Fed(X), BY_BLOCK, zeros, axis=2, block_size=4),
+        "from ragged blocks": node("DequantizeLinear", Fed(BYTES, True), Fed(BY_BLOCK), zeros, axis=-1, block_size=4),
+        "from one long block": node("DequantizeLinear", Fed(BYTES), floats(2, 1, 19), block_size=8),
+        "from constant blocks": node("DequantizeLinear", integers(U8, 8, 3), floats(2, 3), axis=0, block_size=4),
+        "both signs": node("DynamicQuantizeLinear", Fed(X, True), outputs=3),
+        "positive": node("DynamicQuantizeLinear", Fed(np.abs(X) + 1), outputs=3),
+        "negative": node("DynamicQuantizeLinear", Fed(-np.abs(X) - 1), outputs=3),
+        "zeros": node("DynamicQuantizeLinear", Fed(np.zeros_like(X)), outputs=3),
+    }
+    assert_rows_agree(target, table)
+
+
+CONSTANT_WEIGHTS = {
+    "no zero points": node("MatMulInteger", Fed(ROWS), COLUMNS),
+    "constant zero points": node("MatMulInteger", Fed(ROWS.view(I8)), COLUMNS, I8(-9), I8(3)),
+    "a zero point at run time": node("MatMulInteger", Fed(ROWS, True), COLUMNS, Fed(U8(201))),
+    "unsigned weights": node("MatMulInteger", Fed(ROWS), integers(U8, 19, 7), Fed(U8([7])), U8(90)),
+    "a zero point for each column": node("MatMulInteger", Fed(ROWS), COLUMNS, U8(3), Fed(integers(I8, 7))),
+    "padding": node("ConvInteger", Fed(PICTURE), FILTERS, U8(77), pads=[1, 0, 2, 1]),
+    "padding at run time": node("ConvInteger", Fed(PICTURE), FILTERS, Fed(U8(77)), pads=[1, 0, 2, 1], dilations=[2, 1]),
+    "automatic padding": node(
+        "ConvInteger", Fed(PICTURE, True), FILTERS, Fed(U8(200)), auto_pad="SAME_LOWER", strides=[2, 2]
+    ),
+    "depthwise": node("ConvInteger", Fed(PICTURE), integers(I8, 8, 1, 2, 2) // 2, Fed(U8(9)), group=4, pads=[1] * 4),
+}
+
+
+def test_integer_products(target):
+    table = {
+        "both at run time": node("MatMulInteger", Fed(ROWS), Fed(integers(U8, 3, 1, 19, 4)), Fed(U8(9)), Fed(U8(250))),
+        "a vector": node("MatMulInteger", Fed(ROWS[0, 0]), COLUMNS, Fed(U8(9))),
+        "groups": node("ConvInteger", Fed(PICTURE[:, :, 0]), Fed(integers(U8, 6, 2, 3)), Fed(U8(9)), U8(31), group=2),
+    }
+    assert_rows_agree(target, CONSTANT_WEIGHTS | table)
+
+
+def test_constant_weights_stay_int8():
+    products = nodes_of(optimized(*packed(CONSTANT_WEIGHTS)), ops.Conv | ops.MatMul)
+    assert len(products) == len(CONSTANT_WEIGHTS)
+    assert all(each.inputs[1].array.dtype == I8 for each in products)
+
+
+def test_zero_points_for_each_row_and_each_filter(target):
+    """ONNX Runtime takes neither, so the specification's formulas are the judge."""
+    a, by_row, by_filter = ROWS[0], integers(U8, 5), integers(I8, 6)
+    filters = FILTERS[:, :, :1, :1]
+    table = {
+        "rows": node("MatMulInteger", Fed(a), COLUMNS, Fed(by_row), I8(100)),
+        "filters": node("ConvInteger", Fed(PICTURE), filters, U8(5), by_filter),
+    }
+    model, feeds = packed(table)
+    found = target.load(model).run(feeds)
+    assert_same_bits(found["rows 0"], (a.astype(np.int32) - by_row[:, None]) @ (COLUMNS.astype(np.int32) - 100))
+    centred = filters[:, :, 0, 0].astype(np.int32) - by_filter[:, None]
+    assert_same_bits(found["filters 0"], np.einsum("nchw,oc->nohw", PICTURE.astype(np.int32) - 5, centred))
+
+
+def test_qlinear_products(target):
+    left, result = (0.02, U8(120)), (0.3, U8(131))
+    fed_left, fed_result = ((Fed(np.float32(scale)), Fed(zero)) for scale, zero in (left, result))
+    scales, bias = np.linspace(0.01, 0.03, 7, dtype=np.float32), integers(np.int16, 6).astype(np.int32)
+    table = {
+        "product": node("QLinearMatMul", Fed(ROWS, True), *left, COLUMNS, scales, np.zeros(7, I8), *result),
+        "signed": node("QLinearMatMul", Fed(ROWS.view(I8)), 0.02, I8(4), Fed(COLUMNS), 0.02, I8(-2), 0.3, I8(-7)),
+        "product at run time": node("QLinearMatMul", Fed(ROWS), *fed_left, COLUMNS, 0.02, I8(1), *fed_result),
+        "convolution": node(
+            "QLinearConv", Fed(PICTURE), *left, FILTERS, scales[:6], I8(0), *result, bias, pads=[1] * 4
+        ),
+        "convolution at run time": node(
+            "QLinearConv", Fed(PICTURE), *fed_left, Fed(integers(U8, 4, 1, 3, 3)), *left, *fed_result, group=4
+        ),
+    }
+    assert_rows_agree(target, table, steps=1)
+
+
+@cases(
+    {
+        "too few blocks": (
+            node("DequantizeLinear", Fed(BYTES), BY_BLOCK, axis=2, block_size=3),
+            "do not suit 7 blocks",
+        ),
+        "a zero point of another type": (node("MatMulInteger", Fed(ROWS), COLUMNS, I8(1)), "zero point of int8"),
+        "too few zero points": (node("MatMulInteger", Fed(ROWS), COLUMNS, None, I8([1, 2])), "does not broadcast"),
+        "zero points by channel": (node("ConvInteger", Fed(PICTURE), FILTERS, U8([1] * 4)), "4 scales or zero points"),
+    }
+)
+def test_parameters_that_do_not_fit_are_errors(row):
+    with pytest.raises(ulna.ModelError, match=row[1]):
+        ulna.load(packed({"y": row[0]})[0], backends=["CpuRef"])

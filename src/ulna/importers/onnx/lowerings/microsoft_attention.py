@@ -1,0 +1,103 @@
+"""The fused self-attention of `com.microsoft`: a projection to queries, keys and values, then the heads."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ulna import scalar
+from ulna.errors import ModelError, UnsupportedError
+from ulna.importers.onnx.layer import Layer, Lowering
+from ulna.importers.onnx.lowerings.microsoft_quantized import with_bias
+from ulna.importers.onnx.lowerings.quantized import by_column, rescaled, single, zero_point_of
+from ulna.ir import ops
+from ulna.ir.graph import Node
+from ulna.layers import integer, linear, reduction
+from ulna.layers.builder import emit, size_scalar
+from ulna.layers.elementwise import add, apply, cast, widened
+from ulna.layers.movement import concat, expand_dims, require_stretches_to, reshape, split, squeeze, stack, transpose
+from ulna.scalar.dtypes import FLOAT32, INT64
+
+
+def attention(layer: Layer) -> list[Node]:
+    x, weights = layer.inputs(2)
+    projected = with_bias(linear.matmul(widened(x), widened(weights)), layer.optional(2))
+    results = _attend(layer, projected, mask=layer.optional(3), past=layer.optional(4), bias=layer.optional(5))
+    return [cast(each, x.dtype) for each in results]
+
+
+def quantized_attention(layer: Layer) -> list[Node]:
+    """Only the projection is quantized."""
+    x, weights, bias, x_scale, weights_scale = layer.inputs(5)
+    x_zero, weights_zero = zero_point_of(layer, 6, x.dtype), zero_point_of(layer, 7, weights.dtype)
+    total = integer.matmul(x, single(x_zero), weights, by_column(weights_zero))
+    projected = with_bias(rescaled(total, single(x_scale), by_column(weights_scale)), bias)
+    results = _attend(layer, projected, mask=layer.optional(5), past=layer.optional(8), bias=None)
+    return [cast(each, bias.dtype) for each in results]
+
+
+def _attend(layer: Layer, projected: Node, mask: Node | None, past: Node | None, bias: Node | None) -> list[Node]:
+    """The result, and the keys and values so far if they have one size."""
+    if layer.flag("do_rotary") or layer.flag("past_present_share_buffer"):
+        raise UnsupportedError("rotary embeddings and a shared buffer for the past are not supported")
+    layer.disregard("rotary_embedding_dim")
+    if projected.rank != 3 or not isinstance(width := projected.shape[-1], int):
+        raise UnsupportedError("the input must be [batch, sequence, features], and the weights have a constant shape")
+    heads, sizes = layer.integer("num_heads"), layer.integers("qkv_hidden_sizes", ()) or (width // 3,) * 3
+    if len(sizes) != 3 or min(heads, *sizes) < 1 or any(size % heads for size in sizes):
+        raise ModelError(f"queries, keys and values of sizes {list(sizes)} do not fall into {heads} heads")
+    front = projected.shape[:2]
+    queries, keys, values = (
+        transpose(reshape(part, (*front, heads, size // heads)), [0, 2, 1, 3])
+        for part, size in zip(split(projected, -1, sizes), sizes, strict=True)
+    )
+    if past is not None:
+        old_keys, old_values = (squeeze(half, [0]) for half in split(widened(past), 0, [1, 1]))
+        keys, values = concat([old_keys, keys], 2), concat([old_values, values], 2)
+
+    scale = layer.real("scale", 0.0) or 1 / math.sqrt(sizes[0] // heads)
+    scores = apply(lambda score: score * scale, linear.matmul(queries, transpose(keys, [0, 1, 3, 2])))
+    if bias is not None:
+        scores = with_bias(scores, bias)
+    mixed = linear.matmul(reduction.softmax(_masked(layer, scores, mask), -1), values)
+    result = reshape(transpose(mixed, [0, 2, 1, 3]), (*front, sizes[2]))
+    return [result, stack([keys, values], 0)] if sizes[1] == sizes[2] else [result]
+
+
+def _masked(layer: Layer, scores: Node, mask: Node | None) -> Node:
+    """`scores` are `[batch, heads, queries, keys]`. The mask lowers some, and those of later keys may be ruled out."""
+    penalty, (rows, columns) = layer.real("mask_filter_value", -10000.0), scores.shape[2:]
+    if mask is not None:
+        is_kept = _kept(cast(mask, INT64), scores)
+        require_stretches_to(is_kept, scores.shape)
+        scores = add(scores, apply(lambda kept: scalar.select(kept, scalar.literal(0, FLOAT32), penalty), is_kept))
+    if not layer.flag("unidirectional"):
+        return scores
+    places, lowest = add(emit(ops.Iota(rows)), size_scalar(columns - rows)), float(np.finfo(FLOAT32).min)
+    return apply(
+        lambda score, key, query: scalar.select(key > query, lowest, score),
+        scores,
+        emit(ops.Iota(columns)),
+        expand_dims(places, [1]),
+    )
+
+
+def _kept(mask: Node, scores: Node) -> Node:
+    """A mask has a flag for each key, or for each query and key, or else each sequence's end, then maybe its start."""
+    if mask.rank in (2, 3):
+        return apply(lambda flag: flag > 0, expand_dims(mask, [1, 2] if mask.rank == 2 else [1]))
+    if mask.rank != 1:
+        raise UnsupportedError(f"a mask of rank {mask.rank} is not supported")
+    batch, keys = scores.shape[0], emit(ops.Iota(scores.shape[-1]))
+    bounds = expand_dims(mask, [1, 2, 3])
+    if mask.size != 2 * batch:
+        (ends,) = split(bounds, 0, [batch])
+        return apply(lambda key, end: key < end, keys, ends)
+    return apply(lambda key, end, start: (key < end) & (key >= start), keys, *split(bounds, 0, [batch, batch]))
+
+
+LOWERINGS: dict[str, Lowering] = {
+    "Attention": attention,
+    "QAttention": quantized_attention,
+}
