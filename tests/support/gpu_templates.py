@@ -45,6 +45,8 @@ CASES = {
     "arg-max": plain("ArgMax", floats(2, 37), axis=1),
     "softmax": plain("Softmax", floats(3, 37), dynamic=True),
     "norm": plain("LayerNormalization", floats(3, 140), Constant(floats(140))),
+    "running total": plain("CumSum", floats(3, 5, 2), Constant(1), reverse=1, exclusive=1),
+    "scatter": plain("ScatterND", floats(4, 3), np.array([[1], [-3], [2]]), floats(3, 3), reduction="add"),
     "product with weights": plain("Gemm", floats(5, 32), Constant(floats(32, 70)), Constant(floats(70))),
     "product of inputs": plain("MatMul", floats(2, 3, 9), floats(2, 9, 5), dynamic=True),
     "product of aligned inputs": plain("MatMul", floats(4, 16), floats(16, 8)),

@@ -27,7 +27,7 @@ def stored_nodes(nodes: Sequence[Node], outputs: Sequence[Node]) -> set[Node]:
     for node in reversed(nodes):
         wanted_by: set[Hashable] = set()
         for reader in readers.get(node, ()):
-            if isinstance(reader.op, ops.Concat | ops.Pad):
+            if isinstance(reader.op, ops.Concat | ops.Pad | ops.Scatter | ops.Cumulate):
                 wanted_by.update((reader, place) for place, each in enumerate(reader.inputs) if each is node)
             elif isinstance(reader.op, ops.Conv | ops.MatMul):
                 wanted_by.add(node)

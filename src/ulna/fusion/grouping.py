@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from ulna import dims, scalar
 from ulna.dims import Dim, Shape
-from ulna.fusion import folds, kernels
+from ulna.fusion import folds, kernels, ordered
 from ulna.fusion.affine import row_major
 from ulna.fusion.boundaries import has_template, stored_nodes
 from ulna.fusion.kernels import Buffer, IndexCheck, Kernel, Product, Program, View, as_view, has_fold, size_value
@@ -60,6 +60,11 @@ class _Grouper:
             self._concat(node, node.op)
         elif isinstance(node.op, ops.Pad):
             self._pad(node, node.op)
+        elif isinstance(node.op, ops.Scatter):
+            self._scatter(node, node.op)
+        elif isinstance(node.op, ops.Cumulate):
+            term, sources = self._unless(node.inputs[0], has_fold), node.sources | self._lazy[node.inputs[0]].sources
+            self.kernels.append(ordered.cumulate_kernel(node.op, self.allocate(node), term, sources))
         elif isinstance(node.op, ops.Conv | ops.MatMul) and has_template(node):
             left = self.view(node.inputs[0])
             if left.address.strides[-1] != 1 and left.shape[-1] != 1:
@@ -114,6 +119,19 @@ class _Grouper:
                 self._write(_box(whole, starts, (*x.shape[:axis], size, *node.shape[axis + 1 :])), border)
         self._write(_box(whole, op.before, x.shape), replace(lazy, sources=lazy.sources | node.sources))
 
+    def _scatter(self, node: Node, op: ops.Scatter) -> None:
+        data, updates, *indices = node.inputs
+        whole = self.allocate(node)
+        self._write(whole, replace(self._lazy[data], sources=self._lazy[data].sources | node.sources))
+        if updates.size == 0:
+            return
+        address = folds.at_coordinates(
+            kernels.index(whole.address), self._picked(node, op, indices, updates.rank), updates.rank
+        )
+        picks, update = range(op.axis, op.axis + indices[0].rank - op.batch_rank), self._unless(updates, has_fold)
+        sources = node.sources.union(*(self._lazy[each].sources for each in node.inputs[1:]))
+        self.kernels.append(ordered.scatter_kernel(op, whole.buffer, updates.shape, picks, address, update, sources))
+
     # Operands
 
     def parts(self, node: Node) -> int:
@@ -161,7 +179,9 @@ class _Grouper:
             case ops.Reshape(shape):
                 return self._reshaped(x, shape)
             case ops.Gather():
-                return self._gathered(node, op)
+                return folds.at_coordinates(
+                    self._cheap(x), self._picked(node, op, node.inputs[1:], node.rank), node.rank
+                )
             case ops.Reduce(kind, axes):
                 return folds.fold_axes(
                     kind, self._unless(x, lambda expr: not folds.can_fold(expr, axes)), x.shape, axes
@@ -182,12 +202,12 @@ class _Grouper:
         expr = kernels.reshaped(self._unless(x, lambda expr: has_fold(expr) and not keeps_rows), x.shape, shape)
         return expr or kernels.load(View(self.store(x).buffer, shape, row_major(shape)))
 
-    def _gathered(self, node: Node, op: ops.Gather) -> Expr:
-        data, *indices = node.inputs
-        rank, picks = node.rank, indices[0].rank - op.batch_rank
+    def _picked(self, node: Node, op: ops.Gather | ops.Scatter, indices: Sequence[Node], rank: int) -> list[int | Expr]:
+        """For each point of a gather's result, or of a scatter's updates, its coordinates in the data."""
+        picks = indices[0].rank - op.batch_rank
         index_axes = [*range(op.batch_rank), *range(op.axis, op.axis + picks)]
         positions = []
-        for each, size in zip(indices, data.shape[op.axis :], strict=False):
+        for each, size in zip(indices, node.inputs[0].shape[op.axis :], strict=False):
             value = folds.at_coordinates(self._unless(each, has_fold), index_axes, rank)
             low, high = (
                 integer_limits(each.dtype) if each.array is None else (int(each.array.min()), int(each.array.max()))
@@ -195,14 +215,9 @@ class _Grouper:
             if low >= 0 and high < dims.bounds(size)[0]:
                 positions.append(scalar.cast(value, INT64))
             else:
-                positions.append(
-                    scalar.make(
-                        "checked", INT64, [value, size_value(size, rank)], IndexCheck(node.sources, size, each.dtype)
-                    )
-                )
-        return folds.at_coordinates(
-            self._cheap(data), [*range(op.axis), *positions, *range(op.axis + picks, rank)], rank
-        )
+                check = IndexCheck(node.sources, size, each.dtype)
+                positions.append(scalar.make("checked", INT64, [value, size_value(size, rank)], check))
+        return [*range(op.axis), *positions, *range(op.axis + picks, rank)]
 
     def _summed_products(self, node: Node, op: ops.MatMul) -> Expr:
         """Over a space with the summed axis added at the end."""

@@ -101,6 +101,17 @@ class Product:
 
 
 @dataclass(frozen=True)
+class Order:
+    """Points that differ only on the last `rank` axes are taken one by one, in order, and may read the target.
+
+    Each is stored at `address`, rather than where the kernel's view says.
+    """
+
+    rank: int
+    address: Expr
+
+
+@dataclass(frozen=True)
 class Kernel:
     """Stores `expr` at each point of `target`. With a `product`, the space is the product's and `expr` has no fold."""
 
@@ -108,6 +119,7 @@ class Kernel:
     expr: Expr
     sources: frozenset[Source]
     product: Product | None = None
+    order: Order | None = None
 
     @property
     def shape(self) -> Shape:
@@ -117,11 +129,13 @@ class Kernel:
     def label(self) -> str:
         """What a profile calls a kernel that has no product."""
         kind = "reduce" if has_fold(self.expr) else "copy" if self.expr.op == "load" else "map"
-        return f"{kind} {self.expr.dtype}{list(self.shape)}"
+        return f"{'ordered ' * bool(self.order)}{kind} {self.expr.dtype}{list(self.shape)}"
 
     @property
     def reads(self) -> list[Buffer]:
         operands = [self.product.left.buffer, self.product.right.buffer] if self.product else []
+        if self.order is not None:
+            operands = [self.target.buffer, *(part.data for part in parts_of(self.order.address, "load"))]
         return list(dict.fromkeys(operands + [part.data for part in parts_of(self.expr, "load")]))
 
     @property
@@ -154,7 +168,7 @@ class Kernel:
 
 @dataclass(frozen=True)
 class Program:
-    """A partition as kernels, in an order in which they can run. No element is written twice."""
+    """A partition as kernels, in an order in which they can run. Only an ordered one writes an element again."""
 
     inputs: tuple[Buffer, ...]
     kernels: tuple[Kernel, ...]

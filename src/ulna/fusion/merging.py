@@ -29,7 +29,13 @@ def merge_kernels(program: Program) -> Program:
 
 
 def _merged(writer: Kernel, reader: Kernel) -> Kernel | None:
-    if reader.product or has_fold(reader.expr) or not (writer.product or reader.expr.op == "load"):
+    if (
+        reader.product
+        or reader.order
+        or writer.order
+        or has_fold(reader.expr)
+        or not (writer.product or reader.expr.op == "load")
+    ):
         return None
     loads = [part for part in parts_of(reader.expr, "load") if part.data is writer.target.buffer]
     view = as_view(loads[0], reader.shape) if len(loads) == 1 else None

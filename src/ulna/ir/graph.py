@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -130,8 +130,11 @@ class Graph:
         return ordered(self.roots)
 
 
-def ordered(roots: Iterable[Node]) -> tuple[Node, ...]:
-    """All that `roots` need, inputs first, depth first, which keeps a tensor's life short."""
+def ordered(roots: Iterable[Node], within: Container[Node] | None = None) -> tuple[Node, ...]:
+    """All that `roots` need, inputs first, depth first, which keeps a tensor's life short.
+
+    The walk goes no further than a node that is not `within`.
+    """
     seen: set[Node] = set()
     order = []
     stack = [(root, False) for root in reversed(list(roots))]
@@ -142,7 +145,8 @@ def ordered(roots: Iterable[Node]) -> tuple[Node, ...]:
         elif node not in seen:
             seen.add(node)
             stack.append((node, True))
-            stack.extend((each, False) for each in reversed(node.inputs))
+            if within is None or node in within:
+                stack.extend((each, False) for each in reversed(node.inputs))
     return tuple(order)
 
 

@@ -167,7 +167,34 @@ class Gather(Op):
         return TensorType(data.dtype, data.shape[: self.axis] + picks + data.shape[self.axis + len(coordinates) :])
 
 
+@dataclass(frozen=True)
+class Scatter(Op):
+    """The first input, with the second's elements where a Gather by the remaining inputs would read them.
+
+    They are written in order, each replacing what is there or combined with it by `kind`. The batch axes of the
+    updates may be shorter than the data's.
+    """
+
+    kind: Reduction | None
+    axis: int
+    batch_rank: int
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        return TensorType(inputs[0].dtype, inputs[0].shape)
+
+
 # Sums and products
+
+
+@dataclass(frozen=True)
+class Cumulate(Op):
+    """Each element combined, in order, with all before it along `axis`."""
+
+    kind: Reduction
+    axis: int
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        return TensorType(inputs[0].dtype, inputs[0].shape)
 
 
 @dataclass(frozen=True)
@@ -244,6 +271,17 @@ class Conv(Op):
     def infer(self, *inputs: TensorType) -> TensorType:
         x, weights = inputs
         return TensorType(_sum_type(x.dtype), (x.shape[0], *self.window.output, weights.shape[-1]))
+
+
+@dataclass(frozen=True, eq=False)
+class Host(Op):
+    """A NumPy function of the inputs, for work that has no kernel, such as sorting. Only CpuRef takes one."""
+
+    function: Callable[..., Array]
+    type: TensorType
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        return self.type
 
 
 # Composites: passes recognise them, then expand them, so no backend meets one

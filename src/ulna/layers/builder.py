@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import weakref
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -32,7 +33,8 @@ class Builder:
         self.sources: frozenset[Source] = frozenset()
         self.checks: dict[tuple[Dim, Dim, bool], Check] = {}
         self.measures: dict[Node, Measure] = {}
-        self._layers: list[Source] = []
+        self.made: weakref.WeakSet[Node] = weakref.WeakSet()
+        self._layers: dict[Hashable, Source] = {}
         self._refusals: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
 
     def __enter__(self) -> Self:
@@ -43,10 +45,12 @@ class Builder:
         _current.reset(self._token)
 
     @contextlib.contextmanager
-    def layer(self, name: str, op: str) -> Iterator[None]:
-        """Lower one layer of the file. Nodes and errors are credited to it, and a refusal is kept for later."""
-        source = Source(len(self._layers), name, op)
-        self._layers.append(source)
+    def layer(self, name: str, op: str, identity: Hashable = None) -> Iterator[None]:
+        """Lower one layer of the file. Nodes and errors are credited to it, and a refusal is kept for later.
+
+        A layer that may be lowered more than once, as in the body of a loop, has an `identity`.
+        """
+        source = self._layers.setdefault(identity or object(), Source(len(self._layers), name, op))
         try:
             with crediting([source]):
                 yield
@@ -73,7 +77,18 @@ class Builder:
 
     def finish(self, inputs: Iterable[Port], outputs: Iterable[Port]) -> Graph:
         checks, measures = tuple(self.checks.values()), tuple(self.measures.values())
-        return Graph(tuple(inputs), tuple(outputs), checks, measures, tuple(self._layers))
+        return Graph(tuple(inputs), tuple(outputs), checks, measures, tuple(self._layers.values()))
+
+
+def current_builder() -> Builder:
+    return _current.get()
+
+
+def nested_builder() -> Builder:
+    """For the body of a branch or a loop. Its checks and measures are its own, but its layers are the model's."""
+    outer, inner = _current.get(), Builder()
+    inner.sources, inner._layers, inner._refusals = outer.sources, outer._layers, outer._refusals
+    return inner
 
 
 def list_refusals(names: dict[tuple[str, str], list[str]]) -> str:
@@ -101,7 +116,10 @@ def emit(op: ops.Op, *inputs: Node) -> Node:
     folded = folding.fold(op, inputs, result)
     if folded is not None:
         op, inputs, result = folded, (), folded.infer()
-    return Node(op, inputs, result, _current.get().sources)
+    builder = _current.get()
+    node = Node(op, inputs, result, builder.sources)
+    builder.made.add(node)
+    return node
 
 
 def constant(value: Any, dtype: DType | None = None) -> Node:

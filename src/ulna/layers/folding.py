@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from ulna import dims, reference, scalar
 from ulna.dims import Dim
 from ulna.errors import InputError
-from ulna.ir import ops
+from ulna.ir import control, ops
 from ulna.ir.graph import Node, symbols_in
 from ulna.ir.types import TensorType
 from ulna.scalar.dtypes import BOOL, INT32, INT64, Array, DType, is_integer
@@ -20,7 +20,16 @@ _FREE_GROWTH = 1 << 16
 
 _LONGEST_SIZE_LIST = 256
 
-_NEVER_FOLDED = (ops.Input, ops.Const, ops.Quantize, ops.Dequantize, ops.Softmax)
+_NEVER_FOLDED = (
+    ops.Input,
+    ops.Const,
+    ops.Host,
+    control.Control,
+    control.Result,
+    ops.Quantize,
+    ops.Dequantize,
+    ops.Softmax,
+)
 """Composites fold once they are expanded. Until then, integer weights must stay integers."""
 
 _MOVES = (ops.Reshape, ops.Transpose, ops.Broadcast, ops.Slice, ops.Concat)
@@ -111,7 +120,35 @@ _ON_SIZES: dict[str, Callable[..., Any]] = {
 }
 
 
-def _compute(root: scalar.Expr, operands: Sequence[Dim]) -> Dim | None:
+_AS_FORMULAS = _ON_SIZES | {
+    "lt": lambda a, b: dims.if_negative(a - b, 1, 0),
+    "le": lambda a, b: dims.if_negative(b - a, 0, 1),
+    "eq": lambda a, b: dims.if_zero(a - b, 1, 0),
+    "not": lambda a: 1 - a,
+    "and": dims.minimum,
+    "or": dims.maximum,
+    "select": lambda condition, a, b: b + condition * (a - b),
+}
+
+
+def truth_of(node: Node) -> Dim | None:
+    """A one-element condition as a formula that is 0 or 1, if it depends only on sizes."""
+    known = elements_of(node) if node.size == 1 else None
+    if known is not None:
+        value: Dim = known.item()
+        return value
+    operands = [each for each in map(truth_of, node.inputs) if each is not None] if node.size == 1 else []
+    if not operands or len(operands) < len(node.inputs):
+        return None
+    if isinstance(node.op, ops.Map):
+        is_bitwise = any(part.op in ("not", "and", "or") and part.dtype != BOOL for part in scalar.walk(node.op.expr))
+        return None if is_bitwise else _compute(node.op.expr, operands, _AS_FORMULAS)
+    return operands[0] if isinstance(node.op, ops.Reshape) else None
+
+
+def _compute(
+    root: scalar.Expr, operands: Sequence[Dim], table: Mapping[str, Callable[..., Any]] = _ON_SIZES
+) -> Dim | None:
     """An expression's value on sizes, or None if that is no formula."""
     values: dict[scalar.Expr, Dim] = {}
     for expr in scalar.walk(root):
@@ -120,7 +157,7 @@ def _compute(root: scalar.Expr, operands: Sequence[Dim]) -> Dim | None:
         if expr.op in ("literal", "operand"):
             values[expr] = int(expr.value) if expr.op == "literal" else operands[expr.data]
             continue
-        value = _ON_SIZES[expr.op](*(values[arg] for arg in expr.args)) if expr.op in _ON_SIZES else None
+        value = table[expr.op](*(values[arg] for arg in expr.args)) if expr.op in table else None
         if value is None:
             return None
         values[expr] = int(value) if isinstance(value, bool) else value

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from ulna.ir.graph import Graph
+from dataclasses import replace
+
+from ulna.ir.control import Control
+from ulna.ir.graph import Graph, Node
 from ulna.ir.verifier import verify
 from ulna.passes.absorption import absorb_pads, absorb_scales
 from ulna.passes.duplicates import merge_duplicates
 from ulna.passes.expansion import expand_composites
 from ulna.passes.quantization import sink_dequantizes
+from ulna.passes.rewriting import IsShared, rewrite
 from ulna.passes.sizes import unify_sizes
 from ulna.passes.tables import tabulate
 from ulna.passes.transposes import sink_transposes
@@ -28,4 +32,11 @@ def optimize(graph: Graph) -> Graph:
     for each in PASSES:
         graph = each(graph)
     verify(graph)
-    return graph
+    has_bodies = any(isinstance(node.op, Control) for node in graph.nodes)
+    return rewrite(graph, _optimize_bodies) if has_bodies else graph
+
+
+def _optimize_bodies(node: Node, _: IsShared) -> Node | None:
+    if not isinstance(node.op, Control):
+        return None
+    return replace(node, op=replace(node.op, bodies=tuple(map(optimize, node.op.bodies))))

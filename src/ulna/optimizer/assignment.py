@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ulna.backend import Backend, BuildError, Partition, Workload
 from ulna.errors import UnsupportedError
 from ulna.ir import ops
+from ulna.ir.control import Control, Result
 from ulna.ir.graph import Graph, Node, Source
 from ulna.layers.builder import list_refusals
 from ulna.optimizer.partitioning import GENERATED, partition
@@ -29,23 +31,35 @@ class Assignment:
 
     def __init__(self, graph: Graph, backends: Sequence[Backend]) -> None:
         self.graph, self._backends = graph, backends
-        nodes = (node for node in graph.nodes if not isinstance(node.op, (ops.Input, *GENERATED)))
+        nodes = (node for node in graph.nodes if not isinstance(node.op, (ops.Input, Control, Result, *GENERATED)))
         self.refusals: dict[Node, list[str]] = {node: [] for node in nodes}
         """One for each backend that was preferred to a node's own, so their number is that backend's position."""
         self._settle()
+        self.bodies = {
+            node: [Assignment(body, backends) for body in node.op.bodies]
+            for node in graph.nodes
+            if isinstance(node.op, Control)
+        }
 
     def backend_of(self, node: Node) -> Backend:
         return self._backends[len(self.refusals[node])]
 
-    def partitions(self) -> list[tuple[Backend, Partition]]:
-        return partition(self.graph, {node: self.backend_of(node) for node in self.refusals})
+    def partitions(self) -> list[tuple[Backend | None, Partition]]:
+        of_runtime = dict.fromkeys(node for node in self.graph.nodes if isinstance(node.op, Control | Result))
+        return partition(self.graph, {**of_runtime, **{node: self.backend_of(node) for node in self.refusals}})
 
-    def compile(self) -> list[tuple[Backend, Partition, Workload]]:
+    def choices(self) -> Iterator[tuple[Node, Backend, list[str]]]:
+        """Each node that a backend computes, with those in the bodies of branches and loops."""
+        yield from ((node, self.backend_of(node), refusals) for node, refusals in self.refusals.items())
+        for body in itertools.chain(*self.bodies.values()):
+            yield from body.choices()
+
+    def compile(self) -> list[tuple[Partition, tuple[str, Workload] | None]]:
         """Layers whose kernels fail to build pass to the next backend, which changes the assignment."""
-        compiled = []
+        compiled: list[tuple[Partition, tuple[str, Workload] | None]] = []
         for backend, part in self.partitions():
             try:
-                compiled.append((backend, part, backend.compile(part)))
+                compiled.append((part, None if backend is None else (backend.name, backend.compile(part))))
             except BuildError as error:
                 nodes = [node for node in part.nodes if node in self.refusals]
                 for node in [node for node in nodes if node.sources & error.sources] or nodes:
@@ -55,14 +69,14 @@ class Assignment:
         return compiled
 
     def placement(self) -> tuple[Placement, ...]:
-        by_layer: defaultdict[Source, list[Node]] = defaultdict(list)
-        for node in self.refusals:
+        by_layer: defaultdict[Source, list[tuple[Backend, list[str]]]] = defaultdict(list)
+        for node, backend, refusals in self.choices():
             for source in node.sources:
-                by_layer[source].append(node)
+                by_layer[source].append((backend, refusals))
 
         def placed(layer: Source) -> Placement:
-            backends = tuple(dict.fromkeys(self.backend_of(node).name for node in by_layer[layer]))
-            reasons = "; ".join(dict.fromkeys(each for node in by_layer[layer] for each in self.refusals[node]))
+            backends = tuple(dict.fromkeys(backend.name for backend, _ in by_layer[layer]))
+            reasons = "; ".join(dict.fromkeys(each for _, refusals in by_layer[layer] for each in refusals))
             return Placement(layer.name, layer.op, backends, reasons or ("first choice" if backends else "folded away"))
 
         return tuple(map(placed, self.graph.layers))
@@ -91,6 +105,8 @@ class Assignment:
             return False
         has_returned = False
         for backend, part in self.partitions():
+            if backend is None:
+                continue
             nodes, later = (
                 [node for node in part.nodes if node in self.refusals],
                 self._backends[self._backends.index(backend) + 1 :],

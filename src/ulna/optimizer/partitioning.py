@@ -12,9 +12,12 @@ GENERATED = (ops.Const, ops.DimValue, ops.Iota)
 """These depend on no data. Each partition that reads one has its own copy, and no backend is chosen for them."""
 
 
-def partition(graph: Graph, chosen: Mapping[Node, Backend]) -> list[tuple[Backend, Partition]]:
-    """Each node joins the earliest partition of its backend that can have its inputs and its sizes."""
-    backends: list[Backend] = []
+def partition(graph: Graph, chosen: Mapping[Node, Backend | None]) -> list[tuple[Backend | None, Partition]]:
+    """Each node joins the earliest partition of its backend that can have its inputs and its sizes.
+
+    None stands for the runtime, which takes branches and loops.
+    """
+    backends: list[Backend | None] = []
     members: list[list[Node]] = []
     home: dict[Node, int] = {}
     ready: dict[Node, int] = {}  # the first partition that can see a node which belongs to none

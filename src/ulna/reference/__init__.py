@@ -42,6 +42,12 @@ def _evaluate(op: ops.Op, *inputs: Array) -> Array:
             return np.concatenate(inputs, axis)
         case ops.Gather():
             return movement.gather(op, *inputs)
+        case ops.Scatter():
+            return movement.scatter(op, *inputs)
+        case ops.Cumulate(kind, axis):
+            return movement.COMBINE[kind].accumulate(inputs[0], axis, inputs[0].dtype)
+        case ops.Host(function):
+            return function(*inputs)
         case ops.Reduce():
             return sums.reduce(op, *inputs)
         case ops.Pool():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import typing
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from ulna.dims import Shape
 from ulna.errors import InputError
 from ulna.ir import ops
 from ulna.scalar.dtypes import INT64, Array
+
+COMBINE: dict[ops.Reduction, np.ufunc] = {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}
 
 
 def numbers(shape: Shape) -> tuple[int, ...]:
@@ -37,12 +40,25 @@ def index_error(index: int, size: int) -> str:
 
 
 def gather(op: ops.Gather, data: Array, *coordinates: Array) -> Array:
-    for index, size in zip(coordinates, data.shape[op.axis :], strict=False):
+    return np.asarray(data[_places(op, data.shape, coordinates)])
+
+
+def scatter(op: ops.Scatter, data: Array, updates: Array, *coordinates: Array) -> Array:
+    result, places = data.copy(), _places(op, updates.shape[: op.axis] + data.shape[op.axis :], coordinates)
+    if op.kind is None:
+        result[places] = updates
+    else:
+        COMBINE[op.kind].at(result, places, updates)
+    return result
+
+
+def _places(op: ops.Gather | ops.Scatter, shape: tuple[int, ...], coordinates: Sequence[Array]) -> tuple[Array, ...]:
+    for index, size in zip(coordinates, shape[op.axis :], strict=False):
         for extreme in (int(index.min()), int(index.max())) if index.size else ():
             if not -size <= extreme < size:
                 raise InputError(index_error(extreme, size))
     # The leading axes are indexed by their own positions, so that NumPy keeps every axis in its place.
     batch, picks = coordinates[0].shape[: op.batch_rank], coordinates[0].shape[op.batch_rank :]
-    leading = np.indices(data.shape[: op.axis] + (1,) * len(picks), sparse=True)[: op.axis]
+    leading = np.indices(shape[: op.axis] + (1,) * len(picks), sparse=True)[: op.axis]
     spread = batch + (1,) * (op.axis - op.batch_rank) + picks
-    return data[(*leading, *(index.astype(INT64).reshape(spread) for index in coordinates), ...)]
+    return (*leading, *(index.astype(INT64).reshape(spread) for index in coordinates))

@@ -8,10 +8,8 @@ import numpy as np
 
 from ulna.ir import ops
 from ulna.ir.types import TensorType
-from ulna.reference.movement import numbers
+from ulna.reference.movement import COMBINE, numbers
 from ulna.scalar.dtypes import BYTES, FLOAT64, INT16, Array, DType, limits
-
-_COMBINE: dict[ops.Reduction, np.ufunc] = {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}
 
 
 def identity(kind: ops.Reduction, dtype: DType) -> float:
@@ -21,7 +19,7 @@ def identity(kind: ops.Reduction, dtype: DType) -> float:
 
 
 def reduce(op: ops.Reduce, x: Array) -> Array:
-    return np.asarray(_COMBINE[op.kind].reduce(x, op.axes, x.dtype, keepdims=True, initial=identity(op.kind, x.dtype)))
+    return np.asarray(COMBINE[op.kind].reduce(x, op.axes, x.dtype, keepdims=True, initial=identity(op.kind, x.dtype)))
 
 
 def _taps(window: ops.Window, x: Array, fill: float) -> Iterator[tuple[tuple[int, ...], Array]]:
@@ -39,7 +37,7 @@ def pool(op: ops.Pool, x: Array) -> Array:
     start = identity(op.kind, x.dtype)
     total = np.full((len(x), *numbers(op.window.output), x.shape[-1]), start, x.dtype)
     for _, covered in _taps(op.window, x, start):
-        _COMBINE[op.kind](total, covered, out=total)
+        COMBINE[op.kind](total, covered, out=total)
     return total
 
 

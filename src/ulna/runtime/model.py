@@ -13,7 +13,8 @@ from ulna.backends import open_backends
 from ulna.errors import Error, ModelError
 from ulna.importers import ModelFile, Shapes
 from ulna.ir import ops
-from ulna.ir.graph import describe
+from ulna.ir.control import Control
+from ulna.ir.graph import Graph, describe
 from ulna.optimizer import optimize
 from ulna.optimizer.assignment import Assignment, Placement
 from ulna.runtime.cores import default_threads
@@ -50,8 +51,12 @@ def load(
     assignment = Assignment(graph, opened)
     if backends is None:
         _warn_of_slow_products(assignment)
-    may_replan = any(check.is_broadcast for check in graph.checks)
-    return Model(assignment, functools.partial(_exact_plan, file, opened) if may_replan else None)
+    return Model(assignment, functools.partial(_exact_plan, file, opened) if _may_replan(graph) else None)
+
+
+def _may_replan(graph: Graph) -> bool:
+    bodies = (body for node in graph.nodes if isinstance(node.op, Control) for body in node.op.bodies)
+    return any(check.is_broadcast for check in graph.checks) or any(map(_may_replan, bodies))
 
 
 def _backend_names(backends: Sequence[str] | None) -> list[str]:
@@ -73,8 +78,8 @@ def _thread_count(threads: Any) -> int:
 def _warn_of_slow_products(assignment: Assignment) -> None:
     slow = [
         f"{describe(node.sources)} ({'; '.join(refusals)})"
-        for node, refusals in assignment.refusals.items()
-        if isinstance(node.op, ops.Conv | ops.MatMul) and assignment.backend_of(node).name == "CpuRef"
+        for node, backend, refusals in assignment.choices()
+        if isinstance(node.op, ops.Conv | ops.MatMul) and backend.name == "CpuRef"
     ]
     if slow:
         more = f" and {len(slow) - 1} more" if len(slow) > 1 else ""
@@ -123,7 +128,8 @@ class Model:
         try:
             return self._plan.run(inputs, out, times)
         except BroadcastError as error:
-            assert self._replan is not None
+            if self._replan is None:
+                raise
             try:
                 plan = self._replan(tuple(array.shape for array in inputs))
             except ModelError as cause:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,10 +13,12 @@ from ulna.backend import Step, WorkingMemory, Workload
 from ulna.dims import Sizes, Symbol
 from ulna.errors import InputError
 from ulna.ir import ops
+from ulna.ir.control import Control, Result
 from ulna.ir.graph import Check, Node, describe, symbols_in
 from ulna.ir.types import TensorType
 from ulna.optimizer.assignment import Assignment
 from ulna.optimizer.partitioning import GENERATED
+from ulna.runtime.control import Branch, Loop, pick, runner_of
 from ulna.scalar.dtypes import Array
 
 _REMEMBERED_SIZES = 128
@@ -50,6 +52,21 @@ class _Measure:
 
 
 @dataclass(frozen=True)
+class _Control:
+    runner: Branch | Loop
+    bodies: tuple[Plan, ...]
+    inputs: tuple[int, ...]
+    slot: int
+
+
+@dataclass(frozen=True)
+class _Pick:
+    op: Result
+    source: int
+    slot: int
+
+
+@dataclass(frozen=True)
 class StepTime:
     backend: str
     step: Step
@@ -71,7 +88,7 @@ class Plan:
         self._dynamic_axes = [(i, axis) for i, axis, symbol in axes if symbol is not None]
         self._symbols: list[Symbol] = [symbol for _, _, symbol in axes if symbol is not None]
         self._checks = graph.checks
-        self._stages: list[_Compute | _Generate | _Measure] = []
+        self._stages: list[_Compute | _Generate | _Measure | _Control | _Pick] = []
         slots = {port.node: i for i, port in enumerate(graph.inputs)}
         unmeasured = list(graph.measures)
 
@@ -89,9 +106,13 @@ class Plan:
                     unmeasured.remove(measure)
 
         measure_what_is_ready()
-        for backend, part, workload in assignment.compile():
-            outputs = tuple((slots.setdefault(node, len(slots)), node.type) for node in part.outputs)
-            self._stages.append(_Compute(backend.name, workload, tuple(map(slots.__getitem__, part.inputs)), outputs))
+        for part, compiled in assignment.compile():
+            if compiled is None:
+                generate(part.nodes)
+                self._stages += _control_stages(part.nodes, slots, assignment)
+            else:
+                outputs = tuple((slots.setdefault(node, len(slots)), node.type) for node in part.outputs)
+                self._stages.append(_Compute(*compiled, tuple(map(slots.__getitem__, part.inputs)), outputs))
             measure_what_is_ready()
         generate(graph.roots)
 
@@ -151,6 +172,7 @@ class Plan:
         values = tuple([inputs[i].shape[axis] for i, axis in self._dynamic_axes])
         sizes = self._sizes(values)
         slots = dict(enumerate(inputs))
+        results: dict[int, list[Array | None]] = {}
         for position, stage in enumerate(self._stages):
             if isinstance(stage, _Compute):
                 outputs = []
@@ -167,12 +189,30 @@ class Plan:
                     times += [
                         StepTime(stage.backend, step, s, sizes(step.operations), sizes(step.bytes)) for step, s in timed
                     ]
+            elif isinstance(stage, _Control):
+                bodies = [functools.partial(body.run, out={}, times=times) for body in stage.bodies]
+                results[stage.slot] = stage.runner.run(bodies, [slots[slot] for slot in stage.inputs])
+            elif isinstance(stage, _Pick):
+                slots[stage.slot] = pick(stage.op, results[stage.source], sizes)
             elif isinstance(stage, _Generate):
-                slots[stage.slot] = reference.evaluate(ops.map_formulas(stage.op, sizes), [])
+                slots[stage.slot] = np.require(
+                    reference.evaluate(ops.map_formulas(stage.op, sizes), []), requirements=["C", "A"]
+                )
             else:
                 values += tuple(slots[stage.slot].ravel().tolist())
                 sizes = self._sizes(values)
         return slots
+
+
+def _control_stages(
+    nodes: Iterable[Node], slots: dict[Node, int], assignment: Assignment
+) -> Iterator[_Control | _Pick]:
+    for node in nodes:
+        if isinstance(node.op, Control):
+            bodies, inputs = tuple(map(Plan, assignment.bodies[node])), tuple(map(slots.__getitem__, node.inputs))
+            yield _Control(runner_of(node.op), bodies, inputs, slots.setdefault(node, len(slots)))
+        elif isinstance(node.op, Result):
+            yield _Pick(node.op, slots[node.inputs[0]], slots.setdefault(node, len(slots)))
 
 
 def _allocate(shape: Sequence[dims.Dim], type_: TensorType) -> Array:

@@ -20,7 +20,7 @@ FLOOR = one_node("Floor", X)
 
 
 def workload_of(content):
-    ((_, _, workload),) = Assignment(optimize(ModelFile(content, None).read()), [gpu_with()]).compile()
+    ((_, (_, workload)),) = Assignment(optimize(ModelFile(content, None).read()), [gpu_with()]).compile()
     return workload
 
 

@@ -10,10 +10,11 @@ from ulna.backends.cpu_acc.depthwise import depthwise_routine, suits_depthwise
 from ulna.backends.cpu_acc.frame import Frame, Routine
 from ulna.backends.cpu_acc.gemm import gemm_routine
 from ulna.backends.cpu_acc.isa import Isa, chosen_isa
-from ulna.backends.cpu_acc.loops import loop_routine
+from ulna.backends.cpu_acc.loops import loop_routine, ordered_routine
 from ulna.backends.cpu_acc.workload import CpuWorkload
 from ulna.fusion import fuse
 from ulna.fusion.kernels import Kernel
+from ulna.ir import ops
 from ulna.ir.graph import Node
 
 
@@ -24,6 +25,8 @@ class CpuAcc:
         self._isa, self._threads = isa or chosen_isa(), threads
 
     def validate(self, node: Node) -> str | None:
+        if isinstance(node.op, ops.Host):
+            return "it has no kernel for this"
         if os.name != "posix" or sys.maxsize < 2**32:
             return "it needs a 64-bit Linux or macOS"
         return None
@@ -37,6 +40,8 @@ class CpuAcc:
 
     def routine(self, kernel: Kernel) -> Routine:
         code, product = Frame(self._isa, self._threads), kernel.product
+        if kernel.order is not None:
+            return ordered_routine(code, kernel, kernel.order)
         if product is None:
             return loop_routine(code, kernel)
         return (depthwise_routine if suits_depthwise(product) else gemm_routine)(code, kernel, product)

@@ -10,10 +10,10 @@ from dataclasses import replace
 
 from ulna import dims, scalar
 from ulna.backends.cpu_acc import elements
-from ulna.backends.cpu_acc.arithmetic import lowered
+from ulna.backends.cpu_acc.arithmetic import lowered, storage_of
 from ulna.backends.cpu_acc.elements import Point
 from ulna.backends.cpu_acc.frame import Frame, Routine, best_width
-from ulna.fusion.kernels import Kernel, parts_of
+from ulna.fusion.kernels import Kernel, Order, parts_of
 from ulna.fusion.variation import fixed_along_row, shares_a_fold, varying_along_row
 from ulna.scalar import Expr
 
@@ -42,6 +42,21 @@ def loop_routine(code: Frame, kernel: Kernel) -> Routine:
             elements.store(code, elements.evaluate(code, kernel.expr, point), kernel.target, point)
 
     return Routine(kernel.label, code, row_parts * column_parts)
+
+
+def ordered_routine(code: Frame, kernel: Kernel, order: Order) -> Routine:
+    """One element at a time. A task is a range of the points that do not depend on each other."""
+    split = len(kernel.shape) - order.rank
+    free, bound = kernel.shape[:split], kernel.shape[split:]
+    expr, count = lowered(kernel.expr, code.isa), dims.product(free)
+    parts = dims.minimum(code.parts_for(kernel.operations), count)
+    with code.loop(*code.share(code.task, parts, count)) as item, code.loop(0, code.size(dims.product(bound))) as step:
+        point = Point([*code.unravel(item, free), *code.unravel(step, bound)])
+        value = code.convert("zext", elements.evaluate(code, expr, point), storage_of(expr.dtype))
+        code.store(
+            value, code.address(kernel.target.buffer), elements.evaluate(code, lowered(order.address, code.isa), point)
+        )
+    return Routine(kernel.label, code, parts)
 
 
 def _oriented(kernel: Kernel, lanes: int) -> Kernel:

@@ -7,7 +7,7 @@ from ulna.backend import Partition
 from ulna.backends.gpu_acc.depthwise import depthwise_routine, suits_depthwise
 from ulna.backends.gpu_acc.device import Device, open_device
 from ulna.backends.gpu_acc.gemm import gemm_routine
-from ulna.backends.gpu_acc.loops import loop_routine
+from ulna.backends.gpu_acc.loops import loop_routine, ordered_routine
 from ulna.backends.gpu_acc.source import Routine, Source
 from ulna.backends.gpu_acc.workload import MOST_ELEMENTS, GpuWorkload
 from ulna.fusion import fuse
@@ -31,6 +31,8 @@ class GpuAcc:
         self._device = device
 
     def validate(self, node: Node) -> str | None:
+        if isinstance(node.op, ops.Host):
+            return "it has no kernel for this"
         limits = self._device.limits
         if not limits.has_float64 and _computes_in_float64(node):
             return f"{self._device.name} has no float64"
@@ -56,6 +58,8 @@ class GpuAcc:
 
     def routine(self, kernel: Kernel) -> Routine:
         code, product = Source(self._device.limits, kernel.target.buffer), kernel.product
+        if kernel.order is not None:
+            return ordered_routine(code, kernel, kernel.order)
         if product is None:
             return loop_routine(code, kernel)
         return (depthwise_routine if suits_depthwise(product) else gemm_routine)(code, kernel, product)
@@ -65,4 +69,7 @@ def _computes_in_float64(node: Node) -> bool:
     """Movement needs only the bits."""
     if isinstance(node.op, ops.Map):
         return any(part.dtype == FLOAT64 for part in scalar.walk(node.op.expr))
-    return isinstance(node.op, ops.Reduce | ops.Pool | ops.MatMul | ops.Conv) and node.dtype == FLOAT64
+    return (
+        isinstance(node.op, ops.Reduce | ops.Pool | ops.MatMul | ops.Conv | ops.Cumulate | ops.Scatter)
+        and node.dtype == FLOAT64
+    )

@@ -100,7 +100,7 @@ def _require_first_process() -> None:
 
 
 def abandon_after_fork(owner: object) -> None:
-    """`owner` holds the driver's objects. Releasing those in a forked child can crash it, so there it lives for good."""
+    """`owner` holds the driver's objects. Releasing those can crash a forked child, so there it lives for good."""
     _owners.add(owner)
 
 

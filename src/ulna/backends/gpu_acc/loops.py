@@ -10,7 +10,7 @@ from ulna.backends.gpu_acc.arithmetic import lowered
 from ulna.backends.gpu_acc.elements import Point
 from ulna.backends.gpu_acc.source import Grid, Routine, Source
 from ulna.dims import Dim
-from ulna.fusion.kernels import Kernel, parts_of
+from ulna.fusion.kernels import Kernel, Order, parts_of
 from ulna.fusion.variation import fixed_along_row, shares_a_fold, varying_along_row
 
 _TERMS_PER_HELPER = 4
@@ -34,6 +34,18 @@ def loop_routine(code: Source, kernel: Kernel) -> Routine:
     if varying_along_row(kernel.expr).isdisjoint(folds):
         return _by_rows(code, kernel, terms)
     return _by_elements(code, kernel, 1)
+
+
+def ordered_routine(code: Source, kernel: Kernel, order: Order) -> Routine:
+    """An item is all the points that depend on each other."""
+    split = len(kernel.shape) - order.rank
+    free, bound = kernel.shape[:split], kernel.shape[split:]
+    item, _ = code.begin(dims.product(free), 1)
+    with code.loop(0, code.size(dims.product(bound))) as step:
+        point = Point([code.named(each) for each in (*code.unravel(item, free), *code.unravel(step, bound))])
+        (address,), (value,) = (elements.evaluate(code, lowered(each), point) for each in (order.address, kernel.expr))
+        code.do(f"{code.argument(kernel.target.buffer)}[{address}] = {value};")
+    return Routine(kernel.label, code, Grid(dims.product(free)))
 
 
 def _by_elements(code: Source, kernel: Kernel, helpers: Dim) -> Routine:

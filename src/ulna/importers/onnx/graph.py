@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
-from onnx import ModelProto, NodeProto, ValueInfoProto
+from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto
 
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers import Shapes
+from ulna.importers.onnx.functions import function_for, inlined
 from ulna.importers.onnx.layer import Layer, Lowering
 from ulna.importers.onnx.operators import DOMAINS
 from ulna.importers.onnx.scope import Scope, domain_of
 from ulna.importers.onnx.tensors import declared_shape, dtype_of
 from ulna.ir.graph import Graph, Node, Port
-from ulna.layers.builder import Builder, input_port, output_port
+from ulna.layers.builder import Builder, constant, current_builder, input_port, output_port
 
 
 def parse_onnx(content: bytes) -> ModelProto | None:
@@ -33,7 +35,7 @@ def read_onnx(model: ModelProto, folder: Path | None, shapes: Shapes | None) -> 
     graph = model.graph
     if not graph.output:
         raise ModelError("the model has no outputs")
-    scope = Scope(graph, {domain_of(each.domain): each.version for each in model.opset_import}, folder)
+    scope = Scope(model, folder)
     # Older files list their weights among the inputs.
     declared = [value for value in graph.input if not scope.is_initializer(value.name)]
     inputs = []
@@ -42,7 +44,7 @@ def read_onnx(model: ModelProto, folder: Path | None, shapes: Shapes | None) -> 
             with builder.port(value.name):
                 inputs.append(_input_port(value, None if shapes is None else shapes[position]))
                 scope.define(value.name, inputs[-1].node)
-        lower_nodes(builder, graph.node, scope)
+        _lower_nodes(graph.node, scope)
         builder.raise_refusals()
         return builder.finish(inputs, [_output_port(value, scope[value.name]) for value in graph.output])
 
@@ -65,17 +67,56 @@ def _output_port(value: ValueInfoProto, node: Node) -> Port:
     return output_port(value.name, node, labels=labels)
 
 
-def lower_nodes(builder: Builder, nodes: Iterable[NodeProto], scope: Scope) -> None:
+def _lower_nodes(nodes: Iterable[NodeProto], scope: Scope) -> None:
+    """The nodes of a function are no layers of their own: they count as the layer that calls it."""
     for node in nodes:
         domain = domain_of(node.domain)
-        name = node.name or next(filter(None, node.output), "")
-        with builder.layer(str(name), f"{domain}.{node.op_type}" if domain else str(node.op_type)):
-            # The operator is looked up first, so that it is listed even if its inputs come from a refused layer.
-            lowering = _lowering_of(domain, node.op_type, scope)
-            layer = Layer(node, scope)
-            results = lowering(layer)
-            layer.refuse_unread()
-            _define_outputs(node.output, [results] if isinstance(results, Node) else results, scope)
+        name, op = (
+            node.name or next(filter(None, node.output), ""),
+            f"{domain}.{node.op_type}" if domain else node.op_type,
+        )
+        with (
+            _inside_function(str(op))
+            if scope.is_in_function
+            else current_builder().layer(str(name), str(op), (name, op, *node.output))
+        ):
+            _define_outputs(node.output, _lower_node(node, domain, scope), scope)
+
+
+@contextlib.contextmanager
+def _inside_function(op: str) -> Iterator[None]:
+    try:
+        yield
+    except UnsupportedError as error:
+        raise UnsupportedError(f"it is made with {op}: {error}") from None
+
+
+def _lower_node(node: NodeProto, domain: str, scope: Scope) -> Sequence[Node]:
+    # The operator is looked up first, so that it is listed even if its inputs come from a refused layer.
+    has_lowering = domain in DOMAINS and node.op_type in DOMAINS[domain].lowerings
+    function = None if has_lowering else function_for(node, scope)
+    if function is not None:
+        nodes, inner = inlined(function, node, scope)
+        _lower_nodes(nodes, inner)
+        return [
+            inner[name] if wanted else constant(0) for name, wanted in zip(function.output, node.output, strict=False)
+        ]
+    lowering = _lowering_of(domain, node.op_type, scope)
+    layer = Layer(node, scope, _lower_body)
+    results = lowering(layer)
+    layer.refuse_unread()
+    return [results] if isinstance(results, Node) else results
+
+
+def _lower_body(graph: GraphProto, outer: Scope, *inputs: Node) -> list[Node]:
+    scope = outer.for_body(graph)
+    names = [value.name for value in graph.input if not scope.is_initializer(value.name)]
+    if len(names) != len(inputs):
+        raise ModelError(f"a body takes {len(names)} inputs, but is given {len(inputs)}")
+    for name, node in zip(names, inputs, strict=True):
+        scope.define(name, node)
+    _lower_nodes(graph.node, scope)
+    return [scope[value.name] for value in graph.output]
 
 
 def _lowering_of(name: str, op: str, scope: Scope) -> Lowering:

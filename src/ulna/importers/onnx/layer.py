@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypeAlias, TypeVar
 
 from onnx import AttributeProto, NodeProto
@@ -23,10 +24,10 @@ class Layer:
     It notes what the lowering reads, so that an input or attribute which nobody understood is never ignored.
     """
 
-    def __init__(self, node: NodeProto, scope: Scope) -> None:
+    def __init__(self, node: NodeProto, scope: Scope, lower_body: Callable[..., list[Node]]) -> None:
         self.opset = scope.opsets[domain_of(node.domain)]
-        self.output_count = len(node.output)
-        self._scope = scope
+        self.input_count, self.output_count = len(node.input), len(node.output)
+        self._scope, self._lower_body = scope, lower_body
         self._inputs = {position: name for position, name in enumerate(node.input) if name}
         self._attributes = {attribute.name: attribute for attribute in node.attribute}
         self._unread_inputs, self._unread_attributes = set(self._inputs), set(self._attributes)
@@ -79,6 +80,17 @@ class Layer:
         if value not in supported:
             raise UnsupportedError(f"{name} {value!r} is not supported, only {', '.join(map(repr, supported))}")
         return value
+
+    def strings(self, name: str, default: Sequence[str] | None = None) -> Sequence[str]:
+        return self._attribute(
+            name, AttributeProto.STRINGS, lambda found: [each.decode("latin-1") for each in found.strings], default
+        )
+
+    def body(self, name: str) -> Callable[..., list[Node]]:
+        """A graph, as a function that lowers it on the inputs that it is given."""
+        return partial(
+            self._lower_body, self._attribute(name, AttributeProto.GRAPH, lambda found: found.g, None), self._scope
+        )
 
     def dtype(self, name: str, default: DType | None = None) -> DType:
         """An element type. Files write 0 for the default."""

@@ -2,25 +2,47 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from onnx import GraphProto
+from onnx import FunctionProto, GraphProto, ModelProto, OperatorSetIdProto
 
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.onnx.tensors import array_of
 from ulna.ir.graph import Node
 from ulna.layers.builder import MissingTensorError, constant
 
+_DEEPEST = 32
+"""Of bodies and functions inside each other. A function that calls itself would otherwise never end."""
+
 
 class Scope:
     """An initializer is decoded when it is first read, so an unused one costs nothing and refuses nothing."""
 
-    def __init__(self, graph: GraphProto, opsets: Mapping[str, int], folder: Path | None) -> None:
-        self.opsets, self.folder = opsets, folder
+    def __init__(self, model: ModelProto, folder: Path | None, graph: GraphProto | None = None) -> None:
+        graph = model.graph if graph is None else graph
+        self.opsets: Mapping[str, int] = _opsets(model.opset_import)
+        self.functions = {(domain_of(each.domain), each.name, each.overload): each for each in model.functions}
+        self.folder, self.is_in_function = folder, False
+        self._model, self._depth = model, 0
+        self._outer: Scope | None = None
         self._tensors: dict[str, Node] = {}
         self._initializers = {tensor.name: tensor for tensor in graph.initializer}
         self._sparse = {tensor.values.name for tensor in graph.sparse_initializer}
+
+    def for_body(self, graph: GraphProto) -> Scope:
+        """A branch or a loop sees the names round it."""
+        if self._depth == _DEEPEST:
+            raise UnsupportedError(f"bodies and functions may be nested only {_DEEPEST} deep")
+        inner = Scope(self._model, self.folder, graph)
+        inner.opsets, inner.is_in_function = self.opsets, self.is_in_function
+        inner._outer, inner._depth = self, self._depth + 1
+        return inner
+
+    def for_function(self, function: FunctionProto) -> Scope:
+        inner = self.for_body(GraphProto())
+        inner.opsets, inner.is_in_function, inner._outer = {**self.opsets, **_opsets(function.opset_import)}, True, None
+        return inner
 
     def is_initializer(self, name: str) -> bool:
         return name in self._initializers or name in self._sparse
@@ -35,9 +57,15 @@ class Scope:
             if name in self._sparse:
                 raise UnsupportedError("sparse tensors are not supported")
             if name not in self._initializers:
+                if self._outer is not None:
+                    return self._outer[name]
                 raise MissingTensorError(f"tensor {name!r} is read before anything writes it")
             self._tensors[name] = constant(array_of(self._initializers[name], self.folder))
         return self._tensors[name]
+
+
+def _opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
+    return {domain_of(each.domain): each.version for each in imports}
 
 
 def domain_of(name: str) -> str:

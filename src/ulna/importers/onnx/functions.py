@@ -1,0 +1,80 @@
+"""Operators that are defined by other operators: a model's own functions, and the standard's function bodies."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import onnx
+from onnx import AttributeProto, FunctionProto, NodeProto, helper
+
+from ulna.errors import ModelError, UnsupportedError
+from ulna.importers.onnx.scope import Scope, domain_of
+from ulna.ir.graph import Node
+
+
+def function_for(node: NodeProto, scope: Scope) -> FunctionProto | None:
+    """With its default attributes filled in."""
+    domain = domain_of(node.domain)
+    local = scope.functions.get((domain, node.op_type, node.overload))
+    if local is not None or domain not in scope.opsets:
+        return local
+    try:
+        schema = onnx.defs.get_schema(node.op_type, scope.opsets[domain], domain)
+    except (onnx.defs.SchemaError, TypeError, ValueError):
+        return None
+    fixed, contextual = (
+        max((each for each in versions if each <= scope.opsets[domain]), default=None)
+        for versions in (schema.function_opset_versions, schema.context_dependent_function_opset_versions)  # type: ignore[attr-defined, unused-ignore]
+    )
+    if fixed is not None:
+        content = schema.get_function_with_opset_version(fixed)  # type: ignore[attr-defined, unused-ignore]
+    elif contextual is not None:
+        types = [_declared(scope[name]) if name else b"" for name in node.input]
+        content = schema.get_context_dependent_function_with_opset_version(contextual, node.SerializeToString(), types)  # type: ignore[attr-defined, unused-ignore]
+    else:
+        return None
+    function: FunctionProto = FunctionProto.FromString(content)
+    if not function.node:
+        raise UnsupportedError("this operator is not supported with these inputs and attributes")
+    function.attribute_proto.extend(
+        each.default_value for each in schema.attributes.values() if each.default_value.name
+    )
+    return function
+
+
+def _declared(node: Node) -> bytes:
+    shape = [dim if isinstance(dim, int) else None for dim in node.shape]
+    return bytes(helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(node.dtype), shape).SerializeToString())
+
+
+def inlined(function: FunctionProto, call: NodeProto, scope: Scope) -> tuple[list[NodeProto], Scope]:
+    """The function's nodes with the call's attributes, and a scope that holds the call's inputs."""
+    if len(call.input) > len(function.input) or len(call.output) > len(function.output):
+        raise ModelError("the function has fewer inputs or outputs than this call")
+    inner = scope.for_function(function)
+    given = {name: actual for name, actual in zip(function.input, call.input, strict=False) if actual}
+    for name, actual in given.items():
+        inner.define(name, scope[actual])
+    attributes = {each.name: each for each in (*function.attribute_proto, *call.attribute)}
+    return list(_bound(function.node, attributes, set(function.input) - given.keys())), inner
+
+
+def _bound(
+    nodes: Sequence[NodeProto], attributes: Mapping[str, AttributeProto], absent: set[str]
+) -> Iterator[NodeProto]:
+    for original in nodes:
+        node = NodeProto()
+        node.CopyFrom(original)
+        node.input[:] = ["" if name in absent else name for name in original.input]
+        del node.attribute[:]
+        for attribute in original.attribute:
+            value = attributes.get(attribute.ref_attr_name) if attribute.ref_attr_name else attribute
+            if value is None:
+                continue
+            copy = node.attribute.add()
+            copy.CopyFrom(value)
+            copy.name = attribute.name
+            if value is attribute and attribute.type == AttributeProto.GRAPH:
+                del copy.g.node[:]
+                copy.g.node.extend(_bound(attribute.g.node, attributes, absent))
+        yield node

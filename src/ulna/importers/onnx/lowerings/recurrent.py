@@ -1,0 +1,168 @@
+"""RNN, GRU and LSTM. Each is a cell; the rest is the same for all three."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeAlias
+
+from ulna import scalar
+from ulna.dims import Dim
+from ulna.errors import ModelError, UnsupportedError
+from ulna.importers.onnx.layer import Layer, Lowering
+from ulna.ir import ops
+from ulna.ir.graph import Node
+from ulna.layers import recurrent
+from ulna.layers.builder import constant, emit, require_equal
+from ulna.layers.elementwise import add, apply, cast, multiply, widened
+from ulna.layers.indexing import Range, subscript
+from ulna.layers.linear import matmul
+from ulna.layers.movement import broadcast_to, move_axis, narrow, reshape, split, stack, transpose
+from ulna.scalar import Expr, functions
+from ulna.scalar.dtypes import INT64
+
+_Activation: TypeAlias = Callable[[Node], Node]
+
+_ACTIVATIONS: dict[str, Callable[[Expr], Expr]] = {
+    "relu": lambda x: functions.maximum(x, 0),
+    "sigmoid": functions.sigmoid,
+    "softsign": lambda x: x / (1 + abs(x)),
+    "tanh": lambda x: scalar.call("tanh", x),
+}
+
+
+@dataclass(frozen=True)
+class _Direction:
+    """`weights` are `[hidden, gates * hidden]`. `plain` are the activations without the clip."""
+
+    layer: Layer
+    weights: Node
+    bias: Node
+    peepholes: Node | None
+    activations: Sequence[_Activation]
+    plain: Sequence[_Activation]
+
+
+def _rnn(of: _Direction, x: Node, h: Node) -> list[Node]:
+    return [of.activations[0](add(x, add(matmul(h, of.weights), of.bias)))]
+
+
+def _gru(of: _Direction, x: Node, h: Node) -> list[Node]:
+    size, (f, g) = h.shape[-1], of.activations
+
+    def product(state: Node, start: int, count: int) -> Node:
+        weights, bias = (narrow(each, -1, start * size, count * size) for each in (of.weights, of.bias))
+        return add(matmul(state, weights), bias)
+
+    update, reset = split(f(add(narrow(x, -1, 0, 2 * size), product(h, 0, 2))), -1, [size] * 2)
+    is_late = of.layer.flag("linear_before_reset")
+    new = g(
+        add(
+            narrow(x, -1, 2 * size, size),
+            multiply(reset, product(h, 2, 1)) if is_late else product(multiply(reset, h), 2, 1),
+        )
+    )
+    return [apply(lambda z, new, old: (1 - z) * new + z * old, update, new, h)]
+
+
+def _lstm(of: _Direction, x: Node, h: Node, c: Node) -> list[Node]:
+    size, (f, g, _) = h.shape[-1], of.activations
+    *gates, new = split(add(add(matmul(h, of.weights), of.bias), x), -1, [size] * 4)
+
+    def gate(which: int, cell: Node) -> Node:
+        """In the order input, output, forget."""
+        peep = of.peepholes and multiply(cell, narrow(of.peepholes, 0, which * size, size))
+        return f(add(gates[which], peep) if peep else gates[which])
+
+    admit = gate(0, c)
+    keep = apply(lambda i: 1 - i, admit) if of.layer.flag("input_forget") else gate(2, c)
+    c = add(multiply(keep, c), multiply(admit, g(new)))
+    return [multiply(gate(1, c), of.plain[2](c)), c]
+
+
+def _activations(layer: Layer, defaults: Sequence[str], count: int, *, clips: bool) -> list[_Activation]:
+    names = [name.lower() for name in layer.strings("activations", list(defaults) * count)]
+    if unknown := set(names) - _ACTIVATIONS.keys():
+        raise UnsupportedError(f"the activation {min(unknown)!r} is not supported")
+    if len(names) < len(defaults) * count:
+        raise ModelError(f"{len(defaults) * count} activations are needed, not {len(names)}")
+    limit = layer.real("clip") if clips and layer.has("clip") else None
+
+    def activate(name: str, x: Node) -> Node:
+        return apply(lambda y: _ACTIVATIONS[name](y if limit is None else functions.clamp(y, -limit, limit)), x)
+
+    return [partial(activate, name) for name in names]
+
+
+def _lower(cell: Callable[..., list[Node]], gates: int, defaults: Sequence[str], layer: Layer) -> list[Node]:
+    x, input_weights, state_weights = map(widened, layer.inputs(3))
+    direction, is_batch_first = layer.choice("direction", "forward", "reverse", "bidirectional"), layer.flag("layout")
+    backwards = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[direction]
+    if {x.rank, input_weights.rank, state_weights.rank} != {3}:
+        raise ModelError("the input and both weights must have rank 3")
+    size, x = state_weights.shape[-1], transpose(x, [1, 0, 2]) if is_batch_first else x
+    require_equal(layer.integer("hidden_size") if layer.has("hidden_size") else size, size, "hidden_size is {}, not {}")
+
+    def optional(position: int, *shape: Dim) -> Node:
+        given = layer.optional(position)
+        if given is not None and is_batch_first and position > 4:
+            given = transpose(given, [1, 0, 2])
+        return reshape(widened(given), shape) if given else broadcast_to(constant(0, x.dtype), shape)
+
+    count = len(backwards)
+    biases, peepholes = optional(3, count, 2, gates * size), layer.optional(7) if cell is _lstm else None
+    states = [optional(5 + i, count, x.shape[1], size) for i in range(2 if cell is _lstm else 1)]
+    clipped, plain = (_activations(layer, defaults, count, clips=clips) for clips in (True, False))
+    results = []
+    for i, is_backwards in enumerate(backwards):
+        own = slice(i * len(defaults), (i + 1) * len(defaults))
+        weights = transpose(subscript(state_weights, [i]), [1, 0])
+        of = _Direction(
+            layer,
+            weights,
+            subscript(biases, [i, 1]),
+            peepholes and subscript(widened(peepholes), [i]),
+            clipped[own],
+            plain[own],
+        )
+        driven = add(matmul(x, transpose(subscript(input_weights, [i]), [1, 0])), subscript(biases, [i, 0]))
+        results.append(
+            _run(partial(cell, of), driven, [subscript(each, [i]) for each in states], layer.optional(4), is_backwards)
+        )
+    *last, sequence = (cast(stack(each, 0), layer.input().dtype) for each in zip(*results, strict=True))
+    if is_batch_first:
+        return [transpose(sequence, [2, 1, 0, 3]), *(transpose(each, [1, 0, 2]) for each in last)]
+    return [move_axis(sequence, 0, 1), *last]
+
+
+def _run(
+    cell: Callable[..., list[Node]], x: Node, initial: list[Node], lengths: Node | None, is_backwards: bool
+) -> list[Node]:
+    """The last states, then the output at each step. Past a sequence's length, states stay and the output is 0."""
+    lengths = lengths and reshape(cast(lengths, INT64), [x.shape[1], 1])
+
+    def directed(sequence: Node) -> Node:
+        if not is_backwards or lengths is None:
+            return subscript(sequence, [Range(step=-1 if is_backwards else 1)])
+        return move_axis(
+            recurrent.reversed_within(move_axis(sequence, 0, 1), lengths, emit(ops.Iota(x.shape[0]))), 0, 1
+        )
+
+    def step(position: Node, *tensors: Node) -> list[Node]:
+        *old, element = tensors
+        new = cell(element, *old)
+        if lengths is None:
+            return [*new, new[0]]
+        pairs = zip([*new, new[0]], [*old, constant(0, x.dtype)], strict=True)
+        return [apply(lambda t, n, a, b: scalar.select(t < n, a, b), position, lengths, *pair) for pair in pairs]
+
+    *last, outputs = recurrent.scan(step, [directed(x)], initial)
+    return [*last, directed(outputs)]
+
+
+LOWERINGS: dict[str, Lowering] = {
+    "GRU": partial(_lower, _gru, 3, ["sigmoid", "tanh"]),
+    "LSTM": partial(_lower, _lstm, 4, ["sigmoid", "tanh", "tanh"]),
+    "RNN": partial(_lower, _rnn, 1, ["tanh"]),
+}

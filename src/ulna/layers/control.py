@@ -1,0 +1,172 @@
+"""Branches and loops, whose bodies are Python functions that build nodes and may use any node from outside."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from ulna import dims
+from ulna.dims import Dim, Shape, Symbol
+from ulna.errors import ModelError, UnsupportedError
+from ulna.ir import control, ops
+from ulna.ir.graph import Graph, Measure, Node, Port, ordered, symbols_in
+from ulna.ir.types import TensorType
+from ulna.layers import folding
+from ulna.layers.builder import Builder, constant, emit, nested_builder, require_equal, size_tensor, sizes_in
+from ulna.layers.elementwise import cast
+from ulna.layers.movement import reshape
+from ulna.scalar.dtypes import BOOL, INT64
+
+
+@dataclass(frozen=True)
+class _Body:
+    graph: Graph
+    captured: list[Node]
+    outer_symbols: frozenset[Symbol]
+
+    def known_outside(self, dim: Dim) -> bool:
+        return dims.symbols_of(dim) <= self.outer_symbols
+
+
+def branch(
+    condition: Node, if_true: Callable[[], Sequence[Node]], if_false: Callable[[], Sequence[Node]]
+) -> list[Node]:
+    condition = _flag(condition)
+    if condition.array is not None:
+        return list(if_true() if condition.array else if_false())
+    first, second = _enclose([], if_true), _enclose([], if_false)
+    types = [[port.type for port in body.graph.outputs] for body in (first, second)]
+    if [each.dtype for each in types[0]] != [each.dtype for each in types[1]]:
+        raise ModelError("the two branches must give as many results, of the same types")
+    if [each.rank for each in types[0]] != [each.rank for each in types[1]]:
+        truth = folding.truth_of(condition)
+        if truth is None:
+            raise UnsupportedError("branches that data chooses between must give results of one rank")
+        # Exporters guard a squeeze like this. Feeds for which the guess is wrong get a plan for their exact shapes.
+        require_equal(truth, 1, "these sizes take a branch whose results have another rank", is_broadcast=True)
+        return list(if_true())
+    node = emit(control.If((first.graph, second.graph)), condition, *first.captured, *second.captured)
+    return [
+        _result(
+            node,
+            i,
+            a,
+            [x if x == y and first.known_outside(x) else None for x, y in zip(a.shape, b.shape, strict=True)],
+        )
+        for i, (a, b) in enumerate(zip(*types, strict=True))
+    ]
+
+
+def loop(
+    count: Node | None, condition: Node | None, initial: Sequence[Node], body: Callable[..., Sequence[Node]]
+) -> list[Node]:
+    """`body(round, *carried)` gives whether to go on, what to carry next, and then tensors to stack.
+
+    The results are the last carried tensors, then the stacks. With no `condition`, the body's is ignored.
+    """
+    shapes: list[list[Dim | None]] = [list(each.shape) for each in initial]
+    while True:
+        built, carried = _loop_body(initial, shapes, body, obeys=condition is not None)
+        # A size that the body changes becomes dynamic, and the body is built again.
+        results = [port.type for port in built.graph.outputs[1:]]
+        widened = [
+            [dim if before == after else None for dim, before, after in zip(shape, x.shape, y.shape, strict=True)]
+            for shape, x, y in zip(shapes, carried, results, strict=False)
+        ]
+        if widened == shapes:
+            break
+        shapes = widened
+    most = constant(2**63 - 1, INT64) if count is None else reshape(cast(count, INT64), ())
+    start = constant(True) if condition is None else _flag(condition)
+    node = emit(control.While((built.graph,), len(initial)), most, start, *initial, *built.captured)
+    rounds = dims.maximum(sizes_in(most)[0], 0) if condition is None and count is not None else None
+    shapes += [
+        [rounds, *(dim if built.known_outside(dim) else None for dim in each.shape)] for each in results[len(initial) :]
+    ]
+    return [_result(node, i, type_, shape) for i, (type_, shape) in enumerate(zip(results, shapes, strict=True))]
+
+
+def _loop_body(
+    initial: Sequence[Node], shapes: Sequence[Sequence[Dim | None]], body: Callable[..., Sequence[Node]], *, obeys: bool
+) -> tuple[_Body, list[Node]]:
+    def sized(shape: Sequence[Dim | None]) -> Shape:
+        return tuple(Symbol("a carried size").dim if dim is None else dim for dim in shape)
+
+    carried = [_parameter(TensorType(x.dtype, sized(shape))) for x, shape in zip(initial, shapes, strict=True)]
+    number = _parameter(TensorType(INT64, ()))
+
+    def round_() -> list[Node]:
+        goes_on, *results = body(number, *carried)
+        if [each.dtype for each in results[: len(carried)]] != [each.dtype for each in carried]:
+            raise ModelError("a loop's body must give back a tensor of the same type for each that it carries")
+        if any(a.rank != b.rank for a, b in zip(carried, results, strict=False)):
+            raise UnsupportedError("a loop that changes the rank of a tensor is not supported")
+        return [_flag(goes_on) if obeys else constant(True), *results]
+
+    own = {
+        dims.as_symbol(x.shape[axis])
+        for x, shape in zip(carried, shapes, strict=True)
+        for axis, dim in enumerate(shape)
+        if dim is None
+    }
+    return _enclose([number, *carried], round_, frozenset(filter(None, own))), carried
+
+
+def _flag(condition: Node) -> Node:
+    if condition.dtype != BOOL:
+        raise ModelError(f"a condition must be bool, not {condition.dtype}")
+    return reshape(condition, ())
+
+
+def _parameter(type_: TensorType) -> Node:
+    return Node(ops.Input(type_), (), type_)
+
+
+def _result(node: Node, position: int, type_: TensorType, shape: Sequence[Dim | None]) -> Node:
+    measured: Sequence[Dim] = [0] * len(shape)
+    if None in shape:
+        measured = sizes_in(emit(control.Result(position, TensorType(INT64, (len(shape),)), is_shape=True), node))
+    sizes = (
+        dims.clamp(each, 0, dims.LARGEST_SIZE) if dim is None else dim
+        for dim, each in zip(shape, measured, strict=True)
+    )
+    return emit(control.Result(position, TensorType(type_.dtype, tuple(sizes))), node)
+
+
+def _enclose(
+    parameters: Sequence[Node], build: Callable[[], Sequence[Node]], own: frozenset[Symbol] = frozenset()
+) -> _Body:
+    """Builds a body, and gives it an input for each tensor from outside, and a last one for the sizes from outside."""
+    with nested_builder() as builder:
+        outputs = list(build())
+    inner, captured = _cut_loose(builder, parameters, outputs)
+    measures = [replace(measure, node=inner[measure.node]) for measure in builder.measures.values()]
+    inputs = [*parameters, *(inner[each] for each in captured)]
+    used = {symbol for node in (*inputs, *inner.values()) for symbol in symbols_in(node.op)}
+    used.update(symbol for check in builder.checks.values() for symbol in check.symbols)
+    outer = sorted(used - own - {symbol for measure in measures for symbol in measure.symbols})
+    if outer:
+        captured.append(size_tensor([symbol.dim for symbol in outer]))
+        inputs.append(_parameter(captured[-1].type))
+        measures.insert(0, Measure(inputs[-1], tuple(outer)))
+    ports = (
+        [Port(f"body tensor {i}", node, node.type) for i, node in enumerate(nodes)]
+        for nodes in (inputs, map(inner.__getitem__, outputs))
+    )
+    graph = replace(builder.finish(*ports), measures=tuple(measures), layers=())
+    return _Body(graph, captured, frozenset(outer))
+
+
+def _cut_loose(
+    builder: Builder, parameters: Sequence[Node], outputs: Sequence[Node]
+) -> tuple[dict[Node, Node], list[Node]]:
+    """Each node that the body needs, as it is inside the body; and those of them that are computed outside it."""
+    inner = {each: each for each in parameters}
+    captured = []
+    for node in ordered([*builder.measures, *outputs], within=builder.made):
+        if node in builder.made or isinstance(node.op, ops.Const | ops.DimValue | ops.Iota):
+            inner[node] = replace(node, inputs=tuple(inner[each] for each in node.inputs))
+        elif node not in inner:
+            inner[node] = _parameter(TensorType(node.dtype, node.shape))
+            captured.append(node)
+    return inner, captured

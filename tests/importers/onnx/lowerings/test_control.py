@@ -1,0 +1,101 @@
+import numpy as np
+import pytest
+from onnx import ValueInfoProto, helper
+
+import ulna
+from tests.support.onnx import Net, assert_agrees, element_type, floats
+
+X = floats(3, 4)
+
+
+def body(name, inputs, build):
+    """A graph whose nodes `build` adds, from its inputs' names. Its own names differ from those round it."""
+    net = Net()
+    outputs = [net.Identity(each) for each in build(net, *inputs)]
+    own = {each.name for each in net.constants} | {output for node in net.nodes for output in node.output}
+    for names in (names for node in net.nodes for names in (node.input, node.output)):
+        names[:] = [f"{name}/{each}" if each in own else each for each in names]
+    for each in (*net.constants, *net.nodes):
+        each.name = f"{name}/{each.name}"
+    declared = [
+        helper.make_tensor_value_info(each, element_type(dtype), shape) for each, (dtype, shape) in inputs.items()
+    ]
+    return helper.make_graph(
+        net.nodes, name, declared, [ValueInfoProto(name=f"{name}/{each}") for each in outputs], net.constants
+    )
+
+
+def choice(if_true, if_false):
+    net = Net()
+    net.input("x", ["rows", 4])
+    branches = {"then_branch": body("then", {}, if_true), "else_branch": body("else", {}, if_false)}
+    return net.build(y=net.Neg(net.If(net.input("flag", [], bool), **branches)))
+
+
+def test_branches_see_outer_tensors_and_may_differ_in_shape(target):
+    model = choice(lambda net: [net.MatMul("x", floats(4, 2))], lambda net: [net.Concat("x", "x", axis=0)])
+    assert_agrees(target, model, *({"x": x, "flag": np.array(flag)} for x in (X, X[:1]) for flag in (True, False)))
+
+
+def test_what_one_branch_assumes_is_not_asked_of_the_other(target):
+    model = target.load(choice(lambda net: [net.Reshape("x", [2, 4])], lambda net: ["x"]))
+    np.testing.assert_array_equal(model.run({"x": X, "flag": False})["y"], -X)
+    with pytest.raises(ulna.InputError, match="12 elements cannot take a shape that holds 8"):
+        model.run({"x": X, "flag": True})
+
+
+def test_sizes_may_choose_between_branches_of_different_rank(target):
+    net = Net()
+    is_single = net.Equal(net.Gather(net.Shape(net.input("x", ["rows", 4])), 0), 1)
+    squeezed, whole = body("then", {}, lambda net: [net.Squeeze("x", [0])]), body("else", {}, lambda net: ["x"])
+    model = net.build(y=net.Neg(net.If(is_single, then_branch=squeezed, else_branch=whole)))
+    assert_agrees(target, model, {"x": X[:1]}, {"x": X})
+
+
+def test_placement_lists_the_layers_of_bodies():
+    model = ulna.load(choice(lambda net: [net.Tanh("x")], lambda net: ["x"]))
+    assert {layer.op: layer.backends for layer in model.placement}["Tanh"] == ("CpuAcc",)
+
+
+def test_an_unsupported_layer_in_a_body_is_named():
+    with pytest.raises(ulna.UnsupportedError, match="NoSuchOperator"):
+        ulna.load(choice(lambda net: [net.NoSuchOperator("x")], lambda net: ["x"]))
+
+
+def test_a_loop_grows_what_it_carries_stacks_results_and_stops_early(target):
+    def round_(net, number, _, grown):
+        return [net.Less(number, "last"), net.Concat(grown, "x", axis=0), net.ReduceSum(grown, [0], keepdims=0)]
+
+    net, inputs = Net(), {"number": (np.int64, []), "holds": (bool, []), "grown": (np.float32, [None, 4])}
+    most, x = net.input("most", [], np.int64), net.input("x", X.shape)
+    net.input("last", [], np.int64)
+    grown, sums = net.Loop(most, True, x, body=body("loop", inputs, round_), outputs=2)
+    runs = ({"x": X, "most": np.array(most), "last": np.array(last)} for most, last in ((3, 9), (9, 1), (1, 0)))
+    assert_agrees(target, net.build(grown_=grown, sums=sums), *runs)
+
+
+@pytest.mark.parametrize("steps", [3, "steps"])
+def test_a_scan_runs_backwards_along_any_axis(target, steps):
+    inputs = {"total": (np.float32, [4]), "row": (np.float32, [4])}
+    step = body("step", inputs, lambda net, total, row: [net.Add(total, row), net.Mul(total, row)])
+    net, options = Net(), {"num_scan_inputs": 1, "scan_input_directions": [1], "scan_output_axes": [1]}
+    last, stacked = net.Scan(floats(4), net.input("x", [steps, 4]), body=step, outputs=2, **options)
+    assert_agrees(target, net.build(last=last, stacked=stacked), {"x": X})
+
+
+def with_function(nodes):
+    net = Net()
+    model = net.proto(y=net.Leak(net.input("x", X.shape), domain="own", slope=0.5))
+    model.functions.append(helper.make_function("own", "Leak", ["a"], ["b"], nodes, model.opset_import, ["slope"]))
+    return model.SerializeToString()
+
+
+def test_a_models_own_function_takes_the_calls_attributes(target):
+    node = helper.make_node("LeakyRelu", ["a"], ["b"])
+    node.attribute.add(name="alpha", ref_attr_name="slope", type="FLOAT")
+    assert_agrees(target, with_function([node]), {"x": X})
+
+
+def test_a_function_that_calls_itself_is_refused():
+    with pytest.raises(ulna.UnsupportedError, match="nested only 32 deep"):
+        ulna.load(with_function([helper.make_node("Leak", ["a"], ["b"], domain="own")]))

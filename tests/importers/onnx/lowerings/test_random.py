@@ -1,0 +1,17 @@
+import numpy as np
+import pytest
+
+import ulna
+from tests.support.onnx import Net
+
+
+def test_numbers_have_their_distribution_and_are_new_each_run_but_fixed_by_a_seed():
+    net, x = Net(), np.zeros((200, 100), np.float32)
+    normal = net.RandomNormalLike(net.input("x", [None, 100]), mean=3.0, scale=2.0, seed=1.0)
+    content = net.build(normal=normal, uniform=net.RandomUniform(shape=[20000], low=-1.0, high=5.0, seed=2.0))
+    model = ulna.load(content)
+    first, second = model.run(x), model.run(x)
+    assert (first["normal"].mean(), first["normal"].std()) == pytest.approx((3, 2), abs=0.05)
+    assert (first["uniform"].min(), first["uniform"].max()) == pytest.approx((-1, 5), abs=0.01)
+    assert (first["normal"] != second["normal"]).mean() > 0.99
+    np.testing.assert_equal(ulna.load(content).run(x), first)
