@@ -121,6 +121,30 @@ def broadcast_to(x: Node, shape: Sequence[Dim]) -> Node:
     return x if x.shape == common else emit(ops.Broadcast(common), x)
 
 
+def repeat_whole(x: Node, repeats: Sequence[Dim]) -> Node:
+    """As `numpy.tile`, with a count for each axis."""
+    if len(repeats) != x.rank:
+        raise ModelError(f"{len(repeats)} repeats do not suit a tensor of rank {x.rank}")
+    single: list[Dim] = []
+    repeated: list[Dim] = []
+    for count, dim in zip(repeats, x.shape, strict=True):
+        single += [dim] if count == 1 else [1, dim]
+        repeated += [dim] if count == 1 else [count, dim]
+    shape = [dims.maximum(count, 0) * dim for count, dim in zip(repeats, x.shape, strict=True)]
+    return reshape(broadcast_to(reshape(x, single), repeated), shape)
+
+
+def along(vector: Node, axis: int, rank: int) -> Node:
+    """A vector shaped to broadcast along one axis of a tensor of this rank."""
+    return reshape(vector, [vector.size if each == axis_of(axis, rank) else 1 for each in range(rank)])
+
+
+def places(count: Dim, axis: int = 0, rank: int = 1) -> Node:
+    """0, 1, ..., count - 1 as int64, along one axis."""
+    require_at_most(0, count, "a size must be at least {}, not {}")
+    return along(emit(ops.Iota(count)), axis, rank)
+
+
 def take_ranges(x: Node, starts: Sequence[Dim], steps: Sequence[Dim], counts: Sequence[Dim]) -> Node:
     """A slice of every axis, with bounds that the caller has already brought into range."""
     if tuple(counts) == x.shape and all(step == 1 for step in steps):

@@ -8,12 +8,11 @@ from typing import Literal, TypeAlias
 from ulna import dims
 from ulna.dims import Dim
 from ulna.errors import ModelError
-from ulna.ir import ops
 from ulna.ir.graph import Node
-from ulna.layers.builder import emit, size_scalar
+from ulna.layers.builder import size_scalar
 from ulna.layers.elementwise import apply
 from ulna.layers.indexing import gather
-from ulna.layers.movement import narrow
+from ulna.layers.movement import narrow, places
 from ulna.scalar import Expr, functions
 
 EdgeMode: TypeAlias = Literal["reflect", "symmetric", "edge", "wrap"]
@@ -31,7 +30,7 @@ def _symmetric(position: Expr, size: Expr) -> Expr:
     return functions.minimum(phase, 2 * size - 1 - phase)
 
 
-_SOURCES: dict[str, Callable[[Expr, Expr], Expr]] = {
+EDGE_SOURCES: dict[str, Callable[[Expr, Expr], Expr]] = {
     "reflect": _reflected,
     "symmetric": _symmetric,
     "edge": lambda position, size: functions.clamp(position, 0, size - 1),
@@ -52,8 +51,8 @@ def pad_from_edges(x: Node, before: Sequence[Dim], after: Sequence[Dim], mode: E
         front, back = dims.maximum(front, 0), dims.maximum(back, 0)
         if front != 0 or back != 0:
             sources = apply(
-                lambda place, first, size: _SOURCES[mode](place - first, size),
-                emit(ops.Iota(front + kept + back)),
+                lambda place, first, size: EDGE_SOURCES[mode](place - first, size),
+                places(front + kept + back),
                 size_scalar(front),
                 size_scalar(kept),
             )

@@ -5,27 +5,28 @@ ONNX keeps channels first, so each of these layers stands between two transposes
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from ulna import dims
+from ulna import dims, scalar
 from ulna.dims import Dim
 from ulna.errors import ModelError, UnsupportedError
-from ulna.importers.onnx.layer import Layer
+from ulna.importers.onnx.layer import Layer, Lowering
 from ulna.ir import ops
 from ulna.ir.graph import Node
-from ulna.layers import linear, reduction, windows
-from ulna.layers.movement import move_axis, transpose
+from ulna.layers import elementwise, linear, patches, reduction, transposed, windows
+from ulna.layers.builder import constant, size_scalar, sizes_in
+from ulna.layers.movement import move_axis, places, reshape, transpose
 
 _AUTOMATIC_PADDING: dict[str, windows.Padding] = {"VALID": "valid", "SAME_UPPER": "same", "SAME_LOWER": "same_lower"}
 
 
-def _channels_last(x: Node) -> Node:
+def channels_last(x: Node) -> Node:
     if x.rank < 3:
         raise ModelError(f"{x.type} does not have a batch axis, a channel axis and a spatial axis")
     return move_axis(x, 1, -1)
 
 
-def _channels_first(x: Node) -> Node:
+def channels_first(x: Node) -> Node:
     return move_axis(x, -1, 1)
 
 
@@ -51,35 +52,144 @@ def _pooling_window(layer: Layer, x: Node) -> ops.Window:
     return _window(layer, x, layer.integers("kernel_shape"), round_up=layer.flag("ceil_mode"))
 
 
-def conv(layer: Layer) -> Node:
-    x, weights = _channels_last(layer.input(0)), layer.input(1)
+def _kernel_size(x: Node, weights: Node) -> tuple[int, ...]:
     if weights.rank != x.rank:
         raise ModelError(f"weights of {weights.type} do not suit an input of rank {x.rank}")
-    size = [dim for dim in weights.shape[2:] if isinstance(dim, int)]
+    size = tuple(dim for dim in weights.shape[2:] if isinstance(dim, int))
     if len(size) < weights.rank - 2:
         raise UnsupportedError("the weights of a convolution must have a constant shape")
-    window = _window(layer, x, layer.integers("kernel_shape", size))
+    return size
+
+
+def conv(layer: Layer) -> Node:
+    x, weights = channels_last(layer.input(0)), layer.input(1)
+    window = _window(layer, x, layer.integers("kernel_shape", _kernel_size(x, weights)))
     weights = transpose(weights, [*range(2, weights.rank), 1, 0])
-    return _channels_first(linear.conv(x, weights, layer.optional(2), window, layer.integer("group", 1)))
+    return channels_first(linear.conv(x, weights, layer.optional(2), window, layer.integer("group", 1)))
 
 
-def max_pool(layer: Layer) -> Node:
-    layer.disregard("storage_order")  # it concerns only the second output
-    x = _channels_last(layer.input())
-    return _channels_first(windows.pool("max", x, _pooling_window(layer, x)))
+def conv_transpose(layer: Layer) -> Node:
+    x, weights, groups = channels_last(layer.input(0)), layer.input(1), layer.integer("group", 1)
+    size, rank = _kernel_size(x, weights), x.rank - 2
+    if layer.integers("kernel_shape", size) != size:
+        raise ModelError(f"weights {weights.type} do not suit a window of size {list(layer.integers('kernel_shape'))}")
+    strides, dilations = (layer.integers(name, ()) or (1,) * rank for name in ("strides", "dilations"))
+    extras = layer.integers("output_padding", ()) or (0,) * rank
+    if not len(strides) == len(dilations) == len(extras) == rank:
+        raise ModelError(f"the strides, dilations and output padding do not suit {rank} spatial axes")
+    reaches = [
+        (length - 1) * stride + (taps - 1) * dilation + 1 + extra
+        for length, taps, stride, dilation, extra in zip(x.shape[1:-1], size, strides, dilations, extras, strict=True)
+    ]
+    before, output = _transposed_crop(layer, x, strides, reaches)
+    weights = _transposed_weights(weights, groups)
+    return channels_first(
+        transposed.conv_transpose(x, weights, layer.optional(2), strides, dilations, before, output, groups)
+    )
+
+
+def _transposed_crop(
+    layer: Layer, x: Node, strides: Sequence[int], reaches: Sequence[Dim]
+) -> tuple[Sequence[Dim], Sequence[Dim]]:
+    """How much is cut from the front of each axis, and how much is left."""
+    rank = x.rank - 2
+    padding = _padding(layer, rank)
+    output: Sequence[Dim] = layer.integers("output_shape", ())
+    if len(output) not in (0, rank, rank + 2):  # some exporters include the batch and the channels
+        raise ModelError(f"output_shape {list(output)} does not suit {rank} spatial axes")
+    if not output and padding in ("same", "same_lower"):
+        output = [length * stride for length, stride in zip(x.shape[1:-1], strides, strict=True)]
+    if not output:
+        pads = [(0, 0)] * rank if isinstance(padding, str) else padding
+        return [front for front, _ in pads], [reach - sum(pair) for reach, pair in zip(reaches, pads, strict=True)]
+    totals = [dims.maximum(reach - length, 0) for reach, length in zip(reaches, output[-rank:], strict=True)]
+    return [total // 2 if padding == "same" else total - total // 2 for total in totals], output[-rank:]
+
+
+def _transposed_weights(weights: Node, groups: int) -> Node:
+    """From `[channels, outputs / groups, window...]` to `[window..., channels / groups, outputs]`."""
+    channels, each, *size = weights.shape
+    if groups == 1:
+        return transpose(weights, [*range(2, weights.rank), 0, 1])
+    if groups < 1 or channels % groups != 0:
+        raise ModelError(f"{channels} channels do not fall into {groups} groups")
+    grouped = reshape(weights, [groups, channels // groups, each, *size])
+    return reshape(transpose(grouped, [*range(3, grouped.rank), 1, 0, 2]), [*size, channels // groups, groups * each])
+
+
+def max_pool(layer: Layer) -> list[Node]:
+    x, is_column_major = channels_last(layer.input()), layer.flag("storage_order")
+    window = _pooling_window(layer, x)
+    maxima = windows.pool("max", x, window)
+    if layer.output_count < 2:
+        return [channels_first(maxima)]
+    batch, *lengths, channels = x.shape
+    place = patches.places_of_maxima(x, maxima, window)
+    if is_column_major:
+        place = _column_major(place, lengths)
+    indices = elementwise.apply(
+        lambda within, item, channel, count, area: (item * count + channel) * area + within,
+        place,
+        places(batch, 0, x.rank),
+        places(channels, -1, x.rank),
+        size_scalar(channels),
+        size_scalar(dims.product(lengths)),
+    )
+    return [channels_first(maxima), channels_first(indices)]
+
+
+def _column_major(place: Node, lengths: Sequence[Dim]) -> Node:
+    result = constant(0, place.dtype)
+    for length in map(size_scalar, reversed(lengths)):
+        result = elementwise.add(elementwise.multiply(result, length), elementwise.call("rem", place, length))
+        place = elementwise.divide(place, length)
+    return result
+
+
+def lp_pool(layer: Layer) -> Node:
+    return _lp_norm(layer, lambda x: windows.pool("add", x, _pooling_window(layer, x)))
+
+
+def global_lp_pool(layer: Layer) -> Node:
+    return _lp_norm(layer, lambda x: reduction.reduce("add", x, range(1, x.rank - 1)))
+
+
+def _lp_norm(layer: Layer, summed: Callable[[Node], Node]) -> Node:
+    x, p = channels_last(layer.input()), layer.integer("p", 2)
+    if p < 1:
+        raise ModelError(f"p must be positive, not {p}")
+    total = summed(elementwise.power(elementwise.call("abs", elementwise.widened(x)), constant(p)))
+    if p > 1:
+        total = elementwise.apply(lambda y: scalar.call("sqrt", y) if p == 2 else scalar.call("pow", y, 1 / p), total)
+    return channels_first(elementwise.cast(total, x.dtype))
+
+
+def col2im(layer: Layer) -> Node:
+    x, image, block = layer.input(), sizes_in(layer.input(1)), sizes_in(layer.input(2))
+    rank = len(image)
+    strides, dilations = (layer.integers(name, ()) or (1,) * rank for name in ("strides", "dilations"))
+    padding = _padding(layer, rank)
+    if isinstance(padding, str) or x.rank != 3 or not 0 < rank == len(block) == len(strides) == len(dilations):
+        raise ModelError(f"the blocks, strides, dilations and padding do not suit {x.type} and {rank} spatial axes")
+    return patches.sum_patches(x, image, block, strides, dilations, padding)
 
 
 def average_pool(layer: Layer) -> Node:
-    x = _channels_last(layer.input())
+    x = channels_last(layer.input())
     window = _pooling_window(layer, x)
     counted = _declared_padding(layer, x, window) if layer.flag("count_include_pad") else None
-    return _channels_first(windows.average_pool(x, window, counted))
+    return channels_first(windows.average_pool(x, window, counted))
 
 
 def _declared_padding(layer: Layer, x: Node, window: ops.Window) -> Sequence[tuple[Dim, Dim]]:
     """With `ceil_mode` a window may reach beyond this, and what lies there is not counted."""
     padding = _padding(layer, x.rank - 2)
     if not isinstance(padding, str):
+        for axis, pair in enumerate(padding):
+            overhang = window.reach(axis) - x.shape[1 + axis] - sum(pair)
+            if layer.flag("ceil_mode") and window.dilations[axis] > 1 and dims.bounds(overhang)[1] > 0:
+                # ONNX's own test of this counts the taps out there, and ONNX Runtime does not.
+                raise UnsupportedError("count_include_pad is ambiguous for a dilated window that ends beyond the pads")
         return padding
     return [
         (before, dims.maximum(window.reach(axis) - before - x.shape[1 + axis], 0))
@@ -88,10 +198,23 @@ def _declared_padding(layer: Layer, x: Node, window: ops.Window) -> Sequence[tup
 
 
 def global_average_pool(layer: Layer) -> Node:
-    x = _channels_last(layer.input())
-    return _channels_first(reduction.mean(x, range(1, x.rank - 1)))
+    x = channels_last(layer.input())
+    return channels_first(reduction.mean(x, range(1, x.rank - 1)))
 
 
 def global_max_pool(layer: Layer) -> Node:
-    x = _channels_last(layer.input())
-    return _channels_first(reduction.reduce("max", x, range(1, x.rank - 1)))
+    x = channels_last(layer.input())
+    return channels_first(reduction.reduce("max", x, range(1, x.rank - 1)))
+
+
+LOWERINGS: dict[str, Lowering] = {
+    "AveragePool": average_pool,
+    "Col2Im": col2im,
+    "Conv": conv,
+    "ConvTranspose": conv_transpose,
+    "GlobalAveragePool": global_average_pool,
+    "GlobalLpPool": global_lp_pool,
+    "GlobalMaxPool": global_max_pool,
+    "LpPool": lp_pool,
+    "MaxPool": max_pool,
+}
