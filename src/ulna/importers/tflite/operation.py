@@ -86,7 +86,10 @@ class Operation:
     @property
     def output_dtype(self) -> DType:
         """Of the first output."""
-        return self._tensors.dtype(self._operator.outputs[0])
+        return self.dtype_of_output(0)
+
+    def dtype_of_output(self, position: int) -> DType:
+        return self._tensors.dtype(flatbuffer.item(self._operator.outputs, position, "output"))
 
     @property
     def output_shape(self) -> tuple[int | None, ...]:

@@ -135,6 +135,12 @@ class ReducerOptions(Options):
     keep_dims = Boolean(0)
 
 
+class CumsumOptions(Options):
+    TAG = 102
+    exclusive = Boolean(0)
+    reverse = Boolean(1)
+
+
 class SoftmaxOptions(Options):
     TAG = 9
     beta = Float(0)

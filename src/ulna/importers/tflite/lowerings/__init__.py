@@ -16,6 +16,7 @@ from ulna.importers.tflite.lowerings import (
     linear,
     movement,
     normalization,
+    ordering,
     pictures,
     reduction,
 )
@@ -149,4 +150,9 @@ LOWERINGS: dict[str, Lowering] = {
     "RANGE": generators.range_,
     "RANK": generators.rank,
     "ZEROS_LIKE": generators.zeros_like,
+    # Ordering
+    "CUMSUM": ordering.cumsum,
+    "SCATTER_ND": ordering.scatter_nd,
+    "TOPK_V2": ordering.topk_v2,
+    "WHERE": ordering.where,
 }
