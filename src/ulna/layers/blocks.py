@@ -10,7 +10,7 @@ from ulna.dims import Dim
 from ulna.errors import ModelError
 from ulna.ir.graph import Node
 from ulna.layers.builder import require_at_most, require_equal
-from ulna.layers.movement import broadcast_to, pad, reshape, take_ranges, transpose
+from ulna.layers.movement import pad, reshape, take_ranges, transpose
 
 _Item = TypeVar("_Item")
 
@@ -59,15 +59,6 @@ def batch_to_space(x: Node, block: Sequence[Dim], before: Sequence[Dim], after: 
     kept = [size - front - back for size, front, back in zip(x.shape[1 : rank + 1], before, after, strict=True)]
     kept = _at_least(0, kept, "a cropped size")
     return take_ranges(x, [0, *before, *[0] * len(rest)], [1] * x.rank, [batch, *kept, *rest])
-
-
-def tile(x: Node, repeats: Sequence[Dim]) -> Node:
-    """As `numpy.tile`, with a count for every axis."""
-    if len(repeats) != x.rank:
-        raise ModelError(f"{len(repeats)} repeats do not suit a tensor of rank {x.rank}")
-    repeats = _at_least(0, repeats, "a count of repeats")
-    copies = broadcast_to(reshape(x, _interleaved([1] * x.rank, x.shape)), _interleaved(repeats, x.shape))
-    return reshape(copies, _products(repeats, x.shape))
 
 
 def _axes_around(x: Node, block: Sequence[Dim]) -> tuple[Dim, dims.Shape, dims.Shape]:

@@ -6,7 +6,7 @@ from ulna.dims import Shape
 from ulna.importers.tflite.operation import Operation
 from ulna.importers.tflite.options import DepthToSpaceOptions, SpaceToDepthOptions
 from ulna.ir.graph import Node
-from ulna.layers import blocks
+from ulna.layers import blocks, movement
 
 
 def space_to_depth(op: Operation) -> Node:
@@ -32,4 +32,4 @@ def _block_and_margins(op: Operation) -> tuple[Shape, Shape, Shape]:
 
 
 def tile(op: Operation) -> Node:
-    return blocks.tile(op.input(0), op.sizes(1))
+    return movement.repeat_whole(op.input(0), op.sizes(1))
