@@ -2,10 +2,12 @@
 
 import numpy as np
 import pytest
+from onnx import load_from_string
+from onnx.reference import ReferenceEvaluator
 
 import ulna
 from tests.support.graphs import nodes_of
-from tests.support.onnx import Net, assert_agrees, floats, one_node, run_onnxruntime
+from tests.support.onnx import Net, assert_agrees, assert_close, floats, one_node, run_onnxruntime
 from tests.support.onnx_packs import assert_table_agrees, integers, packed
 from ulna.importers import ModelFile
 from ulna.ir import ops
@@ -54,6 +56,15 @@ def test_same_upper_trims_the_end_and_same_lower_the_front(target):
     for found in (model.run(feeds), model.run(feeds)):
         np.testing.assert_allclose(found["SAME_UPPER"], whole[..., :6, :6], atol=1e-5)
         np.testing.assert_allclose(found["SAME_LOWER"], whole[..., 1:, 1:], atol=1e-5)
+
+
+@pytest.mark.parametrize("rule", ["SAME_UPPER", "SAME_LOWER"])
+def test_same_padding_grows_an_output_that_the_window_leaves_short(rule):
+    """ONNX Runtime gives less than the size that the specification promises, so ONNX's own evaluator judges."""
+    model = packed({"y": transposed(6, 2, 1, 1, strides=[2, 3], auto_pad=rule)}, {"x": X})
+    (expected,) = ReferenceEvaluator(load_from_string(model)).run(None, {"x": X})
+    assert expected.shape == (2, 2, 10, 12)
+    assert_close(ulna.load(model, backends=["CpuRef"]).run({"x": X})["y"], expected)
 
 
 def test_a_quantized_conv_transpose_multiplies_integers(target):

@@ -97,13 +97,17 @@ def _transposed_crop(
     output: Sequence[Dim] = layer.integers("output_shape", ())
     if len(output) not in (0, rank, rank + 2):  # some exporters include the batch and the channels
         raise ModelError(f"output_shape {list(output)} does not suit {rank} spatial axes")
-    if not output and padding in ("same", "same_lower"):
+    if output:
+        output = output[-rank:]
+        totals = [dims.maximum(reach - length, 0) for reach, length in zip(reaches, output, strict=True)]
+    elif padding in ("same", "same_lower"):
+        # A window shorter than its stride leaves too little, and the specification splits that like any other total.
         output = [length * stride for length, stride in zip(x.shape[1:-1], strides, strict=True)]
-    if not output:
+        totals = [reach - length for reach, length in zip(reaches, output, strict=True)]
+    else:
         pads = [(0, 0)] * rank if isinstance(padding, str) else padding
         return [front for front, _ in pads], [reach - sum(pair) for reach, pair in zip(reaches, pads, strict=True)]
-    totals = [dims.maximum(reach - length, 0) for reach, length in zip(reaches, output[-rank:], strict=True)]
-    return [total // 2 if padding == "same" else total - total // 2 for total in totals], output[-rank:]
+    return [total // 2 if padding == "same" else total - total // 2 for total in totals], output
 
 
 def _transposed_weights(weights: Node, groups: int) -> Node:
