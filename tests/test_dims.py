@@ -95,3 +95,10 @@ def test_a_formula_knows_its_symbols_and_prints_plainly():
     assert dims.symbols_of(n // 2 + dims.minimum(m, 4)) == {N, M}
     assert (dims.as_symbol(n), dims.as_symbol(2 * n), dims.as_symbol(2)) == (N, None, None)
     assert str(2 * n * m - 1) == "2*n*m - 1"
+
+
+def test_a_deeply_shared_formula_prints_briefly():
+    size = dims.Symbol("n", -99, 99).dim
+    for _ in range(40):
+        size = dims.maximum(size, 3) - dims.minimum(size, 7)
+    assert len(str(size)) < 300

@@ -11,11 +11,13 @@ import math
 import weakref
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from typing import TypeAlias
 
 LARGEST_SIZE = 2**40
 """No axis is longer. The bound lets `minimum(size, 2**63 - 1)`, which is how files say "to the end", fold away."""
 
+_LONGEST_TEXT = 120
 _serials = itertools.count()
 
 
@@ -50,8 +52,14 @@ class _Call(Atom):
         super().__init__(low, high, symbols_of(left) | symbols_of(right))
         self.function, self.left, self.right = function, left, right
 
+    @cached_property
+    def _text(self) -> str:
+        """Cut short, because formulas share their parts, and spelled out in full they can grow exponentially."""
+        arguments = f"{self.left}, {self.right}"
+        return f"{self.function}({arguments if len(arguments) <= _LONGEST_TEXT else '...'})"
+
     def __repr__(self) -> str:
-        return f"{self.function}({self.left}, {self.right})"
+        return self._text
 
 
 _Terms: TypeAlias = Mapping[tuple[Atom, ...], int]

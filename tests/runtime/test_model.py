@@ -40,7 +40,7 @@ def test_what_is_no_model_is_a_model_error(tmp_path):
     [
         ({"backends": "CpuRef"}, "list of names"),
         ({"backends": []}, "list of names"),
-        ({"backends": ["Npu"]}, "no backend 'Npu'; choose from CpuAcc, CpuRef"),
+        ({"backends": ["Npu"]}, "no backend 'Npu'; choose from GpuAcc, CpuAcc, CpuRef"),
         ({"threads": 0}, "threads"),
         ({"threads": 1.5}, "threads"),
         ({"threads": True}, "threads"),
@@ -69,9 +69,7 @@ class Unwilling(CpuRef):
 
 
 def test_only_the_default_backends_warn_of_a_slow_product(monkeypatch):
-    monkeypatch.setattr(
-        "ulna.backends.open_backend", lambda name, threads: CpuRef() if name == "CpuRef" else Unwilling()
-    )
+    monkeypatch.setattr("ulna.backends._open", lambda name, *options: CpuRef() if name == "CpuRef" else Unwilling())
     with pytest.warns(RuntimeWarning, match="MatMul 'dense' .CpuAcc: not today. will run slowly") as caught:
         ulna.load(dense())
         ulna.load(dense(), backends=["CpuAcc", "CpuRef"])
