@@ -50,7 +50,7 @@ def _stretched_by_data(operands: Sequence[Node]) -> tuple[Node, ...]:
 
 def _comes_from_data(size: dims.Dim) -> bool:
     """The symbols for the sizes of inputs are never negative, whereas a tensor may hold anything."""
-    return any(symbol.low < 0 for symbol in dims.symbols_of(size))
+    return isinstance(size, dims.Formula) and any(symbol.low < 0 for symbol in dims.symbols_of(size))
 
 
 def _stretched(x: Node, axis: int, count: dims.Dim) -> Node:

@@ -22,6 +22,7 @@ from tests.support.onnx_cases import case, cases
         "doubles": case("MatMul", floats(3, 5, dtype=np.float64), floats(5, 4, dtype=np.float64)),
         "halves": case("MatMul", floats(3, 5, dtype=np.float16), Constant(floats(5, 4, dtype=np.float16))),
         "integers": case("MatMul", np.arange(6).reshape(2, 3) << 33, np.arange(12).reshape(3, 4)),
+        "einsum": case("Einsum", floats(2, 3, 5), Constant(floats(4, 5)), equation="...i, oi -> ...o"),
         "gemm": case("Gemm", floats(3, 20), Constant(floats(11, 20)), Constant(floats(11)), transB=1, opset=7),
         "gemm without bias": case("Gemm", floats(3, 5), floats(5, 4), alpha=0.5, beta=2.0),
         "gemm with all": case(

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from onnx import AttributeProto
+
 from ulna.errors import ModelError, UnsupportedError
-from ulna.importers.onnx.layer import Layer
+from ulna.importers.onnx.layer import Layer, Lowering
 from ulna.ir.graph import Node
 from ulna.layers import elementwise, linear
+from ulna.layers.einsum import einsum
 from ulna.layers.elementwise import widened
 from ulna.layers.movement import move_axis, require_stretches_to
 from ulna.scalar.dtypes import is_float
@@ -33,3 +36,15 @@ def _scaled(x: Node, factor: float) -> Node:
     if not (is_float(x.dtype) or factor.is_integer()):
         raise UnsupportedError(f"scaling {x.dtype} by {factor} is not supported")
     return elementwise.apply(lambda element: element * factor, x)
+
+
+def einstein_sum(layer: Layer) -> Node:
+    equation = layer._attribute("equation", AttributeProto.STRING, lambda found: found.s.decode("latin-1"), None)
+    return einsum(equation, layer.inputs())
+
+
+LOWERINGS: dict[str, Lowering] = {
+    "Einsum": einstein_sum,
+    "Gemm": gemm,
+    "MatMul": matmul,
+}
