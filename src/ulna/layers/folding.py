@@ -120,7 +120,8 @@ _ON_SIZES: dict[str, Callable[..., Any]] = {
 }
 
 
-_AS_FORMULAS = _ON_SIZES | {
+_AS_FORMULAS: dict[str, Callable[..., Any]] = {
+    **_ON_SIZES,
     "lt": lambda a, b: dims.if_negative(a - b, 1, 0),
     "le": lambda a, b: dims.if_negative(b - a, 0, 1),
     "eq": lambda a, b: dims.if_zero(a - b, 1, 0),

@@ -78,8 +78,8 @@ def _channel_axis(layer: Layer, x: Node) -> int:
 def _average_pool(layer: Layer, x: Node) -> Node:
     channels = _channel_axis(layer, x)
     x = move_axis(x, channels, -1)
-    window = window_options._pooling_window(layer, x)
-    counted = window_options._declared_padding(layer, x, window) if layer.flag("count_include_pad") else None
+    window = window_options.pooling_window(layer, x)
+    counted = window_options.declared_padding(layer, x, window) if layer.flag("count_include_pad") else None
     return move_axis(windows.average_pool(x, window, counted), -1, channels)
 
 

@@ -160,7 +160,7 @@ def _convolved(layer: Layer, x: Node, x_zero: Node, weights: Node, weights_zero:
     x, size = move_axis(x, 1, -1), [dim for dim in weights.shape[2:] if isinstance(dim, int)]
     if len(size) < weights.rank - 2:
         raise UnsupportedError("the weights of a convolution must have a constant shape")
-    window = windows._window(layer, x, layer.integers("kernel_shape", size))
+    window = windows.window_of(layer, x, layer.integers("kernel_shape", size))
     weights = transpose(weights, [*range(2, weights.rank), 1, 0])
     return integer.conv(x, single(x_zero), weights, by_column(weights_zero), window, layer.integer("group", 1))
 

@@ -41,15 +41,15 @@ def _padding(layer: Layer, rank: int) -> windows.Padding:
     return _AUTOMATIC_PADDING[rule]
 
 
-def _window(layer: Layer, x: Node, size: Sequence[int], *, round_up: bool = False) -> ops.Window:
+def window_of(layer: Layer, x: Node, size: Sequence[int], *, round_up: bool = False) -> ops.Window:
     strides, dilations = layer.integers("strides", ()), layer.integers("dilations", ())
     padding = _padding(layer, x.rank - 2)
     # The specification gives automatic padding the same output size in both rounding modes.
     return windows.window_over(x, size, strides, dilations, padding, round_up=round_up and not isinstance(padding, str))
 
 
-def _pooling_window(layer: Layer, x: Node) -> ops.Window:
-    return _window(layer, x, layer.integers("kernel_shape"), round_up=layer.flag("ceil_mode"))
+def pooling_window(layer: Layer, x: Node) -> ops.Window:
+    return window_of(layer, x, layer.integers("kernel_shape"), round_up=layer.flag("ceil_mode"))
 
 
 def _kernel_size(x: Node, weights: Node) -> tuple[int, ...]:
@@ -63,7 +63,7 @@ def _kernel_size(x: Node, weights: Node) -> tuple[int, ...]:
 
 def conv(layer: Layer) -> Node:
     x, weights = channels_last(layer.input(0)), layer.input(1)
-    window = _window(layer, x, layer.integers("kernel_shape", _kernel_size(x, weights)))
+    window = window_of(layer, x, layer.integers("kernel_shape", _kernel_size(x, weights)))
     weights = transpose(weights, [*range(2, weights.rank), 1, 0])
     return channels_first(linear.conv(x, weights, layer.optional(2), window, layer.integer("group", 1)))
 
@@ -123,7 +123,7 @@ def _transposed_weights(weights: Node, groups: int) -> Node:
 
 def max_pool(layer: Layer) -> list[Node]:
     x, is_column_major = channels_last(layer.input()), layer.flag("storage_order")
-    window = _pooling_window(layer, x)
+    window = pooling_window(layer, x)
     maxima = windows.pool("max", x, window)
     if layer.output_count < 2:
         return [channels_first(maxima)]
@@ -151,7 +151,7 @@ def _column_major(place: Node, lengths: Sequence[Dim]) -> Node:
 
 
 def lp_pool(layer: Layer) -> Node:
-    return _lp_norm(layer, lambda x: windows.pool("add", x, _pooling_window(layer, x)))
+    return _lp_norm(layer, lambda x: windows.pool("add", x, pooling_window(layer, x)))
 
 
 def global_lp_pool(layer: Layer) -> Node:
@@ -180,12 +180,12 @@ def col2im(layer: Layer) -> Node:
 
 def average_pool(layer: Layer) -> Node:
     x = channels_last(layer.input())
-    window = _pooling_window(layer, x)
-    counted = _declared_padding(layer, x, window) if layer.flag("count_include_pad") else None
+    window = pooling_window(layer, x)
+    counted = declared_padding(layer, x, window) if layer.flag("count_include_pad") else None
     return channels_first(windows.average_pool(x, window, counted))
 
 
-def _declared_padding(layer: Layer, x: Node, window: ops.Window) -> Sequence[tuple[Dim, Dim]]:
+def declared_padding(layer: Layer, x: Node, window: ops.Window) -> Sequence[tuple[Dim, Dim]]:
     """With `ceil_mode` a window may reach beyond this, and what lies there is not counted."""
     padding = _padding(layer, x.rank - 2)
     if not isinstance(padding, str):

@@ -5,12 +5,15 @@ A lowering computes on real numbers, and leaves quantization to `Operation` and 
 
 from __future__ import annotations
 
+import numpy as np
+
 from ulna.importers.tflite import options
 from ulna.importers.tflite.lowerings import (
     activations,
     arithmetic,
     bits,
     blocks,
+    detection,
     generators,
     indexing,
     linear,
@@ -19,6 +22,7 @@ from ulna.importers.tflite.lowerings import (
     ordering,
     pictures,
     reduction,
+    signals,
 )
 from ulna.importers.tflite.lowerings.arithmetic import binary, fused, unary
 from ulna.importers.tflite.operation import Lowering
@@ -38,6 +42,7 @@ LOWERINGS: dict[str, Lowering] = {
     "AVERAGE_POOL_2D": pictures.average_pool_2d,
     "CUSTOM:AveragePool3D": pictures.average_pool_3d,
     "CUSTOM:MaxPool3D": pictures.max_pool_3d,
+    "CUSTOM:TFLite_Detection_PostProcess": detection.detection_postprocess,
     "L2_POOL_2D": pictures.l2_pool_2d,
     "MAX_POOL_2D": pictures.max_pool_2d,
     "RESIZE_BILINEAR": pictures.resize_bilinear,
@@ -112,6 +117,11 @@ LOWERINGS: dict[str, Lowering] = {
     "REDUCE_PROD": reduction.reducer("mul"),
     "SOFTMAX": reduction.softmax,
     "SUM": reduction.reducer("add"),
+    # Signals
+    "COMPLEX_ABS": signals.of_complex(np.abs),
+    "IMAG": signals.of_complex(np.imag),
+    "REAL": signals.of_complex(np.real),
+    "RFFT2D": signals.rfft2d,
     # Movement
     "BATCH_TO_SPACE_ND": blocks.batch_to_space_nd,
     "BROADCAST_TO": movement.broadcast_to,
