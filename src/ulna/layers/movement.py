@@ -40,7 +40,8 @@ def _with_free_size_solved(size: Dim, shape: dims.Shape) -> dims.Shape:
         sum(dims.if_negative(dim, -dim, 0) for dim in shape), 1, "only one size may be negative, and it must be -1"
     )
     rest = dims.product(dims.if_negative(dim, 1, dim) for dim in shape)
-    return tuple(dims.if_negative(dim, size // rest if rest != 0 else 0, dim) for dim in shape)
+    # The maximum shows that the result is not negative, so that reshaping to it again does not solve it again.
+    return tuple(dims.maximum(dims.if_negative(dim, size // rest if rest != 0 else 0, dim), 0) for dim in shape)
 
 
 def with_rank(x: Node, rank: int) -> Node:

@@ -86,11 +86,11 @@ X, PICTURE, ONES = floats(2, 3), floats(1, 1, 4, 4), Constant([1.0] * 3)
         "unknown input": (one_node("Relu", X, X), "input 1"),
         "unknown value": (one_node("Pad", X, Constant([0] * 4), mode="spiral"), "mode 'spiral'"),
         "further output": (one_node("BatchNormalization", X, *[ONES] * 4, outputs=3, opset=9), "output 1"),
-        "training": (one_node("BatchNormalization", X, *[ONES] * 4, training_mode=1), "training"),
+        "training": (one_node("Dropout", X, Constant(0.5), Constant(True)), "training"),
         "element type": (one_node("Cast", X, to=TensorProto.STRING), "string"),
         "old opset": (one_node("Relu", X, opset=6), "opset 6"),
         "future opset": (one_node("Relu", X, opset=999), "opset 999"),
-        "axes from data": (one_node("ReduceSum", X, np.array([0])), "axes must be constant"),
+        "rank from data": (one_node("Reshape", X, np.array([-1]), dynamic=True), "constant length"),
     }
 )
 def test_what_is_not_implemented_is_refused(row):
@@ -117,7 +117,7 @@ def test_what_is_not_implemented_is_refused(row):
         "bias enlarges": (one_node("Gemm", X, floats(3, 1), floats(2, 4)), "does not broadcast"),
         "uneven split": (one_node("Split", X, axis=1, outputs=2, opset=13), "cannot split"),
         "zero step": (one_node("Slice", X, *map(Constant, ([0], [1], [0], [0]))), "cannot be 0"),
-        "axis twice": (one_node("Slice", X, *map(Constant, ([0, 0], [1, 1], [1, -1]))), "sliced 2 times"),
+        "axis twice": (one_node("Slice", X, *map(Constant, ([0, 0], [1, 1], [1, -1]))), "named 2 times"),
         "norm parameters": (one_node("BatchNormalization", X, *[Constant([1.0])] * 4), "1 parameters"),
     }
 )

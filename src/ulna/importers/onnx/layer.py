@@ -74,9 +74,12 @@ class Layer:
     def reals(self, name: str, default: Sequence[float] | None = None) -> tuple[float, ...]:
         return tuple(self._attribute(name, AttributeProto.FLOATS, lambda found: tuple(found.floats), default))
 
+    def text(self, name: str, default: str | None = None) -> str:
+        return self._attribute(name, AttributeProto.STRING, lambda found: found.s.decode("latin-1"), default)
+
     def choice(self, name: str, *supported: str) -> str:
         """A string, whose default is the first of those that the lowering implements."""
-        value = self._attribute(name, AttributeProto.STRING, lambda found: found.s.decode("latin-1"), supported[0])
+        value = self.text(name, supported[0])
         if value not in supported:
             raise UnsupportedError(f"{name} {value!r} is not supported, only {', '.join(map(repr, supported))}")
         return value

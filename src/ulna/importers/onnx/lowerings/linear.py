@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from onnx import AttributeProto
-
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.onnx.layer import Layer, Lowering
 from ulna.ir.graph import Node
@@ -39,8 +37,7 @@ def _scaled(x: Node, factor: float) -> Node:
 
 
 def einstein_sum(layer: Layer) -> Node:
-    equation = layer._attribute("equation", AttributeProto.STRING, lambda found: found.s.decode("latin-1"), None)
-    return einsum(equation, layer.inputs())
+    return einsum(layer.text("equation"), layer.inputs())
 
 
 LOWERINGS: dict[str, Lowering] = {
