@@ -1,18 +1,16 @@
-"""The operators that Ulna supports. To add one, write its function, give it a row here, and test it against LiteRT.
+"""The operators that Ulna supports. Each family's file ends with the table of its own lowerings.
 
 A lowering computes on real numbers, and leaves quantization to `Operation` and the passes.
 """
 
 from __future__ import annotations
 
-import numpy as np
-
-from ulna.importers.tflite import options
 from ulna.importers.tflite.lowerings import (
     activations,
     arithmetic,
     bits,
     blocks,
+    control,
     detection,
     generators,
     indexing,
@@ -21,148 +19,31 @@ from ulna.importers.tflite.lowerings import (
     normalization,
     ordering,
     pictures,
+    recurrent,
     reduction,
     signals,
+    variables,
 )
-from ulna.importers.tflite.lowerings.arithmetic import binary, fused, unary
 from ulna.importers.tflite.operation import Lowering
-from ulna.scalar import call, functions
 
-LOWERINGS: dict[str, Lowering] = {
-    # Products
-    "BATCH_MATMUL": linear.batch_matmul,
-    "CONV_2D": linear.conv_2d,
-    "CONV_3D": linear.conv_3d,
-    "CONV_3D_TRANSPOSE": linear.conv_3d_transpose,
-    "CUSTOM:Convolution2DTransposeBias": linear.convolution_2d_transpose_bias,
-    "DEPTHWISE_CONV_2D": linear.depthwise_conv_2d,
-    "FULLY_CONNECTED": linear.fully_connected,
-    "TRANSPOSE_CONV": linear.transpose_conv,
-    # Pictures
-    "AVERAGE_POOL_2D": pictures.average_pool_2d,
-    "CUSTOM:AveragePool3D": pictures.average_pool_3d,
-    "CUSTOM:MaxPool3D": pictures.max_pool_3d,
-    "CUSTOM:TFLite_Detection_PostProcess": detection.detection_postprocess,
-    "L2_POOL_2D": pictures.l2_pool_2d,
-    "MAX_POOL_2D": pictures.max_pool_2d,
-    "RESIZE_BILINEAR": pictures.resize_bilinear,
-    "RESIZE_NEAREST_NEIGHBOR": pictures.resize_nearest_neighbor,
-    # Activations
-    "ELU": unary(activations.elu),
-    "GELU": activations.gelu,
-    "HARD_SWISH": unary(activations.hard_swish),
-    "LEAKY_RELU": activations.leaky_relu,
-    "LOGISTIC": unary(functions.sigmoid),
-    "PRELU": binary(activations.prelu),
-    "RELU": activations.rectifier("RELU"),
-    "RELU6": activations.rectifier("RELU6"),
-    "RELU_0_TO_1": activations.rectifier("RELU_0_TO_1"),
-    "RELU_N1_TO_1": activations.rectifier("RELU_N1_TO_1"),
-    "TANH": unary("tanh"),
-    # Functions of one element
-    "ABS": unary("abs"),
-    "CEIL": unary("ceil"),
-    "COS": unary("cos"),
-    "EXP": unary("exp"),
-    "FLOOR": unary("floor"),
-    "LOG": unary("log"),
-    "NEG": unary("neg"),
-    "ROUND": unary("rint"),
-    "RSQRT": unary(lambda x: 1 / call("sqrt", x)),
-    "SIGN": unary(arithmetic.sign),
-    "SIN": unary("sin"),
-    "SQRT": unary("sqrt"),
-    "SQUARE": unary(lambda x: x * x),
-    # Arithmetic
-    "ADD": fused("add", options.AddOptions),
-    "ADD_N": arithmetic.add_n,
-    "ATAN2": binary("atan2"),
-    "DIV": fused("div", options.DivOptions),
-    "FLOOR_DIV": binary(functions.floor_divide),
-    "FLOOR_MOD": binary(functions.floor_modulo),
-    "MAXIMUM": binary("max"),
-    "MINIMUM": binary("min"),
-    "MUL": fused("mul", options.MulOptions),
-    "POW": arithmetic.power,
-    "SQUARED_DIFFERENCE": binary(lambda a, b: (a - b) * (a - b)),
-    "SUB": fused("sub", options.SubOptions),
-    # Comparisons and logic
-    "BITWISE_XOR": bits.bitwise_xor,
-    "EQUAL": binary("eq"),
-    "GREATER": binary(lambda a, b: a > b),
-    "GREATER_EQUAL": binary(lambda a, b: a >= b),
-    "LESS": binary("lt"),
-    "LESS_EQUAL": binary("le"),
-    "LOGICAL_AND": binary("and"),
-    "LOGICAL_NOT": unary("not"),
-    "LOGICAL_OR": binary("or"),
-    "NOT_EQUAL": binary("ne"),
-    "RIGHT_SHIFT": bits.right_shift,
-    "SELECT": arithmetic.select,
-    "SELECT_V2": arithmetic.select_v2,
-    # Conversions
-    "BITCAST": bits.bitcast,
-    "CAST": arithmetic.cast,
-    "DENSIFY": arithmetic.densify,
-    "DEQUANTIZE": arithmetic.dequantize,
-    "QUANTIZE": arithmetic.quantize,
-    # Reductions
-    "ARG_MAX": reduction.arg_reducer("max"),
-    "ARG_MIN": reduction.arg_reducer("min"),
-    "MEAN": reduction.mean,
-    "REDUCE_ALL": reduction.reducer("min"),
-    "REDUCE_ANY": reduction.reducer("max"),
-    "REDUCE_MAX": reduction.reducer("max"),
-    "REDUCE_MIN": reduction.reducer("min"),
-    "REDUCE_PROD": reduction.reducer("mul"),
-    "SOFTMAX": reduction.softmax,
-    "SUM": reduction.reducer("add"),
-    # Signals
-    "COMPLEX_ABS": signals.of_complex(np.abs),
-    "IMAG": signals.of_complex(np.imag),
-    "REAL": signals.of_complex(np.real),
-    "RFFT2D": signals.rfft2d,
-    # Movement
-    "BATCH_TO_SPACE_ND": blocks.batch_to_space_nd,
-    "BROADCAST_TO": movement.broadcast_to,
-    "CONCATENATION": movement.concatenation,
-    "DEPTH_TO_SPACE": blocks.depth_to_space,
-    "EXPAND_DIMS": movement.expand_dims,
-    "MIRROR_PAD": movement.mirror_pad,
-    "PACK": movement.pack,
-    "PAD": movement.pad,
-    "PADV2": movement.pad,
-    "RESHAPE": movement.reshape,
-    "SHAPE": movement.shape,
-    "SPACE_TO_BATCH_ND": blocks.space_to_batch_nd,
-    "SPACE_TO_DEPTH": blocks.space_to_depth,
-    "SPLIT": movement.split,
-    "SPLIT_V": movement.split_v,
-    "SQUEEZE": movement.squeeze,
-    "TILE": blocks.tile,
-    "TRANSPOSE": movement.transpose,
-    "UNPACK": movement.unpack,
-    # Indexing
-    "EMBEDDING_LOOKUP": indexing.embedding_lookup,
-    "GATHER": indexing.gather,
-    "GATHER_ND": indexing.gather_nd,
-    "REVERSE_V2": indexing.reverse_v2,
-    "SLICE": indexing.slice_,
-    "STRIDED_SLICE": indexing.strided_slice,
-    # Normalization
-    "L2_NORMALIZATION": normalization.l2_normalization,
-    "LOCAL_RESPONSE_NORMALIZATION": normalization.local_response_normalization,
-    "LOG_SOFTMAX": normalization.log_softmax,
-    # Generators
-    "BROADCAST_ARGS": generators.broadcast_args,
-    "FILL": generators.fill,
-    "ONE_HOT": generators.one_hot,
-    "RANGE": generators.range_,
-    "RANK": generators.rank,
-    "ZEROS_LIKE": generators.zeros_like,
-    # Ordering
-    "CUMSUM": ordering.cumsum,
-    "SCATTER_ND": ordering.scatter_nd,
-    "TOPK_V2": ordering.topk_v2,
-    "WHERE": ordering.where,
-}
+_FAMILIES = (
+    activations,
+    arithmetic,
+    bits,
+    blocks,
+    control,
+    detection,
+    generators,
+    indexing,
+    linear,
+    movement,
+    normalization,
+    ordering,
+    pictures,
+    recurrent,
+    reduction,
+    signals,
+    variables,
+)
+
+LOWERINGS: dict[str, Lowering] = {name: lowering for family in _FAMILIES for name, lowering in family.LOWERINGS.items()}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 from ulna import scalar
 from ulna.errors import UnsupportedError
@@ -31,6 +32,10 @@ def rectifier(activation: str) -> Lowering:
     return lambda op: activated(op.input(0), activation)
 
 
+def _of_each(function: Callable[[Expr], Expr]) -> Lowering:
+    return lambda op: elementwise.apply(function, op.input(0))
+
+
 def prelu(x: Expr, slope: Expr) -> Expr:
     return scalar.select(x < 0, x * slope, x)
 
@@ -56,3 +61,18 @@ def gelu(op: Operation) -> Node:
 
 def _gelu_by_tanh(x: Expr) -> Expr:
     return x * 0.5 * (1 + scalar.call("tanh", (x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)))
+
+
+LOWERINGS: dict[str, Lowering] = {
+    "ELU": _of_each(elu),
+    "GELU": gelu,
+    "HARD_SWISH": _of_each(hard_swish),
+    "LEAKY_RELU": leaky_relu,
+    "LOGISTIC": _of_each(functions.sigmoid),
+    "PRELU": lambda op: elementwise.apply(prelu, op.input(0), op.input(1)),
+    "RELU": rectifier("RELU"),
+    "RELU6": rectifier("RELU6"),
+    "RELU_0_TO_1": rectifier("RELU_0_TO_1"),
+    "RELU_N1_TO_1": rectifier("RELU_N1_TO_1"),
+    "TANH": lambda op: elementwise.call("tanh", op.input(0)),
+}

@@ -9,7 +9,7 @@ from ulna import scalar
 from ulna.errors import UnsupportedError
 from ulna.importers.tflite.lowerings.activations import activated
 from ulna.importers.tflite.operation import Lowering, Operation
-from ulna.importers.tflite.options import ArithmeticOptions
+from ulna.importers.tflite.options import AddOptions, ArithmeticOptions, DivOptions, MulOptions, SubOptions
 from ulna.ir.graph import Node
 from ulna.layers import elementwise
 from ulna.layers.movement import reshape
@@ -91,3 +91,47 @@ def _real_input(op: Operation) -> Node:
     if not is_float(x.dtype):
         raise UnsupportedError(f"the input must be a float or a quantized 8- or 16-bit integer, not plain {x.dtype}")
     return x
+
+
+LOWERINGS: dict[str, Lowering] = {
+    "ABS": unary("abs"),
+    "ADD": fused("add", AddOptions),
+    "ADD_N": add_n,
+    "ATAN2": binary("atan2"),
+    "CAST": cast,
+    "CEIL": unary("ceil"),
+    "COS": unary("cos"),
+    "DENSIFY": densify,
+    "DEQUANTIZE": dequantize,
+    "DIV": fused("div", DivOptions),
+    "EQUAL": binary("eq"),
+    "EXP": unary("exp"),
+    "FLOOR": unary("floor"),
+    "FLOOR_DIV": binary(functions.floor_divide),
+    "FLOOR_MOD": binary(functions.floor_modulo),
+    "GREATER": binary(lambda a, b: a > b),
+    "GREATER_EQUAL": binary(lambda a, b: a >= b),
+    "LESS": binary("lt"),
+    "LESS_EQUAL": binary("le"),
+    "LOG": unary("log"),
+    "LOGICAL_AND": binary("and"),
+    "LOGICAL_NOT": unary("not"),
+    "LOGICAL_OR": binary("or"),
+    "MAXIMUM": binary("max"),
+    "MINIMUM": binary("min"),
+    "MUL": fused("mul", MulOptions),
+    "NEG": unary("neg"),
+    "NOT_EQUAL": binary("ne"),
+    "POW": power,
+    "QUANTIZE": quantize,
+    "ROUND": unary("rint"),
+    "RSQRT": unary(lambda x: 1 / scalar.call("sqrt", x)),
+    "SELECT": select,
+    "SELECT_V2": select_v2,
+    "SIGN": unary(sign),
+    "SIN": unary("sin"),
+    "SQRT": unary("sqrt"),
+    "SQUARE": unary(lambda x: x * x),
+    "SQUARED_DIFFERENCE": binary(lambda a, b: (a - b) * (a - b)),
+    "SUB": fused("sub", SubOptions),
+}

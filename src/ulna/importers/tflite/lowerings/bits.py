@@ -6,7 +6,7 @@ import numpy as np
 
 from ulna import scalar
 from ulna.errors import ModelError, UnsupportedError
-from ulna.importers.tflite.operation import Operation
+from ulna.importers.tflite.operation import Lowering, Operation
 from ulna.ir.graph import Node
 from ulna.layers import elementwise
 from ulna.layers.builder import constant, require_equal
@@ -51,3 +51,10 @@ def _viewed(x: Node, dtype: DType) -> Node:
 
 def _shifts(narrow: DType, wide: DType) -> Node:
     return constant(8 * np.arange(0, wide.itemsize, narrow.itemsize), wide)
+
+
+LOWERINGS: dict[str, Lowering] = {
+    "BITCAST": bitcast,
+    "BITWISE_XOR": bitwise_xor,
+    "RIGHT_SHIFT": right_shift,
+}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ulna.dims import Shape
-from ulna.importers.tflite.operation import Operation
+from ulna.importers.tflite.operation import Lowering, Operation
 from ulna.importers.tflite.options import DepthToSpaceOptions, SpaceToDepthOptions
 from ulna.ir.graph import Node
 from ulna.layers import blocks, movement
@@ -33,3 +33,12 @@ def _block_and_margins(op: Operation) -> tuple[Shape, Shape, Shape]:
 
 def tile(op: Operation) -> Node:
     return movement.repeat_whole(op.input(0), op.sizes(1))
+
+
+LOWERINGS: dict[str, Lowering] = {
+    "BATCH_TO_SPACE_ND": batch_to_space_nd,
+    "DEPTH_TO_SPACE": depth_to_space,
+    "SPACE_TO_BATCH_ND": space_to_batch_nd,
+    "SPACE_TO_DEPTH": space_to_depth,
+    "TILE": tile,
+}

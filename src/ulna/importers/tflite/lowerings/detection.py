@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.tflite import flexbuffer
-from ulna.importers.tflite.operation import Operation
+from ulna.importers.tflite.operation import Lowering, Operation
 from ulna.ir.graph import Node
 from ulna.layers import detection
 from ulna.layers.builder import require_equal
@@ -34,3 +34,8 @@ def detection_postprocess(op: Operation) -> list[Node]:
     # Keypoints may follow a box's four numbers, and a score for the background may come before the classes'.
     corners = detection.decode_boxes(narrow(offsets, 1, 0, 4), anchors, scales)
     return detection.detect(corners, narrow(scores, 1, scores.shape[1] - class_count, class_count), rule)
+
+
+LOWERINGS: dict[str, Lowering] = {
+    "CUSTOM:TFLite_Detection_PostProcess": detection_postprocess,
+}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ulna import dims, scalar
 from ulna.dims import Dim
-from ulna.importers.tflite.operation import Operation
+from ulna.importers.tflite.operation import Lowering, Operation
 from ulna.importers.tflite.options import OneHotOptions
 from ulna.ir import ops
 from ulna.ir.graph import Node
@@ -78,3 +78,13 @@ def one_hot(op: Operation) -> Node:
         op.scalar(2),
         op.scalar(3),
     )
+
+
+LOWERINGS: dict[str, Lowering] = {
+    "BROADCAST_ARGS": broadcast_args,
+    "FILL": fill,
+    "ONE_HOT": one_hot,
+    "RANGE": range_,
+    "RANK": rank,
+    "ZEROS_LIKE": zeros_like,
+}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ulna import dims, scalar
 from ulna.errors import UnsupportedError
-from ulna.importers.tflite.operation import Operation
+from ulna.importers.tflite.operation import Lowering, Operation
 from ulna.importers.tflite.options import GatherOptions, StridedSliceOptions
 from ulna.ir.graph import Node
 from ulna.ir.types import quantization_arrays
@@ -62,3 +62,13 @@ def strided_slice(op: Operation) -> Node:
         options.begin_mask, options.end_mask, options.ellipsis_mask, options.new_axis_mask, options.shrink_axis_mask
     )
     return indexing.strided_slice(op.input(0), op.sizes(1), op.sizes(2), op.sizes(3), masks, is_offset=options.offset)
+
+
+LOWERINGS: dict[str, Lowering] = {
+    "EMBEDDING_LOOKUP": embedding_lookup,
+    "GATHER": gather,
+    "GATHER_ND": gather_nd,
+    "REVERSE_V2": reverse_v2,
+    "SLICE": slice_,
+    "STRIDED_SLICE": strided_slice,
+}

@@ -15,7 +15,7 @@ from ulna import dims
 from ulna.dims import Dim
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.tflite.lowerings.activations import activated
-from ulna.importers.tflite.operation import Operation
+from ulna.importers.tflite.operation import Lowering, Operation
 from ulna.importers.tflite.options import (
     BatchMatMulOptions,
     Conv2DOptions,
@@ -181,3 +181,15 @@ def _bias(op: Operation, position: int = 2, input_position: int = 0) -> Node | N
     with np.errstate(over="ignore"):
         scales = np.array(of_input.scale, FLOAT32) * np.array(of_weights.scale, FLOAT32)
     return dequantize(bias, quantization_of(scales, np.zeros(1), axis=0))
+
+
+LOWERINGS: dict[str, Lowering] = {
+    "BATCH_MATMUL": batch_matmul,
+    "CONV_2D": conv_2d,
+    "CONV_3D": conv_3d,
+    "CONV_3D_TRANSPOSE": conv_3d_transpose,
+    "CUSTOM:Convolution2DTransposeBias": convolution_2d_transpose_bias,
+    "DEPTHWISE_CONV_2D": depthwise_conv_2d,
+    "FULLY_CONNECTED": fully_connected,
+    "TRANSPOSE_CONV": transpose_conv,
+}

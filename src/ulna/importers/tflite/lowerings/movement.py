@@ -5,7 +5,7 @@ from __future__ import annotations
 from ulna import dims
 from ulna.errors import ModelError
 from ulna.importers.tflite.lowerings.activations import activated
-from ulna.importers.tflite.operation import Operation
+from ulna.importers.tflite.operation import Lowering, Operation
 from ulna.importers.tflite.options import (
     ConcatenationOptions,
     MirrorPadOptions,
@@ -101,3 +101,21 @@ def split_v(op: Operation) -> list[Node]:
     require_at_most(marks, 1, "only one length may be negative, and it must be -1")
     rest = x.shape[axis] - sum(dims.maximum(length, 0) for length in lengths)
     return movement.split(x, axis, [dims.if_negative(length, rest, length) for length in lengths])
+
+
+LOWERINGS: dict[str, Lowering] = {
+    "BROADCAST_TO": broadcast_to,
+    "CONCATENATION": concatenation,
+    "EXPAND_DIMS": expand_dims,
+    "MIRROR_PAD": mirror_pad,
+    "PACK": pack,
+    "PAD": pad,
+    "PADV2": pad,
+    "RESHAPE": reshape,
+    "SHAPE": shape,
+    "SPLIT": split,
+    "SPLIT_V": split_v,
+    "SQUEEZE": squeeze,
+    "TRANSPOSE": transpose,
+    "UNPACK": unpack,
+}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ulna import scalar
 from ulna.errors import ModelError
 from ulna.importers.tflite.lowerings.activations import activated
-from ulna.importers.tflite.operation import Operation
+from ulna.importers.tflite.operation import Lowering, Operation
 from ulna.importers.tflite.options import L2NormOptions, LocalResponseNormalizationOptions
 from ulna.ir.graph import Node
 from ulna.layers import elementwise, normalization
@@ -44,3 +44,10 @@ def local_response_normalization(op: Operation) -> Node:
 
 def log_softmax(op: Operation) -> Node:
     return normalization.log_softmax(op.floats(0), -1)
+
+
+LOWERINGS: dict[str, Lowering] = {
+    "L2_NORMALIZATION": l2_normalization,
+    "LOCAL_RESPONSE_NORMALIZATION": local_response_normalization,
+    "LOG_SOFTMAX": log_softmax,
+}

@@ -6,7 +6,7 @@ import numpy as np
 
 from ulna import dims
 from ulna.errors import ModelError, UnsupportedError
-from ulna.importers.tflite.operation import Operation
+from ulna.importers.tflite.operation import Lowering, Operation
 from ulna.importers.tflite.options import CumsumOptions
 from ulna.ir.graph import Node
 from ulna.layers import elementwise, ordering, selection
@@ -43,3 +43,11 @@ def scatter_nd(op: Operation) -> Node:
 
 def where(op: Operation) -> Node:
     return selection.nonzero(op.input(0))
+
+
+LOWERINGS: dict[str, Lowering] = {
+    "CUMSUM": cumsum,
+    "SCATTER_ND": scatter_nd,
+    "TOPK_V2": topk_v2,
+    "WHERE": where,
+}

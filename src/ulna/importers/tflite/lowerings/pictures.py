@@ -6,7 +6,7 @@ from ulna.dims import Dim
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.tflite import flexbuffer
 from ulna.importers.tflite.lowerings.activations import activated
-from ulna.importers.tflite.operation import Operation
+from ulna.importers.tflite.operation import Lowering, Operation
 from ulna.importers.tflite.options import Pool2DOptions, ResizeBilinearOptions, ResizeNearestNeighborOptions
 from ulna.ir import ops
 from ulna.ir.graph import Node
@@ -84,3 +84,14 @@ def _coordinates(options: ResizeBilinearOptions | ResizeNearestNeighborOptions) 
     if options.align_corners:
         return resize.align_corners
     return resize.half_pixel if options.half_pixel_centers else resize.asymmetric
+
+
+LOWERINGS: dict[str, Lowering] = {
+    "AVERAGE_POOL_2D": average_pool_2d,
+    "CUSTOM:AveragePool3D": average_pool_3d,
+    "CUSTOM:MaxPool3D": max_pool_3d,
+    "L2_POOL_2D": l2_pool_2d,
+    "MAX_POOL_2D": max_pool_2d,
+    "RESIZE_BILINEAR": resize_bilinear,
+    "RESIZE_NEAREST_NEIGHBOR": resize_nearest_neighbor,
+}

@@ -31,3 +31,17 @@ def arg_reducer(kind: ops.Reduction) -> Lowering:
 def softmax(op: Operation) -> Node:
     beta = op.options(SoftmaxOptions).beta
     return reduction.softmax(elementwise.apply(lambda x: x * beta, op.input(0)), -1)
+
+
+LOWERINGS: dict[str, Lowering] = {
+    "ARG_MAX": arg_reducer("max"),
+    "ARG_MIN": arg_reducer("min"),
+    "MEAN": mean,
+    "REDUCE_ALL": reducer("min"),
+    "REDUCE_ANY": reducer("max"),
+    "REDUCE_MAX": reducer("max"),
+    "REDUCE_MIN": reducer("min"),
+    "REDUCE_PROD": reducer("mul"),
+    "SOFTMAX": softmax,
+    "SUM": reducer("add"),
+}

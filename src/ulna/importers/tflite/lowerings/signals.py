@@ -37,3 +37,11 @@ def of_complex(function: Callable[[Array], Array]) -> Lowering:
         return emit(ops.Host(function, TensorType(np.finfo(x.dtype).dtype, x.shape)), x)
 
     return lower
+
+
+LOWERINGS: dict[str, Lowering] = {
+    "COMPLEX_ABS": of_complex(np.abs),
+    "IMAG": of_complex(np.imag),
+    "REAL": of_complex(np.real),
+    "RFFT2D": rfft2d,
+}
