@@ -58,7 +58,11 @@ def reference_for(model: Path, feeds: Feeds, keypoints: np.ndarray | None = None
     default = open_peer(model, feeds, threads=1)(feeds)
     if model.stem in KEYPOINT_MODELS:
         return Reference(default, [0.0], default[0][..., :2] if keypoints is None else keypoints)
-    return reference_from(default, open_peer(model, feeds, threads=1, plain=True)(feeds), is_quantized(model))
+    try:
+        plain = open_peer(model, feeds, threads=1, plain=True)(feeds)
+    except RuntimeError:  # LiteRT has no plain kernels for custom operators, which leaves the fixed limit
+        plain = default
+    return reference_from(default, plain, is_quantized(model))
 
 
 def reference_from(default: Outputs, plain: Outputs, quantized: bool) -> Reference:

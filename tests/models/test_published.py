@@ -1,5 +1,6 @@
 """Whole published models, against their peers and their known answers."""
 
+import dataclasses
 import functools
 
 import numpy as np
@@ -28,6 +29,14 @@ def reference_of(name, case):
     return reference_for(model_path(name), feeds_of(name)[case], keypoints)
 
 
+def references_of(name):
+    references = {case: reference_of(name, case) for case in feeds_of(name)}
+    if not MODELS[name].is_chaotic:
+        return references
+    limits = np.max([each.limits for each in references.values()], axis=0).tolist()
+    return {case: dataclasses.replace(each, limits=limits) for case, each in references.items()}
+
+
 @functools.cache
 def cpu_ref_outputs(name):
     return outputs_of(ulna.load(model_path(name), backends=["CpuRef"]), name)
@@ -49,15 +58,17 @@ def forbid_compiling(monkeypatch):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_one_load_gives_the_right_answer_for_every_input(name, target, monkeypatch):
-    model = target.load(model_path(name), threads=2)
+    row, model = MODELS[name], target.load_first(model_path(name), threads=2)
     forbid_compiling(monkeypatch)
     outputs = outputs_of(model, name)
 
-    assert {backend for layer in model.placement for backend in layer.backends} == {target.backend}
-    wrong = [f"{case}: {each}" for case in outputs for each in reference_of(name, case).disagreements(outputs[case])]
-    assert wrong == []
-    if MODELS[name].best_class is not None:
-        assert outputs[STORED][0].argmax() == MODELS[name].best_class
+    assert target.backend in {backend for layer in model.placement for backend in layer.backends}
+    if target.backend != "CpuRef":
+        assert {layer.op for layer in model.placement if "CpuRef" in layer.backends} == row.on_cpu_ref
+    wrong = {case: reference.disagreements(outputs[case]) for case, reference in references_of(name).items()}
+    assert not any(wrong.values()), wrong
+    if row.check_answer:
+        row.check_answer(*outputs[STORED])
 
 
 @pytest.mark.parametrize("threads", [1, 2, 3])

@@ -14,6 +14,7 @@ from ulna.optimizer import optimize
 from ulna.optimizer.assignment import Assignment
 
 INSTALL_OPENCL = "sudo apt-get install pocl-opencl-icd oclgrind"
+_FASTEST_FIRST = ["GpuAcc", "CpuAcc", "CpuRef"]
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,11 @@ class Target:
         """Load on this backend alone."""
         with mock.patch.dict(os.environ, {"ULNA_CPU_ISA": self.isa}):
             return ulna.load(model, backends=[self.backend], **options)
+
+    def load_first(self, model, **options):
+        """Load on this backend, with the slower ones behind it."""
+        with mock.patch.dict(os.environ, {"ULNA_CPU_ISA": self.isa}):
+            return ulna.load(model, backends=_FASTEST_FIRST[_FASTEST_FIRST.index(self.backend) :], **options)
 
     def compile(self, graph):
         """A model from a graph that a test built itself."""
