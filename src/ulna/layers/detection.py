@@ -1,4 +1,7 @@
-"""The last stage of a single-shot detector: from offsets and scores for each anchor to the best few boxes."""
+"""The last stage of a single-shot detector: from offsets and scores for each anchor to the best few boxes.
+
+Only the suppression is a Host node. It gives a fixed number of rows, so no size here depends on data.
+"""
 
 from __future__ import annotations
 
@@ -7,15 +10,29 @@ from dataclasses import dataclass
 import numpy as np
 
 from ulna import dims, scalar
+from ulna.dims import Dim
+from ulna.ir import ops
 from ulna.ir.graph import Node
-from ulna.layers import selection
-from ulna.layers.builder import constant, size_tensor
-from ulna.layers.elementwise import apply, cast, multiply
-from ulna.layers.indexing import Range, gather, gather_nd, subscript
-from ulna.layers.movement import concat, expand_dims, narrow, pad, split, stack, transpose
-from ulna.layers.ordering import top_k
+from ulna.ir.types import TensorType
+from ulna.layers.builder import constant, emit, require_at_most, require_equal, size_scalar
+from ulna.layers.elementwise import apply, cast, clamp, multiply
+from ulna.layers.indexing import gather
+from ulna.layers.movement import (
+    along,
+    broadcast_to,
+    concat,
+    expand_dims,
+    pad,
+    places,
+    reshape,
+    split,
+    squeeze,
+    transpose,
+)
 from ulna.layers.reduction import arg_reduce, reduce
-from ulna.scalar.dtypes import FLOAT32, INT64
+from ulna.reference import host
+from ulna.scalar import functions
+from ulna.scalar.dtypes import FLOAT32, INT32, INT64
 
 
 @dataclass(frozen=True)
@@ -25,6 +42,8 @@ class Suppression:
     overlap: float
     most_per_class: int | None = None
     """With it, classes are suppressed separately. Otherwise each box stands for its best class, and all compete."""
+    classes_per_box: int = 1
+    """A box that stands for its best class is listed with this many. The results have room for them either way."""
 
 
 def decode_boxes(offsets: Node, anchors: Node, scales: tuple[float, ...]) -> Node:
@@ -46,16 +65,62 @@ def decode_boxes(offsets: Node, anchors: Node, scales: tuple[float, ...]) -> Nod
 
 def detect(corners: Node, scores: Node, rule: Suppression) -> list[Node]:
     """From `[boxes, 4]` and `[boxes, classes]`: the best boxes, classes and scores, padded with 0, and a count."""
+    require_equal(corners.shape[0], scores.shape[0], "there are {} boxes, but scores for {}")
     is_joint = rule.most_per_class is None
     contenders = transpose(reduce("max", scores, [1]) if is_joint else scores, [1, 0])
     just_below = np.nextafter(FLOAT32.type(rule.least_score), FLOAT32.type(-np.inf))  # a score at the limit counts
-    settings = map(constant, (rule.most if is_joint else rule.most_per_class, rule.overlap, just_below))
-    rows = selection.suppress_boxes(expand_dims(corners, [0]), expand_dims(contenders, [0]), *settings)
-    classes, boxes = (subscript(rows, [Range(), column]) for column in (1, 2))
-    if is_joint:
-        classes = arg_reduce("max", gather(scores, boxes), 1, INT64, keep_axis=False)
-    count = dims.minimum(rows.shape[0], rule.most)
-    best, order = top_k(gather_nd(scores, stack([boxes, classes], 1)), count)
-    results = gather(corners, gather(boxes, order)), cast(gather(classes, order), FLOAT32), best
-    padded = (pad(each, [0] * each.rank, [rule.most - count, *[0] * (each.rank - 1)]) for each in results)
-    return [*(expand_dims(narrow(each, 0, 0, rule.most), [0]) for each in padded), cast(size_tensor([count]), FLOAT32)]
+    settings = map(constant, (rule.most, rule.most_per_class or rule.most, FLOAT32.type(rule.overlap), just_below))
+    rows = emit(ops.Host(host.best_survivors, TensorType(INT32, (rule.most, 2))), corners, contenders, *settings)
+    classes, boxes = split(rows, 1, [1, 1])
+    is_found, boxes = apply(lambda box: box >= 0, boxes), clamp(squeeze(boxes, [1]), 0)
+    candidates = gather(scores, boxes)
+    classes = _best_classes(candidates, rule.classes_per_box) if is_joint else clamp(classes, 0)
+    results = expand_dims(gather(corners, boxes), [1]), cast(classes, FLOAT32), gather(candidates, classes, 1, 1)
+    count = reduce("add", cast(is_found, FLOAT32), [0], keep_axes=False)
+    return [*(_as_list(each, is_found, classes.shape[1], rule) for each in results), count]
+
+
+def _best_classes(scores: Node, count: int) -> Node:
+    """As `top_k`, but with kernels: the place of a class is the number of classes that beat it."""
+    if count == 1:
+        return arg_reduce("max", scores, 1, INT32, keep_axis=True)
+    total = scores.shape[1]
+    beats = apply(
+        lambda own, other, i, j: scalar.cast((other > own) | (functions.equal(other, own) & (j < i)), INT64),
+        *(expand_dims(scores, [2]), expand_dims(scores, [1]), places(total, 1, 3), places(total, 2, 3)),
+    )
+    is_there = apply(functions.equal, reduce("add", beats, [2]), places(dims.minimum(count, total), 2, 3))
+    return arg_reduce("max", cast(is_there, INT32), 1, INT32, keep_axis=False)
+
+
+def _as_list(x: Node, is_found: Node, used: Dim, rule: Suppression) -> Node:
+    """From `[most, used, ...]` to `[1, most * classes_per_box, ...]`, with 0 in every spare place."""
+    rest = x.shape[2:]
+    room: list[Dim] = [0] * x.rank
+    x = apply(lambda flag, element: scalar.select(flag, element, 0), along(is_found, 0, x.rank), x)
+    x = broadcast_to(x, (rule.most, used, *rest))
+    if rule.most_per_class is None:
+        room[1] = rule.classes_per_box - used
+    else:
+        room[0] = rule.most * (rule.classes_per_box - 1)
+    return reshape(pad(x, [0] * x.rank, room), (1, rule.most * rule.classes_per_box, *rest))
+
+
+def suppress_softly(
+    corners: Node, scores: Node, most: Dim, overlap: Node, least_score: Node, sigma: Node
+) -> tuple[Node, Node, Node]:
+    """From `[boxes, 4]` and `[boxes]`: the survivors and their scores, both padded with 0 to `most`, and a count.
+
+    With a `sigma` of 0 this is plain non-maximum suppression.
+    """
+    require_equal(corners.shape[0], scores.shape[0], "there are {} boxes, but scores for {}")
+    require_equal(corners.shape[1], 4, "a box has {} numbers, but must have {}")
+    require_at_most(0, most, "the number of boxes to keep must be at least {}, not {}")
+    most = dims.maximum(most, 0)
+    corners, scores, *settings = (cast(each, FLOAT32) for each in (corners, scores, overlap, least_score, sigma))
+    result = TensorType(INT32, (most, 2))
+    rows = emit(ops.Host(host.suppress_softly, result), corners, scores, size_scalar(most), *settings)
+    boxes, bits = (squeeze(column, [1]) for column in split(rows, 1, [1, 1]))
+    final = apply(lambda box, score: scalar.select(box >= 0, scalar.bitcast(score, FLOAT32), 0), boxes, bits)
+    count = reduce("add", apply(lambda box: scalar.cast(box >= 0, INT32), boxes), [0], keep_axes=False)
+    return clamp(boxes, 0), final, count

@@ -8,12 +8,13 @@ from ulna.ir import ops
 from ulna.ir.graph import Node
 from ulna.ir.types import TensorType
 from ulna.layers.builder import constant, emit, require_equal, size_scalar, sizes_in
-from ulna.layers.elementwise import apply, cast
+from ulna.layers.elementwise import apply, cast, widened
 from ulna.layers.indexing import gather
-from ulna.layers.movement import broadcast_to, narrow, reshape, stack
+from ulna.layers.movement import broadcast_to, narrow, places, reshape, stack
 from ulna.layers.ordering import cumulate, scatter_nd
 from ulna.layers.reduction import reduce
 from ulna.reference import host
+from ulna.scalar import functions
 from ulna.scalar.dtypes import BOOL, FLOAT32, INT64
 
 
@@ -27,9 +28,9 @@ def true_positions(x: Node) -> Node:
     flags = cast(reshape(x, [x.size]), BOOL)
     count = _count(flags)
     # The n-th true element goes to place n, counting from 1. All the others go to place 0, which is dropped.
-    places = apply(lambda flag, n: scalar.select(flag, n, 0), flags, cumulate("add", cast(flags, INT64), 0))
+    targets = apply(lambda flag, n: scalar.select(flag, n, 0), flags, cumulate("add", cast(flags, INT64), 0))
     blank = broadcast_to(constant(0, INT64), [count + 1])
-    return narrow(scatter_nd(blank, reshape(places, [x.size, 1]), emit(ops.Iota(x.size))), 0, 1, count)
+    return narrow(scatter_nd(blank, reshape(targets, [x.size, 1]), emit(ops.Iota(x.size))), 0, 1, count)
 
 
 def nonzero(x: Node) -> Node:
@@ -48,6 +49,13 @@ def nonzero(x: Node) -> Node:
 def compress(x: Node, condition: Node, axis: int) -> Node:
     """The slices along `axis` for which `condition`, a vector that may be shorter, is true."""
     return gather(x, true_positions(condition), axis)
+
+
+def unique(x: Node) -> tuple[Node, Node]:
+    """The distinct elements of a vector in order of first occurrence, and where each element is among them."""
+    firsts = emit(ops.Host(host.first_occurrences, TensorType(INT64, x.shape)), widened(x))
+    is_first = apply(functions.equal, firsts, places(x.size))
+    return compress(x, is_first, 0), gather(cumulate("add", cast(is_first, INT64), 0, exclusive=True), firsts)
 
 
 def suppress_boxes(corners: Node, scores: Node, most: Node, overlap: Node, least_score: Node) -> Node:

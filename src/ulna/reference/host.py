@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterator
+
 import numpy as np
 
-from ulna.scalar.dtypes import INT64, Array
+from ulna.errors import InputError
+from ulna.scalar.dtypes import FLOAT32, INT32, INT64, Array
 
 
 def ascending_order(x: Array) -> Array:
@@ -16,21 +20,83 @@ def descending_order(x: Array) -> Array:
     return np.asarray(x.shape[-1] - 1 - ascending_order(x[..., ::-1])[..., ::-1])
 
 
-def suppress_boxes(corners: Array, scores: Array, most: Array, overlap: Array, least_score: Array) -> Array:
-    """A row for each survivor, then rows of -1. A box is two opposite corners, in either order."""
-    low, high = np.minimum(corners[..., :2], corners[..., 2:]), np.maximum(corners[..., :2], corners[..., 2:])
-    areas = np.prod(high - low, axis=-1)
-    rows, count = np.full((scores.size, 3), -1, INT64), 0
-    for batch, class_ in np.ndindex(*scores.shape[:2]):
-        waiting = descending_order(scores[batch, class_])
-        waiting = waiting[scores[batch, class_, waiting] > least_score]
-        limit = count + int(most)
-        while len(waiting) and count < limit:
+def first_occurrences(x: Array) -> Array:
+    """For each element of a vector, the position of the first that equals it."""
+    _, firsts, groups = np.unique(x, return_index=True, return_inverse=True, equal_nan=False)
+    return np.asarray(firsts[groups], INT64)
+
+
+# Box suppression. A box is two opposite corners, in either order.
+
+
+class _Boxes:
+    def __init__(self, corners: Array) -> None:
+        self._low, self._high = np.minimum(corners[:, :2], corners[:, 2:]), np.maximum(corners[:, :2], corners[:, 2:])
+        self._areas = np.prod(self._high - self._low, axis=-1)
+
+    def overlaps(self, box: int, others: Array) -> Array:
+        """Intersection over union, and 0 where there is no area."""
+        sides = np.minimum(self._high[box], self._high[others]) - np.maximum(self._low[box], self._low[others])
+        shared = np.prod(np.maximum(sides, 0), axis=-1)
+        return np.where(shared > 0, shared / (self._areas[box] + self._areas[others] - shared), 0)
+
+    def survivors(self, scores: Array, most: int, overlap: Array, least_score: Array) -> Iterator[int]:
+        """Best first. Each removes those that overlap it by more than `overlap`."""
+        waiting = np.flatnonzero(scores > least_score)
+        waiting = waiting[descending_order(scores[waiting])]
+        for _ in range(most):
+            if not len(waiting):
+                return
             best, waiting = waiting[0], waiting[1:]
-            rows[count], count = (batch, class_, best), count + 1
-            sides = np.minimum(high[batch, best], high[batch, waiting]) - np.maximum(
-                low[batch, best], low[batch, waiting]
-            )
-            shared = np.prod(np.maximum(sides, 0), axis=-1)
-            waiting = waiting[~(shared / (areas[batch, best] + areas[batch, waiting] - shared) > overlap)]
-    return rows
+            yield best
+            waiting = waiting[~(self.overlaps(best, waiting) > overlap)]
+
+
+def suppress_boxes(corners: Array, scores: Array, most: Array, overlap: Array, least_score: Array) -> Array:
+    """A row of batch, class and box for each survivor, then rows of -1."""
+    found = [
+        (batch, class_, box)
+        for batch, boxes in enumerate(map(_Boxes, corners))
+        for class_, each in enumerate(scores[batch])
+        for box in boxes.survivors(each, int(most), overlap, least_score)
+    ]
+    return _padded(np.array(found, INT64).reshape(-1, 3), scores.size)
+
+
+def best_survivors(
+    corners: Array, scores: Array, most: Array, most_per_class: Array, overlap: Array, least_score: Array
+) -> Array:
+    """`most` rows: the class and box of the best survivors of all classes together, then -1."""
+    boxes, limit = _Boxes(corners), int(min(most, most_per_class))
+    found = (
+        zip(itertools.repeat(i), boxes.survivors(each, limit, overlap, least_score)) for i, each in enumerate(scores)
+    )
+    rows = np.array(list(itertools.chain(*found)), INT32).reshape(-1, 2)
+    return _padded(rows[descending_order(scores[rows[:, 0], rows[:, 1]])[: int(most)]], int(most))
+
+
+def suppress_softly(
+    corners: Array, scores: Array, most: Array, overlap: Array, least_score: Array, sigma: Array
+) -> Array:
+    """`most` rows: each survivor's number and the bits of its final score, then -1.
+
+    A survivor removes the boxes that overlap it by `overlap` or more. If `sigma` is not 0 it lowers the others' scores.
+    """
+    if not (0 <= overlap <= 1 and sigma >= 0):
+        raise InputError(f"the overlap threshold must be from 0 to 1 and sigma at least 0, not {overlap} and {sigma}")
+    boxes, waiting = _Boxes(corners), np.flatnonzero(scores > least_score)
+    scores, decay = scores[waiting], FLOAT32.type(-0.5 / sigma if sigma else 0)
+    found: list[tuple[int, int]] = []
+    while len(waiting) and len(found) < most:
+        place = np.argmax(scores)
+        best = waiting[place]
+        found.append((best, scores[place].view(INT32)))
+        overlaps = boxes.overlaps(best, waiting)
+        scores = scores * np.exp(decay * overlaps * overlaps)
+        stays = (waiting != best) & (overlaps < overlap) & (scores > least_score)
+        waiting, scores = waiting[stays], scores[stays]
+    return _padded(np.array(found, INT32).reshape(-1, 2), int(most))
+
+
+def _padded(rows: Array, count: int) -> Array:
+    return np.pad(rows, [(0, count - len(rows)), (0, 0)], constant_values=-1)

@@ -1,25 +1,119 @@
+"""Detection post-processing, and non-maximum suppression."""
+
 import numpy as np
 import pytest
 from flatbuffers import flexbuffers
 
 import ulna
-from tests.support.tflite import Model, constant, feed, op
+from tests.support.hosted import Hosted
+from tests.support.tflite import Model, assert_agrees, constant, feed, op
+from ulna import Quantization
+
+OPTIONS = {
+    "y_scale": 10.0,
+    "x_scale": 9.0,
+    "h_scale": 5.0,
+    "w_scale": 4.0,
+    "num_classes": 3,
+    "max_detections": 12,
+    "max_classes_per_detection": 1,
+    "detections_per_class": 5,
+    "use_regular_nms": False,
+    "nms_score_threshold": 0.0,
+    "nms_iou_threshold": 0.3,
+}
 
 
-@pytest.mark.parametrize(("is_regular", "least_score"), [(False, 0.0), (True, 0.0), (False, 0.97), (True, 0.97)])
-def test_detections_are_litert_s(is_regular, least_score):
-    random = np.random.default_rng(0)
-    offsets, scores = random.standard_normal((1, 40, 6), np.float32), random.random((1, 40, 4), np.float32)
-    options = {"y_scale": 10.0, "x_scale": 9.0, "h_scale": 5.0, "w_scale": 4.0, "num_classes": 3, "max_detections": 12}
-    options |= {"max_classes_per_detection": 1, "detections_per_class": 5, "use_regular_nms": is_regular}
-    options |= {"nms_score_threshold": least_score, "nms_iou_threshold": 0.3}
-    inputs = feed(offsets), feed(scores), constant(random.random((40, 4), np.float32) + 0.2)
-    model = Model(*op("TFLite_Detection_PostProcess", *inputs, count=4, custom=bytes(flexbuffers.Dumps(options))))
-    *found, count = ulna.load(model.content).run(model.feeds).values()
+def detector(dtype=np.float32, **changes):
+    rng = np.random.default_rng(0)
+    if dtype == np.float32:
+        offsets, scores = feed(rng.standard_normal((1, 40, 6), dtype)), feed(rng.random((1, 40, 4), dtype))
+        anchors = constant(rng.random((40, 4), dtype) + 0.2)
+    else:
+        offsets = feed(rng.integers(0, 256, (1, 40, 4), dtype), Quantization(0.02, 120))
+        scores = feed(rng.integers(0, 16, (1, 40, 4), dtype), Quantization(1 / 16, 0))  # with many ties
+        anchors = constant(rng.integers(40, 256, (40, 4), dtype), Quantization(0.005, 3))
+    custom = bytes(flexbuffers.Dumps(OPTIONS | changes))
+    return Model(
+        *op("TFLite_Detection_PostProcess", offsets, scores, anchors, dtype=np.float32, count=4, custom=custom)
+    )
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {},
+        {"nms_score_threshold": 0.97},
+        {"nms_score_threshold": 2.0},
+        {"num_classes": 4, "max_classes_per_detection": 3, "nms_score_threshold": 0.9},
+        {"max_classes_per_detection": 5},
+        {"dtype": np.uint8, "nms_score_threshold": 15 / 16},
+        {"use_regular_nms": True},
+        {"use_regular_nms": True, "nms_score_threshold": 0.97, "max_classes_per_detection": 2},
+        {"use_regular_nms": True, "dtype": np.uint8},
+    ],
+    ids=str,
+)
+def test_detections_are_litert_s(target, changes):
+    model, options = detector(**changes), OPTIONS | changes
+    *found, count = Hosted(target).load(model.content).run(model.feeds).values()
     *expected, expected_count = model.on_litert(plain=True)
-    assert count == expected_count
-    assert (count < 12) == (least_score > 0)
+    np.testing.assert_array_equal(count, expected_count, strict=True)
+    room = 1 if options["use_regular_nms"] else options["max_classes_per_detection"]
+    box, place = np.divmod(np.arange(found[0].shape[1]), room)
+    is_used = (box < count) & (place < options["num_classes"])
     for ours, theirs in zip(found, expected, strict=True):
         assert ours.shape == theirs.shape
-        np.testing.assert_allclose(ours[:, : int(count[0])], theirs[:, : int(count[0])], atol=1e-6)
-        assert not ours[:, int(count[0]) :].any()  # LiteRT leaves these as they were
+        np.testing.assert_allclose(ours[:, is_used], theirs[:, is_used], atol=1e-6)
+        assert not ours[:, ~is_used].any()  # LiteRT leaves these as they were
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"max_classes_per_detection": 0}, "must be positive"),
+        ({"use_regular_nms": True, "detections_per_class": 0}, "must be positive"),
+        ({"nms_iou_threshold": 1.5}, "at most 1"),
+        ({"num_classes": 2}, "a box has 4 scores"),
+        ({"y_scale": "ten"}, "must be a number"),
+    ],
+)
+def test_senseless_options_are_refused(changes, message):
+    with pytest.raises(ulna.ModelError, match=message):
+        ulna.load(detector(**changes).content)
+
+
+def suppressed(corners, scores, most, *settings):
+    """V4, or V5 if there is a sigma after the thresholds of overlap and score."""
+    settings = [np.float32(each) if isinstance(each, float) else each for each in settings]
+    name = f"NON_MAX_SUPPRESSION_V{len(settings) + 2}"
+    results = op(name, corners, scores, most, *settings, dtype=np.int32, count=len(settings))
+    if len(results) == 3:
+        results[1].dtype = scores.dtype
+    return results
+
+
+@pytest.mark.parametrize("sigma", [(), (0.0,), (0.3,)], ids=["V4", "hard", "soft"])
+def test_suppression_is_litert_s(target, sigma):
+    rng = np.random.default_rng(0)
+    corners = feed(rng.random((30, 4), np.float32), dynamic_axes=[0])
+    scores, most, least = feed(rng.random(30, np.float32), dynamic_axes=[0]), feed(np.int32(40)), feed(np.float32(0.2))
+    assert_agrees(
+        Hosted(target),
+        *suppressed(corners, scores, most, 0.4, least, *sigma),
+        *suppressed(corners, scores, 4, 1.0, 0.0, *sigma),
+        other_feeds=[{most: 3}, {most: 0}, {least: 2}, {corners: rng.random((5, 4)), scores: rng.random(5)}],
+        plain=True,
+    )
+
+
+def test_an_overlap_at_the_threshold_suppresses(target):
+    corners, scores = feed(np.float32([[0, 0, 1, 2], [0, 0, 1, 1]])), feed(np.float32([0.9, 0.8]))
+    assert_agrees(Hosted(target), *suppressed(corners, scores, 2, 0.5, 0.0), plain=True)
+
+
+@pytest.mark.parametrize("settings", [(1.5, 0.0), (0.5, 0.0, -1.0)])
+def test_senseless_thresholds_are_refused(settings):
+    model = Model(*suppressed(feed(np.float32([[0, 0, 1, 1]])), feed(np.float32([1])), 1, *settings))
+    with pytest.raises(ulna.InputError, match="from 0 to 1 and sigma at least 0"):
+        ulna.load(model.content).run(model.feeds)

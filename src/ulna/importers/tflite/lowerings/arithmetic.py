@@ -11,7 +11,8 @@ from ulna.importers.tflite.lowerings.activations import activated
 from ulna.importers.tflite.operation import Lowering, Operation
 from ulna.importers.tflite.options import AddOptions, ArithmeticOptions, DivOptions, MulOptions, SubOptions
 from ulna.ir.graph import Node
-from ulna.layers import elementwise
+from ulna.layers import complexes, elementwise
+from ulna.layers.builder import constant
 from ulna.layers.movement import reshape
 from ulna.scalar import Expr, functions
 from ulna.scalar.dtypes import FLOAT32, is_float
@@ -38,6 +39,12 @@ def fused(operation: str, options: type[ArithmeticOptions]) -> Lowering:
         return activated(result, op.options(options).fused_activation_function)
 
     return lower
+
+
+def multiply(op: Operation) -> Node:
+    x, y = op.input(0), op.input(1)
+    result = complexes.multiply(x, y) if x.dtype.kind == "c" else elementwise.multiply(x, y)
+    return activated(result, op.options(MulOptions).fused_activation_function)
 
 
 def add_n(op: Operation) -> Node:
@@ -67,8 +74,13 @@ def select_v2(op: Operation) -> Node:
 
 
 def cast(op: Operation) -> Node:
-    """Converts the stored numbers, whatever they stand for."""
-    return elementwise.cast(op.stored(0), op.output_dtype)
+    """Converts the stored numbers, whatever they stand for. Of a complex number only the real part is kept."""
+    x, dtype = op.stored(0), op.output_dtype
+    if x.dtype.kind == "c" and dtype.kind != "c":
+        x, _ = complexes.parts(x)
+    if x.dtype.kind != "c" and dtype == complexes.COMPLEX64:
+        return complexes.from_parts(elementwise.cast(x, FLOAT32), constant(0, FLOAT32))
+    return elementwise.cast(x, dtype)
 
 
 def quantize(op: Operation) -> Node:
@@ -119,7 +131,7 @@ LOWERINGS: dict[str, Lowering] = {
     "LOGICAL_OR": binary("or"),
     "MAXIMUM": binary("max"),
     "MINIMUM": binary("min"),
-    "MUL": fused("mul", MulOptions),
+    "MUL": multiply,
     "NEG": unary("neg"),
     "NOT_EQUAL": binary("ne"),
     "POW": power,

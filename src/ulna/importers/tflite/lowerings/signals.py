@@ -1,19 +1,17 @@
-"""Fourier transforms, and the parts of their complex results. These have no kernels, and run on CpuRef."""
+"""Fourier transforms, and the parts of their complex results. A transform has no kernel, and runs on CpuRef."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import numpy as np
 
-from ulna.errors import ModelError, UnsupportedError
+from ulna.errors import ModelError
 from ulna.importers.tflite.operation import Lowering, Operation
 from ulna.ir import ops
 from ulna.ir.graph import Node
 from ulna.ir.types import TensorType
+from ulna.layers import complexes
 from ulna.layers.builder import emit, require_at_most
 from ulna.layers.movement import pad
-from ulna.scalar.dtypes import Array
 
 
 def rfft2d(op: Operation) -> Node:
@@ -29,19 +27,9 @@ def rfft2d(op: Operation) -> Node:
     return emit(ops.Host(np.fft.rfft2, result), x)
 
 
-def of_complex(function: Callable[[Array], Array]) -> Lowering:
-    def lower(op: Operation) -> Node:
-        x = op.input(0)
-        if x.dtype.kind != "c":
-            raise UnsupportedError(f"only complex numbers are supported, not {x.dtype}")
-        return emit(ops.Host(function, TensorType(np.finfo(x.dtype).dtype, x.shape)), x)
-
-    return lower
-
-
 LOWERINGS: dict[str, Lowering] = {
-    "COMPLEX_ABS": of_complex(np.abs),
-    "IMAG": of_complex(np.imag),
-    "REAL": of_complex(np.real),
+    "COMPLEX_ABS": lambda op: complexes.magnitude(op.input(0)),
+    "IMAG": lambda op: complexes.parts(op.input(0))[1],
+    "REAL": lambda op: complexes.parts(op.input(0))[0],
     "RFFT2D": rfft2d,
 }
