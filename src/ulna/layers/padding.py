@@ -1,4 +1,4 @@
-"""Padding that repeats a tensor's own elements."""
+"""Padding that repeats a tensor's own elements, or goes between them."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ from ulna import dims
 from ulna.dims import Dim
 from ulna.errors import ModelError
 from ulna.ir.graph import Node
-from ulna.layers.builder import size_scalar
+from ulna.layers.builder import require_at_most, size_scalar
 from ulna.layers.elementwise import apply
 from ulna.layers.indexing import gather
-from ulna.layers.movement import narrow, places
+from ulna.layers.movement import expand_dims, narrow, pad, places, reshape
 from ulna.scalar import Expr, functions
 
 EdgeMode: TypeAlias = Literal["reflect", "symmetric", "edge", "wrap"]
@@ -57,4 +57,19 @@ def pad_from_edges(x: Node, before: Sequence[Dim], after: Sequence[Dim], mode: E
                 size_scalar(kept),
             )
             x = gather(x, sources, axis)
+    return x
+
+
+def pad_between(x: Node, gaps: Sequence[Dim], fill: Node) -> Node:
+    """Puts `gaps[axis]` copies of a one-element tensor between neighbours along each axis."""
+    if len(gaps) != x.rank:
+        raise ModelError(f"padding for {len(gaps)} axes does not suit a tensor of rank {x.rank}")
+    for axis, amount in enumerate(gaps):
+        require_at_most(0, amount, "the gap between elements must be at least {}, not {}")
+        if amount != 0:
+            gap = dims.maximum(amount, 0)
+            after = [gap if each == axis + 1 else 0 for each in range(x.rank + 1)]
+            spaced, length = pad(expand_dims(x, [axis + 1]), [0] * len(after), after, fill), x.shape[axis] * (gap + 1)
+            x = reshape(spaced, (*x.shape[:axis], length, *x.shape[axis + 1 :]))
+            x = narrow(x, axis, 0, dims.maximum(length - gap, 0))
     return x

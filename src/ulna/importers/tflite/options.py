@@ -127,6 +127,25 @@ class GeluOptions(Options):
     approximate = Boolean(0)
 
 
+class FakeQuantOptions(Options):
+    TAG = 58
+    min = Float(0)
+    max = Float(1)
+    num_bits = Integer(2)
+    narrow_range = Boolean(3)
+
+
+class BucketizeOptions(Options):
+    TAG = 115
+    boundaries = Numbers(0, "f")
+
+
+class RandomOptions(Options):
+    TAG = 114
+    seed = Integer(0, "q")
+    seed2 = Integer(1, "q")
+
+
 # Reductions
 
 
@@ -213,6 +232,12 @@ class GatherOptions(Options):
     TAG = 23
     axis = Integer(0)
     batch_dims = Integer(1)
+
+
+class ReverseSequenceOptions(Options):
+    TAG = 87
+    seq_dim = Integer(0)
+    batch_dim = Integer(1)
 
 
 class StridedSliceOptions(Options):

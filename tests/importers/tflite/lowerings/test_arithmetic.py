@@ -186,3 +186,16 @@ def test_select_lays_a_vector_along_the_first_axis(target):
         for shape in [(), (5,), (5, 2, 5)]:
             results.append(op("SELECT", feed(random(rng, shape, bool)), x, y, dtype=dtype, quantization=x.quantization))
     assert_agrees(target, *results, steps=0, plain=True)
+
+
+def test_fake_quantization_moves_its_range_to_hold_zero(target):
+    x = feed(np.random.default_rng(0).uniform(-4, 7, 200).astype(np.float32))
+    ranges = [(-1.3, 2.9, 8), (0.4, 6, 4), (-3, -0.2, 2), (-0.9, 0.9, 16)]
+    results = (op("FAKE_QUANT", x, min=low, max=high, num_bits=bits) for low, high, bits in ranges)
+    assert_agrees(target, *results, plain=True)
+
+
+def test_a_narrow_range_has_one_level_fewer(target):
+    """LiteRT refuses this option."""
+    result = op("FAKE_QUANT", feed(np.float32([-9, -0.6, 0.4, 2.5, 9])), min=-3, max=3, num_bits=3, narrow_range=True)
+    assert_gives(target, [(result, np.float32([-3, -1, 0, 3, 3]))])

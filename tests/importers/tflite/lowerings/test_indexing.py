@@ -350,3 +350,19 @@ def test_embedding_lookup(target):
         steps=0,
         plain=True,
     )
+
+
+def test_each_sequence_is_reversed_as_far_as_its_length(target):
+    rng = np.random.default_rng(0)
+    assert_agrees(
+        target,
+        op("REVERSE_SEQUENCE", feed(random(rng, (3, 5, 2))), feed(np.int32([5, 0, 3])), seq_dim=1, batch_dim=0),
+        op("REVERSE_SEQUENCE", feed(random(rng, (4, 3, 2), np.uint8)), feed(np.int64([2, 4])), seq_dim=0, batch_dim=2),
+        plain=True,
+    )
+
+
+def test_a_length_beyond_the_sequence_is_refused(target):
+    model = Model(op("REVERSE_SEQUENCE", feed(np.float32([[1, 2]])), feed(np.int32([3])), seq_dim=1, batch_dim=0))
+    with pytest.raises(ulna.InputError, match="out of range"):
+        target.load(model.content).run(model.feeds)

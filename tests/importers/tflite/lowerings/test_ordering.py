@@ -1,13 +1,11 @@
 """Running totals, scatters, and searches."""
 
-import functools
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 
 import ulna
-from tests.support.tflite import Model, assert_agrees, feed, op, random, random_feed
+from tests.support.hosted import Hosted
+from tests.support.tflite import Model, assert_agrees, feed, op, random, random_feed, type_code
 from ulna import Quantization
 
 
@@ -49,12 +47,10 @@ def top_k(x, count, dtype=np.int32):
     return values, indices
 
 
-@pytest.mark.parametrize("backends", [["CpuRef"], ["CpuAcc", "CpuRef"]], ids="-".join)
-def test_the_largest_few_with_ties_in_order(backends):
-    """Only CpuRef sorts."""
+def test_the_largest_few_with_ties_in_order(target):
     rng, count = np.random.default_rng(0), feed(np.int32(3))
     assert_agrees(
-        SimpleNamespace(load=functools.partial(ulna.load, backends=backends)),
+        Hosted(target),
         *top_k(feed(np.float32([[1, 5, -2, 5, 1], [0, 0, 0, 7, -1]])), count),
         *top_k(random_feed(rng, (2, 300), np.int8), 40, np.int16),
         *top_k(random_feed(rng, (9,), np.uint8), 9),
@@ -63,6 +59,23 @@ def test_the_largest_few_with_ties_in_order(backends):
         steps=0,
         plain=True,
     )
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int8, np.uint8, np.int16, np.int64])
+def test_unique_elements_keep_the_order_of_their_first_occurrence(target, dtype):
+    quantization = Quantization(0.5) if np.dtype(dtype).itemsize <= 2 else None
+    x = feed(np.array([7, 2, 7, 0, 2, 9, 7], dtype), quantization, dynamic_axes=[0])
+    values, positions = op("UNIQUE", x, count=2, idx_out_type=type_code(np.int64))
+    positions.dtype, positions.quantization = np.dtype(np.int64), None
+    assert_agrees(Hosted(target), values, positions, other_feeds=[{x: [3, 3]}], steps=0, plain=True)
+
+
+def test_an_element_on_a_boundary_is_in_the_bucket_above(target):
+    inputs = (
+        feed(np.arange(-3, 9, dtype=dtype).reshape(3, 4)) for dtype in (np.float32, np.float64, np.int32, np.int64)
+    )
+    results = (op("BUCKETIZE", x, dtype=np.int32, boundaries=[-1, 0.5, 4, 4, 7]) for x in inputs)
+    assert_agrees(target, *results, plain=True)
 
 
 def test_where_finds_as_many_as_there_are(target):

@@ -19,9 +19,12 @@ from ulna.importers.tflite.lowerings import (
     normalization,
     ordering,
     pictures,
+    random,
     recurrent,
     reduction,
+    segments,
     signals,
+    updates,
     variables,
 )
 from ulna.importers.tflite.operation import Lowering
@@ -40,9 +43,12 @@ _FAMILIES = (
     normalization,
     ordering,
     pictures,
+    random,
     recurrent,
     reduction,
+    segments,
     signals,
+    updates,
     variables,
 )
 

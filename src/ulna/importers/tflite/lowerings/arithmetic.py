@@ -3,13 +3,21 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 
 from ulna import scalar
-from ulna.errors import UnsupportedError
+from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.tflite.lowerings.activations import activated
 from ulna.importers.tflite.operation import Lowering, Operation
-from ulna.importers.tflite.options import AddOptions, ArithmeticOptions, DivOptions, MulOptions, SubOptions
+from ulna.importers.tflite.options import (
+    AddOptions,
+    ArithmeticOptions,
+    DivOptions,
+    FakeQuantOptions,
+    MulOptions,
+    SubOptions,
+)
 from ulna.ir.graph import Node
 from ulna.layers import complexes, elementwise
 from ulna.layers.builder import constant
@@ -93,6 +101,24 @@ def dequantize(op: Operation) -> Node:
     return elementwise.cast(_real_input(op), FLOAT32)
 
 
+def fake_quant(op: Operation) -> Node:
+    """Rounds to evenly spaced levels, whose range is first moved so that 0 is one of them. Ties go up."""
+    options = op.options(FakeQuantOptions)
+    if not (2 <= options.num_bits <= 16 and -math.inf < options.min < options.max < math.inf):
+        raise ModelError("min must be less than max, and num_bits from 2 to 16")
+    steps = 2**options.num_bits - 1 - options.narrow_range
+    least, greatest = FLOAT32.type(options.min), FLOAT32.type(options.max)
+    scale = (greatest - least) / steps
+    zero = min(max(math.floor(-least / scale + 0.5), 0), steps)
+    low, high = float(-zero * scale), float((steps - zero) * scale)
+
+    def rounded(x: Expr) -> Expr:
+        level = scalar.call("floor", (functions.clamp(x, low, high) - low) * float(1 / scale) + 0.5)
+        return level * float(scale) + low
+
+    return elementwise.apply_to_reals(rounded, op.floats(0))
+
+
 def densify(op: Operation) -> Node:
     """Reading a sparse constant does all the work."""
     return op.stored(0)
@@ -118,6 +144,7 @@ LOWERINGS: dict[str, Lowering] = {
     "DIV": fused("div", DivOptions),
     "EQUAL": binary("eq"),
     "EXP": unary("exp"),
+    "FAKE_QUANT": fake_quant,
     "FLOOR": unary("floor"),
     "FLOOR_DIV": binary(functions.floor_divide),
     "FLOOR_MOD": binary(functions.floor_modulo),

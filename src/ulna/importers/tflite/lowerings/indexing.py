@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from ulna import dims, scalar
-from ulna.errors import UnsupportedError
+from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.tflite.operation import Lowering, Operation
-from ulna.importers.tflite.options import GatherOptions, StridedSliceOptions
+from ulna.importers.tflite.options import GatherOptions, ReverseSequenceOptions, StridedSliceOptions
 from ulna.ir.graph import Node
 from ulna.ir.types import quantization_arrays
 from ulna.layers import elementwise, indexing
-from ulna.layers.builder import constant, require_at_most
-from ulna.layers.movement import take_ranges
-from ulna.scalar.dtypes import FLOAT32, INT32, UINT8
+from ulna.layers.builder import axis_of, constant, require_at_most
+from ulna.layers.movement import expand_dims, places, take_ranges, transpose
+from ulna.scalar.dtypes import FLOAT32, INT32, INT64, UINT8
 
 
 def gather(op: Operation) -> Node:
@@ -64,10 +64,26 @@ def strided_slice(op: Operation) -> Node:
     return indexing.strided_slice(op.input(0), op.sizes(1), op.sizes(2), op.sizes(3), masks, is_offset=options.offset)
 
 
+def reverse_sequence(op: Operation) -> Node:
+    """Reverses the start of each sequence of a batch, as far as its own length."""
+    x, lengths, options = op.input(0), elementwise.cast(op.indices(1), INT64), op.options(ReverseSequenceOptions)
+    batch, time = axis_of(options.batch_dim, x.rank), axis_of(options.seq_dim, x.rank)
+    if batch == time or lengths.rank != 1:
+        raise ModelError("the batch and the sequence need an axis each, and the lengths must be a vector")
+    order = [batch, time, *(axis for axis in range(x.rank) if axis not in (batch, time))]
+    sources = elementwise.apply(
+        lambda place, length: scalar.select(place < length, length - 1 - place, place),
+        places(x.shape[time]),
+        expand_dims(lengths, [1]),
+    )
+    return transpose(indexing.gather(transpose(x, order), sources, 1, 1), [order.index(axis) for axis in range(x.rank)])
+
+
 LOWERINGS: dict[str, Lowering] = {
     "EMBEDDING_LOOKUP": embedding_lookup,
     "GATHER": gather,
     "GATHER_ND": gather_nd,
+    "REVERSE_SEQUENCE": reverse_sequence,
     "REVERSE_V2": reverse_v2,
     "SLICE": slice_,
     "STRIDED_SLICE": strided_slice,

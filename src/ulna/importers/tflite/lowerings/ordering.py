@@ -7,12 +7,13 @@ import numpy as np
 from ulna import dims
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.tflite.operation import Lowering, Operation
-from ulna.importers.tflite.options import CumsumOptions
+from ulna.importers.tflite.options import BucketizeOptions, CumsumOptions
 from ulna.ir.graph import Node
 from ulna.layers import elementwise, ordering, selection
 from ulna.layers.builder import constant, require_at_most
-from ulna.layers.movement import broadcast_to
-from ulna.scalar.dtypes import BOOL, INT16, INT32
+from ulna.layers.movement import broadcast_to, expand_dims
+from ulna.layers.reduction import reduce
+from ulna.scalar.dtypes import BOOL, FLOAT32, FLOAT64, INT16, INT32, INT64
 
 
 def cumsum(op: Operation) -> Node:
@@ -45,9 +46,29 @@ def where(op: Operation) -> Node:
     return selection.nonzero(op.input(0))
 
 
+def unique(op: Operation) -> tuple[Node, Node]:
+    dtype = op.dtype_of_output(1)
+    if dtype not in (INT32, INT64):
+        raise ModelError(f"the indices must be int32 or int64, not {dtype}")
+    values, positions = selection.unique(op.input(0, rank=1))
+    return values, elementwise.cast(positions, dtype)
+
+
+def bucketize(op: Operation) -> Node:
+    """How many boundaries each element has reached."""
+    x, boundaries = op.input(0), op.options(BucketizeOptions).boundaries
+    if np.any(boundaries[1:] < boundaries[:-1]):
+        raise ModelError("the boundaries must be in ascending order")
+    dtype = FLOAT64 if x.dtype == FLOAT64 else FLOAT32
+    is_below = elementwise.call("lt", expand_dims(elementwise.cast(x, dtype), [-1]), constant(boundaries, dtype))
+    return reduce("add", elementwise.cast(elementwise.call("not", is_below), INT32), [-1], keep_axes=False)
+
+
 LOWERINGS: dict[str, Lowering] = {
+    "BUCKETIZE": bucketize,
     "CUMSUM": cumsum,
     "SCATTER_ND": scatter_nd,
     "TOPK_V2": topk_v2,
+    "UNIQUE": unique,
     "WHERE": where,
 }

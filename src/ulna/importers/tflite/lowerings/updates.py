@@ -1,0 +1,87 @@
+"""Operators that put some elements into a larger tensor."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ulna import dims, scalar
+from ulna.errors import ModelError, UnsupportedError
+from ulna.importers.tflite.operation import Lowering, Operation
+from ulna.ir.graph import Node
+from ulna.layers import indexing, ordering, padding
+from ulna.layers.builder import constant, require_at_most, require_equal, size_scalar
+from ulna.layers.elementwise import apply, call, cast
+from ulna.layers.movement import along, broadcast_to, expand_dims, pad, places, require_stretches_to, reshape
+from ulna.scalar import functions
+from ulna.scalar.dtypes import INT64
+
+
+def dynamic_update_slice(op: Operation) -> Node:
+    """A start is moved until the update fits. Kernels read it, so that a cache's next position needs no new plan."""
+    x, starts = op.input(0), cast(op.indices(2), INT64)
+    update, is_inside = op.input(1, rank=x.rank), constant(True)
+    require_equal(starts.size, x.rank, "{} starts do not suit a tensor of rank {}")
+    for length, size in zip(update.shape, x.shape, strict=True):
+        require_at_most(length, size, "an update of size {} does not fit an axis of size {}")
+    if update.size == 0:
+        return x
+    for axis, (length, size) in enumerate(zip(update.shape, x.shape, strict=True)):
+        if length == size:
+            continue
+        start, room = indexing.subscript(reshape(starts, [x.rank]), [axis]), size_scalar(size - length)
+        offsets = apply(lambda place, first, most: place - functions.clamp(first, 0, most), places(size), start, room)
+        nearest = apply(lambda offset, last: functions.clamp(offset, 0, last), offsets, size_scalar(length - 1))
+        update = indexing.gather(update, nearest, axis)
+        is_inside = call("and", is_inside, along(call("eq", offsets, nearest), axis, x.rank))
+    return apply(scalar.select, is_inside, update, x)
+
+
+def matrix_diag(op: Operation) -> Node:
+    diagonals, quantization = op.input(0), op.quantization(0)
+    if quantization is not None and np.any(quantization.zero_point):
+        # LiteRT fills the rest with a stored 0, which is then not what the converted model meant.
+        raise UnsupportedError("a quantized diagonal must have a zero point of 0")
+    if diagonals.rank == 0:
+        raise ModelError("a diagonal must have rank 1 or more")
+    zeros = broadcast_to(constant(0, diagonals.dtype), (*diagonals.shape, diagonals.shape[-1]))
+    return _with_diagonals(zeros, diagonals)
+
+
+def matrix_set_diag(op: Operation) -> Node:
+    x = op.input(0)
+    if x.rank < 2:
+        raise ModelError(f"the input must have rank 2 or more, but has shape {list(x.shape)}")
+    return _with_diagonals(x, op.input(1, rank=x.rank - 1))
+
+
+def _with_diagonals(x: Node, diagonals: Node) -> Node:
+    *batch, rows, columns = x.shape
+    for found, wanted in zip(diagonals.shape, (*batch, dims.minimum(rows, columns)), strict=True):
+        require_equal(found, wanted, "the diagonals have a size of {} where {} is needed")
+    spare = [0] * len(batch)
+    by_row = expand_dims(pad(diagonals, [*spare, 0], [*spare, rows - diagonals.shape[-1]]), [-1])
+    return apply(scalar.select, call("eq", places(rows, 0, 2), places(columns, 1, 2)), by_row, x)
+
+
+def sparse_to_dense(op: Operation) -> Node:
+    """The inputs are indices, the result's shape, the values or one for all, and a value for everywhere else."""
+    indices, shape, values = op.indices(0), op.sizes(1), op.input(2)
+    if indices.rank < 2:
+        indices = reshape(indices, [indices.size, 1])
+    require_equal(indices.shape[-1], len(shape), "indices with {} coordinates do not suit a result of rank {}")
+    require_stretches_to(values, indices.shape[:1])
+    return ordering.scatter_nd(broadcast_to(op.scalar(3), shape), indices, broadcast_to(values, indices.shape[:1]))
+
+
+def dilate(op: Operation) -> Node:
+    x = op.input(0)
+    return padding.pad_between(x, [step - 1 for step in op.sizes(1, count=x.rank)], op.scalar(2))
+
+
+LOWERINGS: dict[str, Lowering] = {
+    "DILATE": dilate,
+    "DYNAMIC_UPDATE_SLICE": dynamic_update_slice,
+    "MATRIX_DIAG": matrix_diag,
+    "MATRIX_SET_DIAG": matrix_set_diag,
+    "SPARSE_TO_DENSE": sparse_to_dense,
+}
