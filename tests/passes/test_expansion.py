@@ -1,10 +1,18 @@
 """The promise of `docs/numerics.md`: for the same integer inputs, a layer gives the same integers everywhere."""
 
 import numpy as np
+import pytest
 
-from tests.support.onnx import Net, assert_same_bits, floats
+from tests.support import tflite
+from tests.support.graphs import nodes_of
+from tests.support.onnx import Net, assert_same_bits, floats, run_onnxruntime
 from tests.support.onnx_quantized import integers
 from tests.support.targets import Target
+from ulna import Quantization, scalar
+from ulna.importers import ModelFile
+from ulna.ir import ops
+from ulna.optimizer import optimize
+from ulna.scalar import meaning
 
 SHAPE = (2, 8, 21, 19)
 FEEDS = {"a": integers(np.uint8, *SHAPE), "b": integers(np.int8, *SHAPE, seed=1), "x": floats(*SHAPE)}
@@ -51,3 +59,87 @@ def test_every_target_gives_the_same_integers(target):
     for name, integers_of_layer in expected.items():
         assert len(np.unique(integers_of_layer)) > 50, f"{name} saturates, so it would hide a difference"
         assert_same_bits(found[name], integers_of_layer)
+
+
+SUMS_AND_FUNCTIONS = {
+    "log-softmax": (lambda net, a, b: net.LogSoftmax(a), 12),
+    "softmax of a sum": (lambda net, a, b: net.Softmax(net.Add(a, b), axis=1), 1),
+    "layer norm": (lambda net, a, b: net.LayerNormalization(a, floats(19), floats(19, seed=1)), 5),
+    "instance norm": (lambda net, a, b: net.InstanceNormalization(b, floats(8), floats(8, seed=1)), 5),
+    "L2 normalization": (lambda net, a, b: net.LpNormalization(a), 0.6),
+    "local response": (lambda net, a, b: net.LRN(a, size=5, alpha=0.3, beta=0.6), 3),
+    "L2 pool": (lambda net, a, b: net.LpPool(a, kernel_shape=[3, 2], strides=[2, 1], pads=[1, 0, 1, 1]), 9),
+    "average pool": (lambda net, a, b: net.AveragePool(a, kernel_shape=[3, 3], pads=[1] * 4), 3),
+    "log of a sum of powers": (lambda net, a, b: net.ReduceLogSumExp(b, [1]), 8),
+    "product": (lambda net, a, b: net.ReduceProd(net.Tanh(b), [1]), 1),
+    "function of two": (lambda net, a, b: net.Softplus(net.Gelu(net.Sub(a, b))), 11),
+    "resize": (lambda net, a, b: net.Resize(a, None, None, [2, 8, 30, 38], mode="linear"), 4),
+}
+"""Each has the reach of its results."""
+
+
+def sums_and_functions(shape):
+    """The results have 16 bits, where one float in a thousand or so that was off in its last bit would show."""
+    net = Net()
+    a = net.DequantizeLinear(net.input("a", shape, np.uint8), 0.03, np.uint8(117))
+    b = net.DequantizeLinear(net.input("b", shape, np.int8), 0.05, np.int8(-6))
+    results = {
+        name: net.QuantizeLinear(layer(net, a, b), reach / 2**15, np.int16(0))
+        for name, (layer, reach) in SUMS_AND_FUNCTIONS.items()
+    }
+    return net.build(**results), {name: FEEDS[name] for name in "ab"}
+
+
+def tflite_layers():
+    rng = np.random.default_rng(0)
+    narrow, wide = (tflite.random_feed(rng, (300, 19), dtype, dynamic_axes=[1]) for dtype in (np.int8, np.int16))
+    picture = tflite.random_feed(rng, (1, 7, 9, 3), np.int8, dynamic_axes=[1, 2])
+    model = tflite.Model(
+        tflite.op("RESIZE_NEAREST_NEIGHBOR", picture, [10, 6]),
+        tflite.op("L2_NORMALIZATION", narrow, quantization=Quantization(1 / 128)),
+        tflite.op("LOG_SOFTMAX", narrow, quantization=Quantization(1 / 16, 127)),
+        tflite.op("MEAN", wide, [1]),
+        tflite.op("SOFTMAX", wide, beta=1.0, quantization=Quantization(2**-15)),
+        *(tflite.op(name, wide, quantization=Quantization(2**-15)) for name in ("LOGISTIC", "TANH")),
+    )
+    return model.content, model.feeds
+
+
+MODELS = {
+    "static": sums_and_functions(SHAPE),
+    "dynamic": sums_and_functions([2, 8, None, 19]),
+    "tflite": tflite_layers(),
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_sums_and_functions_give_the_same_integers_on_every_target(target, name):
+    model, feeds = MODELS[name]
+    expected = Target("CpuRef").load(model).run(feeds)
+    for layer, found in target.load(model, threads=3).run(feeds).items():
+        assert len(np.unique(found)) > 50, f"{layer} saturates, so it would hide a difference"
+        assert_same_bits(found, expected[layer])
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_nothing_is_left_that_a_device_may_round_in_its_own_way(name):
+    """The devices at hand divide correctly, so comparing their results could not show this."""
+    graph = optimize(ModelFile(MODELS[name][0], None).read())
+    folds = {node.op.kind for node in nodes_of(graph, ops.Reduce | ops.Pool) if node.dtype.kind == "f"}
+    parts = scalar.walk(*(node.op.expr for node in nodes_of(graph, ops.Map)))
+    assert folds <= {"min", "max"}
+    assert not {part.op for part in parts if part.dtype.kind == "f"} & meaning.INEXACT.keys()
+
+
+@pytest.mark.parametrize("name", ["static", "dynamic"])
+def test_sums_and_functions_are_within_a_step_of_onnxruntime(name):
+    model, feeds = MODELS[name]
+    expected = run_onnxruntime(model, feeds)
+    for layer, found in Target("CpuRef").load(model).run(feeds).items():
+        np.testing.assert_allclose(found.astype(int), expected[layer], rtol=0, atol=1, err_msg=layer)
+
+
+def test_floats_from_an_input_keep_their_faster_form():
+    net = Net()
+    model = net.build(y=net.QuantizeLinear(net.Softmax(net.input("x", SHAPE)), 0.01, np.int8(0)))
+    assert {node.dtype for node in nodes_of(optimize(ModelFile(model, None).read()), ops.Reduce)} == {np.dtype("f4")}
