@@ -8,6 +8,7 @@ from ulna.ir.types import Quantization
 from ulna.optimizer.assignment import Placement
 from ulna.runtime.feeds import TensorInfo
 from ulna.runtime.model import Model, load
+from ulna.runtime.stream import Stream
 
 __version__ = "0.1.0"
 
@@ -19,6 +20,7 @@ __all__ = [
     "ModelError",
     "Placement",
     "Quantization",
+    "Stream",
     "TensorInfo",
     "UnsupportedError",
     "load",

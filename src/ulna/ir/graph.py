@@ -110,11 +110,17 @@ class Measure:
 
 @dataclass(frozen=True, eq=False)
 class Graph:
+    """A recurrent model's last inputs are its state, and as many of its last outputs are the state for the next run.
+
+    Users see neither. `initial_state` has an array for each.
+    """
+
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     checks: tuple[Check, ...] = ()
     measures: tuple[Measure, ...] = ()
     layers: tuple[Source, ...] = field(default=(), repr=False)
+    initial_state: tuple[Array, ...] = field(default=(), repr=False)
 
     @cached_property
     def roots(self) -> tuple[Node, ...]:

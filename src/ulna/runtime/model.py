@@ -20,6 +20,7 @@ from ulna.optimizer.assignment import Assignment, Placement
 from ulna.runtime.cores import default_threads
 from ulna.runtime.feeds import Ports, TensorInfo, input_arrays, output_arrays
 from ulna.runtime.plan import BroadcastError, Plan, StepTime
+from ulna.runtime.stream import Stream
 from ulna.scalar.dtypes import Array
 
 _MOST_THREADS = 256
@@ -95,8 +96,10 @@ class Model:
 
     def __init__(self, assignment: Assignment, replan: _Replan | None) -> None:
         graph = assignment.graph
-        self._inputs, self._outputs = Ports("input", graph.inputs), Ports("output", graph.outputs)
-        self._output_names = [port.name for port in graph.outputs]
+        self._initial_state = graph.initial_state
+        shown = slice(-len(graph.initial_state) or None)
+        self._inputs, self._outputs = Ports("input", graph.inputs[shown]), Ports("output", graph.outputs[shown])
+        self._output_names = [port.name for port in graph.outputs[shown]]
         self._plan = Plan(assignment)
         self._placement = assignment.placement()
         self._replan = replan and functools.lru_cache(_REMEMBERED_EXACT_PLANS)(replan)
@@ -115,14 +118,26 @@ class Model:
         return self._placement
 
     def run(self, feeds: Any, *, out: Mapping[str, Array] | None = None) -> dict[str, Array]:
-        """Compute the outputs, in their order, as new arrays.
+        """Compute the outputs, in their order, as new arrays. A recurrent model starts from its initial state.
 
         Args:
             feeds: Array-likes by input name, or just one if the model has one input. They are never changed.
             out: Arrays to write some of the outputs into, by name. Each must have its output's shape and type.
         """
-        results = self._run(input_arrays(self._inputs, feeds), {} if out is None else output_arrays(self._outputs, out))
-        return dict(zip(self._output_names, results, strict=True))
+        return self._advance(feeds, out, self._initial_state)[0]
+
+    def stream(self) -> Stream:
+        """A new series of runs, each of which starts from the state that the one before left."""
+        return Stream(self._advance, self._initial_state)
+
+    def _advance(
+        self, feeds: Any, out: Mapping[str, Array] | None, state: Sequence[Array]
+    ) -> tuple[dict[str, Array], list[Array]]:
+        """The outputs, and the next state."""
+        inputs, names = input_arrays(self._inputs, feeds), self._output_names
+        inputs += state
+        results = self._run(inputs, {} if out is None else output_arrays(self._outputs, out))
+        return dict(zip(names, results, strict=False)), results[len(names) :]
 
     def _run(self, inputs: list[Array], out: Mapping[int, Array], times: list[StepTime] | None = None) -> list[Array]:
         try:
@@ -143,5 +158,5 @@ class Model:
 def time_steps(model: Model, feeds: Any) -> list[StepTime]:
     """Run once, timing each kernel. This is for tuning Ulna, and is not public."""
     times: list[StepTime] = []
-    model._run(input_arrays(model._inputs, feeds), {}, times)
+    model._run([*input_arrays(model._inputs, feeds), *model._initial_state], {}, times)
     return times

@@ -182,7 +182,7 @@ def altered(part, **fields):
         ("output", {"type": schema.TensorType.INT4}, "int4 are supported only as constants"),
         ("weights", {"isVariable": True}, "variable"),
         ("weights", {"externalBuffer": 1}, "outside the model's file"),
-        ("record", {"detailsType": schema.QuantizationDetails.BlockwiseQuantization}, "blockwise"),
+        ("record", {"detailsType": schema.QuantizationDetails.CustomQuantization}, "custom"),
         ("output", {"type": schema.TensorType.INT32}, "quantized to int32"),
     ],
 )

@@ -1,19 +1,25 @@
 """Reads TFLite models.
 
 `flatbuffer` decodes the tables that `schema` and `options` declare. `walk` hands each operator, as an `Operation`,
-to its function in `lowerings`, and keeps the results in `tensors`.
+to its function in `lowerings`, and keeps the results in `tensors`. `subgraphs` knows which subgraph calls which, and
+`variables` holds what outlives a run.
 """
 
 from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
 
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers import Shapes
 from ulna.importers.tflite import flatbuffer, schema
 from ulna.importers.tflite.signatures import choose_signature, port_names
+from ulna.importers.tflite.subgraphs import Subgraphs
 from ulna.importers.tflite.tensors import Tensors
-from ulna.importers.tflite.walk import lower_subgraph
+from ulna.importers.tflite.variables import StateShape, Variables
+from ulna.importers.tflite.walk import Walk
 from ulna.ir.graph import Graph, Port
-from ulna.layers.builder import Builder, input_port, output_port
+from ulna.layers.builder import Builder, constant, input_port, output_port
 
 
 def read_tflite(content: bytes, signature: str | None, shapes: Shapes | None) -> Graph:
@@ -22,13 +28,38 @@ def read_tflite(content: bytes, signature: str | None, shapes: Shapes | None) ->
     if model.version != schema.VERSION:
         raise ModelError(f"the file says that it is version {model.version} of TFLite's format, not {schema.VERSION}")
     chosen = choose_signature(model, signature)
-    subgraph = flatbuffer.item(model.subgraphs, chosen.subgraph_index, "subgraph")
-    tensors = Tensors(model, subgraph)
+    subgraphs = Subgraphs(model, chosen.subgraph_index)
+    if shapes is not None:
+        # The shapes of the state follow those of the inputs.
+        count = len({*subgraphs[chosen.subgraph_index].inputs, *(each.tensor_index for each in chosen.inputs)})
+        return _lower(subgraphs, chosen, shapes, shapes[count:])[0]
+    state_shapes: Sequence[StateShape] = []
+    while True:
+        # A size of the state that a run changes becomes dynamic, and the model is lowered again.
+        graph, variables = _lower(subgraphs, chosen, None, state_shapes)
+        state_shapes = variables.needed_shapes()
+        if state_shapes == variables.shapes():
+            return graph
+
+
+def _lower(
+    subgraphs: Subgraphs, signature: schema.SignatureDef, shapes: Shapes | None, state_shapes: Sequence[StateShape]
+) -> tuple[Graph, Variables]:
+    main = signature.subgraph_index
+    variables = Variables(subgraphs, main, state_shapes)
+    walk = Walk(subgraphs, variables)
+    tensors = walk.new_tensors(main)
     with Builder() as builder:
-        inputs = _inputs(builder, tensors, port_names(tensors, subgraph.inputs, chosen.inputs), shapes)
-        lower_subgraph(builder, model, subgraph, tensors)
+        inputs = _inputs(builder, tensors, port_names(tensors, subgraphs[main].inputs, signature.inputs), shapes)
+        for variable in subgraphs.variable_tensors(main):
+            owner = walk.new_tensors(variable.subgraph)
+            with builder.port(owner.name(variable.index)):
+                variables.initialize(variable, constant(owner.initial_value(variable.index)))
+        walk.lower(main, tensors)
         builder.raise_refusals()
-        return builder.finish(inputs, _outputs(tensors, port_names(tensors, subgraph.outputs, chosen.outputs)))
+        outputs = _outputs(tensors, port_names(tensors, subgraphs[main].outputs, signature.outputs))
+        graph = builder.finish([*inputs, *variables.inputs()], [*outputs, *variables.outputs()])
+    return replace(graph, initial_state=tuple(variables.initial_state())), variables
 
 
 def _inputs(builder: Builder, tensors: Tensors, names: dict[int, list[str]], shapes: Shapes | None) -> list[Port]:

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias, TypeVar
+from typing import Protocol, TypeAlias, TypeVar
 
 from ulna.dims import Dim
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.tflite import flatbuffer, schema
+from ulna.importers.tflite.option_reading import options_of
 from ulna.importers.tflite.options import Options
-from ulna.importers.tflite.tensors import Tensors
+from ulna.importers.tflite.subgraphs import Resource, Subgraphs
+from ulna.importers.tflite.tensors import Tensors, Value
+from ulna.importers.tflite.variables import Variables
 from ulna.ir.graph import Node
 from ulna.ir.types import Quantization
 from ulna.layers.builder import integers_in, sizes_in
@@ -19,21 +22,28 @@ from ulna.scalar.dtypes import DType, is_float, is_integer
 _Options = TypeVar("_Options", bound=Options)
 
 
+class Program(Protocol):
+    """What an operator can reach beyond its own subgraph."""
+
+    subgraphs: Subgraphs
+    variables: Variables
+
+    def call(self, subgraph: int, arguments: Sequence[Value]) -> list[Value]:
+        """Lowers a subgraph in place. Arguments and results are as stored: integers, if they are quantized."""
+
+
 class Operation:
     """Inputs go by their position."""
 
-    def __init__(self, operator: schema.Operator, tensors: Tensors) -> None:
-        self._operator, self._tensors = operator, tensors
+    def __init__(self, operator: schema.Operator, tensors: Tensors, program: Program) -> None:
+        self._operator, self._tensors, self.program = operator, tensors, program
 
     def has_input(self, position: int) -> bool:
         return position < len(self._operator.inputs) and self._operator.inputs[position] != -1
 
     def input(self, position: int, *, rank: int | None = None) -> Node:
         """The numbers that an input stands for: float32, if it is quantized."""
-        node = self._tensors.real(self._index(position))
-        if rank not in (None, node.rank):
-            raise ModelError(f"input {position} must have rank {rank}, but has shape {list(node.shape)}")
-        return node
+        return _of_rank(self._tensors.real(self._index(position)), rank, position)
 
     def floats(self, position: int, *, rank: int | None = None) -> Node:
         """For an operator that means nothing on plain integers."""
@@ -56,12 +66,33 @@ class Operation:
         """Every input, of which there must be at least one."""
         return [self.input(position) for position in range(max(len(self._operator.inputs), 1))]
 
-    def stored(self, position: int) -> Node:
+    def stored(self, position: int, *, rank: int | None = None) -> Node:
         """An input in its own type, whether or not it is quantized."""
-        return self._tensors.stored(self._index(position))
+        return _of_rank(self._tensors.stored(self._index(position)), rank, position)
 
     def quantization(self, position: int) -> Quantization | None:
         return self._tensors.quantization(self._index(position))
+
+    def values(self) -> list[Value]:
+        """Every input as it is stored, with the handles of variables among them."""
+        return [self._tensors.value(self._index(position)) for position in range(len(self._operator.inputs))]
+
+    def resource(self, position: int) -> Resource:
+        value = self._tensors.value(self._index(position))
+        if not isinstance(value, Resource):
+            raise ModelError(f"input {position} must be the handle of a variable, not {value.type}")
+        return value
+
+    def update(self, position: int, node: Node) -> None:
+        """Gives a new value to an input that holds the operator's state. It keeps its shape."""
+        self._tensors.update(self._index(position), reshape(node, self.stored(position).shape))
+
+    def intermediate_quantizations(self) -> list[Quantization | None]:
+        """Of the tensors that stand for values inside the operator."""
+        return [self._tensors.quantization(index) for index in self._operator.intermediates]
+
+    def quantization_of_output(self, position: int) -> Quantization | None:
+        return self._tensors.quantization(flatbuffer.item(self._operator.outputs, position, "output"))
 
     def sizes(self, position: int, count: int | None = None) -> tuple[Dim, ...]:
         """The elements of an input that holds sizes or bounds, which may be known only at run time."""
@@ -98,15 +129,7 @@ class Operation:
 
     def options(self, kind: type[_Options]) -> _Options:
         """The defaults, if the file gives no options."""
-        tag = self._operator.builtin_options_type
-        if tag == 0:
-            return kind()
-        if tag != kind.TAG:
-            raise ModelError(f"the options must be {kind.__name__} (number {kind.TAG}), but are number {tag}")
-        options = self._operator.child(schema.Operator.BUILTIN_OPTIONS_SLOT, kind)
-        if unknown := options.positions.keys() - kind.declared_slots:
-            raise UnsupportedError(f"field {min(unknown)} of {kind.__name__} is newer than Ulna")
-        return options
+        return options_of(self._operator, kind)
 
     @property
     def custom_options(self) -> bytes:
@@ -121,5 +144,11 @@ class Operation:
         return self._operator.inputs[position]
 
 
-Lowering: TypeAlias = Callable[[Operation], Node | Sequence[Node]]
+def _of_rank(node: Node, rank: int | None, position: int) -> Node:
+    if rank not in (None, node.rank):
+        raise ModelError(f"input {position} must have rank {rank}, but has shape {list(node.shape)}")
+    return node
+
+
+Lowering: TypeAlias = Callable[[Operation], Node | Sequence[Value]]
 """Gives an operator's result, or its results. Floats are then quantized if the file says that the output is."""

@@ -5,11 +5,16 @@ Fields that bear on no result, such as metadata, are left out. Operators' option
 
 from __future__ import annotations
 
+from functools import cached_property
+
 from ulna.importers.tflite.flatbuffer import Boolean, Child, Children, Enum, Integer, Integers, Numbers, String, Table
 from ulna.importers.tflite.operator_names import BUILTIN_NAMES
 from ulna.scalar.dtypes import Array
 
 VERSION = 3
+
+SECOND_UNION = 256
+"""The union `BuiltinOptions` is full. Ulna numbers the tables of `BuiltinOptions2` on from here."""
 
 TENSOR_TYPES = (
     *("float32", "float16", "int32", "uint8", "int64", "string", "bool", "int16", "complex64", "int8", "float64"),
@@ -18,10 +23,21 @@ TENSOR_TYPES = (
 )
 
 
+class BlockwiseQuantization(Table):
+    """`scales` and `zero_points` are tensors of the same subgraph. The latter is -1 if they are all zero."""
+
+    scales = Integer(0)
+    zero_points = Integer(1)
+    block_size = Integer(2)
+    block_shape = Integers(3)
+
+
 class QuantizationParameters(Table):
     scale = Numbers(2, "f")
     zero_point = Numbers(3, "q")
     details_type = Enum(4, ("none", "custom", "blockwise", "multi-axis"))
+    blockwise = Child(5, BlockwiseQuantization)
+    """Meaningful only if `details_type` says so."""
     quantized_dimension = Integer(6)
 
 
@@ -113,8 +129,11 @@ class Operator(Table):
     builtin_options_type = Integer(3, "B")
     BUILTIN_OPTIONS_SLOT = 4
     custom_options = Numbers(5, "B")
+    intermediates = Integers(8)
     large_custom_options_offset = Integer(9, "Q")
     large_custom_options_size = Integer(10, "Q")
+    builtin_options_2_type = Integer(11, "B")
+    BUILTIN_OPTIONS_2_SLOT = 12
 
 
 class SubGraph(Table):
@@ -122,6 +141,11 @@ class SubGraph(Table):
     inputs = Integers(1)
     outputs = Integers(2)
     operators = Children(3, Operator)
+
+    @cached_property
+    def computed(self) -> frozenset[int]:
+        """The tensors that are fed, or that an operator gives."""
+        return frozenset([*self.inputs, *(index for each in self.operators for index in each.outputs)])
 
 
 class TensorMap(Table):

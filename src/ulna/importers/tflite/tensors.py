@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import math
+from typing import TypeAlias
 
 import numpy as np
 
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.tflite import flatbuffer, schema, weights
+from ulna.importers.tflite.subgraphs import Resource, Subgraphs, VariableTensor
+from ulna.importers.tflite.variables import Variables
 from ulna.ir.graph import Node
 from ulna.ir.types import Quantization, quantization_of
 from ulna.layers.builder import MissingTensorError, constant
@@ -28,15 +31,19 @@ _DTYPES: dict[str, DType] = {
 _HIGHEST_RANK = 32
 """NumPy broadcasts no more axes."""
 
+Value: TypeAlias = Node | Resource
+"""Which variable a handle names is settled while the model is read, so no run meets one."""
+
 
 class Tensors:
     """Tensors go by their index in the subgraph."""
 
-    def __init__(self, model: schema.Model, subgraph: schema.SubGraph) -> None:
-        self._model, self._subgraph = model, subgraph
-        self._nodes: dict[int, Node] = {}
+    def __init__(self, subgraphs: Subgraphs, number: int, variables: Variables) -> None:
+        self._model, self._number, self._variables = subgraphs.model, number, variables
+        self._subgraph = subgraphs[number]
+        self._values: dict[int, Value] = {}
         self._quantizations: dict[int, Quantization | None] = {}
-        self._computed = {*subgraph.inputs, *(index for each in subgraph.operators for index in each.outputs)}
+        self._computed, self._states = self._subgraph.computed, subgraphs.state_tensors(number)
 
     # What the file declares
 
@@ -47,7 +54,13 @@ class Tensors:
         return self._declared(index).name or f"tensor{index}"
 
     def dtype(self, index: int) -> DType:
-        """Constants of fewer than 8 bits are unpacked to bytes."""
+        """Constants of fewer than 8 bits are unpacked to bytes, and those with scales in blocks to float32."""
+        return dtypes.FLOAT32 if self._has_blocks(index) else self._element_type(index)
+
+    def _has_blocks(self, index: int) -> bool:
+        return self._declared(index).quantization.details_type == "blockwise" and index not in self._computed
+
+    def _element_type(self, index: int) -> DType:
         name = self._declared(index).type
         if name in weights.PACKED_TYPES:
             if index in self._computed:
@@ -92,21 +105,50 @@ class Tensors:
 
     # Values
 
-    def stored(self, index: int) -> Node:
-        """A tensor in its own type: integers, if it is quantized."""
-        if index not in self._nodes:
+    def value(self, index: int) -> Value:
+        if index in self._states:
+            return self._variables.read(VariableTensor(self._number, index))
+        if index not in self._values:
             if index in self._computed:
                 raise MissingTensorError(f"tensor {self.name(index)!r} is read before it is written")
-            self._nodes[index] = constant(self._constant(index))
-        return self._nodes[index]
+            array = self._constant(index)
+            self._values[index] = constant(self._unblocked(index, array) if self._has_blocks(index) else array)
+        return self._values[index]
+
+    def stored(self, index: int) -> Node:
+        """A tensor in its own type: integers, if it is quantized."""
+        value = self.value(index)
+        if isinstance(value, Resource):
+            raise UnsupportedError("the handle of a variable can only be read, assigned or passed to a subgraph")
+        return value
 
     def real(self, index: int) -> Node:
         """The numbers that a tensor stands for: float32, if it is quantized."""
         node, quantization = self.stored(index), self.quantization(index)
         return node if quantization is None else dequantize(node, quantization)
 
-    def write(self, index: int, node: Node) -> None:
+    def write(self, index: int, value: Value) -> None:
         """Gives a tensor its value, quantizing floats if the tensor is quantized."""
+        self._values[index] = value if isinstance(value, Resource) else self._as_declared(index, value)
+
+    def update(self, index: int, node: Node) -> None:
+        """As `write`, for the state of a recurrent operator. A tensor that is no variable stays as it is."""
+        if index in self._states:
+            self._variables.assign(VariableTensor(self._number, index), self._as_declared(index, node))
+        elif self._declared(index).is_variable:
+            self.write(index, node)
+
+    def initial_value(self, index: int) -> Array:
+        """Of a variable tensor. As in LiteRT, int8 starts at its zero point, and every other type at 0."""
+        dtype, shape, quantization = self.dtype(index), self._bounded_shape(index), self.quantization(index)
+        initial = weights.zeros_for(shape, dtype).reshape(shape)
+        if dtype == dtypes.INT8 and quantization is not None:
+            if quantization.axis is not None:
+                raise UnsupportedError("a variable tensor with a scale for each channel is not supported")
+            initial[...] = np.asarray(quantization.zero_point)
+        return initial
+
+    def _as_declared(self, index: int, node: Node) -> Node:
         dtype, quantization = self.dtype(index), self.quantization(index)
         if quantization is not None and is_float(node.dtype):
             node = quantize(node, dtype, quantization)
@@ -114,16 +156,25 @@ class Tensors:
             if is_integer(dtype) and is_float(node.dtype) and self._declared(index).quantization.scale.any():
                 raise UnsupportedError(f"results quantized to {dtype} are not supported")
             raise ModelError(f"the result is {node.dtype}, but the file declares it as {dtype}")
-        self._nodes[index] = node
+        return node
+
+    def _bounded_shape(self, index: int) -> tuple[int, ...]:
+        shape = self.shape(index)
+        if math.prod(filter(None, shape)) > np.iinfo(np.intp).max // self.dtype(index).itemsize:
+            raise ModelError(f"tensor {self.name(index)!r} cannot have shape {list(shape)}")
+        return shape
+
+    def _unblocked(self, index: int, integers: Array) -> Array:
+        blocks = self._declared(index).quantization.blockwise
+        zero_points = None if blocks.zero_points < 0 else self._constant(blocks.zero_points)
+        return weights.dequantize_blocks(integers, blocks, self._constant(blocks.scales), zero_points)
 
     def _constant(self, index: int) -> Array:
-        tensor, dtype, shape = self._declared(index), self.dtype(index), self.shape(index)
+        tensor, dtype, shape = self._declared(index), self._element_type(index), self._bounded_shape(index)
         if tensor.is_variable:
-            raise UnsupportedError("variable tensors are not supported")
+            raise UnsupportedError("a variable tensor with data of its own is not supported")
         if tensor.external_buffer:
             raise UnsupportedError("weights outside the model's file are not supported")
-        if math.prod(filter(None, shape)) > np.iinfo(np.intp).max // dtype.itemsize:
-            raise ModelError(f"tensor {self.name(index)!r} cannot have shape {list(shape)}")
         if not tensor.sparsity.traversal_order:
             return self._elements(index, math.prod(shape)).reshape(shape)
         dense = weights.zeros_for(shape, dtype)
@@ -132,7 +183,7 @@ class Tensors:
         return dense.reshape(shape)
 
     def _elements(self, index: int, count: int) -> Array:
-        tensor, dtype = self._declared(index), self.dtype(index)
+        tensor, dtype = self._declared(index), self._element_type(index)
         _, bits = weights.PACKED_TYPES.get(tensor.type, (dtype, 8 * dtype.itemsize))
         data = self._data(tensor.buffer)
         if len(data) != (count * bits + 7) // 8:

@@ -1,35 +1,55 @@
-"""Lowers the operators of a subgraph, in the file's order."""
+"""Lowers the operators of a subgraph in the file's order, and those of the subgraphs that they call."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.tflite import schema
-from ulna.importers.tflite.flatbuffer import item
 from ulna.importers.tflite.lowerings import LOWERINGS
 from ulna.importers.tflite.operation import Operation
-from ulna.importers.tflite.tensors import Tensors
+from ulna.importers.tflite.subgraphs import Subgraphs
+from ulna.importers.tflite.tensors import Tensors, Value
+from ulna.importers.tflite.variables import Variables
 from ulna.ir.graph import Node
-from ulna.layers.builder import Builder
+from ulna.layers.builder import current_builder
+
+_WITHOUT_OUTPUTS = frozenset(["ASSIGN_VARIABLE", "CALL_ONCE", "IF", "STABLEHLO_COMPOSITE", "WHILE"])
+"""The operators that may be there only to change variables."""
 
 
-def lower_subgraph(builder: Builder, model: schema.Model, subgraph: schema.SubGraph, tensors: Tensors) -> None:
-    """The subgraph's inputs must be in `tensors` already. An operator has no name, so it takes its first output's."""
-    for position, operator in enumerate(subgraph.operators):
-        op = item(model.operator_codes, operator.opcode_index, "operator code").name
-        name = tensors.name(operator.outputs[0]) if operator.outputs else f"operator{position}"
-        with builder.layer(name, op):
-            _lower(op, operator, tensors)
+class Walk:
+    def __init__(self, subgraphs: Subgraphs, variables: Variables) -> None:
+        self.subgraphs, self.variables = subgraphs, variables
 
+    def new_tensors(self, subgraph: int) -> Tensors:
+        return Tensors(self.subgraphs, subgraph, self.variables)
 
-def _lower(op: str, operator: schema.Operator, tensors: Tensors) -> None:
-    # Before any input is read, so that an operator is named even if the one that feeds it was refused.
-    if op not in LOWERINGS:
-        raise UnsupportedError("this operator is not supported")
-    if not operator.outputs:
-        raise ModelError("the operator has no output")
-    result = LOWERINGS[op](Operation(operator, tensors))
-    results = [result] if isinstance(result, Node) else result
-    if len(results) != len(operator.outputs):
-        raise ModelError(f"the operator gives {len(results)} results, but the file lists {len(operator.outputs)}")
-    for index, node in zip(operator.outputs, results, strict=True):
-        tensors.write(index, node)
+    def call(self, subgraph: int, arguments: Sequence[Value]) -> list[Value]:
+        tensors, parameters = self.new_tensors(subgraph), self.subgraphs[subgraph].inputs
+        if len(arguments) != len(parameters):
+            raise ModelError(f"subgraph {subgraph} takes {len(parameters)} inputs, but is given {len(arguments)}")
+        for index, value in zip(parameters, arguments, strict=True):
+            tensors.write(index, value)
+        self.lower(subgraph, tensors)
+        return [tensors.value(index) for index in self.subgraphs[subgraph].outputs]
+
+    def lower(self, subgraph: int, tensors: Tensors) -> None:
+        """The inputs must be in `tensors` already. An operator has no name, so it takes its first output's."""
+        for position, (op, operator) in enumerate(self.subgraphs.operators(subgraph)):
+            name = tensors.name(operator.outputs[0]) if operator.outputs else f"operator{position}"
+            with current_builder().layer(name, op, identity=(subgraph, position)):
+                self._lower_operator(op, operator, tensors)
+
+    def _lower_operator(self, op: str, operator: schema.Operator, tensors: Tensors) -> None:
+        # Before any input is read, so that an operator is named even if the one that feeds it was refused.
+        if op not in LOWERINGS:
+            raise UnsupportedError("this operator is not supported")
+        if not operator.outputs and op not in _WITHOUT_OUTPUTS:
+            raise ModelError("the operator has no output")
+        result = LOWERINGS[op](Operation(operator, tensors, self))
+        results = [result] if isinstance(result, Node) else result
+        if len(results) != len(operator.outputs):
+            raise ModelError(f"the operator gives {len(results)} results, but the file lists {len(operator.outputs)}")
+        for index, value in zip(operator.outputs, results, strict=True):
+            tensors.write(index, value)

@@ -1,4 +1,4 @@
-"""Unpacks the compact forms of a constant: several integers to a byte, and sparse."""
+"""Unpacks the compact forms of a constant: several integers to a byte, scales in blocks, and sparse."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.tflite import schema
-from ulna.scalar.dtypes import INT8, INT64, UINT8, Array, DType
+from ulna.scalar.dtypes import FLOAT32, INT8, INT64, UINT8, Array, DType, is_float, is_integer
 
 PACKED_TYPES: dict[str, tuple[DType, int]] = {"int2": (INT8, 2), "int4": (INT8, 4), "uint4": (UINT8, 4)}
 """The type that holds each once it is unpacked, and its bits."""
@@ -19,6 +19,30 @@ def unpack(data: Array, dtype: DType, bits: int) -> Array:
     # Each goes to the top of a byte of its own, so that the way back down extends its sign.
     raised = data[:, None] << np.arange(8 - bits, -1, -bits, dtype=UINT8)
     return np.ravel(raised.view(dtype) >> (8 - bits))
+
+
+def dequantize_blocks(
+    integers: Array, blocks: schema.BlockwiseQuantization, scales: Array, zero_points: Array | None
+) -> Array:
+    """The float32s that the integers stand for. Unless the file gives a block's shape, it lies along the last axis."""
+    shape, block = integers.shape, blocks.block_shape or (*[1] * (integers.ndim - 1), blocks.block_size)
+    if len(block) != len(shape) or any(length < 1 or size % length for size, length in zip(shape, block, strict=True)):
+        raise ModelError(f"blocks of shape {list(block)} do not tile a tensor of shape {list(shape)}")
+    if not (is_integer(integers.dtype) and is_float(scales.dtype)):
+        raise UnsupportedError(f"blockwise quantization of {integers.dtype} by {scales.dtype} is not supported")
+    pairs = [(size // length, length) for size, length in zip(shape, block, strict=True)]
+    grid = [size for count, _ in pairs for size in (count, 1)]
+
+    def for_each_block(numbers: Array) -> Array:
+        if numbers.size != math.prod(grid):
+            raise ModelError(f"{numbers.size} scales or zero points do not suit {math.prod(grid)} blocks")
+        return numbers.astype(FLOAT32).reshape(grid)
+
+    reals = integers.astype(FLOAT32).reshape([size for pair in pairs for size in pair])
+    if zero_points is not None:
+        reals -= for_each_block(zero_points)
+    reals *= for_each_block(scales)
+    return reals.reshape(shape)
 
 
 def sparse_places(sparsity: schema.SparsityParameters, shape: tuple[int, ...]) -> Array:
@@ -61,8 +85,8 @@ def _descend(places: Array, level: schema.DimensionMetadata, size: int, stride: 
 
 
 def zeros_for(shape: tuple[int, ...], dtype: DType) -> Array:
-    """Flat. Unlike a dense tensor's, a sparse one's size is not bounded by the file's."""
+    """Flat. The size of a sparse or a variable tensor is not bounded by the file's."""
     try:
         return np.zeros(math.prod(shape), dtype)
     except MemoryError:
-        raise UnsupportedError(f"a sparse tensor of shape {list(shape)} does not fit in memory") from None
+        raise UnsupportedError(f"a tensor of shape {list(shape)} does not fit in memory") from None

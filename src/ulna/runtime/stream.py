@@ -1,0 +1,35 @@
+"""Runs of a model that follow on from each other."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from ulna.scalar.dtypes import Array
+
+_Advance: TypeAlias = Callable[[Any, Mapping[str, Array] | None, Sequence[Array]], tuple[dict[str, Array], list[Array]]]
+"""From feeds, `out` and a state, the outputs and the next state. It changes no array of the state that it is given."""
+
+
+class Stream:
+    """Keeps a recurrent model's state from one run to the next. Make one with `Model.stream`.
+
+    Each stream has a state of its own. Threads that share a stream take turns.
+    """
+
+    def __init__(self, advance: _Advance, initial_state: Sequence[Array]) -> None:
+        self._advance = advance
+        self._initial_state = self._state = initial_state
+        self._turn = threading.Lock()
+
+    def run(self, feeds: Any, *, out: Mapping[str, Array] | None = None) -> dict[str, Array]:
+        """As `Model.run`, but from the state that the last run left. A run that raises leaves the state as it was."""
+        with self._turn:
+            results, self._state = self._advance(feeds, out, self._state)
+        return results
+
+    def reset(self) -> None:
+        """Go back to the model's initial state."""
+        with self._turn:
+            self._state = self._initial_state
