@@ -80,6 +80,27 @@ def element_type(dtype):
     return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
 
+def body(name, inputs, build):
+    """A graph whose nodes `build` adds, from its inputs' names. Its own names differ from those round it."""
+    net = Net()
+    outputs = [net.Identity(each) for each in build(net, *inputs)]
+    own = {each.name for each in net.constants} | {output for node in net.nodes for output in node.output}
+    for names in (names for node in net.nodes for names in (node.input, node.output)):
+        names[:] = [f"{name}/{each}" if each in own else each for each in names]
+    for each in (*net.constants, *net.nodes):
+        each.name = f"{name}/{each.name}"
+    declared = [helper.make_value_info(each, _type_of(*type_)) for each, type_ in inputs.items()]
+    return helper.make_graph(
+        net.nodes, name, declared, [onnx.ValueInfoProto(name=f"{name}/{each}") for each in outputs], net.constants
+    )
+
+
+def _type_of(dtype, shape):
+    """In place of a shape, `list` declares a sequence."""
+    tensor = helper.make_tensor_type_proto(element_type(dtype), None if shape is list else shape)
+    return helper.make_sequence_type_proto(tensor) if shape is list else tensor
+
+
 def one_node(op, *operands, opset=OPSET, outputs=1, dynamic=False, **attributes):
     """A model whose outputs are y0, y1, ... Arrays become inputs, with only their rank declared if `dynamic`."""
     net = Net(opset)
@@ -103,6 +124,12 @@ def feeds_for(*operands):
 def floats(*shape, seed=0, dtype=np.float32):
     """Normally distributed numbers that differ from shape to shape."""
     return np.asarray(np.random.default_rng([seed, *shape]).standard_normal(shape)).astype(dtype)
+
+
+def integers(dtype, *shape, seed=0):
+    """Drawn from the whole range of the type."""
+    limits = np.iinfo(dtype)
+    return np.random.default_rng([seed, *shape]).integers(limits.min, limits.max, shape, dtype, endpoint=True)
 
 
 def run_onnxruntime(model, feeds):

@@ -4,10 +4,11 @@ import pytest
 from onnx import TensorProto, helper
 
 import ulna
-from tests.support.onnx import Constant, Net, assert_agrees, floats, one_node
+from tests.support.onnx import Constant, Net, assert_agrees, assert_close, floats, one_node, run_onnxruntime
 from tests.support.onnx_cases import cases
 from tests.support.sampling import seeds
 from ulna.importers.onnx import parse_onnx, read_onnx
+from ulna.layers.ranks import UnknownRankError
 
 
 def load(model):
@@ -34,6 +35,32 @@ def test_dynamic_sizes_are_names_minus_one_or_nothing():
     assert loaded.inputs == (ulna.TensorInfo("x", ("batch", None, None, 2), np.dtype(np.float32)),)
     assert loaded.outputs[0].shape == ("rows", None, None, 2)
     assert loaded.run(floats(3, 4, 5, 2))["y"].shape == (3, 4, 5, 2)
+
+
+def without_a_rank(op="Softmax"):
+    net = Net()
+    return net.proto(y=net.node(op, net.Add(net.input("x", None), net.input("bias", ["n"]))))
+
+
+def test_an_input_of_no_declared_rank_asks_for_one():
+    with pytest.raises(UnknownRankError, match=r"rank of input 'x'$") as caught:
+        read_onnx(without_a_rank(), None, None)
+    assert caught.value.inputs == (("x", None, np.float32), ("bias", ("n",), np.float32))
+    assert caught.value.outputs == (("y", None, None),)
+
+
+@pytest.mark.parametrize("rank", [1, 3])
+def test_a_rank_is_enough_for_every_size(target, rank):
+    model = without_a_rank()
+    compiled = target.compile(read_onnx(model, None, [[None] * rank, ["n"]]))
+    for size in (2, 5):
+        feeds = {"x": floats(*[size] * rank), "bias": floats(size, seed=1)}
+        assert_close(compiled.run(feeds)["y"], run_onnxruntime(model.SerializeToString(), feeds)["y"])
+
+
+def test_an_unknown_operator_is_refused_before_a_rank_is_asked_for():
+    with pytest.raises(ulna.UnsupportedError, match="Frobnicate"):
+        load(without_a_rank("Frobnicate"))
 
 
 def test_one_label_may_stand_for_different_sizes():

@@ -6,7 +6,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import ulna
 from tests.support.onnx import Net, assert_same_bits, element_type, floats
-from ulna.importers.onnx.tensors import array_of
+from ulna.importers.onnx.tensors import array_of, value_of
 
 TYPES = [*["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "c8", "c16"], ml_dtypes.bfloat16]
 WEIGHTS = floats(2, 3)
@@ -86,3 +86,63 @@ def test_bad_external_data_is_a_model_error(folder, entries, complaint):
     path = saved_with_external_data(folder, **{key: text.format(parent=folder.parent) for key, text in entries.items()})
     with pytest.raises(ulna.ModelError, match=complaint):
         ulna.load(path, backends=["CpuRef"])
+
+
+@pytest.fixture
+def snapshot(tmp_path):
+    """A folder of Hugging Face's cache, whose files are all links. Another repository lies beside it."""
+    for repository in ("ours", "theirs"):
+        (tmp_path / repository / "blobs").mkdir(parents=True)
+        (tmp_path / repository / "blobs/5f1c").write_bytes(WEIGHTS.tobytes())
+    (tmp_path / "ours/token").write_bytes(WEIGHTS.tobytes())
+    folder = tmp_path / "ours/snapshots/8d2e/onnx"
+    folder.mkdir(parents=True)
+    links = {"net.onnx": "blobs/net.onnx", "data": "blobs/5f1c", "token": "token", "theirs": "../theirs/blobs/5f1c"}
+    for name, destination in links.items():
+        (folder / name).symlink_to(f"../../../{destination}")
+    return folder
+
+
+def test_a_snapshot_may_link_to_its_own_blobs(snapshot):
+    path = saved_with_external_data(snapshot, location="data")
+    assert path.is_symlink()
+    assert_same_bits(ulna.load(path, backends=["CpuRef"]).run(np.ones((2, 3)))["y"], WEIGHTS)
+
+
+@pytest.mark.parametrize("location", ["token", "theirs", "../../../blobs/5f1c", "{root}/ours/blobs/5f1c"])
+def test_a_snapshot_opens_no_other_way_out(snapshot, tmp_path, location):
+    path = saved_with_external_data(snapshot, location=location.format(root=tmp_path))
+    with pytest.raises(ulna.ModelError, match="outside the model's folder"):
+        ulna.load(path, backends=["CpuRef"])
+
+
+def test_blobs_that_are_a_link_lead_nowhere(snapshot, tmp_path):
+    path = saved_with_external_data(snapshot, location="data")
+    (tmp_path / "ours/blobs").symlink_to((tmp_path / "ours/blobs").rename(tmp_path / "private"))
+    with pytest.raises(ulna.ModelError, match="outside the model's folder"):
+        ulna.load(path, backends=["CpuRef"])
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("int4", [-8, 7, -1, 0, 3]),
+        ("uint4", [15, 0, 8]),
+        ("int2", [-2, 1, 0, -1, 1]),
+        ("uint2", [3, 0, 2]),
+        ("float4_e2m1fn", [-6, 0.5, 3]),
+        ("float8_e4m3fn", [-448, 0.125, np.nan]),
+        ("float8_e5m2", [np.inf, -1.5]),
+    ],
+)
+def test_narrow_types_are_carried_exactly(name, values):
+    array = np.array(values, getattr(ml_dtypes, name))
+    listed = helper.make_tensor("listed", element_type(array.dtype), array.shape, array)
+    if np.isfinite(values).all():  # `make_tensor` saturates the others
+        np.testing.assert_array_equal(value_of(listed, None).carried.array, values)
+    np.testing.assert_array_equal(value_of(numpy_helper.from_array(array), None).carried.array, values)
+
+
+def test_narrow_data_must_fill_the_shape():
+    with pytest.raises(ulna.ModelError, match=r"'weights' is no int4\[5\]"):
+        value_of(TensorProto(name="weights", data_type=TensorProto.INT4, dims=[5], raw_data=bytes(2)), None)

@@ -9,7 +9,7 @@ from onnx import AttributeProto, FunctionProto, NodeProto, helper
 
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.onnx.scope import Scope, domain_of
-from ulna.ir.graph import Node
+from ulna.importers.onnx.values import TensorList, Value, as_tensor
 
 
 def function_for(node: NodeProto, scope: Scope) -> FunctionProto | None:
@@ -42,7 +42,11 @@ def function_for(node: NodeProto, scope: Scope) -> FunctionProto | None:
     return function
 
 
-def _declared(node: Node) -> bytes:
+def _declared(value: Value) -> bytes:
+    if isinstance(value, TensorList):
+        element = helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), None)
+        return bytes(helper.make_sequence_type_proto(element).SerializeToString())
+    node = as_tensor(value)
     shape = [dim if isinstance(dim, int) else None for dim in node.shape]
     return bytes(helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(node.dtype), shape).SerializeToString())
 

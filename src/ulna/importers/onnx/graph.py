@@ -5,19 +5,24 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import NoReturn, TypeAlias
 
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto
 
 from ulna.errors import ModelError, UnsupportedError
-from ulna.importers import Shapes
 from ulna.importers.onnx.functions import function_for, inlined
 from ulna.importers.onnx.layer import Layer, Lowering
 from ulna.importers.onnx.operators import DOMAINS
 from ulna.importers.onnx.scope import Scope, domain_of
 from ulna.importers.onnx.tensors import declared_shape, dtype_of
-from ulna.ir.graph import Graph, Node, Port
+from ulna.importers.onnx.values import Value, as_tensor
+from ulna.ir.graph import Graph, Port
 from ulna.layers.builder import Builder, constant, current_builder, input_port, output_port
+from ulna.layers.ranks import Declaration, UnknownRankError
+from ulna.scalar.dtypes import DType
+
+_Shape: TypeAlias = Sequence[int | str | None]
 
 
 def parse_onnx(content: bytes) -> ModelProto | None:
@@ -30,7 +35,7 @@ def parse_onnx(content: bytes) -> ModelProto | None:
     return model if model.ir_version > 0 and model.HasField("graph") else None
 
 
-def read_onnx(model: ModelProto, folder: Path | None, shapes: Shapes | None) -> Graph:
+def read_onnx(model: ModelProto, folder: Path | None, shapes: Sequence[_Shape] | None) -> Graph:
     """`folder` is where the model's external data may be, and `shapes` replaces the declared shapes of its inputs."""
     graph = model.graph
     if not graph.output:
@@ -40,47 +45,77 @@ def read_onnx(model: ModelProto, folder: Path | None, shapes: Shapes | None) -> 
     declared = [value for value in graph.input if not scope.is_initializer(value.name)]
     inputs = []
     with Builder() as builder:
+        if shapes is None and any(map(_lacks_rank, declared)):
+            _ask_for_ranks(graph, declared, scope)
         for position, value in enumerate(declared):
             with builder.port(value.name):
-                inputs.append(_input_port(value, None if shapes is None else shapes[position]))
+                shape = declared_shape(value.type) if shapes is None else shapes[position]
+                inputs.append(input_port(value.name, _input_type(value), shape))
                 scope.define(value.name, inputs[-1].node)
         _lower_nodes(graph.node, scope)
         builder.raise_refusals()
         return builder.finish(inputs, [_output_port(value, scope[value.name]) for value in graph.output])
 
 
-def _input_port(value: ValueInfoProto, shape: Sequence[int] | None) -> Port:
+# Ports
+
+
+def _input_type(value: ValueInfoProto) -> DType:
     kind = value.type.WhichOneof("value")
     if kind is None:
         raise ModelError("it has no type")
     if kind != "tensor_type":
-        raise UnsupportedError(f"only tensors are supported, not a {kind.removesuffix('_type').replace('_', ' ')}")
-    dtype = dtype_of(value.type.tensor_type.elem_type)
-    if shape is None and not value.type.tensor_type.HasField("shape"):
-        raise UnsupportedError("an input must declare its rank")
-    return input_port(value.name, dtype, declared_shape(value.type) if shape is None else shape)
+        raise UnsupportedError(f"its type is {kind.removesuffix('_type').replace('_', ' ')}, but must be a tensor")
+    return dtype_of(value.type.tensor_type.elem_type)
 
 
-def _output_port(value: ValueInfoProto, node: Node) -> Port:
+def _output_port(value: ValueInfoProto, result: Value) -> Port:
     """Only the labels are taken from the file, since exporters often leave stale sizes there."""
     labels = [dim if isinstance(dim, str) else None for dim in declared_shape(value.type)]
-    return output_port(value.name, node, labels=labels)
+    try:
+        return output_port(value.name, as_tensor(result), labels=labels)
+    except UnsupportedError as error:
+        raise UnsupportedError(f"output {value.name!r}: {error}") from None
+
+
+def _lacks_rank(value: ValueInfoProto) -> bool:
+    return value.type.HasField("tensor_type") and not value.type.tensor_type.HasField("shape")
+
+
+def _ask_for_ranks(graph: GraphProto, inputs: Sequence[ValueInfoProto], scope: Scope) -> NoReturn:
+    """But first refuses the types and operators that no rank could save, rather than leave that to the first run."""
+    builder = current_builder()
+    for value in inputs:
+        with builder.port(value.name):
+            _input_type(value)
+    for node in graph.node:
+        # No tensor is defined, so an operator that is known gets no further than its inputs.
+        with _as_layer(node, scope), contextlib.suppress(ModelError):
+            _lower_node(node, scope)
+    builder.raise_refusals()
+    raise UnknownRankError([*map(_declaration, inputs)], [*map(_declaration, graph.output)])
+
+
+def _declaration(value: ValueInfoProto) -> Declaration:
+    tensor = value.type.tensor_type
+    shape = tuple(declared_shape(value.type)) if tensor.HasField("shape") else None
+    return Declaration(value.name, shape, dtype_of(tensor.elem_type) if tensor.elem_type else None)
+
+
+# Nodes
 
 
 def _lower_nodes(nodes: Iterable[NodeProto], scope: Scope) -> None:
-    """The nodes of a function are no layers of their own: they count as the layer that calls it."""
     for node in nodes:
-        domain = domain_of(node.domain)
-        name, op = (
-            node.name or next(filter(None, node.output), ""),
-            f"{domain}.{node.op_type}" if domain else node.op_type,
-        )
-        with (
-            _inside_function(str(op))
-            if scope.is_in_function
-            else current_builder().layer(str(name), str(op), (name, op, *node.output))
-        ):
-            _define_outputs(node.output, _lower_node(node, domain, scope), scope)
+        with _as_layer(node, scope):
+            _define_outputs(node.output, _lower_node(node, scope), scope)
+
+
+def _as_layer(node: NodeProto, scope: Scope) -> contextlib.AbstractContextManager[None]:
+    """The nodes of a function are no layers of their own: they count as the layer that calls it."""
+    domain, name = domain_of(node.domain), str(node.name or next(filter(None, node.output), ""))
+    op = f"{domain}.{node.op_type}" if domain else str(node.op_type)
+    return _inside_function(op) if scope.is_in_function else current_builder().layer(name, op, (name, op, *node.output))
 
 
 @contextlib.contextmanager
@@ -91,7 +126,8 @@ def _inside_function(op: str) -> Iterator[None]:
         raise UnsupportedError(f"it is made with {op}: {error}") from None
 
 
-def _lower_node(node: NodeProto, domain: str, scope: Scope) -> Sequence[Node]:
+def _lower_node(node: NodeProto, scope: Scope) -> Sequence[Value]:
+    domain = domain_of(node.domain)
     # The operator is looked up first, so that it is listed even if its inputs come from a refused layer.
     has_lowering = domain in DOMAINS and node.op_type in DOMAINS[domain].lowerings
     function = None if has_lowering else function_for(node, scope)
@@ -105,16 +141,16 @@ def _lower_node(node: NodeProto, domain: str, scope: Scope) -> Sequence[Node]:
     layer = Layer(node, scope, _lower_body)
     results = lowering(layer)
     layer.refuse_unread()
-    return [results] if isinstance(results, Node) else results
+    return results if isinstance(results, Sequence) else [results]
 
 
-def _lower_body(graph: GraphProto, outer: Scope, *inputs: Node) -> list[Node]:
+def _lower_body(graph: GraphProto, outer: Scope, *inputs: Value) -> list[Value]:
     scope = outer.for_body(graph)
     names = [value.name for value in graph.input if not scope.is_initializer(value.name)]
     if len(names) != len(inputs):
         raise ModelError(f"a body takes {len(names)} inputs, but is given {len(inputs)}")
-    for name, node in zip(names, inputs, strict=True):
-        scope.define(name, node)
+    for name, value in zip(names, inputs, strict=True):
+        scope.define(name, value)
     _lower_nodes(graph.node, scope)
     return [scope[value.name] for value in graph.output]
 
@@ -131,7 +167,7 @@ def _lowering_of(name: str, op: str, scope: Scope) -> Lowering:
     return domain.lowerings[op]
 
 
-def _define_outputs(names: Sequence[str], results: Sequence[Node], scope: Scope) -> None:
+def _define_outputs(names: Sequence[str], results: Sequence[Value], scope: Scope) -> None:
     for position, name in enumerate(names):
         if not name:
             continue

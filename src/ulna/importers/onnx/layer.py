@@ -10,12 +10,13 @@ from onnx import AttributeProto, NodeProto
 
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.onnx.scope import Scope, domain_of
-from ulna.importers.onnx.tensors import array_of, dtype_of
+from ulna.importers.onnx.tensors import dtype_of, value_of
+from ulna.importers.onnx.values import Narrow, TensorList, Value, as_tensor
 from ulna.ir.graph import Node
 from ulna.layers.builder import integers_in
-from ulna.scalar.dtypes import Array, DType
+from ulna.scalar.dtypes import DType
 
-_Value = TypeVar("_Value")
+_Setting = TypeVar("_Setting")
 
 
 class Layer:
@@ -24,7 +25,7 @@ class Layer:
     It notes what the lowering reads, so that an input or attribute which nobody understood is never ignored.
     """
 
-    def __init__(self, node: NodeProto, scope: Scope, lower_body: Callable[..., list[Node]]) -> None:
+    def __init__(self, node: NodeProto, scope: Scope, lower_body: Callable[..., list[Value]]) -> None:
         self.opset = scope.opsets[domain_of(node.domain)]
         self.input_count, self.output_count = len(node.input), len(node.output)
         self._scope, self._lower_body = scope, lower_body
@@ -34,14 +35,31 @@ class Layer:
 
     # Inputs
 
-    def input(self, position: int = 0) -> Node:
+    def value(self, position: int = 0) -> Value:
         if position not in self._inputs:
             raise ModelError(f"input {position} is missing")
         self._unread_inputs.discard(position)
         return self._scope[self._inputs[position]]
 
+    def is_given(self, position: int) -> bool:
+        return position in self._inputs
+
+    def input(self, position: int = 0) -> Node:
+        return as_tensor(self.value(position))
+
     def optional(self, position: int) -> Node | None:
-        return self.input(position) if position in self._inputs else None
+        return self.input(position) if self.is_given(position) else None
+
+    def numbers(self, position: int = 0) -> Node:
+        """An input that may also be of a narrow type, for an operator that only converts it."""
+        value = self.value(position)
+        return value.carried if isinstance(value, Narrow) else as_tensor(value)
+
+    def sequence(self, position: int = 0) -> TensorList:
+        value = self.value(position)
+        if not isinstance(value, TensorList):
+            raise ModelError(f"input {position} must be a sequence")
+        return value
 
     def inputs(self, count: int | None = None) -> list[Node]:
         """The first `count`, or all of an operator that takes one or more."""
@@ -91,6 +109,11 @@ class Layer:
 
     def body(self, name: str) -> Callable[..., list[Node]]:
         """A graph, as a function that lowers it on the inputs that it is given."""
+        lower = self.inline_body(name)
+        return lambda *inputs: [as_tensor(each) for each in lower(*inputs)]
+
+    def inline_body(self, name: str) -> Callable[..., list[Value]]:
+        """A graph that becomes part of the one round it, and so may take and give more than tensors."""
         return partial(
             self._lower_body, self._attribute(name, AttributeProto.GRAPH, lambda found: found.g, None), self._scope
         )
@@ -99,13 +122,12 @@ class Layer:
         """An element type. Files write 0 for the default."""
         return default if default is not None and not self.integer(name, 0) else dtype_of(self.integer(name))
 
-    def tensor(self, name: str, default: Array | None = None) -> Array:
-        folder = self._scope.folder
-        return self._attribute(name, AttributeProto.TENSOR, lambda found: array_of(found.t, folder), default)
+    def tensor(self, name: str) -> Node | Narrow:
+        return self._attribute(name, AttributeProto.TENSOR, lambda found: value_of(found.t, self._scope.folder), None)
 
     def _attribute(
-        self, name: str, kind: int, value_of: Callable[[AttributeProto], _Value], default: _Value | None
-    ) -> _Value:
+        self, name: str, kind: int, read: Callable[[AttributeProto], _Setting], default: _Setting | None
+    ) -> _Setting:
         found = self._attributes.get(name)
         if found is None:
             if default is None:
@@ -115,7 +137,7 @@ class Layer:
             names = {number: text.lower() for text, number in AttributeProto.AttributeType.items()}
             raise ModelError(f"attribute {name!r} must be of type {names[kind]}, not {names[found.type]}")
         self._unread_attributes.discard(name)
-        return value_of(found)
+        return read(found)
 
     def disregard(self, *names: str) -> None:
         """These attributes cannot change the result."""
@@ -128,5 +150,5 @@ class Layer:
             raise UnsupportedError(f"{' and '.join(unread)} {'is' if len(unread) == 1 else 'are'} not supported")
 
 
-Lowering: TypeAlias = Callable[[Layer], Node | Sequence[Node]]
+Lowering: TypeAlias = Callable[[Layer], Value | Sequence[Value]]
 """Gives a layer's outputs in order. It may leave out the last ones, and a model that asks for those is refused."""

@@ -22,6 +22,8 @@ from ulna.importers.onnx.lowerings import (
     recurrent,
     reduction,
     selection,
+    sequences,
+    signals,
     windows,
 )
 
@@ -49,6 +51,8 @@ _FAMILIES = (
     recurrent,
     reduction,
     selection,
+    sequences,
+    signals,
     windows,
 )
 

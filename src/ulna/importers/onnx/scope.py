@@ -8,9 +8,9 @@ from pathlib import Path
 from onnx import FunctionProto, GraphProto, ModelProto, OperatorSetIdProto
 
 from ulna.errors import ModelError, UnsupportedError
-from ulna.importers.onnx.tensors import array_of
-from ulna.ir.graph import Node
-from ulna.layers.builder import MissingTensorError, constant
+from ulna.importers.onnx.tensors import value_of
+from ulna.importers.onnx.values import Value
+from ulna.layers.builder import MissingTensorError
 
 _DEEPEST = 32
 """Of bodies and functions inside each other. A function that calls itself would otherwise never end."""
@@ -26,7 +26,7 @@ class Scope:
         self.folder, self.is_in_function = folder, False
         self._model, self._depth = model, 0
         self._outer: Scope | None = None
-        self._tensors: dict[str, Node] = {}
+        self._values: dict[str, Value] = {}
         self._initializers = {tensor.name: tensor for tensor in graph.initializer}
         self._sparse = {tensor.values.name for tensor in graph.sparse_initializer}
 
@@ -47,21 +47,21 @@ class Scope:
     def is_initializer(self, name: str) -> bool:
         return name in self._initializers or name in self._sparse
 
-    def define(self, name: str, node: Node) -> None:
-        if name in self._tensors or self.is_initializer(name):
+    def define(self, name: str, value: Value) -> None:
+        if name in self._values or self.is_initializer(name):
             raise ModelError(f"tensor {name!r} is defined twice")
-        self._tensors[name] = node
+        self._values[name] = value
 
-    def __getitem__(self, name: str) -> Node:
-        if name not in self._tensors:
+    def __getitem__(self, name: str) -> Value:
+        if name not in self._values:
             if name in self._sparse:
                 raise UnsupportedError("sparse tensors are not supported")
             if name not in self._initializers:
                 if self._outer is not None:
                     return self._outer[name]
                 raise MissingTensorError(f"tensor {name!r} is read before anything writes it")
-            self._tensors[name] = constant(array_of(self._initializers[name], self.folder))
-        return self._tensors[name]
+            self._values[name] = value_of(self._initializers[name], self.folder)
+        return self._values[name]
 
 
 def _opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:

@@ -7,9 +7,13 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from onnx import TensorProto, TypeProto, numpy_helper
+from onnx import TensorProto, TypeProto, helper, numpy_helper
 
 from ulna.errors import ModelError, UnsupportedError
+from ulna.importers.onnx.external import external_content
+from ulna.importers.onnx.values import Narrow, NarrowType
+from ulna.ir.graph import Node
+from ulna.layers.builder import constant
 from ulna.scalar import dtypes
 from ulna.scalar.dtypes import Array, DType
 
@@ -31,14 +35,36 @@ _DTYPES: dict[int, DType] = {
     TensorProto.COMPLEX128: np.dtype(np.complex128),
 }
 
+_NARROW_TYPES = {
+    each.name: each
+    for each in (
+        NarrowType("int2", 2, dtypes.INT8),
+        NarrowType("uint2", 2, dtypes.UINT8),
+        NarrowType("int4", 4, dtypes.INT8),
+        NarrowType("uint4", 4, dtypes.UINT8),
+        NarrowType("float4e2m1", 4, dtypes.FLOAT32),
+        NarrowType("float8e4m3fn", 8, dtypes.FLOAT32),
+        NarrowType("float8e4m3fnuz", 8, dtypes.FLOAT32),
+        NarrowType("float8e5m2", 8, dtypes.FLOAT32),
+        NarrowType("float8e5m2fnuz", 8, dtypes.FLOAT32),
+        NarrowType("float8e8m0", 8, dtypes.FLOAT32),
+    )
+}
+"""By name, since older releases of `onnx` do not have them all."""
+
+_NAMES = {code: name.lower() for name, code in TensorProto.DataType.items()}
+
 
 def dtype_of(code: int) -> DType:
     if code in _DTYPES:
         return _DTYPES[code]
     if code <= TensorProto.UNDEFINED:
         raise ModelError(f"{code} is no element type")
-    names = {number: name.lower() for name, number in TensorProto.DataType.items()}
-    raise UnsupportedError(f"tensors of type {names.get(code, code)} are not supported")
+    raise UnsupportedError(f"tensors of type {_NAMES.get(code, code)} are not supported")
+
+
+def narrow_type_of(code: int) -> NarrowType | None:
+    return _NARROW_TYPES.get(_NAMES.get(code, ""))
 
 
 def declared_shape(declared: TypeProto) -> list[int | str | None]:
@@ -49,14 +75,19 @@ def declared_shape(declared: TypeProto) -> list[int | str | None]:
     ]
 
 
-def array_of(tensor: TensorProto, folder: Path | None) -> Array:
+def value_of(tensor: TensorProto, folder: Path | None) -> Node | Narrow:
     """`folder` holds the model's file, and any data that the model keeps beside it."""
-    dtype, shape = dtype_of(tensor.data_type), tuple(tensor.dims)
-    if min(shape, default=0) < 0:
-        raise ModelError(f"tensor {tensor.name!r} has the impossible shape {list(shape)}")
+    narrow = narrow_type_of(tensor.data_type)
+    if narrow is None:
+        return constant(array_of(tensor, folder))
+    return Narrow(narrow, constant(_carried(tensor, narrow, folder)))
+
+
+def array_of(tensor: TensorProto, folder: Path | None) -> Array:
+    dtype, shape = dtype_of(tensor.data_type), _shape_of(tensor)
     try:
         if tensor.data_location == TensorProto.EXTERNAL:
-            content = _external_content(tensor, math.prod(shape) * dtype.itemsize, folder)
+            content = external_content(tensor, math.prod(shape) * dtype.itemsize, folder)
         elif tensor.HasField("raw_data"):
             content = tensor.raw_data
         else:
@@ -69,24 +100,29 @@ def array_of(tensor: TensorProto, folder: Path | None) -> Array:
     return array if sys.byteorder == "little" else array.byteswap()
 
 
-def _external_content(tensor: TensorProto, length: int, folder: Path | None) -> bytes:
-    entries = {entry.key: entry.value for entry in tensor.external_data}
-    location, offset = entries.get("location", ""), int(entries.get("offset", 0))
-    where = f"tensor {tensor.name!r} is stored in {location!r}"
-    if folder is None:
-        raise ModelError(f"{where}, beside the model's file; load the model by its path")
-    if int(entries.get("length", length)) != length:
-        raise ModelError(f"{where} as {entries['length']} bytes, but needs {length}")
+def _carried(tensor: TensorProto, narrow: NarrowType, folder: Path | None) -> Array:
+    shape = _shape_of(tensor)
+    count = math.prod(shape)
+    length = -(-count * narrow.bits // 8)
     try:
-        path = (folder / str(location)).resolve()
-        if not path.is_relative_to(folder.resolve()):
-            raise ModelError(f"{where}, which is outside the model's folder")
-        if not path.is_file():
-            raise ModelError(f"{where}, but {path} is no file")
-        if not 0 <= offset <= path.stat().st_size - length:
-            raise ModelError(f"{where}, which does not have {length} bytes at offset {offset}")
-        with path.open("rb") as file:
-            file.seek(offset)
-            return file.read(length)
-    except (OSError, RuntimeError) as error:  # a loop of links is a RuntimeError before Python 3.13
-        raise ModelError(f"{where}, which cannot be read: {error}") from None
+        if tensor.data_location == TensorProto.EXTERNAL:
+            content = external_content(tensor, length, folder)
+        else:
+            content = tensor.raw_data or bytes(each & 0xFF for each in tensor.int32_data)
+        codes = bit_fields(np.frombuffer(content, dtypes.UINT8).reshape(length), narrow.bits)[:count].reshape(shape)
+    except ValueError as error:
+        raise ModelError(f"the data of tensor {tensor.name!r} is no {narrow.name}{list(shape)}: {error}") from None
+    meanings = np.arange(2**narrow.bits, dtype=dtypes.UINT8).view(helper.tensor_dtype_to_np_dtype(tensor.data_type))
+    return np.asarray(meanings.astype(narrow.carrier)[codes])
+
+
+def bit_fields(packed: Array, bits: int) -> Array:
+    """The numbers of so many bits in the bytes along the last axis. A byte's lowest bits come first."""
+    fields = (packed[..., None] >> np.arange(0, 8, bits, dtype=dtypes.UINT8)) & (2**bits - 1)
+    return np.asarray(fields.reshape(*packed.shape[:-1], packed.shape[-1] * 8 // bits))
+
+
+def _shape_of(tensor: TensorProto) -> tuple[int, ...]:
+    if min(tensor.dims, default=0) < 0:
+        raise ModelError(f"tensor {tensor.name!r} has the impossible shape {list(tensor.dims)}")
+    return tuple(tensor.dims)

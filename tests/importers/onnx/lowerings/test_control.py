@@ -1,28 +1,11 @@
 import numpy as np
 import pytest
-from onnx import ValueInfoProto, helper
+from onnx import helper
 
 import ulna
-from tests.support.onnx import Net, assert_agrees, element_type, floats
+from tests.support.onnx import Net, assert_agrees, body, floats
 
 X = floats(3, 4)
-
-
-def body(name, inputs, build):
-    """A graph whose nodes `build` adds, from its inputs' names. Its own names differ from those round it."""
-    net = Net()
-    outputs = [net.Identity(each) for each in build(net, *inputs)]
-    own = {each.name for each in net.constants} | {output for node in net.nodes for output in node.output}
-    for names in (names for node in net.nodes for names in (node.input, node.output)):
-        names[:] = [f"{name}/{each}" if each in own else each for each in names]
-    for each in (*net.constants, *net.nodes):
-        each.name = f"{name}/{each.name}"
-    declared = [
-        helper.make_tensor_value_info(each, element_type(dtype), shape) for each, (dtype, shape) in inputs.items()
-    ]
-    return helper.make_graph(
-        net.nodes, name, declared, [ValueInfoProto(name=f"{name}/{each}") for each in outputs], net.constants
-    )
 
 
 def choice(if_true, if_false):

@@ -1,11 +1,12 @@
+import ml_dtypes
 import numpy as np
 import pytest
 
 import ulna
 from tests.support.graphs import nodes_of, optimized
-from tests.support.onnx import floats
+from tests.support.onnx import floats, integers
 from tests.support.onnx_cases import cases
-from tests.support.onnx_quantized import Fed, assert_rows_agree, integers, node, packed
+from tests.support.onnx_packs import Fed, assert_rows_agree, model_of, node, packed
 from tests.support.targets import Target
 from ulna.ir import ops
 
@@ -32,8 +33,24 @@ def test_fusions_of_floats(target):
         "given positions": node(
             "EmbedLayerNormalization", Fed(TOKENS), None, *tables, None, GAMMA, BIAS, None, TOKENS[1:] // 2, outputs=2
         ),
+        "rms": node("SkipSimplifiedLayerNormalization", Fed(X, True), Fed(X[::-1], True), GAMMA, BIAS, outputs=4),
     }
-    assert_rows_agree(target, table, DOMAIN)
+    assert_rows_agree(target, table, domain=DOMAIN)
+
+
+def test_the_rms_norm_of_the_standard_domain(target):
+    assert_rows_agree(target, {"y": node("SimplifiedLayerNormalization", Fed(X), GAMMA, epsilon=0.1, outputs=2)})
+
+
+def test_products_fused_with_an_activation(target):
+    conv = Fed(floats(1, 3, 5, 4)), floats(2, 3, 3, 3), floats(2)
+    table = {
+        "clip": node("FusedConv", *conv, pads=[1] * 4, activation="Clip", activation_params=[-1.0, 2.0]),
+        "sum": node("FusedConv", *conv, Fed(floats(1, 2, 3, 2)), activation="Relu"),
+        "hard": node("FusedConv", *conv, activation="HardSigmoid", activation_params=[0.2, 0.4]),
+        "leaky": node("FusedGemm", Fed(X[0]), X[1], transB=1, activation="LeakyRelu", activation_alpha=0.3),
+    }
+    assert_rows_agree(target, table, domain=DOMAIN)
 
 
 # ONNX Runtime's sums of uint8 by int8 saturate on some CPUs, unless the weights keep to 7 bits.
@@ -54,7 +71,25 @@ def test_attention(target):
         "causal with a past": attention(None, Fed(floats(2, 2, 3, 6, 4)), unidirectional=1, outputs=2),
         "quantized": node("QAttention", Fed(ROWS), COLUMNS, SHIFTS, 0.02, SCALES, Fed(MASK), Fed(U8(130)), num_heads=3),
     }
-    assert_rows_agree(target, table, DOMAIN)
+    assert_rows_agree(target, table, domain=DOMAIN)
+
+
+def test_multi_head_attention(target):
+    keys, values, past = Fed(floats(2, 7, 12)), Fed(floats(2, 7, 6)), floats(2, 2, 3, 4, 4)
+    own = Fed(X), Fed(X[::-1] / 2), Fed(-X)
+    table = {
+        "across": node("MultiHeadAttention", Fed(X), keys, values, floats(30), Fed(I32([7, 3])), num_heads=3),
+        "masked": node("MultiHeadAttention", *own, None, Fed(MASK), Fed(floats(1, 2, 5, 5)), num_heads=2, scale=0.2),
+        "cached keys": node("MultiHeadAttention", Fed(X), *map(Fed, past), SHIFTS, num_heads=3),
+        "past": node(
+            "MultiHeadAttention", *own, SHIFTS, None, None, *map(Fed, past), num_heads=3, unidirectional=1, outputs=3
+        ),
+    }
+    assert_rows_agree(target, table, domain=DOMAIN)
+
+
+def filters(channels):
+    return integers(I8, 3, channels, 3, 2) // 2, SCALES[:3], np.zeros(3, I8)
 
 
 def qlinear_family(dtype):
@@ -77,18 +112,21 @@ def qlinear_family(dtype):
         "pool with padding": node("QLinearAveragePool", *a, *result, count_include_pad=1, channels_last=1, **window),
         "global pool": node("QLinearGlobalAveragePool", *a, *result),
         "global pool, channels last": node("QLinearGlobalAveragePool", *a, *result, channels_last=1),
+        "max pool": node("NhwcMaxPool", a[0], **window),
+        "conv": node("QLinearConv", *a, *filters(4), 0.4, result[1], I32([900, -70, 0]), **window),
+        "conv, channels last": node("QLinearConv", *a, *filters(6), 0.4, result[1], channels_last=1, **window),
         "quantize": node("QuantizeLinear", Fed(X), *result),
         "dequantize": node("DequantizeLinear", a[0], SCALES[:7], integers(dtype, 7), axis=2),
     }
 
 
 def test_the_qlinear_family(target):
-    assert_rows_agree(target, qlinear_family(U8), DOMAIN, steps=1)
+    assert_rows_agree(target, qlinear_family(U8), domain=DOMAIN, steps=1)
 
 
 def test_the_qlinear_family_takes_int8():
     """Only the importer is in question here: TFLite's tests run these layers in int8 on every target."""
-    assert_rows_agree(Target("CpuRef"), qlinear_family(I8), DOMAIN, steps=1)
+    assert_rows_agree(Target("CpuRef"), qlinear_family(I8), domain=DOMAIN, steps=1)
 
 
 PRODUCTS = {
@@ -128,11 +166,57 @@ def test_quantized_products(target):
         "2 bits": n_bits(2, integers(U8, 5, 1)),
         "8 bits": n_bits(8, integers(U8, 5, 3)),
     }
-    assert_rows_agree(target, PRODUCTS | table, DOMAIN, steps=1)
+    assert_rows_agree(target, PRODUCTS | table, domain=DOMAIN, steps=1)
+
+
+def test_blocks_of_four_bit_floats(target):
+    operands = Fed(floats(2, 3, 21)), integers(U8, 53), floats(7)
+    table = {kind: node("MatMulBnb4", *operands, K=21, N=5, block_size=16, quant_type=i) for i, kind in enumerate("FN")}
+    assert_rows_agree(target, table, domain=DOMAIN)
+
+
+def test_quantized_embeddings(target):
+    def picked(data, *parameters, **options):
+        return node("GatherBlockQuantized", data, Fed(TOKENS - 2), *parameters, block_size=16, **options)
+
+    nibbles = (integers(I8, 9, 40) >> 4).astype(ml_dtypes.int4)
+    tables = [integers(U8, *shape, seed=len(shape)) for shape in ((9, 12), (6, 12), (2, 12), (12,), (12,))]
+    table = {
+        "int4": picked(nibbles, floats(9, 3), nibbles[:, :3]),
+        "along the blocks": picked(nibbles, floats(9, 3), gather_axis=1),
+        "blocks in front": picked(nibbles.T, floats(3, 9), gather_axis=-1, quantize_axis=0),
+        "packed bytes": picked(integers(U8, 9, 24), floats(9, 3), integers(U8, 9, 2)),
+        "whole bytes": picked(integers(U8, 9, 32), floats(9, 2), bits=8),
+        "with a norm": node(
+            "QEmbedLayerNormalization",
+            *(Fed(TOKENS), Fed(MASK), *tables, Fed(MASK), *SCALES[:5], *integers(U8, 5)),
+            outputs=2,
+        ),
+    }
+    assert_rows_agree(target, table, domain=DOMAIN)
+
+
+def quantized_lstm(x, count, by_column, *rest, **options):
+    weights = [integers(I8, count, size, 16) // 2 for size in (12, 4)]
+    shape = (count, 16) if by_column else (count,)
+    parameters = SCALES[: np.prod(shape)].reshape(shape), np.full(shape, 0 if by_column else 3, I8)
+    optional = [*rest, *[None] * (5 - len(rest))]
+    return node("DynamicQuantizeLSTM", x, *weights, *optional, *parameters * 2, hidden_size=4, outputs=3, **options)
+
+
+def test_an_lstm_quantizes_its_input_and_each_state(target):
+    state = Fed(floats(2, 5, 4))
+    table = {
+        "plain": quantized_lstm(Fed(X), 1, False),
+        "both ways": quantized_lstm(
+            Fed(X, True), 2, True, floats(2, 32), None, state, state, floats(2, 12), direction="bidirectional"
+        ),
+    }
+    assert_rows_agree(target, table, domain=DOMAIN)
 
 
 def test_quantized_products_are_integer_products():
-    products = nodes_of(optimized(*packed(PRODUCTS, DOMAIN)), ops.MatMul)
+    products = nodes_of(optimized(*packed(PRODUCTS, domain=DOMAIN)), ops.MatMul)
     assert [[each.dtype for each in product.inputs] for product in products] == [[U8, I8]] * len(PRODUCTS)
 
 
@@ -146,4 +230,4 @@ def test_quantized_products_are_integer_products():
 )
 def test_refusals(row):
     with pytest.raises(ulna.UnsupportedError, match=row[1]):
-        ulna.load(packed({"y": row[0]}, DOMAIN)[0], backends=["CpuRef"])
+        ulna.load(model_of({"y": row[0]}, domain=DOMAIN), backends=["CpuRef"])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import ulna
-from tests.support.onnx import Net, assert_agrees, assert_close, floats, one_node, run_onnxruntime
+from tests.support.onnx import Net, assert_agrees, assert_close, feeds_for, floats, one_node, run_onnxruntime
 
 X = floats(3, 5, 9)
 
@@ -26,6 +26,31 @@ def test_scatters_take_duplicates_in_order(target):
         outputs[f"nd_{kind}"] = net.ScatterND(x, rows, floats(3, 9), reduction=kind)
         outputs[f"elements_{kind}"] = net.ScatterElements(x, places, floats(2, 3, 4), axis=1, reduction=kind)
     assert_agrees(target, net.build(**outputs), feeds)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int64, np.uint64, np.float16])
+def test_a_scattered_mean_counts_the_data_and_does_not_overflow(target, dtype):
+    """ONNX Runtime has no mean, so Python's own numbers judge."""
+    is_float = dtype == np.float16
+    limits = np.finfo(dtype) if is_float else np.iinfo(dtype)
+    least, most = int(limits.min), int(limits.max)
+    data, updates = np.array([most, least, 5, 0], dtype), np.array([most, least, most, 1, least + 1], dtype)
+    indices = np.array([0, 1, -4, 1, 3])
+    groups = [[data[i].item(), *updates[indices % 4 == i].tolist()] for i in range(4)]
+    expected = np.array([sum(each) / len(each) if is_float else sum(each) // len(each) for each in groups], dtype)
+    for op, places in (("ScatterElements", indices), ("ScatterND", indices[:, None])):
+        model = target.load(one_node(op, data, places, updates, reduction="mean", opset=29))
+        assert_close(model.run(feeds_for(data, places, updates))["y0"], expected)
+
+
+@pytest.mark.parametrize(("mode", "starts"), [("linear", [0, 3, 1]), ("circular", [4, 12, 1])])
+def test_new_rows_are_written_into_a_cache(target, mode, starts):
+    rows, expected = floats(3, 2, 9), X.copy()
+    for item, start in enumerate(starts):
+        expected[item, (start + np.arange(2)) % 5] = rows[item]
+    operands = X, rows, np.array(starts)
+    model = target.load(one_node("TensorScatter", *operands, mode=mode, opset=24))
+    assert_close(model.run(feeds_for(*operands))["y0"], expected)
 
 
 def test_a_scatter_out_of_range_is_an_input_error(target):

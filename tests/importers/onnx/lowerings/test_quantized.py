@@ -1,12 +1,22 @@
+import ml_dtypes
 import numpy as np
 import pytest
 from onnx import TensorProto
 
 import ulna
 from tests.support.graphs import nodes_of, optimized
-from tests.support.onnx import Constant, Net, assert_same_bits, floats, one_node, run_onnxruntime
+from tests.support.onnx import (
+    Constant,
+    Net,
+    assert_agrees,
+    assert_same_bits,
+    floats,
+    integers,
+    one_node,
+    run_onnxruntime,
+)
 from tests.support.onnx_cases import case, cases
-from tests.support.onnx_quantized import Fed, assert_rows_agree, integers, node, packed
+from tests.support.onnx_packs import Fed, assert_rows_agree, model_of, node, packed
 from ulna.ir import ops
 
 X = floats(2, 3, 19) * 30
@@ -126,6 +136,32 @@ def test_constant_weights_stay_int8():
     assert all(each.inputs[1].array.dtype == I8 for each in products)
 
 
+def test_narrow_constants_are_dequantized(target):
+    signed, unsigned = (BYTES >> 4).astype(ml_dtypes.int4), (BYTES.view(U8) >> 4).astype(ml_dtypes.uint4)
+    table = {
+        "int4": node("DequantizeLinear", signed, 0.3),
+        "along an axis": node("DequantizeLinear", unsigned, SCALES, unsigned[0, 0, :3]),
+        "in blocks": node("DequantizeLinear", signed, floats(2, 3, 5), signed[..., :5], axis=2, block_size=4),
+        "float8": node("DequantizeLinear", X.astype(ml_dtypes.float8_e4m3fn), SCALES),
+        "cast": node("Cast", X.astype(ml_dtypes.float8_e5m2), to=TensorProto.FLOAT),
+    }
+    assert_rows_agree(target, table)
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.int4, ml_dtypes.uint4])
+def test_four_bit_activations_saturate(target, dtype):
+    net, parameters = Net(), (3.0, np.array(2, dtype))
+    real = net.DequantizeLinear(net.QuantizeLinear(net.input("x", X.shape), *parameters), *parameters)
+    weights = net.DequantizeLinear((integers(U8, 19, 4) >> 5).astype(dtype), *parameters)
+    assert_agrees(target, net.build(y=net.MatMul(real, weights)), {"x": X})
+
+
+@pytest.mark.parametrize("op", ["Identity", "Neg"])
+def test_a_narrow_tensor_is_never_passed_off_as_its_carrier(op):
+    with pytest.raises(ulna.UnsupportedError, match="type int4"):
+        ulna.load(one_node(op, Constant(np.array([1, -8], ml_dtypes.int4))), backends=["CpuRef"])
+
+
 def test_zero_points_for_each_row_and_each_filter(target):
     """ONNX Runtime takes neither, so the specification's formulas are the judge."""
     a, by_row, by_filter = ROWS[0], integers(U8, 5), integers(I8, 6)
@@ -136,9 +172,9 @@ def test_zero_points_for_each_row_and_each_filter(target):
     }
     model, feeds = packed(table)
     found = target.load(model).run(feeds)
-    assert_same_bits(found["rows 0"], (a.astype(np.int32) - by_row[:, None]) @ (COLUMNS.astype(np.int32) - 100))
+    assert_same_bits(found["rows"], (a.astype(np.int32) - by_row[:, None]) @ (COLUMNS.astype(np.int32) - 100))
     centred = filters[:, :, 0, 0].astype(np.int32) - by_filter[:, None]
-    assert_same_bits(found["filters 0"], np.einsum("nchw,oc->nohw", PICTURE.astype(np.int32) - 5, centred))
+    assert_same_bits(found["filters"], np.einsum("nchw,oc->nohw", PICTURE.astype(np.int32) - 5, centred))
 
 
 def test_qlinear_products(target):
@@ -172,4 +208,4 @@ def test_qlinear_products(target):
 )
 def test_parameters_that_do_not_fit_are_errors(row):
     with pytest.raises(ulna.ModelError, match=row[1]):
-        ulna.load(packed({"y": row[0]})[0], backends=["CpuRef"])
+        ulna.load(model_of({"y": row[0]}), backends=["CpuRef"])

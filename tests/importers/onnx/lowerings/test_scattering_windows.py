@@ -8,7 +8,7 @@ from onnx.reference import ReferenceEvaluator
 import ulna
 from tests.support.graphs import nodes_of
 from tests.support.onnx import Net, assert_agrees, assert_close, floats, one_node, run_onnxruntime
-from tests.support.onnx_packs import assert_table_agrees, integers, packed
+from tests.support.onnx_packs import assert_rows_agree, int64s, model_of, node
 from ulna.importers import ModelFile
 from ulna.ir import ops
 from ulna.optimizer import optimize
@@ -17,7 +17,7 @@ X = floats(2, 6, 5, 4)
 
 
 def transposed(*shape, x="x", **options):
-    return "ConvTranspose", x, floats(*shape), floats(shape[1] * options.get("group", 1)), options
+    return node("ConvTranspose", x, floats(*shape), floats(shape[1] * options.get("group", 1)), **options)
 
 
 def test_conv_transpose(target):
@@ -30,10 +30,10 @@ def test_conv_transpose(target):
         "output shape": transposed(6, 2, 3, 3, strides=[2, 2], output_shape=[10, 6]),
         "one axis": transposed(3, 4, 5, x="line", strides=[3], pads=[4, 0]),
         "three axes": transposed(2, 2, 2, 3, 2, x="volume", strides=[2, 2, 1]),
-        "weights from data": ("ConvTranspose", "x", "weights", {"strides": [2, 1]}),
+        "weights from data": node("ConvTranspose", "x", "weights", strides=[2, 1]),
     }
     feeds = {"x": X, "line": floats(1, 3, 9), "volume": floats(1, 2, 2, 3, 4), "weights": floats(6, 2, 3, 2)}
-    assert_table_agrees(target, table, feeds)
+    assert_rows_agree(target, table, feeds)
 
 
 def test_dynamic_sizes(target):
@@ -41,18 +41,18 @@ def test_dynamic_sizes(target):
         "padded": transposed(6, 3, 4, 3, strides=[2, 2], pads=[1, 0, 1, 2]),
         "same": transposed(6, 3, 3, 3, strides=[2, 2], auto_pad="SAME_LOWER"),
         "output shape": transposed(6, 2, 3, 3, strides=[2, 2], output_shape=[10, 8]),
-        "norm": ("LpPool", "x", {"kernel_shape": [2, 3], "strides": [2, 1], "pads": [1, 0, 0, 1]}),
-        "cubes": ("LpPool", "x", {"kernel_shape": [2, 2], "dilations": [2, 1], "p": 3}),
-        "whole": ("GlobalLpPool", "x", {"p": 1}),
+        "norm": node("LpPool", "x", kernel_shape=[2, 3], strides=[2, 1], pads=[1, 0, 0, 1]),
+        "cubes": node("LpPool", "x", kernel_shape=[2, 2], dilations=[2, 1], p=3),
+        "whole": node("GlobalLpPool", "x", p=1),
     }
-    assert_table_agrees(target, table, {"x": X}, {"x": floats(1, 6, 7, 5)}, dynamic=True)
+    assert_rows_agree(target, table, {"x": X}, {"x": floats(1, 6, 7, 5)}, dynamic=True)
 
 
 def test_same_upper_trims_the_end_and_same_lower_the_front(target):
     feeds = {"x": floats(1, 1, 3, 3)}
     table = {rule: transposed(1, 1, 3, 3, strides=[2, 2], auto_pad=rule) for rule in ("SAME_UPPER", "SAME_LOWER")}
-    whole = run_onnxruntime(packed({"y": transposed(1, 1, 3, 3, strides=[2, 2])}, feeds), feeds)["y"]
-    model = target.load(packed(table, feeds))
+    whole = run_onnxruntime(model_of({"y": transposed(1, 1, 3, 3, strides=[2, 2])}, feeds), feeds)["y"]
+    model = target.load(model_of(table, feeds))
     for found in (model.run(feeds), model.run(feeds)):
         np.testing.assert_allclose(found["SAME_UPPER"], whole[..., :6, :6], atol=1e-5)
         np.testing.assert_allclose(found["SAME_LOWER"], whole[..., 1:, 1:], atol=1e-5)
@@ -61,7 +61,7 @@ def test_same_upper_trims_the_end_and_same_lower_the_front(target):
 @pytest.mark.parametrize("rule", ["SAME_UPPER", "SAME_LOWER"])
 def test_same_padding_grows_an_output_that_the_window_leaves_short(rule):
     """ONNX Runtime gives less than the size that the specification promises, so ONNX's own evaluator judges."""
-    model = packed({"y": transposed(6, 2, 1, 1, strides=[2, 3], auto_pad=rule)}, {"x": X})
+    model = model_of({"y": transposed(6, 2, 1, 1, strides=[2, 3], auto_pad=rule)}, {"x": X})
     (expected,) = ReferenceEvaluator(load_from_string(model)).run(None, {"x": X})
     assert expected.shape == (2, 2, 10, 12)
     assert_close(ulna.load(model, backends=["CpuRef"]).run({"x": X})["y"], expected)
@@ -81,11 +81,11 @@ def test_a_quantized_conv_transpose_multiplies_integers(target):
 
 def test_col2im(target):
     table = {
-        "plain": ("Col2Im", "x", "image", "block", {}),
-        "spaced": ("Col2Im", "x", [6, 6], [2, 3], {"strides": [2, 1], "dilations": [1, 2], "pads": [0, 1, 1, 1]}),
+        "plain": node("Col2Im", "x", "image", "block"),
+        "spaced": node("Col2Im", "x", [6, 6], [2, 3], strides=[2, 1], dilations=[1, 2], pads=[0, 1, 1, 1]),
     }
-    first = {"x": floats(2, 12, 12), "image": integers(4, 6), "block": integers(2, 3)}
-    assert_table_agrees(target, table, first, first | {"image": integers(5, 6), "block": integers(4, 1)})
+    first = {"x": floats(2, 12, 12), "image": int64s(4, 6), "block": int64s(2, 3)}
+    assert_rows_agree(target, table, first, first | {"image": int64s(5, 6), "block": int64s(4, 1)})
 
 
 def test_max_pool_gives_the_first_place_of_each_maximum(target):
@@ -98,6 +98,14 @@ def test_max_pool_gives_the_first_place_of_each_maximum(target):
         outputs[name], outputs[f"places by {name}"] = net.MaxPool(x, kernel_shape=[2, 3], outputs=2, **options)
     runs = [{"x": np.rint(X)}, {"x": floats(1, 2, 4, 7)}]
     assert_agrees(target, net.build(**outputs), *runs)
+
+
+def test_max_unpool_puts_each_maximum_back(target):
+    net, window = Net(), {"kernel_shape": [2, 3], "strides": [2, 2]}
+    x = net.input("x", [None] * 4)
+    pooled = net.MaxPool(x, outputs=2, **window)
+    model = net.build(y=net.MaxUnpool(*pooled, net.Shape(x), **window), least=net.MaxUnpool(*pooled, **window))
+    assert_agrees(target, model, {"x": floats(2, 3, 4, 5)}, {"x": floats(1, 2, 6, 9)})
 
 
 def test_an_average_whose_divisor_the_peers_dispute_is_refused():

@@ -101,7 +101,7 @@ def cast_like(layer: Layer) -> Node:
 
 def _cast(layer: Layer, dtype: DType) -> Node:
     layer.disregard("saturate", "round_mode")  # these concern only 8-bit floats
-    return elementwise.cast(layer.input(), dtype)
+    return elementwise.cast(layer.numbers(), dtype)
 
 
 def bit_cast(layer: Layer) -> Node:

@@ -5,12 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-import numpy as np
-
 from ulna import dims, scalar
 from ulna.dims import Dim
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.onnx.layer import Layer, Lowering
+from ulna.importers.onnx.values import Value, as_tensor
 from ulna.ir.graph import Node
 from ulna.layers import builder
 from ulna.layers.elementwise import apply, cast, widened
@@ -20,7 +19,7 @@ from ulna.scalar import Expr, functions
 from ulna.scalar.dtypes import FLOAT32, FLOAT64, INT64, DType, is_float
 
 
-def constant(layer: Layer) -> Node:
+def constant(layer: Layer) -> Value:
     plain: dict[str, tuple[Callable[[str], object], DType]] = {
         "value_float": (layer.real, FLOAT32),
         "value_floats": (layer.reals, FLOAT32),
@@ -32,11 +31,11 @@ def constant(layer: Layer) -> Node:
             return builder.constant(read(name), dtype)
     if any(map(layer.has, ("sparse_value", "value_string", "value_strings"))):
         raise UnsupportedError("strings and sparse tensors are not supported")
-    return builder.constant(layer.tensor("value"))
+    return layer.tensor("value")
 
 
 def constant_of_shape(layer: Layer) -> Node:
-    value = builder.constant(layer.tensor("value", np.zeros((), FLOAT32)))
+    value = as_tensor(layer.tensor("value")) if layer.has("value") else builder.constant(0, FLOAT32)
     return broadcast_to(reshape(value, ()), builder.sizes_in(layer.input()))
 
 

@@ -2,21 +2,38 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+
 from ulna import scalar
-from ulna.errors import ModelError
+from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.onnx.layer import Layer, Lowering
-from ulna.importers.onnx.lowerings import microsoft_attention, microsoft_quantized
+from ulna.importers.onnx.lowerings import microsoft_attention, microsoft_decoding, microsoft_packed, microsoft_quantized
+from ulna.importers.onnx.lowerings.linear import gemm
 from ulna.importers.onnx.lowerings.microsoft_quantized import with_bias
+from ulna.importers.onnx.lowerings.quantized import single
+from ulna.importers.onnx.lowerings.windows import conv
 from ulna.ir import ops
 from ulna.ir.graph import Node
-from ulna.layers import linear, reduction
+from ulna.layers import linear, quantized, reduction
 from ulna.layers.builder import constant, emit
 from ulna.layers.elementwise import apply, cast, multiply, widened
 from ulna.layers.indexing import gather
 from ulna.layers.movement import broadcast_to, move_axis, require_stretches_to
-from ulna.layers.normalization import standardize
-from ulna.scalar import functions
+from ulna.layers.normalization import inverse_root_mean_square, standardize
+from ulna.scalar import Expr, functions
 from ulna.scalar.dtypes import FLOAT32, INT32
+
+_FUSED_ACTIVATIONS: dict[str, tuple[int, Callable[..., Expr]]] = {
+    "Clip": (2, functions.clamp),
+    "HardSigmoid": (2, lambda x, alpha, beta: functions.clamp(x * alpha + beta, 0, 1)),
+    "LeakyRelu": (1, lambda x, alpha: scalar.select(x < 0, x * alpha, x)),
+    "Relu": (0, lambda x: functions.maximum(x, 0)),
+    "Sigmoid": (0, functions.sigmoid),
+    "Tanh": (0, lambda x: scalar.call("tanh", x)),
+}
+"""How many parameters each takes, and its function of an element and of those."""
+
+# Products
 
 
 def fused_matmul(layer: Layer) -> Node:
@@ -28,6 +45,28 @@ def fused_matmul(layer: Layer) -> Node:
         return widened(move_axis(x, -1, -2) if layer.flag(f"trans{side}") and x.rank > 1 else x)
 
     return cast(apply(lambda y: y * alpha, linear.matmul(oriented(a, "A"), oriented(b, "B"))), a.dtype)
+
+
+def fused_conv(layer: Layer) -> Node:
+    y = conv(layer)
+    total = with_bias(widened(y), layer.optional(3))
+    return cast(_activated(layer, total, layer.reals("activation_params", ())), y.dtype)
+
+
+def fused_gemm(layer: Layer) -> Node:
+    y = gemm(layer)
+    parameters = [layer.real(name) for name in ("activation_alpha", "activation_beta") if layer.has(name)]
+    return cast(_activated(layer, widened(y), parameters), y.dtype)
+
+
+def _activated(layer: Layer, x: Node, parameters: Sequence[float]) -> Node:
+    if not layer.has("activation"):
+        return x
+    name = layer.choice("activation", *_FUSED_ACTIVATIONS)
+    count, function = _FUSED_ACTIVATIONS[name]
+    if len(parameters) < count:
+        raise UnsupportedError(f"{name} must be given all of its {count} parameters")
+    return apply(lambda y: function(y, *parameters[:count]), x)
 
 
 # Activations
@@ -63,23 +102,52 @@ def skip_layer_normalization(layer: Layer) -> list[Node]:
     return [cast(result, x.dtype), *(cast(each, FLOAT32) for each in statistics), cast(total, x.dtype)]
 
 
+def skip_simplified_layer_normalization(layer: Layer) -> list[Node]:
+    """An RMS norm subtracts no mean, so the output for that is zeros."""
+    x, skip, gamma = layer.inputs(3)
+    total = with_bias(with_bias(widened(x), skip), layer.optional(3))
+    inverse = inverse_root_mean_square(total, [x.rank - 1], layer.real("epsilon", 1e-12))
+    require_stretches_to(gamma, x.shape)
+    result, mean = multiply(multiply(total, inverse), widened(gamma)), broadcast_to(constant(0, FLOAT32), inverse.shape)
+    return [cast(result, x.dtype), mean, cast(inverse, FLOAT32), cast(total, x.dtype)]
+
+
 def embed_layer_normalization(layer: Layer) -> list[Node]:
-    """The second output counts the ones in each row of the mask, which is what Attention takes."""
-    layer.disregard("mask_index_type")  # it says only whether that output is used
-    tokens, words, mask = layer.input(0), layer.input(2), layer.optional(7)
-    if tokens.rank != 2 or (mask is not None and mask.rank != 2):
-        raise ModelError("the tokens and their mask must be [batch, sequence]")
-    positions = layer.optional(8) or emit(ops.Iota(tokens.shape[1]))
-    total = with_bias(widened(gather(words, tokens)), gather(layer.input(3), positions))
-    if (segments := layer.optional(1)) is not None:
-        total = with_bias(total, gather(layer.input(4), segments))
-    if mask is None:
-        lengths = broadcast_to(constant(0, INT32), tokens.shape[:1])
-    else:
-        ones = apply(lambda flag: scalar.cast(functions.equal(flag, 1), INT32), mask)
-        lengths = reduction.reduce("add", ones, [1], keep_axes=False)
+    layer.disregard("mask_index_type")  # it says only whether the lengths are used
+    total = _embedded(layer, layer.optional(8), lambda table, rows: widened(gather(layer.input(table), rows)))
     result, _, _ = _normalized(layer, total, layer.input(5), layer.input(6))
-    return [cast(result, words.dtype), lengths, cast(total, words.dtype)]
+    return [cast(result, layer.input(2).dtype), _lengths(layer), cast(total, layer.input(2).dtype)]
+
+
+def quantized_embed_layer_normalization(layer: Layer) -> list[Node]:
+    """The three tables, gamma and beta are inputs 2 to 6. Their scales start at 8, and their zero points at 13."""
+
+    def real(position: int, rows: Node | None = None) -> Node:
+        x, scale, zero_point = (layer.input(position + offset) for offset in (0, 6, 11))
+        return quantized.dequantize_with(x if rows is None else gather(x, rows), single(scale), single(zero_point))
+
+    result, _, _ = _normalized(layer, _embedded(layer, None, real), real(5), real(6))
+    return [result, _lengths(layer)]
+
+
+def _embedded(layer: Layer, positions: Node | None, look_up: Callable[[int, Node], Node]) -> Node:
+    """The sum for words, positions and segments. `look_up` gives some rows of the table that is a certain input."""
+    tokens, segments = layer.input(0), layer.optional(1)
+    if tokens.rank != 2:
+        raise ModelError("the tokens must be [batch, sequence]")
+    total = with_bias(look_up(2, tokens), look_up(3, positions or emit(ops.Iota(tokens.shape[1]))))
+    return total if segments is None else with_bias(total, look_up(4, segments))
+
+
+def _lengths(layer: Layer) -> Node:
+    """The number of ones in each row of the mask, which is what Attention takes."""
+    mask = layer.optional(7)
+    if mask is None:
+        return broadcast_to(constant(0, INT32), layer.input(0).shape[:1])
+    if mask.rank != 2:
+        raise ModelError("the mask must be [batch, sequence]")
+    ones = apply(lambda flag: scalar.cast(functions.equal(flag, 1), INT32), mask)
+    return reduction.reduce("add", ones, [1], keep_axes=False)
 
 
 def _normalized(layer: Layer, x: Node, gamma: Node, beta: Node | None) -> tuple[Node, Node, Node]:
@@ -93,10 +161,16 @@ LOWERINGS: dict[str, Lowering] = {
     "BiasGelu": bias_gelu,
     "EmbedLayerNormalization": embed_layer_normalization,
     "FastGelu": fast_gelu,
+    "FusedConv": fused_conv,
+    "FusedGemm": fused_gemm,
     "FusedMatMul": fused_matmul,
     "Gelu": gelu,
+    "QEmbedLayerNormalization": quantized_embed_layer_normalization,
     "QuickGelu": quick_gelu,
     "SkipLayerNormalization": skip_layer_normalization,
+    "SkipSimplifiedLayerNormalization": skip_simplified_layer_normalization,
     **microsoft_attention.LOWERINGS,
+    **microsoft_decoding.LOWERINGS,
+    **microsoft_packed.LOWERINGS,
     **microsoft_quantized.LOWERINGS,
 }

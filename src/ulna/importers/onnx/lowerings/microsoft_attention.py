@@ -1,12 +1,11 @@
-"""The fused self-attention of `com.microsoft`: a projection to queries, keys and values, then the heads."""
+"""The fused attention of `com.microsoft`, with or without the projection to queries, keys and values."""
 
 from __future__ import annotations
-
-import math
 
 import numpy as np
 
 from ulna import scalar
+from ulna.dims import Dim
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.onnx.layer import Layer, Lowering
 from ulna.importers.onnx.lowerings.microsoft_quantized import with_bias
@@ -14,10 +13,10 @@ from ulna.importers.onnx.lowerings.quantized import by_column, rescaled, single,
 from ulna.ir import ops
 from ulna.ir.graph import Node
 from ulna.layers import integer, linear, reduction
-from ulna.layers.builder import emit, size_scalar
-from ulna.layers.elementwise import add, apply, cast, widened
+from ulna.layers.builder import constant, emit, require_at_most, require_equal, size_scalar
+from ulna.layers.elementwise import add, apply, cast, multiply, widened
 from ulna.layers.movement import concat, expand_dims, require_stretches_to, reshape, split, squeeze, stack, transpose
-from ulna.scalar.dtypes import FLOAT32, INT64
+from ulna.scalar.dtypes import INT64
 
 
 def attention(layer: Layer) -> list[Node]:
@@ -47,22 +46,63 @@ def _attend(layer: Layer, projected: Node, mask: Node | None, past: Node | None,
     heads, sizes = layer.integer("num_heads"), layer.integers("qkv_hidden_sizes", ()) or (width // 3,) * 3
     if len(sizes) != 3 or min(heads, *sizes) < 1 or any(size % heads for size in sizes):
         raise ModelError(f"queries, keys and values of sizes {list(sizes)} do not fall into {heads} heads")
-    front = projected.shape[:2]
-    queries, keys, values = (
-        transpose(reshape(part, (*front, heads, size // heads)), [0, 2, 1, 3])
-        for part, size in zip(split(projected, -1, sizes), sizes, strict=True)
-    )
+    queries, keys, values = (split_heads(part, heads) for part in split(projected, -1, sizes))
     if past is not None:
         old_keys, old_values = (squeeze(half, [0]) for half in split(widened(past), 0, [1, 1]))
         keys, values = concat([old_keys, keys], 2), concat([old_values, values], 2)
-
-    scale = layer.real("scale", 0.0) or 1 / math.sqrt(sizes[0] // heads)
-    scores = apply(lambda score: score * scale, linear.matmul(queries, transpose(keys, [0, 1, 3, 2])))
-    if bias is not None:
-        scores = with_bias(scores, bias)
-    mixed = linear.matmul(reduction.softmax(_masked(layer, scores, mask), -1), values)
-    result = reshape(transpose(mixed, [0, 2, 1, 3]), (*front, sizes[2]))
+    result = _mixed(layer, queries, keys, values, mask, bias)
     return [result, stack([keys, values], 0)] if sizes[1] == sizes[2] else [result]
+
+
+def multi_head_attention(layer: Layer) -> list[Node]:
+    """Keys and values of rank 4 come from a cache: they are in heads already, and have had their bias."""
+    if not (layer.is_given(1) and layer.is_given(2)):
+        raise UnsupportedError("queries, keys and values that are packed together are not supported")
+    parts, bias, heads = [widened(each) for each in layer.inputs(3)], layer.optional(3), layer.integer("num_heads")
+    if parts[0].rank != 3 or {parts[1].rank, parts[2].rank} not in ({3}, {4}):
+        raise ModelError("the queries must have rank 3, and the keys and values both rank 3 or both 4")
+    widths = [each.shape[-1] * (heads if each.rank == 4 else 1) for each in parts]
+    biases = [None] * 3 if bias is None else split(bias, 0, widths)
+    queries, keys, values = (
+        part if part.rank == 4 else split_heads(with_bias(part, own), heads)
+        for part, own in zip(parts, biases, strict=True)
+    )
+    if layer.is_given(6) or layer.is_given(7):
+        keys, values = concat([widened(layer.input(6)), keys], 2), concat([widened(layer.input(7)), values], 2)
+    result = _mixed(layer, queries, keys, values, layer.optional(4), layer.optional(5))
+    return [cast(each, layer.input().dtype) for each in (result, keys, values)]
+
+
+# Heads
+
+
+def split_heads(x: Node, heads: Dim) -> Node:
+    """From `[batch, sequence, features]` to `[batch, heads, sequence, features / heads]`."""
+    if x.rank != 3:
+        raise ModelError(f"{x.type} is not [batch, sequence, features]")
+    require_at_most(1, heads, "there must be at least {} head, not {}")
+    require_equal(x.shape[-1] % heads, 0, "the features do not fall into heads: {} are left over")
+    return transpose(reshape(x, (*x.shape[:2], heads, x.shape[-1] // heads)), [0, 2, 1, 3])
+
+
+def join_heads(x: Node) -> Node:
+    batch, heads, steps, depth = x.shape
+    return reshape(transpose(x, [0, 2, 1, 3]), (batch, steps, heads * depth))
+
+
+def scaled(layer: Layer, scores: Node, depth: Dim) -> Node:
+    """Files write 0 for the default scale."""
+    given = layer.real("scale", 0.0)
+    default = apply(lambda size: 1 / scalar.call("sqrt", size), cast(size_scalar(depth), scores.dtype))
+    return multiply(scores, constant(given, scores.dtype) if given else default)
+
+
+def _mixed(layer: Layer, queries: Node, keys: Node, values: Node, mask: Node | None, bias: Node | None) -> Node:
+    scores = with_bias(scaled(layer, linear.matmul(queries, transpose(keys, [0, 1, 3, 2])), queries.shape[-1]), bias)
+    return join_heads(linear.matmul(reduction.softmax(_masked(layer, scores, mask), -1), values))
+
+
+# Masks
 
 
 def _masked(layer: Layer, scores: Node, mask: Node | None) -> Node:
@@ -71,10 +111,10 @@ def _masked(layer: Layer, scores: Node, mask: Node | None) -> Node:
     if mask is not None:
         is_kept = _kept(cast(mask, INT64), scores)
         require_stretches_to(is_kept, scores.shape)
-        scores = add(scores, apply(lambda kept: scalar.select(kept, scalar.literal(0, FLOAT32), penalty), is_kept))
+        scores = add(scores, apply(lambda kept: scalar.select(kept, scalar.literal(0, scores.dtype), penalty), is_kept))
     if not layer.flag("unidirectional"):
         return scores
-    places, lowest = add(emit(ops.Iota(rows)), size_scalar(columns - rows)), float(np.finfo(FLOAT32).min)
+    places, lowest = add(emit(ops.Iota(rows)), size_scalar(columns - rows)), float(np.finfo(scores.dtype).min)
     return apply(
         lambda score, key, query: scalar.select(key > query, lowest, score),
         scores,
@@ -99,5 +139,6 @@ def _kept(mask: Node, scores: Node) -> Node:
 
 LOWERINGS: dict[str, Lowering] = {
     "Attention": attention,
+    "MultiHeadAttention": multi_head_attention,
     "QAttention": quantized_attention,
 }

@@ -8,27 +8,29 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-import numpy as np
-
 from ulna import dims, scalar
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.onnx.layer import Layer, Lowering
+from ulna.importers.onnx.lowerings import recurrent
 from ulna.importers.onnx.lowerings import windows as window_options
 from ulna.importers.onnx.lowerings.quantized import (
     by_column,
     dequantize_linear,
+    qlinear_conv,
     quantize_linear,
     rescaled,
     single,
     zero_point_of,
 )
+from ulna.importers.onnx.values import Value
 from ulna.ir.graph import Node
-from ulna.layers import integer, linear, quantized, reduction, windows
-from ulna.layers.builder import axis_of, constant, require_equal
-from ulna.layers.elementwise import add, apply, cast, multiply, subtract, widened
-from ulna.layers.movement import concat, move_axis, narrow, require_stretches_to, reshape
+from ulna.layers import integer, quantized, reduction, windows
+from ulna.layers.builder import axis_of, constant
+from ulna.layers.elementwise import add, apply, cast, multiply, widened
+from ulna.layers.indexing import subscript
+from ulna.layers.movement import concat, move_axis, require_stretches_to, reshape
 from ulna.scalar import functions
-from ulna.scalar.dtypes import FLOAT32, UINT8, DType
+from ulna.scalar.dtypes import FLOAT32, DType
 
 # The QLinear family
 
@@ -98,7 +100,16 @@ def qlinear_where(layer: Layer) -> Node:
     return _integers(layer, chosen, 7, layer.input(1).dtype)
 
 
-def _conversion(standard: Callable[[Layer], Node], layer: Layer) -> Node:
+def qlinear_conv_in_either_layout(layer: Layer) -> Node:
+    return qlinear_conv(layer, has_channels_last=layer.flag("channels_last"))
+
+
+def channels_last_max_pool(layer: Layer) -> Node:
+    x = layer.input()
+    return windows.pool("max", x, window_options.pooling_window(layer, x))
+
+
+def _conversion(standard: Callable[[Layer], Value], layer: Layer) -> Value:
     """Unlike the standard's, these have no default axis."""
     if not layer.has("axis") and layer.input(1).size != 1:
         raise UnsupportedError("several scales need an axis")
@@ -125,9 +136,22 @@ def qgemm(layer: Layer) -> Node:
 
 def dynamic_quantize_matmul(layer: Layer) -> Node:
     a, b, b_scale = layer.inputs(3)
-    a, a_scale, a_zero = quantized.quantize_dynamically(a)
-    total = integer.matmul(a, a_zero, b, by_column(zero_point_of(layer, 3, b.dtype)))
-    return with_bias(rescaled(total, a_scale, by_column(b_scale)), layer.optional(4))
+    return with_bias(_dynamic_product(b, b_scale, zero_point_of(layer, 3, b.dtype), a), layer.optional(4))
+
+
+def _dynamic_product(weights: Node, scale: Node, zero_point: Node, x: Node) -> Node:
+    x, x_scale, x_zero = quantized.quantize_dynamically(x)
+    return rescaled(integer.matmul(x, x_zero, weights, by_column(zero_point)), x_scale, by_column(scale))
+
+
+def dynamic_quantize_lstm(layer: Layer) -> list[Node]:
+    """The input is quantized once for the whole sequence, and the state anew at each step."""
+
+    def weights(position: int, scale_position: int) -> recurrent.Weights:
+        operands = [layer.input(each) for each in (position, scale_position, scale_position + 1)]
+        return lambda direction: partial(_dynamic_product, *(subscript(each, [direction]) for each in operands))
+
+    return recurrent.lstm_with(layer, weights(1, 8), weights(2, 10), size_axis=1)
 
 
 def matmul_integer_to_float(layer: Layer) -> Node:
@@ -144,47 +168,17 @@ def with_bias(x: Node, bias: Node | None) -> Node:
     return add(x, widened(bias))
 
 
-def matmul_n_bits(layer: Layer) -> Node:
-    """The weights are dequantized, and the product is taken in float32."""
-    layer.disregard("accuracy_level")  # it only allows less accuracy
-    (a, packed, scales), zero_points = layer.inputs(3), layer.optional(3)
-    depth, columns = layer.integer("K"), layer.integer("N")
-    bits, block = layer.integer("bits", 4), layer.integer("block_size")
-    if bits not in (2, 4, 8) or layer.flag("weight_prepacked") or packed.size == 0:
-        raise UnsupportedError("weights must have 2, 4 or 8 bits, and be neither empty nor packed for a device")
-    if min(depth, columns, block) < 1:
-        raise ModelError("K, N and block_size must be positive")
-    blocks = -(-depth // block)
-    by_block = (columns, blocks, 1)
-    if zero_points is None:
-        zero_points = constant(1 << (bits - 1), FLOAT32)
-    else:
-        unpacked = _unpacked(zero_points, bits, columns, blocks) if zero_points.dtype == UINT8 else zero_points
-        zero_points = reshape(cast(unpacked, FLOAT32), by_block)
-    integers = reshape(_unpacked(packed, bits, columns, blocks * block), (columns, blocks, block))
-    real = multiply(subtract(cast(integers, FLOAT32), zero_points), reshape(cast(scales, FLOAT32), by_block))
-    weights = move_axis(narrow(reshape(real, (columns, blocks * block)), 1, 0, depth), 0, 1)
-    return cast(with_bias(linear.matmul(widened(a), weights), layer.optional(5)), a.dtype)
-
-
-def _unpacked(packed: Node, bits: int, rows: int, count: int) -> Node:
-    """`[rows, count]` integers. Each row starts a new byte, and a byte's lowest bits come first."""
-    if packed.array is None or packed.dtype != UINT8:
-        raise UnsupportedError("packed weights and zero points must be constants of uint8")
-    require_equal(packed.size, rows * -(-count * bits // 8), "there are {} packed bytes where there must be {}")
-    fields = (packed.array.reshape(rows, -1, 1) >> np.arange(0, 8, bits, dtype=UINT8)) & (2**bits - 1)
-    return constant(fields.reshape(rows, -1)[:, :count])
-
-
 LOWERINGS: dict[str, Lowering] = {
     "DequantizeLinear": partial(_conversion, dequantize_linear),
+    "DynamicQuantizeLSTM": dynamic_quantize_lstm,
     "DynamicQuantizeMatMul": dynamic_quantize_matmul,
     "MatMulIntegerToFloat": matmul_integer_to_float,
-    "MatMulNBits": matmul_n_bits,
+    "NhwcMaxPool": channels_last_max_pool,
     "QGemm": qgemm,
     "QLinearAdd": partial(_binary, add),
     "QLinearAveragePool": partial(_unary, _average_pool),
     "QLinearConcat": qlinear_concat,
+    "QLinearConv": qlinear_conv_in_either_layout,
     "QLinearGlobalAveragePool": partial(_unary, _global_average_pool),
     "QLinearLeakyRelu": partial(_unary, _leaky_relu),
     "QLinearMul": partial(_binary, multiply),

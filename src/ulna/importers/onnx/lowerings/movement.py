@@ -8,6 +8,7 @@ from ulna import dims
 from ulna.dims import Dim
 from ulna.errors import ModelError
 from ulna.importers.onnx.layer import Layer, Lowering
+from ulna.importers.onnx.values import Value
 from ulna.ir import ops
 from ulna.ir.graph import Node
 from ulna.layers import elementwise, movement, padding
@@ -51,8 +52,8 @@ def _unnamed_places(axes: Sequence[Dim], rank: int) -> list[list[Dim]]:
     ]
 
 
-def identity(layer: Layer) -> Node:
-    return layer.input()
+def identity(layer: Layer) -> Value:
+    return layer.value()
 
 
 def reshape(layer: Layer) -> Node:

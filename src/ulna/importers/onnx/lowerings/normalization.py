@@ -89,12 +89,18 @@ def group_normalization(layer: Layer) -> Node:
 
 
 def rms_normalization(layer: Layer) -> Node:
+    return simplified_layer_normalization(layer)[0]
+
+
+def simplified_layer_normalization(layer: Layer) -> list[Node]:
+    """ONNX Runtime's name for an RMS norm, which it writes into the standard domain. It also gives the factor."""
     x, scale = _stashed(layer), layer.input(1)
     axes = range(axis_of(layer.integer("axis", -1), x.rank), x.rank)
-    result = multiply(x, normalization.inverse_root_mean_square(x, axes, layer.real("epsilon", 1e-5)))
+    inverse = normalization.inverse_root_mean_square(x, axes, layer.real("epsilon", 1e-5))
     require_stretches_to(scale, x.shape)
     factor = reals(scale)
-    return cast(multiply(cast(result, factor.dtype), factor), scale.dtype)
+    result = multiply(cast(multiply(x, inverse), factor.dtype), factor)
+    return [cast(result, scale.dtype), cast(inverse, layer.dtype("stash_type", FLOAT32))]
 
 
 def mean_variance_normalization(layer: Layer) -> Node:
@@ -139,5 +145,6 @@ LOWERINGS: dict[str, Lowering] = {
     "LpNormalization": lp_normalization,
     "MeanVarianceNormalization": mean_variance_normalization,
     "RMSNormalization": rms_normalization,
+    "SimplifiedLayerNormalization": simplified_layer_normalization,
     "Softmax": partial(along_axis, reduction.softmax),
 }

@@ -2,26 +2,53 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 from ulna import dims
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.onnx.layer import Layer, Lowering
 from ulna.importers.onnx.lowerings import windows
+from ulna.importers.onnx.tensors import narrow_type_of
+from ulna.importers.onnx.values import Narrow, NarrowType
 from ulna.ir.graph import Node
 from ulna.layers import integer, quantized
 from ulna.layers.builder import axis_of, constant, require_equal
-from ulna.layers.elementwise import add, cast, divide, multiply
-from ulna.layers.movement import expand_dims, move_axis, narrow, pad, require_stretches_to, reshape, transpose
+from ulna.layers.elementwise import add, cast, clamp, divide, multiply, subtract
+from ulna.layers.movement import expand_dims, narrow, pad, require_stretches_to, reshape, transpose
 from ulna.scalar.dtypes import FLOAT32, UINT8, DType, is_integer
+
+_Conversion: TypeAlias = Callable[[Node, Node, Node], Node]
+"""Of a tensor, its scales and its zero points."""
 
 # Conversions
 
 
-def quantize_linear(layer: Layer) -> Node:
+def quantize_linear(layer: Layer) -> Node | Narrow:
+    narrow_type = _narrow_result_type(layer)
+    if narrow_type is None:
+        given = layer.optional(2)
+        return _quantized(layer, layer.dtype("output_dtype", UINT8 if given is None else given.dtype))
+    if not is_integer(narrow_type.carrier):
+        raise UnsupportedError(f"quantizing to {narrow_type.name} is not supported")
+    count = 2**narrow_type.bits
+    least = 0 if narrow_type.carrier == UINT8 else -count // 2
+    return Narrow(narrow_type, clamp(_quantized(layer, narrow_type.carrier), least, least + count - 1))
+
+
+def _narrow_result_type(layer: Layer) -> NarrowType | None:
+    named = narrow_type_of(layer.integer("output_dtype", 0))
+    if not layer.is_given(2):
+        return named
+    zero_point = layer.value(2)
+    implied = zero_point.type if isinstance(zero_point, Narrow) else None
+    if layer.integer("output_dtype", 0) and named != implied:
+        raise ModelError("output_dtype is not the type of the zero point")
+    return implied
+
+
+def _quantized(layer: Layer, dtype: DType) -> Node:
     layer.disregard("saturate")  # integers always saturate
-    given = layer.optional(2)
-    dtype = layer.dtype("output_dtype", UINT8 if given is None else given.dtype)
     if not (is_integer(dtype) and dtype.itemsize <= 2):
         raise UnsupportedError(f"quantizing to {dtype} is not supported")
     precision = layer.dtype("precision", layer.input(1).dtype if layer.opset >= 23 else FLOAT32)
@@ -31,23 +58,30 @@ def quantize_linear(layer: Layer) -> Node:
             return quantized.quantize_with(x, scale, zero_point)
         return quantized.rounded(divide(cast(x, precision), cast(scale, precision)), zero_point)
 
-    return _converted(layer, dtype, convert)
+    return _converted(layer, layer.input(), dtype, convert)
 
 
 def dequantize_linear(layer: Layer) -> Node:
-    x, scale = layer.inputs(2)
-    if not is_integer(x.dtype):
+    x, scale = layer.numbers(0), layer.numbers(1)
+    if not (is_integer(x.dtype) or isinstance(layer.value(0), Narrow)):
         raise UnsupportedError(f"dequantizing {x.dtype} is not supported")
-    return cast(_converted(layer, x.dtype, quantized.dequantize_with), layer.dtype("output_dtype", scale.dtype))
+    return cast(_converted(layer, x, x.dtype, dequantized), layer.dtype("output_dtype", scale.dtype))
+
+
+def dequantized(x: Node, scale: Node, zero_point: Node) -> Node:
+    """Of integers, or of narrow floats in their carrier. Gives float32."""
+    if is_integer(x.dtype):
+        return quantized.dequantize_with(x, scale, zero_point)
+    return multiply(subtract(x, zero_point), cast(scale, FLOAT32))
 
 
 def dynamic_quantize_linear(layer: Layer) -> tuple[Node, Node, Node]:
     return quantized.quantize_dynamically(layer.input())
 
 
-def _converted(layer: Layer, dtype: DType, convert: Callable[[Node, Node, Node], Node]) -> Node:
-    """`convert` of the input, and of scales and zero points that broadcast against it."""
-    x, *parameters = *layer.inputs(2), zero_point_of(layer, 2, dtype)
+def _converted(layer: Layer, x: Node, dtype: DType, convert: _Conversion) -> Node:
+    """`convert` of `x`, and of the layer's scales and zero points, shaped to broadcast against it."""
+    parameters = layer.numbers(1), zero_point_of(layer, 2, dtype)
     axis, block_size = layer.integer("axis", 1), layer.integer("block_size", 0)
     if block_size < 0:
         raise ModelError(f"a block cannot have {block_size} elements")
@@ -56,8 +90,11 @@ def _converted(layer: Layer, dtype: DType, convert: Callable[[Node, Node, Node],
     axis = axis_of(axis, x.rank)
     if not block_size:
         return convert(x, *(_along_axis(each, x, axis) for each in parameters))
+    return in_blocks(convert, x, parameters, axis, block_size)
 
-    # Each block gets an axis of its own. Repeating the scales instead would keep large weights from folding.
+
+def in_blocks(convert: _Conversion, x: Node, parameters: Sequence[Node], axis: int, block_size: int) -> Node:
+    """Each block gets an axis of its own. Repeating the scales instead would keep large weights from folding."""
     front, length, back = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     count, block = dims.ceil_div(length, block_size), dims.clamp(length, 1, block_size)
     whole = pad(x, [0] * x.rank, [count * block - length if each == axis else 0 for each in range(x.rank)])
@@ -90,7 +127,7 @@ def _by_block(parameter: Node, shape: dims.Shape, axis: int) -> Node:
 
 def zero_point_of(layer: Layer, position: int, dtype: DType) -> Node:
     """An optional input, which is 0 by default."""
-    zero_point = layer.optional(position) or constant(0, dtype)
+    zero_point = layer.numbers(position) if layer.is_given(position) else constant(0, dtype)
     if zero_point.dtype != dtype:
         raise ModelError(f"a zero point of {zero_point.dtype} does not suit integers of {dtype}")
     return zero_point
@@ -140,24 +177,26 @@ def qlinear_matmul(layer: Layer) -> Node:
 def conv_integer(layer: Layer) -> Node:
     x, weights = layer.inputs(2)
     x_zero, weights_zero = zero_point_of(layer, 2, x.dtype), zero_point_of(layer, 3, weights.dtype)
-    return move_axis(_convolved(layer, x, x_zero, weights, weights_zero), -1, 1)
+    return windows.channels_first(_convolved(layer, windows.channels_last(x), x_zero, weights, weights_zero))
 
 
-def qlinear_conv(layer: Layer) -> Node:
+def qlinear_conv(layer: Layer, *, has_channels_last: bool = False) -> Node:
     (x, x_scale, x_zero, weights, weights_scale, weights_zero, y_scale, y_zero) = layer.inputs(8)
+    x = x if has_channels_last else windows.channels_last(x)
     total, bias = _convolved(layer, x, x_zero, weights, weights_zero), layer.optional(8)
     if bias is not None:
         require_equal(bias.size, total.shape[-1], "a bias of {} elements does not suit {} outputs")
         total = add(total, reshape(bias, total.shape[-1:]))
     units = rescaled(total, single(x_scale), by_column(weights_scale), y_scale)
-    return move_axis(quantized.rounded(units, single(y_zero)), -1, 1)
+    y = quantized.rounded(units, single(y_zero))
+    return y if has_channels_last else windows.channels_first(y)
 
 
 def _convolved(layer: Layer, x: Node, x_zero: Node, weights: Node, weights_zero: Node) -> Node:
-    """From channels first to channels last."""
+    """The input and the result have their channels last, and the weights are as in the file."""
     if not weights.rank == x.rank >= 3:
         raise ModelError(f"{x.type} cannot be convolved with {weights.type}")
-    x, size = move_axis(x, 1, -1), [dim for dim in weights.shape[2:] if isinstance(dim, int)]
+    size = [dim for dim in weights.shape[2:] if isinstance(dim, int)]
     if len(size) < weights.rank - 2:
         raise UnsupportedError("the weights of a convolution must have a constant shape")
     window = windows.window_of(layer, x, layer.integers("kernel_shape", size))

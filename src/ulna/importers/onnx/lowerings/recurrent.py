@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from ulna import scalar
 from ulna.dims import Dim
@@ -24,6 +24,9 @@ from ulna.scalar.dtypes import INT64
 
 _Activation: TypeAlias = Callable[[Node], Node]
 
+Weights: TypeAlias = Callable[[int], Callable[[Node], Node]]
+"""For the number of a direction, what multiplies a tensor by that direction's weights."""
+
 _ACTIVATIONS: dict[str, Callable[[Expr], Expr]] = {
     "relu": lambda x: functions.maximum(x, 0),
     "sigmoid": functions.sigmoid,
@@ -34,10 +37,11 @@ _ACTIVATIONS: dict[str, Callable[[Expr], Expr]] = {
 
 @dataclass(frozen=True)
 class _Direction:
-    """`weights` are `[hidden, gates * hidden]`. `plain` are the activations without the clip."""
+    """`product` multiplies a state by the weights of every gate. `plain` are the activations without the clip."""
 
     layer: Layer
-    weights: Node
+    number: int
+    product: Callable[[Node], Node]
     bias: Node
     peepholes: Node | None
     activations: Sequence[_Activation]
@@ -45,14 +49,15 @@ class _Direction:
 
 
 def _rnn(of: _Direction, x: Node, h: Node) -> list[Node]:
-    return [of.activations[0](add(x, add(matmul(h, of.weights), of.bias)))]
+    return [of.activations[0](add(x, add(of.product(h), of.bias)))]
 
 
 def _gru(of: _Direction, x: Node, h: Node) -> list[Node]:
     size, (f, g) = h.shape[-1], of.activations
 
     def product(state: Node, start: int, count: int) -> Node:
-        weights, bias = (narrow(each, -1, start * size, count * size) for each in (of.weights, of.bias))
+        whole = _matrix(of.layer.input(2), of.number)
+        weights, bias = (narrow(each, -1, start * size, count * size) for each in (whole, of.bias))
         return add(matmul(state, weights), bias)
 
     update, reset = split(f(add(narrow(x, -1, 0, 2 * size), product(h, 0, 2))), -1, [size] * 2)
@@ -68,7 +73,7 @@ def _gru(of: _Direction, x: Node, h: Node) -> list[Node]:
 
 def _lstm(of: _Direction, x: Node, h: Node, c: Node) -> list[Node]:
     size, (f, g, _) = h.shape[-1], of.activations
-    *gates, new = split(add(add(matmul(h, of.weights), of.bias), x), -1, [size] * 4)
+    *gates, new = split(add(add(of.product(h), of.bias), x), -1, [size] * 4)
 
     def gate(which: int, cell: Node) -> Node:
         """In the order input, output, forget."""
@@ -79,6 +84,17 @@ def _lstm(of: _Direction, x: Node, h: Node, c: Node) -> list[Node]:
     keep = apply(lambda i: 1 - i, admit) if of.layer.flag("input_forget") else gate(2, c)
     c = add(multiply(keep, c), multiply(admit, g(new)))
     return [multiply(gate(1, c), of.plain[2](c)), c]
+
+
+class _Kind(NamedTuple):
+    cell: Callable[..., list[Node]]
+    gates: int
+    activations: Sequence[str]
+
+
+_RNN = _Kind(_rnn, 1, ["tanh"])
+_GRU = _Kind(_gru, 3, ["sigmoid", "tanh"])
+_LSTM = _Kind(_lstm, 4, ["sigmoid", "tanh", "tanh"])
 
 
 def _activations(layer: Layer, defaults: Sequence[str], count: int, *, clips: bool) -> list[_Activation]:
@@ -95,13 +111,31 @@ def _activations(layer: Layer, defaults: Sequence[str], count: int, *, clips: bo
     return [partial(activate, name) for name in names]
 
 
-def _lower(cell: Callable[..., list[Node]], gates: int, defaults: Sequence[str], layer: Layer) -> list[Node]:
-    x, input_weights, state_weights = map(widened, layer.inputs(3))
+def _matrix(weights: Node, direction: int) -> Node:
+    """As `[inputs, gates * hidden]`."""
+    return transpose(subscript(widened(weights), [direction]), [1, 0])
+
+
+def _with_real_weights(kind: _Kind, layer: Layer) -> list[Node]:
+    def weights(position: int) -> Weights:
+        return lambda direction: partial(matmul, b=_matrix(layer.input(position), direction))
+
+    return _lower(kind, layer, weights(1), weights(2), size_axis=2)
+
+
+def lstm_with(layer: Layer, of_input: Weights, of_state: Weights, size_axis: int) -> list[Node]:
+    return _lower(_LSTM, layer, of_input, of_state, size_axis)
+
+
+def _lower(kind: _Kind, layer: Layer, of_input: Weights, of_state: Weights, size_axis: int) -> list[Node]:
+    """`size_axis` is the axis of the state's weights that is as long as the state."""
+    (cell, gates, defaults), (x, input_weights, state_weights) = kind, layer.inputs(3)
+    x = widened(x)
     direction, is_batch_first = layer.choice("direction", "forward", "reverse", "bidirectional"), layer.flag("layout")
     backwards = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[direction]
     if {x.rank, input_weights.rank, state_weights.rank} != {3}:
         raise ModelError("the input and both weights must have rank 3")
-    size, x = state_weights.shape[-1], transpose(x, [1, 0, 2]) if is_batch_first else x
+    size, x = state_weights.shape[size_axis], transpose(x, [1, 0, 2]) if is_batch_first else x
     require_equal(layer.integer("hidden_size") if layer.has("hidden_size") else size, size, "hidden_size is {}, not {}")
 
     def optional(position: int, *shape: Dim) -> Node:
@@ -117,16 +151,16 @@ def _lower(cell: Callable[..., list[Node]], gates: int, defaults: Sequence[str],
     results = []
     for i, is_backwards in enumerate(backwards):
         own = slice(i * len(defaults), (i + 1) * len(defaults))
-        weights = transpose(subscript(state_weights, [i]), [1, 0])
         of = _Direction(
             layer,
-            weights,
+            i,
+            of_state(i),
             subscript(biases, [i, 1]),
             peepholes and subscript(widened(peepholes), [i]),
             clipped[own],
             plain[own],
         )
-        driven = add(matmul(x, transpose(subscript(input_weights, [i]), [1, 0])), subscript(biases, [i, 0]))
+        driven = add(of_input(i)(x), subscript(biases, [i, 0]))
         results.append(
             _run(partial(cell, of), driven, [subscript(each, [i]) for each in states], layer.optional(4), is_backwards)
         )
@@ -162,7 +196,7 @@ def _run(
 
 
 LOWERINGS: dict[str, Lowering] = {
-    "GRU": partial(_lower, _gru, 3, ["sigmoid", "tanh"]),
-    "LSTM": partial(_lower, _lstm, 4, ["sigmoid", "tanh", "tanh"]),
-    "RNN": partial(_lower, _rnn, 1, ["tanh"]),
+    "GRU": partial(_with_real_weights, _GRU),
+    "LSTM": partial(_with_real_weights, _LSTM),
+    "RNN": partial(_with_real_weights, _RNN),
 }

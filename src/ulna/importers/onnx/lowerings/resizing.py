@@ -2,7 +2,8 @@
 
 Where a scale is a known ratio of integers, the nearest element is found in integers, so that no tie is lost to
 rounding. Any other scale only approximates what its author meant, such as 0.6, and is applied in float32, as the
-frameworks that export it do.
+frameworks that export it do. The exception is `half_pixel_symmetric`, for which engines order the arithmetic
+differently, and so disagree on ties: it is given the specification's exact answer for the scale that the file holds.
 """
 
 from __future__ import annotations
@@ -21,7 +22,7 @@ from ulna.layers.elementwise import apply, call, cast, clamp, divide, multiply, 
 from ulna.layers.indexing import gather
 from ulna.layers.movement import along, narrow, places, reshape
 from ulna.scalar import Expr, functions
-from ulna.scalar.dtypes import BYTES, FLOAT32, INT32, is_float
+from ulna.scalar.dtypes import BYTES, FLOAT32, FLOAT64, INT32, DType, is_float
 
 _CROP = "tf_crop_and_resize"
 _MAPPINGS = (
@@ -195,19 +196,20 @@ def _spans(region: Node | None, count: int) -> Sequence[tuple[Node, Node] | None
 # Coordinates
 
 
-def _coordinates(axis: _Axis, mapping: str) -> Node:
+def _coordinates(axis: _Axis, mapping: str, dtype: DType = FLOAT32) -> Node:
     def source(place: Expr, old: Expr, new: Expr, scale: Expr) -> Expr:
         centred = (place + 0.5) / scale - 0.5
         return {
             "half_pixel": centred,
-            "half_pixel_symmetric": old * 0.5 * (1 - new / (scale * old)) + centred,
+            "half_pixel_symmetric": (old - 1) * 0.5 + (place - (new - 1) * 0.5) / scale,
             "pytorch_half_pixel": scalar.select(new > 1, centred, 0),
             "align_corners": place * (old - 1) / functions.maximum(new - 1, 1),
             "asymmetric": place / scale,
             "tf_half_pixel_for_nn": scalar.select(functions.equal(scale, 1), place, (place + 0.5) / scale),
         }[mapping]
 
-    return apply(source, cast(places(axis.new), FLOAT32), _real(axis.old), _real(axis.new), axis.scale)
+    operands = places(axis.new), size_scalar(axis.old), size_scalar(axis.new), axis.scale
+    return apply(source, *(cast(each, dtype) for each in operands))
 
 
 def _cropped_coordinates(axis: _Axis, start: Node, end: Node) -> Node:
@@ -248,6 +250,9 @@ def _nearest(x: Node, axis: _Axis, sources: Node, mapping: str, rounding: str) -
         terms = map(size_scalar, (slope, offset + carries[rounding], unit))
         # Truncating differs from rounding down only below zero, where both are clamped.
         rounded = apply(lambda place, a, b, c: (a * place + b) / c, places(axis.new), *terms)
+    elif mapping == "half_pixel_symmetric":
+        # A quotient by 24 bits is a tie, or misses one by at least 2 ** -25, which float64 can tell on any axis.
+        rounded = apply(_ROUNDINGS[rounding], _coordinates(axis, mapping, FLOAT64))
     elif rounding == _LEGACY:
         up, down = call("ceil", sources), call("floor", sources)
         rounded = apply(lambda scale, *choices: scalar.select(scale < 1, *choices), axis.scale, up, down)

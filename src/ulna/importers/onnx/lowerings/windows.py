@@ -13,9 +13,9 @@ from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.onnx.layer import Layer, Lowering
 from ulna.ir import ops
 from ulna.ir.graph import Node
-from ulna.layers import elementwise, linear, patches, reduction, transposed, windows
-from ulna.layers.builder import constant, size_scalar, sizes_in
-from ulna.layers.movement import move_axis, places, reshape, transpose
+from ulna.layers import elementwise, linear, ordering, patches, reduction, transposed, windows
+from ulna.layers.builder import constant, require_at_most, require_equal, size_scalar, sizes_in
+from ulna.layers.movement import broadcast_to, move_axis, places, reshape, transpose
 
 _AUTOMATIC_PADDING: dict[str, windows.Padding] = {"VALID": "valid", "SAME_UPPER": "same", "SAME_LOWER": "same_lower"}
 
@@ -150,6 +150,32 @@ def _column_major(place: Node, lengths: Sequence[Dim]) -> Node:
     return result
 
 
+def max_unpool(layer: Layer) -> Node:
+    """The indices count through the whole result, as MaxPool's count through its input."""
+    x, indices = layer.inputs(2)
+    shape = _unpooled_shape(layer, x)
+    if not x.rank == indices.rank == len(shape):
+        raise ModelError(f"indices {indices.type} and a result of rank {len(shape)} do not suit {x.type}")
+    for found, wanted in zip(indices.shape, x.shape, strict=True):
+        require_equal(found, wanted, "the indices have a size of {} where the input has {}")
+    for size in shape:
+        require_at_most(0, size, "a size must be at least {}, not {}")
+    shape = [dims.maximum(size, 0) for size in shape]
+    blank = broadcast_to(constant(0, x.dtype), [dims.product(shape)])
+    return reshape(ordering.scatter_nd(blank, reshape(indices, [x.size, 1]), reshape(x, [x.size])), shape)
+
+
+def _unpooled_shape(layer: Layer, x: Node) -> Sequence[Dim]:
+    size, rank = layer.integers("kernel_shape"), x.rank - 2
+    strides, padding = layer.integers("strides", ()) or (1,) * rank, _padding(layer, rank)
+    if isinstance(padding, str) or not len(size) == len(strides) == rank:
+        raise ModelError(f"the window, strides and padding do not suit {x.type}")
+    if layer.is_given(2):
+        return sizes_in(layer.input(2))
+    axes = zip(x.shape[2:], strides, size, padding, strict=True)
+    return [*x.shape[:2], *((length - 1) * stride + taps - sum(pads) for length, stride, taps, pads in axes)]
+
+
 def lp_pool(layer: Layer) -> Node:
     return _lp_norm(layer, lambda x: windows.pool("add", x, pooling_window(layer, x)))
 
@@ -221,4 +247,5 @@ LOWERINGS: dict[str, Lowering] = {
     "GlobalMaxPool": global_max_pool,
     "LpPool": lp_pool,
     "MaxPool": max_pool,
+    "MaxUnpool": max_unpool,
 }

@@ -1,0 +1,90 @@
+import numpy as np
+import pytest
+
+import ulna
+from tests.support.onnx import floats
+from tests.support.onnx_cases import cases
+from tests.support.onnx_packs import Fed, assert_rows_agree, int64s, model_of, node, packed
+from tests.support.targets import Target
+
+DOMAIN = "com.microsoft"
+HEADS, SHARED, DEPTH = 4, 2, 32
+
+
+def tables(pairs):
+    angles = np.arange(12, dtype=np.float32)[:, None] / np.arange(1, pairs + 1, dtype=np.float32)
+    return np.cos(angles), np.sin(angles)
+
+
+def test_rotary_embeddings(target):
+    x, positions = Fed(floats(2, 3, 24)), Fed(int64s([0, 1, 2], [9, 4, 11]))
+    table = {
+        "halves": node("RotaryEmbedding", x, positions, *tables(4)),
+        "interleaved, from an offset": node("RotaryEmbedding", x, Fed(int64s(5)), *tables(6), interleaved=1),
+        "in part": node("RotaryEmbedding", x, positions, *tables(2), num_heads=3, rotary_embedding_dim=4),
+        "in heads": node("RotaryEmbedding", Fed(floats(2, 5, 3, 8), True), positions, *tables(4)),
+    }
+    assert_rows_agree(target, table, domain=DOMAIN)
+
+
+def attention(*rest, inputs=("queries", "keys", "values"), **options):
+    operands = *inputs, "old keys", "old values", "last", "total", *rest
+    return node("GroupQueryAttention", *operands, num_heads=HEADS, kv_num_heads=SHARED, outputs=3, **options)
+
+
+def step(steps, cache, lengths):
+    """`lengths` include the new steps."""
+    batch, total = len(lengths), max(lengths)
+    queries, keys, values = (floats(batch, steps, n * DEPTH, seed=i) for i, n in enumerate([HEADS, SHARED, SHARED]))
+    return {
+        "queries": queries,
+        "keys": keys,
+        "values": values,
+        "packed": np.concatenate([queries, keys, values], -1),
+        "old keys": floats(batch, SHARED, cache, DEPTH),
+        "old values": floats(batch, SHARED, cache, DEPTH, seed=1),
+        "last": np.int32(lengths)[:, None] - 1,
+        "total": np.array(total, np.int32),
+        "bias": floats(1, HEADS, steps, total),
+        "positions": np.tile(np.arange(steps), (batch, 1)) + (total > steps) * 3,
+    }
+
+
+PROMPT, RAGGED_STEP, ROOMY_CACHE = step(4, 0, [4, 4]), step(1, 4, [5, 3]), step(1, 9, [6, 2])
+RUNS = PROMPT, RAGGED_STEP, ROOMY_CACHE, step(3, 4, [7])
+
+
+def test_group_query_attention_takes_a_prompt_and_then_steps(target):
+    table = {"y": attention(*tables(16), do_rotary=1)}
+    assert_rows_agree(target, table, *RUNS, dynamic=True, domain=DOMAIN)
+
+
+def test_the_options_of_group_query_attention():
+    """Only the importer is in question here."""
+    table = {
+        "plain": attention(),
+        "packed": attention(inputs=("packed", None, None)),
+        "given positions": attention(*tables(8), "positions", do_rotary=1, rotary_interleaved=1),
+        "window and cap": attention(local_window_size=2, softcap=1.5, scale=0.3),
+        "bias and sinks": attention(None, None, None, "bias", floats(HEADS)),
+        "smooth": attention(smooth_softmax=1),
+    }
+    assert_rows_agree(Target("CpuRef"), table, *RUNS, dynamic=True, domain=DOMAIN)
+
+
+def test_a_length_beyond_the_cache_is_an_input_error():
+    model, feeds = packed({"y": attention()}, step(1, 2, [6]), domain=DOMAIN)
+    with pytest.raises(ulna.InputError, match="out of range"):
+        ulna.load(model, backends=["CpuRef"]).run(feeds)
+
+
+@cases(
+    {
+        "quantized cache": (attention(k_quant_type="PER_TENSOR"), "k_quant_type"),
+        "sliding cache": (attention(sliding_window_cache=1), "sliding_window_cache"),
+        "norms": (attention(*[None] * 7, floats(DEPTH), floats(DEPTH)), "input 14"),
+    }
+)
+def test_refusals(row):
+    with pytest.raises(ulna.UnsupportedError, match=row[1]):
+        ulna.load(model_of({"y": row[0]}, step(1, 2, [3]), domain=DOMAIN), backends=["CpuRef"])
