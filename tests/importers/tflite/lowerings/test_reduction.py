@@ -69,3 +69,10 @@ def test_softmax(target, dtype):
     cases = [((1, 101), 1.0), ((2, 3, 7), 0.4), ((5,), 3.0), ((3, 1), 1.0)]
     results = [op("SOFTMAX", random_feed(rng, shape, dtype), quantization=result, beta=beta) for shape, beta in cases]
     assert_agrees(target, *results)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int8])
+def test_axes_given_at_run_time(target, dtype):
+    x, axes = random_feed(np.random.default_rng(0), (2, 3, 5), dtype), feed(np.int32([0, 2]))
+    results = op("MEAN", x, axes, keep_dims=False), op("REDUCE_MAX", x, axes, keep_dims=True)
+    assert_agrees(target, *results, other_feeds=[{axes: [-1, 1]}], plain=True)

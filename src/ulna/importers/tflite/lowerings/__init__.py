@@ -24,6 +24,8 @@ from ulna.importers.tflite.lowerings import (
     reduction,
     segments,
     signals,
+    stablehlo,
+    unpooling,
     updates,
     variables,
 )
@@ -48,6 +50,8 @@ _FAMILIES = (
     reduction,
     segments,
     signals,
+    stablehlo,
+    unpooling,
     updates,
     variables,
 )

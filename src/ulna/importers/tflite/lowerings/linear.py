@@ -26,13 +26,13 @@ from ulna.importers.tflite.options import (
 )
 from ulna.ir.graph import Node
 from ulna.ir.types import quantization_of
-from ulna.layers import elementwise, linear
-from ulna.layers.builder import require_equal
+from ulna.layers import elementwise, integer, linear
+from ulna.layers.builder import constant, require_equal
 from ulna.layers.movement import move_axis, reshape, transpose
 from ulna.layers.quantized import dequantize
 from ulna.layers.transposed import conv_transpose
 from ulna.layers.windows import window_over
-from ulna.scalar.dtypes import FLOAT32, is_integer
+from ulna.scalar.dtypes import FLOAT32, INT8, INT32, is_integer
 
 
 def conv_2d(op: Operation) -> Node:
@@ -157,8 +157,11 @@ def fully_connected(op: Operation) -> Node:
 
 
 def batch_matmul(op: Operation) -> Node:
-    a, b, options = op.input(0), op.input(1), op.options(BatchMatMulOptions)
-    return linear.matmul(move_axis(a, -1, -2) if options.adj_x else a, move_axis(b, -1, -2) if options.adj_y else b)
+    """From int8 to int32 it multiplies the stored numbers, whatever they stand for."""
+    options, is_widening = op.options(BatchMatMulOptions), (op.stored(0).dtype, op.output_dtype) == (INT8, INT32)
+    a, b = map(op.stored if is_widening else op.input, (0, 1))
+    a, b = move_axis(a, -1, -2) if options.adj_x else a, move_axis(b, -1, -2) if options.adj_y else b
+    return integer.matmul(a, constant(0, a.dtype), b, constant(0, b.dtype)) if is_widening else linear.matmul(a, b)
 
 
 def _weights_shape(weights: Node) -> tuple[int, ...]:

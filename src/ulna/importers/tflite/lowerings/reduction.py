@@ -2,21 +2,34 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from functools import partial
+
 from ulna.errors import ModelError
 from ulna.importers.tflite.operation import Lowering, Operation
 from ulna.importers.tflite.options import ReducerOptions, SoftmaxOptions
 from ulna.ir import ops
 from ulna.ir.graph import Node
 from ulna.layers import elementwise, reduction
+from ulna.layers.movement import squeeze
 from ulna.scalar.dtypes import INT32, INT64
 
 
 def reducer(kind: ops.Reduction) -> Lowering:
-    return lambda op: reduction.reduce(kind, op.input(0), op.axes(1), keep_axes=op.options(ReducerOptions).keep_dims)
+    return lambda op: _reduced(op, partial(reduction.reduce, kind))
 
 
 def mean(op: Operation) -> Node:
-    return reduction.mean(op.input(0), op.axes(1), keep_axes=op.options(ReducerOptions).keep_dims)
+    return _reduced(op, reduction.mean)
+
+
+def _reduced(op: Operation, function: Callable[[Node, Sequence[int]], Node]) -> Node:
+    """`function` keeps the axes."""
+    x, keep_axes = op.input(0), op.options(ReducerOptions).keep_dims
+    if op.stored(1).array is None:
+        return reduction.over_varying_axes(function, x, op.sizes(1), keep_axes=keep_axes)
+    result = function(x, op.axes(1))
+    return result if keep_axes else squeeze(result, op.axes(1))
 
 
 def arg_reducer(kind: ops.Reduction) -> Lowering:
