@@ -85,6 +85,23 @@ def transpose(x: Node, order: Sequence[int]) -> Node:
     return x if order == tuple(range(x.rank)) else emit(ops.Transpose(order), x)
 
 
+def permute(x: Node, destinations: Sequence[int]) -> Node:
+    """Axis `i` becomes axis `destinations[i]`, which is the inverse of what `transpose` does with the same list."""
+    if sorted(destinations) != list(range(x.rank)):
+        raise ModelError(f"{list(destinations)} is no order of {x.rank} axes")
+    return transpose(x, [destinations.index(axis) for axis in range(x.rank)])
+
+
+def channel_shuffle(x: Node, groups: int, axis: int) -> Node:
+    """Takes the first channel of each group, then the second of each, and so on."""
+    axis = axis_of(axis, x.rank)
+    if groups < 1:
+        raise ModelError(f"there cannot be {groups} groups")
+    require_equal(x.shape[axis] % groups, 0, f"{groups} groups leave {{}} channels over")
+    grouped = reshape(x, (*x.shape[:axis], groups, x.shape[axis] // groups, *x.shape[axis + 1 :]))
+    return reshape(move_axis(grouped, axis, axis + 1), x.shape)
+
+
 def move_axis(x: Node, source: int, destination: int) -> Node:
     source = axis_of(source, x.rank)
     order = [axis for axis in range(x.rank) if axis != source]

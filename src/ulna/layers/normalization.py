@@ -7,10 +7,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ulna import dims, scalar
+from ulna.errors import ModelError
 from ulna.ir.graph import Node
-from ulna.layers.builder import axis_of
-from ulna.layers.elementwise import apply, call, cast, divide, multiply, reals, subtract
-from ulna.layers.movement import reshape
+from ulna.layers.builder import axis_of, require_equal
+from ulna.layers.elementwise import add, apply, call, cast, divide, multiply, reals, subtract
+from ulna.layers.layouts import Layout, channel_axis, in_layout
+from ulna.layers.movement import along, reshape, with_rank
 from ulna.layers.reduction import arg_reduce, mean, places_along, reduce
 from ulna.layers.windows import pool, window_over
 from ulna.scalar import functions
@@ -42,6 +44,38 @@ def standardize(x: Node, axes: Sequence[int], epsilon: float) -> Standardized:
     return Standardized(multiply(centred, factor), centre, factor)
 
 
+def batch_normalization(
+    x: Node, centre: Node, variance: Node, scale: Node, bias: Node, *, epsilon: float = 1e-4, layout: Layout = "NHWC"
+) -> Node:
+    """Each parameter has one number for each channel. A convolution before it can absorb the product and the sum."""
+    axis, wide = channel_axis(layout), reals(x)
+
+    def by_channel(parameter: Node) -> Node:
+        channels = x.shape[axis_of(axis, x.rank)]
+        require_equal(parameter.size, channels, "{} parameters do not suit {} channels")
+        return along(cast(reals(parameter), wide.dtype), axis, x.rank)
+
+    factor = apply(lambda s, v: s / scalar.call("sqrt", v + epsilon), by_channel(scale), by_channel(variance))
+    return cast(add(multiply(wide, factor), subtract(by_channel(bias), multiply(by_channel(centre), factor))), x.dtype)
+
+
+def instance_normalization(
+    x: Node, *, scale: float = 1, bias: float = 0, epsilon: float = 1e-12, layout: Layout = "NHWC"
+) -> Node:
+    """Standardizes each channel of each item. Unlike ONNX's, one scale and one bias serve all the channels."""
+    result = in_layout(lambda y: standardize(y, range(1, y.rank - 1), epsilon).result, reals(x), layout)
+    return cast(apply(lambda each: each * scale + bias, result), x.dtype)
+
+
+def l2_normalization(x: Node, *, epsilon: float = 1e-12, layout: Layout = "NHWC") -> Node:
+    """Across the channels, with `epsilon` as the least sum of squares. Missing leading axes have size 1."""
+    axis = channel_axis(layout)
+    wide = with_rank(reals(x), max(x.rank, -axis))
+    total = reduce("add", multiply(wide, wide), [axis])
+    factor = apply(lambda each: 1 / scalar.call("sqrt", functions.maximum(each, epsilon)), total)
+    return cast(reshape(multiply(wide, factor), x.shape), x.dtype)
+
+
 def to_unit_norm(x: Node, axis: int, *, is_euclidean: bool) -> Node:
     """Zeros stay zeros. The largest magnitude is divided out first, lest the sum overflow or vanish."""
     largest = reduce("max", call("abs", reals(x)), [axis])
@@ -53,11 +87,29 @@ def to_unit_norm(x: Node, axis: int, *, is_euclidean: bool) -> Node:
 
 def local_response(x: Node, axis: int, size: int, *, alpha: float, beta: float, bias: float) -> Node:
     """`x / (bias + alpha * sum(x ** 2)) ** beta`, over `size` neighbours. An even window has more of them after."""
-    axis, wide = axis_of(axis, x.rank), reals(x)
+    return _response_over(x, [axis_of(axis, x.rank)], size, alpha, beta, bias)
+
+
+def local_brightness(
+    x: Node, size: int, *, alpha: float, beta: float, bias: float, within_channel: bool = False, layout: Layout = "NHWC"
+) -> Node:
+    """Arm NN's Normalization: a `local_response` across the channels, or over a square within each channel.
+
+    The window reaches `size // 2` places either way, so an even size acts as the next odd one.
+    """
+    if size < 1:
+        raise ModelError(f"a window cannot have size {size}")
+    axes = range(1, x.rank - 1) if within_channel else [x.rank - 1]
+    return in_layout(lambda y: _response_over(y, axes, size | 1, alpha, beta, bias), x, layout)
+
+
+def _response_over(x: Node, axes: Sequence[int], size: int, alpha: float, beta: float, bias: float) -> Node:
+    """`axes` are neighbours."""
+    wide, first, end = reals(x), axes[0], axes[-1] + 1
     squares = reshape(
-        multiply(wide, wide), (dims.product(x.shape[:axis]), x.shape[axis], dims.product(x.shape[axis + 1 :]))
+        multiply(wide, wide), (dims.product(x.shape[:first]), *x.shape[first:end], dims.product(x.shape[end:]))
     )
-    sums = reshape(pool("add", squares, window_over(squares, [size], padding="same")), x.shape)
+    sums = reshape(pool("add", squares, window_over(squares, [size] * len(axes), padding="same")), x.shape)
     return cast(apply(lambda each, total: each * _inverse_power(total * alpha + bias, beta), wide, sums), x.dtype)
 
 
