@@ -6,7 +6,7 @@ Operands are laid out as in `lstm`, and given as dequantized tensors, apart from
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -64,15 +64,17 @@ def integer_lstm(x: Node, output_state: Node, cell_state: Node, layer: Lstm, inn
     whole_bits, units = _whole_bits(cells), _units(layer, inner)
     input_weights = {gate: symmetric(gate.input_weights, "a matrix", INT8) for gate in layer.gates}
     recurrent_weights = {gate: symmetric(gate.recurrent_weights, "a matrix", INT8) for gate in layer.gates}
-    recurrent_matrix = side_by_side([each.integers for each in recurrent_weights.values()])
+    recur = _product_with(side_by_side([each.integers for each in recurrent_weights.values()]), outputs.zero_point)
+    project = _projection(layer, inner, outputs)
 
-    totals = _product(inputs.integers, inputs.zero_point, side_by_side([w.integers for w in input_weights.values()]))
+    input_matrix = side_by_side([each.integers for each in input_weights.values()])
+    totals = _product_with(input_matrix, inputs.zero_point)(inputs.integers)
     if layer.forget_gate.norm_weights is None:
         totals = add(totals, concat([integer_bias(gate.bias) for gate in layer.gates], 0))
 
     def step(_: Node, output: Node, cell: Node, total: Node) -> list[Node]:
         from_input = by_gate(total, layer)
-        from_output = by_gate(_product(output, outputs.zero_point, recurrent_matrix), layer)
+        from_output = by_gate(recur(output), layer)
 
         def gate_input(gate: Gate, cell: Node) -> Node:
             terms = [
@@ -95,7 +97,7 @@ def integer_lstm(x: Node, output_state: Node, cell_state: Node, layer: Lstm, inn
         candidate = fixed_point.tanh(gate_input(layer.cell_gate, cell))
         cell = _clipped(_next_cell(cell, kept, taken, candidate, whole_bits), layer.cell_clip, cells.scale)
         shown = fixed_point.sigmoid(gate_input(layer.output_gate, cell))
-        output = _project(_hidden(shown, fixed_point.tanh(cell, whole_bits), inner), inner, layer, outputs)
+        output = project(_hidden(shown, fixed_point.tanh(cell, whole_bits), inner))
         return [output, cell, output]
 
     initial = as_state(outputs.integers, output_shape), as_state(cells.integers, cell_shape)
@@ -120,10 +122,10 @@ def _units(layer: Lstm, inner: Intermediates) -> dict[Gate, np.float32]:
     return dict(zip(layer.gates, map(np.float32, inner.norm_scales), strict=True))
 
 
-def _product(x: Node, zero_point: int, weights: Node) -> Node:
-    """`(x - zero_point) @ weights` in int32. The zero point need not fit in the type of `x`."""
+def _product_with(weights: Node, zero_point: int) -> Callable[[Node], Node]:
+    """`(x - zero_point) @ weights` in int32, with constants that all steps share. The zero point need not fit int8."""
     correction = multiply(reduce("add", cast(weights, INT32), [0]), constant(zero_point, INT32))
-    return subtract(emit(ops.MatMul(), x, with_rank(weights, x.rank)), correction)
+    return lambda x: subtract(emit(ops.MatMul(), x, with_rank(weights, x.rank)), correction)
 
 
 def _accumulate(terms: Sequence[tuple[Node, np.float32]], unit: np.float32) -> Node:
@@ -141,10 +143,10 @@ def _accumulate(terms: Sequence[tuple[Node, np.float32]], unit: np.float32) -> N
 def _normalize(x: Node, weights: Node, bias: Node) -> Node:
     """A layer norm, whose result has `GATE_SCALE`."""
     factors, count = symmetric(weights, "a layer norm's weights", INT16), x.shape[-1]
-    if not isinstance(count, int):
-        raise UnsupportedError("an integer layer norm needs a constant number of cells")
+    if not isinstance(count, int) or count == 0:
+        raise UnsupportedError("an integer layer norm needs a constant, positive number of cells")
     extra = 1 << _NORM_BITS
-    least_variance = max(int(np.float32(10_000) * factors.scale), 1)
+    least_variance = int(np.clip(10_000 * float(factors.scale), 1, 2**30))
 
     def variance_of(squares: Expr, mean: Expr) -> Expr:
         variance = (squares * (extra**2 // count) - mean * mean) >> (2 * _NORM_BITS)
@@ -174,16 +176,20 @@ def _hidden(shown: Node, squashed: Node, inner: Intermediates) -> Node:
     return apply(lambda a, b: rescale(a * b, factor) + inner.hidden_zero_point, INT8, shown, squashed)
 
 
-def _project(hidden: Node, inner: Intermediates, layer: Lstm, outputs: Quantized) -> Node:
+def _projection(layer: Lstm, inner: Intermediates, outputs: Quantized) -> Callable[[Node], Node]:
+    """From the hidden value to the output."""
     if layer.projection_weights is None:
-        return hidden
+        return lambda hidden: hidden
     weights = symmetric(layer.projection_weights, "a matrix", INT8)
-    total = _product(hidden, inner.hidden_zero_point, transpose(weights.integers, [1, 0]))
-    if layer.projection_bias is not None:
-        total = add(total, integer_bias(layer.projection_bias))
+    product = _product_with(transpose(weights.integers, [1, 0]), inner.hidden_zero_point)
+    bias = constant(0, INT32) if layer.projection_bias is None else integer_bias(layer.projection_bias)
     factor = weights.scale * np.float32(inner.hidden_scale) / outputs.scale
-    output = apply(lambda y: rescale(y, factor) + outputs.zero_point, INT8, total)
-    return _clipped(output, layer.projection_clip, outputs.scale)
+
+    def project(hidden: Node) -> Node:
+        output = apply(lambda y: rescale(y, factor) + outputs.zero_point, INT8, add(product(hidden), bias))
+        return _clipped(output, layer.projection_clip, outputs.scale)
+
+    return project
 
 
 def _clipped(x: Node, clip: float, scale: np.float32) -> Node:

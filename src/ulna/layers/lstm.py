@@ -83,6 +83,12 @@ def require_shape(x: Node, shape: Sequence[Dim], what: str) -> None:
         require_equal(size, wanted, f"axis {axis} of {what} has size {{}}, but must have {{}}")
 
 
+def batch_and_features(sequence: Node) -> tuple[Dim, Dim]:
+    if sequence.rank != 3:
+        raise ModelError(f"a sequence must have axes for time, batch and features, not shape {list(sequence.shape)}")
+    return sequence.shape[1], sequence.shape[2]
+
+
 def as_state(x: Node, shape: Sequence[Dim]) -> Node:
     """Files give a state any shape that has the right number of elements."""
     require_equal(x.size, shape[0] * shape[1], "a state of {} elements does not suit a batch that needs {}")
@@ -91,7 +97,7 @@ def as_state(x: Node, shape: Sequence[Dim]) -> Node:
 
 def state_shapes(x: Node, layer: Lstm) -> tuple[tuple[Dim, Dim], tuple[Dim, Dim]]:
     """Of the output state and the cell state, once every part of the layer is found to fit the others."""
-    _, batch, features = x.shape
+    batch, features = batch_and_features(x)
     cells = outputs = layer.forget_gate.bias.size
     if layer.projection_weights is not None:
         outputs = layer.projection_weights.size // cells if cells != 0 else 0

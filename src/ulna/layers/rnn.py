@@ -12,7 +12,7 @@ from ulna.layers.builder import constant, require_at_most
 from ulna.layers.elementwise import add, apply, cast, multiply
 from ulna.layers.fixed_point import integer_bias, quantized, rescale, symmetric
 from ulna.layers.linear import matmul
-from ulna.layers.lstm import Activation, as_state, require_shape
+from ulna.layers.lstm import Activation, as_state, batch_and_features, require_shape
 from ulna.layers.movement import concat, expand_dims, narrow, reshape, transpose
 from ulna.layers.recurrent import scan
 from ulna.layers.reduction import reduce
@@ -23,7 +23,7 @@ def rnn(
     x: Node, state: Node, input_weights: Node, recurrent_weights: Node, bias: Node, activation: Activation
 ) -> tuple[Node, Node]:
     """The output of every step, and of the last."""
-    _, batch, features = x.shape
+    batch, features = batch_and_features(x)
     require_shape(bias, [bias.size], "the bias")
     require_shape(input_weights, [bias.size, features], "the input weights")
     require_shape(recurrent_weights, [bias.size, bias.size], "the recurrent weights")

@@ -8,7 +8,7 @@ from tests.support.tflite import Tensor, constant, feed, random
 from tests.support.tflite_programs import Program, assert_streams_agree, operator, state
 from ulna import Quantization
 
-BATCH, STEPS, FEATURES, CELLS = 2, 3, 5, 8
+BATCH, STEPS, FEATURES, CELLS = 2, 3, 5, 10
 REFERENCE = Target("CpuRef")
 
 
@@ -199,7 +199,7 @@ def test_a_sequence_of_any_length_can_be_fed_in_pieces():
 def test_a_batch_must_suit_the_state():
     model = REFERENCE.load(program_of(sequence_lstm(Floats(), dynamic_axes=[0])).content)
     assert next(iter(model.run(np.ones((BATCH, STEPS, FEATURES))).values())).shape == (BATCH, STEPS, CELLS)
-    with pytest.raises(ulna.InputError, match="a state of 16 elements"):
+    with pytest.raises(ulna.InputError, match="a state of 20 elements"):
         model.run(np.ones((3, STEPS, FEATURES)))
 
 
