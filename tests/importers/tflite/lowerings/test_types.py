@@ -92,7 +92,7 @@ def test_each_type_is_lowered_rightly(name, dtype):
     assert_within_a_step(Target("CpuRef"), name, dtype)
 
 
-@pytest.mark.parametrize(("name", "dtype"), CASES if IS_FULL else CASES[::29])
+@pytest.mark.parametrize(("name", "dtype"), CASES if IS_FULL else CASES[::47])
 def test_each_type_has_kernels(target, name, dtype):
     assert_within_a_step(target, name, dtype)
 

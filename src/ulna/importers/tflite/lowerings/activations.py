@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 
 from ulna import scalar
@@ -51,20 +50,14 @@ def hard_swish(x: Expr) -> Expr:
     return x * functions.clamp(x + 3, 0, 6) * (1 / 6)
 
 
-def elu(x: Expr) -> Expr:
-    return scalar.select(x < 0, scalar.call("expm1", x), x)
-
-
 def gelu(op: Operation) -> Node:
-    return elementwise.apply(_gelu_by_tanh if op.options(GeluOptions).approximate else functions.gelu, op.floats(0))
-
-
-def _gelu_by_tanh(x: Expr) -> Expr:
-    return x * 0.5 * (1 + scalar.call("tanh", (x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)))
+    return elementwise.apply(
+        functions.gelu_by_tanh if op.options(GeluOptions).approximate else functions.gelu, op.floats(0)
+    )
 
 
 LOWERINGS: dict[str, Lowering] = {
-    "ELU": _of_each(elu),
+    "ELU": _of_each(functions.elu),
     "GELU": gelu,
     "HARD_SWISH": _of_each(hard_swish),
     "LEAKY_RELU": leaky_relu,
