@@ -11,6 +11,23 @@ from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.onnx.scope import Scope, domain_of
 from ulna.importers.onnx.values import TensorList, Value, as_tensor
 
+_TESTED_BODIES = (
+    "Attention",
+    "CausalConvWithState",
+    "GroupedMatMul",
+    "LinearAttention",
+    "LogCumSumExp",
+    "Pack",
+    "RotaryEmbedding",
+    "SequenceMap",
+    "Unpack",
+)
+
+
+def operators_run_as_functions() -> list[str]:
+    """The standard operators with no lowering that are known to work through their bodies, which `onnx` supplies."""
+    return [name for name in _TESTED_BODIES if onnx.defs.has(name)]
+
 
 def function_for(node: NodeProto, scope: Scope) -> FunctionProto | None:
     """With its default attributes filled in."""

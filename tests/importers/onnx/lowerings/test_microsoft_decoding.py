@@ -63,7 +63,7 @@ def test_the_options_of_group_query_attention():
     """Only the importer is in question here."""
     table = {
         "plain": attention(),
-        "packed": attention(inputs=("packed", None, None)),
+        "packed together": attention(inputs=("packed", None, None)),
         "given positions": attention(*tables(8), "positions", do_rotary=1, rotary_interleaved=1),
         "window and cap": attention(local_window_size=2, softcap=1.5, scale=0.3),
         "bias and sinks": attention(None, None, None, "bias", floats(HEADS)),

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import ulna
-from tests.support.onnx import Net
+from tests.support.onnx import Net, one_node
 
 
 def test_numbers_have_their_distribution_and_are_new_each_run_but_fixed_by_a_seed():
@@ -15,3 +15,9 @@ def test_numbers_have_their_distribution_and_are_new_each_run_but_fixed_by_a_see
     assert (first["uniform"].min(), first["uniform"].max()) == pytest.approx((-1, 5), abs=0.01)
     assert (first["normal"] != second["normal"]).mean() > 0.99
     np.testing.assert_equal(ulna.load(content).run(x), first)
+
+
+def test_bernoulli_draws_with_the_given_chances():
+    chances = np.repeat(np.float32([[0], [0.25], [1]]), 4000, 1)
+    drawn = ulna.load(one_node("Bernoulli", chances, seed=1.0), backends=["CpuRef"]).run(chances)["y0"]
+    np.testing.assert_allclose(drawn.mean(1), [0, 0.25, 1], atol=0.03)

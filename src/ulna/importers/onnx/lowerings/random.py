@@ -3,25 +3,44 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Literal
+from typing import Literal, TypeAlias
 
 import numpy as np
 
+from ulna.dims import Shape
 from ulna.errors import ModelError
 from ulna.importers.onnx.layer import Layer, Lowering
 from ulna.ir import ops
 from ulna.ir.graph import Node
 from ulna.ir.types import TensorType
 from ulna.layers.builder import emit, size_tensor
-from ulna.layers.elementwise import apply, cast
+from ulna.layers.elementwise import apply, call, cast, reals
 from ulna.scalar.dtypes import FLOAT32, Array
 
+_Kind: TypeAlias = Literal["normal", "uniform"]
 
-def draw(kind: Literal["normal", "uniform"], layer: Layer, *, is_like: bool) -> Node:
+
+def draw(kind: _Kind, layer: Layer, *, is_like: bool) -> Node:
     like = layer.input() if is_like else None
     shape = like.shape if like else layer.integers("shape")
     if any(isinstance(size, int) and size < 0 for size in shape):
         raise ModelError(f"{list(shape)} is no shape")
+    if kind == "normal":
+        start, spread = layer.real("mean", 0.0), layer.real("scale", 1.0)
+    else:
+        start, spread = layer.real("low", 0.0), layer.real("high", 1.0) - layer.real("low", 0.0)
+    numbers = apply(lambda x: x * spread + start, _standard(kind, layer, shape))
+    return cast(numbers, layer.dtype("dtype", like.dtype if like else FLOAT32))
+
+
+def bernoulli(layer: Layer) -> Node:
+    """The standard's function body has the comparison the wrong way round, and gives 0 for a chance of 1."""
+    chances = reals(layer.input())
+    is_drawn = call("lt", cast(_standard("uniform", layer, chances.shape), chances.dtype), chances)
+    return cast(is_drawn, layer.dtype("dtype", layer.input().dtype))
+
+
+def _standard(kind: _Kind, layer: Layer, shape: Shape) -> Node:
     seed = int(FLOAT32.type(layer.real("seed")).view(np.uint32)) if layer.has("seed") else None
     generator = np.random.default_rng(seed)
 
@@ -30,15 +49,11 @@ def draw(kind: Literal["normal", "uniform"], layer: Layer, *, is_like: bool) -> 
             (generator.standard_normal if kind == "normal" else generator.random)(sizes.tolist(), np.float32)
         )
 
-    if kind == "normal":
-        start, spread = layer.real("mean", 0.0), layer.real("scale", 1.0)
-    else:
-        start, spread = layer.real("low", 0.0), layer.real("high", 1.0) - layer.real("low", 0.0)
-    numbers = emit(ops.Host(sample, TensorType(FLOAT32, shape)), size_tensor(shape))
-    return cast(apply(lambda x: x * spread + start, numbers), layer.dtype("dtype", like.dtype if like else FLOAT32))
+    return emit(ops.Host(sample, TensorType(FLOAT32, shape)), size_tensor(shape))
 
 
 LOWERINGS: dict[str, Lowering] = {
+    "Bernoulli": bernoulli,
     "RandomNormal": partial(draw, "normal", is_like=False),
     "RandomNormalLike": partial(draw, "normal", is_like=True),
     "RandomUniform": partial(draw, "uniform", is_like=False),
