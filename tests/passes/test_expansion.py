@@ -3,16 +3,17 @@
 import numpy as np
 import pytest
 
+from tests.passes.exactness import device_dependent
 from tests.support import tflite
 from tests.support.graphs import nodes_of
 from tests.support.onnx import Net, assert_same_bits, floats, run_onnxruntime
 from tests.support.onnx_quantized import integers
+from tests.support.sampling import IS_FULL
 from tests.support.targets import Target
-from ulna import Quantization, scalar
+from ulna import Quantization
 from ulna.importers import ModelFile
 from ulna.ir import ops
 from ulna.optimizer import optimize
-from ulna.scalar import meaning
 
 SHAPE = (2, 8, 21, 19)
 FEEDS = {"a": integers(np.uint8, *SHAPE), "b": integers(np.int8, *SHAPE, seed=1), "x": floats(*SHAPE)}
@@ -99,6 +100,7 @@ def tflite_layers():
         tflite.op("L2_NORMALIZATION", narrow, quantization=Quantization(1 / 128)),
         tflite.op("LOG_SOFTMAX", narrow, quantization=Quantization(1 / 16, 127)),
         tflite.op("MEAN", wide, [1]),
+        tflite.op("BATCH_MATMUL", wide, tflite.random_feed(rng, (19, 5), np.int16), quantization=Quantization(2**-9)),
         tflite.op("SOFTMAX", wide, beta=1.0, quantization=Quantization(2**-15)),
         *(tflite.op(name, wide, quantization=Quantization(2**-15)) for name in ("LOGISTIC", "TANH")),
     )
@@ -112,7 +114,7 @@ MODELS = {
 }
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", MODELS if IS_FULL else ["static", "tflite"])
 def test_sums_and_functions_give_the_same_integers_on_every_target(target, name):
     model, feeds = MODELS[name]
     expected = Target("CpuRef").load(model).run(feeds)
@@ -123,12 +125,7 @@ def test_sums_and_functions_give_the_same_integers_on_every_target(target, name)
 
 @pytest.mark.parametrize("name", MODELS)
 def test_nothing_is_left_that_a_device_may_round_in_its_own_way(name):
-    """The devices at hand divide correctly, so comparing their results could not show this."""
-    graph = optimize(ModelFile(MODELS[name][0], None).read())
-    folds = {node.op.kind for node in nodes_of(graph, ops.Reduce | ops.Pool) if node.dtype.kind == "f"}
-    parts = scalar.walk(*(node.op.expr for node in nodes_of(graph, ops.Map)))
-    assert folds <= {"min", "max"}
-    assert not {part.op for part in parts if part.dtype.kind == "f"} & meaning.INEXACT.keys()
+    assert not device_dependent(MODELS[name][0])
 
 
 @pytest.mark.parametrize("name", ["static", "dynamic"])

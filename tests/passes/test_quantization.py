@@ -5,6 +5,7 @@ import numpy as np
 from tests.support.graphs import census, nodes_of, optimized
 from tests.support.onnx import Net, floats
 from tests.support.onnx_cases import cases
+from tests.support.onnx_quantized import integers
 from ulna.ir import ops
 
 FEEDS = {"x": (floats(1, 4, 5, 6) * 40).astype(np.int8)}
@@ -26,6 +27,9 @@ def weights(net, *shape):
         "padded convolution": lambda net, x: net.Conv(net.Pad(x, [0, 0, 1, 1] * 2), weights(net, 3, 4, 3, 3)),
         "product": lambda net, x: net.MatMul(x, weights(net, 6, 7)),
         "transposed product": lambda net, x: net.Gemm(net.Flatten(x), weights(net, 7, 120), transB=1),
+        "grouped transposed convolution": lambda net, x: net.ConvTranspose(
+            x, weights(net, 4, 3, 2, 1), group=2, strides=[2, 2]
+        ),
     }
 )
 def test_products_of_dequantized_tensors_are_integer_products(row):
@@ -34,6 +38,19 @@ def test_products_of_dequantized_tensors_are_integer_products(row):
     assert [each.dtype for each in (*product.inputs, product)] == [np.int8, np.int8, np.int32]
     assert product.op.zero_point == -3
     assert not {"Pad", "max"} & census(graph).keys()
+
+
+def test_a_grouped_transposed_convolution_keeps_its_scales_and_zero_points_for_each_channel():
+    def layer(net, x):
+        stored, scales, zero_points = (
+            integers(np.uint8, 4, 3, 3, 2),
+            [2.0**-7, 2.0**-8, 2.0**-9],
+            np.uint8([90, 128, 170]),
+        )
+        return net.ConvTranspose(x, net.DequantizeLinear(stored, scales, zero_points, axis=1), group=2, strides=[2, 3])
+
+    (product,) = nodes_of(between_integers(layer, scale=1.0), ops.Conv)
+    assert product.dtype == np.int32
 
 
 @cases(

@@ -6,20 +6,22 @@ A Dequantize moves down past every layer that can be done exactly on integers: m
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from ulna import dims
+from ulna import dims, reference
+from ulna.errors import InputError
 from ulna.ir import ops
-from ulna.ir.graph import Graph, Node
+from ulna.ir.graph import Graph, Node, symbols_in
 from ulna.ir.types import Quantization, quantization_arrays, quantization_of
 from ulna.layers import elementwise
 from ulna.layers.builder import constant, crediting, emit
 from ulna.layers.integer import centred_weights
 from ulna.passes.expansion import expand_quantize
 from ulna.passes.rewriting import IsShared, as_binary, reapply, rewrite
-from ulna.scalar.dtypes import BYTES, FLOAT32, INT16, INT32, INT64, Array
+from ulna.scalar.dtypes import BYTES, FLOAT32, INT16, INT32, INT64, Array, DType
 
 
 def sink_dequantizes(graph: Graph) -> Graph:
@@ -120,22 +122,60 @@ def _integer_concat(node: Node) -> Node | None:
 def _integer_product(node: Node) -> Node | None:
     assert isinstance(node.op, ops.Conv | ops.MatMul)
     left, right = map(_integers_of, node.inputs)
-    if left is None or right is None:
+    if left is None or left[0].dtype not in (*BYTES, INT16) or left[1].axis is not None:
+        return None
+    if right is not None and not _may_multiply(left[0].dtype, right[0].dtype, right[1]):
+        return None
+    right, last = right or _rearranged_weights(node.inputs[1]), node.rank - 1
+    if right is None or right[1].axis not in (None, last):
         return None
     (x, of_x), (weights, of_weights) = left, right
-    last = node.rank - 1
-    if (
-        x.dtype not in (*BYTES, INT16)
-        or weights.dtype not in BYTES
-        or of_x.axis is not None
-        or of_weights.axis not in (None, last)
-    ):
-        return None
     assert isinstance(of_x.zero_point, int)
     scales, zero_points = quantization_arrays(of_weights, node.rank)
     weights = centred_weights(weights, constant(zero_points))
     total = reapply(node, x, weights, op=replace(node.op, zero_point=of_x.zero_point))
     return _scaled(total, FLOAT32.type(of_x.scale) * scales, axis=last)
+
+
+def _may_multiply(dtype: DType, weights_dtype: DType, of_weights: Quantization) -> bool:
+    """Weights of 16 bits need the int64 sums of a 16-bit input, and leave no room to subtract a zero point."""
+    return weights_dtype in BYTES or (dtype == weights_dtype == INT16 and not np.any(of_weights.zero_point))
+
+
+def _rearranged_weights(weights: Node) -> tuple[Node, Quantization] | None:
+    """Constant weights that were moved about and mixed with zeros, as a grouped transposed convolution's are.
+
+    On the way their scales need not lie along one axis, so the movement is replayed with a scale for each element.
+    """
+    moved = _elements_and_scales(weights)
+    if moved is None or not moved[0].size:
+        return None
+    centred, scales = moved
+    by_output = scales.reshape(-1, scales.shape[-1]).max(0)
+    if not by_output.any() or np.any((scales != by_output) & (scales != 0)):
+        return None
+    by_output = np.where(by_output > 0, by_output, by_output.max())
+    return constant(centred, INT16), quantization_of(by_output, np.zeros(1), weights.rank - 1)
+
+
+def _elements_and_scales(node: Node) -> Sequence[Array] | None:
+    """The integers less their zero points, and the scale of each. A plain zero suits any scale, and is given 0."""
+    if node.array is not None:
+        return None if node.array.any() else [np.zeros(node.array.shape, INT32), node.array]
+    if isinstance(node.op, ops.Dequantize) and node.inputs[0].array is not None and node.inputs[0].dtype in BYTES:
+        scales, zero_points = quantization_arrays(node.op.quantization, node.rank)
+        return np.broadcast_arrays(node.inputs[0].array - zero_points, scales)
+    if not isinstance(node.op, ops.Reshape | ops.Transpose | ops.Concat | ops.Gather) or symbols_in(node.op):
+        return None
+    count = 1 if isinstance(node.op, ops.Gather) else len(node.inputs)
+    parts = [part for each in node.inputs[:count] if (part := _elements_and_scales(each)) is not None]
+    indices = [each.array for each in node.inputs[count:] if each.array is not None]
+    if len(parts) + len(indices) < len(node.inputs):
+        return None
+    try:
+        return [reference.evaluate(node.op, [*arrays, *indices]) for arrays in zip(*parts, strict=True)]
+    except InputError:
+        return None  # a bad index is reported by the run that reaches it
 
 
 def _integer_map(node: Node) -> Node | None:
