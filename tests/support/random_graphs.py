@@ -1,4 +1,7 @@
-"""Seeded small ONNX graphs that mix movement, elementwise work, reductions, windows and products."""
+"""Seeded small ONNX graphs that mix movement, indexing, elementwise work, reductions, windows and products.
+
+Each graph has two runs. A size is therefore a pair, one number for each run, and a shape is an array `[rank, 2]`.
+"""
 
 import math
 from dataclasses import dataclass
@@ -11,131 +14,69 @@ SIZES = [1, 1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 24, 33, 70]
 MOST_ELEMENTS = 60_000
 
 
-@dataclass(frozen=True)
+def shape_of(*sizes):
+    """From numbers, which hold for both runs, and pairs."""
+    return np.array([np.broadcast_to(size, 2) for size in sizes], int).reshape(-1, 2)
+
+
+def is_fixed(sizes):
+    return np.all(sizes[..., 0] == sizes[..., 1])
+
+
+@dataclass(frozen=True, eq=False)
 class Tensor:
     name: str
-    shape: tuple
+    shape: np.ndarray
+    integers: str | None = None
+    """The tensor that this one is dequantized from."""
 
     @property
     def rank(self):
         return len(self.shape)
 
+    def with_axis(self, axis, *sizes):
+        return shape_of(*self.shape[:axis], *sizes, *self.shape[axis + 1 :])
+
 
 class RandomGraph:
-    """`model` and `feeds`. Half of the graphs declare some sizes dynamic. Values stay of the order of 1."""
+    """`model`, and the feeds of its two `runs`. Values stay of the order of 1.
 
-    def __init__(self, seed, length=10):
-        self.random, self.net, self.feeds = np.random.default_rng(seed), Net(), {}
-        self.is_dynamic = seed % 2 == 1
-        self.tensors = [self.input(self.shape(self.pick([2, 3, 4, 4])))]
+    Half of the graphs have sizes that change between the runs. A quantized graph has integers at both ends and after
+    most layers; its `probed_model` has every one of those as an output.
+    """
+
+    def __init__(self, seed, length=10, *, is_quantized=False):
+        self.random, self.net, self.runs = np.random.default_rng(seed), Net(), ({}, {})
+        self.is_dynamic, self.is_quantized = seed % 2 == 1, is_quantized
+        self.tensors = [self.operand(self.new_shape(self.pick([2, 3, 4, 4]), may_vary=self.is_dynamic), is_fed=True)]
         steps = [getattr(self, name) for name in dir(self) if name.startswith("add_")]
         while len(self.tensors) <= length:
-            made = self.pick(steps)(self.tensors[-1] if self.random.random() < 0.8 else self.pick(self.tensors))
-            if made is not None and math.prod(made.shape) <= MOST_ELEMENTS:
-                self.tensors.append(made)
-        chosen = {self.tensors[-1], self.pick(self.tensors[1:])}
-        self.model = self.net.build(**{f"y{i}": each.name for i, each in enumerate(self.tensors) if each in chosen})
+            made = self.pick(steps)(self.tensors[-1] if self.chance(0.8) else self.pick(self.tensors))
+            if made is not None and made.shape.prod(0).max() <= MOST_ELEMENTS:
+                self.tensors.append(self.rounded(made) if self.chance(0.8) else made)
+        outputs = {f"y{i}": self.rounded(self.tensors[i]) for i in (self.pick(range(1, length)), length)}
+        names = {name: each.integers or each.name for name, each in outputs.items()}
+        probes = [node.output[0] for node in self.net.nodes if node.op_type == "QuantizeLinear"]
+        self.model = self.net.build(**names)
+        self.probed_model = self.net.build(**names, **{each: each for each in probes if each not in names.values()})
+
+    # Choices
 
     def pick(self, choices):
         return choices[self.random.integers(len(choices))]
 
-    def shape(self, rank):
-        while math.prod(shape := tuple(self.pick(SIZES) for _ in range(rank))) > MOST_ELEMENTS // 4:
-            pass
-        return shape
+    def chance(self, probability):
+        return self.random.random() < probability
 
-    def values(self, *shape, scale=1.0):
-        return np.asarray(self.random.standard_normal(shape) * scale, np.float32)
+    def new_shape(self, rank, *, may_vary=False):
+        while True:
+            shape = shape_of(*(self.random.choice(SIZES, 1 + (may_vary and self.chance(0.5))) for _ in range(rank)))
+            if shape.prod(0).max() <= MOST_ELEMENTS // 4:
+                return shape
 
-    def feed(self, array):
-        name = f"x{len(self.feeds)}"
-        self.feeds[name] = array
-        declared = [None if self.is_dynamic and self.random.random() < 0.5 else size for size in array.shape]
-        return self.net.input(name, declared, array.dtype)
-
-    def input(self, shape):
-        return Tensor(self.feed(self.values(*shape)), tuple(shape))
-
-    def operand(self, *shape, scale=1.0):
-        array = self.values(*shape, scale=scale)
-        return array if self.random.random() < 0.6 else self.feed(array)
-
-    def add_unary(self, x):
-        return Tensor(self.net.node(self.pick(["Relu", "Tanh", "Sigmoid", "Neg", "Abs", "Erf"]), x.name), x.shape)
-
-    def add_binary(self, x):
-        shape = [size if self.random.random() < 0.6 else 1 for size in x.shape][self.random.integers(x.rank + 1) :]
-        return Tensor(self.net.node(self.pick(["Add", "Sub", "Mul", "Max"]), x.name, self.operand(*shape)), x.shape)
-
-    def add_residual(self, x):
-        def fits(other):
-            return other.rank == x.rank and all(a in (1, b) for a, b in zip(other.shape, x.shape, strict=True))
-
-        other = self.pick([each for each in self.tensors if fits(each)])
-        return Tensor(self.net.node(self.pick(["Add", "Sub", "Min"]), other.name, x.name), x.shape)
-
-    def add_transpose(self, x):
-        order = self.random.permutation(x.rank).tolist()
-        return Tensor(self.net.Transpose(x.name, perm=order), tuple(x.shape[axis] for axis in order))
-
-    def add_reshape(self, x):
-        left, shape = math.prod(x.shape), []
-        for _ in range(self.pick([1, 2, 3])):
-            shape.append(self.pick([n for n in range(1, min(left, 100) + 1) if left % n == 0]))
-            left //= shape[-1]
-        return Tensor(self.net.Reshape(x.name, [-1, *shape]), (left, *shape))
-
-    def add_slice(self, x):
-        axis, step = int(self.random.integers(x.rank)), self.pick([1, 1, 2, 3, 5, -1, -2])
-        start = int(self.random.integers(x.shape[axis]))
-        count = len(range(x.shape[axis])[start::step])
-        name = self.net.Slice(x.name, [start], [2**62 if step > 0 else -(2**62)], [axis], [step])
-        return Tensor(name, (*x.shape[:axis], count, *x.shape[axis + 1 :]))
-
-    def add_pad(self, x):
-        before, after = self.random.choice([0, 0, 1, 3], (2, x.rank)).tolist()
-        name = self.net.Pad(x.name, before + after, self.pick([0.0, 0.5]))
-        return Tensor(name, tuple(map(sum, zip(before, x.shape, after, strict=True))))
-
-    def add_concat(self, x):
-        axis = int(self.random.integers(x.rank))
-        other = self.pick([each for each in self.tensors if each.shape == x.shape])
-        return Tensor(
-            self.net.Concat(x.name, other.name, axis=axis), (*x.shape[:axis], 2 * x.shape[axis], *x.shape[axis + 1 :])
-        )
-
-    def add_expand(self, x):
-        shape = tuple(self.pick(SIZES) if size == 1 else size for size in x.shape)
-        return Tensor(self.net.Expand(x.name, list(shape)), shape)
-
-    def add_gather(self, x):
-        axis, picks = int(self.random.integers(x.rank)), self.shape(self.pick([1, 1, 2]) if x.rank < 4 else 1)
-        indices = self.random.integers(-x.shape[axis], x.shape[axis], picks)
-        name = self.net.Gather(x.name, indices if self.random.random() < 0.5 else self.feed(indices), axis=axis)
-        return Tensor(name, (*x.shape[:axis], *picks, *x.shape[axis + 1 :]))
-
-    def add_reduce(self, x):
-        axes = sorted({int(axis) for axis in self.random.integers(x.rank, size=2)[: self.pick([1, 2])]})
-        keep = len(axes) == x.rank or self.random.random() < 0.7
-        name = self.net.node(self.pick(["ReduceMean", "ReduceMax", "ReduceMin"]), x.name, axes, keepdims=int(keep))
-        return Tensor(
-            name, tuple(1 if axis in axes else n for axis, n in enumerate(x.shape) if keep or axis not in axes)
-        )
-
-    def add_softmax(self, x):
-        return Tensor(self.net.Softmax(x.name, axis=self.pick([-1, -1, *range(x.rank)])), x.shape)
-
-    def add_norm(self, x):
-        return Tensor(self.net.LayerNormalization(x.name, self.values(x.shape[-1]), epsilon=0.1), x.shape)
-
-    def add_matmul(self, x):
-        if x.rank < 2:
-            return None
-        depth, columns = x.shape[-1], self.pick(SIZES)
-        batch = [size if self.random.random() < 0.4 else 1 for size in x.shape[:-2]]
-        return Tensor(
-            self.net.MatMul(x.name, self.operand(*batch, depth, columns, scale=depth**-0.5)), (*x.shape[:-1], columns)
-        )
+    def indices(self, size, *shape):
+        """They are in range in both runs, and count from either end."""
+        return self.random.integers(-size.min(), size.min(), shape)
 
     def window(self, x, *, dilations):
         """Attributes of a window that fits, and the spatial shape that it gives."""
@@ -143,37 +84,220 @@ class RandomGraph:
         for length in x.shape[2:]:
             size, stride, dilation = self.pick([1, 2, 3, 3, 5]), self.pick([1, 1, 2, 3]), self.pick(dilations)
             before, after = self.random.integers(size, size=2).tolist()
-            if length + before + after <= (size - 1) * dilation:
+            if length.min() + before + after <= (size - 1) * dilation:
                 size, before, after = 1, 0, 0
-            axes.append(
-                (
-                    size,
-                    stride,
-                    dilation,
-                    before,
-                    after,
-                    (length + before + after - (size - 1) * dilation - 1) // stride + 1,
-                )
-            )
+            count = (length + before + after - (size - 1) * dilation - 1) // stride + 1
+            axes.append((size, stride, dilation, before, after, count))
         sizes, strides, dilations, before, after, output = zip(*axes, strict=True)
         return {"kernel_shape": sizes, "strides": strides, "dilations": dilations, "pads": before + after}, output
+
+    def grouping(self, x):
+        """How many groups a convolution has, and how many outputs."""
+        channels = int(x.shape[1, 0])
+        groups = self.pick([1, channels, self.pick([n for n in range(1, channels + 1) if channels % n == 0])])
+        return groups, groups * self.pick([1, 1, 2] if groups == channels > 1 else SIZES)
+
+    # Operands
+
+    def values(self, *shape, scale=1.0):
+        return np.asarray(self.random.standard_normal(shape) * scale, np.float32)
+
+    def feed(self, *arrays):
+        """An input, with its array for each run."""
+        name = f"x{len(self.runs[0])}"
+        for feeds, array in zip(self.runs, arrays, strict=True):
+            feeds[name] = array
+        sizes = zip(*(array.shape for array in arrays), strict=True)
+        declared = [None if a != b or (self.is_dynamic and self.chance(0.3)) else a for a, b in sizes]
+        if arrays[0].dtype == np.int64:
+            declared[-1] = arrays[0].shape[-1]  # for GatherND and ScatterND, this size decides a rank
+        return self.net.input(name, declared, arrays[0].dtype)
+
+    def fed_or_constant(self, array):
+        return array if self.chance(0.5) else self.feed(array, array)
+
+    def quantization(self, scale=1.0):
+        dtype, middle = self.pick([(np.int8, 0), (np.uint8, 128)])
+        return np.float32(self.pick([0.02, 0.025, 0.03, 2**-5]) * scale), dtype(middle + self.random.integers(-9, 10))
+
+    def operand(self, shape, scale=1.0, *, is_fed=False):
+        arrays = [self.values(*sizes, scale=scale) for sizes in shape.T]
+        if self.is_quantized:
+            unit, zero = self.quantization(scale)
+            arrays = [np.asarray(np.clip(np.rint(each / unit), -110, 110) + int(zero), zero.dtype) for each in arrays]
+        is_constant = is_fixed(shape) and not is_fed and self.chance(0.6)
+        name = self.net.constant(arrays[0]) if is_constant else self.feed(*arrays)
+        return (
+            Tensor(self.net.DequantizeLinear(name, unit, zero), shape, name)
+            if self.is_quantized
+            else Tensor(name, shape)
+        )
+
+    def weights(self, *shape, terms, axis):
+        """For sums of this many terms. Quantized weights often have a scale for each place on `axis`."""
+        if not self.is_quantized:
+            return self.values(*shape, scale=terms**-0.5)
+        scales = np.float32(self.random.uniform(0.01, 0.02, shape[axis] if self.chance(0.6) else ()) * terms**-0.5)
+        return self.net.DequantizeLinear(self.random.integers(-127, 128, shape, np.int8), scales, axis=axis)
+
+    def rounded(self, x):
+        """In a quantized graph, `x` after a trip through integers."""
+        if not self.is_quantized or x.integers:
+            return x
+        quantization = self.quantization()
+        integers = self.net.QuantizeLinear(x.name, *quantization)
+        return Tensor(self.net.DequantizeLinear(integers, *quantization), x.shape, integers)
+
+    # Elementwise layers
+
+    def add_unary(self, x):
+        return Tensor(self.net.node(self.pick(["Relu", "Tanh", "Sigmoid", "Neg", "Abs", "Erf"]), x.name), x.shape)
+
+    def add_binary(self, x):
+        shape = shape_of(*(size if self.chance(0.6) else 1 for size in x.shape))[self.random.integers(x.rank + 1) :]
+        return Tensor(self.net.node(self.pick(["Add", "Sub", "Mul", "Max"]), x.name, self.operand(shape).name), x.shape)
+
+    def add_residual(self, x):
+        def fits(other):
+            return other.rank == x.rank and np.all((other.shape == 1) | (other.shape == x.shape))
+
+        other = self.pick([each for each in self.tensors if fits(each)])
+        return Tensor(self.net.node(self.pick(["Add", "Sub", "Min"]), other.name, x.name), x.shape)
+
+    # Movement
+
+    def add_transpose(self, x):
+        order = self.random.permutation(x.rank).tolist()
+        return Tensor(self.net.Transpose(x.name, perm=order), x.shape[order])
+
+    def add_reshape(self, x):
+        left, shape = x.shape.prod(0), []
+        for _ in range(self.pick([1, 2, 3])):
+            shape.append(self.pick([n for n in range(1, 101) if math.gcd(*left) % n == 0]))
+            left = left // shape[-1]
+        return Tensor(self.net.Reshape(x.name, [-1, *shape]), shape_of(left, *shape))
+
+    def add_slice(self, x):
+        axis, step = self.pick(range(x.rank)), self.pick([1, 1, 2, 3, 5, -1, -2])
+        start = int(self.indices(x.shape[axis]))
+        name = self.net.Slice(x.name, [start], [2**62 if step > 0 else -(2**62)], [axis], [step])
+        return Tensor(name, x.with_axis(axis, [len(range(size)[start::step]) for size in x.shape[axis]]))
+
+    def add_pad(self, x):
+        amounts = self.random.choice([0, 0, 1, 3], (2, x.rank))
+        name = self.net.Pad(x.name, amounts.ravel(), self.pick([0.0, 0.5]), mode=self.pick(["constant"] * 3 + ["edge"]))
+        return Tensor(name, x.shape + amounts.sum(0)[:, None])
+
+    def add_concat(self, x):
+        axis = self.pick(range(x.rank))
+        other = self.pick([each for each in self.tensors if np.array_equal(each.shape, x.shape)])
+        return Tensor(self.net.Concat(x.name, other.name, axis=axis), x.with_axis(axis, 2 * x.shape[axis]))
+
+    def add_expand(self, x):
+        sizes = [self.pick(SIZES) if size.max() == 1 else 1 for size in x.shape]
+        return Tensor(self.net.Expand(x.name, sizes), x.shape * shape_of(*sizes))
+
+    # Indexing
+
+    def add_gather(self, x):
+        axis, picks = self.pick(range(x.rank)), self.new_shape(self.pick([1, 1, 2]) if x.rank < 4 else 1)[:, 0]
+        indices = self.fed_or_constant(self.indices(x.shape[axis], *picks))
+        return Tensor(self.net.Gather(x.name, indices, axis=axis), x.with_axis(axis, *picks))
+
+    def coordinates(self, x):
+        """Indices for GatherND or ScatterND, with duplicates, and the shape of what they pick."""
+        depth, count = 1 + self.pick(range(x.rank)), self.pick(SIZES)
+        indices = np.stack([self.indices(size, count) for size in x.shape[:depth]], -1)
+        return self.fed_or_constant(indices), shape_of(count, *x.shape[depth:])
+
+    def add_gather_nd(self, x):
+        indices, shape = self.coordinates(x)
+        return Tensor(self.net.GatherND(x.name, indices), shape)
+
+    def add_scatter_nd(self, x):
+        (indices, shape), kind = self.coordinates(x), self.pick(["none", "add", "max"])
+        return Tensor(self.net.ScatterND(x.name, indices, self.operand(shape).name, reduction=kind), x.shape)
+
+    def add_by_elements(self, x):
+        axis = self.pick(range(x.rank))
+        shape = x.with_axis(axis, self.pick(SIZES)).min(1)
+        indices = self.fed_or_constant(self.indices(x.shape[axis], *shape))
+        if self.chance(0.5):
+            return Tensor(self.net.GatherElements(x.name, indices, axis=axis), shape_of(*shape))
+        updates, kind = self.operand(shape_of(*shape)).name, self.pick(["none", "add", "min"])
+        return Tensor(self.net.ScatterElements(x.name, indices, updates, axis=axis, reduction=kind), x.shape)
+
+    def add_resize(self, x):
+        if x.rank != 4:
+            return None
+        scales = np.float32([1, 1, *(self.pick([1.5, 2, 3, 0.5 if size.min() > 1 else 1]) for size in x.shape[2:])])
+        options = {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+        if self.chance(0.6):
+            places = self.pick(["asymmetric", "half_pixel"])
+            options = {"mode": self.pick(["linear", "linear", "cubic"]), "coordinate_transformation_mode": places}
+        return Tensor(self.net.Resize(x.name, None, scales, **options), (x.shape * scales[:, None]).astype(int))
+
+    # Sums
+
+    def add_reduce(self, x):
+        axes = sorted({self.pick(range(x.rank)) for _ in range(self.pick([1, 2]))})
+        keep = len(axes) == x.rank or self.chance(0.7)
+        name = self.net.node(self.pick(["ReduceMean", "ReduceMax", "ReduceMin"]), x.name, axes, keepdims=int(keep))
+        sizes = (1 if axis in axes else size for axis, size in enumerate(x.shape) if keep or axis not in axes)
+        return Tensor(name, shape_of(*sizes))
+
+    def add_cumsum(self, x):
+        axis = self.pick(range(x.rank))
+        name = self.net.CumSum(x.name, axis, exclusive=self.pick([0, 1]), reverse=self.pick([0, 1]))
+        return Tensor(self.net.Mul(name, 1 / int(x.shape[axis].max())), x.shape)
+
+    def add_softmax(self, x):
+        kind, axis = self.pick(["Softmax", "Softmax", "LogSoftmax"]), self.pick([-1, -1, *range(x.rank)])
+        return Tensor(self.net.node(kind, x.name, axis=axis), x.shape)
+
+    def add_norm(self, x):
+        return Tensor(self.net.LayerNormalization(x.name, self.operand(x.shape[-1:]).name, epsilon=0.1), x.shape)
 
     def add_pool(self, x):
         if x.rank < 3:
             return None
         attributes, output = self.window(x, dilations=[1])
-        return Tensor(
-            self.net.node(self.pick(["MaxPool", "AveragePool"]), x.name, **attributes), (*x.shape[:2], *output)
-        )
+        name = self.net.node(self.pick(["MaxPool", "AveragePool"]), x.name, **attributes)
+        return Tensor(name, shape_of(*x.shape[:2], *output))
+
+    # Products
+
+    def add_matmul(self, x):
+        if x.rank < 2:
+            return None
+        depth, columns = x.shape[-1], self.pick(SIZES)
+        batch = [size if self.chance(0.4) else 1 for size in x.shape[:-2]]
+        other = self.operand(shape_of(*batch, depth, columns), scale=depth.max() ** -0.5)
+        return Tensor(self.net.MatMul(self.rounded(x).name, other.name), x.with_axis(x.rank - 1, columns))
 
     def add_conv(self, x):
-        if x.rank < 3 or x.shape[1] > 200:
+        if not has_channels(x):
             return None
-        attributes, output = self.window(x, dilations=[1, 1, 2])
-        channels = x.shape[1]
-        groups = self.pick([1, channels, self.pick([n for n in range(1, channels + 1) if channels % n == 0])])
-        outputs = groups * self.pick([1, 1, 2] if groups == channels > 1 else SIZES)
-        filter_ = (channels // groups, *attributes["kernel_shape"])
-        weights = self.values(outputs, *filter_, scale=math.prod(filter_) ** -0.5)
-        name = self.net.Conv(x.name, weights, self.values(outputs), group=groups, **attributes)
-        return Tensor(name, (x.shape[0], outputs, *output))
+        (attributes, output), (groups, outputs) = self.window(x, dilations=[1, 1, 2]), self.grouping(x)
+        filter_ = (x.shape[1, 0] // groups, *attributes["kernel_shape"])
+        weights = self.weights(outputs, *filter_, terms=math.prod(filter_), axis=0)
+        name = self.net.Conv(self.rounded(x).name, weights, self.values(outputs), group=groups, **attributes)
+        return Tensor(name, shape_of(x.shape[0], outputs, *output))
+
+    def add_transposed_conv(self, x):
+        if not has_channels(x):
+            return None
+        (groups, outputs), channels = self.grouping(x), x.shape[1, 0]
+        size, strides, dilations = (
+            self.random.choice(each, x.rank - 2) for each in ([1, 2, 3, 4], [1, 2, 3], [1, 1, 2])
+        )
+        pads = self.random.integers((size + 1) // 2, size=(2, x.rank - 2))
+        output = (x.shape[2:] - 1) * strides[:, None] + ((size - 1) * dilations + 1 - pads.sum(0))[:, None]
+        weights = self.weights(channels, outputs // groups, *size, terms=channels // groups * size.prod(), axis=1)
+        attributes = {"strides": strides.tolist(), "dilations": dilations.tolist(), "pads": pads.ravel().tolist()}
+        name = self.net.ConvTranspose(self.rounded(x).name, weights, self.values(outputs), group=groups, **attributes)
+        return Tensor(name, shape_of(x.shape[0], outputs, *output))
+
+
+def has_channels(x):
+    return x.rank >= 3 and is_fixed(x.shape[1]) and x.shape[1, 0] <= 200
