@@ -101,7 +101,8 @@ def integer_lstm(x: Node, output_state: Node, cell_state: Node, layer: Lstm, inn
         return [output, cell, output]
 
     initial = as_state(outputs.integers, output_shape), as_state(cells.integers, cell_shape)
-    output_state, cell_state, sequence = scan(step, [totals], initial)
+    matrices = [quantized(each, "a matrix", INT8).integers for each in layer.matrices_of_a_step]
+    output_state, cell_state, sequence = scan(step, [totals], initial, matrices)
     return Results(sequence, output_state, cell_state)
 
 

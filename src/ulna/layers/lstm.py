@@ -58,6 +58,10 @@ class Lstm:
     def gates(self) -> list[Gate]:
         return [gate for gate in (self.input_gate, self.forget_gate, self.cell_gate, self.output_gate) if gate]
 
+    @property
+    def matrices_of_a_step(self) -> list[Node]:
+        return [each for each in (*(gate.recurrent_weights for gate in self.gates), self.projection_weights) if each]
+
 
 class Results(NamedTuple):
     """The output of every step, and the state after the last."""
@@ -164,7 +168,7 @@ def lstm(x: Node, output_state: Node, cell_state: Node, layer: Lstm, activation:
         return [output, cell, output]
 
     initial = as_state(output_state, output_shape), as_state(cell_state, cell_shape)
-    output_state, cell_state, outputs = scan(step, [from_inputs], initial)
+    output_state, cell_state, outputs = scan(step, [from_inputs], initial, layer.matrices_of_a_step)
     return Results(outputs, output_state, cell_state)
 
 

@@ -16,18 +16,26 @@ from ulna.scalar.dtypes import INT64
 _LONGEST_UNROLLED = 64
 """Unrolled steps share their kernels and run in one native call, but each adds to the time to load."""
 
+_MOST_COPIED_BYTES = 32 << 20
+"""Each unrolled step packs a copy of its weights. Steps this large take long enough to hide the cost of a loop."""
 
-def scan(step: Callable[..., Sequence[Node]], sequences: Sequence[Node], initial: Sequence[Node]) -> list[Node]:
+
+def scan(
+    step: Callable[..., Sequence[Node]],
+    sequences: Sequence[Node],
+    initial: Sequence[Node],
+    weights: Sequence[Node] = (),
+) -> list[Node]:
     """`step(position, *states, *elements)` gives the next states and then its outputs. Sequences run along axis 0.
 
-    The results are the last states, then each output stacked.
+    The results are the last states, then each output stacked. `weights` are the matrices that a step multiplies by.
     """
     length = sequences[0].shape[0]
 
     def at(position: Node, *states: Node) -> Sequence[Node]:
         return step(position, *states, *(gather(each, position) for each in sequences))
 
-    if not isinstance(length, int) or not 0 < length <= _LONGEST_UNROLLED:
+    if not isinstance(length, int) or not _is_worth_unrolling(length, weights):
         return control.loop(size_scalar(length), None, initial, lambda *carried: [constant(True), *at(*carried)])
     states, outputs = list(initial), []
     for position in range(length):
@@ -35,6 +43,11 @@ def scan(step: Callable[..., Sequence[Node]], sequences: Sequence[Node], initial
         states = list(results[: len(states)])
         outputs.append(results[len(states) :])
     return states + [stack(each, 0) for each in zip(*outputs, strict=True)]
+
+
+def _is_worth_unrolling(length: int, weights: Sequence[Node]) -> bool:
+    step_bytes = sum(each.array.nbytes for each in weights if each.array is not None)
+    return 0 < length <= _LONGEST_UNROLLED and (length - 1) * step_bytes <= _MOST_COPIED_BYTES
 
 
 def reversed_within(x: Node, lengths: Node, times: Node) -> Node:

@@ -33,7 +33,7 @@ def rnn(
     def step(_: Node, output: Node, from_input: Node) -> list[Node]:
         return [apply(activation, add(matmul(output, recurrent_matrix), from_input))] * 2
 
-    state, outputs = scan(step, [from_inputs], [as_state(state, [batch, bias.size])])
+    state, outputs = scan(step, [from_inputs], [as_state(state, [batch, bias.size])], [recurrent_matrix])
     return outputs, state
 
 
