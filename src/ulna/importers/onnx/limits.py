@@ -95,22 +95,27 @@ LIMITS: dict[str, str] = {
     ),
     "com.microsoft.GroupQueryAttention": (
         "It must be causal. A quantized or sliding cache, the norms of queries and keys, query_seqlens and the output "
-        "of scores are refused."
+        "of scores are refused. With a local window, the results for a prompt's padding differ from ONNX Runtime's."
     ),
-    "com.microsoft.MatMulBnb4": "The weights must be constant. They are expanded to float32 when the model is loaded.",
+    "com.microsoft.MatMulBnb4": (
+        "The weights must be constant, and transB must be 1. They are expanded to float32 when the model is loaded."
+    ),
     "com.microsoft.MatMulNBits": (
         "The weights must be constant, of 2, 4 or 8 bits, with no g_idx and not prepacked. They are expanded to "
         "float32 when the model is loaded, whatever the accuracy_level."
     ),
     "com.microsoft.MultiHeadAttention": (
         "Packed queries, keys and values, a shared buffer for the past, cache_indirection and the output of scores are "
-        "refused, and so are masks of rank 4 or of 3 * batch + 2 elements."
+        "refused, and so are masks of rank 4 or of 3 * batch + 2 elements. If it is unidirectional, there must be one "
+        "query, or one for each new key."
     ),
     "com.microsoft.QAttention": _ATTENTION,
     "com.microsoft.QLinearAveragePool": _AMBIGUOUS_AVERAGE,
     "com.microsoft.QLinearConv": f"{_CONSTANT_FILTER} {_BYTE_PRODUCTS}",
     "com.microsoft.QuantizeLinear": "Several scales need an axis.",
-    "com.microsoft.RotaryEmbedding": "is_packed_batching and a scale other than 1 are refused.",
+    "com.microsoft.RotaryEmbedding": (
+        "is_packed_batching and a scale other than 1 are refused. The tables may have no column to spare."
+    ),
 }
 """What is refused, or differs from the specification or from ONNX Runtime."""
 

@@ -79,6 +79,7 @@ def test_multi_head_attention(target):
     own = Fed(X), Fed(X[::-1] / 2), Fed(-X)
     table = {
         "across": node("MultiHeadAttention", Fed(X), keys, values, floats(30), Fed(I32([7, 3])), num_heads=3),
+        "one causal query": node("MultiHeadAttention", Fed(X[:, :1]), keys, values, num_heads=3, unidirectional=1),
         "masked": node("MultiHeadAttention", *own, None, Fed(MASK), Fed(floats(1, 2, 5, 5)), num_heads=2, scale=0.2),
         "cached keys": node("MultiHeadAttention", Fed(X), *map(Fed, past), SHIFTS, num_heads=3),
         "past": node(

@@ -46,17 +46,18 @@ def step(steps, cache, lengths):
         "last": np.int32(lengths)[:, None] - 1,
         "total": np.array(total, np.int32),
         "bias": floats(1, HEADS, steps, total),
-        "positions": np.tile(np.arange(steps), (batch, 1)) + (total > steps) * 3,
+        "positions": np.arange(batch * steps).reshape(batch, steps) // 2 + 3,
     }
 
 
 PROMPT, RAGGED_STEP, ROOMY_CACHE = step(4, 0, [4, 4]), step(1, 4, [5, 3]), step(1, 9, [6, 2])
-RUNS = PROMPT, RAGGED_STEP, ROOMY_CACHE, step(3, 4, [7])
+PADDED_PROMPT, FURTHER_PROMPT = step(4, 0, [4, 3]), step(3, 4, [7])
+RUNS = PROMPT, RAGGED_STEP, ROOMY_CACHE, FURTHER_PROMPT
 
 
 def test_group_query_attention_takes_a_prompt_and_then_steps(target):
     table = {"y": attention(*tables(16), do_rotary=1)}
-    assert_rows_agree(target, table, *RUNS, dynamic=True, domain=DOMAIN)
+    assert_rows_agree(target, table, *RUNS, PADDED_PROMPT, dynamic=True, domain=DOMAIN)
 
 
 def test_the_options_of_group_query_attention():

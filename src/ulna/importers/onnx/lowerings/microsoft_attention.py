@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ulna import scalar
+from ulna import dims, scalar
 from ulna.dims import Dim
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.onnx.layer import Layer, Lowering
@@ -67,6 +67,10 @@ def multi_head_attention(layer: Layer) -> list[Node]:
         part if part.rank == 4 else split_heads(with_bias(part, own), heads)
         for part, own in zip(parts, biases, strict=True)
     )
+    if layer.flag("unidirectional"):
+        # Nothing says how other numbers of queries and keys line up. A single query sees every key.
+        steps, count = queries.shape[2], keys.shape[2]
+        require_equal(dims.if_zero(steps - 1, count, steps), count, "{} causal queries do not suit {} new keys")
     if layer.is_given(6) or layer.is_given(7):
         keys, values = concat([widened(layer.input(6)), keys], 2), concat([widened(layer.input(7)), values], 2)
     result = _mixed(layer, queries, keys, values, layer.optional(4), layer.optional(5))

@@ -46,8 +46,8 @@ def rotary_embedding(layer: Layer) -> Node:
         heads = split_heads(reals(x), count if width and count else x.shape[-1] // (2 * cosines.shape[1]))
     if positions.rank < 2:
         positions = add(reshape(cast(positions, INT64), [1, 1]), places(heads.shape[2], 1, 2))
-    tables = (narrow(each, -1, 0, (width or heads.shape[-1]) // 2) for each in (cosines, sines))
-    result = _rotated(heads, positions, *tables, is_interleaved=layer.flag("interleaved"))
+    require_equal(2 * cosines.shape[1], width or heads.shape[-1], "tables for {} features cannot turn {}")
+    result = _rotated(heads, positions, cosines, sines, is_interleaved=layer.flag("interleaved"))
     return cast(result if x.rank == 4 else join_heads(result), x.dtype)
 
 
@@ -83,12 +83,13 @@ def group_query_attention(layer: Layer) -> list[Node]:
     positions = add(starts, places(steps, 1, 2))
     (longest,) = sizes_in(reshape(layer.input(6), ()))
     require_at_most(steps, longest, "{} new tokens exceed the total length, {}")
-    queries, keys = (_embedded(layer, each, positions) for each in (queries, keys))
+    queries, keys = (_embedded(layer, each, positions, longest) for each in (queries, keys))
     keys, values = (
         _cached(layer.optional(position), new, starts, longest) for position, new in ((3, keys), (4, values))
     )
     scores = _scores(layer, queries, keys, longest)
-    weights = _weights(layer, _masked(layer, scores, positions, lengths))
+    is_seen = _seen(layer, keys.shape[2], positions, lengths)
+    weights = _weights(layer, apply(scalar.select, is_seen, scores, constant(np.finfo(scores.dtype).min)))
     mixed = _grouped_product(weights, values)
     return [cast(each, layer.input().dtype) for each in (join_heads(mixed), keys, values)]
 
@@ -115,13 +116,19 @@ def _heads(layer: Layer) -> list[Node]:
     return parts
 
 
-def _embedded(layer: Layer, x: Node, positions: Node) -> Node:
+def _embedded(layer: Layer, x: Node, positions: Node, longest: Dim) -> Node:
     (cosines, sines, given), is_interleaved = map(layer.optional, (7, 8, 9)), layer.flag("rotary_interleaved")
     if not layer.flag("do_rotary"):
         return x
     if cosines is None or sines is None:
         raise ModelError("do_rotary needs tables of cosines and sines")
-    return _rotated(x, given or positions, cosines, sines, is_interleaved=is_interleaved)
+    if given is not None:
+        # A prompt with no past is defined to count on from the very first of the given positions.
+        given, steps = cast(given, INT64), x.shape[2]
+        counted = add(narrow(reshape(given, [given.size]), 0, 0, 1), places(steps, 1, 2))
+        is_prompt = apply(functions.equal, size_scalar(steps), size_scalar(longest))
+        positions = apply(scalar.select, is_prompt, counted, given)
+    return _rotated(x, positions, cosines, sines, is_interleaved=is_interleaved)
 
 
 def _cached(past: Node | None, new: Node, starts: Node, longest: Dim) -> Node:
@@ -157,16 +164,15 @@ def _scores(layer: Layer, queries: Node, keys: Node, longest: Dim) -> Node:
     return with_bias(scores, pad(bias, [0] * bias.rank, [*[0] * (bias.rank - 1), keys.shape[2] - bias.shape[-1]]))
 
 
-def _masked(layer: Layer, scores: Node, positions: Node, lengths: Node) -> Node:
+def _seen(layer: Layer, count: Dim, positions: Node, lengths: Node) -> Node:
     """A query sees the keys of its sequence up to its own, or only the last few of those."""
     window = layer.integer("local_window_size", -1)
 
-    def masked(score: Expr, key: Expr, query: Expr, length: Expr) -> Expr:
-        last = functions.minimum(query, length - 1)
-        is_seen = (key <= last) & (key > last - window) if window >= 0 else key <= last
-        return scalar.select(is_seen, score, float(np.finfo(score.dtype).min))
+    def sees(key: Expr, query: Expr, length: Expr) -> Expr:
+        is_earlier = (key <= query) & (key < length)
+        return is_earlier & (key > query - window) if window >= 0 else is_earlier
 
-    return apply(masked, scores, places(scores.shape[-1]), *(expand_dims(x, [1, 3]) for x in (positions, lengths)))
+    return apply(sees, places(count), *(expand_dims(x, [1, 3]) for x in (positions, lengths)))
 
 
 def _weights(layer: Layer, scores: Node) -> Node:

@@ -58,14 +58,13 @@ def matmul_bnb4(layer: Layer) -> Node:
     layer.disregard("training_mode")  # it concerns only the gradient
     (a, packed, scales), kind = layer.inputs(3), layer.integer("quant_type")
     depth, columns, block = _sizes(layer)
-    if kind not in range(len(_CODE_BOOKS)):
-        raise UnsupportedError(f"quant_type {kind} is not supported, only 0 and 1")
+    if kind not in range(len(_CODE_BOOKS)) or not layer.flag("transB", True):
+        raise UnsupportedError("quant_type must be 0 or 1, and transB must be 1")
     require_equal(packed.size, (depth * columns + 1) // 2, "there are {} packed bytes where there must be {}")
     codes = bit_fields(_bytes(packed).reshape(-1, 1), 4)[:, ::-1].ravel()[: depth * columns]
     fractions = constant(_CODE_BOOKS[kind].astype(FLOAT32)[codes])
     real = in_blocks(_real, fractions, [reshape(scales, [scales.size]), constant(0)], 0, block)
-    weights = reshape(real, (columns, depth))
-    return cast(linear.matmul(widened(a), move_axis(weights, 0, 1) if layer.flag("transB", True) else weights), a.dtype)
+    return cast(linear.matmul(widened(a), move_axis(reshape(real, (columns, depth)), 0, 1)), a.dtype)
 
 
 def gather_block_quantized(layer: Layer) -> Node:
