@@ -321,7 +321,7 @@ def map_formulas(part: _Part, function: Callable[[Formula], Dim]) -> _Part:
     """An op, or a part of one, with `function` applied to each symbolic size in it."""
     result: Any = part
     if isinstance(part, Formula):
-        result = function(part)
+        result = part if (mapped := function(part)) == part else mapped
     elif isinstance(part, tuple):
         items = tuple(map_formulas(item, function) for item in part)
         result = part if all(new is old for new, old in zip(items, part, strict=True)) else items

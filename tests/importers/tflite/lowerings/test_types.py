@@ -141,3 +141,12 @@ def test_the_sides_of_a_picture_may_be_dynamic(target, name):
         each.dynamic_axes = 0, 1, 2
     larger = {each: np.tile(each.array, (1, 2, 3, 1)) for each in operands.batched}
     assert_agrees(target, *results, other_feeds=[larger], plain=True)
+
+
+@pytest.mark.parametrize("name", ["CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV"])
+def test_channels_that_the_weights_fix_may_be_declared_dynamic(target, name):
+    operands = Operands(np.float32)
+    results = layer(name, operands)
+    for each in operands.batched:
+        each.dynamic_axes = 0, 1, 2, 3
+    assert_agrees(target, *results, plain=True)
