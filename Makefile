@@ -9,13 +9,14 @@ THREADS ?= 2
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 
-.PHONY: help demo test test-full lint opencl bench clean
+.PHONY: help demo test test-full lint docs opencl bench clean
 
 help:
 	@echo "make demo               rank sentences against a query with MiniLM"
 	@echo "make test               ruff, mypy and the tests; set ULNA_TEST_MODELS to test whole models too"
 	@echo "make test-full          the same, with every seeded case and the install tests"
 	@echo "make lint               ruff and mypy alone"
+	@echo "make docs               write docs/operators.md from the importers' tables"
 	@echo "make bench MODELS=DIR   time Ulna beside LiteRT, ONNX Runtime and OpenVINO"
 	@echo "make clean              remove the virtual environment and the tools' caches"
 
@@ -42,6 +43,9 @@ lint: $(VENV)/has-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: $(VENV)/has-test
+	$(BIN)/python docs/operators.py > docs/operators.md
 
 bench: $(if $(MODELS),$(VENV)/has-benchmark)
 	$(if $(MODELS),,$(error name a folder of models, as in: make bench MODELS=DIR))
