@@ -10,7 +10,7 @@ from benchmarks.engines import Feeds
 from benchmarks.models import stored_feeds
 from benchmarks.report import table
 from ulna.runtime.model import time_steps
-from ulna.runtime.plan import StepTime
+from ulna.runtime.stages import StepTime
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -5,13 +5,13 @@ import ulna
 from tests.support.onnx import Net, assert_same_bits, floats
 from tests.support.onnx_cases import cases
 from ulna.layers.builder import input_port
-from ulna.runtime.feeds import Ports, input_arrays
+from ulna.runtime.feeds import Inputs
 
 X = floats(2, 3)
 
 
 def fed(feed, dtype=np.float32, shape=("batch", 3), quantization=None):
-    (array,) = input_arrays(Ports("input", [input_port("x", np.dtype(dtype), shape, quantization)]), feed)
+    (array,) = Inputs([input_port("x", np.dtype(dtype), shape, quantization)]).arrays(feed)
     return array
 
 
@@ -97,7 +97,7 @@ def test_names_are_checked(feeds, complaint):
 
 
 def test_an_input_answers_to_its_alias_but_only_once():
-    ports = Ports("input", [input_port("x", X.dtype, X.shape, aliases=["tensor:0"])])
-    assert input_arrays(ports, {"tensor:0": X})[0] is X
+    ports = Inputs([input_port("x", X.dtype, X.shape, aliases=["tensor:0"])])
+    assert ports.arrays({"tensor:0": X})[0] is X
     with pytest.raises(ulna.InputError, match="given twice"):
-        input_arrays(ports, {"x": X, "tensor:0": X})
+        ports.arrays({"x": X, "tensor:0": X})

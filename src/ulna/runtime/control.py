@@ -1,10 +1,10 @@
-"""Runs branches and loops, given a way to run each body."""
+"""Runs branches and loops, given a plan for each body. `times` is handed on to the plans."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -13,24 +13,30 @@ from ulna.errors import InputError
 from ulna.ir import control
 from ulna.scalar.dtypes import INT64, Array
 
-Body: TypeAlias = Callable[[list[Array]], list[Array]]
+
+class Body(Protocol):
+    def run(self, inputs: list[Array], out: None, times: Any) -> list[Array]: ...
 
 
 @dataclass(frozen=True)
 class Branch:
+    bodies: tuple[Body, ...]
     first_input_count: int
 
-    def run(self, bodies: Sequence[Body], inputs: list[Array]) -> list[Array | None]:
+    def run(self, inputs: list[Array], times: Any) -> Sequence[Array | None]:
         split = 1 + self.first_input_count
-        return list(bodies[0](inputs[1:split]) if inputs[0] else bodies[1](inputs[split:]))
+        if inputs[0]:
+            return self.bodies[0].run(inputs[1:split], None, times)
+        return self.bodies[1].run(inputs[split:], None, times)
 
 
 @dataclass(frozen=True)
 class Loop:
+    body: Body
     carried: int
     stacked: int
 
-    def run(self, bodies: Sequence[Body], inputs: list[Array]) -> list[Array | None]:
+    def run(self, inputs: list[Array], times: Any) -> Sequence[Array | None]:
         """A stack of no rounds is None, since only the graph can say what shape it has."""
         most, goes_on, *rest = inputs
         carried, captured = rest[: self.carried], rest[self.carried :]
@@ -38,7 +44,7 @@ class Loop:
         for number in range(int(most)):
             if not goes_on:
                 break
-            goes_on, *results = bodies[0]([np.array(number, INT64), *carried, *captured])
+            goes_on, *results = self.body.run([np.array(number, INT64), *carried, *captured], None, times)
             carried = results[: self.carried]
             if self.stacked:
                 rounds.append(results[self.carried :])
@@ -47,10 +53,10 @@ class Loop:
         return [*carried, *map(_stacked, zip(*rounds, strict=True))]
 
 
-def runner_of(op: control.Control) -> Branch | Loop:
+def runner_of(op: control.Control, bodies: tuple[Body, ...]) -> Branch | Loop:
     if isinstance(op, control.While):
-        return Loop(op.carried, len(op.bodies[0].outputs) - 1 - op.carried)
-    return Branch(len(op.bodies[0].inputs))
+        return Loop(bodies[0], op.carried, len(op.bodies[0].outputs) - 1 - op.carried)
+    return Branch(bodies, len(op.bodies[0].inputs))
 
 
 def _stacked(arrays: Sequence[Array]) -> Array:

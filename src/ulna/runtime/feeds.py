@@ -13,6 +13,9 @@ from ulna.ir.graph import Port
 from ulna.ir.types import Quantization
 from ulna.scalar.dtypes import Array, DType, integer_limits, is_float, is_integer
 
+_PLAIN = 0x101
+"""NumPy's flags for an array that is C-contiguous and aligned."""
+
 
 @dataclass(frozen=True)
 class TensorInfo:
@@ -55,16 +58,39 @@ def _names(infos: Sequence[TensorInfo]) -> str:
     return ", ".join(repr(info.name) for info in infos) or "none"
 
 
-def input_arrays(ports: Ports, feeds: Any) -> list[Array]:
-    infos = ports.infos
-    if not isinstance(feeds, Mapping):
-        if len(infos) != 1:
-            raise InputError(f"the model's inputs are {_names(infos)}: give a dict from their names to arrays")
-        return [_conformed(infos[0], feeds)]
-    given = ports.by_position(feeds)
-    if len(given) < len(infos):
-        raise InputError(f"no value is given for {_names([info for i, info in enumerate(infos) if i not in given])}")
-    return [_conformed(info, given[i]) for i, info in enumerate(infos)]
+class Inputs(Ports):
+    """Remembers the last feeds that passed, since the next are nearly always like them and need only a glance."""
+
+    def __init__(self, ports: Sequence[Port]) -> None:
+        super().__init__("input", ports)
+        self._usual: list[tuple[str, DType, tuple[int, ...]]] = []
+        """The key, type and shape for each input."""
+
+    def arrays(self, feeds: Any) -> list[Array]:
+        usual, arrays = self._usual, []
+        if type(feeds) is np.ndarray and len(usual) == 1:
+            feeds = {usual[0][0]: feeds}
+        if type(feeds) is not dict or len(feeds) != len(usual) or not usual:
+            return self._checked(feeds)
+        for key, dtype, shape in usual:
+            x = feeds.get(key)
+            if type(x) is not np.ndarray or x.dtype is not dtype or x.shape != shape or ~x.flags.num & _PLAIN:
+                return self._checked(feeds)
+            arrays.append(x)
+        return arrays
+
+    def _checked(self, feeds: Any) -> list[Array]:
+        infos = self.infos
+        if not isinstance(feeds, Mapping):
+            if len(infos) != 1:
+                raise InputError(f"the model's inputs are {_names(infos)}: give a dict from their names to arrays")
+            feeds = {infos[0].name: feeds}
+        keys = self.by_position({key: key for key in feeds})
+        if len(keys) < len(infos):
+            raise InputError(f"no value is given for {_names([info for i, info in enumerate(infos) if i not in keys])}")
+        arrays = [_conformed(info, feeds[keys[i]]) for i, info in enumerate(infos)]
+        self._usual = [(keys[i], x.dtype, x.shape) for i, x in enumerate(arrays)]
+        return arrays
 
 
 def _conformed(info: TensorInfo, feed: Any) -> Array:

@@ -18,8 +18,9 @@ from ulna.ir.graph import Graph, describe
 from ulna.optimizer import optimize
 from ulna.optimizer.assignment import Assignment, Placement
 from ulna.runtime.cores import default_threads
-from ulna.runtime.feeds import Ports, TensorInfo, input_arrays, output_arrays
-from ulna.runtime.plan import BroadcastError, Plan, StepTime
+from ulna.runtime.feeds import Inputs, Ports, TensorInfo, output_arrays
+from ulna.runtime.plan import BroadcastError, Plan
+from ulna.runtime.stages import StepTime
 from ulna.runtime.stream import Stream
 from ulna.scalar.dtypes import Array
 
@@ -98,7 +99,7 @@ class Model:
         graph = assignment.graph
         self._initial_state = graph.initial_state
         shown = slice(-len(graph.initial_state) or None)
-        self._inputs, self._outputs = Ports("input", graph.inputs[shown]), Ports("output", graph.outputs[shown])
+        self._inputs, self._outputs = Inputs(graph.inputs[shown]), Ports("output", graph.outputs[shown])
         self._output_names = [port.name for port in graph.outputs[shown]]
         self._plan = Plan(assignment)
         self._placement = assignment.placement()
@@ -134,12 +135,14 @@ class Model:
         self, feeds: Any, out: Mapping[str, Array] | None, state: Sequence[Array]
     ) -> tuple[dict[str, Array], list[Array]]:
         """The outputs, and the next state."""
-        inputs, names = input_arrays(self._inputs, feeds), self._output_names
+        inputs, names = self._inputs.arrays(feeds), self._output_names
         inputs += state
-        results = self._run(inputs, {} if out is None else output_arrays(self._outputs, out))
+        results = self._run(inputs, None if out is None else output_arrays(self._outputs, out))
         return dict(zip(names, results, strict=False)), results[len(names) :]
 
-    def _run(self, inputs: list[Array], out: Mapping[int, Array], times: list[StepTime] | None = None) -> list[Array]:
+    def _run(
+        self, inputs: list[Array], out: Mapping[int, Array] | None, times: list[StepTime] | None = None
+    ) -> list[Array]:
         try:
             return self._plan.run(inputs, out, times)
         except BroadcastError as error:
@@ -158,5 +161,5 @@ class Model:
 def time_steps(model: Model, feeds: Any) -> list[StepTime]:
     """Run once, timing each kernel. This is for tuning Ulna, and is not public."""
     times: list[StepTime] = []
-    model._run([*input_arrays(model._inputs, feeds), *model._initial_state], {}, times)
+    model._run([*model._inputs.arrays(feeds), *model._initial_state], None, times)
     return times

@@ -79,15 +79,18 @@ class Function:
     def __init__(self, parameters: Sequence[str]) -> None:
         self.parameters = [Value(f"%p{i}", element, 1, self) for i, element in enumerate(parameters)]
         self.declarations: set[str] = set()
+        self.result: Value | None = None
         self._entry: list[str] = []
         self._lines = ["start:"]
         self._block = "start"
         self._numbers = itertools.count()
 
     def text(self) -> str:
-        """All of the definition that follows the function's name."""
-        head = f"({', '.join(map(str, self.parameters))}) #0 {{"
-        return "\n".join([head, "entry:", *self._entry, "br label %start", *self._lines, "ret void", "}"])
+        """Its definition, with `@` alone for its name."""
+        head = f"define {self.result.type if self.result else 'void'} @({', '.join(map(str, self.parameters))}) #0 {{"
+        return "\n".join(
+            [head, "entry:", *self._entry, "br label %start", *self._lines, f"ret {self.result or 'void'}", "}"]
+        )
 
     # Instructions
 

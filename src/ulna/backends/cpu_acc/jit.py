@@ -45,7 +45,7 @@ def module_text(names: Mapping[str, str], functions: Sequence[Function], isa: Is
     return "\n".join(
         [
             *sorted(set().union(*(function.declarations for function in functions))),
-            *(f"define void @{name}{text}" for text, name in names.items()),
+            *(text.replace("@", f"@{name}", 1) for text, name in names.items()),
             f'attributes #0 = {{ nounwind "target-features"="{features}" {tuning} {width} }}',
         ]
     )

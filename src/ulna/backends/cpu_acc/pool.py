@@ -6,6 +6,7 @@ import ctypes
 import os
 import platform
 import threading
+from collections.abc import Callable
 
 import numpy as np
 
@@ -15,8 +16,17 @@ from ulna.backends.cpu_acc.isa import ISAS
 from ulna.backends.cpu_acc.jit import Library
 from ulna.backends.cpu_acc.walker import LINE_WORDS, PoolField, WorkerField
 from ulna.errors import DeviceError
+from ulna.scalar.dtypes import Array
 
 _MOST_THREADS = 256
+_METH_FASTCALL = 0x80
+_IMPORTS = (
+    "PyBool_FromLong",
+    "PyEval_RestoreThread",
+    "PyEval_SaveThread",
+    "PyThread_acquire_lock",
+    "PyThread_release_lock",
+)
 
 # Python's own threads and locks are portable, and need no GIL.
 _allocate_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))
@@ -26,19 +36,25 @@ _acquire_lock = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(
 _start_thread = ctypes.PYFUNCTYPE(ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p)(
     ("PyThread_start_new_thread", ctypes.pythonapi)
 )
+_new_method = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
+    ("PyCFunction_NewEx", ctypes.pythonapi)
+)
+
+
+class _MethodDefinition(ctypes.Structure):
+    _fields_ = (("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
 
 
 class Pool:
     def __init__(self) -> None:
         pause = "llvm.x86.sse2.pause" if platform.machine() == "x86_64" else ""
-        names = ("PyThread_acquire_lock", "PyThread_release_lock")
-        imports = {name: ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0 for name in names}
+        imports = {name: ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0 for name in _IMPORTS}
         self._library = Library(
             [walker.caller_function(pause), walker.worker_function(pause)], ISAS["portable"], imports
         )
-        self._run = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(self._library.addresses[0])
+        self._method = _MethodDefinition(b"run", self._library.addresses[0], _METH_FASTCALL, None)
         self._words = aligned_zeros(8 * (PoolField.WORKERS + _MOST_THREADS * LINE_WORDS)).view(np.uint64)
-        self._address = self._words.ctypes.data
+        self.address = self._words.ctypes.data
         self._forget_workers()
         os.register_at_fork(after_in_child=self._forget_workers)
         # Workers may still be spinning while the interpreter exits, so their code and memory are never freed.
@@ -47,26 +63,25 @@ class Pool:
     def _forget_workers(self) -> None:
         """A forked child has none of its parent's threads."""
         self._words[:] = 0
-        self._threads = 1
+        self.threads = 1
         self._growing = threading.Lock()
 
-    def run(self, job: int, threads: int) -> None:
-        """Runs the job at this address, with the GIL released."""
-        if threads > self._threads:
-            self._grow(threads)
-        self._run(self._address, job)
+    def runner(self, job: Array) -> Callable[..., bool]:
+        """See `walker.caller_function`. It releases the GIL. Before each call, the pool must have the job's threads."""
+        job[walker.JobField.POOL] = self.address
+        return _new_method(ctypes.addressof(self._method), job, None)  # type: ignore[no-any-return]
 
-    def _grow(self, threads: int) -> None:
+    def grow(self, threads: int) -> None:
         with self._growing:
-            while self._threads < threads:
-                worker = self._words[PoolField.WORKERS + self._threads * LINE_WORDS :]
+            while self.threads < threads:
+                worker = self._words[PoolField.WORKERS + self.threads * LINE_WORDS :]
                 lock = _allocate_lock()
                 _acquire_lock(lock, 1)  # so that the worker blocks on it, until a caller releases it
-                worker[WorkerField.LOCK], worker[WorkerField.POOL] = lock, self._address
-                worker[WorkerField.NUMBER] = self._threads
+                worker[WorkerField.LOCK], worker[WorkerField.POOL] = lock, self.address
+                worker[WorkerField.NUMBER] = self.threads
                 if _start_thread(self._library.addresses[1], worker.ctypes.data) == -1:
-                    raise DeviceError(f"the system allows only {self._threads} threads; ask for no more")
-                self._threads += 1
+                    raise DeviceError(f"the system allows only {self.threads} threads; ask for no more")
+                self.threads += 1
 
 
 _pool: Pool | None = None

@@ -38,6 +38,10 @@ class JobField(IntEnum):
     CLAIMS = 6
     """For each thread, a counter for each step of the tasks taken from its share."""
     CLAIM_WORDS = 7
+    POOL = 8
+    FAULTS = 9
+    """A word for each index check, which stays 0 unless it fails."""
+    FAULT_COUNT = 10
     DONE = LINE_WORDS
 
 
@@ -158,10 +162,41 @@ class _Job:
 
 
 def caller_function(pause: str) -> Function:
-    """`run(pool, job)`. While another run has the pool, this one does without, so cores are not oversubscribed."""
-    code = _Code(["ptr", "ptr"], pause)
-    pool, record = code.parameters
+    """A Python method `job.run(*arrays)` of a job's record, which says whether there was a fault.
+
+    The arrays' addresses become the start of the table. To do that with `ctypes` would take longer than some models.
+    """
+    code = _Code(["ptr", "ptr", "i64"], pause)
+    record_array, arrays, count = code.parameters
+
+    def data_of(array: Value) -> Value:
+        return code.load(code.offset(array, "i8", object.__basicsize__), "ptr")  # as NumPy's PyArray_DATA
+
+    record = data_of(record_array)
     job = _Job(code, record)
+    with code.loop(0, count) as port:
+        code.store(data_of(code.load(arrays, "ptr", port)), job.table, port)
+    faults, checks = (
+        code.load(record, "ptr", JobField.FAULTS.value),
+        code.load(record, "i64", JobField.FAULT_COUNT.value),
+    )
+    with code.loop(0, checks) as check:
+        code.store(code.value(0), faults, check)
+
+    interpreter = code.call("PyEval_SaveThread", "ptr", 1)
+    _lead(code, job, record)
+    code.call("PyEval_RestoreThread", "void", 1, interpreter)
+
+    noted = [code.value(0)]
+    with code.loop(0, checks, carry=noted) as check:
+        noted[0] = code.binary("or", noted[0], code.load(faults, "i64", check))
+    code.result = code.call("PyBool_FromLong", "ptr", 1, noted[0])
+    return code
+
+
+def _lead(code: _Code, job: _Job, record: Value) -> None:
+    """While another run has the pool, this one does without, so cores are not oversubscribed."""
+    pool = code.load(record, "ptr", JobField.POOL.value)
     contend, alone, together, end = (code.label() for _ in range(4))
     code.jump(contend, code.compare("sgt", job.threads, 1), alone)
     code.begin(contend)
@@ -186,7 +221,6 @@ def caller_function(pause: str) -> Function:
     code.update("xchg", code.word(pool, PoolField.TAKEN), 0)
     code.jump(end)
     code.begin(end)
-    return code
 
 
 def worker_function(pause: str) -> Function:

@@ -45,7 +45,6 @@ class CpuWorkload:
         self._constants, addresses = gather_constants(each for each in meanings if isinstance(each, Buffer))
         self.table = np.array([each if isinstance(each, int) else 0 for each in meanings], INT64)
         self.table[[place_of[buffer] for buffer in addresses]] = list(addresses.values())
-        self.port_count = len(ports)
         self.sizes = [(place, each) for each, place in place_of.items() if isinstance(each, Formula)]
         self.checks = [(place, each) for each, place in place_of.items() if isinstance(each, IndexCheck)]
 
@@ -85,32 +84,31 @@ class CpuMemory:
         claim_words = (len(workload.steps) // LINE_WORDS + 1) * LINE_WORDS
         self._claims = aligned_zeros(8 * claim_words * workload.threads)
         self._job = job = aligned_zeros(8 * 2 * LINE_WORDS).view(INT64)
-        self._job_address = job.ctypes.data
+        job[JobField.FAULTS], job[JobField.FAULT_COUNT] = self._faults.ctypes.data, len(self._faults)
         job[JobField.STEPS], job[JobField.STEP_COUNT] = workload.step_records.ctypes.data, len(workload.steps)
         job[JobField.TABLE], job[JobField.THREADS] = self._table.ctypes.data, workload.threads
         job[JobField.CLAIMS], job[JobField.CLAIM_WORDS] = self._claims.ctypes.data, claim_words
+        self._run = workload.pool.runner(job)
 
     def execute(self, sizes: Sizes, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         workload = self._workload
         if sizes is not self._sizes:
             self._bind(sizes)
-        self._table[: workload.port_count] = [array.ctypes.data for array in (*inputs, *outputs)]
-        if workload.checks:
-            self._faults.fill(0)
-        workload.pool.run(self._job_address, workload.threads)
-        if workload.checks and self._faults.any():
+        if workload.pool.threads < workload.threads:
+            workload.pool.grow(workload.threads)
+        if self._run(*inputs, *outputs):
             position = int(np.flatnonzero(self._faults)[0])
             raise workload.checks[position][1].error(int(self._faults[position]), sizes)
 
     def time_steps(self, sizes: Sizes, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[float]:
         self.execute(sizes, inputs, outputs)
         workload, single = self._workload, aligned_zeros(self._job.nbytes).view(INT64)
-        single[:], address = self._job, single.ctypes.data
-        seconds = []
+        single[:] = self._job
+        run, seconds = workload.pool.runner(single), []
         for record in workload.step_records:
             single[JobField.STEPS], single[JobField.STEP_COUNT] = record.ctypes.data, 1
             start = time.perf_counter()
-            workload.pool.run(address, workload.threads)
+            run()
             seconds.append(time.perf_counter() - start)
         return seconds
 

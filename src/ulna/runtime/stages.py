@@ -1,0 +1,132 @@
+"""The stages of a plan. Each is bound once to a run's sizes, which leaves an action with little to do."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+
+from ulna import reference
+from ulna.backend import Step, WorkingMemory, Workload
+from ulna.dims import Sizes
+from ulna.ir import ops
+from ulna.ir.control import Result
+from ulna.ir.types import TensorType
+from ulna.runtime.control import Branch, Loop, pick
+from ulna.scalar.dtypes import Array
+
+
+@dataclass(frozen=True)
+class StepTime:
+    backend: str
+    step: Step
+    seconds: float
+    operations: int
+    bytes: int
+
+
+class Run:
+    """What a run writes. When it ends, its working memories stay for the next."""
+
+    __slots__ = ("memories", "slots", "targets", "times")
+
+    def __init__(self) -> None:
+        self.memories: dict[Workload, WorkingMemory] = {}
+        self.slots: list[Any] = []
+        """Arrays, or for a branch or a loop a list of them."""
+        self.targets: Mapping[int, Array] = {}
+        """The caller's arrays that results may be written into, by slot."""
+        self.times: list[StepTime] | None = None
+
+
+Action: TypeAlias = Callable[[Run], None]
+
+
+class Stage(Protocol):
+    def bind(self, sizes: Sizes) -> Action: ...
+
+
+@dataclass(frozen=True)
+class Compute:
+    backend: str
+    workload: Workload
+    inputs: tuple[int, ...]
+    outputs: tuple[tuple[int, TensorType], ...]
+
+    def bind(self, sizes: Sizes) -> Action:
+        workload, inputs = self.workload, self.inputs
+        outputs = [(slot, sizes.of(type_.shape), type_.dtype) for slot, type_ in self.outputs]
+        if any(math.prod(filter(None, shape)) * dtype.itemsize > sys.maxsize for _, shape, dtype in outputs):
+            raise MemoryError  # where NumPy would raise a ValueError
+
+        def compute(run: Run) -> None:
+            slots, targets, results = run.slots, run.targets, []
+            for slot, shape, dtype in outputs:
+                is_given = slot in targets and targets[slot].shape == shape
+                slots[slot] = array = targets[slot] if is_given else np.empty(shape, dtype)
+                results.append(array)
+            memory = run.memories.get(workload) or run.memories.setdefault(workload, workload.new_memory())
+            if run.times is None:
+                memory.execute(sizes, [slots[slot] for slot in inputs], results)
+            else:
+                run.times += self._timed(sizes, memory.time_steps(sizes, [slots[slot] for slot in inputs], results))
+
+        return compute
+
+    def _timed(self, sizes: Sizes, seconds: Sequence[float]) -> list[StepTime]:
+        pairs = zip(self.workload.steps, seconds, strict=True)
+        return [StepTime(self.backend, step, each, sizes(step.operations), sizes(step.bytes)) for step, each in pairs]
+
+
+@dataclass(frozen=True)
+class Generate:
+    """A result that depends on no data."""
+
+    op: ops.Op
+    slot: int
+
+    def bind(self, sizes: Sizes) -> Action:
+        op = ops.map_formulas(self.op, sizes)
+
+        def evaluate() -> Array:
+            return np.require(reference.evaluate(op, []), requirements=["C", "A"])
+
+        kept = None if isinstance(op, ops.Iota) else evaluate()  # only a range grows with the sizes
+
+        def generate(run: Run) -> None:
+            run.slots[self.slot] = evaluate() if kept is None else kept
+
+        return generate
+
+
+@dataclass(frozen=True)
+class Choose:
+    """A branch or a loop."""
+
+    runner: Branch | Loop
+    inputs: tuple[int, ...]
+    slot: int
+
+    def bind(self, sizes: Sizes) -> Action:
+        def choose(run: Run) -> None:
+            slots = run.slots
+            slots[self.slot] = self.runner.run([slots[slot] for slot in self.inputs], run.times)
+
+        return choose
+
+
+@dataclass(frozen=True)
+class Pick:
+    op: Result
+    source: int
+    slot: int
+
+    def bind(self, sizes: Sizes) -> Action:
+        def pick_result(run: Run) -> None:
+            run.slots[self.slot] = pick(self.op, run.slots[self.source], sizes)
+
+        return pick_result
