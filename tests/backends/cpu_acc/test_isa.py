@@ -26,7 +26,7 @@ def inner_loop(content, name, instruction):
     """The block of the model's assembly that has most of this instruction. Any x86-64 CPU can compile it."""
     backend, graph = cpu_acc.CpuAcc(1, isa.ISAS[name]), optimize(ModelFile(content, None).read())
     ((_, part),) = Assignment(graph, [backend]).partitions()
-    (code,) = (backend.routine(kernel).code for kernel in fuse(part.inputs, part.nodes, part.outputs).kernels)
+    (code,) = (routine.code for routine in backend.routines(fuse(part.inputs, part.nodes, part.outputs)))
     assembly = jit.compile_module(jit.module_text({code.text(): "kernel"}, [code], isa.ISAS[name]), as_assembly=True)
     block = max(assembly.decode().split("\n.LBB"), key=lambda block: block.count(instruction))
     return block[: block.index("\tj")]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Hashable
 
 from ulna.backend import Partition
 from ulna.backends.cpu_acc.depthwise import depthwise_routine, suits_depthwise
@@ -11,9 +12,10 @@ from ulna.backends.cpu_acc.frame import Frame, Routine
 from ulna.backends.cpu_acc.gemm import gemm_routine
 from ulna.backends.cpu_acc.isa import Isa, chosen_isa
 from ulna.backends.cpu_acc.loops import loop_routine, ordered_routine
+from ulna.backends.cpu_acc.winograd import best_filter, winograd_routine
 from ulna.backends.cpu_acc.workload import CpuWorkload
 from ulna.fusion import fuse
-from ulna.fusion.kernels import Kernel
+from ulna.fusion.kernels import Buffer, Kernel, Program
 from ulna.ir import ops
 from ulna.ir.graph import Node
 
@@ -36,12 +38,18 @@ class CpuAcc:
 
     def compile(self, partition: Partition) -> CpuWorkload:
         program = fuse(partition.inputs, partition.nodes, partition.outputs)
-        return CpuWorkload(program, [self.routine(kernel) for kernel in program.kernels], self._isa, self._threads)
+        return CpuWorkload(program, self.routines(program), self._isa, self._threads)
 
-    def routine(self, kernel: Kernel) -> Routine:
-        code, product = Frame(self._isa, self._threads), kernel.product
+    def routines(self, program: Program) -> list[Routine]:
+        packed: dict[Hashable, Buffer] = {}
+        return [self._routine(Frame(self._isa, self._threads, packed), kernel) for kernel in program.kernels]
+
+    def _routine(self, code: Frame, kernel: Kernel) -> Routine:
+        product = kernel.product
         if kernel.order is not None:
             return ordered_routine(code, kernel, kernel.order)
         if product is None:
             return loop_routine(code, kernel)
+        if filter_ := best_filter(self._isa, product):
+            return winograd_routine(code, kernel, product, filter_)
         return (depthwise_routine if suits_depthwise(product) else gemm_routine)(code, kernel, product)

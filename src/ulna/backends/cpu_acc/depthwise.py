@@ -15,7 +15,7 @@ from ulna import dims, scalar
 from ulna.backends.cpu_acc.arithmetic import storage_of
 from ulna.backends.cpu_acc.assembler import Index, Value
 from ulna.backends.cpu_acc.epilogue import Epilogue
-from ulna.backends.cpu_acc.frame import Frame, Routine, best_width
+from ulna.backends.cpu_acc.frame import CACHE_LINE, Frame, Routine, best_width, is_far
 from ulna.dims import Dim
 from ulna.fusion.kernels import Kernel, Product, constant_buffer, product_leaf
 from ulna.fusion.products import is_depthwise, split_bias
@@ -115,6 +115,9 @@ class _Depthwise:
                 self._stage(self._ring_row(ring, row), image, row - code.size(window.before[0]), channel)
             rows = [self._ring_row(ring, y * stride + tap * window.dilations[0]) for tap in range(window.size[0])]
             pixel = (image * code.size(height) + y) * code.size(width)
+            if self.blocks > 1:
+                with code.loop(0, code.size(width)) as x:
+                    self.epilogue.prefetch(pixel + code.size(width) + x, channel, self.block)
             with code.loop(0, self.block, self.lanes) as lane, code.loop(0, code.size(width), self.tile) as x:
                 for i, sums in enumerate(self._convolve(rows, block * self.block + lane, lane, x)):
                     with code.when(None if self._always_exists(i) else code.compare("slt", x + i, code.size(width))):
@@ -165,6 +168,10 @@ class _Depthwise:
                 continue
             with code.loop(0, code.size(stop - start)) as x:
                 at = code.dot([image, y, x, channel], view.address.strides, view.address.offset)
+                if is_far(view.buffer) and self.blocks > 1:
+                    below = at + code.size(view.address.strides[1] * self.window.strides[0])
+                    for lane in range(0, self.block, CACHE_LINE // dtype.itemsize):
+                        code.prefetch(code.offset(code.address(view.buffer), storage_of(dtype), below + lane))
                 for lane in range(0, self.block, self.lanes):
                     values = code.load(code.address(view.buffer), storage_of(dtype), at + lane, self.lanes)
                     code.store(self._as_floats(values), row, (x + code.size(start)) * self.block + lane)

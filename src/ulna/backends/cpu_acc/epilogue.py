@@ -6,11 +6,15 @@ from dataclasses import replace
 
 from ulna import scalar
 from ulna.backends.cpu_acc import elements
-from ulna.backends.cpu_acc.arithmetic import lowered
+from ulna.backends.cpu_acc.arithmetic import lowered, storage_of
 from ulna.backends.cpu_acc.assembler import Index, Value
 from ulna.backends.cpu_acc.elements import Point
-from ulna.backends.cpu_acc.frame import Frame
-from ulna.fusion.kernels import Kernel, parts_of
+from ulna.backends.cpu_acc.frame import CACHE_LINE, Frame, is_far
+from ulna.fusion.kernels import Kernel, as_view, parts_of
+from ulna.scalar import Expr
+from ulna.scalar.dtypes import FLOAT32
+
+_JUMPS = frozenset(["floor", "ceil", "trunc", "rint", "rem", "cast", "quantize", "lt", "le", "eq", "ne"])
 
 
 class Epilogue:
@@ -18,7 +22,9 @@ class Epilogue:
 
     def __init__(self, code: Frame, kernel: Kernel) -> None:
         self._code = code
-        self._kernel = replace(kernel, expr=lowered(kernel.expr, code.isa)).coalesced(keep_last=True)
+        self._kernel = replace(kernel, expr=lowered(_without_divisions(kernel.expr), code.isa)).coalesced(
+            keep_last=True
+        )
         self.size = sum(bool(part.args) for part in scalar.walk(self._kernel.expr))
 
     def finish(self, sums: Value, row: Index, column: Index) -> None:
@@ -27,3 +33,35 @@ class Epilogue:
         point = Point([*code.unravel(row, kernel.shape[:-1]), column], sums.lanes)
         point.known.update(dict.fromkeys(parts_of(kernel.expr, "product"), sums))
         elements.store(code, elements.evaluate(code, kernel.expr, point), kernel.target, point)
+
+    def prefetch(self, row: Index, column: Index, width: int) -> None:
+        """Fetches what `finish` will read and write there, since a CPU does not foresee short pieces of many rows."""
+        code, kernel = self._code, self._kernel
+        loads = (as_view(each, kernel.shape) for each in parts_of(kernel.expr, "load"))
+        for view in filter(None, [kernel.target, *loads]):
+            *down, along = view.address.strides
+            if len(down) == 1 and down != [0] and along == 1 and is_far(view.buffer):
+                dtype, first = view.buffer.dtype, code.dot([row, column], view.address.strides, view.address.offset)
+                for at in range(0, width, CACHE_LINE // dtype.itemsize):
+                    code.prefetch(code.offset(code.address(view.buffer), storage_of(dtype), first + at))
+
+
+def _without_divisions(root: Expr) -> Expr:
+    """Hard swish and GELU, as files spell them, divide by a constant. On float sums its reciprocal is as accurate.
+
+    Sums of whole numbers are exact, so any other division stays, as do all where something is rounded or compared.
+    """
+    if any(part.op in _JUMPS for part in scalar.walk(root)):
+        return root
+
+    def multiplied(x: Expr) -> Expr:
+        is_plain = x.op == "div" and x.dtype == FLOAT32 and x.args[1].op == "literal" and 2**-8 < x.args[1].value < 2**8
+        return x.args[0] * (1 / float(x.args[1].value)) if is_plain else x
+
+    def rule(part: Expr) -> Expr | None:
+        if part.op == "erf":
+            return scalar.call("erf", multiplied(part.args[0]))
+        is_gated = part.op == "div" and part.args[0].op == "mul" and any(arg.op == "min" for arg in part.args[0].args)
+        return multiplied(part) if is_gated else None
+
+    return scalar.transform(root, rule)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -12,9 +12,11 @@ from ulna.backends.addressing import Addressing
 from ulna.backends.cpu_acc.assembler import Function, Index, Value
 from ulna.backends.cpu_acc.isa import Isa
 from ulna.dims import Dim, Formula
-from ulna.fusion.kernels import Buffer, IndexCheck
+from ulna.fusion.kernels import Buffer, IndexCheck, constant_buffer
+from ulna.scalar.dtypes import Array
 
 CACHE_LINE = 64
+_FAR_BYTES = 192 * 1024
 
 Argument: TypeAlias = Buffer | IndexCheck | Formula
 """A buffer's address, the address at which to note a bad index, or a size."""
@@ -29,9 +31,10 @@ class Frame(Function, Addressing[Value]):
     The code therefore holds no address and no dynamic size. `scratch` belongs to the calling thread.
     """
 
-    def __init__(self, isa: Isa, threads: int) -> None:
+    def __init__(self, isa: Isa, threads: int, packed: dict[Hashable, Buffer]) -> None:
         super().__init__(["ptr", "ptr", "i64", "ptr"])
         self.isa, self.threads = isa, threads
+        self._packed = packed
         self.task = self.parameters[2]
         self.arguments: dict[Argument, Value] = {}
         self.scratch_bytes: Dim = 0
@@ -55,6 +58,12 @@ class Frame(Function, Addressing[Value]):
         self.scratch_bytes += dims.round_up(size, CACHE_LINE)
         with self.at_entry():
             return self.offset(self.parameters[3], "i8", start)
+
+    def packed(self, key: Hashable, pack: Callable[[], Array]) -> Buffer:
+        """Weights in a template's layout. The steps of an unrolled recurrent layer, say, share one copy."""
+        if key not in self._packed:
+            self._packed[key] = constant_buffer(pack())
+        return self._packed[key]
 
     # Tasks
 
@@ -95,6 +104,11 @@ class Frame(Function, Addressing[Value]):
         is_enough = None if low == 1 or dims.bounds(count)[0] >= low else self.compare("sge", self.size(count), low)
         with self.when(is_enough), self.when(None if high is None else self.compare("slt", self.size(count), high)):
             yield
+
+
+def is_far(buffer: Buffer) -> bool:
+    """Whether it may be too large to be in the second-level cache, and so is worth prefetching."""
+    return dims.bounds(buffer.bytes)[1] >= _FAR_BYTES
 
 
 def best_width(count: Dim, lanes: int, most_vectors: int) -> int:

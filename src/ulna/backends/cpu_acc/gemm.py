@@ -14,12 +14,12 @@ from ulna import dims
 from ulna.backends.cpu_acc import panels, tiles
 from ulna.backends.cpu_acc.arithmetic import storage_of
 from ulna.backends.cpu_acc.assembler import Index, Value
+from ulna.backends.cpu_acc.division import Blocks
 from ulna.backends.cpu_acc.epilogue import Epilogue
-from ulna.backends.cpu_acc.frame import Frame, Routine
+from ulna.backends.cpu_acc.frame import Frame, Routine, is_far
 from ulna.backends.cpu_acc.isa import FLOAT_DOT, Dot, Isa
 from ulna.backends.cpu_acc.rows import Rows, staged_zero_point
-from ulna.dims import Dim
-from ulna.fusion.kernels import Kernel, Product, constant_buffer
+from ulna.fusion.kernels import Kernel, Product
 from ulna.fusion.products import as_matrices, split_bias
 from ulna.ir import ops
 from ulna.scalar.dtypes import FLOAT32, INT8, INT64, Array
@@ -27,26 +27,34 @@ from ulna.scalar.dtypes import FLOAT32, INT8, INT64, Array
 _BLOCK_BYTES = 128 * 1024
 """Of the left operand: a quarter of a small second-level cache."""
 
-_BLOCK_TILES = (9, 16)
-"""A block has at least enough tiles to pay for fetching a panel, and at most what keeps its results in cache."""
+_BLOCK_ROWS = (64, 96)
+"""A block has at least enough rows to pay for fetching a panel, and at most what keeps its results in cache."""
 
-_STREAMED_BYTES = 192 * 1024
-"""Weights beyond this are taken not to be in the second-level cache, and are prefetched."""
+_LEAST_PAIRED = 24
+"""With a shorter side, the corrections of paired dots cost what they save."""
 
 _UNROLLED_EPILOGUE = 12
 _SHORT_SUM = 128
 """A small epilogue is written out for each row of a tile when the sums are short, as its loop would then show."""
+
+_LONG_SUM = 96
+"""From this many steps, it pays to give the last rows a shorter tile, though all tiles then share one epilogue."""
 
 
 def gemm_routine(code: Frame, kernel: Kernel, product: Product) -> Routine:
     return _Gemm(code, kernel, product).routine()
 
 
-def _choose_dot(isa: Isa, product: Product, is_constant: bool) -> Dot:
+def _choose_dot(isa: Isa, product: Product, weights: Array | None) -> Dot:
     if product.left.buffer.dtype == FLOAT32:
         return FLOAT_DOT
+    if weights is None:
+        return isa.word_dot
     # A dot of bytes leaves the zero point in, and taking it out again needs the sum of each column.
-    return isa.byte_dot if isa.byte_dot and is_constant and product.right.buffer.dtype == INT8 else isa.word_dot
+    if isa.byte_dot and weights.dtype == INT8:
+        return isa.byte_dot
+    is_worth_pairing = min(weights.shape[-2:]) >= _LEAST_PAIRED and -(2**14) < weights.min() <= weights.max() < 2**14
+    return isa.paired_dot if isa.paired_dot and is_worth_pairing else isa.word_dot
 
 
 class _Gemm:
@@ -60,16 +68,29 @@ class _Gemm:
             dims.product(row_shape),
         )
         weights = self.right.array
-        dot = _choose_dot(code.isa, product, weights is not None)
-        self.tile = tiles.choose_tile(code.isa, dot, self.count, self.columns)
-        self.steps = dims.ceil_div(self.depth, dot.group)
+        dot = _choose_dot(code.isa, product, weights)
+        self.steps = dot.steps(self.depth)
+        is_long = weights is not None and dims.bounds(self.steps)[1] >= _LONG_SUM
+        self.tile = tiles.choose_tile(code.isa, dot, self.count, self.columns, is_long=is_long)
+        self.shorter = tiles.shorter_tiles(self.tile, self.count) if is_long else []
         self.panels = dims.ceil_div(self.columns, self.tile.columns)
         self.rows = Rows(code, product, dot, self.batch_shape, row_shape)
         self.packed = None
         if weights is not None:
             kernel, bias = split_bias(kernel)
-            self.packed = constant_buffer(self._pack(weights, bias))
+            key = (
+                self.right,
+                self.tile,
+                product.left.buffer.dtype,
+                product.op.zero_point,
+                None if bias is None else bias.tobytes(),
+            )
+            self.packed = code.packed(key, lambda: self._pack(weights, bias))
         self.epilogue = Epilogue(code, kernel)
+        self.width = dims.minimum(self.columns, self.tile.columns)
+        is_short = self.epilogue.size <= _UNROLLED_EPILOGUE and dims.bounds(self.steps)[1] <= _SHORT_SUM
+        is_direct = isinstance(self.width, int) and not self.shorter and (is_short or self.tile.rows == 1)
+        self.spill = None if is_direct else code.stack(storage_of(dot.total), self.tile.rows * self.tile.columns)
 
     def _pack(self, weights: Array, bias: Array | None) -> Array:
         weights = weights.reshape(int(np.prod(weights.shape[:-2])), *weights.shape[-2:])
@@ -83,40 +104,36 @@ class _Gemm:
 
     def routine(self) -> Routine:
         code, tile = self.code, self.tile
-        tile_count = dims.ceil_div(self.count, tile.rows)
-        column_blocks, row_blocks = self._blocks(tile_count)
+        blocks = self._blocks()
 
-        batch, column_block, row_block = code.unravel(code.task, [self.batches, column_blocks, row_blocks])
-        first_tile, last_tile = code.share(row_block, row_blocks, tile_count)
-        first, stop = first_tile * tile.rows, code.minimum(last_tile * tile.rows, code.size(self.count))
-        row_address = self.rows.block(batch, first, stop, dims.ceil_div(tile_count, row_blocks) * tile.rows)
-        with code.loop(*code.share(column_block, column_blocks, self.panels)) as panel:
+        batch, block = code.unravel(code.task, [self.batches, blocks.tasks])
+        first, stop, panel_range = blocks.of_task(block)
+        row_at = self.rows.block(batch, first, stop, blocks.capacity)
+        with code.loop(*panel_range) as panel:
             column = code.minimum(panel * tile.columns, code.size(dims.maximum(self.columns - tile.columns, 0)))
             weights, initial = self._panel(batch, panel, column)
             with code.loop(first, stop, tile.rows) as row:
-                sums = initial() * tile.rows
-                rows = self._tile_rows(row)
-                ahead = self._ahead(weights, (row - first) // tile.rows)
-                tiles.multiply(code, tile, sums, [row_address(each) for each in rows], weights, self.steps, ahead)
-                self._finish(sums, batch, rows, column)
+                rows, ahead = self._tile_rows(row), self._ahead(weights, (row - first) // tile.rows)
+                for each in rows if self.batches == 1 and self.panels != 1 else ():
+                    self.epilogue.prefetch(each, column + tile.columns, tile.columns)
+                for height in tiles.heights(code, tile, self.shorter, stop - row):
+                    left = [row_at(each) for each in rows[:height]]
+                    sums = tiles.multiply(code, tile, initial(), left, weights, self.steps, ahead)
+                    self._keep(sums, batch, rows, column)
+                self._finish_spilled(batch, row, column)
 
         name = f"{type(self.product.op).__name__.lower()} {self.product.left.buffer.dtype}"
         sizes = f"{self.batches} x [{self.count}, {self.depth}] x {self.columns}".removeprefix("1 x ")
-        return Routine(f"{name} {sizes} in {tile.rows}x{tile.columns}", code, self.batches * column_blocks * row_blocks)
+        return Routine(f"{name} {sizes} in {tile.rows}x{tile.columns}", code, self.batches * blocks.tasks)
 
-    def _blocks(self, tile_count: Dim) -> tuple[Dim, Dim]:
-        """Threads divide the larger operand between them, and each reads all of the smaller."""
+    def _blocks(self) -> Blocks:
         code, tile = self.code, self.tile
-        dots = self.batches * tile_count * tile.rows * self.panels * tile.vectors * (self.steps + self.epilogue.size)
-        parts = dims.ceil_div(code.parts_for(dots // 2), dims.maximum(self.batches, 1))
-        block_tiles = dims.clamp(_BLOCK_BYTES // dims.maximum(4 * tile.rows * self.steps, 1), *_BLOCK_TILES)
-        least = dims.ceil_div(tile_count, block_tiles)
-        # Every block of columns stages the rows again, so there are then no more of those than threads.
-        across = dims.minimum(dims.minimum(parts, code.threads) if self.rows.is_staged else parts, self.panels)
-        down = dims.minimum(dims.maximum(dims.round_up(least, code.threads), parts), tile_count)
-        down = dims.if_negative(parts - 2, least, down)
-        is_wide = self.count - self.columns
-        return dims.if_negative(is_wide, across, 1), dims.if_negative(is_wide, least, down)
+        sums = self.batches * dims.round_up(self.count, tile.rows) * self.panels * tile.vectors
+        parts = dims.ceil_div(
+            code.parts_for(sums * (self.steps + self.epilogue.size) // 2), dims.maximum(self.batches, 1)
+        )
+        most_rows = dims.clamp(_BLOCK_BYTES // dims.maximum(4 * self.steps, 1), *_BLOCK_ROWS)
+        return Blocks(code, tile, self.count, self.columns, parts, most_rows, staging_cost=int(self.rows.is_staged))
 
     def _panel(self, batch: Index, panel: Index, column: Index) -> tuple[Value, Callable[[], list[Value]]]:
         """The panel's address, and a function that gives what a row of sums starts from."""
@@ -133,7 +150,7 @@ class _Gemm:
             [*code.unravel(batch, self.batch_shape), 0, column], right.address.strides, right.address.offset
         )
         source = code.offset(code.address(right.buffer), storage_of(dtype), corner)
-        scratch, width = code.scratch(self.steps * tile.step_bytes), code.size(dims.minimum(self.columns, tile.columns))
+        scratch, width = code.scratch(self.steps * tile.step_bytes), code.size(self.width)
         panels.pack_panel(
             code,
             tile,
@@ -153,29 +170,35 @@ class _Gemm:
             return rows
         return rows[:1] + [self.code.minimum(each, self.code.size(self.count - 1)) for each in rows[1:]]
 
-    def _ahead(self, weights: Value, tile_number: Index) -> Value | None:
-        """The first four tiles down a panel each prefetch a quarter of the next."""
-        code, size = self.code, self.steps * self.tile.step_bytes
-        if self.packed is None or dims.bounds(self.packed.bytes)[1] < _STREAMED_BYTES or self.count == 1:
+    def _ahead(self, weights: Value, tile_number: Index) -> tiles.Ahead | None:
+        if self.packed is None or not is_far(self.packed) or self.count == 1:
             return None
-        return code.offset(weights, "i8", code.size(size) + code.minimum(tile_number, 3) * code.size(size // 4))
+        return tiles.next_panel(self.code, self.tile, weights, self.steps, self.count, tile_number)
 
-    def _finish(self, sums: list[Value], batch: Index, rows: list[Index], column: Index) -> None:
-        code, tile, word = self.code, self.tile, storage_of(self.tile.dot.total)
-        is_grouped = isinstance(self.product.op, ops.Conv)
-        base: Index = 0 if is_grouped else batch * code.size(self.count)
-        column += batch * code.size(self.columns) if is_grouped else 0
-        width = dims.minimum(self.columns, tile.columns)
-        is_short = self.epilogue.size <= _UNROLLED_EPILOGUE and dims.bounds(self.steps)[1] <= _SHORT_SUM
-        if isinstance(width, int) and (is_short or tile.rows == 1):
-            for r, row in enumerate(rows):
-                line = code.joined(sums[r * tile.vectors : (r + 1) * tile.vectors])
-                self.epilogue.finish(code.resized(line, width), base + row, column)
+    def _keep(self, sums: list[Value], batch: Index, rows: list[Index], column: Index) -> None:
+        """Takes a tile's sums out of the registers: through the epilogue, or to the spill."""
+        code, tile = self.code, self.tile
+        if self.spill is not None:
+            for i, each in enumerate(sums):
+                code.store(each, self.spill, i * tile.lanes)
             return
-        spill = code.stack(word, tile.rows * tile.columns)
-        for i, each in enumerate(sums):
-            code.store(each, spill, i * tile.lanes)
-        with code.loop(0, code.minimum(code.size(self.count) - rows[0], tile.rows)) as down:
-            for at, lanes in code.spans(0, code.size(width), width, tile.columns):
-                line = code.load(spill, word, down * tile.columns + at, lanes)
-                self.epilogue.finish(line, base + rows[0] + down, column + at)
+        assert isinstance(self.width, int)
+        for r, row in enumerate(rows):
+            line = code.joined(sums[r * tile.vectors : (r + 1) * tile.vectors])
+            self._finish(code.resized(line, self.width), batch, row, column)
+
+    def _finish_spilled(self, batch: Index, row: Index, column: Index) -> None:
+        code, tile = self.code, self.tile
+        if self.spill is None:
+            return
+        with code.loop(0, code.minimum(code.size(self.count) - row, tile.rows)) as down:
+            for at, lanes in code.spans(0, code.size(self.width), self.width, tile.columns):
+                line = code.load(self.spill, storage_of(tile.dot.total), down * tile.columns + at, lanes)
+                self._finish(line, batch, row + down, column + at)
+
+    def _finish(self, sums: Value, batch: Index, row: Index, column: Index) -> None:
+        """A convolution's batches are its groups, which lie side by side."""
+        if isinstance(self.product.op, ops.Conv):
+            self.epilogue.finish(sums, row, batch * self.code.size(self.columns) + column)
+        else:
+            self.epilogue.finish(sums, batch * self.code.size(self.count) + row, column)

@@ -21,7 +21,8 @@ def pack_constant(weights: Array, initial: Array, tile: Tile) -> Array:
     """From `[batch, depth, columns]` and `[batch, columns]`. The last panel slides back to end with the columns."""
     batch, depth, columns = weights.shape
     group, width = tile.dot.group, min(tile.columns, columns)
-    steps, starts = -(-depth // group), range(0, columns, tile.columns)
+    steps, starts = tile.dot.steps(depth), range(0, columns, tile.columns)
+    assert isinstance(steps, int)
     packed = np.zeros((batch, len(starts), 1 + steps, tile.columns, group), tile.dot.right)
     for panel, start in enumerate(starts):
         start = min(start, columns - width)
@@ -29,6 +30,9 @@ def pack_constant(weights: Array, initial: Array, tile: Tile) -> Array:
         for member in range(group):
             rows = weights[:, member::group, start : start + width]
             packed[:, panel, 1 : 1 + rows.shape[1], :width, member] = rows
+    if tile.dot.is_paired:
+        excess = np.einsum("bpscg,bpscg->bpc", packed[:, :, 1::2], packed[:, :, 2::2], dtype=tile.dot.total)
+        packed[:, :, 0].view(tile.dot.total)[..., 0] -= excess
     return packed.reshape(-1).view(UINT8)
 
 

@@ -14,8 +14,10 @@ from collections.abc import Callable, Sequence
 from ulna import dims
 from ulna.backends.cpu_acc.arithmetic import storage_of
 from ulna.backends.cpu_acc.assembler import Index, Value
+from ulna.backends.cpu_acc.dots import row_excess
 from ulna.backends.cpu_acc.frame import Frame, best_width
 from ulna.backends.cpu_acc.isa import Dot
+from ulna.backends.cpu_acc.tiles import Row
 from ulna.dims import Dim, Shape
 from ulna.fusion.affine import Affine
 from ulna.fusion.kernels import Product
@@ -33,13 +35,37 @@ def staged_zero_point(product: Product, dot: Dot) -> int:
     return product.op.zero_point + {"u": 128, "i": -128}[dot.left.kind] * (dot.left != product.left.buffer.dtype)
 
 
+def converted(code: Frame, x: Value, product: Product, dot: Dot) -> Value:
+    """Elements of the left operand as the dot takes them."""
+    source = product.left.buffer.dtype
+    if dot.left == source:
+        return x
+    if dot.left.itemsize == 1:
+        return code.binary("xor", x, code.constant(0x80, "i8"))
+    wide = code.convert("sext" if source.kind == "i" else "zext", x, storage_of(dot.left))
+    return code.binary("sub", wide, code.constant(product.op.zero_point, wide.element))
+
+
+def ready_rows(
+    code: Frame, dot: Dot, address: Callable[[Index], Value], first: Index, stop: Index, capacity: Dim, words: Dim
+) -> Callable[[Index], Row]:
+    """Finds the excess of each staged row, if the dot has one."""
+    if not dot.is_paired:
+        return lambda row: Row(address(row))
+    assert isinstance(words, int)
+    excesses = code.scratch(4 * capacity)
+    with code.loop(first, stop) as row:
+        code.store(row_excess(code, address(row), words), excesses, row - first)
+    return lambda row: Row(address(row), code.load(excesses, "i32", row - first))
+
+
 class Rows:
     """`shape` is the axes that number the rows. Batches come before them, or for a convolution are its groups."""
 
     def __init__(self, code: Frame, product: Product, dot: Dot, batch_shape: Shape, shape: Shape) -> None:
         self._code, self._product, self._dot = code, product, dot
         self._batch_shape, self._shape = batch_shape, shape
-        self._words = dims.ceil_div(product.depth, dot.group)
+        self._words = dims.round_up(dot.steps(product.depth), code.isa.lanes if dot.is_paired else 1)
         self._dtype = product.left.buffer.dtype
         op, address = product.op, product.left.address
         self._window = op.window if isinstance(op, ops.Conv) else None
@@ -51,26 +77,30 @@ class Rows:
         self._row_stride = flat.strides[0] if flat else None
         self.is_staged = flat is None or self._dtype != dot.left or product.depth % dot.group != 0
 
-    def block(self, batch: Index, first: Index, stop: Index, capacity: Dim) -> Callable[[Index], Value]:
-        """Makes rows `first` to `stop` ready, and gives a function from such a row's number to its address."""
+    def block(self, batch: Index, first: Index, stop: Index, capacity: Dim) -> Callable[[Index], Row]:
+        """Makes rows `first` to `stop` ready, and gives a function from such a row's number to the row."""
         code, left, element = self._code, self._product.left, storage_of(self._dtype)
         start = code.dot(code.unravel(batch, self._batch_shape), self._batch_strides, left.address.offset)
         source = code.offset(code.address(left.buffer), element, start)
         if not self.is_staged:
-            return lambda row: code.offset(source, element, row * code.size(self._row_stride or 0))
+            return lambda row: Row(code.offset(source, element, row * code.size(self._row_stride or 0)))
         scratch = code.scratch(capacity * self._words * 4)
 
         def staged(row: Index) -> Value:
             return code.offset(scratch, "i32", (row - first) * code.size(self._words))
 
         with code.loop(first, stop) as row:
+            if self._dot.is_paired and self._words * self._dot.group != self._product.depth:
+                code.store(
+                    code.constant(0, "i32", code.isa.lanes), staged(row), code.size(self._words - code.isa.lanes)
+                )
             if self._row_stride is not None:
                 self._copy(staged(row), 0, source, row * code.size(self._row_stride), self._run)
             elif self._window is None:
                 self._copy(staged(row), 0, source, code.dot(code.unravel(row, self._shape), self._strides), self._run)
             else:
                 self._gather(self._window, staged(row), source, code.unravel(row, self._shape))
-        return staged
+        return ready_rows(code, self._dot, staged, first, stop, capacity, self._words)
 
     def _gather(self, window: ops.Window, row: Value, source: Value, pixel: Sequence[Index]) -> None:
         code, lengths = self._code, self._product.left.shape[1:-1]
@@ -125,14 +155,7 @@ class Rows:
             if source is None:
                 x = code.constant(staged_zero_point(self._product, self._dot), element, lanes)
             else:
-                x = self._converted(code.load(source, storage_of(self._dtype), at + column, lanes))
+                x = converted(
+                    code, code.load(source, storage_of(self._dtype), at + column, lanes), self._product, self._dot
+                )
             code.store(x, row, to + column)
-
-    def _converted(self, x: Value) -> Value:
-        code, target = self._code, self._dot.left
-        if target == self._dtype:
-            return x
-        if target.itemsize == 1:
-            return code.binary("xor", x, code.constant(0x80, "i8"))
-        wide = code.convert("sext" if self._dtype.kind == "i" else "zext", x, storage_of(target))
-        return code.binary("sub", wide, code.constant(self._product.op.zero_point, wide.element))

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ulna import dims
+from ulna.backends.cpu_acc import dots
 from ulna.backends.cpu_acc.arithmetic import storage_of
 from ulna.backends.cpu_acc.assembler import Index, Value
 from ulna.backends.cpu_acc.frame import CACHE_LINE, Frame
@@ -16,6 +17,8 @@ _MOST_ROWS = 8
 """Each row has a pointer, and x86-64 has few registers for them."""
 
 _UNROLL = 4
+_ANY_SIZE = 6720
+_TOLERABLE_WASTE = 0.01
 
 _LATENCY = 8
 """Multiply-adds in flight: two units, four cycles each. A tile with fewer sums waits."""
@@ -38,78 +41,129 @@ class Tile:
         return 4 * self.columns
 
 
-def choose_tile(isa: Isa, dot: Dot, rows: Dim, columns: Dim) -> Tile:
-    """The shape that wastes least on ragged edges, and has the fewest loads for each multiply."""
-    rows, columns = _likely(rows), _likely(columns)
-    spare = 1 if dot.intrinsic or (dot.group == 1 and "fma" in isa.features) else 2  # else products need a register
+@dataclass(frozen=True)
+class Row:
+    """Of the left operand: where its 32-bit words are, and what paired dots add to each of its sums."""
+
+    address: Value
+    excess: Value | None = None
+
+
+@dataclass(frozen=True)
+class Ahead:
+    """Memory for a tile to prefetch, so many bytes with each step."""
+
+    address: Value
+    step_bytes: int
+
+
+def next_panel(code: Frame, tile: Tile, panel: Value, steps: Dim, rows: Dim, tile_number: Index) -> Ahead:
+    """The first few tiles down a panel each prefetch a part of the one that follows it."""
+    parts = 1 << min(-(-likely(rows) // tile.rows), 4).bit_length() - 1
+    size = steps * tile.step_bytes
+    start = code.size(size) + code.minimum(tile_number, parts - 1) * code.size(size // parts)
+    return Ahead(code.offset(panel, "i8", start), tile.step_bytes // parts)
+
+
+def choose_tile(isa: Isa, dot: Dot, rows: Dim, columns: Dim, *, is_long: bool) -> Tile:
+    """The shape that wastes least on ragged edges, and has the fewest loads for each multiply.
+
+    If the sums are long, the rows left over get one of the `shorter_tiles`. Otherwise a whole tile overhangs them.
+    """
+    rows, columns = likely(rows), likely(columns)
+    is_fused = dot.intrinsic or (dot.group == 1 and "fma" in isa.features)
+
+    def registers(tile: Tile) -> int:
+        if dot.is_paired:
+            return tile.rows * tile.vectors + 4  # the right operand stays in memory
+        return tile.rows * tile.vectors + (tile.vectors if tile.rows > 1 else 1) + (1 if is_fused else 2)
+
+    def step(height: int, vectors: int) -> float:
+        extra = height / 2 + vectors / 8 if dot.is_paired else height / 8 + vectors / 3  # fitted to Zen 1 and Zen 3
+        return max(height * vectors, height + vectors, _LATENCY) + extra
 
     def cost(tile: Tile) -> float:
-        sums, loads = tile.rows * tile.vectors, tile.rows + tile.vectors
-        step = max(sums, loads, _LATENCY) + tile.rows / 8 + tile.vectors / 3  # the right operand streams from further
-        return -(-rows // tile.rows) * -(-columns // tile.columns) * step
+        whole, rest = divmod(rows, tile.rows)
+        down = whole * step(tile.rows, tile.vectors) + (
+            step(rest if is_long else tile.rows, tile.vectors) if rest else 0
+        )
+        return down * -(-columns // tile.columns)
 
-    most_vectors = max(1, min(columns // isa.lanes, 8))
-    shapes = ((r, v) for r in range(1, _MOST_ROWS + 1) for v in range(1, most_vectors + 1))
-    fitting = (Tile(r, v, isa.lanes, dot) for r, v in shapes if r * v + (v if r > 1 else 1) + spare <= isa.registers)
-    return min(fitting, key=cost)
+    most_vectors = max(1, min(-(-columns // isa.lanes), 8))
+    shapes = (Tile(r, v, isa.lanes, dot) for r in range(1, _MOST_ROWS + 1) for v in range(1, most_vectors + 1))
+    return min((tile for tile in shapes if registers(tile) <= isa.registers), key=cost)
 
 
-def _likely(size: Dim) -> int:
+def shorter_tiles(tile: Tile, rows: Dim) -> list[int]:
+    """The heights, least first, that deserve code of their own for the rows that whole tiles leave over."""
+    if likely(rows) != _ANY_SIZE:
+        rest = likely(rows) % tile.rows
+        return [rest] if rest and (tile.rows - rest) / likely(rows) > _TOLERABLE_WASTE else []
+    if dims.exact_quotient(rows, tile.rows) is not None:
+        return []
+    return sorted({1, 2 * tile.rows // 3} - {0, tile.rows})
+
+
+def heights(code: Frame, tile: Tile, shorter: Sequence[int], remaining: Index) -> Iterator[int]:
+    """Writes its body once for each height, of which the least that covers the `remaining` rows runs."""
+    if not shorter:
+        yield tile.rows
+        return
+    for fits in code.either(code.compare("sle", remaining, shorter[0])):
+        yield from shorter[:1] if fits else heights(code, tile, shorter[1:], remaining)
+
+
+def likely(size: Dim) -> int:
     """A dynamic size is taken to be what a batch of one gives, or, if that says too little, to suit any tile."""
     if not isinstance(size, Formula):
         return size
-    least = dims.Sizes(dict.fromkeys(dims.symbols_of(size), 1))(size)
-    return least if least >= 32 else 6720
+    symbols = dims.symbols_of(size)
+    least = dims.Sizes(dict.fromkeys(symbols, 1))(size)
+    return least if len(symbols) == 1 and least >= 16 else _ANY_SIZE
 
 
 def multiply(
-    code: Frame, tile: Tile, sums: list[Value], left: Sequence[Value], right: Value, steps: Dim, ahead: Value | None
-) -> None:
-    """Adds `steps` dots to `sums`, which are row by row.
-
-    `left` has a pointer to each row's 32-bit words, and `right` points to `[steps][columns]` words. Meanwhile a
-    quarter as many bytes are prefetched from `ahead`.
-    """
-    word = storage_of(tile.dot.total)
+    code: Frame,
+    tile: Tile,
+    initial: Sequence[Value],
+    rows: Sequence[Row],
+    right: Value,
+    steps: Dim,
+    ahead: Ahead | None,
+) -> list[Value]:
+    """`initial` plus `steps` dots, row by row. `right` points to `[steps][columns]` words."""
+    word, left = storage_of(tile.dot.total), [row.address for row in rows]
+    sums = [each if row.excess is None else code.binary("sub", each, row.excess) for row in rows for each in initial]
 
     def step(at: Index) -> None:
         weights = [code.load(right, word, at * tile.columns + v * tile.lanes, tile.lanes) for v in range(tile.vectors)]
         for r, row in enumerate(left):
             x = code.splat(code.load(row, word, at), tile.lanes)
             for v, weight in enumerate(weights):
-                sums[r * tile.vectors + v] = dot(code, tile.dot, sums[r * tile.vectors + v], x, weight)
+                sums[r * tile.vectors + v] = dots.dot(code, tile.dot, sums[r * tile.vectors + v], x, weight)
 
-    unroll = _unroll(steps)
+    def pair_of_steps(at: Index) -> None:
+        for r, row in enumerate(left):
+            xs = [code.splat(code.load(row, word, at + i), tile.lanes) for i in range(2)]
+            for v in range(tile.vectors):
+                places = [code.offset(right, word, (at + i) * tile.columns + v * tile.lanes) for i in range(2)]
+                sums[r * tile.vectors + v] = dots.paired_dot(code, sums[r * tile.vectors + v], xs, places)
+
+    advance, stride = (pair_of_steps, 2) if tile.dot.is_paired else (step, 1)
+    unroll = _unroll(steps, stride)
     whole = steps // unroll * unroll
     if whole != 0:
         with code.loop(0, code.size(whole), unroll, carry=sums) as at:
             if ahead is not None:
-                for line in range(0, unroll * tile.step_bytes // 4, CACHE_LINE):
-                    code.prefetch(code.offset(ahead, "i8", at * (tile.step_bytes // 4) + line))
-            for extra in range(unroll):
-                step(at + extra)
+                for line in range(0, unroll * ahead.step_bytes, CACHE_LINE):
+                    code.prefetch(code.offset(ahead.address, "i8", at * ahead.step_bytes + line))
+            for extra in range(0, unroll, stride):
+                advance(at + extra)
     if whole != steps:
-        with code.loop(code.size(whole), code.size(steps), carry=sums) as at:
-            step(at)
+        with code.loop(code.size(whole), code.size(steps), stride, carry=sums) as at:
+            advance(at)
+    return sums
 
 
-def _unroll(steps: Dim) -> int:
-    return next((n for n in (_UNROLL, 3, 2) if dims.exact_quotient(steps, n) is not None), 2)
-
-
-def dot(code: Frame, kind: Dot, total: Value, left: Value, right: Value) -> Value:
-    if kind.group == 1:
-        return code.intrinsic("fmuladd", left, right, total)
-    lanes = total.lanes
-    left, right = (code.convert("bitcast", each, storage_of(kind.right), lanes * kind.group) for each in (left, right))
-    if kind.intrinsic:
-        return code.call(kind.intrinsic, "i32", lanes, total, left, right)
-    if kind.instruction:
-        # As one unit: given the two apart, LLVM regroups the additions of an unrolled loop and runs out of registers.
-        both = f"{{{total.type}, {total.type}}}"
-        text = f'asm sideeffect "{kind.instruction} $2, $3, $1; vpaddd $1, $0, $0", "=v,=v,v,v,0"'
-        pair = code.emit(both, 1, f"call {both} {text}({left}, {right}, {total}) nounwind")
-        return code.emit("i32", lanes, f"extractvalue {pair}, 0")
-    products = code.binary("mul", code.convert("sext", left, "i32"), code.convert("sext", right, "i32"))
-    even, odd = (code.shuffle(products, range(start, 2 * lanes, 2)) for start in (0, 1))
-    return code.binary("add", total, code.binary("add", even, odd))
+def _unroll(steps: Dim, stride: int) -> int:
+    return next((n for n in (_UNROLL, 3) if n % stride == 0 and dims.exact_quotient(steps, n) is not None), 2)

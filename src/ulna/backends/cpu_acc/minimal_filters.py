@@ -1,0 +1,80 @@
+"""Winograd's minimal filters of three taps, along one axis.
+
+A filter and a stretch of input are both evaluated, as polynomials, at 0, at some pairs of opposite points, and at
+infinity. One product at each point then gives two results for each pair, where the plain way needs three for each.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.polynomial.polynomial import polyfromroots
+
+from ulna.backends.cpu_acc.assembler import Function, Value
+from ulna.scalar.dtypes import Array
+
+
+@dataclass(frozen=True)
+class MinimalFilter:
+    pairs: tuple[float, ...]
+
+    @property
+    def results(self) -> int:
+        return 2 * len(self.pairs)
+
+    @property
+    def points(self) -> int:
+        return self.results + 2
+
+    def tap_matrix(self) -> Array:
+        """`[points, 3]`. It holds all of the interpolation's divisions, since weights are transformed only once."""
+        finite = [0, *(sign * point for point in self.pairs for sign in (1, -1))]
+        rows = [np.array([1, p, p * p]) / np.prod([p - q for q in finite if q != p]) for p in finite]
+        return np.array([*rows, [0, 0, 1]])
+
+    def of_inputs(self, code: Function, inputs: Sequence[Value]) -> list[Value]:
+        whole = polyfromroots([point**2 for point in self.pairs])
+        at_pairs = []
+        for point in self.pairs:
+            others = polyfromroots([other**2 for other in self.pairs if other != point])
+            even, odd = (_weighted(code, zip(others, inputs[start::2], strict=False)) for start in (2, 1))
+            at_pairs += [_weighted(code, [(1, even), (sign * point, odd)]) for sign in (1, -1)]
+        at_zero, at_infinity = (_weighted(code, zip(whole, inputs[start::2], strict=True)) for start in (0, 1))
+        return [at_zero, *at_pairs, at_infinity]
+
+    def to_results(self, code: Function, products: Sequence[Value]) -> list[Value]:
+        at_zero, *at_pairs, at_infinity = products
+        sums, differences = (
+            [_weighted(code, [(1, a), (sign, b)]) for a, b in zip(at_pairs[::2], at_pairs[1::2], strict=True)]
+            for sign in (1, -1)
+        )
+        terms = [
+            [(point**i, each) for point, each in zip(self.pairs, differences if i % 2 else sums, strict=True)]
+            for i in range(self.results)
+        ]
+        terms[0].append((1, at_zero))
+        terms[-1].append((1, at_infinity))
+        return [_weighted(code, each) for each in terms]
+
+
+TWO_RESULTS = MinimalFilter((1,))
+"""It only adds and subtracts, and twice its `tap_matrix` is whole numbers, so on integers it is exact."""
+
+FOUR_RESULTS = MinimalFilter((5 / 8, 3 / 2))
+"""These points lose about a third as much to rounding as 1 and 2 do."""
+
+
+def _weighted(code: Function, terms: Iterable[tuple[float, Value]]) -> Value:
+    """The sum of factors times values. Integers take only factors of 1 and -1."""
+    (factor, total), *rest = sorted(terms, key=lambda term: term[0] != 1)
+    prefix = "f" * (total.element == "float")
+    if factor != 1:
+        total = code.binary("fmul", total, code.constant(factor, "float"))
+    for factor, x in rest:
+        if abs(factor) == 1:
+            total = code.binary(prefix + ("add" if factor > 0 else "sub"), total, x)
+        else:
+            total = code.intrinsic("fmuladd", x, code.constant(factor, "float"), total)
+    return total

@@ -1,0 +1,215 @@
+"""The template for 3x3 convolutions of stride 1, by a minimal filter along each axis.
+
+The result is cut into square patches. The input under a patch becomes one row of channels for each of the filter's
+points, and each point is then a matrix product of its own. A task is a block of patches by a block of panels. It
+holds its rows as `[points][patches][channels]`, and the sums for one panel as `[patches][points][columns]`. The
+weights are `[panels][points]` of what `panels` describes, so that they stream in order.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ulna import dims
+from ulna.backends.cpu_acc import panels, tiles
+from ulna.backends.cpu_acc.arithmetic import storage_of
+from ulna.backends.cpu_acc.assembler import Index, Value
+from ulna.backends.cpu_acc.division import Blocks
+from ulna.backends.cpu_acc.epilogue import Epilogue
+from ulna.backends.cpu_acc.frame import CACHE_LINE, Frame, Routine
+from ulna.backends.cpu_acc.isa import FLOAT_DOT, Isa
+from ulna.backends.cpu_acc.minimal_filters import FOUR_RESULTS, TWO_RESULTS, MinimalFilter
+from ulna.backends.cpu_acc.rows import converted, ready_rows
+from ulna.dims import Shape
+from ulna.fusion.kernels import Kernel, Product, constant_buffer
+from ulna.ir import ops
+from ulna.scalar.dtypes import FLOAT32, FLOAT64, INT8, INT64, Array
+
+_BLOCK_BYTES = 192 * 1024
+_BLOCK_ROWS = (18, 48)
+"""Enough patches to pay for streaming the weights, and not so many that their sums leave the cache."""
+
+_FETCH_COST = 10
+_TRANSFORM_COST = 8
+"""In multiply-adds: fetching a weight from memory, and transforming an element. Fitted to Zen 1."""
+
+_LEAST_GAIN = 1.15
+_LARGE_PLANE = 32 * 32
+
+
+def best_filter(isa: Isa, product: Product) -> MinimalFilter | None:
+    """None if the template does not apply, or the plain product would be as fast."""
+    op, weights = product.op, product.right.array
+    if not isinstance(op, ops.Conv) or weights is None or op.groups != 1:
+        return None
+    if (op.window.size, op.window.strides, op.window.dilations) != ((3, 3), (1, 1), (1, 1)):
+        return None
+    channels, columns = map(int, weights.shape[-2:])
+    if weights.dtype == FLOAT32:
+        filters = [TWO_RESULTS, FOUR_RESULTS] if channels >= isa.lanes and np.isfinite(weights).all() else []
+    else:
+        filters = [TWO_RESULTS] if channels % (2 * isa.lanes) == 0 and _suits_integers(isa, weights) else []
+
+    def cost(points: int, side: int, transform: int) -> float:
+        count = _likely_patches(product, side)
+        return points * (channels * columns * max(count + 2, _FETCH_COST) + count * (channels + columns) * transform)
+
+    costs = {each: cost(each.points**2, each.results, _TRANSFORM_COST) for each in filters}
+    best = min(costs, key=costs.__getitem__, default=None)
+    return best if best is not None and costs[best] * _LEAST_GAIN < cost(9, 1, 0) else None
+
+
+def _suits_integers(isa: Isa, weights: Array) -> bool:
+    """The transformed weights are words, and the sums are four times too large."""
+    if isa.byte_dot and weights.dtype == INT8:
+        return False
+    sizes = np.abs(weights.astype(INT64))
+    return bool(9 * sizes.max() < 2**14 and 4 * 255 * sizes.sum(axis=(0, 1, 2)).max() < 2**31)
+
+
+def _patches(product: Product, side: int) -> Shape:
+    assert isinstance(product.op, ops.Conv)
+    return product.left.shape[0], *(dims.ceil_div(size, side) for size in product.op.window.output)
+
+
+def _likely_patches(product: Product, side: int) -> int:
+    """A picture of dynamic size is taken to be large."""
+    _, down, across = _patches(product, side)
+    plane = down * across
+    return plane if isinstance(plane, int) else _LARGE_PLANE // side**2
+
+
+def winograd_routine(code: Frame, kernel: Kernel, product: Product, filter_: MinimalFilter) -> Routine:
+    return _Winograd(code, kernel, product, filter_).routine()
+
+
+class _Winograd:
+    def __init__(self, code: Frame, kernel: Kernel, product: Product, filter_: MinimalFilter) -> None:
+        weights = product.right.array
+        assert isinstance(product.op, ops.Conv) and weights is not None
+        self.code, self.product, self.filter, self.window = code, product, filter_, product.op.window
+        self.channels, self.columns = weights.shape[-2:]
+        self.points, self.patches = filter_.points**2, _patches(product, filter_.results)
+        self.count = dims.product(self.patches)
+        self.is_float = weights.dtype == FLOAT32
+        dot = FLOAT_DOT if self.is_float else code.isa.paired_dot or code.isa.word_dot
+        self.steps, self.word = self.channels // dot.group, storage_of(dot.total)
+        self.tile = tiles.choose_tile(code.isa, dot, self.count, self.columns, is_long=True)
+        self.panels = -(-self.columns // self.tile.columns)
+        self.row_words = self.steps + (CACHE_LINE // 4 if self.steps % 128 == 0 else 0)  # so that rows share no set
+        self.packed = constant_buffer(self._pack(weights))
+        self.epilogue = Epilogue(code, kernel)
+
+    def _pack(self, weights: Array) -> Array:
+        matrix = self.filter.tap_matrix() * (1 if self.is_float else 2)
+        taps = weights.reshape(9, -1).astype(FLOAT64)
+        parts = []
+        for row in np.kron(matrix, matrix):
+            transformed = (row @ taps).astype(self.tile.dot.right).reshape(1, self.channels, self.columns)
+            packed = panels.pack_constant(transformed, np.zeros((1, self.columns), self.tile.dot.total), self.tile)
+            parts.append(packed.reshape(self.panels, -1))
+        return np.stack(parts, axis=1)
+
+    def routine(self) -> Routine:
+        code, tile = self.code, self.tile
+        fitting = dims.clamp(_BLOCK_BYTES // (4 * self.points * self.steps), *_BLOCK_ROWS)
+        cycles = self.points * self.count * self.panels * tile.vectors * self.steps // 2
+        blocks = Blocks(code, tile, self.count, self.columns, code.parts_for(cycles), fitting, staging_cost=4)
+        capacity = blocks.capacity // 2 * 2 + 1  # odd, so that the points share no set of the cache
+        rows = code.scratch(4 * self.points * capacity * self.row_words)
+        sums = code.scratch(capacity * self.points * tile.step_bytes)
+
+        def address(row: Index) -> Value:
+            return code.offset(rows, "i32", row * self.row_words)
+
+        first, stop, panel_range = blocks.of_task(code.task)
+        with code.loop(first, stop) as patch:
+            self._transform_input(patch, lambda point: address(point * code.size(capacity) + patch - first))
+        total = self.points * capacity
+        row_at = ready_rows(code, tile.dot, address, 0, code.size(total), total, self.steps)
+        with code.loop(*panel_range) as panel:
+            with code.loop(0, self.points) as point:
+                self._multiply(panel, point, stop - first, lambda row: row_at(point * code.size(capacity) + row), sums)
+            column = code.minimum(panel * tile.columns, max(self.columns - tile.columns, 0))
+            with code.loop(first, stop) as patch:
+                self._finish(patch, code.offset(sums, self.word, (patch - first) * self.points * tile.columns), column)
+
+        side, sizes = self.filter.results, f"[{self.count}, {self.channels}] x {self.columns}"
+        name = f"winograd {side}x{side} {self.product.left.buffer.dtype} {sizes} in {tile.rows}x{tile.columns}"
+        return Routine(name, code, blocks.tasks)
+
+    def _transform_input(self, patch: Index, row_of: Callable[[Index], Value]) -> None:
+        code, dot, side = self.code, self.tile.dot, self.filter.points
+        source, element, width = self.product.left.buffer.dtype, storage_of(dot.left), code.isa.lanes * dot.group
+        pixels, half_done = self._pixel_addresses(patch), code.stack(element, self.points * width)
+        for channel, _ in code.spans(0, self.channels, self.channels, width):
+            with code.loop(0, side) as x:
+                addresses = [code.load(pixels, "ptr", y * side + x) for y in range(side)]
+                inputs = [code.load(each, storage_of(source), channel, width) for each in addresses]
+                inputs = [converted(code, each, self.product, dot) for each in inputs]
+                for y, each in enumerate(self.filter.of_inputs(code, inputs)):
+                    code.store(each, half_done, (y * side + x) * width)
+            with code.loop(0, side) as down:
+                inputs = [code.load(half_done, element, (down * side + x) * width, width) for x in range(side)]
+                for across, each in enumerate(self.filter.of_inputs(code, inputs)):
+                    code.store(each, row_of(down * side + across), channel)
+
+    def _pixel_addresses(self, patch: Index) -> Value:
+        """A table of the pixels under a patch. Those in the padding all point to one pixel of zeros."""
+        code, view, side = self.code, self.product.left, self.filter.points
+        zeros = constant_buffer(np.full(self.channels, self.product.op.zero_point, view.buffer.dtype))
+        table, (image, *place) = code.stack("ptr", self.points), code.unravel(patch, self.patches)
+        top, left = (at * self.filter.results - code.size(n) for at, n in zip(place, self.window.before, strict=True))
+        with code.loop(top, top + side) as y:
+            for column in range(side):
+                x = left + column
+                checks = (code.compare("ult", at, code.size(n)) for at, n in zip((y, x), view.shape[1:], strict=False))
+                at = code.dot([image, y, x, 0], view.address.strides, view.address.offset)
+                pixel = code.offset(code.address(view.buffer), storage_of(view.buffer.dtype), at)
+                code.store(
+                    code.select(code.binary("and", *checks), pixel, code.address(zeros)),
+                    table,
+                    (y - top) * side + column,
+                )
+        return table
+
+    def _multiply(
+        self, panel: Index, point: Index, count: Index, row_at: Callable[[Index], tiles.Row], sums: Value
+    ) -> None:
+        code, tile = self.code, self.tile
+        start = code.offset(
+            code.address(self.packed), self.word, (panel * self.points + point) * (1 + self.steps) * tile.columns
+        )
+        weights = code.offset(start, self.word, tile.columns)
+        with code.loop(0, count, tile.rows) as row:
+            ahead = tiles.next_panel(code, tile, weights, self.steps, self.count, row // tile.rows)
+            for height in tiles.heights(code, tile, tiles.shorter_tiles(tile, self.count), count - row):
+                initial = [code.load(start, self.word, at, tile.lanes) for at in range(0, tile.columns, tile.lanes)]
+                # Rows beyond the block's last hold what an earlier kernel left, which might be slow subnormals.
+                left = [row_at(code.minimum(row + i, count - 1) if i else row) for i in range(height)]
+                for i, each in enumerate(tiles.multiply(code, tile, initial, left, weights, self.steps, ahead)):
+                    down, vector = divmod(i, tile.vectors)
+                    code.store(each, sums, ((row + down) * self.points + point) * tile.columns + vector * tile.lanes)
+
+    def _finish(self, patch: Index, sums: Value, column: Index) -> None:
+        """Transforms a patch's sums where they lie, and hands those inside the picture to the epilogue."""
+        code, tile, side, results = self.code, self.tile, self.filter.points, self.filter.results
+        for lines, between, along in ((side, 1, side), (results, side, 1)):
+            with code.loop(0, lines) as line, code.loop(0, tile.columns, tile.lanes) as lane:
+                places = [(line * between + i * along) * tile.columns + lane for i in range(side)]
+                products = [code.load(sums, self.word, at, tile.lanes) for at in places]
+                for at, each in zip(places, self.filter.to_results(code, products), strict=False):
+                    code.store(each, sums, at)
+        image, down, across = code.unravel(patch, self.patches)
+        height, width = map(code.size, self.window.output)
+        top, left = down * results, across * results
+        with (
+            code.loop(0, code.minimum(height - top, results)) as y,
+            code.loop(0, code.minimum(width - left, results)) as x,
+        ):
+            line_sums = code.load(sums, self.word, (y * side + x) * tile.columns, min(self.columns, tile.columns))
+            if not self.is_float:
+                line_sums = code.binary("ashr", line_sums, code.constant(2, "i32"))
+            self.epilogue.finish(line_sums, (image * height + top + y) * width + left + x, column)
