@@ -55,3 +55,8 @@ def address_terms(load: Expr) -> Iterator[Expr]:
             terms += term.args
         else:
             yield term
+
+
+def is_scattered(load: Expr, varying: set[Expr]) -> bool:
+    """Whether neighbours in a row read from places that no stride describes."""
+    return any(term in varying and term.op != "index" for term in address_terms(load))

@@ -241,9 +241,9 @@ class Function:
         with self.at_entry():
             return self.emit("ptr", 1, f"alloca [{count * _BYTES[element]} x i8], align 64")
 
-    def prefetch(self, pointer: Value) -> None:
-        """Into the second-level cache. A bad address is harmless."""
-        self.call("llvm.prefetch.p0", "void", 1, pointer, *(self.constant(n, "i32") for n in (0, 2, 1)))
+    def prefetch(self, pointer: Value, *, is_kept: bool = True) -> None:
+        """Into the second-level cache, or for one use only. A bad address is harmless."""
+        self.call("llvm.prefetch.p0", "void", 1, pointer, *(self.constant(n, "i32") for n in (0, 2 * is_kept, 1)))
 
     # Control
 

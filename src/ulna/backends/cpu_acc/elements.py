@@ -106,18 +106,23 @@ def _ramp(code: Frame, first: Index, stride: Dim, lanes: int) -> Value:
     return code.binary("add", code.value(first), code.binary("mul", steps, code.value(code.size(stride))))
 
 
-def _load(code: Frame, expr: Expr, point: Point) -> Value:
-    """An address is a sum of terms. Those that are affine, or the same in every lane, need no vector of addresses."""
+def address(code: Frame, load: Expr, point: Point) -> tuple[Index, Dim, Value | None]:
+    """A load's first element, the stride between its lanes, and any further offset that each lane has."""
     first: Index = 0
     stride: Dim = 0
     scattered = None
-    for term in address_terms(expr):
+    for term in address_terms(load):
         if term.op == "index":
             first, stride = first + _first_lane(code, term.data, point), stride + point.lane_stride(term.data)
         elif (value := evaluate(code, term, point)).lanes == 1:
             first += value
         else:
             scattered = value if scattered is None else code.binary("add", scattered, value)
+    return first, stride, scattered
+
+
+def _load(code: Frame, expr: Expr, point: Point) -> Value:
+    first, stride, scattered = address(code, expr, point)
     pointer, element = code.address(expr.data), storage_of(expr.dtype)
     if scattered is None:
         x = load_strided(code, pointer, expr.dtype, first, stride, point.lanes)

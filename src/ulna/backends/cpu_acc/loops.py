@@ -13,6 +13,7 @@ from ulna.backends.cpu_acc import elements
 from ulna.backends.cpu_acc.arithmetic import lowered, storage_of
 from ulna.backends.cpu_acc.elements import Point
 from ulna.backends.cpu_acc.frame import Frame, Routine, best_width
+from ulna.backends.cpu_acc.streaming import Stream, may_stream
 from ulna.fusion.kernels import Kernel, Order, parts_of
 from ulna.fusion.variation import fixed_along_row, shares_a_fold, varying_along_row
 from ulna.scalar import Expr
@@ -33,13 +34,22 @@ def loop_routine(code: Frame, kernel: Kernel) -> Routine:
     row_part, column_part = code.unravel(code.task, [row_parts, column_parts])
     first, last = code.share(column_part, column_parts, vectors)
     start, stop = first * width, code.minimum(last * width, code.size(count))
+    stream = Stream(code, kernel) if may_stream(kernel) else None
     with code.loop(*code.share(row_part, row_parts, rows)) as row:
+        if stream:
+            stream.start_row(row)
         line = Point([*code.unravel(row, outer), 0])
         for part in fixed_along_row(kernel.expr):
             elements.evaluate(code, part, line)
         for column, lanes in code.spans(start, stop, count, width):
             point = line.at(column, lanes)
-            elements.store(code, elements.evaluate(code, kernel.expr, point), kernel.target, point)
+            if stream:
+                stream.fetch_ahead(line, column, lanes)
+                stream.store(elements.evaluate(code, kernel.expr, point), point)
+            else:
+                elements.store(code, elements.evaluate(code, kernel.expr, point), kernel.target, point)
+    if stream:
+        stream.finish()
 
     return Routine(kernel.label, code, row_parts * column_parts)
 

@@ -1,0 +1,113 @@
+"""For light work on tensors that no cache holds, where the time goes to waiting for memory.
+
+Results go round the cache, which saves reading each line before it is overwritten. What a gather or a slice will
+read is fetched ahead, since a CPU foresees only reads in order.
+"""
+
+from __future__ import annotations
+
+from ulna import dims, scalar
+from ulna.backends.cpu_acc import elements
+from ulna.backends.cpu_acc.arithmetic import storage_of
+from ulna.backends.cpu_acc.assembler import Index, Value
+from ulna.backends.cpu_acc.elements import Point
+from ulna.backends.cpu_acc.frame import CACHE_LINE, Frame
+from ulna.fusion.kernels import Kernel, has_fold
+from ulna.fusion.variation import is_scattered, varying_along_row
+from ulna.scalar import Expr
+
+_STREAMED_BYTES = 16 << 20
+"""With its input, a result this large fills the last-level cache of most CPUs."""
+
+_LIGHT_PARTS = 8
+_PIECE_BYTES = 16
+"""A store round the cache must be aligned, and this is all that NumPy promises."""
+
+_LEAD_BYTES = 2048
+_LEAD_ELEMENTS = 32
+"""How far ahead to fetch rows, and single elements: a little more than memory delivers in one wait."""
+
+_LONGEST_FETCHED_ROW = 8192
+"""The CPU follows a longer one by itself, and the first-level cache would not hold the next."""
+
+
+def may_stream(kernel: Kernel) -> bool:
+    """Rows of odd lengths would mix the two kinds of store in one cache line."""
+    itemsize = kernel.expr.dtype.itemsize
+    return (
+        dims.bounds(dims.product(kernel.shape) * itemsize)[1] >= _STREAMED_BYTES
+        and (len(kernel.shape) == 1 or kernel.shape[-1] * itemsize % _PIECE_BYTES == 0)
+        and kernel.target.is_whole
+        and len(_values(kernel)) <= _LIGHT_PARTS
+        and not has_fold(kernel.expr)
+    )
+
+
+def _values(kernel: Kernel) -> list[Expr]:
+    return list(scalar.walk(kernel.expr, stop=lambda part: part.op == "load"))
+
+
+class Stream:
+    """Whether the result is large may be known only to a run, so each of these is behind a branch."""
+
+    def __init__(self, code: Frame, kernel: Kernel) -> None:
+        self._code, self._kernel = code, kernel
+        self._is_large = code.compare("sge", code.size(kernel.target.buffer.bytes), _STREAMED_BYTES)
+        varying = varying_along_row(kernel.expr)
+        loads = [part for part in _values(kernel) if part.op == "load" and part in varying]
+        self._scattered = [load for load in loads if is_scattered(load, varying)]
+        self._in_rows = [load for load in loads if load not in self._scattered and len(kernel.shape) > 1]
+        self._rows_ahead: list[tuple[Expr, Index]] = []
+
+    def start_row(self, row: Index) -> None:
+        code, (*outer, count) = self._code, self._kernel.shape
+        lead = dims.ceil_div(_LEAD_BYTES, dims.maximum(count * self._kernel.expr.dtype.itemsize, CACHE_LINE))
+        self._rows_ahead = []
+        for load in self._in_rows:
+            ahead = code.minimum(row + code.size(lead), code.size(dims.product(outer) - 1))
+            first, stride, _ = elements.address(code, load, Point([*code.unravel(ahead, outer), 0], 2))
+            if stride == 1:
+                self._rows_ahead.append((load, first))
+                with code.when(self._is_large):
+                    self._prefetch(load, first + code.size(count - 1))  # a row seldom starts with a cache line
+
+    def fetch_ahead(self, line: Point, column: Index, lanes: int) -> None:
+        code, count = self._code, self._code.size(self._kernel.shape[-1])
+        for load, first in self._rows_ahead:
+            is_short = code.compare("sle", count, _LONGEST_FETCHED_ROW // load.dtype.itemsize)
+            with code.when(code.binary("and", self._is_large, is_short)):
+                for at in range(0, lanes, CACHE_LINE // load.dtype.itemsize):
+                    self._prefetch(load, first + column + at)
+        for load in self._scattered:
+            with code.when(self._is_large):
+                ahead = line.at(code.minimum(column + _LEAD_ELEMENTS, count - lanes), lanes)
+                first, stride, scattered = elements.address(code, load, ahead)
+                for lane in range(lanes):
+                    self._prefetch(
+                        load, first + lane * code.size(stride) + (code.lane(scattered, lane) if scattered else 0)
+                    )
+
+    def _prefetch(self, load: Expr, at: Index) -> None:
+        self._code.prefetch(self._code.offset(self._code.address(load.data), storage_of(load.dtype), at), is_kept=False)
+
+    def store(self, x: Value, point: Point) -> None:
+        code, target = self._code, self._kernel.target
+        element, lanes = storage_of(target.buffer.dtype), _PIECE_BYTES // target.buffer.dtype.itemsize
+        if point.lanes % lanes:
+            elements.store(code, x, target, point)
+            return
+        x = code.convert("zext", code.splat(x, point.lanes), element)
+        pointer = code.offset(code.address(target.buffer), element, code.dot(point.coordinates, target.address.strides))
+        is_aligned = code.compare("eq", code.convert("ptrtoint", pointer, "i64") % _PIECE_BYTES, 0)
+        for goes_round in code.either(code.binary("and", self._is_large, is_aligned)):
+            if not goes_round:
+                code.store(x, pointer)
+                continue
+            for i, piece in enumerate(code.pieces(x, lanes)):
+                place = code.offset(pointer, element, i * lanes)
+                code.do(f"store {piece}, {place}, align {_PIECE_BYTES}, !nontemporal !{{i32 1}}")
+
+    def finish(self) -> None:
+        """Other threads see such stores only after a fence."""
+        with self._code.when(self._is_large):
+            self._code.do("fence seq_cst")
