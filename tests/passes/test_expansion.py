@@ -1,12 +1,12 @@
 """The promise of `docs/numerics.md`: for the same integer inputs, a layer gives the same integers everywhere."""
 
 import numpy as np
-import pytest
 
 from tests.passes.exactness import device_dependent
 from tests.support import tflite
 from tests.support.graphs import nodes_of
 from tests.support.onnx import Net, assert_same_bits, floats, run_onnxruntime
+from tests.support.onnx_cases import Case, cases
 from tests.support.onnx_quantized import integers
 from tests.support.sampling import IS_FULL
 from tests.support.targets import Target
@@ -15,6 +15,7 @@ from ulna.importers import ModelFile
 from ulna.ir import ops
 from ulna.optimizer import optimize
 
+REFERENCE = Target("CpuRef")
 SHAPE = (2, 8, 21, 19)
 FEEDS = {"a": integers(np.uint8, *SHAPE), "b": integers(np.int8, *SHAPE, seed=1), "x": floats(*SHAPE)}
 
@@ -56,7 +57,7 @@ def every_kind_of_layer():
 
 def test_every_target_gives_the_same_integers(target):
     model = every_kind_of_layer()
-    found, expected = target.load(model).run(FEEDS), Target("CpuRef").load(model).run(FEEDS)
+    found, expected = target.load(model).run(FEEDS), REFERENCE.load(model).run(FEEDS)
     for name, integers_of_layer in expected.items():
         assert len(np.unique(integers_of_layer)) > 50, f"{name} saturates, so it would hide a difference"
         assert_same_bits(found[name], integers_of_layer)
@@ -79,61 +80,54 @@ SUMS_AND_FUNCTIONS = {
 """Each has the reach of its results."""
 
 
-def sums_and_functions(shape):
-    """The results have 16 bits, where one float in a thousand or so that was off in its last bit would show."""
+def onnx_layer(layer, reach, shape):
+    """The result has 16 bits, where one float in a thousand or so that was off in its last bit would show."""
     net = Net()
     a = net.DequantizeLinear(net.input("a", shape, np.uint8), 0.03, np.uint8(117))
     b = net.DequantizeLinear(net.input("b", shape, np.int8), 0.05, np.int8(-6))
-    results = {
-        name: net.QuantizeLinear(layer(net, a, b), reach / 2**15, np.int16(0))
-        for name, (layer, reach) in SUMS_AND_FUNCTIONS.items()
-    }
-    return net.build(**results), {name: FEEDS[name] for name in "ab"}
+    model = net.build(y=net.QuantizeLinear(layer(net, a, b), reach / 2**15, np.int16(0)))
+    return Case(model, {name: FEEDS[name] for name in "ab"})
 
 
 def tflite_layers():
-    rng = np.random.default_rng(0)
+    rng, fraction = np.random.default_rng(0), Quantization(2**-15)
     narrow, wide = (tflite.random_feed(rng, (300, 19), dtype, dynamic_axes=[1]) for dtype in (np.int8, np.int16))
     picture = tflite.random_feed(rng, (1, 7, 9, 3), np.int8, dynamic_axes=[1, 2])
-    model = tflite.Model(
+    for result in [
         tflite.op("RESIZE_NEAREST_NEIGHBOR", picture, [10, 6]),
         tflite.op("L2_NORMALIZATION", narrow, quantization=Quantization(1 / 128)),
         tflite.op("LOG_SOFTMAX", narrow, quantization=Quantization(1 / 16, 127)),
         tflite.op("MEAN", wide, [1]),
         tflite.op("BATCH_MATMUL", wide, tflite.random_feed(rng, (19, 5), np.int16), quantization=Quantization(2**-9)),
-        tflite.op("SOFTMAX", wide, beta=1.0, quantization=Quantization(2**-15)),
-        *(tflite.op(name, wide, quantization=Quantization(2**-15)) for name in ("LOGISTIC", "TANH")),
-    )
-    return model.content, model.feeds
+        tflite.op("SOFTMAX", wide, beta=1.0, quantization=fraction),
+        tflite.op("LOGISTIC", wide, quantization=fraction),
+        tflite.op("TANH", wide, quantization=fraction),
+    ]:
+        model = tflite.Model(result)
+        yield result.producer.name, Case(model.content, model.feeds)
 
 
-MODELS = {
-    "static": sums_and_functions(SHAPE),
-    "dynamic": sums_and_functions([2, 8, None, 19]),
-    "tflite": tflite_layers(),
-}
+STATIC = {name: onnx_layer(*row, SHAPE) for name, row in SUMS_AND_FUNCTIONS.items()}
+DYNAMIC = {f"dynamic {name}": onnx_layer(*row, [2, 8, None, 19]) for name, row in SUMS_AND_FUNCTIONS.items()}
+TFLITE = dict(tflite_layers())
 
 
-@pytest.mark.parametrize("name", MODELS if IS_FULL else ["static", "tflite"])
-def test_sums_and_functions_give_the_same_integers_on_every_target(target, name):
-    model, feeds = MODELS[name]
-    expected = Target("CpuRef").load(model).run(feeds)
-    for layer, found in target.load(model, threads=3).run(feeds).items():
-        assert len(np.unique(found)) > 50, f"{layer} saturates, so it would hide a difference"
-        assert_same_bits(found, expected[layer])
+@cases(TFLITE | STATIC | (DYNAMIC if IS_FULL else {}))
+def test_sums_and_functions_give_the_same_integers_on_every_target(target, row):
+    (found,), (expected,) = (each.load(row.model, threads=3).run(row.feeds).values() for each in (target, REFERENCE))
+    assert len(np.unique(found)) > 50, "the layer saturates, so it would hide a difference"
+    assert_same_bits(found, expected)
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_nothing_is_left_that_a_device_may_round_in_its_own_way(name):
-    assert not device_dependent(MODELS[name][0])
+@cases(TFLITE | STATIC | DYNAMIC)
+def test_nothing_is_left_that_a_device_may_round_in_its_own_way(row):
+    assert not device_dependent(row.model)
 
 
-@pytest.mark.parametrize("name", ["static", "dynamic"])
-def test_sums_and_functions_are_within_a_step_of_onnxruntime(name):
-    model, feeds = MODELS[name]
-    expected = run_onnxruntime(model, feeds)
-    for layer, found in Target("CpuRef").load(model).run(feeds).items():
-        np.testing.assert_allclose(found.astype(int), expected[layer], rtol=0, atol=1, err_msg=layer)
+@cases(STATIC | DYNAMIC)
+def test_sums_and_functions_are_within_a_step_of_onnxruntime(row):
+    found, expected = REFERENCE.load(row.model).run(row.feeds), run_onnxruntime(row.model, row.feeds)
+    np.testing.assert_allclose(found["y"].astype(int), expected["y"], rtol=0, atol=1)
 
 
 def test_floats_from_an_input_keep_their_faster_form():
