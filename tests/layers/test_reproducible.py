@@ -67,3 +67,8 @@ def test_totals_of_zeros_infinities_and_nothing():
     rows = [[0, 0], [1, np.inf], [-np.inf, 1], [np.inf, -np.inf], [np.nan, 1], [3e38, -3e38]]
     np.testing.assert_array_equal(total(rows), [0, np.inf, -np.inf, np.nan, np.nan, 0])
     np.testing.assert_array_equal(total([[], []]), [0, 0])
+
+
+def test_the_largest_term_fits_its_fixed_point():
+    almost_two = np.nextafter(np.float32(2), 0)
+    np.testing.assert_array_equal(total([[almost_two, 0], [-almost_two, 0]]), [almost_two, -almost_two])

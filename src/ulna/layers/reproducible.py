@@ -19,7 +19,8 @@ from ulna.layers.elementwise import add, apply, multiply
 from ulna.layers.indexing import gather
 from ulna.layers.movement import narrow, pad, places, squeeze
 from ulna.layers.reduction import reduce
-from ulna.scalar import Expr, Term, approximations, bitcast, call, cast, select
+from ulna.scalar import Expr, Term, bitcast, call, cast, select
+from ulna.scalar.approximations import APPROXIMATIONS, ROUNDER
 from ulna.scalar.dtypes import FLOAT32, INT32, INT64
 from ulna.scalar.functions import clamp, equal, is_nan, not_equal
 
@@ -115,7 +116,7 @@ def _power(x: Expr, y: Expr) -> Expr:
 
 
 _FORMULAS: dict[str, Callable[..., Expr]] = {
-    **approximations.APPROXIMATIONS,
+    **APPROXIMATIONS,
     "muladd": lambda a, b, c: a * b + c,
     "div": _quotient,
     "sqrt": _square_root,
@@ -137,7 +138,7 @@ def total(x: Node, axes: Sequence[int]) -> Node:
 
     def in_units(term: Expr, unit: Expr) -> Expr:
         inverse = bitcast(2 * _bits_of(1) - bitcast(unit, INT32), FLOAT32)
-        return cast(cast(call("rint", term * inverse), INT32), INT64)
+        return cast(_nearest_integer(term * inverse), INT64)
 
     def in_reals(count: Expr, unit: Expr, low: Expr, high: Expr) -> Expr:
         # If a term is infinite or NaN, the extremes alone decide the sum.
@@ -146,6 +147,13 @@ def total(x: Node, axes: Sequence[int]) -> Node:
     least, greatest = reduce("min", x, axes), reduce("max", x, axes)
     unit = apply(lambda low, high: leading_power(call("max", -low, high)) * 2.0**-30, least, greatest)
     return apply(in_reals, reduce("add", apply(in_units, x, unit), axes), unit, least, greatest)
+
+
+def _nearest_integer(x: Expr) -> Expr:
+    """Below 2**31, in two parts that `ROUNDER` can hold. A cast would saturate, which x86 does a lane at a time."""
+    high = x * 2.0**-9 + ROUNDER
+    low = x - (high - ROUNDER) * 2.0**9 + ROUNDER
+    return ((bitcast(high, INT32) - _bits_of(ROUNDER)) << 9) + (bitcast(low, INT32) - _bits_of(ROUNDER))
 
 
 def product(x: Node, axes: Sequence[int]) -> Node:
