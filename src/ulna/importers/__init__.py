@@ -9,8 +9,8 @@ from typing import TypeAlias
 from ulna.errors import Error, ModelError
 from ulna.ir.graph import Graph
 
-Shapes: TypeAlias = tuple[tuple[int, ...], ...]
-"""The exact shape of each input, in place of what the file declares."""
+Shapes: TypeAlias = tuple[tuple[int | None, ...], ...]
+"""The shape of each input, in place of what the file declares. A dynamic size is None."""
 
 
 class ModelFile:

@@ -11,6 +11,7 @@ import numpy as np
 from ulna.errors import InputError
 from ulna.ir.graph import Port
 from ulna.ir.types import Quantization
+from ulna.layers.ranks import Declaration
 from ulna.scalar.dtypes import Array, DType, integer_limits, is_float, is_integer
 
 
@@ -22,15 +23,17 @@ class TensorInfo:
     shape: tuple[int | str | None, ...]
     dtype: DType
     quantization: Quantization | None = None
+    has_rank: bool = True
+    """False if the file gives no shape at all. Then `shape` is empty, and says nothing."""
 
 
 class Ports:
     """The inputs, or the outputs, of a model, with every name that they answer to."""
 
-    def __init__(self, kind: str, ports: Sequence[Port]) -> None:
+    def __init__(self, kind: str, ports: Sequence[Port | Declaration]) -> None:
         self._kind = kind
         self.infos = tuple(map(_info, ports))
-        self._positions = {alias: i for i, port in enumerate(ports) for alias in port.aliases}
+        self._positions = {alias: i for i, port in enumerate(ports) if isinstance(port, Port) for alias in port.aliases}
         self._positions.update((port.name, i) for i, port in enumerate(ports))
 
     def by_position(self, named: Mapping[str, Any]) -> dict[int, Any]:
@@ -45,7 +48,10 @@ class Ports:
         return found
 
 
-def _info(port: Port) -> TensorInfo:
+def _info(port: Port | Declaration) -> TensorInfo:
+    if isinstance(port, Declaration):
+        dtype = np.dtype(object) if port.dtype is None else port.dtype  # only an output may lack a type
+        return TensorInfo(port.name, port.shape or (), dtype, has_rank=port.shape is not None)
     labels = port.labels if len(port.labels) == port.type.rank else (None,) * port.type.rank
     shape = tuple(dim if isinstance(dim, int) else label for dim, label in zip(port.type.shape, labels, strict=True))
     return TensorInfo(port.name, shape, port.type.dtype, port.type.quantization)
@@ -84,6 +90,8 @@ def _conformed(info: TensorInfo, feed: Any) -> Array:
 
 
 def fits(shape: Sequence[int], info: TensorInfo) -> bool:
+    if not info.has_rank:
+        return True
     return len(shape) == len(info.shape) and all(
         size == dim or not isinstance(dim, int) for size, dim in zip(shape, info.shape, strict=True)
     )

@@ -10,11 +10,12 @@ from typing import Any, TypeAlias
 
 from ulna.backend import Backend
 from ulna.backends import open_backends
-from ulna.errors import Error, ModelError
+from ulna.errors import Error, InputError, ModelError
 from ulna.importers import ModelFile, Shapes
 from ulna.ir import ops
 from ulna.ir.control import Control
 from ulna.ir.graph import Graph, describe
+from ulna.layers.ranks import UnknownRankError
 from ulna.optimizer import optimize
 from ulna.optimizer.assignment import Assignment, Placement
 from ulna.runtime.cores import default_threads
@@ -48,11 +49,18 @@ def load(
     """
     opened = open_backends(_backend_names(backends), _thread_count(threads), opencl_device)
     file = ModelFile(model, signature)
-    graph = optimize(file.read())
-    assignment = Assignment(graph, opened)
-    if backends is None:
+    try:
+        return _compiled(file, opened, None, warns=backends is None)
+    except UnknownRankError as declared:
+        return _UnrankedModel(declared, functools.partial(_compiled, file, opened, warns=backends is None))
+
+
+def _compiled(file: ModelFile, backends: Sequence[Backend], shapes: Shapes | None, *, warns: bool) -> Model:
+    graph = optimize(file.read(shapes))
+    assignment = Assignment(graph, backends)
+    if warns:
         _warn_of_slow_products(assignment)
-    return Model(assignment, functools.partial(_exact_plan, file, opened) if _may_replan(graph) else None)
+    return Model(assignment, functools.partial(_exact_plan, file, backends) if _may_replan(graph) else None)
 
 
 def _may_replan(graph: Graph) -> bool:
@@ -84,7 +92,7 @@ def _warn_of_slow_products(assignment: Assignment) -> None:
     ]
     if slow:
         more = f" and {len(slow) - 1} more" if len(slow) > 1 else ""
-        warnings.warn(f"{slow[0]}{more} will run slowly, on CpuRef; see Model.placement", RuntimeWarning, stacklevel=3)
+        warnings.warn(f"{slow[0]}{more} will run slowly, on CpuRef; see Model.placement", RuntimeWarning, stacklevel=4)
 
 
 def _exact_plan(file: ModelFile, backends: Sequence[Backend], shapes: Shapes) -> Plan:
@@ -153,6 +161,38 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<ulna.Model {[info.name for info in self.inputs]} -> {self._output_names}>"
+
+
+class _UnrankedModel(Model):
+    """Compiled by the first run with each choice of ranks, for all sizes. Its placement is the latest run's."""
+
+    def __init__(self, declared: UnknownRankError, compile_for: Callable[[Shapes], Model]) -> None:
+        self._inputs, self._outputs = Ports("input", declared.inputs), Ports("output", declared.outputs)
+        self._output_names = [each.name for each in declared.outputs]
+        self._initial_state, self._placement = (), ()
+        self._compile_for = functools.lru_cache(_REMEMBERED_EXACT_PLANS)(compile_for)
+
+    def _advance(
+        self, feeds: Any, out: Mapping[str, Array] | None, state: Sequence[Array]
+    ) -> tuple[dict[str, Array], list[Array]]:
+        inputs = input_arrays(self._inputs, feeds)
+        named = {info.name: array for info, array in zip(self.inputs, inputs, strict=True)}
+        return self._model_for(inputs)._advance(named, out, state)
+
+    def _run(self, inputs: list[Array], out: Mapping[int, Array], times: list[StepTime] | None = None) -> list[Array]:
+        return self._model_for(inputs)._run(inputs, out, times)
+
+    def _model_for(self, inputs: Sequence[Array]) -> Model:
+        shapes = tuple(
+            tuple(dim if isinstance(dim, int) else None for dim in info.shape) if info.has_rank else (None,) * x.ndim
+            for info, x in zip(self.inputs, inputs, strict=True)
+        )
+        try:
+            model = self._compile_for(shapes)
+        except ModelError as error:
+            raise InputError(f"the model cannot take inputs of ranks {[x.ndim for x in inputs]}: {error}") from None
+        self._placement = model.placement
+        return model
 
 
 def time_steps(model: Model, feeds: Any) -> list[StepTime]:

@@ -58,6 +58,13 @@ def test_a_rank_is_enough_for_every_size(target, rank):
         assert_close(compiled.run(feeds)["y"], run_onnxruntime(model.SerializeToString(), feeds)["y"])
 
 
+def test_a_model_of_no_declared_rank_takes_any(target):
+    content = without_a_rank().SerializeToString()
+    assert [info.has_rank for info in target.load(content).inputs] == [False, True]
+    shapes = [(4,), (2, 3, 4), (5, 1, 1), (4,)]
+    assert_agrees(target, content, *({"x": floats(*shape), "bias": floats(4, seed=1)} for shape in shapes))
+
+
 def test_an_unknown_operator_is_refused_before_a_rank_is_asked_for():
     with pytest.raises(ulna.UnsupportedError, match="Frobnicate"):
         load(without_a_rank("Frobnicate"))
