@@ -20,7 +20,7 @@ a limit says otherwise. A model that needs anything else is refused, with every 
 TFLITE = """\
 Operators take float32, int8, uint8 and int16 wherever LiteRT does. Weights may also be float16, int4, sparse, quantized
 in blocks, or stored after the FlatBuffer. Strings and hash tables are refused. Recurrent layers and variables keep
-their state only in a [stream](python.md#streams)."""
+their state only in a [stream](python.md#stream)."""
 
 ONNX = """\
 Opsets {first} to {last}, with local functions and external data. There are no strings, optionals or sparse tensors;

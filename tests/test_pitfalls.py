@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from tests.support import tflite
-from tests.support.onnx import assert_close, floats
+from tests.support.onnx import assert_close, floats, integers
 from tests.support.onnx_cases import cases
-from tests.support.onnx_quantized import Fed, integers, node, packed
+from tests.support.onnx_packs import Fed, node, packed
 from tests.support.tflite import constant, feed, op
 from ulna import InputError, ModelError, Quantization
 

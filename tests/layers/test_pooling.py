@@ -5,9 +5,8 @@ import numpy as np
 import pytest
 
 from tests.layers.harness import assert_computes, graph_of
-from tests.support.onnx import floats
+from tests.support.onnx import floats, integers
 from tests.support.onnx_cases import cases
-from tests.support.onnx_quantized import integers
 from ulna import ModelError, Quantization
 from ulna.layers.pooling import pooling
 from ulna.layers.quantized import dequantize, quantize

@@ -5,9 +5,8 @@ import numpy as np
 from tests.passes.exactness import device_dependent
 from tests.support import tflite
 from tests.support.graphs import nodes_of
-from tests.support.onnx import Net, assert_same_bits, floats, run_onnxruntime
+from tests.support.onnx import Net, assert_same_bits, floats, integers, run_onnxruntime
 from tests.support.onnx_cases import Case, cases
-from tests.support.onnx_quantized import integers
 from tests.support.sampling import IS_FULL
 from tests.support.targets import Target
 from ulna import Quantization

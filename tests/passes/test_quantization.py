@@ -3,9 +3,8 @@
 import numpy as np
 
 from tests.support.graphs import census, nodes_of, optimized
-from tests.support.onnx import Net, floats
+from tests.support.onnx import Net, floats, integers
 from tests.support.onnx_cases import cases
-from tests.support.onnx_quantized import integers
 from ulna.ir import ops
 
 FEEDS = {"x": (floats(1, 4, 5, 6) * 40).astype(np.int8)}
