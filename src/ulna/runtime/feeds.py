@@ -67,7 +67,7 @@ def _names(infos: Sequence[TensorInfo]) -> str:
 class Inputs(Ports):
     """Remembers the last feeds that passed, since the next are nearly always like them and need only a glance."""
 
-    def __init__(self, ports: Sequence[Port]) -> None:
+    def __init__(self, ports: Sequence[Port | Declaration]) -> None:
         super().__init__("input", ports)
         self._usual: list[tuple[str, DType, tuple[int, ...]]] = []
         """The key, type and shape for each input."""

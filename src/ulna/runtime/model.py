@@ -170,7 +170,7 @@ class _UnrankedModel(Model):
     """Compiled by the first run with each choice of ranks, for all sizes. Its placement is the latest run's."""
 
     def __init__(self, declared: UnknownRankError, compile_for: Callable[[Shapes], Model]) -> None:
-        self._inputs, self._outputs = Ports("input", declared.inputs), Ports("output", declared.outputs)
+        self._inputs, self._outputs = Inputs(declared.inputs), Ports("output", declared.outputs)
         self._output_names = [each.name for each in declared.outputs]
         self._initial_state, self._placement = (), ()
         self._compile_for = functools.lru_cache(_REMEMBERED_EXACT_PLANS)(compile_for)
@@ -178,11 +178,13 @@ class _UnrankedModel(Model):
     def _advance(
         self, feeds: Any, out: Mapping[str, Array] | None, state: Sequence[Array]
     ) -> tuple[dict[str, Array], list[Array]]:
-        inputs = input_arrays(self._inputs, feeds)
+        inputs = self._inputs.arrays(feeds)
         named = {info.name: array for info, array in zip(self.inputs, inputs, strict=True)}
         return self._model_for(inputs)._advance(named, out, state)
 
-    def _run(self, inputs: list[Array], out: Mapping[int, Array], times: list[StepTime] | None = None) -> list[Array]:
+    def _run(
+        self, inputs: list[Array], out: Mapping[int, Array] | None, times: list[StepTime] | None = None
+    ) -> list[Array]:
         return self._model_for(inputs)._run(inputs, out, times)
 
     def _model_for(self, inputs: Sequence[Array]) -> Model:
