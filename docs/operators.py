@@ -24,8 +24,8 @@ their state only in a [stream](python.md#stream)."""
 
 ONNX = """\
 Opsets {first} to {last}, with local functions and external data. There are no strings, optionals or sparse tensors;
-complex numbers can only be moved; and a tensor that lists sizes or axes must have a constant length. A standard operator
-that is not listed is expanded from its function body, if it has one."""
+complex numbers can only be moved; and a tensor that lists sizes or axes must have a constant length. A standard
+operator that is not listed is expanded from its function body, if it has one."""
 
 
 def page() -> str:

@@ -1,0 +1,44 @@
+import numpy as np
+import pytest
+
+from tests.support.cpu import kernels_that_agree
+from tests.support.onnx import Net, floats, integers
+from ulna.backends.cpu_acc import CpuAcc
+from ulna.fusion import fuse
+from ulna.fusion.kernels import Buffer
+from ulna.importers import ModelFile
+from ulna.optimizer import optimize
+from ulna.optimizer.assignment import Assignment
+
+
+@pytest.mark.parametrize(("depth", "columns"), [(24, 24), (25, 33), (26, 100), (27, 47), (203, 64), (400, 17)])
+@pytest.mark.parametrize("dtype", [np.float32, np.int8, np.uint8])
+def test_any_number_of_rows_is_left_over(isa, dtype, depth, columns):
+    net = Net()
+    x = net.input("x", ["rows", depth], dtype)
+    if dtype is np.float32:
+        y, made = net.MatMul(x, floats(depth, columns)), floats
+    else:
+        y = net.MatMulInteger(x, integers(dtype, depth, columns), dtype(9), dtype(0 if dtype is np.int8 else 120))
+        made = lambda *shape: integers(dtype, *shape)  # noqa: E731
+    runs = [{"x": made(rows, depth)} for rows in (*range(1, 10), 131, 0)]
+    assert "matmul" in kernels_that_agree(isa, net.build(y=y), *runs)
+
+
+def test_products_with_the_same_weights_share_one_packed_copy():
+    net = Net()
+    weights, y = net.constant(floats(32, 32)), net.input("x", [4, 32])
+    for _ in range(5):
+        y = net.Tanh(net.MatMul(y, weights))
+    backend = CpuAcc(1)
+    ((_, part),) = Assignment(optimize(ModelFile(net.build(y=y), None).read()), [backend]).partitions()
+    routines = backend.routines(fuse(part.inputs, part.nodes, part.outputs))
+    buffers = {each for routine in routines for each in routine.code.arguments if isinstance(each, Buffer)}
+    assert (len(routines), sum(each.array is not None for each in buffers)) == (5, 1)
+
+
+def test_a_quotient_that_is_then_rounded_down_is_exact(isa):
+    net = Net()
+    sums = net.MatMul(net.input("x", [200, 1]), np.ones((1, 16), np.float32))
+    model = net.build(y=net.Floor(net.Div(net.Mul(sums, net.Min(sums, 1.0)), 41.0)))
+    assert "matmul" in kernels_that_agree(isa, model, {"x": np.arange(200, dtype=np.float32)[:, None] * 41})
