@@ -4,15 +4,15 @@ import zlib
 import pytest
 
 from tests.support.sampling import IS_FULL
-from tests.support.targets import GPU, TARGETS, require_opencl
+from tests.support.targets import ALWAYS, GPU, TARGETS, require_opencl
 
 # Tests run on PoCL unless the environment names another device. Left to itself, PoCL compiles each kernel again for
 # each work-group size, which takes far longer than the tests do.
 os.environ.setdefault("ULNA_OPENCL_DEVICE", "cpu")
 os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
 
-_GPU_SAMPLE = 4
-"""PoCL takes half a second to build a kernel, so the default run gives GpuAcc one case in this many."""
+_SAMPLE = 6
+"""PoCL takes half a second to build a kernel, so a sample is each test's first case, and one in this many others."""
 
 
 @pytest.fixture(params=TARGETS, ids=str)
@@ -37,16 +37,15 @@ def private_cache(tmp_path_factory):
 
 
 def pytest_collection_modifyitems(config, items):
-    """The sample has each test's first case, and every published model."""
+    """CpuRef and this CPU's own instruction set take every case. The other targets take a sample."""
     seen, kept, dropped = set(), [], []
     for item in items:
-        is_kept = True
-        if not IS_FULL and hasattr(item, "callspec") and item.callspec.params.get("target") is GPU:
-            is_first = item.function not in seen
-            is_kept = (
-                is_first or item.path.parent.name == "models" or zlib.crc32(item.nodeid.encode()) % _GPU_SAMPLE == 0
-            )
-            seen.add(item.function)
+        target = item.callspec.params.get("target") if hasattr(item, "callspec") else None
+        is_kept = IS_FULL or target in (None, *ALWAYS)
+        if not is_kept:
+            is_first = (item.function, target) not in seen and item.path.parent.name != "models"
+            is_kept = is_first or zlib.crc32(item.nodeid.encode()) % _SAMPLE == 0
+            seen.add((item.function, target))
         (kept if is_kept else dropped).append(item)
     items[:] = kept
     config.hook.pytest_deselected(items=dropped)

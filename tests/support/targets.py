@@ -9,7 +9,7 @@ import pytest
 
 import ulna
 from ulna.backends import open_backends
-from ulna.backends.cpu_acc.isa import runnable_isas
+from ulna.backends.cpu_acc.isa import chosen_isa, runnable_isas
 from ulna.optimizer import optimize
 from ulna.optimizer.assignment import Assignment
 
@@ -43,6 +43,7 @@ class Target:
 
 GPU = Target("GpuAcc")
 TARGETS = [Target("CpuRef"), *(Target("CpuAcc", isa) for isa in runnable_isas()), GPU]
+ALWAYS = [Target("CpuRef"), Target("CpuAcc", chosen_isa().name)]
 
 
 def lacking(what):
