@@ -7,6 +7,7 @@ no conversion. Integers are centred as they are staged; their sums stay below 2*
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -76,8 +77,8 @@ class _Depthwise:
         self.lanes = min(code.isa.lanes, self.channels)
         self.tile = self._choose_tile()
         self.ring_rows = (self.window.size[0] - 1) * self.window.dilations[0] + 1
-        overhang = (dims.round_up(self.window.output[1], self.tile) - self.window.output[1]) * self.window.strides[1]
-        self.ring_width = self.window.reach(1) + overhang
+        overhang = 0 if isinstance(self.window.output[1], int) else -self.window.output[1] % self.tile
+        self.ring_width = self.window.reach(1) + overhang * self.window.strides[1]
         fitting = _RING_BYTES // (4 * self.lanes * self.ring_rows * max(typical(self.ring_width), 1))
         self.block = best_width(self.channels, self.lanes, min(max(fitting, 16 // self.lanes, 1), 8))
         self.blocks = -(-self.channels // self.block)
@@ -90,7 +91,7 @@ class _Depthwise:
         width, most = self.window.output[1], min(self.code.isa.registers - self.window.size[1] - 2, 8)
         if not isinstance(width, int):
             return max(most, 1)
-        return min(range(max(most, 1), 0, -1), key=lambda tile: -(-width // tile) * (tile + 2))
+        return min(range(max(min(most, width), 1), 0, -1), key=lambda tile: -(-width // tile) * (tile + 2))
 
     def _pack(self, rows: Array) -> Array:
         """As `[blocks][vectors][bias and taps][lanes]`. The last block slides back to end with the channels."""
@@ -119,9 +120,10 @@ class _Depthwise:
                 with code.loop(0, code.size(width)) as x:
                     self.epilogue.prefetch(pixel + code.size(width) + x, channel, self.block)
             with code.loop(0, self.block, self.lanes) as lane, code.loop(0, code.size(width), self.tile) as x:
-                for i, sums in enumerate(self._convolve(rows, block * self.block + lane, lane, x)):
-                    with code.when(None if self._always_exists(i) else code.compare("slt", x + i, code.size(width))):
-                        self.epilogue.finish(sums, pixel + x + i, channel + lane)
+                if isinstance(width, int) and width % self.tile:
+                    x = code.minimum(x, width - self.tile)
+                for at, sums in self._placed(x, self._convolve(rows, block * self.block + lane, lane, x)):
+                    self.epilogue.finish(sums, pixel + at, channel + lane)
 
         name = f"depthwise {self.input.buffer.dtype} {'x'.join(map(str, window.size))}/{stride}"
         return Routine(f"{name} {[height, width, self.channels]}", code, images * bands * groups)
@@ -136,8 +138,20 @@ class _Depthwise:
         bands = dims.if_negative(height * width - self.channels, least, down)
         return bands, dims.minimum(dims.ceil_div(parts, dims.maximum(bands, 1)), self.blocks)
 
-    def _always_exists(self, i: int) -> bool:
-        return i == 0 or dims.bounds((self.window.output[1] - 1) % self.tile)[0] >= i
+    def _placed(self, x: Index, tile: list[Value]) -> Iterator[tuple[Index, Value]]:
+        """Each output's position and sums. Any beyond the end of a row of dynamic width repeat its last.
+
+        With a branch round those instead, LLVM would move their sums inside it, and compute them one at a time.
+        """
+        code, width, sums = self.code, self.window.output[1], tile[0]
+        for i, each in enumerate(tile):
+            if isinstance(width, int) or dims.bounds((width - 1) % self.tile)[0] >= i:
+                sums = each
+                yield x + i, sums
+            else:
+                is_inside = code.splat(code.compare("slt", x + i, code.size(width)), each.lanes)
+                sums = code.select(is_inside, each, sums)
+                yield code.minimum(x + i, code.size(width - 1)), sums
 
     def _ring_row(self, ring: Value, row: Index) -> Value:
         return self.code.offset(ring, "float", row % self.ring_rows * self.code.size(self.ring_width * self.block))

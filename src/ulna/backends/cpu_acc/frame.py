@@ -35,6 +35,7 @@ class Frame(Function, Addressing[Value]):
         super().__init__(["ptr", "ptr", "i64", "ptr"])
         self.isa, self.threads = isa, threads
         self._packed = packed
+        self._locals: dict[Buffer | IndexCheck, Value] = {}
         self.task = self.parameters[2]
         self.arguments: dict[Argument, Value] = {}
         self.scratch_bytes: Dim = 0
@@ -47,7 +48,7 @@ class Frame(Function, Addressing[Value]):
         return self.arguments[argument]
 
     def address(self, of: Buffer | IndexCheck) -> Value:
-        return self._argument(of, "ptr")
+        return self._locals[of] if of in self._locals else self._argument(of, "ptr")
 
     def size(self, dim: Dim) -> Index:
         return self._argument(dim, "i64") if isinstance(dim, Formula) else int(dim)
@@ -58,6 +59,9 @@ class Frame(Function, Addressing[Value]):
         self.scratch_bytes += dims.round_up(size, CACHE_LINE)
         with self.at_entry():
             return self.offset(self.parameters[3], "i8", start)
+
+    def keep_in_scratch(self, buffer: Buffer) -> None:
+        self._locals[buffer] = self.scratch(buffer.bytes)
 
     def packed(self, key: Hashable, pack: Callable[[], Array]) -> Buffer:
         """Weights in a template's layout. The steps of an unrolled recurrent layer, say, share one copy."""

@@ -6,6 +6,7 @@ few rows to go round, a range of columns of each.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from ulna import dims, scalar
@@ -14,44 +15,92 @@ from ulna.backends.cpu_acc.arithmetic import lowered, storage_of
 from ulna.backends.cpu_acc.elements import Point
 from ulna.backends.cpu_acc.frame import Frame, Routine, best_width
 from ulna.backends.cpu_acc.streaming import Stream, may_stream
-from ulna.fusion.kernels import Kernel, Order, parts_of
+from ulna.dims import Dim, Shape
+from ulna.fusion.kernels import Kernel, Order, has_fold, map_indices, parts_of
+from ulna.fusion.memos import with_memo
 from ulna.fusion.variation import fixed_along_row, shares_a_fold, varying_along_row
 from ulna.scalar import Expr
 
+_LONGEST_NARROW = 4
 _HEAVY_PARTS = 40
 """An expression with more parts than this has independent work enough without four vectors side by side."""
 
 
 def loop_routine(code: Frame, kernel: Kernel) -> Routine:
-    kernel = _oriented(replace(kernel, expr=lowered(kernel.expr, code.isa)).coalesced(), code.isa.lanes)
-    *outer, count = kernel.shape
-    rows, width = dims.product(outer), _width(kernel, code.isa.lanes)
-    vectors = dims.ceil_div(count, width)
-    parts = code.parts_for((kernel.operations + kernel.bytes // 4) // code.isa.lanes)
-    row_parts = dims.minimum(parts, rows)
-    column_parts = 1 if shares_a_fold(kernel.expr) else dims.minimum(parts // dims.maximum(row_parts, 1), vectors)
-
-    row_part, column_part = code.unravel(code.task, [row_parts, column_parts])
-    first, last = code.share(column_part, column_parts, vectors)
-    start, stop = first * width, code.minimum(last * width, code.size(count))
+    kernel = _oriented(kernel.coalesced(), code.isa.lanes)
+    if _is_narrow(kernel, code.isa.lanes):
+        return _interleaving_routine(code, kernel)
+    whole_rows = shares_a_fold(kernel.expr)
+    reader, memo = with_memo(kernel)
+    kernel = replace(reader, expr=lowered(reader.expr, code.isa))
+    passes = [kernel]
+    if memo is not None:
+        code.keep_in_scratch(memo.row.buffer)
+        passes.insert(0, replace(kernel, target=memo.row, expr=lowered(memo.expr, code.isa)))
     stream = Stream(code, kernel) if may_stream(kernel) else None
-    with code.loop(*code.share(row_part, row_parts, rows)) as row:
+
+    tasks = _Tasks(code, kernel.shape, _width(kernel, code.isa.lanes), _parts(code, passes), whole_rows=whole_rows)
+    with code.loop(*tasks.rows) as row:
+        line = Point([*code.unravel(row, kernel.shape[:-1]), 0])
         if stream:
             stream.start_row(row)
-        line = Point([*code.unravel(row, outer), 0])
-        for part in fixed_along_row(kernel.expr):
-            elements.evaluate(code, part, line)
-        for column, lanes in code.spans(start, stop, count, width):
-            point = line.at(column, lanes)
-            if stream:
-                stream.fetch_ahead(line, column, lanes)
-                stream.store(elements.evaluate(code, kernel.expr, point), point)
-            else:
-                elements.store(code, elements.evaluate(code, kernel.expr, point), kernel.target, point)
+        for each in passes:
+            for part in fixed_along_row(each.expr):
+                elements.evaluate(code, part, line)
+            for column, lanes in code.spans(*tasks.columns, kernel.shape[-1], _width(each, code.isa.lanes)):
+                point = line.at(column, lanes)
+                if stream:
+                    stream.fetch_ahead(line, column, lanes)
+                    stream.store(elements.evaluate(code, each.expr, point), point)
+                else:
+                    elements.store(code, elements.evaluate(code, each.expr, point), each.target, point)
     if stream:
         stream.finish()
+    return Routine(kernel.label, code, tasks.count)
 
-    return Routine(kernel.label, code, row_parts * column_parts)
+
+def _parts(code: Frame, passes: Sequence[Kernel]) -> Dim:
+    return code.parts_for(sum(each.operations + each.bytes // 4 for each in passes) // code.isa.lanes)
+
+
+class _Tasks:
+    """How many there are, and the ranges of rows and of columns that this one has."""
+
+    def __init__(self, code: Frame, shape: Shape, width: int, parts: Dim, *, whole_rows: bool = False) -> None:
+        rows, vectors = dims.product(shape[:-1]), dims.ceil_div(shape[-1], width)
+        row_parts = dims.minimum(parts, rows)
+        column_parts = 1 if whole_rows else dims.minimum(parts // dims.maximum(row_parts, 1), vectors)
+        row_part, column_part = code.unravel(code.task, [row_parts, column_parts])
+        first, last = code.share(column_part, column_parts, vectors)
+        self.count = row_parts * column_parts
+        self.rows = code.share(row_part, row_parts, rows)
+        self.columns = first * width, code.minimum(last * width, code.size(shape[-1]))
+
+
+def _is_narrow(kernel: Kernel, lanes: int) -> bool:
+    """Whether its rows are like a picture's pixels: too short for a vector, and stored one after another."""
+    if len(kernel.shape) < 2 or kernel.shape[-1] not in range(2, _LONGEST_NARROW + 1) or has_fold(kernel.expr):
+        return False
+    return kernel.target.address.strides[-2:] == (kernel.shape[-1], 1) and dims.bounds(kernel.shape[-2])[1] >= 4 * lanes
+
+
+def _interleaving_routine(code: Frame, kernel: Kernel) -> Routine:
+    """Lanes run down the columns, and the columns' vectors are woven together to be stored."""
+    *outer, count, columns = kernel.shape
+    assert isinstance(columns, int)
+    order = [*range(len(outer)), len(outer) + 1, len(outer)]
+    expr = map_indices(lowered(kernel.expr, code.isa), lambda affine: affine.transposed(order))
+    tasks = _Tasks(code, (*outer, count), code.isa.lanes, _parts(code, [kernel]))
+    with code.loop(*tasks.rows) as row:
+        place = code.unravel(row, outer)
+        for at, lanes in code.spans(*tasks.columns, count, code.isa.lanes):
+            vectors = [elements.evaluate(code, expr, Point([*place, column, at], lanes)) for column in range(columns)]
+            together = code.joined([code.splat(each, lanes) for each in vectors])
+            woven = code.shuffle(
+                together, [column * lanes + lane for lane in range(lanes) for column in range(columns)]
+            )
+            elements.store(code, woven, kernel.target, Point([*place, at, 0], woven.lanes))
+    return Routine(kernel.label, code, tasks.count)
 
 
 def ordered_routine(code: Frame, kernel: Kernel, order: Order) -> Routine:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from ulna import dims
 from ulna.backends.cpu_acc.arithmetic import storage_of
@@ -89,7 +89,7 @@ class Rows:
         def staged(row: Index) -> Value:
             return code.offset(scratch, "i32", (row - first) * code.size(self._words))
 
-        with code.loop(first, stop) as row:
+        for row, place in self._places(first, stop):
             if self._dot.is_paired and self._words * self._dot.group != self._product.depth:
                 code.store(
                     code.constant(0, "i32", code.isa.lanes), staged(row), code.size(self._words - code.isa.lanes)
@@ -97,10 +97,23 @@ class Rows:
             if self._row_stride is not None:
                 self._copy(staged(row), 0, source, row * code.size(self._row_stride), self._run)
             elif self._window is None:
-                self._copy(staged(row), 0, source, code.dot(code.unravel(row, self._shape), self._strides), self._run)
+                self._copy(staged(row), 0, source, code.dot(place, self._strides), self._run)
             else:
-                self._gather(self._window, staged(row), source, code.unravel(row, self._shape))
+                self._gather(self._window, staged(row), source, place)
         return ready_rows(code, self._dot, staged, first, stop, capacity, self._words)
+
+    def _places(self, first: Index, stop: Index) -> Iterator[tuple[Index, list[Index]]]:
+        """A loop over rows, with their coordinates. Those take divisions, so it goes along the last axis in runs."""
+        code = self._code
+        if self._row_stride is not None:
+            with code.loop(first, stop) as row:
+                yield row, []
+            return
+        length = code.size(self._shape[-1])
+        with code.loop(first // length, (stop - 1) // length + 1) as line:
+            outer, start = code.unravel(line, self._shape[:-1]), line * length
+            with code.loop(code.maximum(first - start, 0), code.minimum(stop - start, length)) as along:
+                yield start + along, [*outer, along]
 
     def _gather(self, window: ops.Window, row: Value, source: Value, pixel: Sequence[Index]) -> None:
         code, lengths = self._code, self._product.left.shape[1:-1]
@@ -151,6 +164,8 @@ class Rows:
         width = best_width(
             count, most if dims.bounds(count)[1] >= most else 1 << dims.bounds(count)[1].bit_length() - 1, 2
         )
+        if isinstance(count, int) and count % width == 1 and count < 2 * width:
+            width = count  # one element costs less than a second vector that overlaps the first
         for column, lanes in code.spans(0, code.size(count), count, width):
             if source is None:
                 x = code.constant(staged_zero_point(self._product, self._dot), element, lanes)

@@ -1,0 +1,36 @@
+import numpy as np
+import pytest
+
+from tests.support.cpu import kernels_that_agree
+from tests.support.onnx import Net, feeds_for, floats, integers, one_node
+
+
+@pytest.mark.parametrize("channels", [2, 3, 4])
+@pytest.mark.parametrize("dtype", [np.float32, np.uint8, np.bool_])
+def test_planes_are_woven_into_pixels(isa, dtype, channels):
+    net = Net()
+    model = net.build(y=net.Transpose(net.input("x", [2, channels, "length"], dtype), perm=[0, 2, 1]))
+    runs = [{"x": integers(np.uint8, 2, channels, length).astype(dtype)} for length in (1, 7, 16, 67, 4001)]
+    assert kernels_that_agree(isa, model, *runs)
+
+
+def test_pixels_meet_a_constant_for_each_channel(isa):
+    net = Net()
+    model = net.build(y=net.Sub(net.Cast(net.input("x", [9, 11, 3], np.uint8), to=1), floats(3)))
+    assert kernels_that_agree(isa, model, {"x": integers(np.uint8, 9, 11, 3)})
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("shape", [(3, 1), (5, 2), (40, 37), (2, 3, 400)])
+def test_a_softmax_keeps_its_powers_for_each_row(isa, shape, dynamic):
+    x = floats(*shape) * 5
+    assert kernels_that_agree(isa, one_node("Softmax", x, dynamic=dynamic), feeds_for(x))
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_a_depthwise_row_of_any_width_ends_inside_its_last_tile(isa, stride):
+    net = Net()
+    x = net.input("x", [1, 20, 3, "width"])
+    model = net.build(y=net.Conv(x, floats(20, 1, 3, 3), group=20, pads=[1] * 4, strides=[stride] * 2))
+    runs = [{"x": floats(1, 20, 3, width)} for width in range(1, 20)]
+    assert "depthwise" in kernels_that_agree(isa, model, *runs)
