@@ -49,7 +49,7 @@ docs: $(VENV)/has-test
 
 bench: $(if $(MODELS),$(VENV)/has-benchmark)
 	$(if $(MODELS),,$(error name a folder of models, as in: make bench MODELS=DIR))
-	$(BIN)/python -m benchmarks.latency "$(MODELS)" --threads $(THREADS) --openvino
+	$(BIN)/python -m benchmarks.latency "$(MODELS)" --threads $(THREADS) --openvino --mark minilm_int8
 
 clean:
 	rm -rf .venv .mypy_cache .pytest_cache .ruff_cache .hypothesis

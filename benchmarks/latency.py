@@ -7,7 +7,7 @@ Every answer is checked before it is timed. A wrong one fails the run, unless it
 import argparse
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -25,6 +25,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--backends", default="CpuAcc", help="Ulna's, with commas between (default: CpuAcc)")
     parser.add_argument("--openvino", action="store_true", help="time OpenVINO too")
     parser.add_argument("--seconds", type=float, default=0.6, help="how long a round lasts (default: 0.6)")
+    parser.add_argument(
+        "--mark",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="if Ulna's answer for this model is wrong, mark it and go on",
+    )
     parser.add_argument("--json", type=Path, metavar="FILE", help="save the figures too")
     options = parser.parse_intermixed_args(arguments)
     options.backends = options.backends.split(",")
@@ -45,7 +52,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if wrong := [name for name in models if name not in timings]:
         print(f"No table, because of wrong answers for {', '.join(wrong)}.", file=sys.stderr)
         return 1
-    summary = report.summarise(timings, {"threads": options.threads, "backends": options.backends})
+    floors = in_own_process(_floors, models, options.threads) if options.backends[0] == "CpuAcc" else {}
+    summary = report.summarise(timings, floors, {"threads": options.threads, "backends": options.backends})
     print(report.markdown(summary))
     if options.json:
         options.json.write_text(json.dumps(summary, indent=2) + "\n")
@@ -64,7 +72,17 @@ def _time_model(model: Path, options: argparse.Namespace) -> dict[str, Timing]:
         opener = partial(engines.open_openvino, output_names=in_own_process(engines.output_names, model))
         if in_own_process(_can_run, opener, model):
             openers[engines.OPENVINO] = opener
-    return best_rounds(openers, model, reference, options.threads, options.seconds)
+    # OpenVINO misses the rule on some quantized models. To drop its time there would flatter Ulna.
+    marked = [engines.OPENVINO, *[engines.ULNA] * (model.stem in options.mark)]
+    return best_rounds(openers, model, reference, options.threads, options.seconds, marked)
+
+
+def _floors(models: Mapping[str, Path], threads: int) -> dict[str, float]:
+    from benchmarks.peaks import floor_seconds, peak_rates  # here, so that no peer's process imports Ulna
+
+    rates = peak_rates()
+    print(", ".join(f"{kind} peak {rate / 1e9:.1f} GOP/s" for kind, rate in rates.items()), file=sys.stderr)
+    return {name: floor_seconds(model, rates) * 1e3 / threads for name, model in models.items()}
 
 
 def _can_run(opener: Opener, model: Path) -> bool:

@@ -13,9 +13,16 @@ DEFAULT_NAMES = (
     "mobilenet_v2_uint8",
     "mobilenet_v1_025",
     "movenet_int8",
+    "deeplabv3",
+    "kws_int8",
     "hand_landmark",
-    "resnet50",
+    "ocr_detect",
+    "silero_vad",
+    "smart_turn_qdq",
     "minilm",
+    "minilm_int8",
+    "resnet50",
+    "resnet50_qdq",
 )
 
 

@@ -15,8 +15,10 @@ from benchmarks.timing import Timing
 _RATIOS = {"speed": "Speed", "speed_against_fastest": "Speed against the faster", "memory": "Peak memory"}
 
 
-def summarise(timings: Mapping[str, Mapping[str, Timing]], settings: Mapping[str, Any]) -> dict[str, Any]:
-    """`timings` are by model, then by engine."""
+def summarise(
+    timings: Mapping[str, Mapping[str, Timing]], floors_ms: Mapping[str, float], settings: Mapping[str, Any]
+) -> dict[str, Any]:
+    """`timings` are by model, then by engine. `floors_ms` has each model's time at the cores' peak, or is empty."""
     ratios = {model: _ratios(by_engine) for model, by_engine in timings.items()}
     engines = [name for name in PACKAGES if any(name in by_engine for by_engine in timings.values())]
     return {
@@ -24,7 +26,11 @@ def summarise(timings: Mapping[str, Mapping[str, Timing]], settings: Mapping[str
         "versions": {name: metadata.version(PACKAGES[name]) for name in engines},
         **settings,
         "models": {
-            model: {"engines": {name: asdict(each) for name, each in by_engine.items()}, "ratios": ratios[model]}
+            model: {
+                "engines": {name: asdict(each) for name, each in by_engine.items()},
+                "ratios": ratios[model],
+                "share_of_peak": floors_ms[model] / by_engine[ULNA].median_ms if floors_ms else None,
+            }
             for model, by_engine in timings.items()
         },
         "geometric_means": {key: statistics.geometric_mean(each[key] for each in ratios.values()) for key in _RATIOS},
@@ -51,6 +57,7 @@ def markdown(summary: Mapping[str, Any]) -> str:
     columns = {f"{ULNA}, ms": [ULNA], "Own runtime, ms": [LITERT, ONNX_RUNTIME]}
     columns |= {f"{OPENVINO}, ms": [OPENVINO]} if has_openvino else {}
     ratios = [key for key in _RATIOS if has_openvino or key != "speed_against_fastest"]
+    peak = ["Of the peak"] if all(each["share_of_peak"] is not None for each in summary["models"].values()) else []
 
     def milliseconds(engines: Mapping[str, Any], names: Iterable[str]) -> str:
         timing = next((engines[name] for name in names if name in engines), None)
@@ -62,13 +69,14 @@ def markdown(summary: Mapping[str, Any]) -> str:
         [f"`{model}`"]
         + [milliseconds(result["engines"], names) for names in columns.values()]
         + [f"{result['ratios'][key]:.2f}x" for key in ratios]
+        + ([f"{result['share_of_peak']:.0%}"] if peak else [])
         for model, result in summary["models"].items()
     ]
     means = [f"**{summary['geometric_means'][key]:.2f}x**" for key in ratios]
-    rows.append(["**Geometric mean**", *[""] * len(columns), *means])
+    rows.append(["**Geometric mean**", *[""] * len(columns), *means, *[""] * len(peak)])
     versions = ", ".join(f"{name} {version}" for name, version in summary["versions"].items())
     return (
-        f"{table(['Model', *columns, *map(_RATIOS.get, ratios)], rows)}\n\n"
+        f"{table(['Model', *columns, *map(_RATIOS.get, ratios), *peak], rows)}\n\n"
         "Speed is the peer's time over Ulna's. Peak memory is Ulna's over that of the format's own runtime.\n"
         f"{summary['cpu']}; threads: {summary['threads']}; backends: {', '.join(summary['backends'])}; {versions}."
     )

@@ -5,14 +5,14 @@ import resource
 import statistics
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
 from benchmarks.agreement import Reference
-from benchmarks.engines import OPENVINO, Feeds, Runner
+from benchmarks.engines import Feeds, Runner
 from benchmarks.models import stored_feeds
 
 ROUNDS = 3
@@ -44,33 +44,48 @@ def in_own_process(function: Callable[..., Result], *arguments: object) -> Resul
 
 
 def best_rounds(
-    engines: Mapping[str, Opener], model: Path, reference: Reference, threads: int, seconds: float
+    engines: Mapping[str, Opener],
+    model: Path,
+    reference: Reference,
+    threads: int,
+    seconds: float,
+    marked: Container[str],
 ) -> dict[str, Timing]:
-    """Each engine's fastest round, since other work on the machine can only slow one down."""
+    """Each engine's fastest round, since other work on the machine can only slow one down.
+
+    A wrong answer is an error, unless its engine is among those `marked`.
+    """
     rounds: dict[str, list[Timing]] = {name: [] for name in engines}
     for _ in range(ROUNDS):
         for name, opener in engines.items():
-            rounds[name].append(in_own_process(time_round, name, opener, model, reference, threads, seconds))
+            rounds[name].append(in_own_process(time_round, name, opener, model, reference, threads, seconds, marked))
     return {name: min(timings, key=lambda each: each.median_ms) for name, timings in rounds.items()}
 
 
-def time_round(name: str, opener: Opener, model: Path, reference: Reference, threads: int, seconds: float) -> Timing:
+def time_round(
+    name: str,
+    opener: Opener,
+    model: Path,
+    reference: Reference,
+    threads: int,
+    seconds: float,
+    marked: Container[str] = (),
+) -> Timing:
     feeds = stored_feeds(model)
     run = opener(model, feeds, threads)
     disagreements = reference.disagreements(run(feeds))
-    # OpenVINO misses the rule on some quantized models. To drop its time there would flatter Ulna, so it is marked.
-    if disagreements and name != OPENVINO:
+    if disagreements and name not in marked:
         raise WrongAnswerError(f"{name}'s answer is wrong: {'; '.join(disagreements)}")
-    _latencies(run, feeds, seconds * _WARM_UP_SHARE, 1)
-    median = statistics.median(_latencies(run, feeds, seconds, _FEWEST_RUNS))
+    latencies(run, feeds, seconds * _WARM_UP_SHARE, 1)
+    median = statistics.median(latencies(run, feeds, seconds, _FEWEST_RUNS))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return Timing(median * 1e3, peak / 1e6, agrees=not disagreements)
 
 
-def _latencies(run: Runner, feeds: Feeds, seconds: float, fewest: int) -> list[float]:
-    latencies: list[float] = []
+def latencies(run: Runner, feeds: Feeds, seconds: float, fewest: int) -> list[float]:
+    times: list[float] = []
     deadline = time.perf_counter() + seconds
-    while (start := time.perf_counter()) < deadline or len(latencies) < fewest:
+    while (start := time.perf_counter()) < deadline or len(times) < fewest:
         run(feeds)
-        latencies.append(time.perf_counter() - start)
-    return latencies
+        times.append(time.perf_counter() - start)
+    return times

@@ -1,9 +1,10 @@
 import json
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 
-from benchmarks import latency, report, steps
+from benchmarks import chart, latency, movement, new_shapes, report, scaling, steps
 from benchmarks.agreement import reference_from
 from benchmarks.engines import open_ulna
 from benchmarks.timing import Timing, WrongAnswerError, time_round
@@ -13,7 +14,7 @@ from tests.support.onnx import Net, floats
 @pytest.fixture
 def model(tmp_path):
     net, path = Net(), tmp_path / "dense.onnx"
-    path.write_bytes(net.build(y=net.MatMul(net.input("x", [4, 8]), floats(8, 16))))
+    path.write_bytes(net.build(y=net.MatMul(net.input("x", ["rows", 8]), floats(8, 16))))
     np.savez(path.with_suffix(".npz"), x=floats(4, 8))
     return path
 
@@ -23,6 +24,8 @@ def test_latency_times_ulna_and_the_peer(model, capsys):
     assert latency.main([str(model.parent), "dense", "--threads", "1", "--seconds", "0", "--json", str(saved)]) == 0
     assert list(json.loads(saved.read_text())["models"]["dense"]["engines"]) == ["Ulna", "ONNX Runtime"]
     assert "| `dense`" in capsys.readouterr().out
+    assert chart.main([str(saved)]) == 0
+    assert "dense" in ElementTree.fromstring(capsys.readouterr().out).itertext()
 
 
 def test_a_wrong_answer_is_never_timed(model):
@@ -44,12 +47,12 @@ def test_ratios_and_their_geometric_means(monkeypatch):
         "a": {"Ulna": Timing(1, 50), "LiteRT": Timing(8, 100), "OpenVINO": Timing(2, 300, agrees=False)},
         "b": {"Ulna": Timing(2, 50), "ONNX Runtime": Timing(1, 100)},
     }
-    summary = report.summarise(timings, {"threads": 2, "backends": ["CpuAcc"]})
+    summary = report.summarise(timings, {"a": 0.5, "b": 0.5}, {"threads": 2, "backends": ["CpuAcc"]})
     assert summary["geometric_means"] == pytest.approx({"speed": 2, "speed_against_fastest": 1, "memory": 0.5})
     rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in report.markdown(summary).splitlines()[2:4]]
     assert rows == [
-        ["`a`", "1.00", "8.00", "2.00 (disagrees)", "8.00x", "2.00x", "0.50x"],
-        ["`b`", "2.00", "1.00", "did not run", "0.50x", "0.50x", "0.50x"],
+        ["`a`", "1.00", "8.00", "2.00 (disagrees)", "8.00x", "2.00x", "0.50x", "50%"],
+        ["`b`", "2.00", "1.00", "did not run", "0.50x", "0.50x", "0.50x", "25%"],
     ]
 
 
@@ -58,3 +61,21 @@ def test_steps_lists_each_kernel_and_the_total(model, capsys):
     *_, kernel, total = capsys.readouterr().out.splitlines()
     assert "MatMul" in kernel
     assert total.endswith("100.0% |")
+
+
+def test_new_shapes_times_both_engines(model, monkeypatch):
+    monkeypatch.setattr(new_shapes, "ROUNDS", 1)
+    ours, theirs = new_shapes.best_totals(model, [{"x": floats(rows, 8)} for rows in (1, 9)], threads=1)
+    assert min(ours, theirs) > 0
+
+
+def test_scaling_counts_the_arithmetic(model, monkeypatch):
+    monkeypatch.setattr(scaling, "ROUNDS", 1)
+    assert scaling.growth(model, scaling.batch, threads=1)[0] == 10
+
+
+def test_every_engine_moves_the_same_data(monkeypatch, capsys):
+    monkeypatch.setattr(movement, "in_own_process", lambda function, *arguments: function(*arguments))
+    monkeypatch.setattr(movement, "ROUNDS", 1)
+    assert movement.main(["--megabytes", "1"]) == 0
+    assert len(capsys.readouterr().out.splitlines()) == 2 + len(movement.CASES)
