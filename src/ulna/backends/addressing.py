@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Generic, Protocol, Self, TypeVar
 
 from ulna.dims import Dim
+from ulna.fusion.affine import Affine
 
 
 class _Integer(Protocol):
@@ -22,6 +23,14 @@ class _Integer(Protocol):
 
 
 _Int = TypeVar("_Int", bound=_Integer)
+_Int_co = TypeVar("_Int_co", bound=_Integer, covariant=True)
+
+
+class _Point(Protocol[_Int_co]):
+    @property
+    def coordinates(self) -> Sequence[_Int_co | int]: ...
+    @property
+    def counters(self) -> Sequence[_Int_co | int]: ...
 
 
 class Addressing(Generic[_Int]):
@@ -35,6 +44,11 @@ class Addressing(Generic[_Int]):
             if coordinate != 0:
                 total = total + coordinate * self.size(stride)
         return total
+
+    def at(self, affine: Affine, point: _Point[_Int]) -> _Int | int:
+        """Its value in the point's first lane."""
+        outer = self.dot(point.coordinates, affine.strides, affine.offset)
+        return outer + self.dot(point.counters, affine.inner) if affine.inner else outer
 
     def unravel(self, flat: _Int | int, shape: Sequence[Dim]) -> list[_Int | int]:
         """The coordinates of the element at this row-major position."""

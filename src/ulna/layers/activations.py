@@ -10,15 +10,15 @@ import numpy as np
 from ulna.errors import ModelError
 from ulna.ir.graph import Node
 from ulna.layers.elementwise import apply_to_reals
-from ulna.scalar import Expr, call, functions, select
+from ulna.scalar import Expr, call, functions
 
 ACTIVATIONS: dict[str, Callable[[Expr, float, float], Expr]] = {
     "abs": lambda x, a, b: abs(x),
     "bounded_relu": lambda x, a, b: functions.clamp(x, b, a),
     "elu": lambda x, a, b: functions.elu(x, a),
     "gelu": lambda x, a, b: functions.gelu(x),
-    "hard_swish": lambda x, a, b: x * functions.clamp(x + 3, 0, 6) * (1 / 6),
-    "leaky_relu": lambda x, a, b: select(x < 0, x * a, x),
+    "hard_swish": lambda x, a, b: functions.hard_swish(x),
+    "leaky_relu": lambda x, a, b: functions.prelu(x, a),
     "linear": lambda x, a, b: a * x + b,
     "relu": lambda x, a, b: functions.maximum(x, 0),
     "sigmoid": lambda x, a, b: functions.sigmoid(x),
@@ -40,7 +40,7 @@ def activation(x: Node, function: str, a: float = 0, b: float = 0) -> Node:
 
 def prelu(x: Node, slope: Node) -> Node:
     """The two broadcast together."""
-    return apply_to_reals(lambda element, factor: select(element < 0, element * factor, element), x, slope)
+    return apply_to_reals(functions.prelu, x, slope)
 
 
 def fake_quantization(x: Node, low: float, high: float) -> Node:

@@ -9,21 +9,19 @@ from __future__ import annotations
 import numpy as np
 
 from ulna import scalar
-from ulna.ir import control, ops
-from ulna.ir.graph import Graph, Node, ordered
+from ulna.ir import ops
+from ulna.ir.graph import Graph, Node
 from ulna.ir.types import quantization_arrays
-from ulna.layers import elementwise, reproducible
+from ulna.layers import elementwise
 from ulna.layers.builder import constant, crediting, emit
 from ulna.layers.elementwise import apply
 from ulna.layers.reduction import reduce
-from ulna.passes.rewriting import IsShared, as_binary, reapply, rewrite
+from ulna.passes.rewriting import IsShared, as_binary, rewrite
+from ulna.passes.settling import settle
 from ulna.scalar import Expr, meaning
-from ulna.scalar.dtypes import BYTES, FLOAT32, INT16, INT32, INT64, UINT8, Array, integer_limits, is_integer
+from ulna.scalar.dtypes import BYTES, FLOAT32, INT32, INT64, UINT8, Array, integer_limits
 
 _ONE = np.ones((), FLOAT32)
-
-_OPAQUE = (ops.Input, ops.Conv, ops.MatMul, ops.Host, control.Control)
-"""No formula here decides the bits of their floats."""
 
 
 def expand_composites(graph: Graph) -> Graph:
@@ -51,7 +49,7 @@ def expand_composites(graph: Graph) -> Graph:
         return _in_units(node, _ONE, may_divide=False) if isinstance(node.op, ops.Dequantize) else None
 
     # Dequantize goes last, because the formulas of the others start from the integers behind it.
-    return rewrite(_settle(rewrite(graph, expand), rounded), expand_dequantize)
+    return rewrite(settle(rewrite(graph, expand), rounded), expand_dequantize)
 
 
 def expand_quantize(node: Node, *, may_divide: bool = True) -> Node:
@@ -143,56 +141,3 @@ def _integer_softmax(x: Node, scale: float, axis: int) -> Node:
     total = reduce("add", elementwise.cast(powers, INT64), [axis])
     reciprocal = apply(lambda y: scalar.cast(2**62 / y, FLOAT32) * 2.0**-62, total)
     return elementwise.multiply(elementwise.cast(powers, FLOAT32), reciprocal)
-
-
-def _settle(graph: Graph, rounded: set[Node]) -> Graph:
-    """Makes the floats between integers and the `rounded` tensors the same on every device.
-
-    A node changes for all its readers, so that a position and the weight that goes with it cannot disagree.
-    """
-    chosen = set(filter(_may_differ, _between_integers(graph, rounded) - _left_to_tables(graph)))
-    if not chosen:
-        return graph
-    originals = iter(graph.nodes)  # the rule sees these in order, each on its rewritten inputs
-    return rewrite(graph, lambda node, _: _reproducible(node) if next(originals) in chosen else None)
-
-
-def _between_integers(graph: Graph, rounded: set[Node]) -> set[Node]:
-    """Floats that come from an input or a float product differ already, so what follows keeps its faster form."""
-    inner: set[Node] = set()
-    for node in graph.nodes:
-        if not isinstance(node.op, _OPAQUE) and all(is_integer(each.dtype) or each in inner for each in node.inputs):
-            inner.add(node)
-    # A nearest resize rounds no element, but it does round the positions that it gathers from.
-    gathers = {node for node in inner if isinstance(node.op, ops.Gather) and node.dtype in (*BYTES, INT16)}
-    return inner.intersection(ordered(rounded | gathers, within=inner))
-
-
-def _left_to_tables(graph: Graph) -> set[Node]:
-    """The functions of one 8-bit tensor, which `passes.tables` settles more cheaply."""
-    origins: dict[Node, Node] = {}
-    for node in graph.nodes:
-        found = {each if each.dtype in BYTES else origins.get(each) for each in node.inputs}
-        is_per_tensor = isinstance(node.op, ops.Dequantize) and node.op.quantization.axis is None
-        if (is_per_tensor or isinstance(node.op, ops.Map)) and len(found) == 1 and (origin := found.pop()):
-            origins[node] = origin
-    return set(origins)
-
-
-def _may_differ(node: Node) -> bool:
-    if isinstance(node.op, ops.Map):
-        return reproducible.expression(node.op.expr) is not node.op.expr
-    return isinstance(node.op, ops.Reduce | ops.Pool) and node.op.kind in ("add", "mul") and node.dtype == FLOAT32
-
-
-def _reproducible(node: Node) -> Node | None:
-    match node.op:
-        case ops.Map(expr):
-            return reapply(node, *node.inputs, op=ops.Map(reproducible.expression(expr)))
-        case ops.Reduce("add", axes):
-            return reproducible.total(node.inputs[0], axes)
-        case ops.Reduce("mul", axes):
-            return reproducible.product(node.inputs[0], axes)
-        case ops.Pool("add", window):
-            return reproducible.window_totals(node.inputs[0], window)
-    return None

@@ -55,6 +55,14 @@ def sigmoid(x: Expr) -> Expr:
     return 1 / (1 + call("exp", -x))
 
 
+def prelu(x: Expr, slope: Term) -> Expr:
+    return select(x < 0, x * slope, x)
+
+
+def hard_swish(x: Expr) -> Expr:
+    return x * clamp(x + 3, 0, 6) * (1 / 6)
+
+
 def gelu(x: Expr) -> Expr:
     return x * 0.5 * (1 + call("erf", x * math.sqrt(0.5)))
 

@@ -56,9 +56,7 @@ def evaluate(code: Frame, root: Expr, point: Point) -> Value:
             case "literal":
                 known[expr] = arithmetic.literal(code, expr)
             case "index":
-                known[expr] = _ramp(
-                    code, _first_lane(code, expr.data, point), point.lane_stride(expr.data), point.lanes
-                )
+                known[expr] = _ramp(code, code.at(expr.data, point), point.lane_stride(expr.data), point.lanes)
             case "load":
                 known[expr] = _load(code, expr, point)
             case "checked":
@@ -72,7 +70,7 @@ def evaluate(code: Frame, root: Expr, point: Point) -> Value:
 
 def store(code: Frame, x: Value, target: View, point: Point) -> None:
     x = code.convert("zext", code.splat(x, point.lanes), storage_of(target.buffer.dtype))
-    pointer, first = code.address(target.buffer), _first_lane(code, target.address, point)
+    pointer, first = code.address(target.buffer), code.at(target.address, point)
     stride = point.lane_stride(target.address)
     if point.lanes == 1 or stride == 1:
         code.store(x, pointer, first)
@@ -94,11 +92,6 @@ def load_strided(code: Frame, pointer: Value, dtype: DType, first: Index, stride
     return code.from_lanes([code.load(pointer, element, lane * code.size(stride)) for lane in range(lanes)])
 
 
-def _first_lane(code: Frame, affine: Affine, point: Point) -> Index:
-    outer = code.dot(point.coordinates, affine.strides, affine.offset)
-    return outer + code.dot(point.counters, affine.inner) if affine.inner else outer
-
-
 def _ramp(code: Frame, first: Index, stride: Dim, lanes: int) -> Value:
     if stride == 0:
         return code.value(first)
@@ -113,7 +106,7 @@ def address(code: Frame, load: Expr, point: Point) -> tuple[Index, Dim, Value | 
     scattered = None
     for term in address_terms(load):
         if term.op == "index":
-            first, stride = first + _first_lane(code, term.data, point), stride + point.lane_stride(term.data)
+            first, stride = first + code.at(term.data, point), stride + point.lane_stride(term.data)
         elif (value := evaluate(code, term, point)).lanes == 1:
             first += value
         else:

@@ -116,15 +116,10 @@ def _lane_stride(affine: Affine, point: Point) -> Dim:
     return affine.strides[-1] if point.lanes > 1 else 0
 
 
-def _first_lane(code: Source, affine: Affine, point: Point) -> Index:
-    outer = code.dot(point.coordinates, affine.strides, affine.offset)
-    return outer + code.dot(point.counters, affine.inner) if affine.inner else outer
-
-
 def _index(code: Source, affine: Affine, point: Point) -> Lanes:
     """As a value rather than an address, the offset may be any size, and need all 64 bits."""
     offset = code.argument(affine.offset) if isinstance(affine.offset, dims.Formula) else f"{affine.offset}L"
-    first, stride = _first_lane(code, replace(affine, offset=0), point), _lane_stride(affine, point)
+    first, stride = code.at(replace(affine, offset=0), point), _lane_stride(affine, point)
     return [
         code.let("long", f"{offset} + {first + i * code.size(stride)}")
         for i in range(1 if stride == 0 else point.lanes)
@@ -137,7 +132,7 @@ def _load(code: Source, expr: Expr, point: Point) -> Lanes:
     aligned, scattered = True, []
     for term in address_terms(expr):
         if term.op == "index":
-            first, stride = first + _first_lane(code, term.data, point), stride + _lane_stride(term.data, point)
+            first, stride = first + code.at(term.data, point), stride + _lane_stride(term.data, point)
             aligned = aligned and _stays_aligned(term.data, point.lanes)
         else:
             scattered.append(evaluate(code, term, point))

@@ -161,9 +161,8 @@ def _lower(kind: _Kind, layer: Layer, of_input: Weights, of_state: Weights, size
             plain[own],
         )
         driven = add(of_input(i)(x), subscript(biases, [i, 0]))
-        results.append(
-            _run(partial(cell, of), driven, [subscript(each, [i]) for each in states], layer.optional(4), is_backwards)
-        )
+        initial = [subscript(each, [i]) for each in states]
+        results.append(_run(partial(cell, of), driven, initial, layer.optional(4), state_weights, is_backwards))
     *last, sequence = (cast(stack(each, 0), layer.input().dtype) for each in zip(*results, strict=True))
     if is_batch_first:
         return [transpose(sequence, [2, 1, 0, 3]), *(transpose(each, [1, 0, 2]) for each in last)]
@@ -171,7 +170,12 @@ def _lower(kind: _Kind, layer: Layer, of_input: Weights, of_state: Weights, size
 
 
 def _run(
-    cell: Callable[..., list[Node]], x: Node, initial: list[Node], lengths: Node | None, is_backwards: bool
+    cell: Callable[..., list[Node]],
+    x: Node,
+    initial: list[Node],
+    lengths: Node | None,
+    weights: Node,
+    is_backwards: bool,
 ) -> list[Node]:
     """The last states, then the output at each step. Past a sequence's length, states stay and the output is 0."""
     lengths = lengths and reshape(cast(lengths, INT64), [x.shape[1], 1])
@@ -191,7 +195,7 @@ def _run(
         pairs = zip([*new, new[0]], [*old, constant(0, x.dtype)], strict=True)
         return [apply(lambda t, n, a, b: scalar.select(t < n, a, b), position, lengths, *pair) for pair in pairs]
 
-    *last, outputs = recurrent.scan(step, [directed(x)], initial)
+    *last, outputs = recurrent.scan(step, [directed(x)], initial, [weights])
     return [*last, directed(outputs)]
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from ulna import scalar
 from ulna.errors import UnsupportedError
 from ulna.importers.tflite.operation import Lowering, Operation
 from ulna.importers.tflite.options import GeluOptions, LeakyReluOptions
@@ -35,19 +34,15 @@ def _of_each(function: Callable[[Expr], Expr]) -> Lowering:
     return lambda op: elementwise.apply(function, op.input(0))
 
 
-def prelu(x: Expr, slope: Expr) -> Expr:
-    return scalar.select(x < 0, x * slope, x)
-
-
 def leaky_relu(op: Operation) -> Node:
     x = op.floats(0)
-    return elementwise.apply(prelu, x, constant(op.options(LeakyReluOptions).alpha, x.dtype))
+    return elementwise.apply(functions.prelu, x, constant(op.options(LeakyReluOptions).alpha, x.dtype))
 
 
 def hard_swish(x: Expr) -> Expr:
     if not is_float(x.dtype):
         raise UnsupportedError(f"unquantized {x.dtype} is not supported")
-    return x * functions.clamp(x + 3, 0, 6) * (1 / 6)
+    return functions.hard_swish(x)
 
 
 def gelu(op: Operation) -> Node:
@@ -62,7 +57,7 @@ LOWERINGS: dict[str, Lowering] = {
     "HARD_SWISH": _of_each(hard_swish),
     "LEAKY_RELU": leaky_relu,
     "LOGISTIC": _of_each(functions.sigmoid),
-    "PRELU": lambda op: elementwise.apply(prelu, op.input(0), op.input(1)),
+    "PRELU": lambda op: elementwise.apply(functions.prelu, op.input(0), op.input(1)),
     "RELU": rectifier("RELU"),
     "RELU6": rectifier("RELU6"),
     "RELU_0_TO_1": rectifier("RELU_0_TO_1"),
