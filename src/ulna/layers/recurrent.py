@@ -17,7 +17,7 @@ _LONGEST_UNROLLED = 64
 """Unrolled steps share their kernels and run in one native call, but each adds to the time to load."""
 
 _MOST_COPIED_BYTES = 32 << 20
-"""An unrolled step may pack its own copy of the weights. Steps this large take long enough to hide the cost of a loop."""
+"""An unrolled step may pack its own copy of the weights. Steps this large hide the cost of a loop."""
 
 
 def scan(
