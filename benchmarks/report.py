@@ -22,7 +22,7 @@ def summarise(
     ratios = {model: _ratios(by_engine) for model, by_engine in timings.items()}
     engines = [name for name in PACKAGES if any(name in by_engine for by_engine in timings.values())]
     return {
-        "cpu": _cpu_name(),
+        "cpu": cpu_name(),
         "versions": {name: metadata.version(PACKAGES[name]) for name in engines},
         **settings,
         "models": {
@@ -46,7 +46,7 @@ def _ratios(by_engine: Mapping[str, Timing]) -> dict[str, float]:
     }
 
 
-def _cpu_name() -> str:
+def cpu_name() -> str:
     description = Path("/proc/cpuinfo")
     match = re.search(r"^model name\s*: (.+)$", description.read_text(), re.MULTILINE) if description.exists() else None
     return match[1] if match else platform.processor() or platform.machine()

@@ -1,3 +1,4 @@
+import math
 import os
 import zlib
 
@@ -31,8 +32,11 @@ def gpu():
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
+    """Whole models are left out of it, since a test that patches a template must see its model compiled."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("ULNA_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.delenv("ULNA_CACHE_MB", raising=False)
+        patch.setattr("ulna.runtime.store._SMALLEST_BYTES", math.inf)
         yield
 
 

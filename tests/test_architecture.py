@@ -13,7 +13,8 @@ import ulna
 ROOT = Path(ulna.__file__).parent
 
 ROWS = [
-    ["errors", "dims", "cache"],
+    ["errors"],
+    ["dims", "cache"],
     ["scalar"],
     ["ir"],
     ["reference"],

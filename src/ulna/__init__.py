@@ -3,9 +3,9 @@
 The names in `__all__` are public. Every submodule is internal.
 """
 
+from ulna.backend import Placement
 from ulna.errors import DeviceError, Error, InputError, ModelError, UnsupportedError
 from ulna.ir.types import Quantization
-from ulna.optimizer.assignment import Placement
 from ulna.runtime.feeds import TensorInfo
 from ulna.runtime.model import Model, load
 from ulna.runtime.stream import Stream

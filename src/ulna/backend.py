@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from ulna.dims import Dim, Sizes
 from ulna.errors import DeviceError
@@ -29,6 +29,16 @@ class Step:
     sources: frozenset[Source]
     operations: Dim = 0
     bytes: Dim = 0
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where one layer of the model file runs. `backends` is empty if nothing is left of it to run."""
+
+    name: str
+    op: str
+    backends: tuple[str, ...]
+    reason: str
 
 
 class BuildError(DeviceError):
@@ -76,4 +86,14 @@ class Backend(Protocol):
 
     def compile(self, partition: Partition) -> Workload:
         """May raise `BuildError`."""
+        ...
+
+
+@runtime_checkable
+class Storable(Protocol):
+    """A backend whose workloads can be pickled, for another process to run."""
+
+    @property
+    def fingerprint(self) -> str:
+        """All that a workload depends on, other than its partition and Ulna's code."""
         ...

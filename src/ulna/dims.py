@@ -74,6 +74,13 @@ class Formula:
         self.terms = terms
         self._hash = hash(frozenset(terms.items()))
 
+    def __reduce__(self) -> tuple[type[Formula], tuple[_Terms]]:
+        """The hash holds only in one process. Atoms keep their serials, and so their order among themselves.
+
+        An unpickled formula is for evaluating: its atoms must not be mixed with this process's own.
+        """
+        return Formula, (self.terms,)
+
     def __hash__(self) -> int:
         return self._hash
 

@@ -5,25 +5,14 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
-from ulna.backend import Backend, BuildError, Partition, Workload
+from ulna.backend import Backend, BuildError, Partition, Placement, Workload
 from ulna.errors import UnsupportedError
 from ulna.ir import ops
 from ulna.ir.control import Control, Result
 from ulna.ir.graph import Graph, Node, Source
 from ulna.layers.builder import list_refusals
 from ulna.optimizer.partitioning import GENERATED, partition
-
-
-@dataclass(frozen=True)
-class Placement:
-    """Where one layer of the model file runs. `backends` is empty if nothing is left of it to run."""
-
-    name: str
-    op: str
-    backends: tuple[str, ...]
-    reason: str
 
 
 class Assignment:

@@ -6,24 +6,26 @@ import functools
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from ulna.backend import Backend
+from ulna.backend import Backend, Placement
 from ulna.backends import open_backends
 from ulna.errors import Error, InputError, ModelError
 from ulna.importers import ModelFile, Shapes
 from ulna.ir import ops
-from ulna.ir.control import Control
-from ulna.ir.graph import Graph, describe
+from ulna.ir.graph import describe
 from ulna.layers.ranks import UnknownRankError
-from ulna.optimizer import optimize
-from ulna.optimizer.assignment import Assignment, Placement
+from ulna.runtime import store
+from ulna.runtime.compiled import Compiled
 from ulna.runtime.cores import default_threads
 from ulna.runtime.feeds import Inputs, Ports, TensorInfo, output_arrays
 from ulna.runtime.plan import BroadcastError, Plan
 from ulna.runtime.stages import StepTime
 from ulna.runtime.stream import Stream
 from ulna.scalar.dtypes import Array
+
+if TYPE_CHECKING:
+    from ulna.optimizer.assignment import Assignment
 
 _MOST_THREADS = 256
 _REMEMBERED_EXACT_PLANS = 4
@@ -57,16 +59,25 @@ def load(
 
 
 def _compiled(file: ModelFile, backends: Sequence[Backend], shapes: Shapes | None, *, warns: bool) -> Model:
-    graph = optimize(file.read(shapes))
-    assignment = Assignment(graph, backends)
-    if warns:
-        _warn_of_slow_products(assignment)
-    return Model(assignment, functools.partial(_exact_plan, file, backends) if _may_replan(graph) else None)
+    key = store.key_for(file, backends, shapes)
+    compiled = store.recall(key, file) if key else None
+    if compiled is None:
+        assignment = _assigned(file, backends, shapes)
+        if warns:
+            _warn_of_slow_products(assignment)
+        compiled = Compiled(assignment)
+        # A model that is kept has nothing on a later backend, so a warm start has nothing to warn of.
+        if key and all(backend is backends[0] for _, backend, _ in assignment.choices()):
+            store.keep(key, file, compiled)
+    return Model(compiled, functools.partial(_exact_plan, file, backends) if compiled.may_replan else None)
 
 
-def _may_replan(graph: Graph) -> bool:
-    bodies = (body for node in graph.nodes if isinstance(node.op, Control) for body in node.op.bodies)
-    return any(check.is_broadcast for check in graph.checks) or any(map(_may_replan, bodies))
+def _assigned(file: ModelFile, backends: Sequence[Backend], shapes: Shapes | None) -> Assignment:
+    # A warm start never comes here, and so does not pay for importing the passes.
+    from ulna.optimizer import optimize
+    from ulna.optimizer.assignment import Assignment
+
+    return Assignment(optimize(file.read(shapes)), backends)
 
 
 def _backend_names(backends: Sequence[str] | None) -> list[str]:
@@ -97,20 +108,17 @@ def _warn_of_slow_products(assignment: Assignment) -> None:
 
 
 def _exact_plan(file: ModelFile, backends: Sequence[Backend], shapes: Shapes) -> Plan:
-    return Plan(Assignment(optimize(file.read(shapes)), backends))
+    return Plan(_assigned(file, backends, shapes))
 
 
 class Model:
     """A compiled model. Make one with `ulna.load`. Any number of threads may run it at once."""
 
-    def __init__(self, assignment: Assignment, replan: _Replan | None) -> None:
-        graph = assignment.graph
-        self._initial_state = graph.initial_state
-        shown = slice(-len(graph.initial_state) or None)
-        self._inputs, self._outputs = Inputs(graph.inputs[shown]), Ports("output", graph.outputs[shown])
-        self._output_names = [port.name for port in graph.outputs[shown]]
-        self._plan = Plan(assignment)
-        self._placement = assignment.placement()
+    def __init__(self, source: Compiled | Assignment, replan: _Replan | None) -> None:
+        compiled = source if isinstance(source, Compiled) else Compiled(source)
+        self._inputs, self._outputs, self._initial_state = compiled.inputs, compiled.outputs, compiled.initial_state
+        self._output_names = [info.name for info in compiled.outputs.infos]
+        self._plan, self._placement = compiled.plan, compiled.placement
         self._replan = replan and functools.lru_cache(_REMEMBERED_EXACT_PLANS)(replan)
 
     @property

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,11 +14,12 @@ from ulna.dims import Sizes, Symbol
 from ulna.errors import InputError
 from ulna.ir.control import Control, If, Result
 from ulna.ir.graph import Check, Node, describe, symbols_in
-from ulna.optimizer.assignment import Assignment
-from ulna.optimizer.partitioning import GENERATED
 from ulna.runtime.control import runner_of
 from ulna.runtime.stages import Action, Choose, Compute, Generate, Pick, Run, Stage, StepTime
 from ulna.scalar.dtypes import Array
+
+if TYPE_CHECKING:
+    from ulna.optimizer.assignment import Assignment
 
 _REMEMBERED_SIZES = 128
 
@@ -39,6 +40,8 @@ class Plan:
     """It holds no node of the graph, so weights that a backend has repacked are not kept twice."""
 
     def __init__(self, assignment: Assignment) -> None:
+        from ulna.optimizer.partitioning import GENERATED  # a plan from the cache needs no optimizer
+
         graph = assignment.graph
         axes = [
             (i, axis, dims.as_symbol(dim))
@@ -86,8 +89,20 @@ class Plan:
         """Inputs, constants and repeats are copied, so that every result is an array of its own."""
         self._blank_slots = [None] * (len(slots) - len(graph.inputs))
         self._measured = [(number, leg.measured) for number, leg in enumerate(legs)]
-        self._actions = functools.lru_cache(_REMEMBERED_SIZES)(functools.partial(_bound, legs, symbols, graph.checks))
+        self._recipe = legs, symbols, graph.checks
+        self._start()
+
+    def _start(self) -> None:
+        """Makes what belongs to this process alone."""
+        self._actions = functools.lru_cache(_REMEMBERED_SIZES)(functools.partial(_bound, *self._recipe))
         self._idle: list[Run] = []
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("_actions", "_idle")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._start()
 
     def run(
         self, inputs: list[Array], out: Mapping[int, Array] | None = None, times: list[StepTime] | None = None

@@ -214,16 +214,19 @@ def quantize(x: Expr, dtype: DType, zero_point: int = 0, within: tuple[int, int]
 def walk(*roots: Expr, stop: Callable[[Expr], bool] | None = None) -> Iterator[Expr]:
     """Each distinct part once, operands first. The parts of an expression that `stop` picks are left out."""
     seen: set[Expr] = set()
-    stack = [(root, False) for root in reversed(roots)]
-    while stack:
-        expr, is_ready = stack.pop()
-        if is_ready:
-            yield expr
-        elif expr not in seen:
-            seen.add(expr)
-            stack.append((expr, True))
-            if stop is None or not stop(expr):
-                stack.extend((arg, False) for arg in reversed(expr.args))
+    path: list[tuple[Expr | None, Iterator[Expr]]] = [(None, iter(roots))]
+    while path:
+        for expr in path[-1][1]:
+            if expr not in seen:
+                seen.add(expr)
+                if (stop is None or not stop(expr)) and expr.args:
+                    path.append((expr, iter(expr.args)))
+                    break
+                yield expr
+        else:
+            finished, _ = path.pop()
+            if finished is not None:
+                yield finished
 
 
 def transform(root: Expr, rule: Callable[[Expr], Expr | None], stop: Callable[[Expr], bool] | None = None) -> Expr:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 
 from ulna.backend import Partition
 from ulna.backends.cpu_acc.depthwise import depthwise_routine, suits_depthwise
 from ulna.backends.cpu_acc.frame import Frame, Routine
 from ulna.backends.cpu_acc.gemm import gemm_routine
 from ulna.backends.cpu_acc.isa import Isa, chosen_isa
+from ulna.backends.cpu_acc.jit import compiler_fingerprint
 from ulna.backends.cpu_acc.loops import loop_routine, ordered_routine
 from ulna.backends.cpu_acc.winograd import best_filter, winograd_routine
 from ulna.backends.cpu_acc.workload import CpuWorkload
@@ -26,6 +27,10 @@ class CpuAcc:
     def __init__(self, threads: int, isa: Isa | None = None) -> None:
         self._isa, self._threads = isa or chosen_isa(), threads
 
+    @property
+    def fingerprint(self) -> str:
+        return f"{self._isa} {self._threads} {compiler_fingerprint()}"
+
     def validate(self, node: Node) -> str | None:
         if isinstance(node.op, ops.Host):
             return "it has no kernel for this"
@@ -38,11 +43,14 @@ class CpuAcc:
 
     def compile(self, partition: Partition) -> CpuWorkload:
         program = fuse(partition.inputs, partition.nodes, partition.outputs)
-        return CpuWorkload(program, self.routines(program), self._isa, self._threads)
+        return CpuWorkload(program, self._write_routines(program), self._isa, self._threads)
 
     def routines(self, program: Program) -> list[Routine]:
+        return list(self._write_routines(program))
+
+    def _write_routines(self, program: Program) -> Iterator[Routine]:
         packed: dict[Hashable, Buffer] = {}
-        return [self._routine(Frame(self._isa, self._threads, packed), kernel) for kernel in program.kernels]
+        return (self._routine(Frame(self._isa, self._threads, packed), kernel) for kernel in program.kernels)
 
     def _routine(self, code: Frame, kernel: Kernel) -> Routine:
         product = kernel.product

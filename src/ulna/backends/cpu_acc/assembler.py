@@ -17,9 +17,12 @@ def type_of(element: str, lanes: int) -> str:
     return element if lanes == 1 else f"<{lanes} x {element}>"
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Value:
-    """A register or a constant. The arithmetic operators are for scalar i64: sizes, counters and offsets."""
+    """A register or a constant. The arithmetic operators are for scalar i64: sizes, counters and offsets.
+
+    It never changes, but a frozen class would take three times as long to make, and there is one for each instruction.
+    """
 
     text: str
     element: str
@@ -179,8 +182,9 @@ class Function:
 
     def matched(self, *values: Value, lanes: int = 1) -> list[Value]:
         """Scalars beside vectors become vectors."""
-        lanes = max(lanes, *(each.lanes for each in values))
-        return [self.splat(each, lanes) for each in values]
+        for each in values:
+            lanes = max(lanes, each.lanes)
+        return [each if each.lanes == lanes else self.splat(each, lanes) for each in values]
 
     def shuffle(self, x: Value, picks: Sequence[int], other: Value | None = None) -> Value:
         """The lanes of `x`, followed by those of `other`, in a new order."""

@@ -23,13 +23,17 @@ def aligned_zeros(size: int) -> Array:
 
 
 def gather_constants(buffers: Iterable[Buffer]) -> tuple[Array, dict[Buffer, int]]:
-    """One block in the order of use, which suits prefetchers and huge pages, and each buffer's address in it."""
+    """One block in the order of use, which suits prefetchers and huge pages, and each buffer's offset in it."""
     arrays = {buffer: buffer.array for buffer in buffers if buffer.array is not None}
     offsets, size = {}, 0
     for buffer, array in arrays.items():
         offsets[buffer] = size
         size += -(-array.nbytes // ALIGNMENT) * ALIGNMENT
     block = aligned_zeros(size)
-    for buffer, array in arrays.items():
-        block[offsets[buffer] :][: array.nbytes].view(array.dtype).reshape(array.shape)[...] = array
-    return block, {buffer: block.ctypes.data + offset for buffer, offset in offsets.items()}
+    while arrays:
+        buffer, array = arrays.popitem()
+        copy = block[offsets[buffer] :][: array.nbytes].view(array.dtype).reshape(array.shape)
+        copy[...] = array
+        # The elements are the same, and the old array is freed at once, so packed weights are never held twice.
+        object.__setattr__(buffer, "array", copy)
+    return block, offsets

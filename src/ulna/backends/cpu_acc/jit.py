@@ -5,13 +5,17 @@ from __future__ import annotations
 import functools
 import itertools
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import llvmlite.binding as llvm
 
 from ulna import cache
 from ulna.backends.cpu_acc.assembler import Function
 from ulna.backends.cpu_acc.isa import Isa
+from ulna.backends.cpu_acc.parallel import compile_all, emit_object
+
+_MODULE_CHARACTERS = 100_000
+"""Functions are compiled in modules of about this much text: enough that setting LLVM up for each costs little."""
 
 _library_numbers = itertools.count()
 _lock = threading.Lock()
@@ -20,21 +24,61 @@ _lock = threading.Lock()
 class Library:
     """Machine code, which stays loaded while this object lives. Equal functions share one address."""
 
-    def __init__(self, functions: Sequence[Function], isa: Isa, imports: Mapping[str, int] | None = None) -> None:
-        texts = [function.text() for function in functions]
-        names = {text: f"kernel{i}" for i, text in enumerate(dict.fromkeys(texts))}
-        source = module_text(names, functions, isa)
-        key = f"{llvm.llvm_version_info} {llvm.get_process_triple()} {source}"
-        builder = llvm.JITLibraryBuilder().add_object_img(cache.fetch("cpu", key, lambda: compile_module(source)))
+    def __init__(
+        self, functions: Iterable[Function], isa: Isa, imports: Mapping[str, int] | None = None, threads: int = 1
+    ) -> None:
+        self._names: list[str] = []
+        self._objects = compile_all(_object_for, self._modules(functions, isa), threads)
+        self._link(imports or {})
+
+    def _modules(self, functions: Iterable[Function], isa: Isa) -> Iterator[str]:
+        """Gives each as soon as it is full, and notes each function's name."""
+        names: dict[str, str] = {}
+        batch: dict[str, Function] = {}
+
+        def module() -> str:
+            return module_text({text: names[text] for text in batch}, [*batch.values()], isa)
+
+        for function in functions:
+            text = function.text()
+            if text not in names:
+                names[text], batch[text] = f"kernel{len(names)}", function
+            self._names.append(names[text])
+            if sum(map(len, batch)) >= _MODULE_CHARACTERS:
+                yield module()
+                batch.clear()
+        if batch or not names:
+            yield module()
+
+    def _link(self, imports: Mapping[str, int]) -> None:
+        builder = llvm.JITLibraryBuilder()
+        for each in self._objects:
+            builder.add_object_img(each)
         builder.add_current_process()
-        for name, address in (imports or {}).items():
+        for name, address in imports.items():
             builder.import_symbol(name, address)
-        for name in names.values():
+        for name in self._names:
             builder.export_symbol(name)
         with _lock:
             self._linker = _linker()
             self._code = builder.link(self._linker, f"ulna{next(_library_numbers)}")
-        self.addresses: list[int] = [self._code[names[text]] for text in texts]
+        self.addresses: list[int] = [self._code[name] for name in self._names]
+
+    def __getstate__(self) -> tuple[list[bytes], list[str]]:
+        """Only for a library with no imports, whose addresses would mean nothing to another process."""
+        return self._objects, self._names
+
+    def __setstate__(self, state: tuple[list[bytes], list[str]]) -> None:
+        self._objects, self._names = state
+        self._link({})
+
+
+def compiler_fingerprint() -> str:
+    return f"{llvm.llvm_version_info} {llvm.get_process_triple()} {llvm.get_host_cpu_name()}"
+
+
+def _object_for(source: str) -> bytes:
+    return cache.fetch("cpu", f"{compiler_fingerprint()} {source}", lambda: compile_module(source))
 
 
 def module_text(names: Mapping[str, str], functions: Sequence[Function], isa: Isa) -> str:
@@ -53,8 +97,7 @@ def module_text(names: Mapping[str, str], functions: Sequence[Function], isa: Is
 
 def compile_module(source: str, *, as_assembly: bool = False) -> bytes:
     """Templates write their own vectors and schedules, so LLVM only tidies them and picks the instructions."""
-    with _lock:
-        machine = _machine()
+    with _machine() as machine:
         context = llvm.create_context()
         with llvm.parse_assembly(source, context) as module:
             module.triple, module.data_layout = machine.triple, str(machine.target_data)
@@ -63,10 +106,9 @@ def compile_module(source: str, *, as_assembly: bool = False) -> bytes:
             passes.add_instruction_combine_pass()
             passes.add_simplify_cfg_pass()
             passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2)))
-            return bytes(machine.emit_assembly(module).encode() if as_assembly else machine.emit_object(module))
+            return bytes(machine.emit_assembly(module).encode() if as_assembly else emit_object(machine, module))
 
 
-@functools.cache
 def _machine() -> llvm.TargetMachine:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()

@@ -6,9 +6,11 @@ the table means; a working memory has its own table, which it fills in when shap
 
 from __future__ import annotations
 
+import itertools
 import time
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
@@ -28,23 +30,25 @@ from ulna.scalar.dtypes import INT32, INT64, UINT8, Array
 
 
 class CpuWorkload:
-    def __init__(self, program: Program, routines: Sequence[Routine], isa: Isa, threads: int) -> None:
+    def __init__(self, program: Program, written: Iterable[Routine], isa: Isa, threads: int) -> None:
+        """`written` may be lazy: the first routines are then compiled while the later ones are written."""
+        compiled, kept = itertools.tee(written)
+        self._library = Library((routine.code for routine in compiled), isa, threads=threads)
+        routines = list(kept)
         self.steps = [
             Step(r.name, k.sources, k.operations, k.bytes) for k, r in zip(program.kernels, routines, strict=True)
         ]
         tasks = [_tasks(kernel, routine) for kernel, routine in zip(program.kernels, routines, strict=True)]
         self.threads = min(threads, max((dims.bounds(count)[1] for count in tasks), default=1)) or 1
-        self.pool = shared_pool()
-        self._library = Library([routine.code for routine in routines], isa)
 
         ports = (*program.inputs, *program.outputs)
         meanings: dict[Hashable, None] = dict.fromkeys(
             [*ports, *tasks, *(a for r in routines for a in r.code.arguments)]
         )
         place_of = {meaning: place for place, meaning in enumerate(meanings)}
-        self._constants, addresses = gather_constants(each for each in meanings if isinstance(each, Buffer))
-        self.table = np.array([each if isinstance(each, int) else 0 for each in meanings], INT64)
-        self.table[[place_of[buffer] for buffer in addresses]] = list(addresses.values())
+        self._constants, offsets = gather_constants(each for each in meanings if isinstance(each, Buffer))
+        self._numbers = np.array([each if isinstance(each, int) else 0 for each in meanings], INT64)
+        self._weights = [(place_of[buffer], offset) for buffer, offset in offsets.items()]
         self.sizes = [(place, each) for each, place in place_of.items() if isinstance(each, Formula)]
         self.checks = [(place, each) for each, place in place_of.items() if isinstance(each, IndexCheck)]
 
@@ -60,8 +64,24 @@ class CpuWorkload:
 
         self._places = [np.array([place_of[each] for each in routine.code.arguments], INT32) for routine in routines]
         waits = [phase != before for phase, before in zip(phases, [0, *phases], strict=False)]
-        columns = self._library.addresses, [each.ctypes.data for each in self._places], map(place_of.get, tasks), waits
+        self._schedule = [place_of[count] for count in tasks], waits
+        self._locate()
+
+    def _locate(self) -> None:
+        """Fills in the addresses. Nothing else in a workload depends on the process."""
+        self.pool = shared_pool()
+        self.table, base = self._numbers.copy(), self._constants.ctypes.data
+        for place, offset in self._weights:
+            self.table[place] = base + offset
+        columns = self._library.addresses, [each.ctypes.data for each in self._places], *self._schedule
         self.step_records = np.array(list(zip(*columns, strict=True)), INT64)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("pool", "table", "step_records")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._locate()
 
     def new_memory(self) -> CpuMemory:
         return CpuMemory(self)

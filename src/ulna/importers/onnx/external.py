@@ -18,7 +18,7 @@ def external_content(tensor: TensorProto, length: int, folder: Path | None) -> b
     if int(entries.get("length", length)) != length:
         raise ModelError(f"{where} as {entries['length']} bytes, but needs {length}")
     try:
-        path = _confined(Path(str(location)), folder.resolve())
+        path = confined(Path(str(location)), folder.resolve())
         if path is None:
             raise ModelError(f"{where}, which is outside the model's folder")
         if not path.is_file():
@@ -32,7 +32,7 @@ def external_content(tensor: TensorProto, length: int, folder: Path | None) -> b
         raise ModelError(f"{where}, which cannot be read: {error}") from None
 
 
-def _confined(location: Path, folder: Path) -> Path | None:
+def confined(location: Path, folder: Path) -> Path | None:
     """The file with every link followed, or None if the model may not read it."""
     if location.is_absolute() or ".." in location.parts:
         return None

@@ -1,0 +1,45 @@
+"""Which other files a model keeps tensors in."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from onnx import AttributeProto, GraphProto, ModelProto, TensorProto
+
+from ulna.importers.onnx.external import confined
+
+
+def external_files(model: ModelProto, folder: Path) -> dict[str, tuple[Path, int]]:
+    """The path and size of each, by the model's name for it. Any that it may not read is for the importer to refuse."""
+    tensors = [*_in_graph(model.graph)]
+    for function in model.functions:
+        attributes = [*function.attribute_proto, *(each for node in function.node for each in node.attribute)]
+        tensors += (tensor for attribute in attributes for tensor in _in_attribute(attribute))
+    locations = {str(entry.value) for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
+    return {location: file for location in sorted(locations) if (file := _readable(location, folder))}
+
+
+def _readable(location: str, folder: Path) -> tuple[Path, int] | None:
+    try:
+        path = confined(Path(location), folder.resolve())
+        return (path, path.stat().st_size) if path and path.is_file() else None
+    except (OSError, RuntimeError, ValueError):
+        return None
+
+
+def _in_graph(graph: GraphProto) -> Iterator[TensorProto]:
+    yield from graph.initializer
+    for sparse in graph.sparse_initializer:
+        yield from (sparse.values, sparse.indices)
+    for node in graph.node:
+        for attribute in node.attribute:
+            yield from _in_attribute(attribute)
+
+
+def _in_attribute(attribute: AttributeProto) -> Iterator[TensorProto]:
+    yield from (attribute.t, *attribute.tensors)
+    for sparse in (attribute.sparse_tensor, *attribute.sparse_tensors):
+        yield from (sparse.values, sparse.indices)
+    for graph in (attribute.g, *attribute.graphs):
+        yield from _in_graph(graph)
