@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ulna import scalar
+from ulna.backends.cpu_acc import neon
 from ulna.backends.cpu_acc.assembler import Value
 from ulna.backends.cpu_acc.frame import Frame
 from ulna.backends.cpu_acc.isa import Isa
@@ -81,14 +82,20 @@ def compute(code: Frame, expr: Expr, args: list[Value]) -> Value:
             return code.convert("fpext", code.convert("bitcast", args[0], "half"), "float")
         case "to_float16":
             return code.convert("bitcast", code.convert("fptrunc", args[0], "half"), "i16")
+        case "quantize" if code.isa.is_neon and expr.dtype.itemsize == 1 and args[0].lanes > 1:
+            return _quantize_on_neon(code, args[0], expr)
         case "quantize":
             return _quantize(code, args[0], expr.dtype, *expr.data)
         case "lt" | "le" | "eq" | "ne":
             return code.compare(_PREDICATES.get(source.kind, _PREDICATES["u"])[expr.op], *args)
-        case "min" | "max" if source.kind == "f" and expr.args[1].op == "literal" and not np.isnan(expr.args[1].value):
+        case "min" | "max" if source.kind == "f" and not code.isa.is_neon and _is_number(expr.args[1]):
             x, bound = args  # in this order it is one instruction, and a NaN comes through
             return code.select(code.compare("olt" if expr.op == "min" else "ogt", bound, x), bound, x)
     return operate(code, expr.op, source, *args)
+
+
+def _is_number(expr: Expr) -> bool:
+    return expr.op == "literal" and not np.isnan(expr.value)
 
 
 def operate(code: Frame, op: str, dtype: DType, *args: Value) -> Value:
@@ -104,6 +111,8 @@ def _on_floats(code: Frame, op: str, *args: Value) -> Value:
         return code.intrinsic(_FLOAT_INTRINSICS[op], *args)
     if op == "neg":
         return code.emit(x.element, x.lanes, f"fneg {x}")
+    if op in ("min", "max") and code.isa.is_neon:
+        return code.intrinsic(f"{op}imum", *args)  # one instruction, and a NaN comes through from either side
     if op in ("min", "max"):
         better = code.select(code.compare("olt" if op == "min" else "ogt", *args), *args)
         return code.select(code.compare("uno", x, x), x, better)
@@ -172,6 +181,28 @@ def _quantize(code: Frame, x: Value, dtype: DType, zero_point: int, low: int, hi
     if low > integer_limits(dtype)[0]:
         result = operate(code, "max", dtype, result, code.constant(low, "i8"))
     return code.resized(result, x.lanes)
+
+
+def _quantize_on_neon(code: Frame, x: Value, expr: Expr) -> Value:
+    """Every step saturates, so the bounds are applied to bytes, sixteen at a time. But Arm rounds NaN to 0."""
+    (zero_point, low, high), (least, most) = expr.data, integer_limits(expr.dtype)
+    may_be_nan = not (expr.args[0].op == "mul" and all(map(_is_finite, expr.args[0].args)))
+    if may_be_nan:
+        x = code.intrinsic("maximumnum", x, code.constant(low - zero_point, "float"))
+    result = neon.rounded_to_bytes(code, x, expr.dtype, zero_point)
+    if low > least and not may_be_nan:
+        result = operate(code, "max", expr.dtype, result, code.constant(low, "i8"))
+    if high < most:
+        result = operate(code, "min", expr.dtype, result, code.constant(high, "i8"))
+    return neon.first_bytes(code, result, x.lanes)
+
+
+def _is_finite(expr: Expr) -> bool:
+    """Whether that is sure, as it is for both factors when sums are rescaled."""
+    if expr.op == "cast":
+        return expr.dtype == FLOAT32 and expr.args[0].dtype.kind in "iu"
+    values = expr.value if expr.op == "literal" else expr.data.array if expr.op == "load" else None
+    return values is not None and bool(np.isfinite(values).all())
 
 
 def _round_to_int(code: Frame, x: Value) -> Value:

@@ -37,8 +37,24 @@ def paired_dot(code: Frame, total: Value, left: Sequence[Value], right: Sequence
     return code.emit("i32", total.lanes, f"extractvalue {code.emit(three, 1, call)}, 0")
 
 
-def row_excess(code: Frame, row: Value, words: int) -> Value:
-    """What paired dots add to each sum of this row: the `a0 * a1`. It is filled out with zeros to whole vectors."""
+def row_excess(code: Frame, kind: Dot, row: Value, words: int) -> Value:
+    """What the dot adds to each sum of this row, which is filled out with zeros to whole vectors."""
+    if kind.is_paired:
+        return _sum_of_pairs(code, row, words)
+    return code.binary("mul", _sum_of_bytes(code, row, words), code.constant(-kind.offset, "i32"))
+
+
+def _sum_of_bytes(code: Frame, row: Value, words: int) -> Value:
+    lanes, kind = code.isa.lanes, code.isa.byte_dot
+    assert kind is not None
+    total = [code.constant(0, "i32", lanes)]
+    with code.loop(0, words, lanes, carry=total) as at:
+        total[0] = dot(code, kind, total[0], code.load(row, "i32", at, lanes), code.constant(1, "i8", 4 * lanes))
+    return code.call(f"llvm.vector.reduce.add.{total[0].suffix}", "i32", 1, total[0])
+
+
+def _sum_of_pairs(code: Frame, row: Value, words: int) -> Value:
+    """The `a0 * a1` of paired dots."""
     lanes = code.isa.lanes
     total = [code.constant(0, "i32", lanes)]
     with code.loop(0, words, lanes, carry=total) as at:

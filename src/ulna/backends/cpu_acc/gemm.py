@@ -17,12 +17,13 @@ from ulna.backends.cpu_acc.assembler import Index, Value
 from ulna.backends.cpu_acc.division import Blocks
 from ulna.backends.cpu_acc.epilogue import Epilogue
 from ulna.backends.cpu_acc.frame import Frame, Routine, is_far
-from ulna.backends.cpu_acc.isa import FLOAT_DOT, Dot, Isa
+from ulna.backends.cpu_acc.isa import Dot, Isa
 from ulna.backends.cpu_acc.rows import Rows, staged_zero_point
+from ulna.dims import Dim
 from ulna.fusion.kernels import Kernel, Product
 from ulna.fusion.products import as_matrices, split_bias
 from ulna.ir import ops
-from ulna.scalar.dtypes import FLOAT32, INT8, INT64, Array
+from ulna.scalar.dtypes import FLOAT32, INT64, Array
 
 _BLOCK_BYTES = 128 * 1024
 """Of the left operand: a quarter of a small second-level cache."""
@@ -45,14 +46,14 @@ def gemm_routine(code: Frame, kernel: Kernel, product: Product) -> Routine:
     return _Gemm(code, kernel, product).routine()
 
 
-def _choose_dot(isa: Isa, product: Product, weights: Array | None) -> Dot:
+def _choose_dot(isa: Isa, product: Product, weights: Array | None, rows: Dim) -> Dot:
     if product.left.buffer.dtype == FLOAT32:
-        return FLOAT_DOT
+        return isa.float_dot
     if weights is None:
         return isa.word_dot
     # A dot of bytes leaves the zero point in, and taking it out again needs the sum of each column.
-    if isa.byte_dot and weights.dtype == INT8:
-        return isa.byte_dot
+    if byte_dot := tiles.choose_byte_dot(isa, weights, rows):
+        return byte_dot
     is_worth_pairing = min(weights.shape[-2:]) >= _LEAST_PAIRED and -(2**14) < weights.min() <= weights.max() < 2**14
     return isa.paired_dot if isa.paired_dot and is_worth_pairing else isa.word_dot
 
@@ -68,7 +69,7 @@ class _Gemm:
             dims.product(row_shape),
         )
         weights = self.right.array
-        dot = _choose_dot(code.isa, product, weights)
+        dot = _choose_dot(code.isa, product, weights, self.count)
         self.steps = dot.steps(self.depth)
         is_long = weights is not None and dims.bounds(self.steps)[1] >= _LONG_SUM
         self.tile = tiles.choose_tile(code.isa, dot, self.count, self.columns, is_long=is_long)

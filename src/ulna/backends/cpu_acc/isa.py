@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import llvmlite.binding as llvm
 
 from ulna import dims
+from ulna.backends.cpu_acc import host
 from ulna.dims import Dim
 from ulna.errors import DeviceError, Error
 from ulna.scalar.dtypes import FLOAT32, INT8, INT16, INT32, UINT8, DType
@@ -23,12 +24,28 @@ class Dot:
     total: DType
     group: int
     intrinsic: str = ""
-    """One that does the whole step."""
+    """One that does the whole step, or, for 16-bit values by lane, the multiply."""
     instruction: str = ""
     """Or an x86 instruction that leaves out the addition. With neither, generic vector operations spell it out."""
     is_paired: bool = False
     """Whether two steps share one multiply, as `(a0 + b1) * (a1 + b0)`. That is too large by `a0 * a1`, which is the
     same for all of a row, and by `b0 * b1`, the same for all of a column, so the sums start that much lower."""
+    is_by_lane: bool = False
+    """Whether the instruction picks the left operand from a register that holds several steps of a row."""
+    height: int = 1
+    """How many rows one instruction takes. It takes as many steps, and the depth must be a multiple of those."""
+    offset: int = 0
+    """What is taken off the right operand to make it fit. Each sum then lacks that many times the sum of its row."""
+
+    @property
+    def has_excess(self) -> bool:
+        """Whether the sums of each row need a correction that depends on that row."""
+        return self.is_paired or self.offset != 0
+
+    @property
+    def run(self) -> int:
+        """How many elements of a column lie together in a panel. A widening multiply takes them one at a time."""
+        return 1 if self.is_by_lane and self.right == INT16 else self.group * self.height
 
     def steps(self, depth: Dim) -> Dim:
         """How many words hold `depth` elements."""
@@ -53,10 +70,23 @@ class Isa:
     paired_dot: Dot | None = None
     suits: tuple[str, ...] = ()
     """The only CPUs, by LLVM's names, for which it is the default. Empty for all that can run it."""
+    float_dot: Dot = FLOAT_DOT
+    matrix_dot: Dot | None = None
+    """For bytes, and faster than `byte_dot` where the sizes suit it."""
+    tuning: str = ""
+    """The CPU that LLVM orders the instructions for, if not this one."""
+
+    @property
+    def is_neon(self) -> bool:
+        return "neon" in self.features
+
+    @property
+    def architecture(self) -> str:
+        return "aarch64" if self.is_neon else "x86_64" if self.features else host.architecture()
 
     @property
     def has_float16(self) -> bool:
-        return "f16c" in self.features
+        return self.is_neon or "f16c" in self.features
 
 
 _WORD_DOT = Dot(INT16, INT16, INT32, 2)
@@ -76,6 +106,13 @@ _AVX2 = ("avx", "avx2", "fma", "f16c", "bmi", "bmi2")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
 _ROUND_256, _ROUND_512 = "llvm.x86.avx.cvt.ps2dq.256", "llvm.x86.avx512.mask.cvtps2dq.512"
 
+_SDOT = Dot(INT8, INT8, INT32, 4, "llvm.aarch64.neon.sdot.v4i32.v16i8", is_by_lane=True)
+_SMMLA = replace(_SDOT, intrinsic="llvm.aarch64.neon.smmla.v4i32.v16i8", height=2)
+_SMLAL = replace(_WORD_DOT, intrinsic="llvm.aarch64.neon.smull.v4i32", is_by_lane=True)
+# Little cores run instructions in order, and big ones reorder them, so the order is chosen for the little ones.
+_NEON = Isa("neon", ("neon",), 4, 32, _SMLAL, float_dot=replace(FLOAT_DOT, is_by_lane=True), tuning="cortex-a53")
+_NEON_DOT = replace(_NEON, name="neon-dot", features=("neon", "dotprod"), byte_dot=_SDOT, tuning="cortex-a55")
+
 ISAS = {
     isa.name: isa
     for isa in (
@@ -84,6 +121,9 @@ ISAS = {
         Isa("avx2-vnni", (*_AVX2, "avxvnni"), 8, 16, *_vnni(256), _ROUND_256),
         Isa("avx2-paired", _AVX2, 8, 16, _X86_WORD_DOT, None, _ROUND_256, _PAIRED_DOT, _ONE_MULTIPLIER),
         Isa("avx2", _AVX2, 8, 16, _X86_WORD_DOT, None, _ROUND_256),
+        replace(_NEON_DOT, name="neon-i8mm", features=(*_NEON_DOT.features, "i8mm"), matrix_dot=_SMMLA),
+        _NEON_DOT,
+        _NEON,
         Isa("portable", (), 4, 16, _WORD_DOT),
     )
 }
@@ -92,11 +132,8 @@ ISAS = {
 
 @functools.cache
 def runnable_isas() -> tuple[str, ...]:
-    try:
-        present = llvm.get_host_cpu_features()
-    except RuntimeError:
-        present = {}
-    return tuple(name for name, isa in ISAS.items() if all(present.get(feature) for feature in isa.features))
+    present = host.features()
+    return tuple(name for name, isa in ISAS.items() if present.issuperset(isa.features))
 
 
 def chosen_isa() -> Isa:

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import llvmlite.binding as llvm
 
 from ulna import cache
+from ulna.backends.cpu_acc import host
 from ulna.backends.cpu_acc.assembler import Function
 from ulna.backends.cpu_acc.isa import Isa
 from ulna.backends.cpu_acc.parallel import compile_all, emit_object
@@ -82,12 +83,15 @@ def _object_for(source: str) -> bytes:
 
 
 def module_text(names: Mapping[str, str], functions: Sequence[Function], isa: Isa) -> str:
-    """`names` has the name to give to each distinct text."""
+    """`names` has the name to give to each distinct text. Code for another architecture can be compiled, to be read."""
+    is_native = isa.architecture == host.architecture()
     features = ",".join(f"+{feature}" for feature in isa.features)
-    tuning = f'"tune-cpu"="{llvm.get_host_cpu_name()}"' if isa.features else ""
+    cpu = isa.tuning or (llvm.get_host_cpu_name() if is_native else "generic")
+    tuning = f'"tune-cpu"="{cpu}"' if isa.features else ""
     width = f'"prefer-vector-width"="{32 * isa.lanes}" "min-legal-vector-width"="{32 * isa.lanes}"'
     return "\n".join(
         [
+            *([] if is_native else [f'target triple = "{isa.architecture}-unknown-linux-gnu"']),
             *sorted(set().union(*(function.declarations for function in functions))),
             *(text.replace("@", f"@{name}", 1) for text, name in names.items()),
             f'attributes #0 = {{ nounwind "target-features"="{features}" {tuning} {width} }}',
@@ -97,23 +101,26 @@ def module_text(names: Mapping[str, str], functions: Sequence[Function], isa: Is
 
 def compile_module(source: str, *, as_assembly: bool = False) -> bytes:
     """Templates write their own vectors and schedules, so LLVM only tidies them and picks the instructions."""
-    with _machine() as machine:
-        context = llvm.create_context()
-        with llvm.parse_assembly(source, context) as module:
-            module.triple, module.data_layout = machine.triple, str(machine.target_data)
-            module.verify()
-            passes = llvm.create_new_module_pass_manager()
-            passes.add_instruction_combine_pass()
-            passes.add_simplify_cfg_pass()
-            passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2)))
-            return bytes(machine.emit_assembly(module).encode() if as_assembly else emit_object(machine, module))
+    context = llvm.create_context()
+    with llvm.parse_assembly(source, context) as module, _machine(module.triple) as machine:
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        module.verify()
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_instruction_combine_pass()
+        passes.add_simplify_cfg_pass()
+        passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2)))
+        return bytes(machine.emit_assembly(module).encode() if as_assembly else emit_object(machine, module))
 
 
-def _machine() -> llvm.TargetMachine:
+def _machine(triple: str = "") -> llvm.TargetMachine:
+    """By default, this process's."""
+    if triple:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     llvm.initialize_native_asmparser()
-    target = llvm.Target.from_triple(llvm.get_process_triple())
+    target = llvm.Target.from_triple(triple or llvm.get_process_triple())
     return target.create_target_machine(opt=2, reloc="pic", codemodel="small")
 
 

@@ -50,12 +50,12 @@ def ready_rows(
     code: Frame, dot: Dot, address: Callable[[Index], Value], first: Index, stop: Index, capacity: Dim, words: Dim
 ) -> Callable[[Index], Row]:
     """Finds the excess of each staged row, if the dot has one."""
-    if not dot.is_paired:
+    if not dot.has_excess:
         return lambda row: Row(address(row))
     assert isinstance(words, int)
     excesses = code.scratch(4 * capacity)
     with code.loop(first, stop) as row:
-        code.store(row_excess(code, address(row), words), excesses, row - first)
+        code.store(row_excess(code, dot, address(row), words), excesses, row - first)
     return lambda row: Row(address(row), code.load(excesses, "i32", row - first))
 
 
@@ -65,7 +65,7 @@ class Rows:
     def __init__(self, code: Frame, product: Product, dot: Dot, batch_shape: Shape, shape: Shape) -> None:
         self._code, self._product, self._dot = code, product, dot
         self._batch_shape, self._shape = batch_shape, shape
-        self._words = dims.round_up(dot.steps(product.depth), code.isa.lanes if dot.is_paired else 1)
+        self._words = dims.round_up(dot.steps(product.depth), code.isa.lanes if dot.has_excess else 1)
         self._dtype = product.left.buffer.dtype
         op, address = product.op, product.left.address
         self._window = op.window if isinstance(op, ops.Conv) else None
@@ -75,7 +75,7 @@ class Rows:
         self._strides = strides
         flat = Affine(0, strides).reshaped(shape, (dims.product(shape),)) if is_pointwise(product) else None
         self._row_stride = flat.strides[0] if flat else None
-        self.is_staged = flat is None or self._dtype != dot.left or product.depth % dot.group != 0
+        self.is_staged = flat is None or self._dtype != dot.left or product.depth % dot.group != 0 or dot.offset != 0
 
     def block(self, batch: Index, first: Index, stop: Index, capacity: Dim) -> Callable[[Index], Row]:
         """Makes rows `first` to `stop` ready, and gives a function from such a row's number to the row."""
@@ -90,7 +90,7 @@ class Rows:
             return code.offset(scratch, "i32", (row - first) * code.size(self._words))
 
         for row, place in self._places(first, stop):
-            if self._dot.is_paired and self._words * self._dot.group != self._product.depth:
+            if self._dot.has_excess and self._words * self._dot.group != self._product.depth:
                 code.store(
                     code.constant(0, "i32", code.isa.lanes), staged(row), code.size(self._words - code.isa.lanes)
                 )

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ulna import dims
-from ulna.backends.cpu_acc import dots
+from ulna.backends.cpu_acc import dots, neon
 from ulna.backends.cpu_acc.arithmetic import storage_of
 from ulna.backends.cpu_acc.assembler import Index, Value
 from ulna.backends.cpu_acc.frame import CACHE_LINE, Frame
 from ulna.backends.cpu_acc.isa import Dot, Isa
 from ulna.dims import Dim, Formula
+from ulna.scalar.dtypes import INT8, Array
 
 _MOST_ROWS = 8
 """Each row has a pointer, and x86-64 has few registers for them."""
@@ -22,6 +23,10 @@ _TOLERABLE_WASTE = 0.01
 
 _LATENCY = 8
 """Multiply-adds in flight: two units, four cycles each. A tile with fewer sums waits."""
+
+_STREAMING_REGISTERS = 2
+"""What a dot by lane needs for the right operand: a vector in use, and the next on its way.
+A dot of matrices needs as many again, to put rows together."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +48,7 @@ class Tile:
 
 @dataclass(frozen=True)
 class Row:
-    """Of the left operand: where its 32-bit words are, and what paired dots add to each of its sums."""
+    """Of the left operand: where its 32-bit words are, and what the dot adds to each sum beyond its products."""
 
     address: Value
     excess: Value | None = None
@@ -65,6 +70,18 @@ def next_panel(code: Frame, tile: Tile, panel: Value, steps: Dim, rows: Dim, til
     return Ahead(code.offset(panel, "i8", start), tile.step_bytes // parts)
 
 
+def choose_byte_dot(isa: Isa, weights: Array, rows: Dim) -> Dot | None:
+    """For weights of `[..., depth, columns]`. None if they must be widened."""
+    # A dot of matrices wastes half its work on a single row, and would read past a row that ends inside a run.
+    matrix = isa.matrix_dot
+    dot = matrix if matrix and likely(rows) > 1 and weights.shape[-2] % matrix.run == 0 else isa.byte_dot
+    if dot is None or weights.dtype == INT8:
+        return dot
+    # Weights that had a zero point still span a byte. On Arm, where widening costs eight times over, they move back.
+    low, high = int(weights.min(initial=0)), int(weights.max(initial=0))
+    return replace(dot, offset=max(high - 127, min(low + 128, 0))) if isa.is_neon and high - low < 256 else None
+
+
 def choose_tile(isa: Isa, dot: Dot, rows: Dim, columns: Dim, *, is_long: bool) -> Tile:
     """The shape that wastes least on ragged edges, and has the fewest loads for each multiply.
 
@@ -76,9 +93,14 @@ def choose_tile(isa: Isa, dot: Dot, rows: Dim, columns: Dim, *, is_long: bool) -
     def registers(tile: Tile) -> int:
         if dot.is_paired:
             return tile.rows * tile.vectors + 4  # the right operand stays in memory
+        if dot.is_by_lane:
+            return tile.rows * tile.vectors + tile.rows + _STREAMING_REGISTERS * dot.height
         return tile.rows * tile.vectors + (tile.vectors if tile.rows > 1 else 1) + (1 if is_fused else 2)
 
     def step(height: int, vectors: int) -> float:
+        if dot.is_by_lane:
+            height += -height % dot.height
+            return max(height * vectors, _LATENCY) + (height / isa.lanes + vectors) / 2
         extra = height / 2 + vectors / 8 if dot.is_paired else height / 8 + vectors / 3  # fitted to Zen 1 and Zen 3
         return max(height * vectors, height + vectors, _LATENCY) + extra
 
@@ -90,7 +112,8 @@ def choose_tile(isa: Isa, dot: Dot, rows: Dim, columns: Dim, *, is_long: bool) -
         return down * -(-columns // tile.columns)
 
     most_vectors = max(1, min(-(-columns // isa.lanes), 8))
-    shapes = (Tile(r, v, isa.lanes, dot) for r in range(1, _MOST_ROWS + 1) for v in range(1, most_vectors + 1))
+    all_rows = range(dot.height, _MOST_ROWS + 1, dot.height)
+    shapes = (Tile(r, v, isa.lanes, dot) for r in all_rows for v in range(1, most_vectors + 1))
     return min((tile for tile in shapes if registers(tile) <= isa.registers), key=cost)
 
 
@@ -132,8 +155,10 @@ def multiply(
     ahead: Ahead | None,
 ) -> list[Value]:
     """`initial` plus `steps` dots, row by row. `right` points to `[steps][columns]` words."""
+    if tile.dot.is_by_lane:
+        return _multiply_by_lane(code, tile, initial, rows, right, steps, ahead)
     word, left = storage_of(tile.dot.total), [row.address for row in rows]
-    sums = [each if row.excess is None else code.binary("sub", each, row.excess) for row in rows for each in initial]
+    sums = _starting_sums(code, initial, rows)
 
     def step(at: Index) -> None:
         weights = [code.load(right, word, at * tile.columns + v * tile.lanes, tile.lanes) for v in range(tile.vectors)]
@@ -154,15 +179,50 @@ def multiply(
     whole = steps // unroll * unroll
     if whole != 0:
         with code.loop(0, code.size(whole), unroll, carry=sums) as at:
-            if ahead is not None:
-                for line in range(0, unroll * ahead.step_bytes, CACHE_LINE):
-                    code.prefetch(code.offset(ahead.address, "i8", at * ahead.step_bytes + line))
+            _prefetch(code, ahead, at, unroll)
             for extra in range(0, unroll, stride):
                 advance(at + extra)
     if whole != steps:
         with code.loop(code.size(whole), code.size(steps), stride, carry=sums) as at:
             advance(at)
     return sums
+
+
+def _multiply_by_lane(
+    code: Frame,
+    tile: Tile,
+    initial: Sequence[Value],
+    rows: Sequence[Row],
+    right: Value,
+    steps: Dim,
+    ahead: Ahead | None,
+) -> list[Value]:
+    """A vector of steps at a time, and then the rest one by one, so that nothing is read past the end of a row."""
+    dot, word = tile.dot, storage_of(tile.dot.total)
+    filled = [*rows, *[rows[-1]] * (-len(rows) % dot.height)]
+    sums = _starting_sums(code, initial, filled)
+    if dot.height > 1:
+        sums = neon.interleaved(code, sums, tile.vectors)
+    whole = steps // tile.lanes * tile.lanes
+    for start, stop, stride in ((0, whole, tile.lanes), (whole, steps, dot.height)):
+        if start != stop:
+            with code.loop(code.size(start), code.size(stop), stride, carry=sums) as at:
+                _prefetch(code, ahead if stride == tile.lanes else None, at, stride)
+                left = [code.offset(row.address, word, at) for row in filled]
+                neon.advance(code, dot, sums, left, code.offset(right, word, at * tile.columns), stride)
+    if dot.height > 1:
+        sums = neon.interleaved(code, sums, tile.vectors)
+    return sums[: len(rows) * tile.vectors]
+
+
+def _starting_sums(code: Frame, initial: Sequence[Value], rows: Sequence[Row]) -> list[Value]:
+    return [each if row.excess is None else code.binary("sub", each, row.excess) for row in rows for each in initial]
+
+
+def _prefetch(code: Frame, ahead: Ahead | None, at: Index, steps: int) -> None:
+    if ahead is not None:
+        for line in range(0, steps * ahead.step_bytes, CACHE_LINE):
+            code.prefetch(code.offset(ahead.address, "i8", at * ahead.step_bytes + line))
 
 
 def _unroll(steps: Dim, stride: int) -> int:

@@ -19,13 +19,13 @@ from ulna.backends.cpu_acc.assembler import Index, Value
 from ulna.backends.cpu_acc.division import Blocks
 from ulna.backends.cpu_acc.epilogue import Epilogue
 from ulna.backends.cpu_acc.frame import CACHE_LINE, Frame, Routine
-from ulna.backends.cpu_acc.isa import FLOAT_DOT, Isa
+from ulna.backends.cpu_acc.isa import Isa
 from ulna.backends.cpu_acc.minimal_filters import FOUR_RESULTS, TWO_RESULTS, MinimalFilter
 from ulna.backends.cpu_acc.rows import converted, ready_rows
 from ulna.dims import Shape
 from ulna.fusion.kernels import Kernel, Product, constant_buffer
 from ulna.ir import ops
-from ulna.scalar.dtypes import FLOAT32, FLOAT64, INT8, INT64, Array
+from ulna.scalar.dtypes import FLOAT32, FLOAT64, INT64, Array
 
 _BLOCK_BYTES = 192 * 1024
 _BLOCK_ROWS = (18, 48)
@@ -63,7 +63,7 @@ def best_filter(isa: Isa, product: Product) -> MinimalFilter | None:
 
 def _suits_integers(isa: Isa, weights: Array) -> bool:
     """The transformed weights are words, and the sums are four times too large."""
-    if isa.byte_dot and weights.dtype == INT8:
+    if tiles.choose_byte_dot(isa, weights, 1):
         return False
     sizes = np.abs(weights.astype(INT64))
     return bool(9 * sizes.max() < 2**14 and 4 * 255 * sizes.sum(axis=(0, 1, 2)).max() < 2**31)
@@ -94,7 +94,7 @@ class _Winograd:
         self.points, self.patches = filter_.points**2, _patches(product, filter_.results)
         self.count = dims.product(self.patches)
         self.is_float = weights.dtype == FLOAT32
-        dot = FLOAT_DOT if self.is_float else code.isa.paired_dot or code.isa.word_dot
+        dot = code.isa.float_dot if self.is_float else code.isa.paired_dot or code.isa.word_dot
         self.steps, self.word = self.channels // dot.group, storage_of(dot.total)
         self.tile = tiles.choose_tile(code.isa, dot, self.count, self.columns, is_long=True)
         self.panels = -(-self.columns // self.tile.columns)

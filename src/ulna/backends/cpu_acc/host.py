@@ -1,0 +1,43 @@
+"""What this process's CPU can run, by LLVM's names."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+
+import llvmlite.binding as llvm
+
+_AT_HWCAP, _AT_HWCAP2 = 16, 26
+_LINUX_BITS = {"neon": (_AT_HWCAP, 1), "dotprod": (_AT_HWCAP, 20), "i8mm": (_AT_HWCAP2, 13)}
+_MACOS_NAMES = {"dotprod": b"hw.optional.arm.FEAT_DotProd", "i8mm": b"hw.optional.arm.FEAT_I8MM"}
+
+
+def architecture() -> str:
+    name: str = llvm.get_process_triple().partition("-")[0]
+    return "aarch64" if name == "arm64" else name
+
+
+def features() -> set[str]:
+    if architecture() == "aarch64":
+        return arm_features(sys.platform, ctypes.CDLL(None))
+    try:
+        return {name for name, is_present in llvm.get_host_cpu_features().items() if is_present}
+    except RuntimeError:
+        return set()
+
+
+def arm_features(system: str, libc: ctypes.CDLL) -> set[str]:
+    """The kernel reports what every core has. LLVM reads /proc/cpuinfo, which under an emulator is another CPU's."""
+    if system == "linux":
+        libc.getauxval.argtypes, libc.getauxval.restype = [ctypes.c_ulong], ctypes.c_ulong
+        return {name for name, (word, bit) in _LINUX_BITS.items() if libc.getauxval(word) >> bit & 1}
+    if system == "darwin":
+        return {"neon", *(name for name, key in _MACOS_NAMES.items() if _is_set(libc, key))}
+    return {"neon"}
+
+
+def _is_set(libc: ctypes.CDLL, key: bytes) -> bool:
+    answer = ctypes.c_int()
+    size = ctypes.c_size_t(ctypes.sizeof(answer))
+    failed = libc.sysctlbyname(key, ctypes.pointer(answer), ctypes.pointer(size), None, ctypes.c_size_t(0))
+    return not failed and answer.value != 0
