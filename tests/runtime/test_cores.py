@@ -3,7 +3,8 @@ import os
 
 import pytest
 
-from ulna.runtime.cores import cpu_quota, default_threads, fast_cores
+from ulna.backends.topology import cpus_for_worker, fast_cores
+from ulna.runtime.cores import cpu_quota, default_threads
 
 
 def lay_out(root, files):
@@ -30,7 +31,41 @@ def each_cpu(name, *values):
     ids=["nothing known", "siblings", "one core allowed", "big and little", "only little", "by frequency"],
 )
 def test_only_fast_physical_cores_count(tmp_path, files, allowed, expected):
-    assert fast_cores(allowed, lay_out(tmp_path, files)) == expected
+    assert len(fast_cores(allowed, lay_out(tmp_path, files))) == expected
+
+
+BIG_AND_LITTLE = each_cpu("cpu_capacity", 414, 414, 1024, 1024, 1000)
+WITH_SIBLINGS = {
+    **each_cpu("cpufreq/cpuinfo_max_freq", *[5000000] * 4, 3000000),
+    **each_cpu("topology/thread_siblings_list", "0-1", "0-1", "2-3", "2-3", "4"),
+}
+
+
+@pytest.mark.parametrize(
+    ("files", "allowed", "worker", "expected"),
+    [
+        (BIG_AND_LITTLE, {0, 1, 2, 3, 4}, 2, {2, 3, 4}),
+        (BIG_AND_LITTLE, {0, 1, 2, 3, 4}, 3, {0, 1, 2, 3, 4}),
+        (BIG_AND_LITTLE, {0, 2, 4}, 1, {2, 4}),
+        (BIG_AND_LITTLE, {0, 1, 2}, 1, {0, 1, 2}),
+        (BIG_AND_LITTLE, {0, 1}, 1, {0, 1}),
+        (WITH_SIBLINGS, {0, 1, 2, 3, 4}, 1, {0, 1, 2, 3}),
+        (WITH_SIBLINGS, {0, 1, 2, 3, 4}, 2, {0, 1, 2, 3, 4}),
+        ({}, {0, 1, 2}, 1, {0, 1, 2}),
+    ],
+    ids=[
+        "fits",
+        "one too many",
+        "within the affinity",
+        "the caller needs the only big one",
+        "only little",
+        "both siblings",
+        "siblings are one core",
+        "nothing known",
+    ],
+)
+def test_a_worker_keeps_to_the_fast_cores_if_one_is_left_for_it(tmp_path, files, allowed, worker, expected):
+    assert cpus_for_worker(worker, allowed, lay_out(tmp_path, files)) == expected
 
 
 @pytest.mark.parametrize(

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import os
-import platform
 import threading
 from collections.abc import Callable
 
 import numpy as np
 
+from ulna.backends import topology
 from ulna.backends.cpu_acc import walker
 from ulna.backends.cpu_acc.blocks import aligned_zeros
 from ulna.backends.cpu_acc.isa import ISAS
@@ -47,11 +47,9 @@ class _MethodDefinition(ctypes.Structure):
 
 class Pool:
     def __init__(self) -> None:
-        pause = "llvm.x86.sse2.pause" if platform.machine() == "x86_64" else ""
+        isa = ISAS["portable"]
         imports = {name: ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0 for name in _IMPORTS}
-        self._library = Library(
-            [walker.caller_function(pause), walker.worker_function(pause)], ISAS["portable"], imports
-        )
+        self._library = Library([walker.caller_function(isa), walker.worker_function(isa)], isa, imports)
         self._method = _MethodDefinition(b"run", self._library.addresses[0], _METH_FASTCALL, None)
         self._words = aligned_zeros(8 * (PoolField.WORKERS + _MOST_THREADS * LINE_WORDS)).view(np.uint64)
         self.address = self._words.ctypes.data
@@ -79,9 +77,23 @@ class Pool:
                 _acquire_lock(lock, 1)  # so that the worker blocks on it, until a caller releases it
                 worker[WorkerField.LOCK], worker[WorkerField.POOL] = lock, self.address
                 worker[WorkerField.NUMBER] = self.threads
-                if _start_thread(self._library.addresses[1], worker.ctypes.data) == -1:
+                thread = _start_thread(self._library.addresses[1], worker.ctypes.data)
+                if thread == -1:
                     raise DeviceError(f"the system allows only {self.threads} threads; ask for no more")
+                _prefer_fast_cores(thread, self.threads)
                 self.threads += 1
+
+
+def _prefer_fast_cores(thread: int, number: int) -> None:
+    """Workers are this pool's own to confine, unlike the caller. If the system declines, they are only slower."""
+    confine = getattr(ctypes.CDLL(None), "pthread_setaffinity_np", None)
+    if confine is None or not hasattr(os, "sched_getaffinity"):
+        return
+    allowed = os.sched_getaffinity(0)
+    cpus = topology.cpus_for_worker(number, allowed, topology.SYSTEM)
+    if cpus != allowed:
+        mask = sum(1 << cpu for cpu in cpus).to_bytes(8 * (max(cpus) // 64 + 1), "little")
+        confine(ctypes.c_void_p(thread), ctypes.c_size_t(len(mask)), mask)
 
 
 _pool: Pool | None = None

@@ -13,6 +13,7 @@ import time
 from enum import IntEnum
 
 from ulna.backends.cpu_acc.assembler import Function, Index, Value
+from ulna.backends.cpu_acc.isa import Isa
 
 LINE_WORDS = 16
 """Words that different threads write are this far apart: two cache lines, which CPUs fetch in pairs."""
@@ -67,11 +68,14 @@ _PATIENCE_NANOSECONDS = 500_000
 
 _SPINS_BEFORE_YIELDING = 256
 
+_PAUSES = {"x86_64": ("llvm.x86.sse2.pause", ()), "aarch64": ("llvm.aarch64.isb", (15,))}
+"""An intrinsic that slows a spin loop, and its operands. Arm's `yield` does nothing on a core with one thread."""
+
 
 class _Code(Function):
-    def __init__(self, parameters: list[str], pause: str) -> None:
+    def __init__(self, parameters: list[str], isa: Isa) -> None:
         super().__init__(parameters)
-        self._pause = pause
+        self._pause = _PAUSES.get(isa.architecture)
 
     def word(self, record: Value, field: Index) -> Value:
         return self.offset(record, "i64", int(field) if isinstance(field, int) else field)
@@ -90,7 +94,8 @@ class _Code(Function):
     def relax(self, round_: Value) -> None:
         """Yielding lets the thread that is waited for have this core, if there are more threads than cores."""
         if self._pause:
-            self.call(self._pause, "void", 1)
+            name, operands = self._pause
+            self.call(name, "void", 1, *(self.constant(each, "i32") for each in operands))
         with self.when(self.compare("eq", (round_ + 1) % _SPINS_BEFORE_YIELDING, 0)):
             self.call("sched_yield", "i32", 1)
 
@@ -161,12 +166,12 @@ class _Job:
             code.update("add", self.done, finished)
 
 
-def caller_function(pause: str) -> Function:
+def caller_function(isa: Isa) -> Function:
     """A Python method `job.run(*arrays)` of a job's record, which says whether there was a fault.
 
     The arrays' addresses become the start of the table. To do that with `ctypes` would take longer than some models.
     """
-    code = _Code(["ptr", "ptr", "i64"], pause)
+    code = _Code(["ptr", "ptr", "i64"], isa)
     record_array, arrays, count = code.parameters
 
     def data_of(array: Value) -> Value:
@@ -223,9 +228,9 @@ def _lead(code: _Code, job: _Job, record: Value) -> None:
     code.begin(end)
 
 
-def worker_function(pause: str) -> Function:
+def worker_function(isa: Isa) -> Function:
     """`work(worker)`, which never returns."""
-    code = _Code(["ptr"], pause)
+    code = _Code(["ptr"], isa)
     (worker,) = code.parameters
     state, pool = code.word(worker, WorkerField.STATE), code.load(worker, "ptr", WorkerField.POOL.value)
     number = code.load(worker, "i64", WorkerField.NUMBER.value)

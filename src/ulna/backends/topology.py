@@ -1,0 +1,38 @@
+"""Which CPUs are the fast ones, on a machine with big and little cores."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from pathlib import Path
+
+SYSTEM = Path("/sys/devices/system/cpu")
+
+_FAST_SHARE = 0.8
+"""Of the best core's rating. Little cores rate about half of big ones; cores of one kind differ by a few percent."""
+
+
+def fast_cores(allowed: Iterable[int], system: Path) -> list[set[int]]:
+    """For each fast physical core, its allowed CPUs. Where the system says nothing, each CPU is a fast core."""
+    cpus: dict[str, set[int]] = {}
+    ratings = {}
+    for cpu in allowed:
+        folder = system / f"cpu{cpu}"
+        core = read_setting(folder / "topology/thread_siblings_list") or str(cpu)
+        rating = read_setting(folder / "cpu_capacity") or read_setting(folder / "cpufreq/cpuinfo_max_freq")
+        ratings[core] = int(rating) if rating.isdigit() else 0
+        cpus.setdefault(core, set()).add(cpu)
+    best = max(ratings.values())
+    return [cpus[core] for core, rating in ratings.items() if rating >= _FAST_SHARE * best]
+
+
+def cpus_for_worker(number: int, allowed: set[int], system: Path) -> set[int]:
+    """The caller is thread 0, and a run on `n` threads uses the first `n`. As many as fit stay on the fast cores."""
+    cores = fast_cores(allowed, system)
+    return set().union(*cores) if number < len(cores) else allowed
+
+
+def read_setting(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return ""
