@@ -9,13 +9,14 @@ THREADS ?= 2
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 
-.PHONY: help demo test test-full lint docs opencl bench clean
+.PHONY: help demo test test-full lint docs opencl aarch64 bench clean
 
 help:
 	@echo "make demo               rank sentences against a query with MiniLM"
 	@echo "make test               ruff, mypy and the tests; set ULNA_TEST_MODELS to test whole models too"
 	@echo "make test-full          the same, with every seeded case and the install tests"
 	@echo "make lint               ruff and mypy alone"
+	@echo "make aarch64            unpack qemu, llvm-mca and an AArch64 Python, for Arm's tests"
 	@echo "make docs               write docs/operators.md from the importers' tables"
 	@echo "make bench MODELS=DIR   time Ulna beside LiteRT, ONNX Runtime and OpenVINO"
 	@echo "make clean              remove the virtual environment and the tools' caches"
@@ -24,7 +25,7 @@ demo: $(VENV)/has-demo
 	$(BIN)/python examples/rank_sentences.py
 
 # Each worker runs models on several threads, so more workers than this only get in each other's way.
-test: lint opencl
+test: lint opencl aarch64
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 test-full: export ULNA_TEST_FULL = 1
@@ -39,6 +40,12 @@ opencl:
 	  $$as_root env DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends $(OPENCL_PACKAGES); \
 	} >/dev/null || echo "GpuAcc's tests need: sudo apt-get install $(OPENCL_PACKAGES)"
 
+# Arm's kernels are tested under qemu, and estimated by llvm-mca. Without those the tests skip, except in CI.
+export ULNA_AARCH64 ?= $(abspath .aarch64)
+aarch64: $(ULNA_AARCH64)/installed
+$(ULNA_AARCH64)/installed: tests/aarch64/install.sh constraints.txt | $(VENV)/has-test
+	@$< $(@D) $(BIN)/python || echo "Arm's tests need Debian 12's packages: see docs/arm.md"
+
 lint: $(VENV)/has-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -52,7 +59,7 @@ bench: $(if $(MODELS),$(VENV)/has-benchmark)
 	$(BIN)/python -m benchmarks.latency "$(MODELS)" --threads $(THREADS) --openvino --mark minilm_int8
 
 clean:
-	rm -rf .venv .mypy_cache .pytest_cache .ruff_cache .hypothesis
+	rm -rf .venv .aarch64 .mypy_cache .pytest_cache .ruff_cache .hypothesis
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

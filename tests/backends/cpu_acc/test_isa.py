@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import ulna
+from benchmarks.arm_loops import assembly_of, layer
 from tests.support.onnx import Net, floats
 from ulna.backends import cpu_acc
 from ulna.backends.cpu_acc import isa, jit
@@ -48,6 +49,34 @@ def test_the_inner_loop_uses_its_instruction_and_spills_nothing(name, is_quantiz
     lines = inner_loop(product(is_quantized), name, instruction).splitlines()
     assert sum(instruction in line and register in line for line in lines) >= 40
     assert not [line for line in lines if "(%rsp" in line]
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "rows", "depth", "expected"),
+    [
+        ("neon", np.float32, 12, 64, "fmla"),
+        ("neon", np.int8, 12, 64, "smlal"),
+        ("neon-dot", np.int8, 12, 64, "sdot"),
+        ("neon-dot", np.uint8, 12, 64, "sdot"),
+        ("neon-i8mm", np.int8, 12, 64, "smmla"),
+        ("neon-i8mm", np.int8, 1, 64, "sdot"),
+        ("neon-i8mm", np.int8, 12, 60, "sdot"),
+    ],
+)
+def test_arm_multiplies_with_the_best_instruction_that_suits(name, dtype, rows, depth, expected):
+    assembly = assembly_of(layer("MatMul", dtype, [rows, depth], [depth, 32]), name)
+    assert [each for each in ("fmla", "smlal", "sdot", "smmla") if each in assembly] == [expected]
+
+
+def test_arm_rescales_sums_without_looking_for_nan():
+    assembly = assembly_of(product(True), "neon")
+    assert [each for each in ("fcvtns", "sqxtn2", "fmaxnm", "fcm") if each in assembly] == ["fcvtns", "sqxtn2"]
+
+
+def test_code_for_another_architecture_is_never_run(monkeypatch):
+    monkeypatch.setenv("ULNA_CPU_ISA", "neon" if platform.machine() == "x86_64" else "avx2")
+    with pytest.raises(ulna.DeviceError, match="can only run"):
+        ulna.load(product(False))
 
 
 def test_an_unknown_instruction_set_is_refused(monkeypatch):

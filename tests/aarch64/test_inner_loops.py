@@ -1,0 +1,30 @@
+"""Static estimates by llvm-mca, which give the same figures on any machine."""
+
+import numpy as np
+import pytest
+
+from benchmarks import arm_loops
+
+
+@pytest.mark.parametrize("shape", [(96, 512, 192), ("rows", 384, 1536), (196, 96, 24)], ids=str)
+@pytest.mark.parametrize(
+    ("dtype", "isa", "multiply", "cpu"),
+    [
+        (np.float32, "neon-dot", "fmla", "neoverse-n1"),
+        (np.int8, "neon-dot", "sdot", "neoverse-n1"),
+        (np.uint8, "neon-dot", "sdot", "neoverse-n1"),
+        (np.int8, "neon", "smlal", "neoverse-n1"),
+        (np.int8, "neon-i8mm", "smmla", "neoverse-n2"),
+    ],
+)
+def test_a_product_spills_nothing_and_nears_the_peak(tools, shape, dtype, isa, multiply, cpu):
+    found = arm_loops.estimate(arm_loops.layer("MatMul", dtype, shape[:2], shape[1:]), isa, multiply, cpu)
+    assert found.spills == 0
+    assert 0.8 <= found.share_of_peak <= 1.01
+
+
+def test_the_command_prints_a_share_of_the_peak_for_each_loop(tools, capsys):
+    assert arm_loops.main([]) == 0
+    _, _, *rows = capsys.readouterr().out.splitlines()
+    assert rows
+    assert all(0 < int(row.split()[-2].removesuffix("%")) <= 101 for row in rows)

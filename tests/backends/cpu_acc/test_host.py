@@ -1,0 +1,42 @@
+from types import SimpleNamespace
+
+import pytest
+
+from ulna.backends.cpu_acc.host import arm_features
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "expected"),
+    [
+        (0x8FF, 0, {"neon"}),
+        (0x10119FFF, 0, {"neon", "dotprod"}),
+        (0xDFFFFFFF, 0x1F201, {"neon", "dotprod", "i8mm"}),
+        (0, 0, set()),
+    ],
+    ids=["Armv8.0", "Armv8.2", "Armv8.6", "no vectors"],
+)
+def test_linux_is_asked_for_its_hardware_capabilities(first, second, expected):
+    libc = SimpleNamespace(getauxval=lambda word: {16: first, 26: second}[word])
+    assert arm_features("linux", libc) == expected
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({}, {"neon"}),
+        ({"FEAT_DotProd": 1, "FEAT_I8MM": 0}, {"neon", "dotprod"}),
+        ({"FEAT_DotProd": 1, "FEAT_I8MM": 1}, {"neon", "dotprod", "i8mm"}),
+    ],
+    ids=["unknown names", "one off", "both on"],
+)
+def test_macos_is_asked_by_sysctl(settings, expected):
+    def sysctlbyname(key, answer, *_):
+        name = key.decode().removeprefix("hw.optional.arm.")
+        answer.contents.value = settings.get(name, 1)
+        return 0 if name in settings else -1
+
+    assert arm_features("darwin", SimpleNamespace(sysctlbyname=sysctlbyname)) == expected
+
+
+def test_any_other_system_gets_plain_neon():
+    assert arm_features("freebsd14", None) == {"neon"}
