@@ -130,5 +130,7 @@ IN_FULL_RUNS = {
     "clip with NaN": case(op("RELU6", feed(SOME_NANS))),
     "pool": case(op("MAX_POOL_2D", floats(1, 4, 5, 5), filter_height=3, filter_width=3, **STRIDED)),
     "transpose": case(op("TRANSPOSE", floats(4, 3, 5), [2, 1, 0])),
+    "planes to pixels": case(op("TRANSPOSE", floats(3, 37), [1, 0])),
+    "streaming past the cache": case(op("FLOOR", floats(1024, 4096))),
     "gather": case(op("GATHER", floats(5, 8), feed(np.int32([4, 0, 2])), axis=0)),
 }
