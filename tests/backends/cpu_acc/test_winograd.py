@@ -42,7 +42,8 @@ def test_integers_are_exact(isa, extreme):
     x, weights = integers(np.uint8, 2, 64, 11, 9), integers(np.uint8, 70, 64, 3, 3)
     if extreme:
         x, weights = np.full_like(x, 255), np.full_like(weights, 255)
-    assert "winograd" in kernels_that_agree(isa, convolution(x.shape, weights, [1, 0, 1, 2], dtype=np.uint8), {"x": x})
+    kernels = kernels_that_agree(isa, convolution(x.shape, weights, [1, 0, 1, 2], dtype=np.uint8), {"x": x})
+    assert ("winograd" in kernels) == (isa.byte_dot is None)
 
 
 def test_sums_that_would_overflow_when_scaled_take_the_plain_way(isa):

@@ -8,6 +8,9 @@ from ulna.backends.cpu_acc.frame import Frame
 from ulna.backends.cpu_acc.tiles import Tile
 from ulna.dims import Dim
 
+_STAGED_COLUMNS = 128
+"""Beside this many columns, staging the rows once more costs less than a slow thread would."""
+
 
 class Blocks:
     """About `parts` tasks of at most `most_rows`. Threads divide the larger operand, and each reads all of the other.
@@ -21,8 +24,10 @@ class Blocks:
         self._code, self._tile, self._rows = code, tile, rows
         self._tiles, self._panels = dims.ceil_div(rows, tile.rows), dims.ceil_div(columns, tile.columns)
         least = dims.ceil_div(self._tiles, dims.ceil_div(most_rows, tile.rows))
-        # Every block of columns stages the rows again, so there are then no more of those than threads.
-        across = dims.minimum(dims.minimum(parts, code.threads) if staging_cost else parts, self._panels)
+        across = dims.minimum(parts, self._panels)
+        if staging_cost:  # every block of columns stages the rows again
+            each = dims.maximum(columns // (staging_cost * _STAGED_COLUMNS * code.threads), 1)
+            across = dims.minimum(across, each * code.threads)
         down = dims.minimum(dims.maximum(dims.round_up(least, code.threads), parts), self._tiles)
         down = dims.if_negative(parts - 2, least, down)
         tallness = max(staging_cost, 1) * rows - columns

@@ -17,6 +17,9 @@ from ulna.scalar.dtypes import INT8, Array
 _MOST_ROWS = 8
 """Each row has a pointer, and x86-64 has few registers for them."""
 
+_LEAST_MOVED = 48
+"""With a shorter side, summing each row would take about as many instructions as the narrower dots save."""
+
 _UNROLL = 4
 _ANY_SIZE = 6720
 _TOLERABLE_WASTE = 0.01
@@ -77,9 +80,10 @@ def choose_byte_dot(isa: Isa, weights: Array, rows: Dim) -> Dot | None:
     dot = matrix if matrix and likely(rows) > 1 and weights.shape[-2] % matrix.run == 0 else isa.byte_dot
     if dot is None or weights.dtype == INT8:
         return dot
-    # Weights that had a zero point still span a byte. On Arm, where widening costs eight times over, they move back.
+    # Weights that had a zero point still span a byte, so they can move back. Widening costs Arm more than x86.
     low, high = int(weights.min(initial=0)), int(weights.max(initial=0))
-    return replace(dot, offset=max(high - 127, min(low + 128, 0))) if isa.is_neon and high - low < 256 else None
+    is_worth_moving = high - low < 256 and (isa.is_neon or min(weights.shape[-2:]) >= _LEAST_MOVED)
+    return replace(dot, offset=max(high - 127, min(low + 128, 0))) if is_worth_moving else None
 
 
 def choose_tile(isa: Isa, dot: Dot, rows: Dim, columns: Dim, *, is_long: bool) -> Tile:
