@@ -1,7 +1,7 @@
 """Time Ulna beside each format's own runtime, NumPy in to NumPy out, and print a Markdown table.
 
 Each engine runs in a process of its own, in three alternating rounds, and the best round's median counts.
-Every answer is checked before it is timed. A wrong one fails the run, unless it is OpenVINO's, which is marked.
+Every answer is checked before it is timed. A wrong one fails the run, but OpenVINO's is only marked.
 """
 
 import argparse
@@ -14,7 +14,7 @@ from pathlib import Path
 from benchmarks import engines, report
 from benchmarks.agreement import KEYPOINT_MODELS, reference_for
 from benchmarks.models import DEFAULT_NAMES, find_model, published_keypoints, stored_feeds
-from benchmarks.timing import Opener, Timing, WrongAnswerError, best_rounds, in_own_process
+from benchmarks.timing import Opener, Timing, WrongAnswerError, add_mark_option, best_rounds, in_own_process
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -25,13 +25,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--backends", default="CpuAcc", help="Ulna's, with commas between (default: CpuAcc)")
     parser.add_argument("--openvino", action="store_true", help="time OpenVINO too")
     parser.add_argument("--seconds", type=float, default=0.6, help="how long a round lasts (default: 0.6)")
-    parser.add_argument(
-        "--mark",
-        action="append",
-        default=[],
-        metavar="NAME",
-        help="if Ulna's answer for this model is wrong, mark it and go on",
-    )
+    add_mark_option(parser)
     parser.add_argument("--json", type=Path, metavar="FILE", help="save the figures too")
     options = parser.parse_intermixed_args(arguments)
     options.backends = options.backends.split(",")

@@ -20,7 +20,7 @@ import numpy as np
 from benchmarks import engines, report
 from benchmarks.agreement import Reference, reference_for
 from benchmarks.models import DEFAULT_NAMES, find_model, stored_feeds
-from benchmarks.timing import ROUNDS, WrongAnswerError, in_own_process
+from benchmarks.timing import ROUNDS, WrongAnswerError, add_mark_option, in_own_process
 
 _HEADER = ("Model", "First load, s", "Its peak, MB", "Warm start, s", "Own runtime, s", "Time", "Peak memory")
 
@@ -30,6 +30,7 @@ class Start:
     load_seconds: float
     answer_seconds: float
     peak_memory_mb: float
+    disagreements: list[str]
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -38,6 +39,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("names", nargs="*", default=DEFAULT_NAMES, help=f"default: {' '.join(DEFAULT_NAMES)}")
     parser.add_argument("--threads", type=int, default=2, help="for every engine (default: 2)")
     parser.add_argument("--rounds", type=int, default=ROUNDS, help=f"default: {ROUNDS}")
+    add_mark_option(parser)
     options = parser.parse_intermixed_args(arguments)
     try:
         models = [find_model(options.folder, name) for name in options.names]
@@ -48,7 +50,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     with tempfile.TemporaryDirectory() as scratch:
         for model in models:
             try:
-                rows.append(_row(model, options.threads, options.rounds, Path(scratch)))
+                rows.append(
+                    _row(model, options.threads, options.rounds, Path(scratch), is_marked=model.stem in options.mark)
+                )
             except WrongAnswerError as error:
                 print(f"No table, because of {model.stem}: {error}", file=sys.stderr)
                 return 1
@@ -63,7 +67,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _row(model: Path, threads: int, rounds: int, scratch: Path) -> list[str]:
+def _row(model: Path, threads: int, rounds: int, scratch: Path, *, is_marked: bool) -> list[str]:
     reference = in_own_process(reference_for, model, stored_feeds(model))
 
     def one_round() -> list[Start]:
@@ -76,10 +80,13 @@ def _row(model: Path, threads: int, rounds: int, scratch: Path) -> list[str]:
 
     one_round()  # writes the bytecode, and brings every file into memory
     colds, warms, peers = zip(*(one_round() for _ in range(rounds)), strict=True)
+    wrong = [each for start in (*colds, *warms) for each in start.disagreements]
+    if wrong and not is_marked:
+        raise WrongAnswerError(f"Ulna's answer is wrong: {wrong[0]}")
     cold = min(colds, key=lambda start: start.load_seconds)
     warm, peer = (min(starts, key=lambda start: start.answer_seconds) for starts in (warms, peers))
     return [
-        f"`{model.stem}`",
+        f"`{model.stem}`" + " (disagrees)" * bool(wrong),
         f"{cold.load_seconds:.2f}",
         f"{cold.peak_memory_mb:.0f}",
         f"{warm.answer_seconds:.2f}",
@@ -97,9 +104,8 @@ def _start(
     printed = subprocess.check_output(command, cwd=Path(__file__).parents[1], env={**os.environ, **settings}, text=True)
     load_seconds, answered, peak_bytes = map(float, printed.split()[-3:])
     with np.load(answers) as archive:
-        if disagreements := reference.disagreements(list(archive.values())):
-            raise WrongAnswerError(f"{engine}'s answer is wrong: {'; '.join(disagreements)}")
-    return Start(load_seconds, answered - launched, peak_bytes / 1e6)
+        disagreements = reference.disagreements(list(archive.values()))
+    return Start(load_seconds, answered - launched, peak_bytes / 1e6, disagreements)
 
 
 if __name__ == "__main__":

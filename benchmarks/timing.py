@@ -1,5 +1,6 @@
 """Times engines on one model: each in a process of its own, in alternating rounds, with its answer checked first."""
 
+import argparse
 import multiprocessing
 import resource
 import statistics
@@ -32,6 +33,11 @@ class Timing:
     median_ms: float
     peak_memory_mb: float
     agrees: bool = True
+
+
+def add_mark_option(parser: argparse.ArgumentParser) -> None:
+    words = "if Ulna's answer for this model breaks the rule, mark its row and go on"
+    parser.add_argument("--mark", action="append", default=[], metavar="NAME", help=words)
 
 
 def in_own_process(function: Callable[..., Result], *arguments: object) -> Result:

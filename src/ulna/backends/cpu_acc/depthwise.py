@@ -133,7 +133,7 @@ class _Depthwise:
         code, (height, width), images = self.code, self.window.output, self.input.shape[0]
         cycles = images * height * width * self.channels * self.window.size[0] * self.window.size[1] // self.lanes
         parts = dims.ceil_div(code.parts_for(cycles), dims.maximum(images, 1))
-        least = dims.ceil_div(height, _BAND_ROWS)
+        least = dims.ceil_div(height, _BAND_ROWS * self.window.dilations[0])
         down = dims.minimum(dims.if_negative(parts - 2, least, dims.round_up(least, code.threads)), height)
         bands = dims.if_negative(height * width - self.channels, least, down)
         return bands, dims.minimum(dims.ceil_div(parts, dims.maximum(bands, 1)), self.blocks)
