@@ -23,13 +23,17 @@ def with_memo(kernel: Kernel) -> tuple[Kernel, Memo | None]:
     """The kernel, reading from its memo if it has one."""
     varying, outside = varying_along_row(kernel.expr), set(scalar.walk(kernel.expr, stop=is_fold))
     for fold in parts_of(kernel.expr, "fold"):
-        if fold in varying or fold.data.extents != kernel.shape[-1:]:
+        if fold in varying or not _covers_row(fold, kernel):
             continue
         for inside in reversed(list(scalar.walk(fold.args[0], stop=is_fold))):
             twin = scalar.transform(inside, _along_row, stop=is_fold)
             if twin is not inside and twin in outside and _is_costly(twin, varying):
                 return _reading_from_memo(kernel, inside, twin)
     return kernel, None
+
+
+def _covers_row(part: Expr, kernel: Kernel) -> bool:
+    return is_fold(part) and part.data.extents == kernel.shape[-1:]
 
 
 def _along_row(part: Expr) -> Expr | None:
@@ -46,5 +50,12 @@ def _is_costly(expr: Expr, varying: set[Expr]) -> bool:
 def _reading_from_memo(kernel: Kernel, inside: Expr, twin: Expr) -> tuple[Kernel, Memo]:
     buffer, outer = Buffer(twin.dtype, kernel.shape[-1]), (0,) * (len(kernel.shape) - 1)
     row, counted = (View(buffer, kernel.shape, each) for each in (Affine(0, (*outer, 1)), Affine(0, (*outer, 0), (1,))))
-    loads = {twin: load(row), inside: load(counted)}
-    return replace(kernel, expr=scalar.transform(kernel.expr, loads.get)), Memo(row, twin)
+
+    def rule(part: Expr) -> Expr | None:
+        # A fold of another length may have the same body, and would run past the end of the memo.
+        if _covers_row(part, kernel):
+            body = scalar.transform(part.args[0], {inside: load(counted)}.get, stop=is_fold)
+            return scalar.make("fold", part.dtype, [body], part.data)
+        return load(row) if part is twin else None
+
+    return replace(kernel, expr=scalar.transform(kernel.expr, rule)), Memo(row, twin)

@@ -27,6 +27,16 @@ def test_a_softmax_keeps_its_powers_for_each_row(isa, shape, dynamic):
     assert kernels_that_agree(isa, one_node("Softmax", x, dynamic=dynamic), feeds_for(x))
 
 
+@pytest.mark.parametrize("length", [10, 30])
+def test_a_sum_of_another_length_does_not_read_the_kept_powers(isa, length):
+    net = Net()
+    x = net.input("x", [5, 40])
+    row, other = (net.Exp(net.Slice(x, [0], [stop], [1])) for stop in (20, length))
+    again = net.Exp(net.Slice(x, [0], [20], [1]))
+    model = net.build(y=net.Div(net.Div(again, net.ReduceSum(row, [1])), net.ReduceSum(other, [1])))
+    assert kernels_that_agree(isa, model, {"x": floats(5, 40)}) == "reduce float32[5, 20]"
+
+
 @pytest.mark.parametrize("stride", [1, 2])
 def test_a_depthwise_row_of_any_width_ends_inside_its_last_tile(isa, stride):
     net = Net()
