@@ -96,8 +96,10 @@ class Product:
 
     @property
     def depth(self) -> Dim:
-        """How many products each sum has."""
-        return dims.product(self.right.shape[:-1]) if isinstance(self.op, ops.Conv) else self.left.shape[-1]
+        """How many products each sum has. It is a number if either operand says so."""
+        if isinstance(self.op, ops.Conv):
+            return dims.product(self.right.shape[:-1])
+        return self.right.shape[-2] if isinstance(self.right.shape[-2], int) else self.left.shape[-1]
 
 
 @dataclass(frozen=True)

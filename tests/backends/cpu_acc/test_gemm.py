@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from tests.support.cpu import kernels_that_agree
+from tests.support.gpu_templates import load_on
 from tests.support.onnx import Net, floats, integers
 from ulna.backends.cpu_acc import CpuAcc
 from ulna.fusion import fuse
@@ -23,6 +24,30 @@ def test_any_number_of_rows_is_left_over(isa, dtype, depth, columns):
         made = lambda *shape: integers(dtype, *shape)  # noqa: E731
     runs = [{"x": made(rows, depth)} for rows in (*range(1, 10), 131, 0)]
     assert "matmul" in kernels_that_agree(isa, net.build(y=y), *runs)
+
+
+@pytest.mark.parametrize(
+    ("op", "dtype", "shape", "weights_shape"),
+    [
+        ("Conv", np.float32, (1, 0, 8, 8), (32, 0, 3, 3)),
+        ("ConvInteger", np.int8, (1, 0, 8, 8), (32, 0, 3, 3)),
+        ("ConvInteger", np.uint8, (1, 0, 8, 8), (32, 0, 3, 3)),
+        ("MatMulInteger", np.int8, (3, 0), (0, 30)),
+        ("MatMulInteger", np.uint8, (3, 0), (0, 30)),
+    ],
+)
+def test_sums_of_no_products_are_zero(isa, op, dtype, shape, weights_shape):
+    net = Net()
+    model = net.build(y=net.node(op, net.input("x", shape, dtype), np.zeros(weights_shape, dtype)))
+    (y,) = load_on(model, CpuAcc(2, isa)).run(np.zeros(shape, dtype)).values()
+    assert y.size and not y.any()
+
+
+def test_constant_weights_settle_a_depth_that_is_a_formula(isa):
+    net = Net()
+    x = net.Slice(net.input("x", [5, "depth"], np.uint8), [1], [-2], [1])
+    model = net.build(y=net.MatMulInteger(x, integers(np.uint8, 50, 48), np.uint8(9), np.uint8(120)))
+    assert "[5, 50] x 48" in kernels_that_agree(isa, model, {"x": integers(np.uint8, 5, 53)})
 
 
 def test_products_with_the_same_weights_share_one_packed_copy():

@@ -75,7 +75,8 @@ class Rows:
         self._strides = strides
         flat = Affine(0, strides).reshaped(shape, (dims.product(shape),)) if is_pointwise(product) else None
         self._row_stride = flat.strides[0] if flat else None
-        self.is_staged = flat is None or self._dtype != dot.left or product.depth % dot.group != 0 or dot.offset != 0
+        is_ready = flat is not None and self._dtype == dot.left and product.depth % dot.group == 0 and not dot.offset
+        self.is_staged = not is_ready and product.depth != 0
 
     def block(self, batch: Index, first: Index, stop: Index, capacity: Dim) -> Callable[[Index], Row]:
         """Makes rows `first` to `stop` ready, and gives a function from such a row's number to the row."""
