@@ -18,6 +18,7 @@ def transforms(size):
         "padded": node("DFT", Fed(COMPLEX), size(9), 1),
         "inverse": node("DFT", Fed(COMPLEX), size(5), -2, inverse=1),
         "frames": node("STFT", Fed(REAL, True), 3, WINDOW, size(8)),
+        "frames with no axis of parts": node("STFT", Fed(REAL[..., 0]), 3, WINDOW, size(8)),
         "complex frames": node("STFT", Fed(COMPLEX[0]), size(2), None, size(3), onesided=0),
     }
 

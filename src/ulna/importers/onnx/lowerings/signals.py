@@ -11,7 +11,7 @@ from ulna.layers import fourier
 from ulna.layers.builder import axis_of, constant, integers_in, require_at_most, require_equal, size_scalar, sizes_in
 from ulna.layers.elementwise import add, cast, multiply, reals
 from ulna.layers.indexing import gather
-from ulna.layers.movement import along, move_axis, places, reshape
+from ulna.layers.movement import along, expand_dims, move_axis, places, reshape
 
 
 def dft(layer: Layer) -> Node:
@@ -33,8 +33,11 @@ def _signal_axis(layer: Layer, x: Node) -> int:
 
 def stft(layer: Layer) -> Node:
     signal, window = layer.input(), layer.optional(2)
+    if signal.rank == 2:
+        # The standard has no such form, but PyTorch exports it and ONNX Runtime reads it as real samples.
+        signal = expand_dims(signal, [-1])
     if signal.rank != 3 or (window is not None and window.rank != 1):
-        raise ModelError("the signal must be [batch, samples, parts], and the window a vector")
+        raise ModelError("the signal must be [batch, samples] or [batch, samples, parts], and the window a vector")
     (step,) = sizes_in(reshape(layer.input(1), ()))
     length = _size(layer, 3, signal.shape[1] if window is None else window.size)
     if window is not None:
