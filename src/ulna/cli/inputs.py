@@ -13,7 +13,7 @@ import numpy as np
 from ulna import InputError, TensorInfo
 from ulna.cli.files import read_arrays, read_file
 from ulna.cli.pictures import Scaling, picture_array
-from ulna.cli.terminal import shape_text, tensor_text
+from ulna.cli.terminal import escaped, shape_text, tensor_text
 from ulna.runtime.feeds import fits
 from ulna.scalar.dtypes import BOOL, BYTES, Array, integer_limits, is_integer
 
@@ -35,7 +35,7 @@ def read_feeds(inputs: Sequence[TensorInfo], options: argparse.Namespace) -> dic
     if repeated := [name for name in names if names.count(name) > 1]:
         raise InputError(f"input {repeated[0]!r} is given twice")
     if len(items) != len(infos):
-        wanted = "; ".join(tensor_text(info.name, info.dtype, info.shape) for info in inputs)
+        wanted = "; ".join(map(_input_text, inputs))
         found = f" ({', '.join(item.name or str(item.path) for item in items)})" if items else ""
         raise InputError(f"the model takes {_counted(len(infos))} ({wanted}), but got {len(items)}{found}")
 
@@ -74,6 +74,12 @@ def _items(name: str | None, path: Path) -> list[_Item]:
     return [_Item(name, path, chosen[0][1])]
 
 
+def _input_text(info: TensorInfo) -> str:
+    if info.has_rank:
+        return tensor_text(info.name, info.dtype, info.shape)
+    return escaped(f"{info.name}: {info.dtype} of any shape")
+
+
 def _counted(inputs: int) -> str:
     return "1 input" if inputs == 1 else f"{inputs} inputs"
 
@@ -95,7 +101,10 @@ def _with_shapes(infos: Sequence[TensorInfo], shapes: Sequence[tuple[str, tuple[
             wanted = "; ".join(f"{info.name!r} is {shape_text(info.shape)}" for info in candidates)
             raise InputError(f"--shape {shape_text(shape)} does not fit: {wanted}")
         chosen.update({info.name: shape for info in fitting})
-    return [dataclasses.replace(info, shape=chosen.get(info.name, info.shape)) for info in infos]
+    return [
+        dataclasses.replace(info, shape=chosen[info.name], has_rank=True) if info.name in chosen else info
+        for info in infos
+    ]
 
 
 def made_up_feeds(inputs: Sequence[TensorInfo], options: argparse.Namespace) -> dict[str, Array]:
@@ -107,6 +116,8 @@ def made_up_feeds(inputs: Sequence[TensorInfo], options: argparse.Namespace) -> 
 
 
 def _made_up(info: TensorInfo, generator: np.random.Generator) -> Array:
+    if not info.has_rank:
+        raise InputError(f"the model gives input {info.name!r} no shape; choose one with --shape, or give a .npy file")
     shape = [size if isinstance(size, int) else 1 for size in info.shape]
     if not all(isinstance(size, int) for size in info.shape[1:]):
         example = ",".join(str(size if isinstance(size, int) else 64 if i else 1) for i, size in enumerate(info.shape))

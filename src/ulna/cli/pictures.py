@@ -82,6 +82,11 @@ def _eight_bit(picture: Image.Image, path: Path) -> Image.Image:
 
 
 def _layout_of(info: TensorInfo) -> str:
+    if not info.has_rank:
+        raise InputError(
+            f"the model gives input {info.name!r} no shape, so a picture's layout is unknown; "
+            "choose one, as in --shape 1,3,224,224, or give a .npy file"
+        )
     for layout in _LAYOUTS:
         if len(layout) == len(info.shape) and all(map(_suits, layout, info.shape)):
             return layout
