@@ -10,6 +10,7 @@ from ulna.backends.gpu_acc import GpuAcc, open_device
 from ulna.importers import ModelFile
 from ulna.optimizer import optimize
 from ulna.optimizer.assignment import Assignment
+from ulna.runtime.compiled import Compiled
 
 COMPUTE_UNITS = {"one work-item for each sum": 0, "sums split among helpers": 132}
 
@@ -70,7 +71,7 @@ def gpu_with(**limits):
 
 
 def load_on(content, *backends):
-    return ulna.Model(Assignment(optimize(ModelFile(content, None).read()), backends), None)
+    return ulna.Model(Compiled(Assignment(optimize(ModelFile(content, None).read()), backends)), None)
 
 
 def check(name, **limits):

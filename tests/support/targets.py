@@ -12,6 +12,7 @@ from ulna.backends import open_backends
 from ulna.backends.cpu_acc.isa import chosen_isa, runnable_isas
 from ulna.optimizer import optimize
 from ulna.optimizer.assignment import Assignment
+from ulna.runtime.compiled import Compiled
 
 INSTALL_OPENCL = "sudo apt-get install pocl-opencl-icd oclgrind"
 _FASTEST_FIRST = ["GpuAcc", "CpuAcc", "CpuRef"]
@@ -35,7 +36,7 @@ class Target:
     def compile(self, graph):
         """A model from a graph that a test built itself."""
         with mock.patch.dict(os.environ, {"ULNA_CPU_ISA": self.isa}):
-            return ulna.Model(Assignment(optimize(graph), open_backends([self.backend], threads=2)), None)
+            return ulna.Model(Compiled(Assignment(optimize(graph), open_backends([self.backend], threads=2))), None)
 
     def __str__(self):
         return f"{self.backend}-{self.isa}" if self.isa else self.backend

@@ -1,4 +1,4 @@
-"""Which CPUs are the fast ones, on a machine with big and little cores."""
+"""How many threads there may be, and which CPUs are the fast ones on a machine with big and little cores."""
 
 from __future__ import annotations
 
@@ -6,6 +6,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 SYSTEM = Path("/sys/devices/system/cpu")
+
+MOST_THREADS = 256
+"""The pool has a record for each, and no more."""
 
 _FAST_SHARE = 0.8
 """Of the best core's rating. Little cores rate about half of big ones; cores of one kind differ by a few percent."""

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ulna.backend import Backend, Placement
 from ulna.backends import open_backends
+from ulna.backends.topology import MOST_THREADS
 from ulna.errors import Error, InputError, ModelError
 from ulna.importers import ModelFile, Shapes
 from ulna.ir import ops
@@ -27,7 +28,6 @@ from ulna.scalar.dtypes import Array
 if TYPE_CHECKING:
     from ulna.optimizer.assignment import Assignment
 
-_MOST_THREADS = 256
 _REMEMBERED_EXACT_PLANS = 4
 
 _Replan: TypeAlias = Callable[[Shapes], Plan]
@@ -90,9 +90,9 @@ def _backend_names(backends: Sequence[str] | None) -> list[str]:
 
 def _thread_count(threads: Any) -> int:
     if threads is None:
-        return min(default_threads(), _MOST_THREADS)
-    if isinstance(threads, bool) or not hasattr(threads, "__index__") or not 1 <= threads <= _MOST_THREADS:
-        raise Error(f"threads must be a whole number from 1 to {_MOST_THREADS}, not {threads!r}")
+        return min(default_threads(), MOST_THREADS)
+    if isinstance(threads, bool) or not hasattr(threads, "__index__") or not 1 <= threads <= MOST_THREADS:
+        raise Error(f"threads must be a whole number from 1 to {MOST_THREADS}, not {threads!r}")
     return int(threads)
 
 
@@ -114,8 +114,7 @@ def _exact_plan(file: ModelFile, backends: Sequence[Backend], shapes: Shapes) ->
 class Model:
     """A compiled model. Make one with `ulna.load`. Any number of threads may run it at once."""
 
-    def __init__(self, source: Compiled | Assignment, replan: _Replan | None) -> None:
-        compiled = source if isinstance(source, Compiled) else Compiled(source)
+    def __init__(self, compiled: Compiled, replan: _Replan | None) -> None:
         self._inputs, self._outputs, self._initial_state = compiled.inputs, compiled.outputs, compiled.initial_state
         self._output_names = [info.name for info in compiled.outputs.infos]
         self._plan, self._placement = compiled.plan, compiled.placement

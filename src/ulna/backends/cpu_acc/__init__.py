@@ -43,12 +43,10 @@ class CpuAcc:
 
     def compile(self, partition: Partition) -> CpuWorkload:
         program = fuse(partition.inputs, partition.nodes, partition.outputs)
-        return CpuWorkload(program, self._write_routines(program), self._isa, self._threads)
+        return CpuWorkload(program, self.routines(program), self._isa, self._threads)
 
-    def routines(self, program: Program) -> list[Routine]:
-        return list(self._write_routines(program))
-
-    def _write_routines(self, program: Program) -> Iterator[Routine]:
+    def routines(self, program: Program) -> Iterator[Routine]:
+        """Each is written only when it is asked for, so that those before it can be compiled meanwhile."""
         packed: dict[Hashable, Buffer] = {}
         return (self._routine(Frame(self._isa, self._threads, packed), kernel) for kernel in program.kernels)
 

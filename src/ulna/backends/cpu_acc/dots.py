@@ -9,6 +9,9 @@ from ulna.backends.cpu_acc.assembler import Value
 from ulna.backends.cpu_acc.frame import Frame
 from ulna.backends.cpu_acc.isa import Dot
 
+PAIRED_LIMIT = 2**14
+"""A paired dot adds its operands in 16 bits, so each must be smaller than this."""
+
 
 def dot(code: Frame, kind: Dot, total: Value, left: Value, right: Value) -> Value:
     if kind.group == 1:

@@ -15,6 +15,7 @@ from ulna.scalar import Expr
 from ulna.scalar.dtypes import FLOAT32
 
 _JUMPS = frozenset(["floor", "ceil", "trunc", "rint", "rem", "cast", "quantize", "lt", "le", "eq", "ne"])
+"""Operations whose result can change by a whole step when the last bit of an operand does."""
 
 
 class Epilogue:

@@ -15,6 +15,7 @@ from ulna.backends.cpu_acc import panels, tiles
 from ulna.backends.cpu_acc.arithmetic import storage_of
 from ulna.backends.cpu_acc.assembler import Index, Value
 from ulna.backends.cpu_acc.division import Blocks
+from ulna.backends.cpu_acc.dots import PAIRED_LIMIT
 from ulna.backends.cpu_acc.epilogue import Epilogue
 from ulna.backends.cpu_acc.frame import Frame, Routine, is_far
 from ulna.backends.cpu_acc.isa import Dot, Isa
@@ -49,13 +50,14 @@ def gemm_routine(code: Frame, kernel: Kernel, product: Product) -> Routine:
 def _choose_dot(isa: Isa, product: Product, weights: Array | None, rows: Dim) -> Dot:
     if product.left.buffer.dtype == FLOAT32:
         return isa.float_dot
+    # The other dots need sums over each column, to take out the zero point or their excess, and packing makes those.
     if weights is None:
         return isa.word_dot
-    # A dot of bytes leaves the zero point in, and taking it out again needs the sum of each column.
     if byte_dot := tiles.choose_byte_dot(isa, weights, rows):
         return byte_dot
-    is_worth_pairing = min(weights.shape[-2:]) >= _LEAST_PAIRED and -(2**14) < weights.min() <= weights.max() < 2**14
-    return isa.paired_dot if isa.paired_dot and is_worth_pairing else isa.word_dot
+    if isa.paired_dot is None or min(weights.shape[-2:]) < _LEAST_PAIRED:
+        return isa.word_dot
+    return isa.paired_dot if -PAIRED_LIMIT < weights.min() <= weights.max() < PAIRED_LIMIT else isa.word_dot
 
 
 class _Gemm:
@@ -63,11 +65,8 @@ class _Gemm:
         self.code, self.product = code, product
         self.right, row_shape = as_matrices(product, kernel.shape)
         *batch_shape, self.depth, self.columns = self.right.shape
-        self.batch_shape, self.batches, self.count = (
-            tuple(batch_shape),
-            dims.product(batch_shape),
-            dims.product(row_shape),
-        )
+        self.batch_shape = tuple(batch_shape)
+        self.batches, self.count = dims.product(batch_shape), dims.product(row_shape)
         weights = self.right.array
         dot = _choose_dot(code.isa, product, weights, self.count)
         self.steps = dot.steps(self.depth)

@@ -18,7 +18,6 @@ from ulna.backends.cpu_acc.walker import LINE_WORDS, PoolField, WorkerField
 from ulna.errors import DeviceError
 from ulna.scalar.dtypes import Array
 
-_MOST_THREADS = 256
 _METH_FASTCALL = 0x80
 _IMPORTS = (
     "PyBool_FromLong",
@@ -51,7 +50,7 @@ class Pool:
         imports = {name: ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0 for name in _IMPORTS}
         self._library = Library([walker.caller_function(isa), walker.worker_function(isa)], isa, imports)
         self._method = _MethodDefinition(b"run", self._library.addresses[0], _METH_FASTCALL, None)
-        self._words = aligned_zeros(8 * (PoolField.WORKERS + _MOST_THREADS * LINE_WORDS)).view(np.uint64)
+        self._words = aligned_zeros(8 * (PoolField.WORKERS + topology.MOST_THREADS * LINE_WORDS)).view(np.uint64)
         self.address = self._words.ctypes.data
         self._forget_workers()
         os.register_at_fork(after_in_child=self._forget_workers)

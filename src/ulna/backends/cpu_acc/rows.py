@@ -49,7 +49,7 @@ def converted(code: Frame, x: Value, product: Product, dot: Dot) -> Value:
 def ready_rows(
     code: Frame, dot: Dot, address: Callable[[Index], Value], first: Index, stop: Index, capacity: Dim, words: Dim
 ) -> Callable[[Index], Row]:
-    """Finds the excess of each staged row, if the dot has one."""
+    """A function from a row's number to the row. If the dot has an excess, that of each row is worked out first."""
     if not dot.has_excess:
         return lambda row: Row(address(row))
     assert isinstance(words, int)
@@ -161,10 +161,8 @@ class Rows:
     def _copy(self, row: Value, to: Index, source: Value | None, at: Index, count: Dim) -> None:
         """Without a source, writes what stands for zero."""
         code, element = self._code, storage_of(self._dot.left)
-        most = code.isa.lanes * self._dot.group
-        width = best_width(
-            count, most if dims.bounds(count)[1] >= most else 1 << dims.bounds(count)[1].bit_length() - 1, 2
-        )
+        longest = min(dims.bounds(count)[1], code.isa.lanes * self._dot.group)
+        width = best_width(count, 1 << longest.bit_length() - 1, 2)
         if isinstance(count, int) and count % width == 1 and count < 2 * width:
             width = count  # one element costs less than a second vector that overlaps the first
         for column, lanes in code.spans(0, code.size(count), count, width):

@@ -21,8 +21,12 @@ _LEAST_MOVED = 48
 """With a shorter side, summing each row would take about as many instructions as the narrower dots save."""
 
 _UNROLL = 4
+
 _ANY_SIZE = 6720
+"""Stands for a size that is not known. Every height of tile divides it, so it favours none."""
+
 _TOLERABLE_WASTE = 0.01
+"""The share of rows that may be computed twice before a shorter tile is worth its code."""
 
 _LATENCY = 8
 """Multiply-adds in flight: two units, four cycles each. A tile with fewer sums waits."""

@@ -17,6 +17,7 @@ from ulna.backends.cpu_acc import panels, tiles
 from ulna.backends.cpu_acc.arithmetic import storage_of
 from ulna.backends.cpu_acc.assembler import Index, Value
 from ulna.backends.cpu_acc.division import Blocks
+from ulna.backends.cpu_acc.dots import PAIRED_LIMIT
 from ulna.backends.cpu_acc.epilogue import Epilogue
 from ulna.backends.cpu_acc.frame import CACHE_LINE, Frame, Routine
 from ulna.backends.cpu_acc.isa import Isa
@@ -62,11 +63,11 @@ def best_filter(isa: Isa, product: Product) -> MinimalFilter | None:
 
 
 def _suits_integers(isa: Isa, weights: Array) -> bool:
-    """The transformed weights are words, and the sums are four times too large."""
+    """A dot of bytes is faster. Otherwise nine taps together must fit a dot, and four times any sum must fit int32."""
     if tiles.choose_byte_dot(isa, weights, 1):
         return False
     sizes = np.abs(weights.astype(INT64))
-    return bool(9 * sizes.max() < 2**14 and 4 * 255 * sizes.sum(axis=(0, 1, 2)).max() < 2**31)
+    return bool(9 * sizes.max() < PAIRED_LIMIT and 4 * 255 * sizes.sum(axis=(0, 1, 2)).max() < 2**31)
 
 
 def _patches(product: Product, side: int) -> Shape:
