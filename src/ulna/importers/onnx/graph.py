@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NoReturn, TypeAlias
 
@@ -14,6 +14,7 @@ from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.onnx.functions import function_for, inlined
 from ulna.importers.onnx.layer import Layer, Lowering
 from ulna.importers.onnx.operators import DOMAINS
+from ulna.importers.onnx.order import writers_first
 from ulna.importers.onnx.scope import Scope, domain_of
 from ulna.importers.onnx.tensors import declared_shape, dtype_of
 from ulna.importers.onnx.values import Value, as_tensor
@@ -105,8 +106,8 @@ def _declaration(value: ValueInfoProto) -> Declaration:
 # Nodes
 
 
-def _lower_nodes(nodes: Iterable[NodeProto], scope: Scope) -> None:
-    for node in nodes:
+def _lower_nodes(nodes: Sequence[NodeProto], scope: Scope) -> None:
+    for node in writers_first(nodes):
         with _as_layer(node, scope):
             _define_outputs(node.output, _lower_node(node, scope), scope)
 

@@ -1,0 +1,45 @@
+"""The order in which to lower a graph's nodes.
+
+The standard wants each node after those that it reads. ONNX Runtime does not, and its tools make use of that: the
+float16 converter puts its casts at the end of the file.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from onnx import GraphProto, NodeProto
+
+
+def writers_first(nodes: Sequence[NodeProto]) -> Iterator[NodeProto]:
+    """The file's order, but with a late node moved to just before its first reader.
+
+    A cycle is given in some order too, and is reported when a lowering reads a tensor that is not yet there.
+    """
+    writers = {name: place for place, node in reversed(list(enumerate(nodes))) for name in node.output if name}
+    entered: set[int] = set()
+    # A stack, since a chain of nodes may be longer than Python lets calls nest.
+    stack = [(place, False) for place in reversed(range(len(nodes)))]
+    while stack:
+        place, is_ready = stack.pop()
+        if is_ready:
+            yield nodes[place]
+        elif place not in entered:
+            entered.add(place)
+            stack.append((place, True))
+            stack.extend((writers[name], False) for name in _names_read(nodes[place]) if name in writers)
+
+
+def _names_read(node: NodeProto) -> Iterator[str]:
+    yield from node.input
+    for attribute in node.attribute:
+        if attribute.HasField("g"):
+            yield from _outer_names(attribute.g)
+
+
+def _outer_names(body: GraphProto) -> list[str]:
+    """Those that a branch or a loop reads from the graphs round it."""
+    own = {each.name for each in (*body.input, *body.initializer)}
+    own.update(name for node in body.node for name in node.output)
+    read = [name for node in body.node for name in _names_read(node)]
+    return [name for name in (*read, *(each.name for each in body.output)) if name not in own]
