@@ -11,6 +11,7 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped, 
 from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto
 
 from ulna.errors import ModelError, UnsupportedError
+from ulna.importers.onnx import halves
 from ulna.importers.onnx.functions import function_for, inlined
 from ulna.importers.onnx.layer import Layer, Lowering
 from ulna.importers.onnx.operators import DOMAINS
@@ -142,7 +143,8 @@ def _lower_node(node: NodeProto, scope: Scope) -> Sequence[Value]:
     layer = Layer(node, scope, _lower_body)
     results = lowering(layer)
     layer.refuse_unread()
-    return results if isinstance(results, Sequence) else [results]
+    values = results if isinstance(results, Sequence) else [results]
+    return [halves.rounded(node.output[0], values[0], scope)] if layer.is_in_half_chain else values
 
 
 def _lower_body(graph: GraphProto, outer: Scope, *inputs: Value) -> list[Value]:

@@ -9,6 +9,7 @@ from typing import TypeAlias, TypeVar
 from onnx import AttributeProto, NodeProto
 
 from ulna.errors import ModelError, UnsupportedError
+from ulna.importers.onnx import halves
 from ulna.importers.onnx.scope import Scope, domain_of
 from ulna.importers.onnx.tensors import dtype_of, value_of
 from ulna.importers.onnx.values import Narrow, TensorList, Value, as_tensor
@@ -28,6 +29,7 @@ class Layer:
     def __init__(self, node: NodeProto, scope: Scope, lower_body: Callable[..., list[Value]]) -> None:
         self.opset = scope.opsets[domain_of(node.domain)]
         self.input_count, self.output_count = len(node.input), len(node.output)
+        self.is_in_half_chain = halves.is_in_chain(node, scope)
         self._scope, self._lower_body = scope, lower_body
         self._inputs = {position: name for position, name in enumerate(node.input) if name}
         self._attributes = {attribute.name: attribute for attribute in node.attribute}
@@ -39,7 +41,8 @@ class Layer:
         if position not in self._inputs:
             raise ModelError(f"input {position} is missing")
         self._unread_inputs.discard(position)
-        return self._scope[self._inputs[position]]
+        name = self._inputs[position]
+        return halves.unrounded(name, self._scope) if self.is_in_half_chain else self._scope[name]
 
     def is_given(self, position: int) -> bool:
         return position in self._inputs

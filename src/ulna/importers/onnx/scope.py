@@ -10,6 +10,7 @@ from onnx import FunctionProto, GraphProto, ModelProto, OperatorSetIdProto
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.onnx.tensors import value_of
 from ulna.importers.onnx.values import Value
+from ulna.ir.graph import Node
 from ulna.layers.builder import MissingTensorError
 
 _DEEPEST = 32
@@ -27,6 +28,8 @@ class Scope:
         self._model, self._depth = model, 0
         self._outer: Scope | None = None
         self._values: dict[str, Value] = {}
+        self.unrounded: dict[str, Node] = {}
+        """The float32 numbers that some float16 tensors were rounded from."""
         self._initializers = {tensor.name: tensor for tensor in graph.initializer}
         self._sparse = {tensor.values.name for tensor in graph.sparse_initializer}
 
