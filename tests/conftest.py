@@ -12,8 +12,8 @@ from tests.support.targets import ALWAYS, GPU, TARGETS, require_opencl
 os.environ.setdefault("ULNA_OPENCL_DEVICE", "cpu")
 os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
 
-_SAMPLE = 6
-"""PoCL takes half a second to build a kernel, so a sample is each test's first case, and one in this many others."""
+_ONE_IN = {"first": 2, "other": 6, "model": 12}
+"""A sample of each test's first case, of its other cases, and of whole models. PoCL takes half a second a kernel."""
 
 
 @pytest.fixture(params=TARGETS, ids=str)
@@ -47,8 +47,8 @@ def pytest_collection_modifyitems(config, items):
         target = item.callspec.params.get("target") if hasattr(item, "callspec") else None
         is_kept = IS_FULL or target in (None, *ALWAYS)
         if not is_kept:
-            is_first = (item.function, target) not in seen and item.path.parent.name != "models"
-            is_kept = is_first or zlib.crc32(item.nodeid.encode()) % _SAMPLE == 0
+            kind = "other" if (item.function, target) in seen else "first"
+            is_kept = zlib.crc32(item.nodeid.encode()) % _ONE_IN["model" if "models/" in item.nodeid else kind] == 0
             seen.add((item.function, target))
         (kept if is_kept else dropped).append(item)
     items[:] = kept

@@ -11,6 +11,7 @@ from benchmarks.agreement import FLOAT_LIMIT, KEYPOINT_MODELS, reference_for, re
 from benchmarks.models import published_keypoints, stored_feeds
 from tests.models.folder import input_path, model_path, models_folder
 from tests.models.table import MODELS
+from tests.support.targets import TARGETS
 
 STORED = "stored"
 
@@ -71,7 +72,12 @@ def test_one_load_gives_the_right_answer_for_every_input(name, target, monkeypat
         row.check_answer(*outputs[STORED])
 
 
-@pytest.mark.parametrize("threads", [1, 2, 3])
+@pytest.mark.parametrize(
+    ("target", "threads"),
+    [(each, n) for each in TARGETS for n in {"CpuRef": [], "CpuAcc": [1, 2, 3], "GpuAcc": [1]}[each.backend]],
+    indirect=["target"],
+    ids=str,
+)
 @pytest.mark.parametrize("name", [name for name, row in MODELS.items() if row.is_all_integer])
 def test_an_integer_model_gives_the_same_integers_everywhere(name, target, threads):
     np.testing.assert_equal(outputs_of(target.load(model_path(name), threads=threads), name), cpu_ref_outputs(name))
