@@ -63,7 +63,7 @@ TWO_RESULTS = MinimalFilter((1,))
 """It only adds and subtracts, and twice its `tap_matrix` is whole numbers, so on integers it is exact."""
 
 FOUR_RESULTS = MinimalFilter((5 / 8, 3 / 2))
-"""These points lose about a third as much to rounding as 1 and 2 do."""
+"""Points nearer to reciprocals of each other than 1 and 2 are keep the factors, and so the rounding, small."""
 
 
 def _weighted(code: Function, terms: Iterable[tuple[float, Value]]) -> Value:

@@ -109,7 +109,7 @@ def choose_tile(isa: Isa, dot: Dot, rows: Dim, columns: Dim, *, is_long: bool) -
         if dot.is_by_lane:
             height += -height % dot.height
             return max(height * vectors, _LATENCY) + (height / isa.lanes + vectors) / 2
-        extra = height / 2 + vectors / 8 if dot.is_paired else height / 8 + vectors / 3  # fitted to Zen 1 and Zen 3
+        extra = height / 2 + vectors / 8 if dot.is_paired else height / 8 + vectors / 3  # estimates of the loads
         return max(height * vectors, height + vectors, _LATENCY) + extra
 
     def cost(tile: Tile) -> float:

@@ -34,7 +34,7 @@ _BLOCK_ROWS = (18, 48)
 
 _FETCH_COST = 10
 _TRANSFORM_COST = 8
-"""In multiply-adds: fetching a weight from memory, and transforming an element. Fitted to Zen 1."""
+"""In multiply-adds: fetching a weight from memory, and transforming an element. Estimated from Zen 1's rates."""
 
 _LEAST_GAIN = 1.15
 _LARGE_PLANE = 32 * 32
