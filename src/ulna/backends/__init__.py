@@ -11,19 +11,33 @@ from ulna.errors import DeviceError, Error
 from ulna.ir.graph import Node
 
 NAMES = ("GpuAcc", "CpuAcc", "CpuRef")
+PRECISIONS = ("float32", "float16")
 
 
-def open_backends(names: Sequence[str], threads: int, opencl_device: str | int | None = None) -> list[Backend]:
+def open_backends(
+    names: Sequence[str],
+    threads: int,
+    opencl_device: str | int | None = None,
+    *,
+    precision: str = "float32",
+    tune: bool = False,
+) -> list[Backend]:
     """With no usable GPU, the rest of the list takes over after a warning."""
     for name in names:
         if name not in NAMES:
             raise Error(f"there is no backend {name!r}; choose from {', '.join(NAMES)}")
     if opencl_device is not None and "GpuAcc" not in names:
         raise Error("opencl_device is for GpuAcc, which is not among the backends")
+    if not isinstance(precision, str) or precision not in PRECISIONS:
+        raise Error(f"precision must be {' or '.join(map(repr, PRECISIONS))}, not {precision!r}")
+    if not isinstance(tune, bool):
+        raise Error(f"tune must be True or False, not {tune!r}")
+    if tune and "GpuAcc" not in names:
+        raise Error("tune is for GpuAcc, which is not among the backends")
     opened: list[Backend] = []
     for name in names:
         try:
-            opened.append(_open(name, threads, opencl_device))
+            opened.append(_open(name, threads, opencl_device, precision, tune))
         except DeviceError as error:
             if name != "GpuAcc" or len(names) == 1:
                 raise
@@ -32,13 +46,13 @@ def open_backends(names: Sequence[str], threads: int, opencl_device: str | int |
     return opened
 
 
-def _open(name: str, threads: int, opencl_device: str | int | None) -> Backend:
+def _open(name: str, threads: int, opencl_device: str | int | None, precision: str, tune: bool) -> Backend:
     if name == "GpuAcc":
         try:
             from ulna.backends.gpu_acc import GpuAcc, open_device
         except ImportError as error:
             raise DeviceError(f"pyopencl cannot be imported ({error}); install it with pip") from None
-        return GpuAcc(open_device(opencl_device))
+        return GpuAcc(open_device(opencl_device), precision=precision, tune=tune)
     if name == "CpuAcc":
         from ulna.backends.cpu_acc import CpuAcc
 

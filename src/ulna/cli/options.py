@@ -7,7 +7,7 @@ import math
 import re
 
 import ulna
-from ulna.backends import NAMES
+from ulna.backends import NAMES, PRECISIONS
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,6 +23,9 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--opencl-device", metavar="DEVICE", help="for GpuAcc: gpu (default), cpu, an index, or part of a name"
     )
+    group.add_argument(
+        "--precision", choices=PRECISIONS, default="float32", help="float16 lets GpuAcc store and multiply halves"
+    )
     group.add_argument("--signature", metavar="NAME", help="which one to run, if a TFLite model has several")
 
 
@@ -32,6 +35,7 @@ def load_model(options: argparse.Namespace) -> ulna.Model:
         backends=options.backends,
         threads=options.threads,
         opencl_device=options.opencl_device,
+        precision=options.precision,
         signature=options.signature,
     )
 

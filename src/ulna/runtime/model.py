@@ -39,6 +39,8 @@ def load(
     backends: Sequence[str] | None = None,
     threads: int | None = None,
     opencl_device: str | int | None = None,
+    precision: str = "float32",
+    tune: bool = False,
     signature: str | None = None,
 ) -> Model:
     """Read a TFLite or ONNX model, and compile it.
@@ -48,9 +50,12 @@ def load(
         backends: Names in order of preference. Nothing outside the list computes. By default CpuAcc, then CpuRef.
         threads: How many threads CpuAcc uses. By default, one for each fast physical core that the process may use.
         opencl_device: For GpuAcc: "gpu", "cpu", an index, or part of a name. By default `ULNA_OPENCL_DEVICE`, or "gpu".
+        precision: "float16" lets GpuAcc store and multiply float32 tensors as halves. Sums stay in float32.
+        tune: Whether to time GpuAcc's schedules on the device first. Later loads use the winners too.
         signature: Which signature to run, for a TFLite model that has several.
     """
-    opened = open_backends(_backend_names(backends), _thread_count(threads), opencl_device)
+    names, threads = _backend_names(backends), _thread_count(threads)
+    opened = open_backends(names, threads, opencl_device, precision=precision, tune=tune)
     file = ModelFile(model, signature)
     try:
         return _compiled(file, opened, None, warns=backends is None)

@@ -6,7 +6,7 @@ import ulna
 from tests.support.gpu_templates import gpu_with, load_on
 from tests.support.onnx import Net, assert_close, floats, one_node, run_onnxruntime
 from ulna.backends.cpu_acc import CpuAcc
-from ulna.backends.gpu_acc import GpuAcc
+from ulna.backends.gpu_acc import loops
 from ulna.runtime.model import time_steps
 
 X = floats(64, 256)
@@ -64,15 +64,15 @@ def test_doubles_move_on_a_device_that_cannot_compute_with_them(single_precision
 
 @pytest.fixture
 def broken_softmax(gpu, monkeypatch):
-    generate = GpuAcc.routine
+    generate = loops.Loops.routines
 
-    def spoiled(backend, kernel):
-        routine = generate(backend, kernel)
-        if routine.name.startswith("reduce"):
+    def spoiled(*arguments):
+        (routine,) = generate(*arguments)
+        if routine.step.kernel.startswith("reduce"):
             routine.code.do("no_such_function();")
-        return routine
+        return [routine]
 
-    monkeypatch.setattr(GpuAcc, "routine", spoiled)
+    monkeypatch.setattr(loops.Loops, "routines", spoiled)
     net = Net()
     return net.build(y=dense(net, net.Softmax(dense(net, net.input("x", X.shape), "first"), name="softmax"), "second"))
 

@@ -4,14 +4,11 @@ from __future__ import annotations
 
 from ulna import dims, scalar
 from ulna.backend import Partition
-from ulna.backends.gpu_acc.depthwise import depthwise_routine, suits_depthwise
 from ulna.backends.gpu_acc.device import Device, open_device
-from ulna.backends.gpu_acc.gemm import gemm_routine
-from ulna.backends.gpu_acc.loops import loop_routine, ordered_routine
-from ulna.backends.gpu_acc.source import Routine, Source
+from ulna.backends.gpu_acc.schedules import Workshop, likeliest, written
+from ulna.backends.gpu_acc.templates import choices_for
 from ulna.backends.gpu_acc.workload import MOST_ELEMENTS, GpuWorkload
 from ulna.fusion import fuse
-from ulna.fusion.kernels import Kernel
 from ulna.ir import ops
 from ulna.ir.graph import Node
 from ulna.memory import typical
@@ -27,8 +24,8 @@ _OPERATIONS_PER_BYTE = 5  # 10 GB/s
 class GpuAcc:
     name = "GpuAcc"
 
-    def __init__(self, device: Device) -> None:
-        self._device = device
+    def __init__(self, device: Device, *, precision: str = "float32", tune: bool = False) -> None:
+        self._device, self._precision, self._tune = device, precision, tune
 
     def validate(self, node: Node) -> str | None:
         if isinstance(node.op, ops.Host):
@@ -53,16 +50,9 @@ class GpuAcc:
         return None
 
     def compile(self, partition: Partition) -> GpuWorkload:
-        program = fuse(partition.inputs, partition.nodes, partition.outputs)
-        return GpuWorkload(self._device, program, [self.routine(kernel) for kernel in program.kernels])
-
-    def routine(self, kernel: Kernel) -> Routine:
-        code, product = Source(self._device.limits, kernel.target.buffer), kernel.product
-        if kernel.order is not None:
-            return ordered_routine(code, kernel, kernel.order)
-        if product is None:
-            return loop_routine(code, kernel)
-        return (depthwise_routine if suits_depthwise(product) else gemm_routine)(code, kernel, product)
+        program, limits = fuse(partition.inputs, partition.nodes, partition.outputs), self._device.limits
+        routines = list(written(Workshop(limits), choices_for(program, limits), likeliest))
+        return GpuWorkload(self._device, program.inputs, program.outputs, routines)
 
 
 def _computes_in_float64(node: Node) -> bool:

@@ -22,7 +22,7 @@ def preamble(limits: Limits) -> str:
     lines = ["#pragma OPENCL FP_CONTRACT OFF"]
     if limits.has_float64:
         lines.append("#pragma OPENCL EXTENSION cl_khr_fp64 : enable")
-    if limits.has_dp4a:
+    if limits.nvidia_generation >= 61:
         body = 'asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b)); return sum;'
     elif "cl_arm_integer_dot_product_int8" in limits.extensions:
         lines.append("#pragma OPENCL EXTENSION cl_arm_integer_dot_product_int8 : enable")

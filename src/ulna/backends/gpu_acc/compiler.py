@@ -49,7 +49,7 @@ def _builds(device: Device, names: dict[str, str]) -> bool:
 
 
 def _program(device: Device, names: dict[str, str]) -> cl.Program:
-    source = "\n".join([preamble(device.limits), *(f"kernel void {name}{text}" for text, name in names.items())])
+    source = "\n".join([preamble(device.limits), *(text.replace("NAME", name, 1) for text, name in names.items())])
     with _lock:
         program = _programs.get((device, source))
         if program is None:

@@ -6,9 +6,13 @@ they lie, `[rows][columns][channels]`.
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from ulna import dims
+from ulna.backends.gpu_acc.device import Limits
 from ulna.backends.gpu_acc.elements import Epilogue, is_aligned, load_run
-from ulna.backends.gpu_acc.source import Grid, Routine, Source, all_of
+from ulna.backends.gpu_acc.schedules import Workshop
+from ulna.backends.gpu_acc.source import Routine, Source, all_of
 from ulna.fusion.kernels import Kernel, Product
 from ulna.fusion.products import is_depthwise
 from ulna.ir import ops
@@ -20,11 +24,23 @@ _WIDEST_WINDOW = 11
 _UNROLLED_ROWS = 5
 
 
-def suits_depthwise(product: Product) -> bool:
+def suits(product: Product) -> bool:
     return is_depthwise(product) and dims.bounds(product.right.shape[1])[1] <= _WIDEST_WINDOW
 
 
-def depthwise_routine(code: Source, kernel: Kernel, product: Product) -> Routine:
+@dataclass(frozen=True)
+class Depthwise:
+    def routines(self, shop: Workshop, *kernels: Kernel) -> list[Routine]:
+        (kernel,) = kernels
+        assert kernel.product
+        return [_routine(Source(shop.limits, kernel.target.buffer), kernel, kernel.product)]
+
+
+def schedules(kernel: Kernel, limits: Limits) -> list[Depthwise]:
+    return [Depthwise()]
+
+
+def _routine(code: Source, kernel: Kernel, product: Product) -> Routine:
     assert isinstance(product.op, ops.Conv)
     window, channels, source, weights = product.op.window, product.op.groups, product.left, product.right
     images, height, width, _ = kernel.shape
@@ -70,4 +86,4 @@ def depthwise_routine(code: Source, kernel: Kernel, product: Product) -> Routine
             epilogue.finish(line, (image * code.size(height) + y) * code.size(width) + x + i, channel, channels)
 
     name = f"depthwise {source.buffer.dtype} {'x'.join(map(str, window.size))}/{window.strides[0]}"
-    return Routine(f"{name} {[height, width, channels]}", code, Grid(dims.product(space)))
+    return code.routine(f"{name} {[height, width, channels]}", kernel)

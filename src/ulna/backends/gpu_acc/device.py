@@ -31,7 +31,16 @@ class Limits:
     buffer_bytes: int
     extensions: frozenset[str]
     divides_exactly: bool
-    has_dp4a: bool
+    has_local_memory: bool
+    """Whether local memory is a store of its own. On Mali it is ordinary cached memory."""
+    shares_host_memory: bool
+    nvidia_generation: int
+    """Ten times the compute capability, or 0 for another vendor."""
+
+    @property
+    def largest_group(self) -> int:
+        """Every vendor's GPUs allow 256, and few kernels gain from more."""
+        return min(1 << self.group_size.bit_length() - 1, 256)
 
     @property
     def has_float64(self) -> bool:
@@ -51,7 +60,9 @@ def _limits_of(device: cl.Device) -> Limits:
         buffer_bytes=device.max_mem_alloc_size,
         extensions=extensions,
         divides_exactly=bool(device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT),
-        has_dp4a=capability >= (6, 1),
+        has_local_memory=device.local_mem_type == cl.device_local_mem_type.LOCAL,
+        shares_host_memory=bool(device.host_unified_memory),
+        nvidia_generation=10 * capability[0] + capability[1],
     )
 
 

@@ -10,12 +10,15 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from ulna import dims
 from ulna.backends.gpu_acc import operands
+from ulna.backends.gpu_acc.device import Limits
 from ulna.backends.gpu_acc.elements import Epilogue, Lanes, load_run
 from ulna.backends.gpu_acc.operands import COLUMNS, Left
-from ulna.backends.gpu_acc.source import Grid, Index, Routine, Source, all_of
+from ulna.backends.gpu_acc.schedules import Workshop
+from ulna.backends.gpu_acc.source import Index, Routine, Source, all_of
 from ulna.dims import Dim
 from ulna.fusion.affine import Affine
 from ulna.fusion.kernels import Buffer, Kernel, Product
@@ -23,20 +26,29 @@ from ulna.fusion.products import as_matrices, is_pointwise, split_bias
 from ulna.ir import ops
 from ulna.scalar.dtypes import FLOAT32
 
-_ROWS = 4
 _NEIGHBOURS = 8
 """Tiles side by side before the next rows begin: 128 bytes of the right operand, which is one cache line."""
 
 _STEPS_PER_HELPER = 2
 
 
-def gemm_routine(code: Source, kernel: Kernel, product: Product) -> Routine:
-    return _Gemm(code, kernel, product).routine()
+@dataclass(frozen=True)
+class Direct:
+    rows: int
+
+    def routines(self, shop: Workshop, *kernels: Kernel) -> list[Routine]:
+        (kernel,) = kernels
+        assert kernel.product
+        return [_Gemm(Source(shop.limits, kernel.target.buffer), kernel, kernel.product, self.rows).routine()]
+
+
+def schedules(kernel: Kernel, limits: Limits) -> list[Direct]:
+    return [Direct(4), Direct(2), Direct(1)]
 
 
 class _Gemm:
-    def __init__(self, code: Source, kernel: Kernel, product: Product) -> None:
-        self.code, self.product = code, product
+    def __init__(self, code: Source, kernel: Kernel, product: Product, rows: int) -> None:
+        self.code, self.kernel, self.product = code, kernel, product
         self.right, self.row_shape = as_matrices(product, kernel.shape)
         *self.batch_shape, self.depth, self.columns = self.right.shape
         self.count = dims.product(self.row_shape)
@@ -50,7 +62,7 @@ class _Gemm:
             kernel, bias = split_bias(kernel)
             self.packed = operands.pack(weights, bias, self.left, math.prod(self.taps))
         self.epilogue = Epilogue(code, kernel)
-        self.rows = min(_ROWS, dims.bounds(self.count)[1])
+        self.rows = min(rows, dims.bounds(self.count)[1])
 
     def routine(self) -> Routine:
         code, left = self.code, self.left
@@ -63,7 +75,7 @@ class _Gemm:
             across,
         ]
         items = dims.product(space)
-        has_room = 4 * self.rows * COLUMNS * code.largest_group <= code.limits.local_bytes
+        has_room = 4 * self.rows * COLUMNS * code.limits.largest_group <= code.limits.local_bytes
         helpers = code.helpers_to_fill(items, left.words // (left.step * _STEPS_PER_HELPER)) if has_room else 1
 
         item, may_store = code.begin(items, helpers)
@@ -73,7 +85,7 @@ class _Gemm:
             may_store = all_of(may_store, code.let("bool", f"{column} < {code.size(self.columns)}"))
             column = code.named(f"min({column}, {code.size((column_tiles - 1) * COLUMNS)})")
         sums = self._multiply(batch, first, column)
-        if helpers == 1:
+        if code.helpers == 1:
             for r, line in enumerate(sums):
                 self._finish(line, batch, first + r, column, may_store)
         else:
@@ -81,7 +93,7 @@ class _Gemm:
 
         name = f"{type(self.product.op).__name__.lower()} {self.product.left.buffer.dtype}"
         sizes = f"{space[0]} x [{self.count}, {self.depth}] x {self.columns}".removeprefix("1 x ")
-        return Routine(f"{name} {sizes}", code, Grid(items, helpers))
+        return code.routine(f"{name} {sizes}", self.kernel)
 
     def _multiply(self, batch: Index, first: Index, column: Index) -> list[Lanes]:
         """This work-item's share of its tile's sums, row by row. A tile that overhangs the last row repeats it."""

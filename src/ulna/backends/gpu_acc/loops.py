@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from ulna import dims
 from ulna.backends.gpu_acc import elements
 from ulna.backends.gpu_acc.arithmetic import lowered
+from ulna.backends.gpu_acc.device import Limits
 from ulna.backends.gpu_acc.elements import Point
-from ulna.backends.gpu_acc.source import Grid, Routine, Source
+from ulna.backends.gpu_acc.schedules import Workshop
+from ulna.backends.gpu_acc.source import Routine, Source
 from ulna.dims import Dim
 from ulna.fusion.kernels import Kernel, Order, parts_of
 from ulna.fusion.variation import fixed_along_row, shares_a_fold, varying_along_row
@@ -20,13 +22,25 @@ _SHORT_FOLD = 16
 """A fold this short is cheaper for each element of a row to repeat than to share."""
 
 
-def loop_routine(code: Source, kernel: Kernel) -> Routine:
+@dataclass(frozen=True)
+class Loops:
+    def routines(self, shop: Workshop, *kernels: Kernel) -> list[Routine]:
+        (kernel,) = kernels
+        code = Source(shop.limits, kernel.target.buffer)
+        return [_loops(code, kernel) if kernel.order is None else _ordered(code, kernel, kernel.order)]
+
+
+def schedules(kernel: Kernel, limits: Limits) -> list[Loops]:
+    return [Loops()]
+
+
+def _loops(code: Source, kernel: Kernel) -> Routine:
     kernel = replace(kernel, expr=lowered(kernel.expr)).coalesced()
     folds = list(parts_of(kernel.expr, "fold"))
     terms: Dim = 0
     for fold in folds:
         terms = dims.maximum(terms, dims.product(fold.data.extents))
-    has_room = sum(fold.dtype.itemsize for fold in folds) * code.largest_group <= code.limits.local_bytes // 2
+    has_room = sum(fold.dtype.itemsize for fold in folds) * code.limits.largest_group <= code.limits.local_bytes // 2
     if dims.bounds(terms)[1] <= _SHORT_FOLD or not has_room:
         return _by_elements(code, kernel, 1)
     if not shares_a_fold(kernel.expr):
@@ -36,7 +50,7 @@ def loop_routine(code: Source, kernel: Kernel) -> Routine:
     return _by_elements(code, kernel, 1)
 
 
-def ordered_routine(code: Source, kernel: Kernel, order: Order) -> Routine:
+def _ordered(code: Source, kernel: Kernel, order: Order) -> Routine:
     """An item is all the points that depend on each other."""
     split = len(kernel.shape) - order.rank
     free, bound = kernel.shape[:split], kernel.shape[split:]
@@ -45,7 +59,7 @@ def ordered_routine(code: Source, kernel: Kernel, order: Order) -> Routine:
         point = Point([code.named(each) for each in (*code.unravel(item, free), *code.unravel(step, bound))])
         (address,), (value,) = (elements.evaluate(code, lowered(each), point) for each in (order.address, kernel.expr))
         code.do(f"{code.argument(kernel.target.buffer)}[{address}] = {value};")
-    return Routine(kernel.label, code, Grid(dims.product(free)))
+    return code.routine(kernel.label, kernel)
 
 
 def _by_elements(code: Source, kernel: Kernel, helpers: Dim) -> Routine:
@@ -54,13 +68,13 @@ def _by_elements(code: Source, kernel: Kernel, helpers: Dim) -> Routine:
     is_vector = helpers == 1 and elements.is_aligned(4, [count]) and kernel.expr.dtype.itemsize <= 8
     lanes = 4 if is_vector else 1
     shape = [*outer, count // lanes]
-    item, may_store = code.begin(dims.product(shape), helpers)
+    item, may_store = code.begin(dims.product(shape), helpers, 8 if _reads_across(kernel) else 1)
     *row, column = (code.named(each) for each in code.unravel(item, shape))
     point = Point([*row, column * lanes], lanes)
     values = elements.evaluate(code, kernel.expr, point)
-    with code.when(may_store, may_store and f"{code.helper} == 0"):
+    with code.when(may_store, "" if code.helpers == 1 else f"{code.helper} == 0"):
         elements.store(code, values, kernel.target, point)
-    return Routine(kernel.label, code, Grid(dims.product(shape), helpers, 8 if _reads_across(kernel) else 1))
+    return code.routine(kernel.label, kernel)
 
 
 def _reads_across(kernel: Kernel) -> bool:
@@ -72,8 +86,8 @@ def _reads_across(kernel: Kernel) -> bool:
 def _by_rows(code: Source, kernel: Kernel, terms: Dim) -> Routine:
     """An item is a row. Its helpers share the folds, and then the columns."""
     *outer, count = kernel.shape
-    helpers = dims.clamp(dims.maximum(terms, count) // 2, 2, code.largest_group)
-    item, may_store = code.begin(dims.product(outer), helpers)
+    helpers = dims.clamp(dims.maximum(terms, count) // 2, 2, code.limits.largest_group)
+    item, may_store = code.begin(dims.product(outer), helpers, width=1)
     row = [code.named(each) for each in code.unravel(item, outer)]
     line = Point([*row, 0])
     for part in fixed_along_row(kernel.expr):
@@ -81,4 +95,4 @@ def _by_rows(code: Source, kernel: Kernel, terms: Dim) -> Routine:
     with code.when(may_store), code.loop(code.helper, code.size(count), code.helpers) as column:
         point = Point([*row, column], known=line.known.new_child())
         elements.store(code, elements.evaluate(code, kernel.expr, point), kernel.target, point)
-    return Routine(kernel.label, code, Grid(dims.product(outer), helpers, width=1))
+    return code.routine(kernel.label, kernel)

@@ -1,27 +1,26 @@
-"""Writes one kernel in OpenCL C 1.2, and says how it is launched."""
+"""Writes one kernel in OpenCL C 1.2."""
 
 from __future__ import annotations
 
 import contextlib
 import itertools
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from ulna import dims
+from ulna.backend import Step
 from ulna.backends.addressing import Addressing
 from ulna.backends.gpu_acc.device import Limits
-from ulna.dims import Dim, Formula, Sizes
-from ulna.fusion.kernels import Buffer, IndexCheck
+from ulna.backends.gpu_acc.launches import Grid, fitted_group
+from ulna.dims import Dim, Formula
+from ulna.fusion.kernels import Buffer, IndexCheck, Kernel
 from ulna.scalar.dtypes import FLOAT32, FLOAT64, DType
 
 Argument: TypeAlias = Buffer | IndexCheck | Formula
 """A buffer, the status words together with this check's place among them, or a size."""
 
-_LARGEST_GROUP = 256
-"""What every vendor's GPUs allow. Local arrays are sized for it, or for the device's own limit if that is less."""
-
-_PLAIN_GROUP = 128
 _ITEMS_PER_UNIT = 512
 """Work-items in flight that keep one compute unit busy while others wait for memory; fitted to an H100."""
 
@@ -67,31 +66,36 @@ Index: TypeAlias = Int | int
 
 
 class Source(Addressing[Int]):
-    """The launch has two axes. The first numbers the `item`s of work; along the second, `helpers` share an item.
-
-    Both work-group sizes are read at run time, so one binary serves any shape and whatever size the device allows.
-    """
+    """A kernel that writes one buffer, its target. A template first calls `begin`, and last `routine`."""
 
     def __init__(self, limits: Limits, target: Buffer) -> None:
-        self.limits, self._target = limits, target
+        self.limits, self.target = limits, target
         self.arguments: dict[Argument, str] = {}
         self.helper: Index = 0
         self.helpers: Index = 1
-        self.largest_group = _power_of_two(min(_LARGEST_GROUP, limits.group_size))
+        self._grid = Grid(0, 1, 1)
         self._locals: list[str] = []
         self._lines: list[str] = []
         self._depth = 1
         self._numbers = itertools.count()
 
     def text(self) -> str:
-        """All of the definition that follows the kernel's name."""
-        parameters = ", ".join(itertools.starmap(self._declaration, self.arguments.items()))
-        return "\n".join([f"({parameters}) {{", *self._locals, *self._lines, "}"])
+        """The definition, with `NAME` in place of the kernel's name."""
+        parameters, group = ", ".join(itertools.starmap(self._declaration, self.arguments.items())), self._grid.group
+        attribute = f"__attribute__((reqd_work_group_size({group[0]}, {group[1]}, 1))) " if group else ""
+        return "\n".join([f"kernel {attribute}void NAME({parameters}) {{", *self._locals, *self._lines, "}"])
+
+    def routine(self, name: str, *kernels: Kernel) -> Routine:
+        """The finished code, which does the work of these kernels."""
+        sources = frozenset().union(*(each.sources for each in kernels))
+        step = Step(name, sources, sum(each.operations for each in kernels), sum(each.bytes for each in kernels))
+        has_elements = dims.minimum(dims.product(kernels[-1].shape), 1)
+        return Routine(step, self, replace(self._grid, items=self._grid.items * has_elements))
 
     def _declaration(self, argument: Argument, name: str) -> str:
         if isinstance(argument, Buffer):
             return (
-                f"global {'' if argument is self._target else 'const '}{self.type_of(argument.dtype)}* restrict {name}"
+                f"global {'' if argument is self.target else 'const '}{self.type_of(argument.dtype)}* restrict {name}"
             )
         return f"long {name}" if isinstance(argument, Formula) else f"global long* {name}, int {name}_place"
 
@@ -147,32 +151,45 @@ class Source(Addressing[Int]):
 
     # Work-items
 
-    def begin(self, items: Dim, helpers: Dim) -> tuple[Index, str]:
+    def begin(self, items: Dim, helpers: Dim = 1, width: int = 8, *, is_exact: bool = False) -> tuple[Index, str]:
         """This work-item's item, and the condition on which it may store.
 
-        The grid is rounded up to whole groups. Where helpers meet at barriers, spare ones repeat the last item.
+        `helpers` is the most that are of use, and `width` items should be side by side, unless they are the exact
+        group. The grid is rounded up to whole groups. Where helpers meet at barriers, spare ones repeat the last item.
         """
-        count = self.size(items)
-        if helpers == 1:
-            self.do(f"if (get_global_id(0) >= {count}) return;")
+        if isinstance(helpers, int) and not is_exact:
+            width, helpers = fitted_group(width, helpers, self.limits)
+        self._grid, count = Grid(items, helpers, width), self.size(items)
+        if helpers != 1:
+            self.helper = self.named("get_local_id(1)")
+            self.helpers = helpers if isinstance(helpers, int) else self.named("get_local_size(1)")
+        is_even = isinstance(helpers, int) and dims.exact_quotient(items, width) is not None
+        if is_even or helpers == 1:
+            if not is_even:
+                self.do(f"if (get_global_id(0) >= {count}) return;")
             return self.named("get_global_id(0)"), ""
-        self.helper, self.helpers = self.named("get_local_id(1)"), self.named("get_local_size(1)")
         return self.named(f"min((int)get_global_id(0), {count} - 1)"), f"get_global_id(0) < {count}"
 
     def helpers_to_fill(self, items: Dim, most: Dim) -> Dim:
         """How many should share each item, for there to be enough work-items to fill the device."""
         wanted = self.limits.compute_units * _ITEMS_PER_UNIT // dims.maximum(items, 1)
-        return dims.clamp(dims.minimum(wanted, most), 1, self.largest_group)
+        return dims.clamp(dims.minimum(wanted, most), 1, self.limits.largest_group)
 
     def shared(self, type_: str, count: int = 1) -> str:
         """A local array with `count` stretches, each with an element for every work-item of the group."""
         name = f"shared{next(self._numbers)}"
-        self._locals.append(f"  local {type_} {name}[{count * self.largest_group}];")
+        self._locals.append(f"  local {type_} {name}[{count * self.seats}];")
         return name
 
     def seat(self, helper: Index, stretch: Index = 0) -> Index:
         """Where, in a shared array, one of this item's helpers writes."""
-        return stretch * self.largest_group + helper * Int("(int)get_local_size(0)") + Int("(int)get_local_id(0)")
+        width = self._grid.width if self._grid.group else Int("(int)get_local_size(0)")
+        return stretch * self.seats + helper * width + Int("(int)get_local_id(0)")
+
+    @property
+    def seats(self) -> int:
+        """The most work-items that a group may have."""
+        return math.prod(self._grid.group or [self.limits.largest_group])
 
     def barrier(self) -> None:
         self.do("barrier(CLK_LOCAL_MEM_FENCE);")
@@ -182,31 +199,10 @@ def all_of(*conditions: str) -> str:
     return " && ".join(filter(None, conditions))
 
 
-def _power_of_two(most: int) -> int:
-    return 1 << max(most, 1).bit_length() - 1
-
-
-@dataclass(frozen=True)
-class Grid:
-    """`helpers` is the most that are of use. `width` items should be side by side, as they read adjacent memory."""
-
-    items: Dim
-    helpers: Dim = 1
-    width: int = 8
-
-    def launch(self, sizes: Sizes, limits: Limits, kernel_limit: int) -> tuple[tuple[int, int], tuple[int, int]]:
-        """The global and local sizes, within the limits of the device, its axes and the kernel."""
-        most = _power_of_two(min(_LARGEST_GROUP, limits.group_size, kernel_limit))
-        helpers = _power_of_two(min(sizes(self.helpers), most // self.width, limits.axis_sizes[1]))
-        width = max(self.width, (_PLAIN_GROUP if self.width > 1 else 32) // helpers)
-        width = _power_of_two(min(width, most // helpers, limits.axis_sizes[0]))
-        return (-(-sizes(self.items) // width) * width, helpers), (width, helpers)
-
-
 @dataclass(frozen=True)
 class Routine:
-    """A kernel as code. `name` is for profiles."""
+    """One launch. It is left out if its grid has no items."""
 
-    name: str
+    step: Step
     code: Source
     grid: Grid

@@ -5,21 +5,19 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
-from ulna import dims
-from ulna.backend import BuildError, Step
+from ulna.backend import BuildError
 from ulna.backends.gpu_acc import compiler
 from ulna.backends.gpu_acc.device import Device, abandon_after_fork
-from ulna.backends.gpu_acc.source import Grid, Routine
-from ulna.dims import Dim, Formula, Sizes
+from ulna.backends.gpu_acc.launches import Grid
+from ulna.backends.gpu_acc.source import Routine
+from ulna.dims import Formula, Sizes
 from ulna.errors import DeviceError
-from ulna.fusion.kernels import Buffer, IndexCheck, Program
-from ulna.fusion.lifetimes import temporary_lives
-from ulna.memory import plan_arena
+from ulna.fusion.kernels import Buffer, IndexCheck
+from ulna.memory import Life, plan_arena
 from ulna.scalar.dtypes import INT32, INT64, UINT8, Array
 
 MOST_ELEMENTS = 2**31 - 2**16
@@ -35,7 +33,6 @@ class _Launch:
     name: str
     arguments: Sequence[cl.Buffer | int | IndexCheck | Formula]
     grid: Grid
-    elements: Dim
 
 
 class GpuWorkload:
@@ -44,14 +41,14 @@ class GpuWorkload:
     Each is an allocation of its own, so no argument needs an offset and the arena may exceed the largest buffer.
     """
 
-    def __init__(self, device: Device, program: Program, routines: Sequence[Routine]) -> None:
+    def __init__(
+        self, device: Device, inputs: Sequence[Buffer], outputs: Sequence[Buffer], routines: Sequence[Routine]
+    ) -> None:
         abandon_after_fork(self)
         self.device = device
-        self.steps = [
-            Step(r.name, k.sources, k.operations, k.bytes) for k, r in zip(program.kernels, routines, strict=True)
-        ]
-        ports = (*program.inputs, *program.outputs)
-        lives = temporary_lives(program, range(len(routines)))
+        self.steps = [routine.step for routine in routines]
+        ports = (*inputs, *outputs)
+        lives = _temporary_lives(routines, set(ports))
         slots = [(port.bytes, [port]) for port in ports] + list(plan_arena(lives, _SMALLEST_BUFFER).slots)
         self.handle_bytes = [size for size, _ in slots]
         self.element_counts = {buffer.size for buffer in (*ports, *lives)}
@@ -75,9 +72,8 @@ class GpuWorkload:
                 name,
                 [places[a] if isinstance(a, Buffer) else a for a in routine.code.arguments],
                 routine.grid,
-                dims.product(kernel.shape),
             )
-            for name, routine, kernel in zip(names, routines, program.kernels, strict=True)
+            for name, routine in zip(names, routines, strict=True)
         ]
 
     def _upload(self, array: Array) -> cl.Buffer:
@@ -89,6 +85,15 @@ class GpuWorkload:
     def new_memory(self) -> GpuMemory:
         with self.device.in_use():
             return GpuMemory(self)
+
+
+def _temporary_lives(routines: Sequence[Routine], ports: set[Buffer]) -> dict[Buffer, Life]:
+    lives: dict[Buffer, Life] = {}
+    for moment, routine in enumerate(routines):
+        for each in routine.code.arguments:
+            if isinstance(each, Buffer) and each.array is None and each not in ports:
+                lives[each] = Life(each.bytes, lives[each].first if each in lives else moment, moment)
+    return lives
 
 
 class GpuMemory:
@@ -108,10 +113,6 @@ class GpuMemory:
         self._sizes: Sizes | None = None
         self._ready: list[tuple[int, cl.Kernel, tuple[int, int], tuple[int, int]]] = []
         self._kernels = [cl.Kernel(workload.program, launch.name) for launch in workload.launches]
-        query = cl.kernel_work_group_info.WORK_GROUP_SIZE
-        self._group_limits: list[Any] = [
-            kernel.get_work_group_info(query, self._device.handle) for kernel in self._kernels
-        ]
         self._uses: defaultdict[int | Formula, list[tuple[cl.Kernel, int]]] = defaultdict(list)
         for kernel, launch in zip(self._kernels, workload.launches, strict=True):
             position = 0
@@ -191,9 +192,9 @@ class GpuMemory:
                 for kernel, position in uses:
                     kernel.set_arg(position, value)
         self._ready = [
-            (step, self._kernels[step], *launch.grid.launch(sizes, device.limits, self._group_limits[step]))
+            (step, self._kernels[step], *launch.grid.launch(sizes, device.limits))
             for step, launch in enumerate(workload.launches)
-            if sizes(launch.elements)
+            if sizes(launch.grid.items)
         ]
         self._sizes = sizes
 
