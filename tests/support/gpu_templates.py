@@ -64,10 +64,10 @@ CASES = {
 }
 
 
-def gpu_with(**limits):
+def gpu_with(precision="float32", **limits):
     """GpuAcc on the test device, which claims these limits in place of its own."""
     device = open_device(None)
-    return GpuAcc(dataclasses.replace(device, limits=dataclasses.replace(device.limits, **limits)))
+    return GpuAcc(dataclasses.replace(device, limits=dataclasses.replace(device.limits, **limits)), precision=precision)
 
 
 def load_on(content, *backends):

@@ -9,6 +9,7 @@ from ulna.backends.gpu_acc.schedules import Workshop, likeliest, written
 from ulna.backends.gpu_acc.templates import choices_for
 from ulna.backends.gpu_acc.workload import MOST_ELEMENTS, GpuWorkload
 from ulna.fusion import fuse
+from ulna.fusion.halving import halved
 from ulna.ir import ops
 from ulna.ir.graph import Node
 from ulna.memory import typical
@@ -51,6 +52,8 @@ class GpuAcc:
 
     def compile(self, partition: Partition) -> GpuWorkload:
         program, limits = fuse(partition.inputs, partition.nodes, partition.outputs), self._device.limits
+        if self._precision == "float16":
+            program = halved(program)
         routines = list(written(Workshop(limits), choices_for(program, limits), likeliest))
         return GpuWorkload(self._device, program.inputs, program.outputs, routines)
 

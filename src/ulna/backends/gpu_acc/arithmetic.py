@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 
 from ulna import scalar
-from ulna.backends.gpu_acc.device import Limits
 from ulna.backends.gpu_acc.source import Source
 from ulna.scalar import Expr
 from ulna.scalar.dtypes import BOOL, FLOAT32, DType
@@ -17,32 +16,9 @@ _RENAMED = {"abs": "fabs", "rem": "fmod", "muladd": "fma"}
 """The other functions of floats have their OpenCL names already."""
 
 
-def preamble(limits: Limits) -> str:
-    """What every program starts with. `DOT4` adds the four products of two words of signed bytes to a sum."""
-    lines = ["#pragma OPENCL FP_CONTRACT OFF"]
-    if limits.has_float64:
-        lines.append("#pragma OPENCL EXTENSION cl_khr_fp64 : enable")
-    if limits.nvidia_generation >= 61:
-        body = 'asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b)); return sum;'
-    elif "cl_arm_integer_dot_product_int8" in limits.extensions:
-        lines.append("#pragma OPENCL EXTENSION cl_arm_integer_dot_product_int8 : enable")
-        body = "return sum + arm_dot(as_char4(a), as_char4(b));"
-    else:
-        # The extension's functions exist only if the compiler also defines its macro.
-        body = """
-#ifdef __opencl_c_integer_dot_product_input_4x8bit_packed
-  return sum + dot_4x8packed_ss_int(as_uint(a), as_uint(b));
-#else
-  int4 products = convert_int4(as_char4(a)) * convert_int4(as_char4(b));
-  return sum + products.s0 + products.s1 + products.s2 + products.s3;
-#endif
-"""
-    return "\n".join([*lines, f"int DOT4(int a, int b, int sum) {{ {body} }}"])
-
-
 def lowered(root: Expr) -> Expr:
     def lower(expr: Expr) -> Expr | None:
-        return expand_cast(expr.args[0], expr.dtype, has_float16=False) if expr.op == "cast" else None
+        return expand_cast(expr.args[0], expr.dtype, has_float16=True) if expr.op == "cast" else None
 
     return scalar.transform(root, lower)
 
@@ -68,6 +44,10 @@ def compute(code: Source, expr: Expr, args: list[str]) -> str:
             return f"isnan({x}) ? 0 : convert_{type_}_sat({x})"
         case "cast":
             return f"({type_}){x}"
+        case "from_float16":
+            return f"FROM_HALF({x})"
+        case "to_float16":
+            return f"TO_HALF({x})"
         case "bitcast":
             return f"as_{type_}({x})"
         case "quantize":

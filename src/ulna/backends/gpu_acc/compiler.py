@@ -12,8 +12,8 @@ from typing import Any
 import pyopencl as cl
 
 from ulna import cache
-from ulna.backends.gpu_acc.arithmetic import preamble
 from ulna.backends.gpu_acc.device import Device
+from ulna.backends.gpu_acc.intrinsics import preamble
 
 
 class CompileError(Exception):

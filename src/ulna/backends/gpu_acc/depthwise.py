@@ -1,27 +1,32 @@
 """The template for two-dimensional depthwise convolutions.
 
-An item is four channels of a few outputs side by side, which share the inputs that they load. Weights are read as
-they lie, `[rows][columns][channels]`.
+An item is a few channels of a small patch of outputs, which share the inputs that they load. Weights are read as they
+lie, `[rows][columns][channels]`.
 """
 
 from __future__ import annotations
 
+import functools
+import itertools
 from dataclasses import dataclass
 
 from ulna import dims
 from ulna.backends.gpu_acc.device import Limits
-from ulna.backends.gpu_acc.elements import Epilogue, is_aligned, load_run
+from ulna.backends.gpu_acc.elements import Epilogue, Lanes, is_aligned, load_run, widened
+from ulna.backends.gpu_acc.launches import ITEMS_PER_UNIT
 from ulna.backends.gpu_acc.schedules import Workshop
-from ulna.backends.gpu_acc.source import Routine, Source, all_of
+from ulna.backends.gpu_acc.source import Index, Routine, Source, all_of
 from ulna.fusion.kernels import Kernel, Product
 from ulna.fusion.products import is_depthwise
 from ulna.ir import ops
-from ulna.scalar.dtypes import FLOAT32
+from ulna.memory import typical
+from ulna.scalar.dtypes import BYTES
 
 _WIDEST_WINDOW = 11
 """The taps of a row are written out."""
 
 _UNROLLED_ROWS = 5
+_PATCHES = ((1, 1), (1, 2), (2, 2), (1, 4), (4, 1), (4, 2))
 
 
 def suits(product: Product) -> bool:
@@ -30,60 +35,82 @@ def suits(product: Product) -> bool:
 
 @dataclass(frozen=True)
 class Depthwise:
+    height: int
+    width: int
+    lanes: int
+
     def routines(self, shop: Workshop, *kernels: Kernel) -> list[Routine]:
         (kernel,) = kernels
-        assert kernel.product
-        return [_routine(Source(shop.limits, kernel.target.buffer), kernel, kernel.product)]
+        code, product = Source(shop.limits, kernel.target.buffer), kernel.product
+        assert product is not None and isinstance(product.op, ops.Conv)
+        images, height, width, channels = kernel.shape
+        space = [images, dims.ceil_div(height, self.height), dims.ceil_div(width, self.width), channels // self.lanes]
+        item, _ = code.begin(dims.product(space))
+        image, down, across, vector = (code.named(each) for each in code.unravel(item, space))
+        y, x, channel = down * self.height, across * self.width, vector * self.lanes
+        epilogue = Epilogue(code, kernel)
+        for (i, j), sums in self.sums(code, product, [image, y, x, channel]).items():
+            axes = (y + i, i, height, self.height), (x + j, j, width, self.width)
+            with code.when(*(f"{at} < {code.size(size)}" for at, inner, size, step in axes if inner and size % step)):
+                epilogue.finish(sums, (image * code.size(height) + y + i) * code.size(width) + x + j, channel)
+        window = product.op.window
+        name = f"depthwise {product.left.buffer.dtype} {'x'.join(map(str, window.size))}/{window.strides[0]}"
+        return [code.routine(f"{name} {[height, width, channels]}, {self}", kernel)]
 
+    def sums(self, code: Source, product: Product, corner: list[Index]) -> dict[tuple[int, int], Lanes]:
+        """For each output of the patch that starts at these coordinates."""
+        assert isinstance(product.op, ops.Conv)
+        window, source, weights = product.op.window, product.left, product.right.buffer
+        image, y, x, channel = corner
+        type_, multiply_add = ("int", "mad24") if source.buffer.dtype in BYTES else ("float", "fma")
+        patch = list(itertools.product(range(self.height), range(self.width)))
+        sums = {place: [code.let(type_, 0) for _ in range(self.lanes)] for place in patch}
 
-def schedules(kernel: Kernel, limits: Limits) -> list[Depthwise]:
-    return [Depthwise()]
-
-
-def _routine(code: Source, kernel: Kernel, product: Product) -> Routine:
-    assert isinstance(product.op, ops.Conv)
-    window, channels, source, weights = product.op.window, product.op.groups, product.left, product.right
-    images, height, width, _ = kernel.shape
-    lanes = 4 if is_aligned(4, [channels, source.address.offset, *source.address.strides[:-1]]) else 1
-    has_spare_items = code.helpers_to_fill(dims.product(kernel.shape) // (2 * lanes), 2) == 1
-    tile = 2 if has_spare_items else 1
-    is_float = source.buffer.dtype == FLOAT32
-    type_, space = "float" if is_float else "int", [images, height, dims.ceil_div(width, tile), channels // lanes]
-
-    item, _ = code.begin(dims.product(space), 1)
-    image, y, pair, vector = (code.named(each) for each in code.unravel(item, space))
-    x, channel = pair * tile, vector * lanes
-    sums = [[code.let(type_, 0) for _ in range(lanes)] for _ in range(tile)]
-    uses = [
-        (i * window.strides[1] + tap * window.dilations[1], i, tap)
-        for i in range(tile)
-        for tap in range(window.size[1])
-    ]
-    with code.loop(0, window.size[0], unroll=window.size[0] <= _UNROLLED_ROWS) as tap_row:
-        row = code.named(y * window.strides[0] + tap_row * window.dilations[0] + code.size(-window.before[0]))
-        inputs = {}
-        for shift in sorted({shift for shift, _, _ in uses}):
-            column = code.named(x * window.strides[1] + code.size(shift - window.before[1]))
+        @functools.cache
+        def pixel(down: Index, across: int) -> Lanes:
+            row = code.named(y * window.strides[0] + down + code.size(-window.before[0]))
+            column = code.named(x * window.strides[1] + code.size(across - window.before[1]))
             axes = zip((row, column), source.shape[1:3], strict=True)
             is_inside = code.let("bool", all_of(*(f"(uint){at} < (uint){code.size(length)}" for at, length in axes)))
             # Loading from a safe place rather than branching lets all the loads be in flight together.
             place = code.dot([image, row, column, channel], source.address.strides, source.address.offset)
             place = code.named(f"{is_inside} ? {place} : {code.size(source.address.offset)}")
-            values = load_run(
-                code, code.argument(source.buffer), code.type_of(source.buffer.dtype), place, lanes, aligned=True
-            )
-            centred = values if is_float else [f"{each} - {product.op.zero_point}" for each in values]
-            inputs[shift] = [code.let(type_, f"{is_inside} ? {each} : 0") for each in centred]
-        pointer, element = code.argument(weights.buffer), code.type_of(weights.buffer.dtype)
-        places = ((tap_row * window.size[1] + tap) * channels + channel for tap in range(window.size[1]))
-        factors = [load_run(code, pointer, element, place, lanes, aligned=True) for place in places]
-        for shift, i, tap in uses:
-            for total, value, factor in zip(sums[i], inputs[shift], factors[tap], strict=True):
-                code.do(f"{total} = {'fma' if is_float else 'mad24'}({value}, ({type_}){factor}, {total});")
-    epilogue = Epilogue(code, kernel)
-    for i, line in enumerate(sums):
-        with code.when(f"{x + i} < {code.size(width)}" if i else ""):
-            epilogue.finish(line, (image * code.size(height) + y) * code.size(width) + x + i, channel, channels)
+            raw = load_run(code, code.argument(source.buffer), code.type_of(source.buffer.dtype), place, self.lanes)
+            values = widened(code, raw, source.buffer.dtype, product.op.zero_point)
+            return [code.let(type_, f"{is_inside} ? {each} : 0") for each in values]
 
-    name = f"depthwise {source.buffer.dtype} {'x'.join(map(str, window.size))}/{window.strides[0]}"
-    return code.routine(f"{name} {[height, width, channels]}", kernel)
+        def add_row(tap_row: Index) -> None:
+            for tap in range(window.size[1]):
+                place = (tap_row * window.size[1] + tap) * code.size(product.right.shape[-1]) + channel
+                raw = load_run(code, code.argument(weights), code.type_of(weights.dtype), place, self.lanes)
+                factors = widened(code, raw, weights.dtype)
+                for i, j in patch:
+                    down = tap_row * window.dilations[0] + i * window.strides[0]
+                    values = pixel(down, tap * window.dilations[1] + j * window.strides[1])
+                    for total, value, factor in zip(sums[i, j], values, factors, strict=True):
+                        code.do(f"{total} = {multiply_add}({value}, {factor}, {total});")
+
+        if window.size[0] <= _UNROLLED_ROWS:
+            for number in range(window.size[0]):
+                add_row(number)
+        else:
+            with code.loop(0, window.size[0]) as counter:
+                add_row(counter)
+        return sums
+
+    def __repr__(self) -> str:
+        return f"patches of {self.height}x{self.width}x{self.lanes}"
+
+
+def schedules(kernel: Kernel, limits: Limits) -> list[Depthwise]:
+    """The likeliest has the largest patch that leaves enough items to fill the device, and needs few registers."""
+    assert kernel.product is not None
+    source = kernel.product.left
+    starts = [source.shape[-1], source.address.offset, *source.address.strides[:-1]]
+    widths = [n for n in (4, 2, 8) if n * source.buffer.dtype.itemsize <= 16 and is_aligned(n, starts)] or [1]
+    spare = typical(dims.product(kernel.shape)) // (widths[0] * max(limits.compute_units, 1) * ITEMS_PER_UNIT)
+    best = max(min(spare, 4 if limits.has_local_memory else 2), 1)
+    height, width = (dims.bounds(size)[1] for size in kernel.shape[1:3])
+    patches = [(h, w) for h, w in _PATCHES if h <= max(height, 1) and w <= max(width, 1)]
+    patches.sort(key=lambda patch: (patch[0] * patch[1] > best, abs(patch[0] * patch[1] - best)))
+    return [Depthwise(*patch, lanes) for lanes in widths for patch in patches]

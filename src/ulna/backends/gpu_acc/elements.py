@@ -21,8 +21,12 @@ from ulna.fusion.kernels import Buffer, Kernel, View, parts_of
 from ulna.fusion.variation import address_terms, fixed_in_fold
 from ulna.reference.sums import identity
 from ulna.scalar import Expr
+from ulna.scalar.dtypes import FLOAT16, DType
 
 Lanes: TypeAlias = list[str]
+
+_NARROW = {"char": 1, "uchar": 1, "short": 2, "ushort": 2}
+"""Compilers may split a vector of more than four of these, so it is moved as 32-bit words."""
 
 
 @dataclass(frozen=True)
@@ -43,12 +47,29 @@ def _stays_aligned(affine: Affine, lanes: int) -> bool:
     return is_aligned(lanes, [affine.offset, *affine.strides[:-1], *affine.inner])
 
 
-def load_run(code: Source, pointer: str, type_: str, first: Index, lanes: int, *, aligned: bool) -> Lanes:
+def load_run(code: Source, pointer: str, type_: str, first: Index, lanes: int, *, aligned: bool = True) -> Lanes:
     """Adjacent elements. A pointer to a vector tells the compiler that one wide load will do, as `vload` does not."""
     if lanes == 1 or not aligned:
         return [code.let(type_, f"{pointer}[{first + lane}]") for lane in range(lanes)]
+    if lanes > 4 and (size := _NARROW.get(type_)):
+        words = load_run(code, f"((global const uint*)({pointer} + {first}))", "uint", 0, lanes * size // 4)
+        return [f"({type_})({word} >> {bit})" for word in words for bit in range(0, 32, 8 * size)]
     vector = code.let(f"{type_}{lanes}", f"*(global const {type_}{lanes}*)({pointer} + {first})")
     return [f"{vector}.s{lane:x}" for lane in range(lanes)]
+
+
+def joined_words(values: Lanes, size: int) -> Lanes:
+    """Elements of `size` bytes, as the 32-bit words that they make in memory."""
+    unsigned, count = "uchar" if size == 1 else "ushort", 4 // size
+    shifted = [f"(uint)({unsigned}){each} << {8 * size * (i % count)}" for i, each in enumerate(values)]
+    return [f"as_int({' | '.join(shifted[at : at + count])})" for at in range(0, len(values), count)]
+
+
+def widened(code: Source, values: Lanes, dtype: DType, zero_point: int = 0) -> Lanes:
+    """Operands of a product as `float`, or as `int` less their zero point."""
+    if dtype.kind != "f":
+        return [code.let("int", f"{each} - {zero_point}") for each in values]
+    return [code.let("float", f"FROM_HALF({each})") for each in values] if dtype == FLOAT16 else values
 
 
 def evaluate(code: Source, root: Expr, point: Point) -> Lanes:
@@ -82,7 +103,10 @@ def store(code: Source, values: Lanes, target: View, point: Point) -> None:
     pointer, address, lanes = code.argument(target.buffer), target.address, point.lanes
     first, values = code.dot(point.coordinates, address.strides, address.offset), values * (lanes // len(values))
     if lanes > 1 and address.strides[-1] == 1 and _stays_aligned(address, lanes):
-        vector = f"{code.type_of(target.buffer.dtype)}{lanes}"
+        type_ = code.type_of(target.buffer.dtype)
+        if lanes > 4 and type_ in _NARROW:
+            type_, values = "int", joined_words(values, _NARROW[type_])
+        vector = f"{type_}{len(values)}"
         code.do(f"*(global {vector}*)({pointer} + {first}) = ({vector})({', '.join(values)});")
         return
     for lane, value in enumerate(values):
@@ -95,21 +119,36 @@ class Epilogue:
     def __init__(self, code: Source, kernel: Kernel) -> None:
         self._code, self._kernel = code, replace(kernel, expr=arithmetic.lowered(kernel.expr)).coalesced(keep_last=True)
 
-    def finish(self, sums: Lanes, row: Index, column: Index, count: Dim, start: Index = 0) -> None:
-        """Stores the results for sums from `column` of a stretch of `count` columns, leaving out those beyond it."""
-        code = self._code
-        outer = [code.named(each) for each in code.unravel(row, self._kernel.shape[:-1])]
-        if is_aligned(len(sums), [count]):
-            self._finish(sums, [*outer, start + column])
-            return
-        for lane, each in enumerate(sums):
-            with code.when(f"{column + lane} < {code.size(count)}"):
-                self._finish([each], [*outer, start + column + lane])
+    def finish(
+        self,
+        sums: Lanes,
+        row: Index,
+        column: Index,
+        *,
+        start: Index = 0,
+        count: Dim | None = None,
+        may_overhang: bool = False,
+        when: str = "",
+    ) -> None:
+        """Stores the results for sums from `column` of the `count` columns at `start`, leaving out any beyond those.
 
-    def _finish(self, sums: Lanes, coordinates: Sequence[Index]) -> None:
-        point = Point(coordinates, len(sums))
+        Only the stores are conditional, so that a tile's loads can all be in flight together.
+        """
+        code, count = self._code, self._kernel.shape[-1] if count is None else count
+        lanes = next(n for n in (8, 4, 2, 1) if n <= len(sums) and is_aligned(n, [count]))
+        for lane in range(0, len(sums), lanes):
+            at, is_inside = column + lane, ""
+            if may_overhang:
+                at, is_inside = code.below(at, count - lanes + 1), f"{at} < {code.size(count)}"
+            values, point = self.results(sums[lane : lane + lanes], row, start + at)
+            with code.when(when, is_inside):
+                store(code, values, self._kernel.target, point)
+
+    def results(self, sums: Lanes, row: Index, column: Index) -> tuple[Lanes, Point]:
+        code = self._code
+        point = Point([*(code.named(each) for each in code.unravel(row, self._kernel.shape[:-1])), column], len(sums))
         point.known.update(dict.fromkeys(parts_of(self._kernel.expr, "product"), sums))
-        store(self._code, evaluate(self._code, self._kernel.expr, point), self._kernel.target, point)
+        return evaluate(code, self._kernel.expr, point), point
 
 
 def _lane_stride(affine: Affine, point: Point) -> Dim:

@@ -1,198 +1,192 @@
-"""The template for matrix products, and for convolutions as products of pixels by weights.
+"""The templates for matrix products, and for convolutions as products of pixels by weights.
 
-An item is a register tile of a few rows by four columns, fed by 128-bit loads through the cache. Items are ordered
-so that neighbours share both operands. Where there are too few to fill the device, helpers split each sum, and add
-up their parts in local memory.
+Both hold a tile of sums in registers (`sums`), and take steps (`dots`) along the two operands (`rows`, `columns`).
+Where there are too few tiles to fill the device, helpers split each sum. `tiles` picks the sizes.
 """
 
 from __future__ import annotations
 
 import contextlib
-import math
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ulna import dims
-from ulna.backends.gpu_acc import operands
-from ulna.backends.gpu_acc.device import Limits
-from ulna.backends.gpu_acc.elements import Epilogue, Lanes, load_run
-from ulna.backends.gpu_acc.operands import COLUMNS, Left
+from ulna.backends.gpu_acc.dots import VECTOR
+from ulna.backends.gpu_acc.elements import Lanes, is_aligned
 from ulna.backends.gpu_acc.schedules import Workshop
-from ulna.backends.gpu_acc.source import Index, Routine, Source, all_of
+from ulna.backends.gpu_acc.source import Index, Routine
+from ulna.backends.gpu_acc.sums import Sums, Tile
 from ulna.dims import Dim
-from ulna.fusion.affine import Affine
-from ulna.fusion.kernels import Buffer, Kernel, Product
-from ulna.fusion.products import as_matrices, is_pointwise, split_bias
+from ulna.fusion.kernels import Kernel, Product
 from ulna.ir import ops
-from ulna.scalar.dtypes import FLOAT32
-
-_NEIGHBOURS = 8
-"""Tiles side by side before the next rows begin: 128 bytes of the right operand, which is one cache line."""
-
-_STEPS_PER_HELPER = 2
 
 
 @dataclass(frozen=True)
 class Direct:
-    rows: int
+    """Each work-item loads its own operands, through the cache. The loads of `unroll` steps can be in flight at once.
+
+    Without a number of `helpers`, each new shape gets as many as it needs.
+    """
+
+    tile: Tile
+    helpers: int | None = 1
+    unroll: int = 1
 
     def routines(self, shop: Workshop, *kernels: Kernel) -> list[Routine]:
         (kernel,) = kernels
-        assert kernel.product
-        return [_Gemm(Source(shop.limits, kernel.target.buffer), kernel, kernel.product, self.rows).routine()]
+        assert kernel.product is not None
+        tile, words = self.tile, self._words(kernel.product)
+        step = words * tile.dot.team[1]
+        sums = Sums(shop, kernel, tile, step)
+        sums.begin(self.helpers or sums.helpers_to_fill(sums.right.words // (2 * step)))
+        code, team_columns = sums.code, tile.dot.team[1] * tile.dot.lanes
+        rows = [sums.left.row(sums.batch, sums.real_row(sums.row(row))) for row in range(tile.rows)]
+        columns = [code.named(sums.real_column(sums.column(vector), team_columns)) for vector in range(tile.vectors)]
+        for word, in_run, tap in self._steps(sums, step):
+            places = sums.left.places(in_run + sums.word, words, step, tap)
+
+            def read(vector: int, down: Index, across: Index, word: Index = word) -> Lanes:
+                return sums.right.vector(sums.batch, word + down, columns[vector] + across)
+
+            sums.accumulate([sums.left.words(row, places) for row in rows], read)
+        return [sums.finish(repr(self))]
+
+    def _words(self, product: Product) -> int:
+        """A picture's three colours make a step of their own, so that no step straddles two pixels."""
+        dot = self.tile.dot
+        is_picture = isinstance(product.op, ops.Conv) and product.right.shape[-2] == 3
+        return 3 if is_picture and dot.word == "float" else dot.words
+
+    def _steps(self, sums: Sums, step: int) -> Iterator[tuple[Index, Index, Index | None]]:
+        """A loop over this work-item's steps: each one's word in the row, and then its word in a tap's run."""
+        code, left, group = sums.code, sums.left, self.tile.dot.group
+        if code.helpers == 1 and left.taps > 1 and is_aligned(step * group, [left.run]):
+            run = code.size(left.run // group)
+            with code.loop(0, left.taps) as tap, code.loop(0, run, step, unroll=self.unroll) as word:
+                yield tap * run + word, word, tap
+            return
+        words, own = sums.right.words, code.helper * step
+        # When all helpers take as many steps, the compiler knows how many.
+        is_even = isinstance(code.helpers, int) and is_aligned(code.helpers * step, [words])
+        with code.loop(0 if is_even else own, code.size(words), code.helpers * step, unroll=self.unroll) as word:
+            word = code.named(word + own) if is_even else word
+            yield word, word, None
+
+    def __repr__(self) -> str:
+        return f"direct {self.tile} /{self.helpers or 'any'} unroll {self.unroll}"
 
 
-def schedules(kernel: Kernel, limits: Limits) -> list[Direct]:
-    return [Direct(4), Direct(2), Direct(1)]
+@dataclass(frozen=True)
+class Staged:
+    """The group copies `steps` for each helper into local memory, while it multiplies those that it copied before."""
 
+    tile: Tile
+    helpers: int = 1
+    steps: int = 4
 
-class _Gemm:
-    def __init__(self, code: Source, kernel: Kernel, product: Product, rows: int) -> None:
-        self.code, self.kernel, self.product = code, kernel, product
-        self.right, self.row_shape = as_matrices(product, kernel.shape)
-        *self.batch_shape, self.depth, self.columns = self.right.shape
-        self.count = dims.product(self.row_shape)
-        self.window = product.op.window if isinstance(product.op, ops.Conv) else None
-        self.taps = self.window.size if self.window else ()
-        self.run = product.right.shape[-2] if self.window else self.depth
-        weights = self.right.array
-        self.left = Left(code, product, self.run, as_bytes=weights is not None and weights.dtype != FLOAT32)
-        self.packed = None
-        if weights is not None:
-            kernel, bias = split_bias(kernel)
-            self.packed = operands.pack(weights, bias, self.left, math.prod(self.taps))
-        self.epilogue = Epilogue(code, kernel)
-        self.rows = min(rows, dims.bounds(self.count)[1])
+    @property
+    def depth(self) -> int:
+        """Of a stage, in words."""
+        return self.steps * self.helpers * VECTOR * self.tile.dot.team[1]
 
-    def routine(self) -> Routine:
-        code, left = self.code, self.left
-        column_tiles = dims.ceil_div(self.columns, COLUMNS)
-        across = _neighbours(column_tiles)
-        space = [
-            dims.product(self.batch_shape),
-            dims.ceil_div(column_tiles, across),
-            dims.ceil_div(self.count, self.rows),
-            across,
-        ]
-        items = dims.product(space)
-        has_room = 4 * self.rows * COLUMNS * code.limits.largest_group <= code.limits.local_bytes
-        helpers = code.helpers_to_fill(items, left.words // (left.step * _STEPS_PER_HELPER)) if has_room else 1
+    @property
+    def pitch(self) -> int:
+        """Vectors from one staged row to the next: an odd number of a team's loads, which puts them in other banks."""
+        across = self.tile.dot.team[1]
+        return (self.depth // VECTOR // across | 1) * across
 
-        item, may_store = code.begin(items, helpers)
-        batch, block, row_tile, beside = (code.named(each) for each in code.unravel(item, space))
-        first, column = code.named(row_tile * self.rows), code.named((block * across + beside) * COLUMNS)
-        if column_tiles % across != 0:
-            may_store = all_of(may_store, code.let("bool", f"{column} < {code.size(self.columns)}"))
-            column = code.named(f"min({column}, {code.size((column_tiles - 1) * COLUMNS)})")
-        sums = self._multiply(batch, first, column)
-        if code.helpers == 1:
-            for r, line in enumerate(sums):
-                self._finish(line, batch, first + r, column, may_store)
-        else:
-            self._add_parts_and_finish(sums, batch, first, column, may_store)
+    @property
+    def stage_vectors(self) -> int:
+        return self.tile.height * self.pitch + self.depth * self.tile.width // VECTOR
 
-        name = f"{type(self.product.op).__name__.lower()} {self.product.left.buffer.dtype}"
-        sizes = f"{space[0]} x [{self.count}, {self.depth}] x {self.columns}".removeprefix("1 x ")
-        return code.routine(f"{name} {sizes}", self.kernel)
-
-    def _multiply(self, batch: Index, first: Index, column: Index) -> list[Lanes]:
-        """This work-item's share of its tile's sums, row by row. A tile that overhangs the last row repeats it."""
-        code, left, shifts = self.code, self.left, self.packed and self.packed.shifts
-        is_even = self.count % self.rows == 0
-        rows = [first + r if is_even else f"min({first + r}, {code.size(self.count)} - 1)" for r in range(self.rows)]
-        origins = [self._origin(batch, code.named(row)) for row in rows]
-        sums = [[code.let(left.type, 0) for _ in range(COLUMNS + bool(shifts))] for _ in rows]
-        with contextlib.ExitStack() as loops:
-            tap = [loops.enter_context(code.loop(0, size)) for size in self.taps]
-            runs = [self._run_at(start, corner, tap) for start, corner in origins]
-            tap_number = code.dot(tap, [math.prod(self.taps[axis + 1 :]) for axis in range(len(tap))])
-            start, step = code.helper * left.step, code.helpers * left.step
-            with code.loop(start, code.size(left.words), step) as word:
-                values = [left.load(start, word, is_inside) for start, is_inside in runs]
-                for i in range(left.step):
-                    weights = self._weights(batch, tap_number * code.size(left.words) + word + i, column)
-                    for line, value in zip(sums, values, strict=True):
-                        for total, weight in zip(line, [*weights, "0x01010101"], strict=False):
-                            code.do(f"{total} = {left.multiply_add(value[i], weight, total)};")
-        if not shifts:
-            return sums
-        factors = self._by_column(shifts, batch, column)
-        return [
-            [f"({total} + {factor} * {line[-1]})" for total, factor in zip(line, factors, strict=False)]
-            for line in sums
-        ]
-
-    def _origin(self, batch: Index, row: Index) -> tuple[Index, list[Index]]:
-        """The address of a row's first run, and the position of its window's corner, which may be in the padding."""
-        code, window, address = self.code, self.window, self.product.left.address
-        strides = address.strides[len(address.strides) - 1 - len(self.row_shape) : -1]
-        batch_strides = (self.run,) if window else address.strides[: len(self.batch_shape)]
-        base = code.dot(code.unravel(batch, self.batch_shape), batch_strides, address.offset)
-        flat = Affine(0, strides).reshaped(self.row_shape, (self.count,)) if is_pointwise(self.product) else None
-        if flat is not None:
-            return code.named(base + code.dot([row], flat.strides)), []
-        pixel = code.unravel(row, self.row_shape)
-        if window is None:
-            return code.named(base + code.dot(pixel, strides)), []
-        axes = zip(pixel[1:], window.strides, window.before, strict=True)
-        corner = [code.named(at * stride + code.size(-before)) for at, stride, before in axes]
-        return code.named(base + code.dot([pixel[0], *corner], strides)), corner
-
-    def _run_at(self, origin: Index, corner: Sequence[Index], tap: Sequence[Index]) -> tuple[Index, str]:
-        """Where a tap's run starts, and the condition that it is inside the input."""
-        code, window, left = self.code, self.window, self.product.left
-        if window is None or not corner:
-            return origin, ""
-        shifts = [at * dilation for at, dilation in zip(tap, window.dilations, strict=True)]
-        start = origin + code.dot(shifts, left.address.strides[1:-1])
-        lengths = [(axis, length) for axis, length in enumerate(left.shape[1:-1]) if window.may_overhang(axis, length)]
-        if not lengths:
-            return code.named(start), ""
-        tests = (f"(uint){corner[axis] + shifts[axis]} < (uint){code.size(length)}" for axis, length in lengths)
-        is_inside = code.let("bool", all_of(*tests))
-        return code.named(f"{is_inside} ? {start} : {code.size(left.address.offset)}"), is_inside
-
-    def _weights(self, batch: Index, word: Index, column: Index) -> Lanes:
-        code = self.code
-        if self.packed is None:
-            return operands.load_unpacked(code, self.right, code.unravel(batch, self.batch_shape), word, column)
-        return self._by_column(
-            self.packed.weights, batch * code.size(math.prod(self.taps) * self.left.words) + word, column
-        )
-
-    def _by_column(self, buffer: Buffer, row: Index, column: Index) -> Lanes:
-        at = row * self.code.size(dims.round_up(self.columns, COLUMNS)) + column
-        return load_run(self.code, self.code.argument(buffer), self.left.type, at, COLUMNS, aligned=True)
-
-    def _add_parts_and_finish(
-        self, sums: list[Lanes], batch: Index, first: Index, column: Index, may_store: str
-    ) -> None:
-        """Each helper takes some of the tile's rows."""
-        code, vector = self.code, f"{self.left.type}{COLUMNS}"
-        shared = code.shared(vector, self.rows)
-        for r, line in enumerate(sums):
-            code.do(f"{shared}[{code.seat(code.helper, r)}] = ({vector})({', '.join(line)});")
+    def routines(self, shop: Workshop, *kernels: Kernel) -> list[Routine]:
+        (kernel,) = kernels
+        sums = Sums(shop, kernel, self.tile, self.depth)
+        sums.begin(self.helpers)
+        code, stages, stager = sums.code, sums.right.words // self.depth, _Stager(self, sums)
+        stager.fetch(0)
+        stager.keep(0)
         code.barrier()
-        with code.loop(code.helper, self.rows, code.helpers) as row:
-            total = code.let(vector, 0)
-            with code.loop(0, code.helpers) as other:
-                code.do(f"{total} += {shared}[{code.seat(other, row)}];")
-            self._finish([f"{total}.s{lane}" for lane in range(COLUMNS)], batch, first + row, column, may_store)
+        with code.loop(0, code.size(stages), unroll=1) as stage:
+            with self._unless_last(sums, stage, stages):
+                stager.fetch(stage + 1)
+            stager.multiply(stage)
+            with self._unless_last(sums, stage, stages):
+                stager.keep(stage + 1)
+            code.barrier()
+        return [sums.finish(repr(self))]
 
-    def _finish(self, sums: Lanes, batch: Index, row: Index, column: Index, may_store: str) -> None:
-        code = self.code
-        with code.when(may_store, "" if self.count % self.rows == 0 else f"{row} < {code.size(self.count)}"):
-            if self.packed and self.packed.initial:
-                initial = self._by_column(self.packed.initial, batch, column)
-                sums = [f"{total} + {each}" for total, each in zip(sums, initial, strict=True)]
-            sums = [code.let(self.left.type, each) for each in sums]
-            if self.window:
-                self.epilogue.finish(sums, row, column, self.columns, start=batch * code.size(self.columns))
-            else:
-                self.epilogue.finish(sums, batch * code.size(self.count) + row, column, self.columns)
+    def _unless_last(self, sums: Sums, stage: Index, stages: Dim) -> contextlib.AbstractContextManager[None]:
+        return sums.code.when(f"{stage + 1} < {sums.code.size(stages)}")
+
+    def __repr__(self) -> str:
+        return f"staged {self.tile} /{self.helpers} by {self.steps}"
 
 
-def _neighbours(column_tiles: Dim) -> int:
-    if not isinstance(column_tiles, int):
-        return _NEIGHBOURS
-    return column_tiles if column_tiles < 2 * _NEIGHBOURS else _NEIGHBOURS
+class _Stager:
+    """Local memory holds two stages, each `[rows][pitch]` and then `[words][columns]`, in vectors."""
+
+    def __init__(self, schedule: Staged, sums: Sums) -> None:
+        self._schedule, self._sums, self._code = schedule, sums, sums.code
+        code, tile = sums.code, schedule.tile
+        self._type = f"{tile.dot.word}{VECTOR}"
+        self._memory = code.pooled(self._type, 2 * schedule.stage_vectors)
+        self._right_start, self._right_pitch = tile.height * schedule.pitch, tile.width // VECTOR
+        self._lefts = self._shares(tile.height, schedule.depth // VECTOR)
+        self._rights = self._shares(schedule.depth, self._right_pitch)
+        self._rows = [sums.left.row(sums.batch, sums.real_row(row)) for row, _ in self._lefts]
+        self._held = [code.let(self._type, 0) for _ in (*self._lefts, *self._rights)]
+
+    def _shares(self, height: int, width: int) -> list[tuple[Index, Index]]:
+        """This work-item's places in a matrix of vectors. Those beyond the last row repeat it, and are not kept."""
+        code = self._code
+        seat, shares = code.seat(code.helper), []
+        for first in range(0, height * width, code.seats):
+            is_even = code.seats % width == 0
+            row = seat // width + first // width if is_even else (seat + first) // width
+            column = (seat if is_even else seat + first) % width
+            shares.append((code.below(row, height) if first + code.seats > height * width else code.named(row), column))
+        return shares
+
+    def fetch(self, stage: Index) -> None:
+        sums, depth = self._sums, self._schedule.depth
+        columns = dict.fromkeys(column for _, column in self._lefts)
+        places = {each: sums.left.places(stage * depth + each * VECTOR, VECTOR, depth) for each in columns}
+        vectors = [sums.left.words(row, places[at]) for row, (_, at) in zip(self._rows, self._lefts, strict=True)]
+        for word, column in self._rights:
+            vectors.append(
+                sums.right.vector(sums.batch, stage * depth + word, sums.real_column(column * VECTOR, VECTOR))
+            )
+        self._code.assign(self._held, [f"({self._type})({', '.join(words)})" for words in vectors])
+
+    def keep(self, stage: Index) -> None:
+        code, schedule, held = self._code, self._schedule, iter(self._held)
+        for shares, start, pitch, count in (
+            (self._lefts, 0, schedule.pitch, schedule.tile.height * schedule.depth // VECTOR),
+            (self._rights, self._right_start, self._right_pitch, schedule.depth * self._right_pitch),
+        ):
+            for number, (row, column) in enumerate(shares):
+                spare = (number + 1) * code.seats - count
+                with code.when(f"{code.seat(code.helper)} < {code.seats - spare}" if spare > 0 else ""):
+                    code.do(f"{self._at(stage, start + row * pitch + column)} = {next(held)};")
+
+    def multiply(self, stage: Index) -> None:
+        code, sums, schedule, tile = self._code, self._sums, self._schedule, self._schedule.tile
+
+        def load(place: Index) -> Lanes:
+            vector = code.let(self._type, self._at(stage, place))
+            return [f"{vector}.s{lane}" for lane in range(VECTOR)]
+
+        with code.loop(0, schedule.steps, unroll=schedule.steps) as step:
+            first = (code.helper * schedule.steps + step) * tile.dot.team[1]
+            left = [load(sums.row(row) * schedule.pitch + first + sums.word // VECTOR) for row in range(tile.rows)]
+
+            def read(vector: int, down: Index, across: Index) -> Lanes:
+                row = self._right_start + (first * VECTOR + down) * self._right_pitch
+                return load(
+                    row + sums.column(0) // VECTOR + across // VECTOR + vector * self._right_pitch // tile.vectors
+                )
+
+            sums.accumulate(left, read)
+
+    def _at(self, stage: Index, place: Index) -> str:
+        return f"{self._memory}[{stage % 2 * self._schedule.stage_vectors + place}]"

@@ -7,6 +7,9 @@ from dataclasses import dataclass
 from ulna.backends.gpu_acc.device import Limits
 from ulna.dims import Dim, Sizes
 
+ITEMS_PER_UNIT = 512
+"""Work-items in flight that keep one compute unit busy while others wait for memory; fitted to an H100."""
+
 PLAIN_GROUP = 128
 _SMALLEST_GROUP = 32
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
@@ -13,7 +13,7 @@ from ulna import dims
 from ulna.backend import Step
 from ulna.backends.addressing import Addressing
 from ulna.backends.gpu_acc.device import Limits
-from ulna.backends.gpu_acc.launches import Grid, fitted_group
+from ulna.backends.gpu_acc.launches import ITEMS_PER_UNIT, Grid, fitted_group
 from ulna.dims import Dim, Formula
 from ulna.fusion.kernels import Buffer, IndexCheck, Kernel
 from ulna.scalar.dtypes import FLOAT32, FLOAT64, DType
@@ -21,8 +21,6 @@ from ulna.scalar.dtypes import FLOAT32, FLOAT64, DType
 Argument: TypeAlias = Buffer | IndexCheck | Formula
 """A buffer, the status words together with this check's place among them, or a size."""
 
-_ITEMS_PER_UNIT = 512
-"""Work-items in flight that keep one compute unit busy while others wait for memory; fitted to an H100."""
 
 _UNSIGNED = {1: "uchar", 2: "ushort", 4: "uint", 8: "ulong", 16: "ulong2"}
 
@@ -74,6 +72,7 @@ class Source(Addressing[Int]):
         self.helper: Index = 0
         self.helpers: Index = 1
         self._grid = Grid(0, 1, 1)
+        self.pool_bytes = 0
         self._locals: list[str] = []
         self._lines: list[str] = []
         self._depth = 1
@@ -83,14 +82,15 @@ class Source(Addressing[Int]):
         """The definition, with `NAME` in place of the kernel's name."""
         parameters, group = ", ".join(itertools.starmap(self._declaration, self.arguments.items())), self._grid.group
         attribute = f"__attribute__((reqd_work_group_size({group[0]}, {group[1]}, 1))) " if group else ""
-        return "\n".join([f"kernel {attribute}void NAME({parameters}) {{", *self._locals, *self._lines, "}"])
+        pool = [f"  local int4 pool[{self.pool_bytes // 16}];"] if self.pool_bytes else []
+        return "\n".join([f"kernel {attribute}void NAME({parameters}) {{", *pool, *self._locals, *self._lines, "}"])
 
     def routine(self, name: str, *kernels: Kernel) -> Routine:
         """The finished code, which does the work of these kernels."""
         sources = frozenset().union(*(each.sources for each in kernels))
         step = Step(name, sources, sum(each.operations for each in kernels), sum(each.bytes for each in kernels))
         has_elements = dims.minimum(dims.product(kernels[-1].shape), 1)
-        return Routine(step, self, replace(self._grid, items=self._grid.items * has_elements))
+        return Routine(step, self, self._grid).only_if(has_elements)
 
     def _declaration(self, argument: Argument, name: str) -> str:
         if isinstance(argument, Buffer):
@@ -126,6 +126,14 @@ class Source(Addressing[Int]):
     def named(self, index: Index | str) -> Index:
         return index if isinstance(index, int) else Int(self.let("int", index))
 
+    def assign(self, names: Sequence[str], values: Sequence[str]) -> None:
+        for name, value in zip(names, values, strict=True):
+            self.do(f"{name} = {value};")
+
+    def below(self, index: Index, stop: Dim) -> Index:
+        """`index`, or the last number before `stop` if that is less."""
+        return self.named(f"min({index}, {self.size(stop) - 1})")
+
     @contextlib.contextmanager
     def block(self, header: str) -> Iterator[None]:
         self.do(f"{header} {{")
@@ -139,13 +147,13 @@ class Source(Addressing[Int]):
         return self.block(f"if ({all_of(*conditions)})") if any(conditions) else contextlib.nullcontext()
 
     @contextlib.contextmanager
-    def loop(self, start: Index, stop: Index, step: Index = 1, *, unroll: bool = False) -> Iterator[Index]:
+    def loop(self, start: Index, stop: Index, step: Index = 1, *, unroll: int | None = None) -> Iterator[Index]:
         if (start, stop) == (0, 1):
             yield 0
             return
         counter = f"i{next(self._numbers)}"
-        if unroll:
-            self.do("#pragma unroll")
+        if unroll is not None and isinstance(stop, int) and isinstance(step, int):
+            self.do(f"#pragma unroll {unroll}")
         with self.block(f"for (int {counter} = {start}; {counter} < {stop}; {counter} += {step})"):
             yield Int(counter)
 
@@ -172,7 +180,7 @@ class Source(Addressing[Int]):
 
     def helpers_to_fill(self, items: Dim, most: Dim) -> Dim:
         """How many should share each item, for there to be enough work-items to fill the device."""
-        wanted = self.limits.compute_units * _ITEMS_PER_UNIT // dims.maximum(items, 1)
+        wanted = self.limits.compute_units * ITEMS_PER_UNIT // dims.maximum(items, 1)
         return dims.clamp(dims.minimum(wanted, most), 1, self.limits.largest_group)
 
     def shared(self, type_: str, count: int = 1) -> str:
@@ -180,6 +188,11 @@ class Source(Addressing[Int]):
         name = f"shared{next(self._numbers)}"
         self._locals.append(f"  local {type_} {name}[{count * self.seats}];")
         return name
+
+    def pooled(self, type_: str, count: int) -> str:
+        """A local array of 128-bit vectors. All such arrays are the same memory, so a barrier must part their uses."""
+        self.pool_bytes = max(self.pool_bytes, 16 * count)
+        return self.let(f"local {type_}*", f"(local {type_}*)pool")
 
     def seat(self, helper: Index, stretch: Index = 0) -> Index:
         """Where, in a shared array, one of this item's helpers writes."""
@@ -196,7 +209,9 @@ class Source(Addressing[Int]):
 
 
 def all_of(*conditions: str) -> str:
-    return " && ".join(filter(None, conditions))
+    """All are evaluated, so that none becomes a branch."""
+    real = [each for each in conditions if each]
+    return " & ".join(f"({each})" for each in real) if len(real) > 1 else "".join(real)
 
 
 @dataclass(frozen=True)
@@ -206,3 +221,8 @@ class Routine:
     step: Step
     code: Source
     grid: Grid
+
+    def only_if(self, flag: Dim) -> Routine:
+        """`flag` is 0 or 1."""
+        step = replace(self.step, operations=self.step.operations * flag, bytes=self.step.bytes * flag)
+        return Routine(step, self.code, replace(self.grid, items=self.grid.items * flag))

@@ -1,0 +1,73 @@
+"""Stores a program's weights and activations as float16, where that is what its float products read or write.
+
+Arithmetic stays in float32. So do inputs, outputs, and whatever goes into or comes out of a long sum, since that can
+exceed float16's range though no term does.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from ulna import scalar
+from ulna.fusion.kernels import Buffer, Kernel, Product, Program, View, parts_of
+from ulna.fusion.products import is_depthwise
+from ulna.fusion.variation import varying_along_row
+from ulna.scalar import Expr
+from ulna.scalar.dtypes import FLOAT16, FLOAT32
+
+
+def halved(program: Program) -> Program:
+    products = [each.product for each in program.kernels if each.product and each.product.left.buffer.dtype == FLOAT32]
+    activations = {each: Buffer(FLOAT16, each.size) for each in _activations(program, products)}
+    # A depthwise layer's weights are too few to matter.
+    weights = dict.fromkeys(each.right.buffer for each in products if not is_depthwise(each))
+    operands = activations | {each: half for each in weights if (half := _rounded(each))}
+
+    def moved(view: View, buffers: dict[Buffer, Buffer]) -> View:
+        return replace(view, buffer=buffers.get(view.buffer, view.buffer))
+
+    def read_half(part: Expr) -> Expr | None:
+        if part.op != "load" or part.data not in activations:
+            return None
+        return scalar.cast(scalar.make("load", FLOAT16, part.args, activations[part.data]), FLOAT32)
+
+    def rewritten(kernel: Kernel) -> Kernel:
+        target, product, order = moved(kernel.target, activations), kernel.product, kernel.order
+        return replace(
+            kernel,
+            target=target,
+            expr=scalar.cast(scalar.transform(kernel.expr, read_half), target.buffer.dtype),
+            product=product and Product(product.op, moved(product.left, operands), moved(product.right, operands)),
+            order=order and replace(order, address=scalar.transform(order.address, read_half)),
+        )
+
+    return replace(program, kernels=tuple(map(rewritten, program.kernels)))
+
+
+def _activations(program: Program, products: list[Product]) -> set[Buffer]:
+    operands = {view.buffer for each in products for view in (each.left, each.right)}
+    results = {each.target.buffer for each in program.kernels if each.product in products}
+    summed, exact = set[Buffer](), {*program.inputs, *program.outputs}
+    for kernel in program.kernels:
+        sums = [fold for fold in parts_of(kernel.expr, "fold") if fold.data.kind in ("add", "mul")]
+        summed.update(part.data for fold in sums for part in parts_of(fold, "load"))
+        if kernel.order is not None or any(not _is_shared(fold, kernel) for fold in sums):
+            exact.add(kernel.target.buffer)
+    chosen = (operands | (results - summed)) - exact
+    return {each for each in chosen if each.dtype == FLOAT32 and each.array is None}
+
+
+def _is_shared(fold: Expr, kernel: Kernel) -> bool:
+    """Whether a row's elements are all scaled by it, as in a softmax or a norm, so that it is not itself stored."""
+    return bool(kernel.shape) and kernel.shape[-1] != 1 and fold not in varying_along_row(kernel.expr)
+
+
+def _rounded(weights: Buffer) -> Buffer | None:
+    """None unless they are constant, and within float16's range."""
+    if weights.array is None:
+        return None
+    with np.errstate(over="ignore", under="ignore"):
+        half = weights.array.astype(FLOAT16)
+    return Buffer(FLOAT16, weights.size, half) if np.isfinite(half).all() else None

@@ -1,0 +1,102 @@
+"""Forces each kind of schedule on products with ragged edges. Run it to check them all on one device."""
+
+import contextlib
+import sys
+from unittest import mock
+
+import numpy as np
+
+import ulna
+from tests.support.gpu_templates import PADDED, gpu_with, load_on, plain, quantized
+from tests.support.imitations import imitated
+from tests.support.onnx import Constant, Net, assert_close, floats
+from ulna.backends.gpu_acc import depthwise, dots, intrinsics, open_device, tiles
+from ulna.backends.gpu_acc.depthwise import Depthwise
+from ulna.backends.gpu_acc.gemm import Direct, Staged
+from ulna.backends.gpu_acc.sums import Tile
+
+
+def through_halves(op, shape, weights_shape, **attributes):
+    """The operands are small whole numbers, so that halves hold them, and sums of eight products, exactly."""
+    generator, net = np.random.default_rng(0), Net()
+    x, weights = (generator.integers(-15, 16, each).astype(np.float32) for each in (shape, weights_shape))
+    return net.build(y=net.node(op, net.Neg(net.input("x", shape)), weights, **attributes)), {"x": x}
+
+
+FLOATS = {
+    "weights": plain("Gemm", floats(19, 36), Constant(floats(36, 22)), Constant(floats(22))),
+    "inputs": plain("MatMul", floats(2, 5, 19), floats(2, 19, 9), dynamic=True),
+    "picture": plain("Conv", floats(1, 3, 4, 5), Constant(floats(12, 3, 3, 3)), **PADDED),
+    "groups": plain("Conv", floats(1, 16, 2, 3), Constant(floats(6, 8, 2, 3)), group=2, **PADDED),
+}
+HALVES = {
+    "weights": through_halves("MatMul", (19, 56), (56, 40)),
+    "picture": through_halves("Conv", (1, 3, 4, 5), (8, 3, 4, 4), **PADDED),
+    "windows": through_halves("Conv", (1, 32, 2, 3), (6, 32, 2, 1), **PADDED),
+}
+BYTES = {
+    "weights": quantized("MatMul", (9, 112), (112, 36)),
+    "shifted": quantized("Conv", (1, 20, 3, 4), (5, 20, 2, 3), np.uint8, **PADDED),
+    "picture": quantized("Conv", (1, 3, 3, 4), (8, 3, 5, 5), np.uint8, **PADDED),
+}
+INTEGERS = {"inputs": quantized("MatMul", (5, 18), (18, 12), is_constant=False)}
+DEPTHWISE = {
+    "floats": plain("Conv", floats(2, 8, 4, 5), Constant(floats(8, 1, 3, 3)), group=8, **PADDED),
+    "tall": plain("Conv", floats(1, 8, 9, 3), Constant(floats(8, 1, 6, 2)), group=8, dilations=[1, 2], **PADDED),
+    "halves": through_halves("Conv", (1, 8, 4, 5), (8, 1, 3, 3), group=8, **PADDED),
+    "bytes": quantized("Conv", (1, 8, 4, 5), (8, 1, 3, 3), np.uint8, group=8, **PADDED),
+}
+
+PAIRINGS = [
+    (dots.FLOATS, "float32", FLOATS),
+    (dots.FLOATS, "float16", HALVES),
+    (dots.HALVES, "float16", HALVES),
+    (dots.TENSOR_HALVES, "float16", HALVES),
+    (dots.QUADS, "float32", BYTES),
+    (dots.TENSOR_BYTES, "float32", BYTES),
+    (dots.INTEGERS, "float32", INTEGERS),
+]
+
+
+def schedules_with(dot):
+    if dot.team != (1, 1):
+        tall, wide = Tile(dot, 4, 1, 1, 1), Tile(dot, 2, 2, 2, 1)
+        return [Direct(wide, 1, 2), Direct(tall, 2), Staged(wide, 1, 1), Staged(tall, 2, 1)]
+    tall, wide = Tile(dot, 4, 1, 2, 3), Tile(dot, 2, 2, 4, 2)
+    staged = [Staged(wide, 1, 2), Staged(tall, 2, 1)] if dot is not dots.HALVES else []
+    return [Direct(wide, 1, 2), Direct(tall, 4), Direct(Tile(dot, 1, 1, 1, 2), None), *staged]
+
+
+FORCED = {
+    f"{name}, {precision}, {schedule}": (case, schedule, precision)
+    for dot, precision, cases in PAIRINGS
+    for schedule in schedules_with(dot)
+    for name, case in cases.items()
+} | {
+    f"depthwise {name}, {schedule}": (case, schedule, "float16" if name == "halves" else "float32")
+    for name, case in DEPTHWISE.items()
+    for schedule in (Depthwise(2, 2, 4), Depthwise(1, 4, 2), Depthwise(4, 1, 8))
+}
+
+
+def check(case, schedule, precision):
+    content, feeds = case
+    limits, dot = open_device(None).limits, getattr(getattr(schedule, "tile", None), "dot", dots.FLOATS)
+    is_missing = (dot.team != (1, 1) and not intrinsics.has_tensor_cores(limits)) or (
+        dot is dots.HALVES and not (intrinsics.has_half_arithmetic(limits) and "Oclgrind" not in open_device(None).name)
+    )
+    template = depthwise if isinstance(schedule, Depthwise) else tiles
+    with (
+        mock.patch.object(template, "schedules", return_value=[schedule]) as asked,
+        imitated() if is_missing else contextlib.nullcontext(),
+    ):
+        found = load_on(content, gpu_with(precision, compute_units=132)).run(feeds)
+    assert asked.called
+    for name, expected in ulna.load(content, backends=["CpuRef"]).run(feeds).items():
+        assert_close(found[name], expected)
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or FORCED:
+        check(*FORCED[name])
+    print(open_device(None).name)

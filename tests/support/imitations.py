@@ -1,0 +1,65 @@
+"""Stand-ins for the instructions that PoCL and Oclgrind lack, so that the code round those can run there."""
+
+import contextlib
+import dataclasses
+from unittest import mock
+
+from ulna.backends.gpu_acc import compiler, intrinsics
+from ulna.backends.gpu_acc.device import open_device
+from ulna.backends.gpu_acc.source import Source
+
+_HALVES = """
+float4 DOT_HALVES(ushort8 row, ushort16 upper, ushort16 lower) {
+  float4 sum = 0;
+  for (int k = 0; k < 8; k++)
+    sum += vload_half(k, (const half*)&row) * vload_half4(k % 4, (const half*)(k < 4 ? &upper : &lower));
+  return sum;
+}
+"""
+
+# By the PTX manual's fragments for m16n8k16 and m16n8k32, which are alike in words. A warp meets in `exchange`.
+_MMA = """
+#define WARP_STEP(NAME, TYPE, DOT) \\
+__attribute__((noinline)) TYPE##4 NAME(local int* all, TYPE##4 c, int4 a, int2 b) { \\
+  int seat = get_local_id(1) * get_local_size(0) + get_local_id(0), lane = seat % 32; \\
+  local int* warp = all + 6 * (seat - lane); \\
+  vstore4(a, 0, warp + 6 * lane); \\
+  vstore2(b, 0, warp + 6 * lane + 4); \\
+  barrier(CLK_LOCAL_MEM_FENCE); \\
+  for (int k = 0; k < 8; k++) { \\
+    local int *rows = warp + 6 * (lane / 4 * 4 + k % 4) + k / 4 * 2; \\
+    local int *columns = warp + 6 * (lane % 4 * 8 + k % 4) + 4 + k / 4; \\
+    c = (TYPE##4)(DOT(rows[0], columns[0], c.s0), DOT(rows[0], columns[24], c.s1), \\
+                  DOT(rows[1], columns[0], c.s2), DOT(rows[1], columns[24], c.s3)); \\
+  } \\
+  barrier(CLK_LOCAL_MEM_FENCE); \\
+  return c; \\
+}
+float DOT2(int a, int b, float sum) {
+  return sum + dot(vload_half2(0, (const half*)&a), vload_half2(0, (const half*)&b));
+}
+WARP_STEP(step_float, float, DOT2)
+WARP_STEP(step_int, int, DOT4)
+#define MMA(TYPE, c0, c1, c2, c3, a0, a1, a2, a3, b0, b1) { \\
+  TYPE##4 c = step_##TYPE(exchange, (TYPE##4)(c0, c1, c2, c3), (int4)(a0, a1, a2, a3), (int2)(b0, b1)); \\
+  c0 = c.s0; c1 = c.s1; c2 = c.s2; c3 = c.s3; }
+#define MMA_HALVES(...) MMA(float, __VA_ARGS__)
+#define MMA_BYTES(...) MMA(int, __VA_ARGS__)
+"""
+
+
+@contextlib.contextmanager
+def imitated():
+    """Programs are built for the real device, with the stand-ins. A group's warps must take equally many steps."""
+    preamble, text = intrinsics.preamble, Source.text
+    limits = open_device(None).limits
+    limits = dataclasses.replace(limits, extensions=limits.extensions - {"cl_khr_fp16"})
+
+    def with_exchange(code):
+        return text(code).replace("{\n", "{\n  local int exchange[6 * 256];\n", "MMA_" in text(code))
+
+    with (
+        mock.patch.object(compiler, "preamble", lambda _: preamble(limits) + _HALVES + _MMA),
+        mock.patch.object(Source, "text", with_exchange),
+    ):
+        yield
