@@ -15,6 +15,7 @@ Outputs = list[np.ndarray]
 Runner = Callable[[Feeds], Outputs]
 
 ULNA, LITERT, ONNX_RUNTIME, OPENVINO = "Ulna", "LiteRT", "ONNX Runtime", "OpenVINO"
+LITERT_GPU = "LiteRT GPU"
 PACKAGES = {ULNA: "ulna", LITERT: "ai-edge-litert", ONNX_RUNTIME: "onnxruntime", OPENVINO: "openvino"}
 
 

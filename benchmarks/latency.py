@@ -1,17 +1,19 @@
 """Time Ulna beside each format's own runtime, NumPy in to NumPy out, and print a Markdown table.
 
 Each engine runs in a process of its own, in three alternating rounds, and the best round's median counts.
-Every answer is checked before it is timed. A wrong one fails the run, but OpenVINO's is only marked.
+Every answer is checked before it is timed. A wrong one fails the run, but OpenVINO's is only marked, as is
+that of LiteRT's GPU accelerator.
 """
 
 import argparse
 import json
 import sys
 from collections.abc import Mapping, Sequence
+from concurrent.futures import BrokenExecutor
 from functools import partial
 from pathlib import Path
 
-from benchmarks import engines, report
+from benchmarks import engines, litert_gpu, report
 from benchmarks.agreement import KEYPOINT_MODELS, reference_for
 from benchmarks.models import DEFAULT_NAMES, find_model, published_keypoints, stored_feeds
 from benchmarks.timing import Opener, Timing, WrongAnswerError, add_mark_option, best_rounds, in_own_process
@@ -24,6 +26,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--threads", type=int, default=2, help="for every engine (default: 2)")
     parser.add_argument("--backends", default="CpuAcc", help="Ulna's, with commas between (default: CpuAcc)")
     parser.add_argument("--openvino", action="store_true", help="time OpenVINO too")
+    parser.add_argument("--litert-gpu", action="store_true", help="time LiteRT's GPU accelerator too, in float32")
     parser.add_argument("--seconds", type=float, default=0.6, help="how long a round lasts (default: 0.6)")
     add_mark_option(parser)
     parser.add_argument("--json", type=Path, metavar="FILE", help="save the figures too")
@@ -34,10 +37,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except FileNotFoundError as error:
         parser.error(str(error))
 
+    trials = {name: _try_litert_gpu(model) for name, model in models.items() if options.litert_gpu}
     timings = {}
     for name, model in models.items():
         try:
-            timings[name] = _time_model(model, options)
+            timings[name] = _time_model(model, options, with_litert_gpu=name in trials and trials[name].uses_gpu)
         except WrongAnswerError as error:
             print(f"{name}: {error}", file=sys.stderr)
         else:
@@ -47,14 +51,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"No table, because of wrong answers for {', '.join(wrong)}.", file=sys.stderr)
         return 1
     floors = in_own_process(_floors, models, options.threads) if options.backends[0] == "CpuAcc" else {}
-    summary = report.summarise(timings, floors, {"threads": options.threads, "backends": options.backends})
+    settings = {"threads": options.threads, "backends": options.backends}
+    settings |= {"litert_gpu": {name: trial.note for name, trial in trials.items()}} if trials else {}
+    summary = report.summarise(timings, floors, settings)
     print(report.markdown(summary))
     if options.json:
         options.json.write_text(json.dumps(summary, indent=2) + "\n")
     return 0
 
 
-def _time_model(model: Path, options: argparse.Namespace) -> dict[str, Timing]:
+def _time_model(model: Path, options: argparse.Namespace, *, with_litert_gpu: bool) -> dict[str, Timing]:
     has_keypoints = model.stem in KEYPOINT_MODELS and (model.parent / "inputs").is_dir()
     keypoints = published_keypoints(model.parent) if has_keypoints else None
     reference = in_own_process(reference_for, model, stored_feeds(model), keypoints)
@@ -66,9 +72,20 @@ def _time_model(model: Path, options: argparse.Namespace) -> dict[str, Timing]:
         opener = partial(engines.open_openvino, output_names=in_own_process(engines.output_names, model))
         if in_own_process(_can_run, opener, model):
             openers[engines.OPENVINO] = opener
-    # OpenVINO misses the rule on some quantized models. To drop its time there would flatter Ulna.
-    marked = [engines.OPENVINO, *[engines.ULNA] * (model.stem in options.mark)]
+    if with_litert_gpu:
+        openers[engines.LITERT_GPU] = litert_gpu.open_litert_gpu
+    # These two miss the rule on some quantized models. To drop their times there would flatter Ulna.
+    marked = [engines.OPENVINO, engines.LITERT_GPU, *[engines.ULNA] * (model.stem in options.mark)]
     return best_rounds(openers, model, reference, options.threads, options.seconds, marked)
+
+
+def _try_litert_gpu(model: Path) -> litert_gpu.Trial:
+    if engines.peer_of(model) != engines.LITERT:
+        return litert_gpu.Trial(False, "reads only TFLite models")
+    try:
+        return in_own_process(litert_gpu.trial, model)
+    except BrokenExecutor:
+        return litert_gpu.Trial(False, "crashed")
 
 
 def _floors(models: Mapping[str, Path], threads: int) -> dict[str, float]:

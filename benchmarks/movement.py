@@ -108,17 +108,17 @@ def _open(engine: str, layer: Layer, expected: np.ndarray, threads: int) -> Call
     if engine == ULNA:
         import ulna
 
-        model = ulna.load(_model(layer), backends=["CpuAcc"], threads=threads)
+        model = ulna.load(onnx_model(layer), backends=["CpuAcc"], threads=threads)
         return lambda: model.run(layer.feeds, out={"y": out})["y"]
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(_model(layer), options, providers=["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(onnx_model(layer), options, providers=["CPUExecutionProvider"])
     return lambda: session.run(None, layer.feeds)[0]
 
 
-def _model(layer: Layer) -> bytes:
+def onnx_model(layer: Layer) -> bytes:
     constants = [numpy_helper.from_array(np.array(each), f"c{i}") for i, each in enumerate(layer.constants)]
     inputs = [
         helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)

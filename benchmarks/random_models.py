@@ -14,9 +14,9 @@ from torch import nn
 WIDTH, HEADS, LAYERS, VOCABULARY, POSITIONS = 384, 12, 6, 30522, 512
 
 
-def resnet50() -> nn.Module:
+def classifier(name: str) -> nn.Module:
     """With torchvision's own initialisation outputs can vanish, and then a kernel that wrote zeros would pass."""
-    model = torchvision.models.resnet50()
+    model = torchvision.models.get_model(name)
     for module in model.modules():
         if isinstance(module, nn.BatchNorm2d):
             nn.init.constant_(module.weight, 0.3)
@@ -76,7 +76,8 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     folder = parser.parse_args().folder
     torch.manual_seed(0)
-    export(resnet50(), {"image": torch.randn(1, 3, 224, 224)}, {0: "batch"}, folder / "resnet50_random.onnx")
+    resnet50 = classifier("resnet50")
+    export(resnet50, {"image": torch.randn(1, 3, 224, 224)}, {0: "batch"}, folder / "resnet50_random.onnx")
     tokens = {"ids": torch.randint(VOCABULARY, (1, 64)), "mask": (torch.arange(64) < 60).long()[None]}
     export(Bert(), tokens, {0: "batch", 1: "length"}, folder / "bert_random.onnx")
 

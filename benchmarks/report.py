@@ -9,7 +9,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from benchmarks.engines import LITERT, ONNX_RUNTIME, OPENVINO, PACKAGES, ULNA
+from benchmarks.engines import LITERT, LITERT_GPU, ONNX_RUNTIME, OPENVINO, PACKAGES, ULNA
 from benchmarks.timing import Timing
 
 _RATIOS = {"speed": "Speed", "speed_against_fastest": "Speed against the faster", "memory": "Peak memory"}
@@ -39,11 +39,14 @@ def summarise(
 
 def _ratios(by_engine: Mapping[str, Timing]) -> dict[str, float]:
     ours, peer = by_engine[ULNA], by_engine.get(LITERT) or by_engine[ONNX_RUNTIME]
-    return {
+    ratios = {
         "speed": peer.median_ms / ours.median_ms,
         "speed_against_fastest": min(peer.median_ms, by_engine.get(OPENVINO, peer).median_ms) / ours.median_ms,
         "memory": ours.peak_memory_mb / peer.peak_memory_mb,
     }
+    if LITERT_GPU in by_engine:
+        ratios["speed_against_litert_gpu"] = by_engine[LITERT_GPU].median_ms / ours.median_ms
+    return ratios
 
 
 def cpu_name() -> str:
@@ -56,6 +59,9 @@ def markdown(summary: Mapping[str, Any]) -> str:
     has_openvino = OPENVINO in summary["versions"]
     columns = {f"{ULNA}, ms": [ULNA], "Own runtime, ms": [LITERT, ONNX_RUNTIME]}
     columns |= {f"{OPENVINO}, ms": [OPENVINO]} if has_openvino else {}
+    gpu_notes = summary.get("litert_gpu", {})
+    columns |= {f"{LITERT_GPU}, ms": [LITERT_GPU]} if gpu_notes else {}
+    against_gpu = [f"Speed against {LITERT_GPU}"] if gpu_notes else []
     ratios = [key for key in _RATIOS if has_openvino or key != "speed_against_fastest"]
     peak = ["Of the peak"] if all(each["share_of_peak"] is not None for each in summary["models"].values()) else []
 
@@ -63,26 +69,31 @@ def markdown(summary: Mapping[str, Any]) -> str:
         timing = next((engines[name] for name in names if name in engines), None)
         if timing is None:
             return "did not run"
-        return _three_digits(timing["median_ms"]) + ("" if timing["agrees"] else " (disagrees)")
+        return three_digits(timing["median_ms"]) + ("" if timing["agrees"] else " (disagrees)")
 
     rows = [
         [f"`{model}`"]
         + [milliseconds(result["engines"], names) for names in columns.values()]
-        + [f"{result['ratios'][key]:.2f}x" for key in ratios]
+        + [ratio_text(result["ratios"][key]) for key in ratios]
+        + [ratio_text(result["ratios"].get("speed_against_litert_gpu")) for _ in against_gpu]
         + ([f"{result['share_of_peak']:.0%}"] if peak else [])
         for model, result in summary["models"].items()
     ]
     means = [f"**{summary['geometric_means'][key]:.2f}x**" for key in ratios]
-    rows.append(["**Geometric mean**", *[""] * len(columns), *means, *[""] * len(peak)])
+    rows.append(["**Geometric mean**", *[""] * len(columns), *means, *[""] * len(against_gpu + peak)])
     versions = ", ".join(f"{name} {version}" for name, version in summary["versions"].items())
     return (
-        f"{table(['Model', *columns, *map(_RATIOS.get, ratios), *peak], rows)}\n\n"
+        f"{table(['Model', *columns, *map(_RATIOS.get, ratios), *against_gpu, *peak], rows)}\n\n"
         "Speed is the peer's time over Ulna's. Peak memory is Ulna's over that of the format's own runtime.\n"
         f"{summary['cpu']}; threads: {summary['threads']}; backends: {', '.join(summary['backends'])}; {versions}."
-    )
+    ) + "".join(f"\n- `{model}`: {LITERT_GPU} {note}." for model, note in gpu_notes.items())
 
 
-def _three_digits(number: float) -> str:
+def ratio_text(ratio: float | None) -> str:
+    return "" if ratio is None else f"{ratio:.2f}x"
+
+
+def three_digits(number: float) -> str:
     return f"{number:#.3g}" if number < 99.95 else f"{number:.0f}"
 
 

@@ -40,12 +40,16 @@ def add_mark_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--mark", action="append", default=[], metavar="NAME", help=words)
 
 
-def in_own_process(function: Callable[..., Result], *arguments: object) -> Result:
-    """Idle thread pools spin, so an engine's process must be gone before the next one is timed."""
+def new_process() -> ProcessPoolExecutor:
     # A child that is spawned inherits its parent's peak memory. One forked from an empty server does not.
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload([])
-    with ProcessPoolExecutor(1, context) as pool:
+    return ProcessPoolExecutor(1, context)
+
+
+def in_own_process(function: Callable[..., Result], *arguments: object) -> Result:
+    """Idle thread pools spin, so an engine's process must be gone before the next one is timed."""
+    with new_process() as pool:
         return pool.submit(function, *arguments).result()
 
 
@@ -82,10 +86,14 @@ def time_round(
     disagreements = reference.disagreements(run(feeds))
     if disagreements and name not in marked:
         raise WrongAnswerError(f"{name}'s answer is wrong: {'; '.join(disagreements)}")
-    latencies(run, feeds, seconds * _WARM_UP_SHARE, 1)
-    median = statistics.median(latencies(run, feeds, seconds, _FEWEST_RUNS))
+    median = median_ms(run, feeds, seconds)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return Timing(median * 1e3, peak / 1e6, agrees=not disagreements)
+    return Timing(median, peak / 1e6, agrees=not disagreements)
+
+
+def median_ms(run: Runner, feeds: Feeds, seconds: float) -> float:
+    latencies(run, feeds, seconds * _WARM_UP_SHARE, 1)
+    return statistics.median(latencies(run, feeds, seconds, _FEWEST_RUNS)) * 1e3
 
 
 def latencies(run: Runner, feeds: Feeds, seconds: float, fewest: int) -> list[float]:
