@@ -39,5 +39,6 @@ def _rate(op: str, left: type, right: type) -> float:
 def floor_seconds(model: Path, rates: dict[str, float]) -> float:
     """On one core, with each convolution counted as the plain method does it."""
     steps = time_steps(ulna.load(model, threads=1), stored_feeds(model))
-    products = (each for each in steps if each.step.kernel.startswith(("conv", "matmul", "depthwise", "winograd")))
+    kinds = "conv", "matmul", "depthwise", "winograd", "attention"
+    products = (each for each in steps if each.step.kernel.startswith(kinds))
     return sum(each.operations / rates["float" if "float32" in each.step.kernel else "byte"] for each in products)

@@ -55,6 +55,16 @@ def product_of_inputs(dtype):
     return case(op("BATCH_MATMUL", x, w, quantization=_result(dtype, 100)), *more)
 
 
+def attention(dtype):
+    """Several bands of queries, and then too few to fill a tile."""
+    q = _input("x", (2, 101, 9), dtype, [1])
+    k, v = _input("w", (2, 9, 19), dtype), _input("v", (2, 19, 21), dtype)
+    scores = op("BATCH_MATMUL", q, k, quantization=_result(dtype, 100))
+    weights = op("SOFTMAX", scores, beta=1.0) if dtype is np.float32 else scores
+    y = op("BATCH_MATMUL", weights, v, quantization=_result(dtype, 10**5))
+    return case(y, *({"x": numbers((2, count, 9), dtype), "w": k.array, "v": v.array} for count in (1, 7)))
+
+
 def convolution(dtype, shape, weights_shape, window):
     x, w = _input("x", shape, dtype), _weights(weights_shape, dtype)
     return case(op("CONV_2D", x, w, None, quantization=_result(dtype, w.array[0].size), **window))
@@ -104,6 +114,7 @@ ON_SOME_CPU = {
     "float product of inputs": product_of_inputs(np.float32),
     "rescaling to ties, in a narrow range": rescaled(2**-3, "RELU6"),
     "running total": case(op("CUMSUM", floats(3, 5, 2), 1, reverse=True)),
+    "float attention": attention(np.float32),
 }
 IN_FULL_RUNS = {
     **{
@@ -117,6 +128,7 @@ IN_FULL_RUNS = {
     "weights with the least zero point": product(np.uint8, 9, 37, 17, zero=0),
     "weights with the greatest zero point": product(np.uint8, 9, 37, 17, zero=255),
     "int8 weights with a zero point": product(np.int8, 9, 32, 17, zero=-20),
+    "int8 attention": attention(np.int8),
     "uint8 product of inputs": product_of_inputs(np.uint8),
     **{
         f"{dtype.__name__} first convolution": convolution(dtype, (1, 9, 8, 3), (10, 3, 3, 3), STRIDED)

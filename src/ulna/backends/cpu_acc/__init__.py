@@ -7,6 +7,7 @@ import sys
 from collections.abc import Hashable, Iterator
 
 from ulna.backend import Partition
+from ulna.backends.cpu_acc.attention import attention_routine, suits_attention
 from ulna.backends.cpu_acc.depthwise import depthwise_routine, suits_depthwise
 from ulna.backends.cpu_acc.frame import Frame, Routine
 from ulna.backends.cpu_acc.gemm import gemm_routine
@@ -16,6 +17,7 @@ from ulna.backends.cpu_acc.loops import loop_routine, ordered_routine
 from ulna.backends.cpu_acc.winograd import best_filter, winograd_routine
 from ulna.backends.cpu_acc.workload import CpuWorkload
 from ulna.fusion import fuse
+from ulna.fusion.chains import Chain, with_chains
 from ulna.fusion.kernels import Buffer, Kernel, Program
 from ulna.ir import ops
 from ulna.ir.graph import Node
@@ -42,7 +44,7 @@ class CpuAcc:
         return None
 
     def compile(self, partition: Partition) -> CpuWorkload:
-        program = fuse(partition.inputs, partition.nodes, partition.outputs)
+        program = with_chains(fuse(partition.inputs, partition.nodes, partition.outputs), suits_attention)
         return CpuWorkload(program, self.routines(program), self._isa, self._threads)
 
     def routines(self, program: Program) -> Iterator[Routine]:
@@ -52,6 +54,8 @@ class CpuAcc:
 
     def _routine(self, code: Frame, kernel: Kernel) -> Routine:
         product = kernel.product
+        if isinstance(kernel, Chain):
+            return attention_routine(code, kernel)
         if kernel.order is not None:
             return ordered_routine(code, kernel, kernel.order)
         if product is None:

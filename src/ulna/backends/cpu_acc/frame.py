@@ -63,6 +63,11 @@ class Frame(Function, Addressing[Value]):
     def keep_in_scratch(self, buffer: Buffer) -> None:
         self._locals[buffer] = self.scratch(buffer.bytes)
 
+    def keep_part_in_scratch(self, buffer: Buffer, first: Index, count: Dim) -> None:
+        """The code that follows may use only `count` elements of the buffer, from `first`, at their usual addresses."""
+        itemsize = buffer.dtype.itemsize
+        self._locals[buffer] = self.offset(self.scratch(count * itemsize), "i8", first * -itemsize)
+
     def packed(self, key: Hashable, pack: Callable[[], Array]) -> Buffer:
         """Weights in a template's layout. The steps of an unrolled recurrent layer, say, share one copy."""
         if key not in self._packed:

@@ -7,6 +7,7 @@ stays in cache while register tiles (`tiles`) pass down it, and each tile's sums
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -44,7 +45,7 @@ _LONG_SUM = 96
 
 
 def gemm_routine(code: Frame, kernel: Kernel, product: Product) -> Routine:
-    return _Gemm(code, kernel, product).routine()
+    return Gemm(code, kernel, product).routine()
 
 
 def _choose_dot(isa: Isa, product: Product, weights: Array | None, rows: Dim) -> Dot:
@@ -60,7 +61,17 @@ def _choose_dot(isa: Isa, product: Product, weights: Array | None, rows: Dim) ->
     return isa.paired_dot if -PAIRED_LIMIT < weights.min() <= weights.max() < PAIRED_LIMIT else isa.word_dot
 
 
-class _Gemm:
+@dataclass(frozen=True)
+class Visit:
+    """Of a task that passes several blocks of rows over the same panels, and packs those only for the first."""
+
+    is_first: Value
+    is_only: Value
+
+
+class Gemm:
+    """`batches` products, each of `count` rows by `columns`."""
+
     def __init__(self, code: Frame, kernel: Kernel, product: Product) -> None:
         self.code, self.product = code, product
         self.right, row_shape = as_matrices(product, kernel.shape)
@@ -102,16 +113,39 @@ class _Gemm:
             initial -= (zero_point * weights.sum(axis=1, dtype=INT64)).astype(initial.dtype)
         return panels.pack_constant(weights, initial, self.tile)
 
-    def routine(self) -> Routine:
-        code, tile = self.code, self.tile
-        blocks = self._blocks()
+    @property
+    def cycles(self) -> Dim:
+        sums = self.batches * dims.round_up(self.count, self.tile.rows) * self.panels * self.tile.vectors
+        return sums * (self.steps + self.epilogue.size) // 2
 
-        batch, block = code.unravel(code.task, [self.batches, blocks.tasks])
-        first, stop, panel_range = blocks.of_task(block)
-        row_at = self.rows.block(batch, first, stop, blocks.capacity)
+    @property
+    def sizes(self) -> str:
+        """As a profile gives them."""
+        sizes = f"{self.batches} x [{self.count}, {self.depth}] x {self.columns}".removeprefix("1 x ")
+        return f"{self.product.left.buffer.dtype} {sizes}"
+
+    def routine(self) -> Routine:
+        blocks = self._blocks()
+        batch, block = self.code.unravel(self.code.task, [self.batches, blocks.tasks])
+        self.block(batch, *blocks.of_task(block), blocks.capacity)
+        name = f"{type(self.product.op).__name__.lower()} {self.sizes} in {self.tile.rows}x{self.tile.columns}"
+        return Routine(name, self.code, self.batches * blocks.tasks)
+
+    def block(
+        self,
+        batch: Index,
+        first: Index,
+        stop: Index,
+        panel_range: tuple[Index, Index],
+        capacity: Dim,
+        visit: Visit | None = None,
+    ) -> None:
+        """Rows `first` to `stop`, at most `capacity`. They must be whole tiles, unless they end with the last row."""
+        code, tile = self.code, self.tile
+        row_at = self.rows.block(batch, first, stop, capacity)
         with code.loop(*panel_range) as panel:
             column = code.minimum(panel * tile.columns, code.size(dims.maximum(self.columns - tile.columns, 0)))
-            weights, initial = self._panel(batch, panel, column)
+            weights, initial = self._panel(batch, panel, column, visit)
             with code.loop(first, stop, tile.rows) as row:
                 rows, ahead = self._tile_rows(row), self._ahead(weights, (row - first) // tile.rows)
                 for each in rows if self.batches == 1 and self.panels != 1 else ():
@@ -122,20 +156,15 @@ class _Gemm:
                     self._keep(sums, batch, rows, column)
                 self._finish_spilled(batch, row, column)
 
-        name = f"{type(self.product.op).__name__.lower()} {self.product.left.buffer.dtype}"
-        sizes = f"{self.batches} x [{self.count}, {self.depth}] x {self.columns}".removeprefix("1 x ")
-        return Routine(f"{name} {sizes} in {tile.rows}x{tile.columns}", code, self.batches * blocks.tasks)
-
     def _blocks(self) -> Blocks:
         code, tile = self.code, self.tile
-        sums = self.batches * dims.round_up(self.count, tile.rows) * self.panels * tile.vectors
-        parts = dims.ceil_div(
-            code.parts_for(sums * (self.steps + self.epilogue.size) // 2), dims.maximum(self.batches, 1)
-        )
+        parts = dims.ceil_div(code.parts_for(self.cycles), dims.maximum(self.batches, 1))
         most_rows = dims.clamp(_BLOCK_BYTES // dims.maximum(4 * self.steps, 1), *_BLOCK_ROWS)
         return Blocks(code, tile, self.count, self.columns, parts, most_rows, staging_cost=int(self.rows.is_staged))
 
-    def _panel(self, batch: Index, panel: Index, column: Index) -> tuple[Value, Callable[[], list[Value]]]:
+    def _panel(
+        self, batch: Index, panel: Index, column: Index, visit: Visit | None
+    ) -> tuple[Value, Callable[[], list[Value]]]:
         """The panel's address, and a function that gives what a row of sums starts from."""
         code, tile, word = self.code, self.tile, storage_of(self.tile.dot.total)
         if self.packed is not None:
@@ -145,23 +174,23 @@ class _Gemm:
             return code.offset(start, word, tile.columns), lambda: [
                 code.load(start, word, at, tile.lanes) for at in vectors
             ]
-        right, dtype = self.right, self.right.buffer.dtype
-        corner = code.dot(
-            [*code.unravel(batch, self.batch_shape), 0, column], right.address.strides, right.address.offset
-        )
-        source = code.offset(code.address(right.buffer), storage_of(dtype), corner)
-        scratch, width = code.scratch(self.steps * tile.step_bytes), code.size(self.width)
-        panels.pack_panel(
-            code,
-            tile,
-            scratch,
-            source,
-            dtype,
-            self.depth,
-            (right.address.strides[-2], right.address.strides[-1]),
-            width,
-        )
+        size = self.steps * tile.step_bytes
+        if visit is None:
+            scratch = code.scratch(size)
+        else:
+            # Panels that are used once all take the same place, which stays in the first-level cache.
+            place = code.select(visit.is_only, 0, panel * code.size(size))
+            scratch = code.offset(code.scratch(self.panels * size), "i8", place)
+        with code.when(visit.is_first if visit else None):
+            self._pack_panel(scratch, batch, column)
         return scratch, lambda: [code.constant(0, word, tile.lanes)] * tile.vectors
+
+    def _pack_panel(self, panel: Value, batch: Index, column: Index) -> None:
+        code, address, dtype = self.code, self.right.address, self.right.buffer.dtype
+        corner = code.dot([*code.unravel(batch, self.batch_shape), 0, column], address.strides, address.offset)
+        source = code.offset(code.address(self.right.buffer), storage_of(dtype), corner)
+        strides = address.strides[-2], address.strides[-1]
+        panels.pack_panel(code, self.tile, panel, source, dtype, self.depth, strides, code.size(self.width))
 
     def _tile_rows(self, row: Index) -> list[Index]:
         """A tile that overhangs the last row computes that row again."""

@@ -12,6 +12,7 @@ from dataclasses import replace
 from ulna import dims, scalar
 from ulna.backends.cpu_acc import elements
 from ulna.backends.cpu_acc.arithmetic import lowered, storage_of
+from ulna.backends.cpu_acc.assembler import Index
 from ulna.backends.cpu_acc.elements import Point
 from ulna.backends.cpu_acc.frame import Frame, Routine, best_width
 from ulna.backends.cpu_acc.streaming import Stream, may_stream
@@ -30,37 +31,64 @@ def loop_routine(code: Frame, kernel: Kernel) -> Routine:
     kernel = _oriented(kernel.coalesced(), code.isa.lanes)
     if _is_narrow(kernel, code.isa.lanes):
         return _interleaving_routine(code, kernel)
+    passes = _passes(code, kernel)
+    last = passes[-1]
+    stream = Stream(code, last) if may_stream(last) else None
     whole_rows = shares_a_fold(kernel.expr)
+    tasks = _Tasks(code, last.shape, _width(last, code.isa.lanes), _parts(code, passes), whole_rows=whole_rows)
+    _write_block(code, passes, tasks.rows, tasks.columns, stream)
+    if stream:
+        stream.finish()
+    return Routine(last.label, code, tasks.count)
+
+
+def write_rows(code: Frame, kernel: Kernel, first: Index, stop: Index) -> None:
+    """Whole rows, which may be empty, as part of another template's task."""
+    columns = code.size(kernel.shape[-1])
+    with code.when(code.compare("sgt", columns, 0)):
+        _write_block(code, _passes(code, kernel.coalesced(keep_last=True)), (first, stop), (0, columns), None)
+
+
+def loop_cycles(code: Frame, kernels: Sequence[Kernel]) -> Dim:
+    return sum(each.operations + each.bytes // 4 for each in kernels) // code.isa.lanes
+
+
+def _passes(code: Frame, kernel: Kernel) -> list[Kernel]:
+    """What is done along each row in turn: filling the memo, if there is one, and then the kernel's own work."""
     reader, memo = with_memo(kernel)
-    kernel = replace(reader, expr=lowered(reader.expr, code.isa))
-    passes = [kernel]
+    passes = [replace(reader, expr=lowered(reader.expr, code.isa))]
     if memo is not None:
         code.keep_in_scratch(memo.row.buffer)
-        passes.insert(0, replace(kernel, target=memo.row, expr=lowered(memo.expr, code.isa)))
-    stream = Stream(code, kernel) if may_stream(kernel) else None
+        passes.insert(0, replace(reader, target=memo.row, expr=lowered(memo.expr, code.isa)))
+    return passes
 
-    tasks = _Tasks(code, kernel.shape, _width(kernel, code.isa.lanes), _parts(code, passes), whole_rows=whole_rows)
-    with code.loop(*tasks.rows) as row:
-        line = Point([*code.unravel(row, kernel.shape[:-1]), 0])
+
+def _write_block(
+    code: Frame,
+    passes: Sequence[Kernel],
+    rows: tuple[Index, Index],
+    columns: tuple[Index, Index],
+    stream: Stream | None,
+) -> None:
+    shape = passes[-1].shape
+    with code.loop(*rows) as row:
+        line = Point([*code.unravel(row, shape[:-1]), 0])
         if stream:
             stream.start_row(row)
         for each in passes:
             for part in fixed_along_row(each.expr):
                 elements.evaluate(code, part, line)
-            for column, lanes in code.spans(*tasks.columns, kernel.shape[-1], _width(each, code.isa.lanes)):
+            for column, lanes in code.spans(*columns, shape[-1], _width(each, code.isa.lanes)):
                 point = line.at(column, lanes)
                 if stream:
                     stream.fetch_ahead(line, column, lanes)
                     stream.store(elements.evaluate(code, each.expr, point), point)
                 else:
                     elements.store(code, elements.evaluate(code, each.expr, point), each.target, point)
-    if stream:
-        stream.finish()
-    return Routine(kernel.label, code, tasks.count)
 
 
 def _parts(code: Frame, passes: Sequence[Kernel]) -> Dim:
-    return code.parts_for(sum(each.operations + each.bytes // 4 for each in passes) // code.isa.lanes)
+    return code.parts_for(loop_cycles(code, passes))
 
 
 class _Tasks:
