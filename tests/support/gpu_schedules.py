@@ -14,6 +14,7 @@ from ulna.backends.gpu_acc import depthwise, dots, intrinsics, open_device, tile
 from ulna.backends.gpu_acc.depthwise import Depthwise
 from ulna.backends.gpu_acc.gemm import Direct, Staged
 from ulna.backends.gpu_acc.sums import Tile
+from ulna.backends.gpu_acc.winograd import Winograd
 
 
 def through_halves(op, shape, weights_shape, **attributes):
@@ -47,6 +48,35 @@ DEPTHWISE = {
     "bytes": quantized("Conv", (1, 8, 4, 5), (8, 1, 3, 3), np.uint8, group=8, **PADDED),
 }
 
+WINOGRAD = {
+    "padded": plain("Conv", floats(2, 16, 5, 3), Constant(floats(18, 16, 3, 3)), pads=[1, 2, 1, 0]),
+    "ragged channels": plain("Conv", floats(1, 17, 6, 6), Constant(floats(16, 17, 3, 3)), Constant(floats(16))),
+    "halves": through_halves("Conv", (1, 16, 3, 4), (16, 16, 3, 3), pads=[1, 1, 1, 1]),
+}
+
+
+def separable(channels, dtype=None):
+    """Whole numbers again, through floats or through quantized tensors of this type."""
+    generator, net = np.random.default_rng(0), Net()
+    shapes = (1, channels, 4, 5), (channels, 1, 3, 3), (12, channels, 1, 1)
+    x, taps, weights = (generator.integers(-3, 4, each).astype(np.float32) for each in shapes)
+
+    def quantize(y, zero_point):
+        return (
+            y
+            if dtype is None
+            else net.DequantizeLinear(net.QuantizeLinear(y, 1.0, dtype(zero_point)), 1.0, dtype(zero_point))
+        )
+
+    y = net.Conv(quantize(net.input("x", x.shape), 9), quantize(taps, 3), group=channels, **PADDED)
+    y = net.Conv(quantize(net.Clip(y, -5.0, 5.0), 20), quantize(weights, 5))
+    return net.build(y=quantize(y, 100)), {"x": x}
+
+
+FLOATS["after depthwise"] = separable(20)
+HALVES["after depthwise"] = separable(56)
+BYTES["after depthwise"] = separable(104, np.uint8)
+
 PAIRINGS = [
     (dots.FLOATS, "float32", FLOATS),
     (dots.FLOATS, "float16", HALVES),
@@ -77,6 +107,15 @@ FORCED = {
     for name, case in DEPTHWISE.items()
     for schedule in (Depthwise(2, 2, 4), Depthwise(1, 4, 2), Depthwise(4, 1, 8))
 }
+FORCED |= {
+    f"winograd {name}, {side}": (
+        case,
+        Winograd(side, Staged(Tile(dots.FLOATS, 2, 1, 2, 4))),
+        "float16" if name == "halves" else "float32",
+    )
+    for name, case in WINOGRAD.items()
+    for side in (2, 4)
+}
 
 
 def check(case, schedule, precision):
@@ -88,10 +127,12 @@ def check(case, schedule, precision):
     template = depthwise if isinstance(schedule, Depthwise) else tiles
     with (
         mock.patch.object(template, "schedules", return_value=[schedule]) as asked,
+        mock.patch.object(tiles, "pair_schedules", return_value=[schedule]) as paired,
         imitated() if is_missing else contextlib.nullcontext(),
     ):
         found = load_on(content, gpu_with(precision, compute_units=132)).run(feeds)
     assert asked.called
+    assert paired.called == (content.count(b"Clip") > 0)
     for name, expected in ulna.load(content, backends=["CpuRef"]).run(feeds).items():
         assert_close(found[name], expected)
 

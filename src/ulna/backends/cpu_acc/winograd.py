@@ -8,7 +8,8 @@ weights are `[panels][points]` of what `panels` describes, so that they stream i
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
 
 import numpy as np
 
@@ -21,8 +22,8 @@ from ulna.backends.cpu_acc.dots import PAIRED_LIMIT
 from ulna.backends.cpu_acc.epilogue import Epilogue
 from ulna.backends.cpu_acc.frame import CACHE_LINE, Frame, Routine
 from ulna.backends.cpu_acc.isa import Isa
-from ulna.backends.cpu_acc.minimal_filters import FOUR_RESULTS, TWO_RESULTS, MinimalFilter
 from ulna.backends.cpu_acc.rows import converted, ready_rows
+from ulna.backends.minimal_filters import FOUR_RESULTS, TWO_RESULTS, MinimalFilter
 from ulna.dims import Shape
 from ulna.fusion.kernels import Kernel, Product, constant_buffer
 from ulna.ir import ops
@@ -150,11 +151,11 @@ class _Winograd:
                 addresses = [code.load(pixels, "ptr", y * side + x) for y in range(side)]
                 inputs = [code.load(each, storage_of(source), channel, width) for each in addresses]
                 inputs = [converted(code, each, self.product, dot) for each in inputs]
-                for y, each in enumerate(self.filter.of_inputs(code, inputs)):
+                for y, each in enumerate(self.filter.of_inputs(partial(_weighted, code), inputs)):
                     code.store(each, half_done, (y * side + x) * width)
             with code.loop(0, side) as down:
                 inputs = [code.load(half_done, element, (down * side + x) * width, width) for x in range(side)]
-                for across, each in enumerate(self.filter.of_inputs(code, inputs)):
+                for across, each in enumerate(self.filter.of_inputs(partial(_weighted, code), inputs)):
                     code.store(each, row_of(down * side + across), channel)
 
     def _pixel_addresses(self, patch: Index) -> Value:
@@ -201,7 +202,7 @@ class _Winograd:
             with code.loop(0, lines) as line, code.loop(0, tile.columns, tile.lanes) as lane:
                 places = [(line * between + i * along) * tile.columns + lane for i in range(side)]
                 products = [code.load(sums, self.word, at, tile.lanes) for at in places]
-                for at, each in zip(places, self.filter.to_results(code, products), strict=False):
+                for at, each in zip(places, self.filter.to_results(partial(_weighted, code), products), strict=False):
                     code.store(each, sums, at)
         image, down, across = code.unravel(patch, self.patches)
         height, width = map(code.size, self.window.output)
@@ -214,3 +215,17 @@ class _Winograd:
             if not self.is_float:
                 line_sums = code.binary("ashr", line_sums, code.constant(2, "i32"))
             self.epilogue.finish(line_sums, (image * height + top + y) * width + left + x, column)
+
+
+def _weighted(code: Frame, terms: Iterable[tuple[float, Value]]) -> Value:
+    """The sum of factors times values. Integers take only factors of 1 and -1."""
+    (factor, total), *rest = sorted(terms, key=lambda term: term[0] != 1)
+    prefix = "f" * (total.element == "float")
+    if factor != 1:
+        total = code.binary("fmul", total, code.constant(factor, "float"))
+    for factor, x in rest:
+        if abs(factor) == 1:
+            total = code.binary(prefix + ("add" if factor > 0 else "sub"), total, x)
+        else:
+            total = code.intrinsic("fmuladd", x, code.constant(factor, "float"), total)
+    return total

@@ -12,10 +12,10 @@ from dataclasses import dataclass
 
 from ulna import dims
 from ulna.backends.gpu_acc.device import Limits
-from ulna.backends.gpu_acc.elements import Epilogue, Lanes, is_aligned, load_run, widened
+from ulna.backends.gpu_acc.elements import Epilogue, Lanes, is_aligned, load_padded, load_run, widened
 from ulna.backends.gpu_acc.launches import ITEMS_PER_UNIT
 from ulna.backends.gpu_acc.schedules import Workshop
-from ulna.backends.gpu_acc.source import Index, Routine, Source, all_of
+from ulna.backends.gpu_acc.source import Index, Routine, Source
 from ulna.fusion.kernels import Kernel, Product
 from ulna.fusion.products import is_depthwise
 from ulna.ir import ops
@@ -68,16 +68,9 @@ class Depthwise:
 
         @functools.cache
         def pixel(down: Index, across: int) -> Lanes:
-            row = code.named(y * window.strides[0] + down + code.size(-window.before[0]))
-            column = code.named(x * window.strides[1] + code.size(across - window.before[1]))
-            axes = zip((row, column), source.shape[1:3], strict=True)
-            is_inside = code.let("bool", all_of(*(f"(uint){at} < (uint){code.size(length)}" for at, length in axes)))
-            # Loading from a safe place rather than branching lets all the loads be in flight together.
-            place = code.dot([image, row, column, channel], source.address.strides, source.address.offset)
-            place = code.named(f"{is_inside} ? {place} : {code.size(source.address.offset)}")
-            raw = load_run(code, code.argument(source.buffer), code.type_of(source.buffer.dtype), place, self.lanes)
-            values = widened(code, raw, source.buffer.dtype, product.op.zero_point)
-            return [code.let(type_, f"{is_inside} ? {each} : 0") for each in values]
+            row = y * window.strides[0] + down + code.size(-window.before[0])
+            column = x * window.strides[1] + code.size(across - window.before[1])
+            return load_padded(code, source, [image, row, column, channel], self.lanes, product.op.zero_point)
 
         def add_row(tap_row: Index) -> None:
             for tap in range(window.size[1]):
@@ -102,12 +95,17 @@ class Depthwise:
         return f"patches of {self.height}x{self.width}x{self.lanes}"
 
 
+def lane_counts(product: Product) -> list[int]:
+    """How many channels one aligned load might fetch, with the likeliest first."""
+    source = product.left
+    starts = [source.shape[-1], source.address.offset, *source.address.strides[:-1]]
+    return [n for n in (4, 2, 8) if n * source.buffer.dtype.itemsize <= 16 and is_aligned(n, starts)] or [1]
+
+
 def schedules(kernel: Kernel, limits: Limits) -> list[Depthwise]:
     """The likeliest has the largest patch that leaves enough items to fill the device, and needs few registers."""
     assert kernel.product is not None
-    source = kernel.product.left
-    starts = [source.shape[-1], source.address.offset, *source.address.strides[:-1]]
-    widths = [n for n in (4, 2, 8) if n * source.buffer.dtype.itemsize <= 16 and is_aligned(n, starts)] or [1]
+    widths = lane_counts(kernel.product)
     spare = typical(dims.product(kernel.shape)) // (widths[0] * max(limits.compute_units, 1) * ITEMS_PER_UNIT)
     best = max(min(spare, 4 if limits.has_local_memory else 2), 1)
     height, width = (dims.bounds(size)[1] for size in kernel.shape[1:3])

@@ -14,7 +14,7 @@ from typing import TypeAlias
 
 from ulna import dims, scalar
 from ulna.backends.gpu_acc import arithmetic
-from ulna.backends.gpu_acc.source import Index, Int, Source
+from ulna.backends.gpu_acc.source import Index, Int, Source, all_of
 from ulna.dims import Dim
 from ulna.fusion.affine import Affine
 from ulna.fusion.kernels import Buffer, Kernel, View, parts_of
@@ -70,6 +70,19 @@ def widened(code: Source, values: Lanes, dtype: DType, zero_point: int = 0) -> L
     if dtype.kind != "f":
         return [code.let("int", f"{each} - {zero_point}") for each in values]
     return [code.let("float", f"FROM_HALF({each})") for each in values] if dtype == FLOAT16 else values
+
+
+def load_padded(code: Source, picture: View, place: Sequence[Index], lanes: int, zero_point: int = 0) -> Lanes:
+    """Aligned channels of a pixel, `widened`, or zeros if the pixel is outside."""
+    place, address, dtype = [code.named(each) for each in place], picture.address, picture.buffer.dtype
+    axes = zip(place[1:3], picture.shape[1:3], strict=True)
+    is_inside = code.let("bool", all_of(*(f"(uint){at} < (uint){code.size(length)}" for at, length in axes)))
+    # Loading from a safe place rather than branching lets all the loads be in flight together.
+    at = code.named(f"{is_inside} ? {code.dot(place, address.strides, address.offset)} : {code.size(address.offset)}")
+    values = widened(
+        code, load_run(code, code.argument(picture.buffer), code.type_of(dtype), at, lanes), dtype, zero_point
+    )
+    return [code.let("float" if dtype.kind == "f" else "int", f"{is_inside} ? {each} : 0") for each in values]
 
 
 def evaluate(code: Source, root: Expr, point: Point) -> Lanes:

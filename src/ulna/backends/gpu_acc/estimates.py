@@ -13,6 +13,8 @@ from ulna.backends.gpu_acc.device import Limits
 from ulna.backends.gpu_acc.dots import VECTOR
 from ulna.backends.gpu_acc.gemm import Direct, Staged
 
+_LAUNCH = 6000
+_BYTES_PER_CYCLE = 12
 _WARP = 32
 _REGISTERS = 65536
 _LOCAL_BYTES = 200 * 1024
@@ -20,7 +22,7 @@ _LOCAL_BYTES = 200 * 1024
 
 
 class Problem(NamedTuple):
-    """`unit` is how many numbers of a row one load can fetch."""
+    """`unit` is how many numbers of a row one load can fetch. Each is the sum of `depthwise_taps`, if it has any."""
 
     batches: int
     rows: int
@@ -28,6 +30,7 @@ class Problem(NamedTuple):
     columns: int
     taps: int
     unit: int
+    depthwise_taps: int = 0
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,10 @@ class Costs:
     issued_load: float = 2.0
     issued_tap: float = 6.0
     issued_result: float = 4.0
+    depthwise_loads: float = 2.0
+    depthwise_product: float = 3.0
+    depthwise_tap: float = 10.0
+    depthwise_wait: float = 60.0
     issued_start: float = 100.0
     cached_row: float = 4.0
     cached_vector: float = 4.0
@@ -59,8 +66,12 @@ def cycles(problem: Problem, schedule: Direct | Staged, limits: Limits, costs: C
     groups = problem.batches * math.ceil(problem.rows / tile.height) * math.ceil(problem.columns / tile.width)
     sums, vectors = tile.rows * tile.vectors * dot.lanes, tile.vectors * dot.words
     words = math.ceil(problem.depth / dot.group)
-    pieces = max(dot.words * dot.group // problem.unit, 1)
+    pieces: float = max(dot.words * dot.group // problem.unit, 1)
     row_issue = pieces * (costs.issued_load + costs.issued_tap * (problem.taps > 1))
+    if problem.depthwise_taps:
+        numbers = dot.words * dot.group
+        pieces *= problem.depthwise_taps * costs.depthwise_loads
+        row_issue = problem.depthwise_taps * (numbers * costs.depthwise_product + costs.depthwise_tap)
     issue = sums * (costs.tensor_step / 2 if is_tensor else dot.words)
 
     # For each step of one warp
@@ -71,13 +82,14 @@ def cycles(problem: Problem, schedule: Direct | Staged, limits: Limits, costs: C
         issue += tile.rows + vectors + (lefts * (row_issue + 2) + rights * (costs.issued_load + 2)) / schedule.steps
         loading = (tile.rows + vectors) * (4 if is_tensor else costs.local_load)
         loading += (lefts * (1 + pieces) / 2 + rights) * costs.copy / schedule.steps
-        waiting = stages * costs.stage_wait
+        waiting = stages * (costs.stage_wait + lefts * problem.depthwise_taps * costs.depthwise_wait)
         held, local = tile.rows + dot.words + lefts + rights, 32 * schedule.stage_vectors
     else:
         steps = math.ceil(words / (helpers * dot.words * dot.team[1]))
         issue += tile.rows * row_issue + vectors * costs.issued_load
         loading = tile.rows * pieces * costs.cached_row + vectors * costs.cached_vector
         waiting = math.ceil(steps / schedule.unroll) * costs.wait
+        waiting += steps * tile.rows * problem.depthwise_taps * costs.depthwise_wait
         held, local = (tile.rows + vectors) * min(schedule.unroll, steps), 16 * 1024 * (helpers > 1)
 
     registers = min(sums + VECTOR * held + costs.spare_registers, 255)
@@ -92,3 +104,16 @@ def cycles(problem: Problem, schedule: Direct | Staged, limits: Limits, costs: C
         math.ceil(each / resident) * (costs.start + waiting + own_issue + (parts + helpers - 1) * costs.part),
     )
     return float(sum(bound**costs.overlap for bound in bounds) ** (1 / costs.overlap))
+
+
+def launch_cycles(traffic: int, limits: Limits) -> float:
+    """Of one more launch that only moves so many bytes."""
+    return _LAUNCH + traffic / (_BYTES_PER_CYCLE * max(limits.compute_units, 1))
+
+
+def winograd_cycles(middle: Problem, schedule: Direct | Staged, limits: Limits) -> float:
+    """With the launches before and after, and the fetching of weights that are several times as large."""
+    operands = (
+        4 * middle.batches * (1.5 * middle.rows * (middle.depth + middle.columns) + middle.depth * middle.columns)
+    )
+    return cycles(middle, schedule, limits) + _LAUNCH + launch_cycles(int(operands), limits)

@@ -32,11 +32,9 @@ class Direct:
     unroll: int = 1
 
     def routines(self, shop: Workshop, *kernels: Kernel) -> list[Routine]:
-        (kernel,) = kernels
-        assert kernel.product is not None
-        tile, words = self.tile, self._words(kernel.product)
+        tile, words = self.tile, self._words(kernels[-1].product)
         step = words * tile.dot.team[1]
-        sums = Sums(shop, kernel, tile, step)
+        sums = Sums(shop, kernels, tile, step)
         sums.begin(self.helpers or sums.helpers_to_fill(sums.right.words // (2 * step)))
         code, team_columns = sums.code, tile.dot.team[1] * tile.dot.lanes
         rows = [sums.left.row(sums.batch, sums.real_row(sums.row(row))) for row in range(tile.rows)]
@@ -50,10 +48,10 @@ class Direct:
             sums.accumulate([sums.left.words(row, places) for row in rows], read)
         return [sums.finish(repr(self))]
 
-    def _words(self, product: Product) -> int:
+    def _words(self, product: Product | None) -> int:
         """A picture's three colours make a step of their own, so that no step straddles two pixels."""
         dot = self.tile.dot
-        is_picture = isinstance(product.op, ops.Conv) and product.right.shape[-2] == 3
+        is_picture = product and isinstance(product.op, ops.Conv) and product.right.shape[-2] == 3
         return 3 if is_picture and dot.word == "float" else dot.words
 
     def _steps(self, sums: Sums, step: int) -> Iterator[tuple[Index, Index, Index | None]]:
@@ -99,8 +97,7 @@ class Staged:
         return self.tile.height * self.pitch + self.depth * self.tile.width // VECTOR
 
     def routines(self, shop: Workshop, *kernels: Kernel) -> list[Routine]:
-        (kernel,) = kernels
-        sums = Sums(shop, kernel, self.tile, self.depth)
+        sums = Sums(shop, kernels, self.tile, self.depth)
         sums.begin(self.helpers)
         code, stages, stager = sums.code, sums.right.words // self.depth, _Stager(self, sums)
         stager.fetch(0)

@@ -112,19 +112,22 @@ class Rows:
         return [self._code.named(at * dilation) for at, dilation in steps]
 
     def words(self, row: Row, places: Sequence[Place]) -> Lanes:
-        code, dot, element = self._code, self._dot, self._code.type_of(self._dtype)
-        is_whole = dot.group > 1 and places[0].count >= dot.group
-        values: Lanes = []
-        for place in places:
-            pointer = self._pointer(row, place)
-            if is_whole:
-                values += load_run(code, f"((global const int*){pointer})", "int", 0, place.count // dot.group)
-            else:
-                values += load_run(code, pointer, element, 0, place.count)
-        if dot.group == 1:
-            return values if dot.word == element else widened(code, values, self._dtype, self._product.op.zero_point)
-        words = values if is_whole else [code.let("int", each) for each in joined_words(values, self._dtype.itemsize)]
-        return [code.let("int", f"{each} ^ {_SIGNS}") for each in words] if self._is_flipped else words
+        code, group = self._code, self._dot.group
+        is_whole = 1 < group <= places[0].count
+        type_, per_load = ("int", group) if is_whole else (code.type_of(self._dtype), 1)
+        pointers = (f"((global const {type_}*){self._pointer(row, place)})" for place in places)
+        values = [each for at in pointers for each in load_run(code, at, type_, 0, places[0].count // per_load)]
+        return self._signed(values) if is_whole else self._as_words(values)
+
+    def _as_words(self, elements: Lanes) -> Lanes:
+        code, dot = self._code, self._dot
+        if dot.group > 1:
+            return self._signed([code.let("int", each) for each in joined_words(elements, self._dtype.itemsize)])
+        is_ready = dot.word == code.type_of(self._dtype)
+        return elements if is_ready else widened(code, elements, self._dtype, self._product.op.zero_point)
+
+    def _signed(self, words: Lanes) -> Lanes:
+        return [self._code.let("int", f"{each} ^ {_SIGNS}") for each in words] if self._is_flipped else words
 
     def _pointer(self, row: Row, place: Place) -> str:
         code, window, view = self._code, self._window, self._view

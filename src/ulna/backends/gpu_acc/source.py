@@ -88,7 +88,9 @@ class Source(Addressing[Int]):
     def routine(self, name: str, *kernels: Kernel) -> Routine:
         """The finished code, which does the work of these kernels."""
         sources = frozenset().union(*(each.sources for each in kernels))
-        step = Step(name, sources, sum(each.operations for each in kernels), sum(each.bytes for each in kernels))
+        unstored = sum(2 * each.target.buffer.bytes for each in kernels[:-1])
+        operations, traffic = sum(each.operations for each in kernels), sum(each.bytes for each in kernels) - unstored
+        step = Step(name, sources, operations, traffic)
         has_elements = dims.minimum(dims.product(kernels[-1].shape), 1)
         return Routine(step, self, self._grid).only_if(has_elements)
 

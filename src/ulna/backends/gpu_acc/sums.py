@@ -12,6 +12,7 @@ from ulna.backends.gpu_acc.dots import VECTOR, Dot
 from ulna.backends.gpu_acc.elements import Epilogue, Lanes, load_run
 from ulna.backends.gpu_acc.rows import Rows
 from ulna.backends.gpu_acc.schedules import Workshop
+from ulna.backends.gpu_acc.separable import DepthwiseRows
 from ulna.backends.gpu_acc.source import Index, Routine, Source, all_of
 from ulna.dims import Dim
 from ulna.fusion.kernels import Buffer, Kernel
@@ -54,16 +55,21 @@ class Tile:
 
 
 class Sums:
-    """One work-item's tile of a kernel's product, which is taken `step` words at a time."""
+    """One work-item's tile of the last kernel's product, which is taken `step` words at a time.
 
-    def __init__(self, shop: Workshop, kernel: Kernel, tile: Tile, step: int) -> None:
+    A kernel before it is a depthwise convolution, whose results are the left operand and are never stored.
+    """
+
+    def __init__(self, shop: Workshop, kernels: Sequence[Kernel], tile: Tile, step: int) -> None:
+        kernel = kernels[-1]
         assert kernel.product is not None
-        self._kernel, self._product, self._tile = kernel, kernel.product, tile
+        self._kernels, self._product, self._tile = kernels, kernel.product, tile
         self.code = code = Source(shop.limits, kernel.target.buffer)
         matrices, row_shape = as_matrices(kernel.product, kernel.shape)
         self._batches, self.count = dims.product(matrices.shape[:-2]), dims.product(row_shape)
         self._columns = matrices.shape[-1]
-        self.left = Rows(shop, code, kernel.product, tile.dot, matrices.shape[:-2], row_shape)
+        operand = shop, code, kernel.product, tile.dot, matrices.shape[:-2], row_shape
+        self.left = Rows(*operand) if len(kernels) == 1 else DepthwiseRows(kernels[0], *operand)
         self.right = Columns(shop, code, matrices, tile.dot, step)
         self._gains = self._shifts = None
         if tile.dot.group == 4:
@@ -133,7 +139,7 @@ class Sums:
         product = self._product
         sizes = f"{self._batches} x [{self.count}, {product.depth}] x {self._columns}".removeprefix("1 x ")
         label = f"{type(product.op).__name__.lower()} {product.left.buffer.dtype} {sizes}, {name}"
-        return self.code.routine(label, self._kernel)
+        return self.code.routine("depthwise and " * (len(self._kernels) > 1) + label, *self._kernels)
 
     def _shifted(self, row: int, vector: int) -> Lanes:
         sums = self._sums[vector][row]

@@ -2,14 +2,23 @@
 
 from __future__ import annotations
 
-from ulna.backends.gpu_acc import depthwise, loops, tiles
+from collections import Counter
+
+from ulna.backends.gpu_acc import depthwise, loops, separable, tiles
 from ulna.backends.gpu_acc.device import Limits
 from ulna.backends.gpu_acc.schedules import Choice
 from ulna.fusion.kernels import Kernel, Program
 
 
 def choices_for(program: Program, limits: Limits) -> list[Choice]:
-    return [_alone(kernel, limits) for kernel in program.kernels]
+    readers = Counter([*program.outputs, *(buffer for kernel in program.kernels for buffer in kernel.reads)])
+    choices: list[Choice] = []
+    for before, kernel in zip((None, *program.kernels), program.kernels, strict=False):
+        choice = _alone(kernel, limits)
+        if before and readers[before.target.buffer] == 1 and separable.can_fuse(before, kernel):
+            choice = Choice((before, kernel), tiles.pair_schedules(before, kernel, limits), [choices.pop(), choice])
+        choices.append(choice)
+    return choices
 
 
 def _alone(kernel: Kernel, limits: Limits) -> Choice:

@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from ulna import dims
+from ulna.backends.gpu_acc import winograd
 from ulna.backends.gpu_acc.device import Limits
-from ulna.backends.gpu_acc.dots import VECTOR, Dot, dots_for
-from ulna.backends.gpu_acc.estimates import Problem, cycles
+from ulna.backends.gpu_acc.dots import FLOATS, VECTOR, Dot, dots_for
+from ulna.backends.gpu_acc.estimates import Problem, cycles, launch_cycles, winograd_cycles
 from ulna.backends.gpu_acc.gemm import Direct, Staged
 from ulna.backends.gpu_acc.launches import power_of_two
 from ulna.backends.gpu_acc.rows import unit_of
 from ulna.backends.gpu_acc.schedules import Schedule, Workshop
 from ulna.backends.gpu_acc.source import Routine
 from ulna.backends.gpu_acc.sums import Tile
+from ulna.backends.gpu_acc.winograd import Winograd
 from ulna.dims import Dim
 from ulna.fusion.kernels import Kernel
 from ulna.fusion.products import as_matrices
@@ -28,6 +31,7 @@ _OFFERED = 32
 _OF_A_KIND = 3
 """The estimate is fitted to one GPU, so the tuner is offered the best few of each template and register tile."""
 
+_WORTH_TRYING = 2
 _SMALL_GROUP = 64
 
 
@@ -45,21 +49,65 @@ class BySize:
 
 
 def schedules(kernel: Kernel, limits: Limits) -> list[Schedule]:
+    assert kernel.product is not None
+    problem, dots = _problem_of(kernel), tuple(dots_for(kernel.product, limits))
+    offers = _offers(problem, dots, limits, _sizes_of(kernel))
+    options = [(cycles(problem, _ranked(problem, dots, limits)[0], limits), offers)]
+    for side in winograd.patch_sides(kernel.product) if dots[0].team == (1, 1) else ():
+        sizes = [(side + 2) ** 2, dims.product(winograd.patches_of(kernel, side)), problem.depth // 9, problem.columns]
+        middle = Problem(*(max(typical(each), 1) for each in (*sizes, 1, math.gcd(problem.depth // 9, VECTOR))))
+        cost = winograd_cycles(middle, _ranked(middle, (FLOATS,), limits)[0], limits)
+        options.append((cost, [Winograd(side, each) for each in _offers(middle, (FLOATS,), limits, sizes)]))
+    # A dynamic size may turn out to be small, where Winograd's method loses.
+    is_static = all(isinstance(each, int) for each in kernel.shape)
+    return _taking_turns(sorted(options, key=lambda option: option[0]) if is_static else options)
+
+
+def pair_schedules(first: Kernel, second: Kernel, limits: Limits) -> list[Schedule | None]:
+    """For a depthwise and a pointwise convolution. None stands for a launch each."""
+    assert first.product is not None and second.product is not None
+    apart, dots = _problem_of(second), tuple(dots_for(second.product, limits))
+    problem = apart._replace(depthwise_taps=typical(first.product.depth))
+    if not all(isinstance(each, int) for each in second.shape):
+        return [None]
+    fused = _ranked(problem, dots, limits)
+    cost = cycles(apart, _ranked(apart, dots, limits)[0], limits) + launch_cycles(typical(first.bytes), limits)
+    return (
+        [*fused[:1], None, *fused[1:]]
+        if limits.has_local_memory and cycles(problem, fused[0], limits) < cost
+        else [None, *fused]
+    )
+
+
+def _taking_turns(options: Sequence[tuple[float, Sequence[Schedule]]]) -> list[Schedule]:
+    """One from each list in turn, leaving out the lists that cost far more than the first."""
+    lists = [offers for cost, offers in options if cost <= _WORTH_TRYING * options[0][0]]
+    return [each for turn in itertools.zip_longest(*lists) for each in turn if each is not None][:_OFFERED]
+
+
+def _sizes_of(kernel: Kernel) -> list[Dim]:
+    """Batches, rows, depth and columns."""
+    assert kernel.product is not None
+    matrices, row_shape = as_matrices(kernel.product, kernel.shape)
+    return [dims.product(matrices.shape[:-2]), dims.product(row_shape), *matrices.shape[-2:]]
+
+
+def _problem_of(kernel: Kernel) -> Problem:
     product = kernel.product
     assert product is not None
-    matrices, row_shape = as_matrices(product, kernel.shape)
-    sizes: list[Dim] = [dims.product(matrices.shape[:-2]), dims.product(row_shape), *matrices.shape[-2:]]
-    taps = dims.product(product.op.window.size) if isinstance(product.op, ops.Conv) else 1
-    problem = Problem(*(max(typical(each), 1) for each in (*sizes, taps, unit_of(product))))
-    dots, is_static = tuple(dots_for(product, limits)), all(isinstance(each, int) for each in sizes)
+    taps = math.prod(product.op.window.size) if isinstance(product.op, ops.Conv) else 1
+    return Problem(*(max(typical(each), 1) for each in (*_sizes_of(kernel), taps, unit_of(product))))
+
+
+def _offers(problem: Problem, dots: tuple[Dot, ...], limits: Limits, sizes: Sequence[Dim]) -> list[Schedule]:
     if not limits.has_local_memory:
         return list(dict.fromkeys([_frugal(problem, dots[0], limits), *_ranked(problem, dots, limits)]))
-    if is_static:
+    if all(isinstance(each, int) for each in sizes):
         return [*_ranked(problem, dots, limits)]
     few = problem._replace(rows=min(problem.rows, 64), batches=min(problem.batches, 8))
     many = problem if isinstance(sizes[1], int) else problem._replace(rows=max(problem.rows, 64 * limits.compute_units))
     smalls = list(dict.fromkeys(_adaptive(few, dots[0], limits)))
-    larges = [each for each in _ranked(many, dots, limits) if each.helpers == 1] or smalls
+    larges = [each for each in _ranked(many, dots, limits) if each.helpers == 1] or [replace(smalls[0], helpers=1)]
     return [*(BySize(smalls[0], each) for each in larges), *(BySize(each, larges[0]) for each in smalls[1:])]
 
 

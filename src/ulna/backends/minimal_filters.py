@@ -6,14 +6,18 @@ infinity. One product at each point then gives two results for each pair, where 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 from numpy.polynomial.polynomial import polyfromroots
 
-from ulna.backends.cpu_acc.assembler import Function, Value
 from ulna.scalar.dtypes import Array
+
+_Value = TypeVar("_Value")
+Weighted: TypeAlias = Callable[[Iterable[tuple[float, _Value]]], _Value]
+"""Prints the sum of factors times values, in a backend's language."""
 
 
 @dataclass(frozen=True)
@@ -34,20 +38,20 @@ class MinimalFilter:
         rows = [np.array([1, p, p * p]) / np.prod([p - q for q in finite if q != p]) for p in finite]
         return np.array([*rows, [0, 0, 1]])
 
-    def of_inputs(self, code: Function, inputs: Sequence[Value]) -> list[Value]:
+    def of_inputs(self, weighted: Weighted[_Value], inputs: Sequence[_Value]) -> list[_Value]:
         whole = polyfromroots([point**2 for point in self.pairs])
         at_pairs = []
         for point in self.pairs:
             others = polyfromroots([other**2 for other in self.pairs if other != point])
-            even, odd = (_weighted(code, zip(others, inputs[start::2], strict=False)) for start in (2, 1))
-            at_pairs += [_weighted(code, [(1, even), (sign * point, odd)]) for sign in (1, -1)]
-        at_zero, at_infinity = (_weighted(code, zip(whole, inputs[start::2], strict=True)) for start in (0, 1))
+            even, odd = (weighted(zip(others, inputs[start::2], strict=False)) for start in (2, 1))
+            at_pairs += [weighted([(1, even), (sign * point, odd)]) for sign in (1, -1)]
+        at_zero, at_infinity = (weighted(zip(whole, inputs[start::2], strict=True)) for start in (0, 1))
         return [at_zero, *at_pairs, at_infinity]
 
-    def to_results(self, code: Function, products: Sequence[Value]) -> list[Value]:
+    def to_results(self, weighted: Weighted[_Value], products: Sequence[_Value]) -> list[_Value]:
         at_zero, *at_pairs, at_infinity = products
         sums, differences = (
-            [_weighted(code, [(1, a), (sign, b)]) for a, b in zip(at_pairs[::2], at_pairs[1::2], strict=True)]
+            [weighted([(1, a), (sign, b)]) for a, b in zip(at_pairs[::2], at_pairs[1::2], strict=True)]
             for sign in (1, -1)
         )
         terms = [
@@ -56,7 +60,7 @@ class MinimalFilter:
         ]
         terms[0].append((1, at_zero))
         terms[-1].append((1, at_infinity))
-        return [_weighted(code, each) for each in terms]
+        return [weighted(each) for each in terms]
 
 
 TWO_RESULTS = MinimalFilter((1,))
@@ -64,17 +68,3 @@ TWO_RESULTS = MinimalFilter((1,))
 
 FOUR_RESULTS = MinimalFilter((5 / 8, 3 / 2))
 """Points nearer to reciprocals of each other than 1 and 2 are keep the factors, and so the rounding, small."""
-
-
-def _weighted(code: Function, terms: Iterable[tuple[float, Value]]) -> Value:
-    """The sum of factors times values. Integers take only factors of 1 and -1."""
-    (factor, total), *rest = sorted(terms, key=lambda term: term[0] != 1)
-    prefix = "f" * (total.element == "float")
-    if factor != 1:
-        total = code.binary("fmul", total, code.constant(factor, "float"))
-    for factor, x in rest:
-        if abs(factor) == 1:
-            total = code.binary(prefix + ("add" if factor > 0 else "sub"), total, x)
-        else:
-            total = code.intrinsic("fmuladd", x, code.constant(factor, "float"), total)
-    return total
