@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 from collections import ChainMap
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
@@ -17,7 +17,7 @@ from ulna.backends.gpu_acc import arithmetic
 from ulna.backends.gpu_acc.source import Index, Int, Source
 from ulna.dims import Dim
 from ulna.fusion.affine import Affine
-from ulna.fusion.kernels import Buffer, Kernel, View, parts_of
+from ulna.fusion.kernels import Buffer, Kernel, View, is_fold, parts_of
 from ulna.fusion.variation import address_terms, fixed_in_fold
 from ulna.reference.sums import identity
 from ulna.scalar import Expr
@@ -28,34 +28,51 @@ Lanes: TypeAlias = list[str]
 _NARROW = {"char": 1, "uchar": 1, "short": 2, "ushort": 2}
 """Compilers may split a vector of more than four of these, so it is moved as 32-bit words."""
 
+_LEADERS = 16
+"""So many partial totals are quicker for each helper to combine by itself than to halve between more barriers."""
+
 
 @dataclass(frozen=True)
 class Point:
-    """The last coordinate is a multiple of `lanes`. `known` holds values that are already in variables."""
+    """Lanes lie along the last coordinate, or else the last counter, which is a multiple of `lanes`.
+
+    `known` holds values that are already in variables.
+    """
 
     coordinates: Sequence[Index]
     lanes: int = 1
     counters: Sequence[Index] = ()
     known: ChainMap[Expr, Lanes] = field(default_factory=ChainMap)
+    is_along_counter: bool = False
 
 
 def is_aligned(lanes: int, terms: Iterable[Dim]) -> bool:
     return all(dims.exact_quotient(term, lanes) is not None for term in terms)
 
 
-def _stays_aligned(affine: Affine, lanes: int) -> bool:
-    return is_aligned(lanes, [affine.offset, *affine.strides[:-1], *affine.inner])
+def has_vectors(root: Expr) -> bool:
+    """OpenCL has none of 128-bit elements."""
+    return all(part.dtype.itemsize <= 8 for part in scalar.walk(root))
+
+
+def _stays_aligned(affine: Affine, point: Point) -> bool:
+    others = (*affine.strides, *affine.inner[:-1]) if point.is_along_counter else (*affine.strides[:-1], *affine.inner)
+    return is_aligned(point.lanes, [affine.offset, *others])
 
 
 def load_run(code: Source, pointer: str, type_: str, first: Index, lanes: int, *, aligned: bool = True) -> Lanes:
     """Adjacent elements. A pointer to a vector tells the compiler that one wide load will do, as `vload` does not."""
     if lanes == 1 or not aligned:
         return [code.let(type_, f"{pointer}[{first + lane}]") for lane in range(lanes)]
+
+    def parts(part: str, count: int) -> Lanes:
+        vector = code.let(f"{part}{count}", f"*({code.space_of(pointer)} const {part}{count}*)({pointer} + {first})")
+        return [f"{vector}.s{lane:x}" for lane in range(count)]
+
     if lanes > 4 and (size := _NARROW.get(type_)):
-        words = load_run(code, f"((global const uint*)({pointer} + {first}))", "uint", 0, lanes * size // 4)
+        words = parts("uint", lanes * size // 4)
         return [f"({type_})({word} >> {bit})" for word in words for bit in range(0, 32, 8 * size)]
-    vector = code.let(f"{type_}{lanes}", f"*(global const {type_}{lanes}*)({pointer} + {first})")
-    return [f"{vector}.s{lane:x}" for lane in range(lanes)]
+    return parts(type_, lanes)
 
 
 def joined_words(values: Lanes, size: int) -> Lanes:
@@ -102,12 +119,12 @@ def _by_lane(values: Iterable[Lanes]) -> list[list[str]]:
 def store(code: Source, values: Lanes, target: View, point: Point) -> None:
     pointer, address, lanes = code.argument(target.buffer), target.address, point.lanes
     first, values = code.dot(point.coordinates, address.strides, address.offset), values * (lanes // len(values))
-    if lanes > 1 and address.strides[-1] == 1 and _stays_aligned(address, lanes):
+    if lanes > 1 and address.strides[-1] == 1 and _stays_aligned(address, point):
         type_ = code.type_of(target.buffer.dtype)
         if lanes > 4 and type_ in _NARROW:
             type_, values = "int", joined_words(values, _NARROW[type_])
         vector = f"{type_}{len(values)}"
-        code.do(f"*(global {vector}*)({pointer} + {first}) = ({vector})({', '.join(values)});")
+        code.do(f"*({code.space_of(pointer)} {vector}*)({pointer} + {first}) = ({vector})({', '.join(values)});")
         return
     for lane, value in enumerate(values):
         code.do(f"{pointer}[{first + lane * code.size(address.strides[-1])}] = {value};")
@@ -145,14 +162,17 @@ class Epilogue:
                 store(code, values, self._kernel.target, point)
 
     def results(self, sums: Lanes, row: Index, column: Index) -> tuple[Lanes, Point]:
-        code = self._code
-        point = Point([*(code.named(each) for each in code.unravel(row, self._kernel.shape[:-1])), column], len(sums))
+        code, point = self._code, Point([*self._coordinates(row), column], len(sums))
         point.known.update(dict.fromkeys(parts_of(self._kernel.expr, "product"), sums))
         return evaluate(code, self._kernel.expr, point), point
 
+    def _coordinates(self, row: Index) -> list[Index]:
+        return [self._code.named(each) for each in self._code.unravel(row, self._kernel.shape[:-1])]
+
 
 def _lane_stride(affine: Affine, point: Point) -> Dim:
-    return affine.strides[-1] if point.lanes > 1 else 0
+    strides = affine.inner if point.is_along_counter else affine.strides
+    return strides[-1] if strides and point.lanes > 1 else 0
 
 
 def _index(code: Source, affine: Affine, point: Point) -> Lanes:
@@ -172,7 +192,7 @@ def _load(code: Source, expr: Expr, point: Point) -> Lanes:
     for term in address_terms(expr):
         if term.op == "index":
             first, stride = first + code.at(term.data, point), stride + _lane_stride(term.data, point)
-            aligned = aligned and _stays_aligned(term.data, point.lanes)
+            aligned = aligned and _stays_aligned(term.data, point)
         else:
             scattered.append(evaluate(code, term, point))
             aligned = aligned and is_aligned(point.lanes, [_known_factor(term)])
@@ -201,38 +221,59 @@ def _checked(code: Source, expr: Expr, index: str, size: str) -> str:
     return position
 
 
+def terms_at_once(fold: Expr) -> int:
+    """Four, if a fold that gives one number can load its terms as vectors."""
+    indices = (part.data for part in scalar.walk(fold.args[0], stop=is_fold) if part.op == "index")
+    is_contiguous = any(each.inner[-1:] == (1,) for each in indices)
+    return 4 if is_contiguous and is_aligned(4, fold.data.extents[-1:]) and has_vectors(fold) else 1
+
+
 def _fold(code: Source, expr: Expr, point: Point) -> Lanes:
-    """An item's helpers each take every so-manyth term, and then all of them get the total."""
+    """An item's helpers each take every so-manyth term, or vector of terms, and then all of them get the total."""
     fold, type_ = expr.data, code.type_of(expr.dtype)
     for part in fixed_in_fold(expr):
         evaluate(code, part, point)
     start = arithmetic.literal(code, scalar.literal(identity(fold.kind, expr.dtype), expr.dtype))
     totals = [code.let(type_, start) for _ in range(point.lanes)]
+    run = terms_at_once(expr) if point.lanes == 1 else 1
+    extents = [*fold.extents[:-1], *(each // run for each in fold.extents[-1:])]
 
-    def combine(into: str, other: str) -> None:
-        code.do(f"{into} = {arithmetic.operate(code, fold.kind, expr.dtype, into, other)};")
+    def combine(values: Lanes) -> None:
+        for total, value in _by_lane([totals, values]):
+            code.do(f"{total} = {arithmetic.operate(code, fold.kind, expr.dtype, total, value)};")
 
     with contextlib.ExitStack() as loops:
         if code.helpers == 1:
-            counters = [loops.enter_context(code.loop(0, code.size(extent))) for extent in fold.extents]
+            counters = [loops.enter_context(code.loop(0, code.size(extent))) for extent in extents]
         else:
-            term = loops.enter_context(code.loop(code.helper, code.size(dims.product(fold.extents)), code.helpers))
-            counters = [code.named(each) for each in code.unravel(term, fold.extents)]
-        values = evaluate(code, expr.args[0], replace(point, counters=counters, known=point.known.new_child()))
-        for total, value in _by_lane([totals, values]):
-            combine(total, value)
-    if code.helpers == 1:
-        return totals
-    shared = code.shared(type_, len(totals))
-    for lane, total in enumerate(totals):
-        code.do(f"{shared}[{code.seat(code.helper, lane)}] = {total};")
+            term = loops.enter_context(code.loop(code.helper, code.size(dims.product(extents)), code.helpers))
+            counters = [code.named(each) for each in code.unravel(term, extents)]
+        counters[-1:] = [each * run for each in counters[-1:]]
+        inside = Point(point.coordinates, point.lanes * run, counters, point.known.new_child(), run > 1)
+        combine(evaluate(code, expr.args[0], inside))
+    if code.helpers != 1:
+        _share(code, type_, totals, combine)
+    return totals
+
+
+def _share(code: Source, type_: str, totals: Lanes, combine: Callable[[Lanes], None]) -> None:
+    """Combines all helpers' totals, in one order for each of them. If they are many, a few leaders go first."""
+    shared, leaders = code.shared(type_, len(totals)), code.helpers
+
+    def places(helper: Index) -> Lanes:
+        return [f"{shared}[{code.seat(helper, lane)}]" for lane in range(len(totals))]
+
+    def gather(start: Index, stop: Index, step: int) -> None:
+        with code.loop(start, stop, step) as other:
+            combine([code.let(type_, each) for each in places(other)])
+
+    code.assign(places(code.helper), totals)
     code.barrier()
-    with code.block(f"for (int reach = {code.helpers} / 2; reach > 0; reach /= 2)"):
-        with code.when(f"{code.helper} < reach"):
-            for lane in range(len(totals)):
-                mine, other = (
-                    f"{shared}[{code.seat(each, lane)}]" for each in (code.helper, code.helper + Int("reach"))
-                )
-                combine(mine, other)
+    if not isinstance(leaders, int) or leaders > _LEADERS:
+        leaders = _LEADERS if isinstance(leaders, int) else code.named(f"min({leaders}, {_LEADERS})")
+        with code.when(f"{code.helper} < {_LEADERS}"):
+            gather(code.helper + _LEADERS, code.helpers, _LEADERS)
+            code.assign(places(code.helper), totals)
         code.barrier()
-    return [code.let(type_, f"{shared}[{code.seat(0, lane)}]") for lane in range(len(totals))]
+    code.assign(totals, places(0))
+    gather(1, leaders, 1)

@@ -74,6 +74,7 @@ class Source(Addressing[Int]):
         self._grid = Grid(0, 1, 1)
         self.pool_bytes = 0
         self._locals: list[str] = []
+        self._kept: dict[Argument, str] = {}
         self._lines: list[str] = []
         self._depth = 1
         self._numbers = itertools.count()
@@ -106,7 +107,10 @@ class Source(Addressing[Int]):
         return _UNSIGNED[dtype.itemsize].removeprefix("u" if dtype.kind == "i" else "")
 
     def argument(self, argument: Argument) -> str:
-        return self.arguments.setdefault(argument, f"a{len(self.arguments)}")
+        return self._kept.get(argument) or self.arguments.setdefault(argument, f"a{len(self.arguments)}")
+
+    def space_of(self, pointer: str) -> str:
+        return "local" if pointer in self._kept.values() else "global"
 
     def size(self, dim: Dim) -> Index:
         if isinstance(dim, Formula):
@@ -193,6 +197,11 @@ class Source(Addressing[Int]):
         """A local array of 128-bit vectors. All such arrays are the same memory, so a barrier must part their uses."""
         self.pool_bytes = max(self.pool_bytes, 16 * count)
         return self.let(f"local {type_}*", f"(local {type_}*)pool")
+
+    def keep_in_pool(self, buffer: Buffer, start: int, stop: int) -> None:
+        """From here on, the buffer is these 128-bit vectors of the pool, and not an argument."""
+        self.pool_bytes, pointer = max(self.pool_bytes, 16 * stop), f"local {self.type_of(buffer.dtype)}*"
+        self._kept[buffer] = self.let(pointer, f"({pointer})(pool + {start})")
 
     def seat(self, helper: Index, stretch: Index = 0) -> Index:
         """Where, in a shared array, one of this item's helpers writes."""
