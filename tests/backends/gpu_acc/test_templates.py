@@ -35,6 +35,11 @@ def test_oclgrind_finds_nothing_wrong_in_any_template(under_oclgrind):
     assert (result.stderr, result.returncode, result.stdout) == ("", 0, "Oclgrind Simulator 64\n")
 
 
+def test_oclgrind_finds_nothing_wrong_in_fused_attention(under_oclgrind):
+    result = under_oclgrind("-m", "tests.support.gpu_chains")
+    assert (result.stderr, result.returncode, result.stdout) == ("", 0, "Oclgrind Simulator\n")
+
+
 def test_oclgrind_would_report_a_fault(under_oclgrind):
     report = under_oclgrind("-c", STRAY).stderr
     assert "Invalid write" in report

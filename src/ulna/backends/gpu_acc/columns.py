@@ -66,6 +66,20 @@ class Columns:
         values = load_run(code, code.argument(buffer), code.type_of(buffer.dtype), at, VECTOR)
         return values if code.type_of(buffer.dtype) == self._dot.word else widened(code, values, buffer.dtype)
 
+    def vectors(self, batch: Index, word: Index, words: int, column: Index) -> list[Lanes]:
+        """Those of adjacent words, none beyond the last. A transposed matrix is loaded down its columns."""
+        code, view = self._code, self._view
+        (*batch_shape, _, count), (*strides, down, across) = view.shape, view.address.strides
+        if self._packed is not None or down != 1 or not is_aligned(words, [view.address.offset, *strides, across]):
+            return [self.vector(batch, word + each, column) for each in range(words)]
+        start = code.named(code.dot(code.unravel(batch, batch_shape), strides, view.address.offset) + word)
+        pointer, dtype, runs = code.argument(view.buffer), view.buffer.dtype, []
+        for lane in range(VECTOR):
+            at = column + lane if is_aligned(VECTOR, [count]) else code.below(column + lane, count)
+            raw = load_run(code, pointer, code.type_of(dtype), start + at * code.size(across), words)
+            runs.append(widened(code, raw, dtype))
+        return [list(each) for each in zip(*runs, strict=True)]
+
     def _unpacked(self, batch: Index, row: Index, column: Index) -> Lanes:
         """Columns beyond the last repeat it, and rows beyond the last are zeros."""
         code, view = self._code, self._view
