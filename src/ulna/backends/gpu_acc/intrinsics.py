@@ -71,7 +71,8 @@ def has_half_arithmetic(limits: Limits) -> bool:
 
 
 def preamble(limits: Limits) -> str:
-    parts = ["#pragma OPENCL FP_CONTRACT OFF"]
+    # Unrolling is only a hint, and some compilers that decline it say so on standard error despite `-w`.
+    parts = ["#pragma OPENCL FP_CONTRACT OFF", '#pragma clang diagnostic ignored "-Wpass-failed"']
     if limits.has_float64:
         parts.append("#pragma OPENCL EXTENSION cl_khr_fp64 : enable")
     parts.append(_NVIDIA_HALF_CONVERSIONS if limits.nvidia_generation else _HALF_CONVERSIONS)

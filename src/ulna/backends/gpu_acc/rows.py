@@ -136,7 +136,7 @@ class Rows:
                     tests.append(f"(uint){row.corner[axis] + place.shifts[axis]} < (uint){code.size(length)}")
         run = f"{code.argument(view.buffer)} + {start}"
         if any(tests):
-            run = f"({all_of(*tests)} ? {run} : {self._zeros()})"
+            run = f"(({all_of(*tests)}) ? {run} : {self._zeros()})"
         return code.let(f"global const {code.type_of(self._dtype)}*", f"{run} + {place.offset}")
 
     def _zeros(self) -> str:
