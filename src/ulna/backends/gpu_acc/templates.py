@@ -4,21 +4,28 @@ from __future__ import annotations
 
 from collections import Counter
 
-from ulna.backends.gpu_acc import depthwise, loops, separable, tiles
+from ulna.backends.gpu_acc import chains, depthwise, loops, separable, tiles
 from ulna.backends.gpu_acc.device import Limits
 from ulna.backends.gpu_acc.schedules import Choice
+from ulna.fusion.chains import Chain, with_chains
 from ulna.fusion.kernels import Kernel, Program
 
 
 def choices_for(program: Program, limits: Limits) -> list[Choice]:
-    readers = Counter([*program.outputs, *(buffer for kernel in program.kernels for buffer in kernel.reads)])
+    kernels = with_chains(program, lambda chain: bool(chains.fitting(chain, limits))).kernels
+    readers = Counter([*program.outputs, *(buffer for kernel in kernels for buffer in kernel.reads)])
     choices: list[Choice] = []
-    for before, kernel in zip((None, *program.kernels), program.kernels, strict=False):
-        choice = _alone(kernel, limits)
+    for before, kernel in zip((None, *kernels), kernels, strict=False):
+        choice = _chained(kernel, limits) if isinstance(kernel, Chain) else _alone(kernel, limits)
         if before and readers[before.target.buffer] == 1 and separable.can_fuse(before, kernel):
             choice = Choice((before, kernel), tiles.pair_schedules(before, kernel, limits), [choices.pop(), choice])
         choices.append(choice)
     return choices
+
+
+def _chained(chain: Chain, limits: Limits) -> Choice:
+    parts = [_alone(link, limits) for link in chain.links]
+    return Choice(chain.links, chains.schedules(chain, parts, limits), parts)
 
 
 def _alone(kernel: Kernel, limits: Limits) -> Choice:
