@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
-from ulna.dims import Dim, Sizes
+from ulna.dims import Dim, Sizes, Symbol
 from ulna.errors import DeviceError
 from ulna.ir.graph import Node, Source
 from ulna.scalar.dtypes import Array
@@ -96,4 +96,54 @@ class Storable(Protocol):
     @property
     def fingerprint(self) -> str:
         """All that a workload depends on, other than its partition and Ulna's code."""
+        ...
+
+
+@dataclass(frozen=True)
+class TuningSizes:
+    """Values for a partition's symbols. Those not `given` by the user's inputs are guesses, and some may be missing."""
+
+    values: Mapping[Symbol, int]
+    given: frozenset[Symbol]
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One schedule's time on the device, or why it was rejected."""
+
+    schedule: str
+    seconds: float | None
+    launches: int
+    rejection: str | None = None
+
+
+@dataclass(frozen=True)
+class TunedLayer:
+    """What tuning found for a kernel, or for a few that may be fused. `uses` leaves out its uses among some `parts`."""
+
+    key: str
+    kernel: str
+    sources: tuple[Source, ...]
+    uses: int
+    parts: tuple[str, ...]
+    sizes: tuple[tuple[str, int], ...]
+    seconds_before: float | None
+    seconds_after: float | None
+    winner: str
+    trials: tuple[Trial, ...]
+    untried: tuple[str, ...]
+    obstacle: str | None
+
+
+@runtime_checkable
+class Tunable(Protocol):
+    """A backend that can time its ways of computing a layer. `compile` then uses the fastest, in any process."""
+
+    def tune(
+        self,
+        partitions: Sequence[tuple[Partition, TuningSizes]],
+        seconds: float,
+        show_progress: Callable[[float], None],
+    ) -> list[TunedLayer]:
+        """`show_progress` is told the share that is done."""
         ...

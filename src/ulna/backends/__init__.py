@@ -37,7 +37,7 @@ def open_backends(
     opened: list[Backend] = []
     for name in names:
         try:
-            opened.append(_open(name, threads, opencl_device, precision, tune))
+            opened.append(_open(name, threads, opencl_device, precision))
         except DeviceError as error:
             if name != "GpuAcc" or len(names) == 1:
                 raise
@@ -46,13 +46,13 @@ def open_backends(
     return opened
 
 
-def _open(name: str, threads: int, opencl_device: str | int | None, precision: str, tune: bool) -> Backend:
+def _open(name: str, threads: int, opencl_device: str | int | None, precision: str) -> Backend:
     if name == "GpuAcc":
         try:
             from ulna.backends.gpu_acc import GpuAcc, open_device
         except ImportError as error:
             raise DeviceError(f"pyopencl cannot be imported ({error}); install it with pip") from None
-        return GpuAcc(open_device(opencl_device), precision=precision, tune=tune)
+        return GpuAcc(open_device(opencl_device), precision=precision)
     if name == "CpuAcc":
         from ulna.backends.cpu_acc import CpuAcc
 

@@ -11,10 +11,10 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import ulna
-from ulna.cli import bench, run
+from ulna.cli import bench, run, tune
 from ulna.cli.terminal import tell
 
-_COMMANDS = {"run": run, "bench": bench}
+_COMMANDS = {"run": run, "bench": bench, "tune": tune}
 
 _FAILED = 1
 _MISUSED = 2

@@ -10,16 +10,17 @@ import ulna
 from ulna.backends import NAMES, PRECISIONS
 
 
-def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+def add_model_arguments(parser: argparse.ArgumentParser, *, chooses_backends: bool = True) -> None:
     parser.add_argument("model", metavar="MODEL", help="a TFLite or ONNX file")
     group = parser.add_argument_group("loading the model")
-    group.add_argument(
-        "--backends",
-        type=_names,
-        metavar="NAME,...",
-        help=f"in order of preference, from {', '.join(NAMES)} (default: CpuAcc,CpuRef)",
-    )
-    group.add_argument("--threads", type=count, metavar="N", help="for CpuAcc (default: one for each fast core)")
+    if chooses_backends:
+        group.add_argument(
+            "--backends",
+            type=_names,
+            metavar="NAME,...",
+            help=f"in order of preference, from {', '.join(NAMES)} (default: CpuAcc,CpuRef)",
+        )
+        group.add_argument("--threads", type=count, metavar="N", help="for CpuAcc (default: one for each fast core)")
     group.add_argument(
         "--opencl-device", metavar="DEVICE", help="for GpuAcc: gpu (default), cpu, an index, or part of a name"
     )

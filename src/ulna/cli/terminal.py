@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import math
 import sys
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from ulna.scalar.dtypes import DType
+
+_BAR_WIDTH = 30
 
 
 def escaped(text: str) -> str:
@@ -25,6 +28,24 @@ def _is_harmless(character: str) -> bool:
 def tell(kind: str, message: str) -> None:
     """One line on standard error, which leaves standard output to the results."""
     print(f"ulna: {kind}: {escaped(message)}", file=sys.stderr)
+
+
+@contextlib.contextmanager
+def progress_bar(title: str) -> Iterator[Callable[[float], None]]:
+    """Gives a function that shows the share that is done, if standard error is a terminal. The bar is then erased."""
+
+    def draw(line: str) -> None:
+        if sys.stderr.isatty():
+            print(f"\r{line}", end="", file=sys.stderr, flush=True)
+
+    def bar(share: float) -> str:
+        return f"{title} [{'#' * int(share * _BAR_WIDTH):<{_BAR_WIDTH}}] {share:4.0%}"
+
+    draw(bar(0))
+    try:
+        yield lambda share: draw(bar(share))
+    finally:
+        draw(" " * len(bar(0) + "^C") + "\r")
 
 
 def shape_text(shape: Iterable[int | str | None]) -> str:

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from ulna.backend import Backend, Placement
+from ulna.backend import Backend, Placement, TunedLayer
 from ulna.backends import open_backends
 from ulna.backends.topology import MOST_THREADS
 from ulna.errors import Error, InputError, ModelError
@@ -23,6 +23,7 @@ from ulna.runtime.feeds import Inputs, Ports, TensorInfo, output_arrays
 from ulna.runtime.plan import BroadcastError, Plan
 from ulna.runtime.stages import StepTime
 from ulna.runtime.stream import Stream
+from ulna.runtime.tuning import Tuning
 from ulna.scalar.dtypes import Array
 
 if TYPE_CHECKING:
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 _REMEMBERED_EXACT_PLANS = 4
 
 _Replan: TypeAlias = Callable[[Shapes], Plan]
+_FeedMaker: TypeAlias = Callable[[Sequence[TensorInfo]], Mapping[str, Array]]
 
 
 def load(
@@ -51,23 +53,30 @@ def load(
         threads: How many threads CpuAcc uses. By default, one for each fast physical core that the process may use.
         opencl_device: For GpuAcc: "gpu", "cpu", an index, or part of a name. By default `ULNA_OPENCL_DEVICE`, or "gpu".
         precision: "float16" lets GpuAcc store and multiply float32 tensors as halves. Sums stay in float32.
-        tune: Whether to time GpuAcc's schedules on the device first. Later loads use the winners too.
+        tune: Whether to time GpuAcc's schedules on the device, for up to two minutes. Later loads use the winners.
         signature: Which signature to run, for a TFLite model that has several.
     """
     names, threads = _backend_names(backends), _thread_count(threads)
     opened = open_backends(names, threads, opencl_device, precision=precision, tune=tune)
-    file = ModelFile(model, signature)
+    file, tuning = ModelFile(model, signature), Tuning() if tune else None
+    compile_for = functools.partial(_compiled, file, opened, warns=backends is None, tuning=tuning)
     try:
-        return _compiled(file, opened, None, warns=backends is None)
+        return compile_for(None)
     except UnknownRankError as declared:
-        return _UnrankedModel(declared, functools.partial(_compiled, file, opened, warns=backends is None))
+        return _UnrankedModel(declared, compile_for)
 
 
-def _compiled(file: ModelFile, backends: Sequence[Backend], shapes: Shapes | None, *, warns: bool) -> Model:
+def _compiled(
+    file: ModelFile, backends: Sequence[Backend], shapes: Shapes | None, *, warns: bool, tuning: Tuning | None
+) -> Model:
+    assignment = None
+    if tuning:  # first, since the winners are part of the key
+        assignment = _assigned(file, backends, shapes)
+        tuning.run(assignment, {})
     key = store.key_for(file, backends, shapes)
     compiled = store.recall(key, file) if key else None
     if compiled is None:
-        assignment = _assigned(file, backends, shapes)
+        assignment = assignment or _assigned(file, backends, shapes)
         if warns:
             _warn_of_slow_products(assignment)
         compiled = Compiled(assignment)
@@ -200,16 +209,19 @@ class _UnrankedModel(Model):
         return self._model_for(inputs)._run(inputs, out, times)
 
     def _model_for(self, inputs: Sequence[Array]) -> Model:
-        shapes = tuple(
-            tuple(dim if isinstance(dim, int) else None for dim in info.shape) if info.has_rank else (None,) * x.ndim
-            for info, x in zip(self.inputs, inputs, strict=True)
-        )
         try:
-            model = self._compile_for(shapes)
+            model = self._compile_for(_ranked_shapes(self.inputs, inputs))
         except ModelError as error:
             raise InputError(f"the model cannot take inputs of ranks {[x.ndim for x in inputs]}: {error}") from None
         self._placement = model.placement
         return model
+
+
+def _ranked_shapes(infos: Sequence[TensorInfo], inputs: Sequence[Array]) -> Shapes:
+    return tuple(
+        tuple(dim if isinstance(dim, int) else None for dim in info.shape) if info.has_rank else (None,) * x.ndim
+        for info, x in zip(infos, inputs, strict=True)
+    )
 
 
 def time_steps(model: Model, feeds: Any) -> list[StepTime]:
@@ -217,3 +229,25 @@ def time_steps(model: Model, feeds: Any) -> list[StepTime]:
     times: list[StepTime] = []
     model._run([*model._inputs.arrays(feeds), *model._initial_state], None, times)
     return times
+
+
+def tune_file(
+    file: ModelFile, backends: Sequence[Backend], tuning: Tuning, feeds_for: _FeedMaker | None
+) -> list[TunedLayer]:
+    """For `ulna tune`. With feeds, one run finds every dynamic size, even those that depend on data."""
+    try:
+        assignment = _assigned(file, backends, None)
+    except UnknownRankError as declared:
+        if feeds_for is None:
+            raise InputError("the model does not give every input a shape; choose them with --shape") from None
+        ports = Inputs(declared.inputs)
+        assignment = _assigned(file, backends, _ranked_shapes(ports.infos, ports.arrays(feeds_for(ports.infos))))
+    times: list[StepTime] = []
+    if feeds_for:
+        compiled = Compiled(assignment)
+        inputs = [*compiled.inputs.arrays(feeds_for(compiled.inputs.infos)), *compiled.initial_state]
+        try:
+            compiled.plan.run(inputs, None, times)
+        except BroadcastError:
+            assignment = _assigned(file, backends, tuple(array.shape for array in inputs))
+    return tuning.run(assignment, {symbol: size for each in times for symbol, size in each.sizes.values.items()})

@@ -27,6 +27,7 @@ class StepTime:
     seconds: float
     operations: int
     bytes: int
+    sizes: Sizes
 
 
 class Run:
@@ -79,7 +80,9 @@ class Compute:
 
     def _timed(self, sizes: Sizes, seconds: Sequence[float]) -> list[StepTime]:
         pairs = zip(self.workload.steps, seconds, strict=True)
-        return [StepTime(self.backend, step, each, sizes(step.operations), sizes(step.bytes)) for step, each in pairs]
+        return [
+            StepTime(self.backend, step, each, sizes(step.operations), sizes(step.bytes), sizes) for step, each in pairs
+        ]
 
 
 @dataclass(frozen=True)

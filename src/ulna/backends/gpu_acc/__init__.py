@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable, Sequence
+
 from ulna import dims, scalar
-from ulna.backend import Partition
+from ulna.backend import Partition, TunedLayer, TuningSizes
 from ulna.backends.gpu_acc.device import Device, open_device
-from ulna.backends.gpu_acc.schedules import Workshop, likeliest, written
-from ulna.backends.gpu_acc.templates import choices_for
+from ulna.backends.gpu_acc.groups import exceeded_limit, held_to
+from ulna.backends.gpu_acc.winners import Winners
 from ulna.backends.gpu_acc.workload import MOST_ELEMENTS, GpuWorkload
 from ulna.fusion import fuse
+from ulna.fusion.kernels import Program
 from ulna.ir import ops
 from ulna.ir.graph import Node
 from ulna.memory import typical
@@ -24,8 +28,9 @@ _OPERATIONS_PER_BYTE = 5  # 10 GB/s
 class GpuAcc:
     name = "GpuAcc"
 
-    def __init__(self, device: Device, *, precision: str = "float32", tune: bool = False) -> None:
-        self._device, self._precision, self._tune = device, precision, tune
+    def __init__(self, device: Device, *, precision: str = "float32") -> None:
+        self._device, self._precision = device, precision
+        self._winners = Winners(device)
 
     def validate(self, node: Node) -> str | None:
         if isinstance(node.op, ops.Host):
@@ -50,9 +55,38 @@ class GpuAcc:
         return None
 
     def compile(self, partition: Partition) -> GpuWorkload:
-        program, limits = fuse(partition.inputs, partition.nodes, partition.outputs), self._device.limits
-        routines = list(written(Workshop(limits), choices_for(program, limits), likeliest))
-        return GpuWorkload(self._device, program.inputs, program.outputs, routines)
+        # A warm start never comes here, and so does not pay for importing the templates.
+        from ulna.backends.gpu_acc.keys import winner_or_likeliest
+        from ulna.backends.gpu_acc.schedules import Workshop, written
+        from ulna.backends.gpu_acc.templates import choices_for
+
+        program, device = self._program(partition), self._device
+        choose = functools.partial(winner_or_likeliest, self._winners.names)
+        while True:
+            routines = list(written(Workshop(device.limits), choices_for(program, device.limits), choose))
+            workload = GpuWorkload(device, program.inputs, program.outputs, routines)
+            with device.in_use():
+                limit = exceeded_limit(device, workload.program.all_kernels() if routines else [])
+            if limit is None:
+                return workload
+            device = held_to(device, limit)
+
+    def tune(
+        self,
+        partitions: Sequence[tuple[Partition, TuningSizes]],
+        seconds: float,
+        show_progress: Callable[[float], None],
+    ) -> list[TunedLayer]:
+        from ulna.backends.gpu_acc.templates import choices_for
+        from ulna.backends.gpu_acc.tuner.search import Search
+
+        limits = self._device.limits
+        choices = [(each, sizes) for part, sizes in partitions for each in choices_for(self._program(part), limits)]
+        with self._device.in_use():
+            return Search(self._device, self._winners, choices).run(seconds, show_progress)
+
+    def _program(self, partition: Partition) -> Program:
+        return fuse(partition.inputs, partition.nodes, partition.outputs)
 
 
 def _computes_in_float64(node: Node) -> bool:
