@@ -54,8 +54,8 @@ class Search:
         with ThreadPoolExecutor(_MOST_BUILDERS) as builders:
             while (spent := monotonic() - start) < seconds:
                 # Some drivers build one program at a time, so start no more than the time left is likely to cover.
-                affordable = int((seconds - spent) * turns / spent) if turns and spent else 1
-                wave = self._most_urgent()[: max(min(affordable, os.cpu_count() or 1, _MOST_BUILDERS), 1)]
+                affordable = (seconds - spent) * turns / spent if turns and spent else 1
+                wave = self._most_urgent()[: max(int(min(affordable, os.cpu_count() or 1, _MOST_BUILDERS)), 1)]
                 if not wave:
                     break
                 # All are built before any is timed, since a compiler at work would disturb the times.
