@@ -105,7 +105,7 @@ class Contest:
             before = math.fsum(part._seconds()[part.default] for part in self.parts)
         return TunedLayer(
             key=self.key,
-            kernel=" + ".join(map(_label, self.choice.kernels)),
+            kernel=" + ".join(_label(kernel, self.sizes) for kernel in self.choice.kernels),
             sources=tuple(sorted(self.sources)),
             uses=self.uses,
             parts=tuple(part.key for part in self.parts),
@@ -119,11 +119,14 @@ class Contest:
         )
 
 
-def _label(kernel: Kernel) -> str:
+def _label(kernel: Kernel, sizes: Sizes) -> str:
+    def shown(shape: dims.Shape) -> list[dims.Dim]:
+        return [sizes(size) if dims.symbols_of(size) <= sizes.values.keys() else size for size in shape]
+
     if kernel.product is None:
         return kernel.label
     op, left = kernel.product.op, kernel.product.left
     name = "matmul"
     if isinstance(op, ops.Conv):
         name = f"{'conv' if op.groups == 1 else 'grouped conv'} {'x'.join(map(str, op.window.size))}"
-    return f"{name} {left.buffer.dtype}{list(left.shape)} -> {list(kernel.shape)}"
+    return f"{name} {left.buffer.dtype}{shown(left.shape)} -> {shown(kernel.shape)}"
