@@ -38,11 +38,11 @@ USERS_OF = {
     "ml_dtypes": "",
     "onnx": "importers/onnx/",
     "google": "importers/onnx/",
-    "llvmlite": "backends/cpu_acc/",
+    "llvmlite": ("backends/cpu_acc/", "backends/gpu_acc/calls.py"),
     "pyopencl": "backends/gpu_acc/",
     "PIL": "cli/",
 }
-"""Every package outside the standard library, and the folder that may import it. No other engine is among them."""
+"""Every package outside the standard library, and where it may be imported. No other engine is among them."""
 
 
 def imports_in(path):

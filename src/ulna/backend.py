@@ -94,6 +94,6 @@ class Storable(Protocol):
     """A backend whose workloads can be pickled, for another process to run."""
 
     @property
-    def fingerprint(self) -> str:
-        """All that a workload depends on, other than its partition and Ulna's code."""
+    def fingerprint(self) -> str | None:
+        """All that a workload depends on, other than its partition and Ulna's code. None if it must be made anew."""
         ...

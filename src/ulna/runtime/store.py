@@ -28,10 +28,11 @@ _PACKAGES = ("numpy", "ml_dtypes", "llvmlite", "onnx")
 def key_for(file: ModelFile, backends: Sequence[Backend], shapes: Shapes | None) -> str | None:
     """All that the compiled model depends on but its external data, which the entry lists. None if it is not kept."""
     first = backends[0]
-    if not (isinstance(first, Storable) and cache.capacity() and _OWN_CODE and file.digest()):
+    fingerprint = first.fingerprint if isinstance(first, Storable) else None
+    if not (fingerprint and cache.capacity() and _OWN_CODE and file.digest()):
         return None
     names = [backend.name for backend in backends]
-    return repr((file.digest(), file.signature, shapes, names, first.fingerprint, _OWN_CODE, _versions()))
+    return repr((file.digest(), file.signature, shapes, names, fingerprint, _OWN_CODE, _versions()))
 
 
 def recall(key: str, file: ModelFile) -> Compiled | None:

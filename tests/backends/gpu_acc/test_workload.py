@@ -8,7 +8,7 @@ import ulna
 from tests.support.gpu_templates import gpu_with, load_on
 from tests.support.onnx import Constant, Net, assert_close, floats, one_node, run_onnxruntime
 from ulna import cache
-from ulna.backends.gpu_acc import compiler, open_device
+from ulna.backends.gpu_acc import compiler, driver, open_device
 from ulna.dims import Sizes
 from ulna.importers import ModelFile
 from ulna.optimizer import optimize
@@ -36,13 +36,13 @@ def repeated_blocks():
 def builds(gpu, monkeypatch, tmp_path):
     """What each program is built from, starting with an empty cache."""
     monkeypatch.setenv("ULNA_CACHE_DIR", str(tmp_path))
-    made, program = [], cl.Program
+    made, built_program = [], driver.built_program
 
-    def record(context, *arguments):
-        made.append("source" if len(arguments) == 1 else "binary")
-        return program(context, *arguments)
+    def record(context, content, options):
+        made.append("source" if isinstance(content, str) else "binary")
+        return built_program(context, content, options)
 
-    monkeypatch.setattr(cl, "Program", record)
+    monkeypatch.setattr(driver, "built_program", record)
     return made
 
 

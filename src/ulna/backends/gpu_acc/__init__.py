@@ -27,6 +27,15 @@ class GpuAcc:
     def __init__(self, device: Device, *, precision: str = "float32", tune: bool = False) -> None:
         self._device, self._precision, self._tune = device, precision, tune
 
+    @property
+    def fingerprint(self) -> str | None:
+        """None for a load that tunes, which a stored model must not cut short."""
+        return None if self._tune else f"{self._device.fingerprint} {self._precision} {self._tuning_state()}"
+
+    def _tuning_state(self) -> str:
+        """Changes whenever the schedules that this device would be given do."""
+        return ""
+
     def validate(self, node: Node) -> str | None:
         if isinstance(node.op, ops.Host):
             return "it has no kernel for this"

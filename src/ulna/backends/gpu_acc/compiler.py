@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import threading
-import warnings
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -12,7 +11,7 @@ from typing import Any
 import pyopencl as cl
 
 from ulna import cache
-from ulna.backends.gpu_acc.arithmetic import preamble
+from ulna.backends.gpu_acc import driver
 from ulna.backends.gpu_acc.device import Device
 
 
@@ -24,55 +23,84 @@ class CompileError(Exception):
         self.positions = positions
 
 
-_programs: weakref.WeakValueDictionary[tuple[Device, str], cl.Program] = weakref.WeakValueDictionary()
+class Program(cl.Program):
+    """A built program. It is stored as its binary, with its source in case the driver refuses that."""
+
+    def __init__(self, device: Device, source: str, binary: bytes | None) -> None:
+        super().__init__(_from_binary_or_source(device, source, binary))
+        self._recipe = device, source
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _thawed, (*self._recipe, _binary_of(self))
+
+
+_programs: weakref.WeakValueDictionary[tuple[Device, str], Program] = weakref.WeakValueDictionary()
+_turns: weakref.WeakValueDictionary[tuple[Device, str], threading.Lock] = weakref.WeakValueDictionary()
 _lock = threading.Lock()
 
 
-def build(device: Device, texts: Sequence[str]) -> tuple[cl.Program, list[str]]:
-    """One program for all these kernels, since a build costs more than its size suggests, and each one's name in it."""
+def build(device: Device, texts: Sequence[str]) -> tuple[Program, list[str]]:
+    """One program for all these kernels, and each one's name in it.
+
+    On PoCL a build costs more than its size suggests, and NVIDIA's compiler gains little from several threads.
+    """
     names = {text: f"kernel{i}" for i, text in enumerate(dict.fromkeys(texts))}
     try:
-        return _program(device, names), [names[text] for text in texts]
-    except cl.Error as error:
-        complaint = next((line for line in str(error).splitlines() if "error" in line.lower()), str(error))
-    broken = {text for text, name in names.items() if not _builds(device, {text: name})}
+        return _program(device, _source(device, names)), [names[text] for text in texts]
+    except driver.FAILURES as error:
+        complaint = " ".join(str(error).split())[:200]
+    broken = {text for text, name in names.items() if len(names) == 1 or not _builds(device, {text: name})}
     positions = [position for position, text in enumerate(texts) if text in broken]
-    raise CompileError(f"a kernel failed to build: {' '.join(complaint.split())[:200]}", positions)
+    raise CompileError(f"a kernel failed to build: {complaint}", positions)
 
 
 def _builds(device: Device, names: dict[str, str]) -> bool:
     try:
-        _program(device, names)
-    except cl.Error:
+        _program(device, _source(device, names))
+    except driver.FAILURES:
         return False
     return True
 
 
-def _program(device: Device, names: dict[str, str]) -> cl.Program:
-    source = "\n".join([preamble(device.limits), *(text.replace("NAME", name, 1) for text, name in names.items())])
+def _source(device: Device, names: dict[str, str]) -> str:
+    from ulna.backends.gpu_acc.arithmetic import preamble  # a stored model needs none of the templates
+
+    return "\n".join([preamble(device.limits), *(text.replace("NAME", name, 1) for text, name in names.items())])
+
+
+def _program(device: Device, source: str, binary: bytes | None = None) -> Program:
+    """Only threads that want the same program wait for each other."""
     with _lock:
+        turn = _turns.setdefault((device, source), threading.Lock())
+    with turn:
         program = _programs.get((device, source))
         if program is None:
-            program = _programs[device, source] = _from_disk_or_source(device, source)
+            program = _programs[device, source] = Program(device, source, binary)
         return program
 
 
-def _from_disk_or_source(device: Device, source: str) -> cl.Program:
-    options = ["-cl-std=CL1.2", "-w", *["-cl-fp32-correctly-rounded-divide-sqrt"] * device.limits.divides_exactly]
-    key = "\n".join([device.identity, *options, source])
-    binary = cache.read("opencl", key)
+def _thawed(device: Device, source: str, binary: bytes | None) -> Program:
+    with device.in_use():
+        return _program(device, source, binary)
+
+
+def _from_binary_or_source(device: Device, source: str, binary: bytes | None) -> driver.RawProgram:
+    options = "-cl-std=CL1.2 -w" + " -cl-fp32-correctly-rounded-divide-sqrt" * device.limits.divides_exactly
+    key = "\n".join([device.identity, options, source])
+    binary = binary or cache.read("opencl", key)
     if binary:
-        with contextlib.suppress(cl.Error):  # some drivers refuse their own binaries
-            return _built(cl.Program(device.context, [device.handle], [binary]), options)
-    program = _built(cl.Program(device.context, source), options)
-    with contextlib.suppress(cl.Error):
+        with contextlib.suppress(*driver.FAILURES):  # some drivers refuse their own binaries
+            return driver.built_program(device.context, binary, options)
+    program = driver.built_program(device.context, source, options)
+    if cache.capacity() and (binary := _binary_of(program)):
+        cache.write("opencl", key, binary)
+    return program
+
+
+def _binary_of(program: cl.Program | driver.RawProgram) -> bytes | None:
+    """A driver need not give one."""
+    try:
         binaries: Any = program.get_info(cl.program_info.BINARIES)
-        cache.write("opencl", key, bytes(binaries[0]))
-    return program
-
-
-def _built(program: cl.Program, options: list[str]) -> cl.Program:
-    """Without pyopencl's own cache, which is unchecked, or its warning, which any driver that keeps a log sets off."""
-    with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-        program.build(options, cache_dir=False)  # type: ignore[arg-type]
-    return program
+    except cl.Error:
+        return None
+    return bytes(binaries[0])

@@ -8,10 +8,12 @@ import os
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import pyopencl as cl
 
+from ulna.backends.gpu_acc import driver
 from ulna.errors import DeviceError, Error
 
 _ADVICE = (
@@ -84,13 +86,25 @@ class Device:
             [handle.platform.name, handle.platform.version, self.name, handle.version, handle.driver_version]
         )
 
+    @property
+    def fingerprint(self) -> str:
+        """All that a stored workload assumes of its device. It also says which of several alike this is."""
+        limits = asdict(self.limits) | {"extensions": sorted(self.limits.extensions)}
+        return f"{self._number()} {self.identity} {limits}"
+
+    def _number(self) -> int:
+        return list(_present()).index(self.handle)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopened, (self._number(), self.limits)
+
     @contextlib.contextmanager
     def in_use(self) -> Iterator[None]:
         """Goes round all work on the device, and turns the driver's errors into Ulna's."""
         _require_first_process()
         try:
             yield
-        except cl.Error as error:
+        except driver.FAILURES as error:
             raise DeviceError(f"{self.name} failed: {error}") from None
 
 
@@ -135,6 +149,11 @@ def open_device(choice: str | int | None) -> Device:
         except cl.Error as error:
             raise DeviceError(f"the OpenCL driver failed: {error}") from None
         return _opened[handle]
+
+
+def _reopened(number: int, limits: Limits) -> Device:
+    device = open_device(number)
+    return device if limits == device.limits else replace(device, limits=limits)
 
 
 def _present() -> Iterator[cl.Device]:

@@ -2,36 +2,49 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyopencl as cl
 
 from ulna.backend import BuildError
-from ulna.backends.gpu_acc import compiler
+from ulna.backends.gpu_acc import compiler, driver
+from ulna.backends.gpu_acc.calls import Recorder, Word
 from ulna.backends.gpu_acc.device import Device, abandon_after_fork
 from ulna.backends.gpu_acc.launches import Grid
-from ulna.backends.gpu_acc.source import Routine
+from ulna.backends.gpu_acc.transfers import Port, Trip, transfers_for
 from ulna.dims import Formula, Sizes
 from ulna.errors import DeviceError
 from ulna.fusion.kernels import Buffer, IndexCheck
 from ulna.memory import Life, plan_arena
 from ulna.scalar.dtypes import INT32, INT64, UINT8, Array
 
+if TYPE_CHECKING:  # a stored model needs none of the templates
+    from ulna.backends.gpu_acc.source import Routine
+
 MOST_ELEMENTS = 2**31 - 2**16
 """Addresses are 32-bit, and the grid is rounded up."""
 
 _SMALLEST_BUFFER = 16
+_FLUSHES = (4, 32)
+"""After so many launches. A driver may start nothing until a flush, though on an H100 each adds 1 us."""
+
+
+@dataclass(frozen=True)
+class _Constant:
+    number: int
 
 
 @dataclass(frozen=True)
 class _Launch:
-    """An argument is a constant's memory, the number of a tensor handle, a check, or a size."""
+    """An argument is a constant, the number of a tensor handle, a check, or a size."""
 
     name: str
-    arguments: Sequence[cl.Buffer | int | IndexCheck | Formula]
+    arguments: Sequence[_Constant | int | IndexCheck | Formula]
     grid: Grid
 
 
@@ -48,11 +61,12 @@ class GpuWorkload:
         self.device = device
         self.steps = [routine.step for routine in routines]
         ports = (*inputs, *outputs)
+        self.input_count, self.port_count = len(inputs), len(ports)
         lives = _temporary_lives(routines, set(ports))
         slots = [(port.bytes, [port]) for port in ports] + list(plan_arena(lives, _SMALLEST_BUFFER).slots)
         self.handle_bytes = [size for size, _ in slots]
         self.element_counts = {buffer.size for buffer in (*ports, *lives)}
-        places: dict[Buffer, cl.Buffer | int] = {each: i for i, (_, tenants) in enumerate(slots) for each in tenants}
+        places: dict[Buffer, _Constant | int] = {each: i for i, (_, tenants) in enumerate(slots) for each in tenants}
         arguments = dict.fromkeys(each for routine in routines for each in routine.code.arguments)
         self.checks = [each for each in arguments if isinstance(each, IndexCheck)]
         with device.in_use():
@@ -62,11 +76,9 @@ class GpuWorkload:
                 raise BuildError(
                     str(error), frozenset().union(*(self.steps[i].sources for i in error.positions))
                 ) from None
-            places.update(
-                (each, self._upload(each.array))
-                for each in arguments
-                if isinstance(each, Buffer) and each.array is not None
-            )
+        arrays = {each: each.array for each in arguments if isinstance(each, Buffer) and each.array is not None}
+        places.update((each, _Constant(number)) for number, each in enumerate(arrays))
+        self.constants = _uploaded(device, arrays.values())
         self.launches = [
             _Launch(
                 name,
@@ -76,15 +88,36 @@ class GpuWorkload:
             for name, routine in zip(names, routines, strict=True)
         ]
 
-    def _upload(self, array: Array) -> cl.Buffer:
-        content = (
-            np.ascontiguousarray(array).reshape(-1).view(UINT8) if array.size else np.zeros(_SMALLEST_BUFFER, UINT8)
-        )
-        return cl.Buffer(self.device.context, cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR, hostbuf=content)
+    def __getstate__(self) -> dict[str, Any]:
+        """The host keeps no copy of the weights, so they are read back."""
+        contents = [np.empty(handle.size, UINT8) for handle in self.constants]
+        with self.device.in_use():
+            queue = cl.CommandQueue(self.device.context)
+            for content, handle in zip(contents, self.constants, strict=True):
+                cl.enqueue_copy(queue, content, handle)
+        return vars(self) | {"constants": contents}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        abandon_after_fork(self)
+        vars(self).update(state, constants=_uploaded(state["device"], state["constants"]))
 
     def new_memory(self) -> GpuMemory:
         with self.device.in_use():
             return GpuMemory(self)
+
+
+def _uploaded(device: Device, arrays: Iterable[Array]) -> list[cl.Buffer]:
+    """By a write, since with COPY_HOST_PTR a discrete GPU's driver may hold a copy on the host."""
+    handles = []
+    with device.in_use():
+        queue = cl.CommandQueue(device.context)
+        for array in arrays:
+            # The buffer protocol cannot describe every type, bfloat16 for one.
+            content = np.ascontiguousarray(array).reshape(-1).view(UINT8)
+            handles.append(cl.Buffer(device.context, cl.mem_flags.READ_ONLY, content.size or _SMALLEST_BUFFER))
+            cl.enqueue_copy(queue, handles[-1], content if content.size else np.zeros(_SMALLEST_BUFFER, UINT8))
+        queue.finish()
+    return handles
 
 
 def _temporary_lives(routines: Sequence[Routine], ports: set[Buffer]) -> dict[Buffer, Life]:
@@ -99,7 +132,7 @@ def _temporary_lives(routines: Sequence[Routine], ports: set[Buffer]) -> dict[Bu
 class GpuMemory:
     """Has its own queue and kernel objects, because setting an argument is not safe across threads.
 
-    Arguments are set once. A new shape sets only the sizes, and the handles that it has outgrown.
+    Arguments are set once. A new shape sets only the sizes and the handles that it has outgrown, and records its trip.
     """
 
     def __init__(self, workload: GpuWorkload) -> None:
@@ -111,7 +144,12 @@ class GpuMemory:
         self._ended_well = True
         self._handles: dict[int, cl.Buffer] = {}
         self._sizes: Sizes | None = None
-        self._ready: list[tuple[int, cl.Kernel, tuple[int, int], tuple[int, int]]] = []
+        self._transfers = transfers_for(self._device.limits)
+        self._timed_queue: cl.CommandQueue | None = None
+        self._trip: Trip | None = None
+        self._trip_queue = self._queue
+        self._events: dict[int, Word] = {}
+        """If the trip is timed, where it leaves each step's event."""
         self._kernels = [cl.Kernel(workload.program, launch.name) for launch in workload.launches]
         self._uses: defaultdict[int | Formula, list[tuple[cl.Kernel, int]]] = defaultdict(list)
         for kernel, launch in zip(self._kernels, workload.launches, strict=True):
@@ -124,7 +162,7 @@ class GpuMemory:
                     position += 1
                     kernel.set_arg(position, INT32.type(workload.checks.index(argument)))
                 else:
-                    kernel.set_arg(position, argument)
+                    kernel.set_arg(position, workload.constants[argument.number])
                 position += 1
 
     def replace_handle(self, number: int, handle: cl.Buffer) -> None:
@@ -136,40 +174,73 @@ class GpuMemory:
 
     def execute(self, sizes: Sizes, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         with self._device.in_use():
-            self._run(self._queue, sizes, inputs, outputs)
+            self._run(self._queue, sizes, [*inputs, *outputs])
+        self._raise_fault(sizes)
 
     def time_steps(self, sizes: Sizes, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[float]:
         """By the device's own timestamps."""
+        seconds = [0.0] * len(self._kernels)
         with self._device.in_use():
-            queue = cl.CommandQueue(self._device.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
-            events, seconds = self._run(queue, sizes, inputs, outputs), [0.0] * len(self._kernels)
-            for (step, *_), event in zip(self._ready, events, strict=True):
+            if self._timed_queue is None:
+                profiling = cl.command_queue_properties.PROFILING_ENABLE
+                self._timed_queue = cl.CommandQueue(self._device.context, properties=profiling)
+            trip = self._run(self._timed_queue, sizes, [*inputs, *outputs])
+            for step, word in self._events.items():
+                event = cl.Event.from_int_ptr(trip.calls.value_of(word), retain=False)
                 seconds[step] = (event.profile.end - event.profile.start) * 1e-9
-            return seconds
+        self._raise_fault(sizes)
+        return seconds
 
-    def _run(
-        self, queue: cl.CommandQueue, sizes: Sizes, inputs: Sequence[Array], outputs: Sequence[Array]
-    ) -> list[cl.Event]:
+    def _run(self, queue: cl.CommandQueue, sizes: Sizes, arrays: Sequence[Array]) -> Trip:
         if sizes is not self._sizes:
+            self._trip = None
             self._bind(sizes)
-        handles, checks = self._handles, self._workload.checks
-        if checks and not self._ended_well:
+        if self._trip is None or queue is not self._trip_queue:
+            self._trip = None  # recording may move the memory that the old one points to
+            self._trip_queue, self._trip = queue, self._recorded(queue, sizes)
+        if not self._ended_well:
             cl.enqueue_copy(queue, self._status_buffer, np.zeros_like(self._status))
         self._ended_well = False
-        # A copy's event waits for it when it is dropped, so all are kept until the one wait at the end.
-        copies = [
-            cl.enqueue_copy(queue, handles[i], _bytes_of(x), is_blocking=False) for i, x in enumerate(inputs) if x.size
-        ]
-        launched = [cl.enqueue_nd_range_kernel(queue, kernel, grid, group) for _, kernel, grid, group in self._ready]
-        results = [(y, handles[i]) for i, y in enumerate(outputs, len(inputs)) if y.size]
-        results += [(self._status, self._status_buffer)] if checks else []
-        copies += [cl.enqueue_copy(queue, _bytes_of(y), handle, is_blocking=False) for y, handle in results]
-        queue.finish()
+        try:
+            self._trip.make(arrays)
+        except BaseException:
+            with contextlib.suppress(*driver.FAILURES):
+                queue.finish()  # so that no transfer outlives its memory
+            self._renew_ports()
+            raise
+        return self._trip
+
+    def _renew_ports(self) -> None:
+        """A trip that stopped short may have left their handles mapped."""
+        self._sizes = None
+        for number in range(self._workload.port_count):
+            del self._handles[number]
+
+    def _raise_fault(self, sizes: Sizes) -> None:
+        checks = self._workload.checks
         if checks and self._status.any():
             position = int(np.flatnonzero(self._status[:, 0])[0])
             raise checks[position].error(int(self._status[position, 1]), sizes)
         self._ended_well = True
-        return launched
+
+    def _recorded(self, queue: cl.CommandQueue, sizes: Sizes) -> Trip:
+        workload, recorder = self._workload, Recorder(queue, self._workload.port_count)
+        steps = [step for step, launch in enumerate(workload.launches) if sizes(launch.grid.items)]
+        self._events = {step: recorder.new_words(0) for step in steps if queue is self._timed_queue}
+
+        def work() -> None:
+            for count, step in enumerate(steps, 1):
+                grid, group = workload.launches[step].grid.launch(sizes, self._device.limits)
+                recorder.launch(self._kernels[step], grid, group, self._events.get(step))
+                if count in _FLUSHES:
+                    recorder.flush()
+            if workload.checks:
+                recorder.read(self._status_buffer, 0, self._status.nbytes, self._status.ctypes.data)
+
+        ports = [Port(i, self._handles[i], sizes(workload.handle_bytes[i])) for i in range(workload.port_count)]
+        ports = [port for port in ports if port.bytes]
+        inputs = [port for port in ports if port.number < workload.input_count]
+        return self._transfers.trip(recorder, inputs, work, ports[len(inputs) :])
 
     def _bind(self, sizes: Sizes) -> None:
         workload, device = self._workload, self._device
@@ -185,20 +256,11 @@ class GpuMemory:
             )
         for number, size in enumerate(needed):
             if number not in self._handles or self._handles[number].size < size:
-                self.replace_handle(number, cl.Buffer(device.context, cl.mem_flags.READ_WRITE, size))
+                flags = self._transfers.port_flags if number < workload.port_count else cl.mem_flags.READ_WRITE
+                self.replace_handle(number, cl.Buffer(device.context, flags, size))
         for argument, uses in self._uses.items():
             if isinstance(argument, Formula):
                 value = INT64.type(sizes(argument))
                 for kernel, position in uses:
                     kernel.set_arg(position, value)
-        self._ready = [
-            (step, self._kernels[step], *launch.grid.launch(sizes, device.limits))
-            for step, launch in enumerate(workload.launches)
-            if sizes(launch.grid.items)
-        ]
         self._sizes = sizes
-
-
-def _bytes_of(array: Array) -> Array:
-    """The buffer protocol cannot describe every type, bfloat16 for one."""
-    return array.reshape(-1).view(UINT8)

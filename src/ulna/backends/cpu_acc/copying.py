@@ -1,0 +1,53 @@
+"""Copies memory on the pool's threads, since one core cannot keep up with the link to a discrete GPU."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+
+from ulna.backends.cpu_acc.assembler import Function
+from ulna.backends.cpu_acc.blocks import aligned_zeros
+from ulna.backends.cpu_acc.isa import ISAS
+from ulna.backends.cpu_acc.jit import Library
+from ulna.backends.cpu_acc.pool import shared_pool
+from ulna.backends.cpu_acc.walker import LINE_WORDS, JobField
+from ulna.scalar.dtypes import INT64, Array
+
+_TASK_BYTES = 2**16
+_TARGET, _SOURCE, _BYTES, _TASKS = range(4)
+"""Places in the job's table."""
+
+
+class Copier:
+    """A job of one step. One thread at a time may call it."""
+
+    def __init__(self, threads: int) -> None:
+        self._pool, self._threads = shared_pool(), threads
+        self._table = np.zeros(_TASKS + 1, INT64)
+        self._library = _library()
+        self._step = np.array([self._library.addresses[0], 0, _TASKS, False], INT64)
+        self._claims = aligned_zeros(8 * LINE_WORDS * threads)
+        job = aligned_zeros(8 * 2 * LINE_WORDS).view(INT64)
+        job[JobField.STEPS], job[JobField.STEP_COUNT] = self._step.ctypes.data, 1
+        job[JobField.TABLE], job[JobField.THREADS] = self._table.ctypes.data, threads
+        job[JobField.CLAIMS], job[JobField.CLAIM_WORDS] = self._claims.ctypes.data, LINE_WORDS
+        self._run = self._pool.runner(job)
+
+    def __call__(self, target: Array, source: Array) -> None:
+        """Both are contiguous, of one size, and apart."""
+        if self._pool.threads < self._threads:
+            self._pool.grow(self._threads)
+        self._table[_BYTES], self._table[_TASKS] = source.nbytes, -(-source.nbytes // _TASK_BYTES)
+        self._run(target, source)
+
+
+@functools.cache
+def _library() -> Library:
+    code = Function(["ptr", "ptr", "i64", "ptr"])
+    table, _, task, _ = code.parameters
+    start = task * _TASK_BYTES
+    target, source = (code.offset(code.load(table, "ptr", place), "i8", start) for place in (_TARGET, _SOURCE))
+    size = code.minimum(code.load(table, "i64", _BYTES) - start, _TASK_BYTES)
+    code.call("memcpy", "ptr", 1, target, source, code.value(size))
+    return Library([code], ISAS["portable"])

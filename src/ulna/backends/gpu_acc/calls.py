@@ -1,0 +1,193 @@
+"""Calls to the driver, recorded once and then made from native code, without the GIL.
+
+A call is a record of 64-bit words: the function, the places in a table of its result and of its status, and its
+operands. An operand is the word at some place plus a constant, so it can depend on a run's arrays or on an earlier
+result. Every function is given ten words; 64-bit calling conventions let it ignore those that it does not take.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import llvmlite.binding as llvm
+import numpy as np
+import pyopencl as cl
+
+from ulna.backends.gpu_acc.driver import DriverError, address_of
+from ulna.errors import DeviceError
+from ulna.scalar.dtypes import INT64, Array
+
+_OPERANDS = 10
+_RECORD_WORDS = 3 + 2 * _OPERANDS
+_ZERO, _TABLE, _ARRAYS = range(3)
+"""The first places hold 0, the table's own address, and then the address of each array of the run."""
+
+
+@dataclass(frozen=True)
+class Word:
+    """What the table holds at `place` when a call is made, plus `offset`."""
+
+    place: int
+    offset: int = 0
+
+    def __add__(self, offset: int) -> Word:
+        return Word(self.place, self.offset + offset)
+
+    @property
+    def address(self) -> Word:
+        return Word(_TABLE, 8 * self.place)
+
+
+Operand: TypeAlias = Word | int
+
+
+class Recorder:
+    """Records calls on one queue. It keeps no object of the driver's alive but that."""
+
+    def __init__(self, queue: cl.CommandQueue, array_count: int) -> None:
+        self.queue = queue
+        self.arrays = [Word(_ARRAYS + i) for i in range(array_count)]
+        self.table = [0] * (_ARRAYS + array_count)
+        self.records: list[int] = []
+        self.names: list[str] = []
+
+    def launch(self, kernel: cl.Kernel, grid: Sequence[int], group: Sequence[int], event: Word | None = None) -> None:
+        sizes = self.new_words(*grid).address, self.new_words(*group).address
+        self._enqueue(
+            "clEnqueueNDRangeKernel", kernel.int_ptr, len(grid), 0, *sizes, 0, 0, event.address if event else 0
+        )
+
+    def write(self, handle: cl.Buffer, start: int, size: int, source: Operand) -> None:
+        self._enqueue("clEnqueueWriteBuffer", handle.int_ptr, False, start, size, source)
+
+    def read(self, handle: cl.Buffer, start: int, size: int, target: Operand) -> None:
+        self._enqueue("clEnqueueReadBuffer", handle.int_ptr, False, start, size, target)
+
+    def map(self, handle: cl.Buffer, size: int, flags: int, *, waits: bool) -> Word:
+        """Gives the address, which may differ from run to run."""
+        address, status, name = self.new_words(0), self.new_words(0), "clEnqueueMapBuffer"
+        operands = self.queue.int_ptr, handle.int_ptr, waits, flags, 0, size, 0, 0, 0, status.address
+        self._record(name, address_of(name), address, status, operands)
+        return address
+
+    def unmap(self, handle: cl.Buffer, address: Word) -> None:
+        self._enqueue("clEnqueueUnmapMemObject", handle.int_ptr, address)
+
+    def flush(self) -> None:
+        self._enqueue("clFlush")
+
+    def finish(self) -> None:
+        self._enqueue("clFinish")
+
+    def copy(self, target: Operand, source: Operand, size: int) -> None:
+        """On the host, at once."""
+        function = ctypes.cast(ctypes.memmove, ctypes.c_void_p).value or 0
+        self._record("memmove", function, self.new_words(0), Word(_ZERO), (target, source, size))
+
+    def new_words(self, *values: int) -> Word:
+        """Gives the first."""
+        self.table += values
+        return Word(len(self.table) - len(values))
+
+    def _enqueue(self, name: str, *operands: Operand) -> None:
+        status = self.new_words(0)
+        self._record(name, address_of(name), status, status, (self.queue.int_ptr, *operands))
+
+    def _record(self, name: str, function: int, result: Word, status: Word, operands: Sequence[Operand]) -> None:
+        self.names.append(name)
+        self.records += function, result.place, status.place
+        for each in operands:
+            self.records += (each.place, each.offset) if isinstance(each, Word) else (_ZERO, each)
+        self.records += (_ZERO, 0) * (_OPERANDS - len(operands))
+
+
+class Calls:
+    """What a recorder has recorded. One thread at a time may make them."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._queue, self._names = recorder.queue, recorder.names
+        self._table = np.array(recorder.table, INT64)
+        self._records = np.array(recorder.records, INT64).reshape(-1, _RECORD_WORDS)
+        self._table[_TABLE] = self._table.ctypes.data
+        self._make = functools.partial(_loop(), self._table.ctypes.data, self._records.ctypes.data, len(self._names))
+
+    def make(self, arrays: Sequence[Array]) -> None:
+        """Stops at the first that fails."""
+        for place, array in enumerate(arrays, _ARRAYS):
+            self._table[place] = array.ctypes.data
+        made = self._make()
+        if made < len(self._names):
+            raise DriverError(self._names[made], ctypes.c_int32(self._table[self._records[made, 2]]).value)
+
+    def value_of(self, word: Word) -> int:
+        return int(self._table[word.place]) + word.offset
+
+
+def _loop_text() -> str:
+    """`make(table, records, count)`, which gives the number of calls that succeeded. A status is 32 bits."""
+
+    def field(name: str, position: int) -> str:
+        return f"""
+          %{name}.at = getelementptr i64, ptr %record, i64 {position}
+          %{name} = load i64, ptr %{name}.at"""
+
+    def place(name: str, position: int) -> str:
+        return f"""{field(f"{name}.place", position)}
+          %{name}.word = getelementptr i64, ptr %table, i64 %{name}.place"""
+
+    def operand(i: int) -> str:
+        return f"""{place(f"x{i}", 3 + 2 * i)}{field(f"x{i}.offset", 4 + 2 * i)}
+          %x{i}.base = load i64, ptr %x{i}.word
+          %x{i} = add i64 %x{i}.base, %x{i}.offset"""
+
+    return f"""
+        define i64 @make(ptr %table, ptr %records, i64 %count) nounwind {{
+        entry:
+          br label %test
+        test:
+          %made = phi i64 [0, %entry], [%next, %call]
+          %is_over = icmp eq i64 %made, %count
+          br i1 %is_over, label %end, label %call
+        call:
+          %record = getelementptr [{_RECORD_WORDS} x i64], ptr %records, i64 %made
+          %function = load ptr, ptr %record
+          {place("result", 1)}{place("status", 2)}{"".join(map(operand, range(_OPERANDS)))}
+          %result = call i64 %function({", ".join(f"i64 %x{i}" for i in range(_OPERANDS))})
+          store i64 %result, ptr %result.word
+          %status = load i32, ptr %status.word
+          %next = add i64 %made, 1
+          %is_good = icmp eq i32 %status, 0
+          br i1 %is_good, label %test, label %end
+        end:
+          ret i64 %made
+        }}"""
+
+
+_engine: llvm.ExecutionEngine | None = None
+_compiling = threading.Lock()
+
+
+@functools.cache
+def _loop() -> Callable[[int, int, int], int]:
+    """It compiles in a few milliseconds, so it is not kept on disk, and needs none of CpuAcc to be imported."""
+    global _engine
+    if sys.maxsize < 2**32 or sys.byteorder != "little":
+        raise DeviceError("GpuAcc needs a 64-bit, little-endian Python")
+    with _compiling:
+        if _engine is None:
+            llvm.initialize_native_target()
+            llvm.initialize_native_asmprinter()
+            machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(opt=1, jit=True)
+            engine = llvm.create_mcjit_compiler(llvm.parse_assembly(_loop_text(), llvm.create_context()), machine)
+            engine.finalize_object()
+            # A daemon thread may still be in the loop while the interpreter exits, so its code is never freed.
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))
+            _engine = engine
+    signature = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
+    return signature(_engine.get_function_address("make"))
