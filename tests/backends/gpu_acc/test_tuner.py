@@ -90,6 +90,13 @@ def test_a_fused_pair_must_beat_its_tuned_parts(stage, fused, used, order):
     assert schedules_used(negations(X.shape, [8]), feeds, tune=True) == [repr(used)] * 2
 
 
+def test_a_stored_model_gives_way_to_new_winners(stage, monkeypatch, tmp_path):
+    monkeypatch.setattr("ulna.runtime.store._SMALLEST_BYTES", 0)
+    assert schedules_used() == [repr(Fake(30))]
+    assert schedules_used(tune=True) == schedules_used() == [repr(Fake(10))]
+    assert len(list(tmp_path.glob("models/*"))) == 2
+
+
 def test_another_driver_has_its_own_winners(stage, monkeypatch):
     tune(NEGATE)
     monkeypatch.setattr(Device, "identity", "a later driver")

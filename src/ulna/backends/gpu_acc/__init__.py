@@ -32,6 +32,10 @@ class GpuAcc:
         self._device, self._precision = device, precision
         self._winners = Winners(device)
 
+    @property
+    def fingerprint(self) -> str:
+        return f"{self._device.fingerprint} {self._precision} {self._winners.fingerprint}"
+
     def validate(self, node: Node) -> str | None:
         if isinstance(node.op, ops.Host):
             return "it has no kernel for this"
