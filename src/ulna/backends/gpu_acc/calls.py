@@ -45,6 +45,8 @@ class Word:
 
 
 Operand: TypeAlias = Word | int
+Meanwhile: TypeAlias = Callable[[], None] | None
+"""What the host does once the device has all its work, before it waits."""
 
 
 class Recorder:
@@ -115,22 +117,31 @@ class Calls:
         self._table = np.array(recorder.table, INT64)
         self._records = np.array(recorder.records, INT64).reshape(-1, _RECORD_WORDS)
         self._table[_TABLE] = self._table.ctypes.data
-        self._make = functools.partial(_loop(), self._table.ctypes.data, self._records.ctypes.data, len(self._names))
+        self._make = functools.partial(_loop(), self._table.ctypes.data, self._records.ctypes.data)
 
-    def make(self, arrays: Sequence[Array]) -> None:
+    def make(self, arrays: Sequence[Array], meanwhile: Meanwhile = None) -> None:
         """Stops at the first that fails."""
         for place, array in enumerate(arrays, _ARRAYS):
             self._table[place] = array.ctypes.data
-        made = self._make()
-        if made < len(self._names):
-            raise DriverError(self._names[made], ctypes.c_int32(self._table[self._records[made, 2]]).value)
+        start = 0
+        if meanwhile is not None:
+            start = self._names.index("clFinish")
+            self._make_range(0, start)
+            self._queue.flush()
+            meanwhile()
+        self._make_range(start, len(self._names))
+
+    def _make_range(self, start: int, stop: int) -> None:
+        reached = self._make(start, stop)
+        if reached < stop:
+            raise DriverError(self._names[reached], ctypes.c_int32(self._table[self._records[reached, 2]]).value)
 
     def value_of(self, word: Word) -> int:
         return int(self._table[word.place]) + word.offset
 
 
 def _loop_text() -> str:
-    """`make(table, records, count)`, which gives the number of calls that succeeded. A status is 32 bits."""
+    """`make(table, records, start, stop)`, which gives the number of the call that failed, or `stop`."""
 
     def field(name: str, position: int) -> str:
         return f"""
@@ -147,12 +158,12 @@ def _loop_text() -> str:
           %x{i} = add i64 %x{i}.base, %x{i}.offset"""
 
     return f"""
-        define i64 @make(ptr %table, ptr %records, i64 %count) nounwind {{
+        define i64 @make(ptr %table, ptr %records, i64 %start, i64 %stop) nounwind {{
         entry:
           br label %test
         test:
-          %made = phi i64 [0, %entry], [%next, %call]
-          %is_over = icmp eq i64 %made, %count
+          %made = phi i64 [%start, %entry], [%next, %call]
+          %is_over = icmp eq i64 %made, %stop
           br i1 %is_over, label %end, label %call
         call:
           %record = getelementptr [{_RECORD_WORDS} x i64], ptr %records, i64 %made
@@ -174,7 +185,7 @@ _compiling = threading.Lock()
 
 
 @functools.cache
-def _loop() -> Callable[[int, int, int], int]:
+def _loop() -> Callable[[int, int, int, int], int]:
     """It compiles in a few milliseconds, so it is not kept on disk, and needs none of CpuAcc to be imported."""
     global _engine
     if sys.maxsize < 2**32 or sys.byteorder != "little":
@@ -189,5 +200,5 @@ def _loop() -> Callable[[int, int, int], int]:
             # A daemon thread may still be in the loop while the interpreter exits, so its code is never freed.
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))
             _engine = engine
-    signature = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
+    signature = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
     return signature(_engine.get_function_address("make"))

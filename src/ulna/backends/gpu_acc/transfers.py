@@ -9,7 +9,7 @@ from typing import Protocol, TypeAlias
 import numpy as np
 import pyopencl as cl
 
-from ulna.backends.gpu_acc.calls import Calls, Recorder
+from ulna.backends.gpu_acc.calls import Calls, Meanwhile, Recorder
 from ulna.backends.gpu_acc.device import Limits
 from ulna.backends.gpu_acc.streaming import Ring, pinned_bytes
 from ulna.scalar.dtypes import UINT8, Array
@@ -35,7 +35,7 @@ class Trip:
     """A run, from its arrays to its results. Nothing is left on the queue when `make` returns."""
 
     calls: Calls
-    make: Callable[[Sequence[Array]], None]
+    make: Callable[[Sequence[Array], Meanwhile], None]
 
 
 Work: TypeAlias = Callable[[], None]
@@ -112,9 +112,9 @@ class _Staging:
             return Trip(calls, calls.make)
         ring = self._ring = self._ring or Ring(queue)
 
-        def make(arrays: Sequence[Array]) -> None:
+        def make(arrays: Sequence[Array], meanwhile: Meanwhile) -> None:
             ring.send(queue, [(arrays[port.number], port.handle) for port in sent])
-            calls.make(arrays)
+            calls.make(arrays, meanwhile)
             ring.fetch(queue, [(arrays[port.number], port.handle) for port in fetched])
 
         return Trip(calls, make)

@@ -13,7 +13,7 @@ import pyopencl as cl
 
 from ulna.backend import BuildError
 from ulna.backends.gpu_acc import compiler, driver
-from ulna.backends.gpu_acc.calls import Recorder, Word
+from ulna.backends.gpu_acc.calls import Meanwhile, Recorder, Word
 from ulna.backends.gpu_acc.device import Device, abandon_after_fork
 from ulna.backends.gpu_acc.launches import Grid
 from ulna.backends.gpu_acc.transfers import Port, Trip, transfers_for
@@ -172,9 +172,11 @@ class GpuMemory:
             kernel.set_arg(position, handle)
         self._sizes = None  # so that the next run sees whether it is large enough
 
-    def execute(self, sizes: Sizes, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+    def execute(
+        self, sizes: Sizes, inputs: Sequence[Array], outputs: Sequence[Array], meanwhile: Meanwhile = None
+    ) -> None:
         with self._device.in_use():
-            self._run(self._queue, sizes, [*inputs, *outputs])
+            self._run(self._queue, sizes, [*inputs, *outputs], meanwhile)
         self._raise_fault(sizes)
 
     def time_steps(self, sizes: Sizes, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[float]:
@@ -191,7 +193,7 @@ class GpuMemory:
         self._raise_fault(sizes)
         return seconds
 
-    def _run(self, queue: cl.CommandQueue, sizes: Sizes, arrays: Sequence[Array]) -> Trip:
+    def _run(self, queue: cl.CommandQueue, sizes: Sizes, arrays: Sequence[Array], meanwhile: Meanwhile = None) -> Trip:
         if sizes is not self._sizes:
             self._trip = None
             self._bind(sizes)
@@ -202,7 +204,7 @@ class GpuMemory:
             cl.enqueue_copy(queue, self._status_buffer, np.zeros_like(self._status))
         self._ended_well = False
         try:
-            self._trip.make(arrays)
+            self._trip.make(arrays, meanwhile)
         except BaseException:
             with contextlib.suppress(*driver.FAILURES):
                 queue.finish()  # so that no transfer outlives its memory

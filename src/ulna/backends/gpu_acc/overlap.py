@@ -1,0 +1,116 @@
+"""Runs a large batch in sub-batches, each on a queue of its own, so that one is computed while the next is sent."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+from ulna import dims
+from ulna.backend import Partition, Workload
+from ulna.backends.gpu_acc.batches import batched_nodes, divided
+from ulna.backends.gpu_acc.device import Limits
+from ulna.backends.gpu_acc.workload import GpuWorkload
+from ulna.dims import Dim, Sizes
+from ulna.ir import ops
+from ulna.memory import typical
+from ulna.scalar.dtypes import Array
+
+_PARTS = 2
+_LEAST_BYTES = 2**23
+"""Of batched inputs, for the overlap to pay for the extra launches. Both were fitted to MobileNetV2 on an H100."""
+
+
+@dataclass(frozen=True)
+class _Split:
+    batch: Dim
+    bytes: Dim
+    is_batched: tuple[bool, ...]
+    """For each input. Every sub-batch is given the whole of the others."""
+
+
+def compiled_to_overlap(partition: Partition, limits: Limits, compile_: Callable[[Partition], GpuWorkload]) -> Workload:
+    part, split = _planned(partition, limits)
+    return compile_(part) if split is None else SplitWorkload(compile_(part), split)
+
+
+def sub_batch_of(partition: Partition, limits: Limits) -> Partition:
+    """What is compiled, and so what is worth tuning."""
+    return _planned(partition, limits)[0]
+
+
+def _planned(partition: Partition, limits: Limits) -> tuple[Partition, _Split | None]:
+    """A fixed batch is compiled at a sub-batch's size. For a dynamic one, each new shape decides whether to split."""
+    inputs = [node for node in partition.inputs if node.rank]
+    has_products = any(isinstance(node.op, ops.Conv | ops.MatMul) for node in partition.nodes)
+    if limits.shares_host_memory or not (inputs and has_products):
+        return partition, None
+    batch = max(inputs, key=lambda node: typical(node.size) * node.dtype.itemsize).shape[0]
+    size = sum(node.size * node.dtype.itemsize for node in inputs if node.shape[0] == batch)
+    if isinstance(batch, int):
+        is_suitable = batch % _PARTS == 0 and dims.bounds(size)[0] >= _LEAST_BYTES
+    else:
+        is_suitable = dims.as_symbol(batch) is not None and dims.bounds(batch)[0] <= 1
+    batched = batched_nodes(partition, batch) if is_suitable else None
+    if batched is None:
+        return partition, None
+    split = _Split(batch, size, tuple(node in batched for node in partition.inputs))
+    return divided(partition, batched, _PARTS) if isinstance(batch, int) else partition, split
+
+
+class SplitWorkload:
+    def __init__(self, part: GpuWorkload, split: _Split) -> None:
+        self.part, self.split = part, split
+        times = _PARTS if isinstance(split.batch, int) else 1
+        self.steps = [replace(s, operations=times * s.operations, bytes=times * s.bytes) for s in part.steps]
+
+    def new_memory(self) -> SplitMemory:
+        return SplitMemory(self)
+
+
+_Task: TypeAlias = tuple[Sizes, Sequence[Array], Sequence[Array]]
+
+
+class SplitMemory:
+    def __init__(self, workload: SplitWorkload) -> None:
+        self._part, self._split = workload.part, workload.split
+        self._memories = [self._part.new_memory()]
+        self._sizes: Sizes | None = None
+        self._ranges: list[tuple[Sizes, int, int]] = []
+        """Each sub-batch's sizes, and where its items start and stop."""
+
+    def execute(self, sizes: Sizes, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+        self._execute_from(0, self._tasks(sizes, inputs, outputs))
+
+    def _execute_from(self, number: int, tasks: Sequence[_Task]) -> None:
+        rest = functools.partial(self._execute_from, number + 1, tasks) if number + 1 < len(tasks) else None
+        self._memories[number].execute(*tasks[number], meanwhile=rest)
+
+    def time_steps(self, sizes: Sizes, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[float]:
+        """The sub-batches take turns, since times that overlap would not add up."""
+        tasks = self._tasks(sizes, inputs, outputs)
+        times = [memory.time_steps(*task) for memory, task in zip(self._memories, tasks, strict=False)]
+        return [sum(each) for each in zip(*times, strict=True)]
+
+    def _tasks(self, sizes: Sizes, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[_Task]:
+        if sizes is not self._sizes:
+            self._bind(sizes)
+        if not self._ranges:
+            return [(sizes, inputs, outputs)]
+        batch, tasks = sizes(self._split.batch), list[_Task]()
+        for part_sizes, start, stop in self._ranges:
+            feeds = [x[start:stop] if is_cut else x for x, is_cut in zip(inputs, self._split.is_batched, strict=True)]
+            results = [y[len(y) // batch * start : len(y) // batch * stop] for y in outputs]
+            tasks.append((part_sizes, feeds, results))
+        return tasks
+
+    def _bind(self, sizes: Sizes) -> None:
+        self._sizes, self._ranges = None, []
+        batch, symbol = sizes(self._split.batch), dims.as_symbol(self._split.batch)
+        if symbol is None or (batch >= _PARTS and sizes(self._split.bytes) >= _LEAST_BYTES):
+            for start, stop in itertools.pairwise(batch * i // _PARTS for i in range(_PARTS + 1)):
+                self._ranges.append((Sizes({**sizes.values, symbol: stop - start}) if symbol else sizes, start, stop))
+            self._memories += [self._part.new_memory() for _ in range(len(self._memories), _PARTS)]
+        self._sizes = sizes
