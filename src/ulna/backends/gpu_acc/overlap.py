@@ -19,7 +19,7 @@ from ulna.memory import typical
 from ulna.scalar.dtypes import Array
 
 _PARTS = 2
-_LEAST_BYTES = 2**23
+_LEAST_BYTES = 2**24
 """Of batched inputs, for the overlap to pay for the extra launches. Both were fitted to MobileNetV2 on an H100."""
 
 

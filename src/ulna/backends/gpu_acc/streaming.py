@@ -36,7 +36,7 @@ class Ring:
 
     def __init__(self, queue: cl.CommandQueue) -> None:
         self._slots = pinned_bytes(queue, _PIECES * _PIECE_BYTES).reshape(_PIECES, _PIECE_BYTES)
-        self._copy_in, self._copy_out = _copier(bypasses_cache=True), _copier(bypasses_cache=False)
+        self._copy = _copier()
         self._sent: collections.deque[cl.Event] = collections.deque()
         """A transfer's event waits for it when it is dropped, so the last ones stay here."""
 
@@ -46,7 +46,7 @@ class Ring:
         for piece, slot, handle, start in self._pieces(pairs):
             if len(self._sent) == _PIECES:
                 self._sent.popleft().wait()
-            self._copy_in(slot, piece)
+            self._copy(slot, piece)
             self._sent.append(cl.enqueue_copy(queue, handle, slot, dst_offset=start, is_blocking=False))
             queue.flush()
 
@@ -56,7 +56,7 @@ class Ring:
         def deliver() -> None:
             event, piece, slot = coming.popleft()
             event.wait()
-            self._copy_out(piece, slot)
+            self._copy(piece, slot)
 
         for piece, slot, handle, start in self._pieces(pairs):
             if len(coming) == _PIECES:
@@ -77,12 +77,12 @@ class Ring:
                 turn += 1
 
 
-def _copier(*, bypasses_cache: bool) -> Callable[[Array, Array], None]:
+def _copier() -> Callable[[Array, Array], None]:
     if _cores() == 1 or os.name != "posix":
         return np.copyto
     from ulna.backends.cpu_acc.copying import Copier  # a model with small arrays need not import CpuAcc
 
-    return Copier(min(_cores(), _MOST_THREADS), bypasses_cache=bypasses_cache)
+    return Copier(min(_cores(), _MOST_THREADS))
 
 
 @functools.cache

@@ -14,7 +14,7 @@ from ulna.backends.gpu_acc.device import Limits
 from ulna.backends.gpu_acc.streaming import Ring, pinned_bytes
 from ulna.scalar.dtypes import UINT8, Array
 
-_STREAMED_BYTES = 2**20
+_STREAMED_BYTES = 2**19
 _STAGED_PIECE_BYTES = 2**18
 """From the first size an array goes through the ring; below, it is sent in pieces of the second. Fitted to an H100."""
 
