@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal, TypeAlias
 
-import numpy as np
-
 from ulna import dims
 from ulna.dims import Dim
 from ulna.errors import ModelError, UnsupportedError
@@ -94,6 +92,6 @@ def average_pool(x: Node, window: ops.Window, counted_padding: Sequence[tuple[Di
     counted = [front + length + back for length, (front, back) in zip(x.shape[1:-1], margins, strict=True)]
     before = tuple(amount - front for amount, (front, _) in zip(window.before, margins, strict=True))
     counts = pool("add", broadcast_to(constant(1, total.dtype), [1, *counted, 1]), replace(window, before=before))
-    if counts.array is not None and len(np.unique(counts.array)) == 1:
+    if counts.array is not None and counts.array.size and counts.array.min() == counts.array.max():
         counts = constant(counts.array.flat[0])
     return cast(divide(total, counts), x.dtype)
