@@ -5,9 +5,11 @@ from __future__ import annotations
 import contextlib
 import itertools
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
+
+from ulna.backends.cpu_acc.linear import Linear, Terms
 
 _BYTES = {"i8": 1, "i16": 2, "i32": 4, "i64": 8, "i128": 16, "float": 4, "double": 8, "ptr": 8}
 _MANGLED = {"float": "f32", "double": "f64", "ptr": "p0"}
@@ -28,6 +30,8 @@ class Value:
     element: str
     lanes: int = 1
     code: Function | None = field(default=None, compare=False, repr=False)
+    form: Linear | None = field(default=None, compare=False, repr=False)
+    """For an index or a pointer, the sum that it was made from."""
 
     @property
     def type(self) -> str:
@@ -43,7 +47,7 @@ class Value:
 
     def _apply(self, op: str, left: Index, right: Index) -> Value:
         assert self.code is not None
-        return self.code.binary(op, self.code.value(left), self.code.value(right))
+        return self.code.index_operation(op, left, right)
 
     def __add__(self, other: Index) -> Value:
         return self if other == 0 else self._apply("add nsw", self, other)
@@ -78,6 +82,22 @@ Index: TypeAlias = Value | int
 """An i64 that is folded while the code is written, if it can be."""
 
 
+def _form(x: Index) -> Linear:
+    return (x.form or Linear.of(x.text)) if isinstance(x, Value) else Linear(int(x))
+
+
+@dataclass
+class _Loop:
+    """One that is being written."""
+
+    inside: set[str] = field(default_factory=set)
+    """The registers that it sets."""
+    bases: dict[Terms, Value] = field(default_factory=dict)
+    """The parts of its addresses that do not move."""
+    prelude: list[str] = field(default_factory=list)
+    """The instructions that work out the bases, before it."""
+
+
 class Function:
     def __init__(self, parameters: Sequence[str]) -> None:
         self.parameters = [Value(f"%p{i}", element, 1, self) for i, element in enumerate(parameters)]
@@ -87,6 +107,9 @@ class Function:
         self._lines = ["start:"]
         self._block = "start"
         self._numbers = itertools.count()
+        self._loop: _Loop | None = None
+        self._in_block: dict[Hashable, Value] = {}
+        """Indices and addresses that this block has already worked out."""
 
     def text(self) -> str:
         """Its definition, with `@` alone for its name."""
@@ -106,16 +129,23 @@ class Function:
         return result
 
     def _fresh(self, element: str, lanes: int) -> Value:
-        return Value(f"%v{next(self._numbers)}", element, lanes, self)
+        name = f"%v{next(self._numbers)}"
+        if self._loop:
+            self._loop.inside.add(name)
+        return Value(name, element, lanes, self)
+
+    def at_entry(self) -> contextlib.AbstractContextManager[None]:
+        """Instructions written inside run first, so their results may be used anywhere."""
+        return self._writing_to(self._entry)
 
     @contextlib.contextmanager
-    def at_entry(self) -> Iterator[None]:
-        """Instructions written inside run first, so their results may be used anywhere."""
-        lines, self._lines = self._lines, self._entry
+    def _writing_to(self, lines: list[str]) -> Iterator[None]:
+        saved = self._lines, self._loop, self._in_block
+        self._lines, self._loop, self._in_block = lines, None, {}
         try:
             yield
         finally:
-            self._lines = lines
+            self._lines, self._loop, self._in_block = saved
 
     def constant(self, number: float, element: str, lanes: int = 1) -> Value:
         text = f"0x{struct.pack('>d', number).hex()}" if element in ("float", "double") else str(int(number))
@@ -123,6 +153,14 @@ class Function:
 
     def value(self, index: Index) -> Value:
         return index if isinstance(index, Value) else self.constant(index, "i64")
+
+    def index_operation(self, op: str, left: Index, right: Index) -> Value:
+        key = op, getattr(left, "text", left), getattr(right, "text", right)
+        if key not in self._in_block:
+            self._in_block[key] = result = self.binary(op, self.value(left), self.value(right))
+            if result.type == "i64":
+                result.form = _form(left).combined(op, _form(right))
+        return self._in_block[key]
 
     def binary(self, op: str, a: Value, b: Value) -> Value:
         a, b = self.matched(a, b)
@@ -230,8 +268,37 @@ class Function:
     def offset(self, pointer: Value, element: str, count: Index) -> Value:
         if count == 0:
             return pointer
-        index = self.value(count)
-        return self.emit("ptr", index.lanes, f"getelementptr {element}, {pointer}, {index}")
+        if isinstance(count, Value) and count.type != "i64":
+            return self.emit("ptr", count.lanes, f"getelementptr {element}, {pointer}, {count}")
+        form = _form(pointer).plus(_form(count), _BYTES[element])
+        if self._loop and isinstance(count, Value) and form.terms[0][0] not in self._loop.inside:
+            result = self._advanced(self._in_loop(self._loop, form.terms), form.constant)
+        else:
+            result = self.emit("ptr", 1, f"getelementptr {element}, {pointer}, {self.value(count)}")
+        return Value(result.text, "ptr", 1, self, form)
+
+    def _in_loop(self, loop: _Loop, terms: Terms) -> Value:
+        """An address whose first term is a pointer from outside the loop, as a base plus the terms that move.
+
+        LLVM's loop strength reduction tries every way to regroup a sum, which would take as long as all its other work.
+        So each base passes through an intrinsic that hides its terms, and that is dropped before it can cost anything.
+        """
+        if terms not in self._in_block:
+            (root, _), *rest = fixed = tuple(term for term in terms if term[0] not in loop.inside)
+            base = Value(root, "ptr", 1, self)
+            if rest and fixed not in loop.bases:
+                with self._writing_to(loop.prelude):
+                    base = self._advanced(base, self._total(rest))
+                    loop.bases[fixed] = self.call("llvm.strip.invariant.group.p0", "ptr", 1, base)
+            moving = self._total([term for term in terms if term[0] in loop.inside])
+            self._in_block[terms] = self._advanced(loop.bases.get(fixed, base), moving)
+        return self._in_block[terms]
+
+    def _total(self, terms: Sequence[tuple[str, int]]) -> Index:
+        return sum(Value(name, "i64", 1, self) * factor for name, factor in terms)
+
+    def _advanced(self, pointer: Value, size: Index) -> Value:
+        return pointer if size == 0 else self.emit("ptr", 1, f"getelementptr i8, {pointer}, {self.value(size)}")
 
     def load(self, pointer: Value, element: str, at: Index = 0, lanes: int = 1) -> Value:
         return self.emit(
@@ -256,7 +323,7 @@ class Function:
 
     def begin(self, label: str) -> None:
         self.do(f"{label}:")
-        self._block = label
+        self._block, self._in_block = label, {}
 
     def jump(self, label: str, condition: Value | None = None, otherwise: str = "") -> None:
         self.do(f"br label %{label}" if condition is None else f"br {condition}, label %{label}, label %{otherwise}")
@@ -293,8 +360,10 @@ class Function:
             yield start
             return
         body, after, before = self.label(), self.label(), self._block
+        outer, loop, end_of_before = self._loop, _Loop(), len(self._lines)
         self.jump(body, None if is_entered else self.compare("slt", start, stop), after)
         self.begin(body)
+        self._loop = loop
         initial = [self.value(start), *carry]
         counter, *carry[:] = current = [self._fresh(each.element, each.lanes) for each in initial]
         top = len(self._lines)
@@ -306,6 +375,10 @@ class Function:
             for a, b in zip(initial, final, strict=True)
         ]
         self._lines[top:top] = [f"{each.text} = {merge}" for each, merge in zip(current, merges, strict=True)]
+        self._lines[end_of_before:end_of_before] = loop.prelude
+        self._loop = outer
+        if outer:
+            outer.inside |= loop.inside
         self.begin(after)
         if not is_entered:
             carry[:] = [
