@@ -18,6 +18,7 @@ CASES = {
     "a ragged row": ("Floor", floats(1003)),
     "booleans": ("Less", floats(1000), floats(1000, seed=1)),
     "rows": ("Gather", floats(50, 68), PICKS),
+    "short rows": ("Gather", floats(50, 64), PICKS),
     "rows of bytes": ("Gather", integers(np.int8, 50, 48), PICKS),
     "elements": ("Gather", integers(np.int64, 50), PICKS),
     "every other row": ("Slice", floats(99, 36), *map(Constant, ([1], [99], [0], [2]))),
@@ -31,7 +32,7 @@ def test_results_are_the_same_at_any_alignment(isa, case, dynamic):
     assert kernels_that_agree(isa, one_node(op, *operands, dynamic=dynamic), feeds_for(*operands))
 
 
-@pytest.mark.parametrize("data", [floats(50, 68), floats(50)], ids=["rows", "elements"])
+@pytest.mark.parametrize("data", [floats(50, 68), floats(50, 64), floats(50)], ids=["rows", "short rows", "elements"])
 def test_looking_ahead_does_not_hide_a_bad_index(data):
     picks = np.insert(PICKS, 200, 50)
     with pytest.raises(ulna.InputError, match="50"):

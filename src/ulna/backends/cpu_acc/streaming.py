@@ -27,6 +27,10 @@ _LEAD_BYTES = 2048
 _LEAD_ELEMENTS = 32
 """How far ahead to fetch rows, and single elements: a little more than memory delivers in one wait."""
 
+_LONGEST_STAGGERED_ROW = 256
+_STAGGER_BYTES = 1024
+"""A short row arrives sooner if its lines are asked for apart, with this much work between them. Fitted to Zen 1."""
+
 _LONGEST_FETCHED_ROW = 8192
 """The CPU follows a longer one by itself, and the first-level cache would not hold the next."""
 
@@ -60,16 +64,33 @@ class Stream:
         self._rows_ahead: list[tuple[Expr, Index]] = []
 
     def start_row(self, row: Index) -> None:
-        code, (*outer, count) = self._code, self._kernel.shape
-        lead = dims.ceil_div(_LEAD_BYTES, dims.maximum(count * self._kernel.expr.dtype.itemsize, CACHE_LINE))
+        """A row seldom starts with a cache line, so its last element is fetched as well as each line's worth."""
+        code, count = self._code, self._kernel.shape[-1]
+        row_bytes = dims.maximum(count * self._kernel.expr.dtype.itemsize, CACHE_LINE)
         self._rows_ahead = []
         for load in self._in_rows:
-            ahead = code.minimum(row + code.size(lead), code.size(dims.product(outer) - 1))
-            first, stride, _ = elements.address(code, load, Point([*code.unravel(ahead, outer), 0], 2))
-            if stride == 1:
+            if isinstance(count, int) and count * load.dtype.itemsize <= _LONGEST_STAGGERED_ROW:
+                with code.when(self._is_large):
+                    self._fetch_staggered(load, row, count)
+            elif (first := self._row_start(load, row + code.size(dims.ceil_div(_LEAD_BYTES, row_bytes)))) is not None:
                 self._rows_ahead.append((load, first))
                 with code.when(self._is_large):
-                    self._prefetch(load, first + code.size(count - 1))  # a row seldom starts with a cache line
+                    self._prefetch(load, first + code.size(count - 1))
+
+    def _fetch_staggered(self, load: Expr, row: Index, count: int) -> None:
+        """One line from each of several rows, with a row's first line furthest ahead."""
+        stagger = _STAGGER_BYTES // max(count * load.dtype.itemsize, CACHE_LINE)
+        columns = sorted({*range(0, count, CACHE_LINE // load.dtype.itemsize), count - 1})
+        for line, column in enumerate(columns):
+            if (first := self._row_start(load, row + stagger * (len(columns) - line))) is not None:
+                self._prefetch(load, first + column)
+
+    def _row_start(self, load: Expr, row: Index) -> Index | None:
+        """Where this row, or else the last, starts to read. None if it does not read in order."""
+        code, outer = self._code, self._kernel.shape[:-1]
+        place = code.unravel(code.minimum(row, code.size(dims.product(outer) - 1)), outer)
+        first, stride, _ = elements.address(code, load, Point([*place, 0], 2))
+        return first if stride == 1 else None
 
     def fetch_ahead(self, line: Point, column: Index, lanes: int) -> None:
         code, count = self._code, self._code.size(self._kernel.shape[-1])
