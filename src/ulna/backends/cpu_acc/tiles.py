@@ -183,16 +183,9 @@ def multiply(
                 sums[r * tile.vectors + v] = dots.paired_dot(code, sums[r * tile.vectors + v], xs, places)
 
     advance, stride = (pair_of_steps, 2) if tile.dot.is_paired else (step, 1)
-    unroll = _unroll(steps, stride)
-    whole = steps // unroll * unroll
-    if whole != 0:
-        with code.loop(0, code.size(whole), unroll, carry=sums) as at:
-            _prefetch(code, ahead, at, unroll)
-            for extra in range(0, unroll, stride):
-                advance(at + extra)
-    if whole != steps:
-        with code.loop(code.size(whole), code.size(steps), stride, carry=sums) as at:
-            advance(at)
+    for at, count in _rounds(code, sums, steps, _unroll(steps, stride), stride, ahead):
+        for extra in range(0, count, stride):
+            advance(at + extra)
     return sums
 
 
@@ -211,16 +204,24 @@ def _multiply_by_lane(
     sums = _starting_sums(code, initial, filled)
     if dot.height > 1:
         sums = neon.interleaved(code, sums, tile.vectors)
-    whole = steps // tile.lanes * tile.lanes
-    for start, stop, stride in ((0, whole, tile.lanes), (whole, steps, dot.height)):
-        if start != stop:
-            with code.loop(code.size(start), code.size(stop), stride, carry=sums) as at:
-                _prefetch(code, ahead if stride == tile.lanes else None, at, stride)
-                left = [code.offset(row.address, word, at) for row in filled]
-                neon.advance(code, dot, sums, left, code.offset(right, word, at * tile.columns), stride)
+    for at, count in _rounds(code, sums, steps, tile.lanes, dot.height, ahead):
+        left = [code.offset(row.address, word, at) for row in filled]
+        neon.advance(code, dot, sums, left, code.offset(right, word, at * tile.columns), count)
     if dot.height > 1:
         sums = neon.interleaved(code, sums, tile.vectors)
     return sums[: len(rows) * tile.vectors]
+
+
+def _rounds(
+    code: Frame, sums: list[Value], steps: Dim, most: int, least: int, ahead: Ahead | None
+) -> Iterator[tuple[Index, int]]:
+    """A loop over `most` steps at a time, and one over the rest by `least`. Gives the first step, and how many."""
+    whole = steps // most * most
+    for start, stop, count, fetched in ((0, whole, most, ahead), (whole, steps, least, None)):
+        if start != stop:
+            with code.loop(code.size(start), code.size(stop), count, carry=sums) as at:
+                _prefetch(code, fetched, at, count)
+                yield at, count
 
 
 def _starting_sums(code: Frame, initial: Sequence[Value], rows: Sequence[Row]) -> list[Value]:
