@@ -11,7 +11,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ulna import dims
-from ulna.backends.cpu_acc import panels, tiles
+from ulna.backends.cpu_acc import panels, tile_choice, tiles
 from ulna.backends.cpu_acc.arithmetic import storage_of
 from ulna.backends.cpu_acc.assembler import Index, Value
 from ulna.backends.cpu_acc.division import Blocks
@@ -53,7 +53,7 @@ def _choose_dot(isa: Isa, product: Product, weights: Array | None, rows: Dim) ->
     # The other dots need sums over each column, to take out the zero point or their excess, and packing makes those.
     if weights is None:
         return isa.word_dot
-    if byte_dot := tiles.choose_byte_dot(isa, weights, rows):
+    if byte_dot := tile_choice.choose_byte_dot(isa, weights, rows):
         return byte_dot
     if isa.paired_dot is None or min(weights.shape[-2:]) < _LEAST_PAIRED:
         return isa.word_dot
@@ -71,8 +71,8 @@ class _Gemm:
         dot = _choose_dot(code.isa, product, weights, self.count)
         self.steps = dot.steps(self.depth)
         is_long = weights is not None and dims.bounds(self.steps)[1] >= _LONG_SUM
-        self.tile = tiles.choose_tile(code.isa, dot, self.count, self.columns, is_long=is_long)
-        self.shorter = tiles.shorter_tiles(self.tile, self.count) if is_long else []
+        self.tile = tile_choice.choose_tile(code.isa, dot, self.count, self.columns, is_long=is_long)
+        self.shorter = tile_choice.shorter_tiles(self.tile, self.count) if is_long else []
         self.panels = dims.ceil_div(self.columns, self.tile.columns)
         self.rows = Rows(code, product, dot, self.batch_shape, row_shape)
         self.packed = None

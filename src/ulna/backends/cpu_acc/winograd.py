@@ -13,7 +13,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ulna import dims
-from ulna.backends.cpu_acc import panels, tiles
+from ulna.backends.cpu_acc import panels, tile_choice, tiles
 from ulna.backends.cpu_acc.arithmetic import storage_of
 from ulna.backends.cpu_acc.assembler import Index, Value
 from ulna.backends.cpu_acc.division import Blocks
@@ -64,7 +64,7 @@ def best_filter(isa: Isa, product: Product) -> MinimalFilter | None:
 
 def _suits_integers(isa: Isa, weights: Array) -> bool:
     """A dot of bytes is faster. Otherwise nine taps together must fit a dot, and four times any sum must fit int32."""
-    if tiles.choose_byte_dot(isa, weights, 1):
+    if tile_choice.choose_byte_dot(isa, weights, 1):
         return False
     sizes = np.abs(weights.astype(INT64))
     return bool(9 * sizes.max() < PAIRED_LIMIT and 4 * 255 * sizes.sum(axis=(0, 1, 2)).max() < 2**31)
@@ -97,7 +97,7 @@ class _Winograd:
         self.is_float = weights.dtype == FLOAT32
         dot = code.isa.float_dot if self.is_float else code.isa.paired_dot or code.isa.word_dot
         self.steps, self.word = self.channels // dot.group, storage_of(dot.total)
-        self.tile = tiles.choose_tile(code.isa, dot, self.count, self.columns, is_long=True)
+        self.tile = tile_choice.choose_tile(code.isa, dot, self.count, self.columns, is_long=True)
         self.panels = -(-self.columns // self.tile.columns)
         self.row_words = self.steps + (CACHE_LINE // 4 if self.steps % 128 == 0 else 0)  # so that rows share no set
         self.packed = constant_buffer(self._pack(weights))
@@ -186,7 +186,7 @@ class _Winograd:
         weights = code.offset(start, self.word, tile.columns)
         with code.loop(0, count, tile.rows) as row:
             ahead = tiles.next_panel(code, tile, weights, self.steps, self.count, row // tile.rows)
-            for height in tiles.heights(code, tile, tiles.shorter_tiles(tile, self.count), count - row):
+            for height in tiles.heights(code, tile, tile_choice.shorter_tiles(tile, self.count), count - row):
                 initial = [code.load(start, self.word, at, tile.lanes) for at in range(0, tile.columns, tile.lanes)]
                 # Rows beyond the block's last hold what an earlier kernel left, which might be slow subnormals.
                 left = [row_at(code.minimum(row + i, count - 1) if i else row) for i in range(height)]
