@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 from unittest import mock
 
-from ulna.backends.gpu_acc import compiler, intrinsics
+from ulna.backends.gpu_acc import intrinsics
 from ulna.backends.gpu_acc.device import open_device
 from ulna.backends.gpu_acc.source import Source
 
@@ -59,7 +59,7 @@ def imitated():
         return text(code).replace("{\n", "{\n  local int exchange[6 * 256];\n", "MMA_" in text(code))
 
     with (
-        mock.patch.object(compiler, "preamble", lambda _: preamble(limits) + _HALVES + _MMA),
+        mock.patch.object(intrinsics, "preamble", lambda _: preamble(limits) + _HALVES + _MMA),
         mock.patch.object(Source, "text", with_exchange),
     ):
         yield

@@ -6,12 +6,14 @@ import functools
 from collections.abc import Callable, Sequence
 
 from ulna import dims, scalar
-from ulna.backend import Partition, TunedLayer, TuningSizes
+from ulna.backend import Partition, TunedLayer, TuningSizes, Workload
+from ulna.backends.gpu_acc import overlap
 from ulna.backends.gpu_acc.device import Device, open_device
 from ulna.backends.gpu_acc.groups import exceeded_limit, held_to
 from ulna.backends.gpu_acc.winners import Winners
 from ulna.backends.gpu_acc.workload import MOST_ELEMENTS, GpuWorkload
 from ulna.fusion import fuse
+from ulna.fusion.halving import halved
 from ulna.fusion.kernels import Program
 from ulna.ir import ops
 from ulna.ir.graph import Node
@@ -58,7 +60,10 @@ class GpuAcc:
             return "too little work lies together here to pay for the copies"
         return None
 
-    def compile(self, partition: Partition) -> GpuWorkload:
+    def compile(self, partition: Partition) -> Workload:
+        return overlap.compiled_to_overlap(partition, self._device.limits, self._compile_whole)
+
+    def _compile_whole(self, partition: Partition) -> GpuWorkload:
         # A warm start never comes here, and so does not pay for importing the templates.
         from ulna.backends.gpu_acc.keys import winner_or_likeliest
         from ulna.backends.gpu_acc.schedules import Workshop, written
@@ -85,12 +90,14 @@ class GpuAcc:
         from ulna.backends.gpu_acc.tuner.search import Search
 
         limits = self._device.limits
-        choices = [(each, sizes) for part, sizes in partitions for each in choices_for(self._program(part), limits)]
+        programs = [(self._program(overlap.sub_batch_of(part, limits)), sizes) for part, sizes in partitions]
+        choices = [(each, sizes) for program, sizes in programs for each in choices_for(program, limits)]
         with self._device.in_use():
             return Search(self._device, self._winners, choices).run(seconds, show_progress)
 
     def _program(self, partition: Partition) -> Program:
-        return fuse(partition.inputs, partition.nodes, partition.outputs)
+        program = fuse(partition.inputs, partition.nodes, partition.outputs)
+        return halved(program) if self._precision == "float16" else program
 
 
 def _computes_in_float64(node: Node) -> bool:
