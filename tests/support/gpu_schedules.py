@@ -10,7 +10,7 @@ import ulna
 from tests.support.gpu_templates import PADDED, gpu_with, load_on, plain, quantized
 from tests.support.imitations import imitated
 from tests.support.onnx import Constant, Net, assert_close, floats
-from ulna.backends.gpu_acc import depthwise, dots, intrinsics, open_device, tiles
+from ulna.backends.gpu_acc import depthwise, dots, intrinsics, open_device, products
 from ulna.backends.gpu_acc.depthwise import Depthwise
 from ulna.backends.gpu_acc.gemm import Direct, Staged
 from ulna.backends.gpu_acc.sums import Tile
@@ -89,7 +89,7 @@ PAIRINGS = [
 
 
 def schedules_with(dot):
-    if dot.team != (1, 1):
+    if dot.is_shared:
         tall, wide = Tile(dot, 4, 1, 1, 1), Tile(dot, 2, 2, 2, 1)
         return [Direct(wide, 1, 2), Direct(tall, 2), Staged(wide, 1, 1), Staged(tall, 2, 1)]
     tall, wide = Tile(dot, 4, 1, 2, 3), Tile(dot, 2, 2, 4, 2)
@@ -121,13 +121,13 @@ FORCED |= {
 def check(case, schedule, precision):
     content, feeds = case
     limits, dot = open_device(None).limits, getattr(getattr(schedule, "tile", None), "dot", dots.FLOATS)
-    is_missing = (dot.team != (1, 1) and not intrinsics.has_tensor_cores(limits)) or (
+    is_missing = (dot.is_shared and not intrinsics.has_tensor_cores(limits)) or (
         dot is dots.HALVES and not (intrinsics.has_half_arithmetic(limits) and "Oclgrind" not in open_device(None).name)
     )
-    template = depthwise if isinstance(schedule, Depthwise) else tiles
+    template = depthwise if isinstance(schedule, Depthwise) else products
     with (
         mock.patch.object(template, "schedules", return_value=[schedule]) as asked,
-        mock.patch.object(tiles, "pair_schedules", return_value=[schedule]) as paired,
+        mock.patch.object(products, "pair_schedules", return_value=[schedule]) as paired,
         imitated() if is_missing else contextlib.nullcontext(),
     ):
         found = load_on(content, gpu_with(precision, compute_units=132)).run(feeds)

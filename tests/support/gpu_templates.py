@@ -12,7 +12,10 @@ from ulna.optimizer import optimize
 from ulna.optimizer.assignment import Assignment
 from ulna.runtime.compiled import Compiled
 
-COMPUTE_UNITS = {"one work-item for each sum": 0, "sums split among helpers": 132}
+DEVICES = {
+    "one work-item for each sum": {"compute_units": 0, "has_local_memory": False},
+    "sums split among helpers": {"compute_units": 132, "has_local_memory": True},
+}
 
 
 def plain(op, *operands, **attributes):
@@ -74,10 +77,12 @@ CASES = {
 }
 
 
-def gpu_with(precision="float32", **limits):
+def gpu_with(precision="float32", threads=2, **limits):
     """GpuAcc on the test device, which claims these limits in place of its own."""
     device = open_device(None)
-    return GpuAcc(dataclasses.replace(device, limits=dataclasses.replace(device.limits, **limits)), precision=precision)
+    return GpuAcc(
+        dataclasses.replace(device, limits=dataclasses.replace(device.limits, **limits)), precision=precision, threads=2
+    )
 
 
 def load_on(content, *backends):
@@ -95,7 +100,7 @@ def check(name, **limits):
 
 
 if __name__ == "__main__":
-    for units in COMPUTE_UNITS.values():
+    for device in DEVICES.values():
         for case in CASES:
-            check(case, compute_units=units)
+            check(case, **device)
     print(open_device(None).name, open_device(None).limits.group_size)

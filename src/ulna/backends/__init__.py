@@ -52,7 +52,7 @@ def _open(name: str, threads: int, opencl_device: str | int | None, precision: s
             from ulna.backends.gpu_acc import GpuAcc, open_device
         except ImportError as error:
             raise DeviceError(f"pyopencl cannot be imported ({error}); install it with pip") from None
-        return GpuAcc(open_device(opencl_device), precision=precision)
+        return GpuAcc(open_device(opencl_device), precision=precision, threads=threads)
     if name == "CpuAcc":
         from ulna.backends.cpu_acc import CpuAcc
 

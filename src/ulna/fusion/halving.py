@@ -17,9 +17,12 @@ from ulna.fusion.variation import varying_along_row
 from ulna.scalar import Expr
 from ulna.scalar.dtypes import FLOAT16, FLOAT32
 
+_LARGEST_WEIGHT = 2**-10, 65504
+"""Below this range, as when a mean's divisor is folded into them, most of a layer's weights would be subnormal."""
+
 
 def halved(program: Program) -> Program:
-    products = [each.product for each in program.kernels if each.product and each.product.left.buffer.dtype == FLOAT32]
+    products = [each.product for each in program.kernels if each.product and _has_float_product(each)]
     activations = {each: Buffer(FLOAT16, each.size) for each in _activations(program, products)}
     # A depthwise layer's weights are too few to matter.
     weights = dict.fromkeys(each.right.buffer for each in products if not is_depthwise(each))
@@ -46,9 +49,13 @@ def halved(program: Program) -> Program:
     return replace(program, kernels=tuple(map(rewritten, program.kernels)))
 
 
+def _has_float_product(kernel: Kernel) -> bool:
+    return kernel.product is not None and kernel.product.left.buffer.dtype == FLOAT32
+
+
 def _activations(program: Program, products: list[Product]) -> set[Buffer]:
     operands = {view.buffer for each in products for view in (each.left, each.right)}
-    results = {each.target.buffer for each in program.kernels if each.product in products}
+    results = {each.target.buffer for each in program.kernels if _has_float_product(each)}
     summed, exact = set[Buffer](), {*program.inputs, *program.outputs}
     for kernel in program.kernels:
         sums = [fold for fold in parts_of(kernel.expr, "fold") if fold.data.kind in ("add", "mul")]
@@ -66,8 +73,8 @@ def _is_shared(fold: Expr, kernel: Kernel) -> bool:
 
 def _rounded(weights: Buffer) -> Buffer | None:
     """None unless they are constant, and within float16's range."""
-    if weights.array is None:
+    array, (low, high) = weights.array, _LARGEST_WEIGHT
+    if array is None or not low <= max(array.max(initial=0), -array.min(initial=0)) <= high:
         return None
-    with np.errstate(over="ignore", under="ignore"):
-        half = weights.array.astype(FLOAT16)
-    return Buffer(FLOAT16, weights.size, half) if np.isfinite(half).all() else None
+    with np.errstate(under="ignore"):
+        return Buffer(FLOAT16, weights.size, array.astype(FLOAT16))

@@ -5,7 +5,7 @@ from tests.support.attention import COLUMNS, model_of, scores_of, shapes
 from tests.support.gpu_chains import FORCED, check, kernels_that_agree
 from tests.support.gpu_templates import gpu_with, load_on
 from tests.support.onnx import floats
-from ulna.backends import gpu_acc
+from ulna.backends.gpu_acc import templates
 from ulna.backends.gpu_acc.schedules import Workshop, likeliest, written
 from ulna.backends.gpu_acc.templates import choices_for
 from ulna.dims import Sizes, symbols_of
@@ -23,7 +23,7 @@ def last_choice(gpu, monkeypatch):
         raise OfferedError(choices_for(program, limits)[-1], limits)
 
     def find(form, sizes, **limits):
-        monkeypatch.setattr(gpu_acc, "choices_for", offer)
+        monkeypatch.setattr(templates, "choices_for", offer)
         with pytest.raises(OfferedError) as caught:
             load_on(model_of(form, sizes), gpu_with(**DESKTOP | limits))
         return caught.value.args

@@ -8,7 +8,7 @@ from tests.support.gpu_templates import gpu_with, load_on
 from tests.support.onnx import Net, assert_close, floats
 from tests.support.onnx_cases import cases
 from ulna.backends.cpu_ref import CpuRef
-from ulna.backends.gpu_acc import GpuAcc, overlap
+from ulna.backends.gpu_acc import overlap
 from ulna.backends.gpu_acc.batches import batched_nodes, divided
 from ulna.backends.gpu_acc.workload import GpuMemory
 from ulna.dims import Sizes
@@ -82,11 +82,6 @@ def test_items_that_might_meet_are_not_split(row):
     assert batched_nodes(part, part.inputs[0].shape[0]) is None
 
 
-class Overlapping(GpuAcc):
-    def compile(self, partition):
-        return overlap.compiled_to_overlap(partition, self._device.limits, super().compile)
-
-
 def network(batch):
     net = Net()
     y = net.Add(net.MatMul(net.input("x", [batch, 8]), floats(8, 6)), net.input("bias", [1, 6]))
@@ -116,7 +111,7 @@ def rows_run(gpu, monkeypatch):
 )
 def test_a_large_batch_runs_in_sub_batches(row, rows_run):
     batch, is_shared, batches, expected = row
-    model = load_on(network(batch), Overlapping(gpu_with(shares_host_memory=is_shared)._device))
+    model = load_on(network(batch), gpu_with(shares_host_memory=is_shared))
     model._plan = thaw(memoryview(b"".join(freeze(model._plan))))
     reference = ulna.load(network(batch), backends=["CpuRef"])
     for rows in batches:

@@ -17,6 +17,7 @@ from tests.support.gpu_templates import gpu_with
 from tests.support.onnx import floats
 from ulna.backends.gpu_acc import GpuAcc, compiler, driver, open_device
 from ulna.backends.gpu_acc.device import Device
+from ulna.backends.gpu_acc.winners import Winners
 from ulna.runtime import store
 
 ON_GPU = {"backends": ["GpuAcc"]}
@@ -58,7 +59,7 @@ def test_other_circumstances_have_another_fingerprint(monkeypatch):
     found = [each.fingerprint for each in found]
     monkeypatch.setattr(Device, "identity", "a later driver")
     found.append(GpuAcc(device).fingerprint)
-    monkeypatch.setattr(GpuAcc, "_tuning_state", lambda self: "tuned")
+    monkeypatch.setattr(Winners, "fingerprint", "tuned")
     assert len({*found, GpuAcc(device).fingerprint}) == 5
 
 

@@ -40,6 +40,11 @@ def test_oclgrind_finds_nothing_wrong_in_fused_attention(under_oclgrind):
     assert (result.stderr, result.returncode, result.stdout) == ("", 0, "Oclgrind Simulator\n")
 
 
+def test_oclgrind_finds_nothing_wrong_in_any_schedule(under_oclgrind):
+    result = under_oclgrind("-m", "tests.support.gpu_schedules")
+    assert (result.stderr, result.returncode, result.stdout) == ("", 0, "Oclgrind Simulator\n")
+
+
 def test_oclgrind_would_report_a_fault(under_oclgrind):
     report = under_oclgrind("-c", STRAY).stderr
     assert "Invalid write" in report
@@ -49,4 +54,4 @@ def test_oclgrind_would_report_a_fault(under_oclgrind):
 @pytest.mark.parametrize("name", ["uint8 convolution", "softmax", "sum down columns"])
 @pytest.mark.parametrize("limits", [{"group_size": 1}, {"axis_sizes": (3, 3, 1)}, {"local_bytes": 0}], ids=str)
 def test_a_very_small_device_gives_the_same_answers(gpu, name, limits):
-    check(name, compute_units=132, **limits)
+    check(name, compute_units=132, has_local_memory=True, **limits)

@@ -17,12 +17,11 @@ WAYS = {"mapped": (True, 1), "staged": (False, 1), "staged by threads": (False, 
 @pytest.fixture(params=WAYS)
 def backend(request, gpu, monkeypatch):
     """With pieces so small that small arrays go round the ring many times."""
-    is_shared, cores = WAYS[request.param]
+    is_shared, threads = WAYS[request.param]
     monkeypatch.setattr(transfers, "_STAGED_PIECE_BYTES", 100)
     monkeypatch.setattr(transfers, "_STREAMED_BYTES", 1000)
     monkeypatch.setattr(streaming, "_PIECE_BYTES", 3 * 2**15)
-    monkeypatch.setattr(streaming, "_cores", lambda: cores)
-    return gpu_with(shares_host_memory=is_shared)
+    return gpu_with(threads=threads, shares_host_memory=is_shared)
 
 
 def two_lanes():

@@ -30,13 +30,13 @@ _OPERATIONS_PER_BYTE = 5  # 10 GB/s
 class GpuAcc:
     name = "GpuAcc"
 
-    def __init__(self, device: Device, *, precision: str = "float32") -> None:
-        self._device, self._precision = device, precision
+    def __init__(self, device: Device, *, precision: str = "float32", threads: int = 1) -> None:
+        self._device, self._precision, self._threads = device, precision, threads
         self._winners = Winners(device)
 
     @property
     def fingerprint(self) -> str:
-        return f"{self._device.fingerprint} {self._precision} {self._winners.fingerprint}"
+        return f"{self._device.fingerprint} {self._precision} {self._threads} {self._winners.fingerprint}"
 
     def validate(self, node: Node) -> str | None:
         if isinstance(node.op, ops.Host):
@@ -73,7 +73,7 @@ class GpuAcc:
         choose = functools.partial(winner_or_likeliest, self._winners.names)
         while True:
             routines = list(written(Workshop(device.limits), choices_for(program, device.limits), choose))
-            workload = GpuWorkload(device, program.inputs, program.outputs, routines)
+            workload = GpuWorkload(device, program.inputs, program.outputs, routines, self._threads)
             with device.in_use():
                 limit = exceeded_limit(device, workload.program.all_kernels() if routines else [])
             if limit is None:

@@ -13,7 +13,7 @@ from ulna.backends.gpu_acc.bands import dynamic_widths
 from ulna.backends.gpu_acc.device import Limits
 from ulna.backends.gpu_acc.dots import VECTOR
 from ulna.backends.gpu_acc.launches import power_of_two
-from ulna.backends.gpu_acc.schedules import Choice, Schedule, Workshop
+from ulna.backends.gpu_acc.schedules import Choice, Schedule, Workshop, likeliest
 from ulna.backends.gpu_acc.source import Routine
 from ulna.fusion.chains import Chain
 from ulna.fusion.kernels import Buffer, Kernel, View, is_fold
@@ -32,8 +32,8 @@ _USUAL_SIZES = 12, 128, 256
 _RESERVED_BYTES = 256
 """Drivers keep a little local memory for themselves, and align each array."""
 
-_OPERATIONS_PER_UNIT = 8_000_000
-"""Beyond this, launches are a small part of the time, and the larger tiles of separate products are likely to win."""
+_OPERATIONS_PER_UNIT = 3_000_000
+"""Beyond this, launches are a small part of the time, and the larger tiles of separate products win on an H100."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ def _moved(link: Kernel, buffers: dict[Buffer, Buffer]) -> Kernel:
 
 def schedules(chain: Chain, parts: Sequence[Choice], limits: Limits) -> list[Schedule | None]:
     """`parts` are the choices for its links alone."""
-    apart = tuple(schedule for part in parts for schedule in part.schedules[:1] if schedule is not None)
+    apart = tuple(schedule for schedule in map(likeliest, parts) if schedule is not None)
     first, *others = (ByLength(each, apart) if each.longest else each for each in fitting(chain, limits))
     is_small = dims.bounds(chain.operations)[0] <= _OPERATIONS_PER_UNIT * limits.compute_units
     return [first, None, *others] if is_small and limits.has_local_memory else [None, first, *others]

@@ -37,6 +37,10 @@ class Dot:
     words: ClassVar[int] = VECTOR
     """Of each of its rows, that a work-item loads for a step. The plain dots can take any other number too."""
 
+    @property
+    def is_shared(self) -> bool:
+        return self.team != (1, 1)
+
     def right_places(self, words: int, member: Index) -> list[tuple[Index, Index]]:
         """The vectors that a member of the team loads, by word from the step's first and column from the team's."""
         return [(word, 0) for word in range(words)]

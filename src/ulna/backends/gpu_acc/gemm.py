@@ -1,7 +1,7 @@
 """The templates for matrix products, and for convolutions as products of pixels by weights.
 
 Both hold a tile of sums in registers (`sums`), and take steps (`dots`) along the two operands (`rows`, `columns`).
-Where there are too few tiles to fill the device, helpers split each sum. `tiles` picks the sizes.
+Where there are too few tiles to fill the device, helpers split each sum. `products` picks the sizes.
 """
 
 from __future__ import annotations

@@ -63,7 +63,7 @@ _MMA = """
 
 
 def has_tensor_cores(limits: Limits) -> bool:
-    return limits.nvidia_generation >= 80
+    return limits.nvidia_generation >= 80 and min(limits.largest_group, limits.axis_sizes[0]) >= 32
 
 
 def has_half_arithmetic(limits: Limits) -> bool:

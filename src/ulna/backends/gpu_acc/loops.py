@@ -30,7 +30,7 @@ class Loops:
     """A work-item takes up to `lanes` neighbours at once. Where helpers share a row, each takes about `turns` such."""
 
     lanes: int = 4
-    turns: int = 2
+    turns: int = 1
 
     def routines(self, shop: Workshop, *kernels: Kernel) -> list[Routine]:
         (kernel,) = kernels
@@ -54,7 +54,7 @@ def schedules(kernel: Kernel, limits: Limits) -> list[Loops]:
         return [Loops()]
     kernel = kernel.coalesced()
     if _shared_terms(kernel, limits) is not None:
-        return [Loops(turns=each) for each in (2, 1, 4, 8)] if shares_a_fold(kernel.expr) else [Loops()]
+        return [Loops(turns=each) for each in (1, 2, 4, 8)] if shares_a_fold(kernel.expr) else [Loops()]
     moved = [kernel.expr, *(part for part in varying_along_row(kernel.expr) if part.op == "load")]
     widest = _lanes(kernel, max(16 // max(part.dtype.itemsize for part in moved), 4))
     if widest <= 4:

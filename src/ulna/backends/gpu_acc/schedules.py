@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+import functools
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol, TypeAlias, TypeVar, cast
+from typing import Any, Protocol, TypeAlias, TypeVar, cast
 
 from ulna.backends.gpu_acc.device import Limits
 from ulna.backends.gpu_acc.source import Routine
@@ -33,6 +34,23 @@ class Schedule(Protocol):
     def routines(self, shop: Workshop, *kernels: Kernel) -> list[Routine]:
         """Between them they write the last kernel's target. Any other buffer that they write is a temporary."""
         ...
+
+
+class Offers(Sequence[Schedule | None]):
+    """Schedules of which all but the first are worked out only if they are asked for, as an untuned load does not."""
+
+    def __init__(self, first: Schedule | None, others: Callable[[], Iterable[Schedule]]) -> None:
+        self._first, self._others = first, others
+
+    @functools.cached_property
+    def _all(self) -> list[Schedule | None]:
+        return list(dict.fromkeys([self._first, *self._others()]))
+
+    def __getitem__(self, position: Any) -> Any:
+        return self._first if position == 0 else self._all[position]
+
+    def __len__(self) -> int:
+        return len(self._all)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,6 @@ The host copies one piece while the device transfers another.
 from __future__ import annotations
 
 import collections
-import functools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import cast
@@ -14,7 +13,6 @@ from typing import cast
 import numpy as np
 import pyopencl as cl
 
-from ulna.backends import topology
 from ulna.scalar.dtypes import UINT8, Array
 
 _PIECE_BYTES = 2**22
@@ -34,9 +32,9 @@ def pinned_bytes(queue: cl.CommandQueue, size: int) -> Array:
 class Ring:
     """The queue must be finished between one call and the next."""
 
-    def __init__(self, queue: cl.CommandQueue) -> None:
+    def __init__(self, queue: cl.CommandQueue, threads: int) -> None:
         self._slots = pinned_bytes(queue, _PIECES * _PIECE_BYTES).reshape(_PIECES, _PIECE_BYTES)
-        self._copy = _copier()
+        self._copy = _copier(threads)
         self._sent: collections.deque[cl.Event] = collections.deque()
         """A transfer's event waits for it when it is dropped, so the last ones stay here."""
 
@@ -77,15 +75,9 @@ class Ring:
                 turn += 1
 
 
-def _copier() -> Callable[[Array, Array], None]:
-    if _cores() == 1 or os.name != "posix":
+def _copier(threads: int) -> Callable[[Array, Array], None]:
+    if threads == 1 or os.name != "posix":
         return np.copyto
     from ulna.backends.cpu_acc.copying import Copier  # a model with small arrays need not import CpuAcc
 
-    return Copier(min(_cores(), _MOST_THREADS))
-
-
-@functools.cache
-def _cores() -> int:
-    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
-    return len(topology.fast_cores(allowed, topology.SYSTEM))
+    return Copier(min(threads, _MOST_THREADS))

@@ -39,6 +39,10 @@ class Tile:
     across: int
 
     @property
+    def sums(self) -> int:
+        return self.rows * self.vectors * self.dot.lanes
+
+    @property
     def items(self) -> int:
         return self.down * self.across * self.dot.team[0] * self.dot.team[1]
 
@@ -95,7 +99,7 @@ class Sums:
         self._row = code.named(below * team_down + self.member // team_across)
         self._column = code.named(beside * (team_across * tile.dot.lanes))
         self._sums = [self._zeros(tile.dot.lanes) for _ in range(tile.vectors)]
-        self._row_sums = self._zeros(1 + (team_down > 1)) if self._shifts else None
+        self._row_sums = self._zeros(1 + tile.dot.is_shared) if self._shifts else None
 
     def _zeros(self, lanes: int) -> list[Lanes]:
         return [[self.code.let(self._tile.dot.total, 0) for _ in range(lanes)] for _ in range(self._tile.rows)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 
-from ulna.backends.gpu_acc import chains, depthwise, loops, separable, tiles
+from ulna.backends.gpu_acc import chains, depthwise, loops, products, separable
 from ulna.backends.gpu_acc.device import Limits
 from ulna.backends.gpu_acc.schedules import Choice
 from ulna.fusion.chains import Chain, with_chains
@@ -18,7 +18,7 @@ def choices_for(program: Program, limits: Limits) -> list[Choice]:
     for before, kernel in zip((None, *kernels), kernels, strict=False):
         choice = _chained(kernel, limits) if isinstance(kernel, Chain) else _alone(kernel, limits)
         if before and readers[before.target.buffer] == 1 and separable.can_fuse(before, kernel):
-            choice = Choice((before, kernel), tiles.pair_schedules(before, kernel, limits), [choices.pop(), choice])
+            choice = Choice((before, kernel), products.pair_schedules(before, kernel, limits), [choices.pop(), choice])
         choices.append(choice)
     return choices
 
@@ -29,5 +29,5 @@ def _chained(chain: Chain, limits: Limits) -> Choice:
 
 
 def _alone(kernel: Kernel, limits: Limits) -> Choice:
-    template = loops if kernel.product is None else depthwise if depthwise.suits(kernel.product) else tiles
+    template = loops if kernel.product is None else depthwise if depthwise.suits(kernel.product) else products
     return Choice((kernel,), template.schedules(kernel, limits))

@@ -51,8 +51,8 @@ class Transfers(Protocol):
     def trip(self, recorder: Recorder, inputs: Sequence[Port], work: Work, outputs: Sequence[Port]) -> Trip: ...
 
 
-def transfers_for(limits: Limits) -> Transfers:
-    return _Mapping() if limits.shares_host_memory else _Staging()
+def transfers_for(limits: Limits, threads: int) -> Transfers:
+    return _Mapping() if limits.shares_host_memory else _Staging(threads)
 
 
 class _Mapping:
@@ -87,7 +87,8 @@ class _Staging:
 
     port_flags: int = cl.mem_flags.READ_WRITE
 
-    def __init__(self) -> None:
+    def __init__(self, threads: int) -> None:
+        self._threads = threads
         self._stage = np.empty(0, UINT8)
         self._ring: Ring | None = None
 
@@ -110,7 +111,7 @@ class _Staging:
         calls = Calls(recorder)
         if not (sent or fetched):
             return Trip(calls, calls.make)
-        ring = self._ring = self._ring or Ring(queue)
+        ring = self._ring = self._ring or Ring(queue, self._threads)
 
         def make(arrays: Sequence[Array], meanwhile: Meanwhile) -> None:
             ring.send(queue, [(arrays[port.number], port.handle) for port in sent])

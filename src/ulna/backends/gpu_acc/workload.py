@@ -55,10 +55,16 @@ class GpuWorkload:
     """
 
     def __init__(
-        self, device: Device, inputs: Sequence[Buffer], outputs: Sequence[Buffer], routines: Sequence[Routine]
+        self,
+        device: Device,
+        inputs: Sequence[Buffer],
+        outputs: Sequence[Buffer],
+        routines: Sequence[Routine],
+        threads: int,
     ) -> None:
+        """`threads` may copy large arrays on the host."""
         abandon_after_fork(self)
-        self.device = device
+        self.device, self.threads = device, threads
         self.steps = [routine.step for routine in routines]
         ports = (*inputs, *outputs)
         self.input_count, self.port_count = len(inputs), len(ports)
@@ -144,7 +150,7 @@ class GpuMemory:
         self._ended_well = True
         self._handles: dict[int, cl.Buffer] = {}
         self._sizes: Sizes | None = None
-        self._transfers = transfers_for(self._device.limits)
+        self._transfers = transfers_for(self._device.limits, workload.threads)
         self._timed_queue: cl.CommandQueue | None = None
         self._trip: Trip | None = None
         self._trip_queue = self._queue

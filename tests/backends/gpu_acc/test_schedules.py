@@ -1,0 +1,140 @@
+"""Every schedule gives the reference's answer, and each kind of device is given one that suits it."""
+
+import dataclasses
+import random
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+
+from tests.support.gpu_schedules import FORCED, check, separable, through_halves
+from tests.support.gpu_templates import gpu_with, load_on, plain, quantized
+from tests.support.onnx import Constant, assert_close, floats, one_node
+from tests.support.sampling import IS_FULL, seeds
+from tests.support.targets import lacking
+from ulna.backends.cpu_ref import CpuRef
+from ulna.backends.gpu_acc import intrinsics, open_device, templates
+from ulna.backends.gpu_acc.device import Limits
+from ulna.backends.gpu_acc.schedules import Workshop, likeliest, written
+from ulna.dims import Sizes, symbols_of
+from ulna.fusion import fuse
+from ulna.fusion.halving import halved
+from ulna.importers import ModelFile
+from ulna.optimizer import optimize
+from ulna.optimizer.assignment import Assignment
+
+H100 = Limits(132, 1024, (1024, 1024, 64), 48 * 1024, 2**34, frozenset(), True, True, False, 90)
+MALI = Limits(4, 384, (256, 256, 256), 32 * 1024, 2**30, frozenset(["cl_khr_fp16"]), False, False, True, 0)
+INTEL = dataclasses.replace(MALI, compute_units=24, local_bytes=64 * 1024, has_local_memory=True)
+
+ONE_OF_EACH = {name.split(", ", 1)[1].split(" /")[0]: name for name in FORCED}
+"""Oclgrind runs the whole table. A real driver is much slower to build them."""
+
+
+@pytest.mark.parametrize("name", list(ONE_OF_EACH.values())[:: 1 if IS_FULL else 6])
+def test_a_forced_schedule_agrees_with_the_reference(gpu, name):
+    check(*FORCED[name])
+
+
+def random_product(choose):
+    channels, columns = (choose([1, 3, 8, 12, 16, 24, 35, 64, 72]) for _ in range(2))
+    window = [choose([1, 1, 2, 3, 3])] * 2
+    shapes = (choose([1, 2]), channels, choose([3, 7, 12]), choose([3, 9])), (columns, channels, *window)
+    attributes = {"pads": [choose([0, 1]) for _ in range(4)], "strides": [choose([1, 1, 2])] * 2}
+    forms = [
+        lambda: (plain("Conv", floats(*shapes[0]), Constant(floats(*shapes[1])), **attributes), "float32"),
+        lambda: (plain("MatMul", floats(2, 21, channels), floats(2, channels, columns), dynamic=True), "float32"),
+        lambda: (through_halves("Conv", *shapes, **attributes), "float16"),
+        lambda: (quantized("Conv", *shapes, choose([np.int8, np.uint8]), **attributes), "float32"),
+        lambda: (separable(4 * channels, choose([None, np.int8, np.uint8])), "float32"),
+    ]
+    return choose(forms)()
+
+
+@pytest.mark.parametrize("seed", seeds(4, 24))
+def test_whatever_the_tuner_is_offered_agrees_with_the_reference(gpu, monkeypatch, seed):
+    choose, offer = random.Random(seed).choice, templates.choices_for
+    (content, feeds), precision = random_product(choose)
+
+    def any_one(program, limits):
+        return [dataclasses.replace(each, schedules=[choose(each.schedules)]) for each in offer(program, limits)]
+
+    monkeypatch.setattr(templates, "choices_for", any_one)
+    found = load_on(content, gpu_with(precision, has_local_memory=True, compute_units=choose([2, 132]))).run(feeds)
+    for name, expected in load_on(content, CpuRef()).run(feeds).items():
+        assert_close(found[name], expected)
+
+
+def routines_for(content, limits, precision="float32"):
+    ((_, part),) = Assignment(optimize(ModelFile(content, None).read()), [CpuRef()]).partitions()
+    program = fuse(part.inputs, part.nodes, part.outputs)
+    choices = templates.choices_for(halved(program) if precision == "float16" else program, limits)
+    return list(written(Workshop(limits), choices, likeliest))
+
+
+def convolution(batch, window):
+    return through_halves("Conv", (batch, 128, 28, 28), (128, 128, window, window))[0]
+
+
+@pytest.mark.parametrize(
+    ("limits", "precision", "content", "expected"),
+    [
+        (H100, "float32", convolution(32, 1), "staged fma"),
+        (H100, "float32", convolution(32, 3), "winograd"),
+        (H100, "float16", convolution(32, 3), "mma_halves"),
+        (H100, "float32", separable(32)[0], "depthwise and conv"),
+        (INTEL, "float32", convolution(1, 1), "staged fma"),
+        (MALI, "float32", convolution(1, 1), "direct fma 4x4"),
+        (MALI, "float32", convolution(1, 3), "winograd"),
+        (MALI, "float16", convolution(1, 3), "direct dot_halves 4x4"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_the_untuned_schedule_follows_from_the_device(limits, precision, content, expected):
+    routines = routines_for(content, limits, precision)
+    assert any(expected in each.step.kernel for each in routines)
+    assert limits is not MALI or not any("local" in each.code.text() for each in routines)
+
+
+def test_winograd_is_not_chosen_where_its_operands_would_not_fit():
+    limits = dataclasses.replace(H100, buffer_bytes=32 * 128 * 28 * 28 * 4)
+    assert not any("winograd" in each.step.kernel for each in routines_for(convolution(32, 3), limits))
+
+
+@pytest.mark.parametrize(("rows", "expected"), [(0, []), (3, ["/any"]), (100_000, ["/1"])])
+def test_a_dynamic_size_picks_one_of_two_tiles(rows, expected):
+    routines = routines_for(one_node("MatMul", floats(5, 256), Constant(floats(256, 256)), dynamic=True), H100)
+    sizes = Sizes({each: rows for routine in routines for each in symbols_of(routine.grid.items)})
+    names = [each.step.kernel for each in routines if sizes(each.grid.items)]
+    assert [word for name in names for word in name.split() if word.startswith("/")] == expected
+
+
+@pytest.mark.parametrize(
+    ("limits", "precision", "content", "target", "instruction"),
+    [
+        (MALI, "float16", convolution(1, 3), "spir64", "Dv4_Dh"),
+        (H100, "float16", convolution(1, 3), "nvptx64-nvidia-nvcl", "m16n8k16"),
+        (H100, "float32", quantized("MatMul", (512, 512), (512, 512))[0], "nvptx64-nvidia-nvcl", "m16n8k32"),
+    ],
+    ids=["half arithmetic", "tensor halves", "tensor bytes"],
+)
+def test_instructions_that_no_test_device_has_do_compile(limits, precision, content, target, instruction):
+    clang = next(filter(None, map(shutil.which, ["clang", *(f"clang-{n}" for n in range(21, 13, -1))])), None)
+    if clang is None:
+        lacking("Clang, which comes with PoCL,")
+    kernels = (
+        each.code.text().replace("NAME", f"k{i}") for i, each in enumerate(routines_for(content, limits, precision))
+    )
+    options = f"-x cl -cl-std=CL1.2 -Dasm=__asm__ -target {target} -O1 -emit-llvm -S - -o -".split()
+    source = "\n".join([intrinsics.preamble(limits), *kernels])
+    assert instruction in subprocess.check_output([clang, *options], input=source, text=True)
+
+
+def test_unrolled_steps_share_their_packed_weights(gpu):
+    weights = [Constant(floats(1, 24, size)) for size in (5, 6)]
+    routines = routines_for(one_node("LSTM", floats(4, 1, 5), *weights, hidden_size=6), open_device(None).limits)
+    constants = [
+        each for routine in routines for each in routine.code.arguments if getattr(each, "array", None) is not None
+    ]
+    assert len({each for each in constants if each.size >= 24 * 5}) == 2
