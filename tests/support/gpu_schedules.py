@@ -18,9 +18,9 @@ from ulna.backends.gpu_acc.winograd import Winograd
 
 
 def through_halves(op, shape, weights_shape, **attributes):
-    """The operands are small whole numbers, so that halves hold them, and sums of eight products, exactly."""
+    """The operands are small whole numbers, so that halves hold them and their sums exactly."""
     generator, net = np.random.default_rng(0), Net()
-    x, weights = (generator.integers(-15, 16, each).astype(np.float32) for each in (shape, weights_shape))
+    x, weights = (generator.integers(-3, 4, each).astype(np.float32) for each in (shape, weights_shape))
     return net.build(y=net.node(op, net.Neg(net.input("x", shape)), weights, **attributes)), {"x": x}
 
 

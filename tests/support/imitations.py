@@ -43,8 +43,8 @@ WARP_STEP(step_int, int, DOT4)
 #define MMA(TYPE, c0, c1, c2, c3, a0, a1, a2, a3, b0, b1) { \\
   TYPE##4 c = step_##TYPE(exchange, (TYPE##4)(c0, c1, c2, c3), (int4)(a0, a1, a2, a3), (int2)(b0, b1)); \\
   c0 = c.s0; c1 = c.s1; c2 = c.s2; c3 = c.s3; }
-#define MMA_HALVES(...) MMA(float, __VA_ARGS__)
-#define MMA_BYTES(...) MMA(int, __VA_ARGS__)
+#define MMA_HALVES(c0, c1, c2, c3, a0, a1, a2, a3, b0, b1) MMA(float, c0, c1, c2, c3, a0, a1, a2, a3, b0, b1)
+#define MMA_BYTES(c0, c1, c2, c3, a0, a1, a2, a3, b0, b1) MMA(int, c0, c1, c2, c3, a0, a1, a2, a3, b0, b1)
 """
 
 
@@ -53,7 +53,7 @@ def imitated():
     """Programs are built for the real device, with the stand-ins. A group's warps must take equally many steps."""
     preamble, text = intrinsics.preamble, Source.text
     limits = open_device(None).limits
-    limits = dataclasses.replace(limits, extensions=limits.extensions - {"cl_khr_fp16"})
+    limits = dataclasses.replace(limits, extensions=limits.extensions - {"cl_khr_fp16"}, nvidia_generation=0)
 
     def with_exchange(code):
         return text(code).replace("{\n", "{\n  local int exchange[6 * 256];\n", "MMA_" in text(code))

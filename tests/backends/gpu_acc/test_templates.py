@@ -3,9 +3,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tests.support.gpu_templates import check
+from tests.support.onnx import Net
 from tests.support.targets import lacking
 
 OCLGRIND = Path("/usr/lib/oclgrind/liboclgrind-rt-icd.so")
@@ -55,3 +57,13 @@ def test_oclgrind_would_report_a_fault(under_oclgrind):
 @pytest.mark.parametrize("limits", [{"group_size": 1}, {"axis_sizes": (3, 3, 1)}, {"local_bytes": 0}], ids=str)
 def test_a_very_small_device_gives_the_same_answers(gpu, name, limits):
     check(name, compute_units=132, has_local_memory=True, **limits)
+
+
+@pytest.mark.parametrize("op", ["Min", "Max"])
+@pytest.mark.parametrize("dtype", [np.int8, np.int32, np.int64])
+def test_extremes_of_negated_integers_keep_their_signs(gpu, op, dtype):
+    """NVIDIA's assembler drops one of the minus signs, if it is allowed to join the two steps."""
+    net, feeds = Net(), dict(zip("abc", np.random.default_rng(0).integers(-99, 99, (3, 64), dtype), strict=True))
+    a, b, c = (net.input(name, [64], dtype) for name in feeds)
+    found = gpu.load(net.build(y=net.node(op, net.Neg(a), net.Neg(b), c))).run(feeds)["y"]
+    np.testing.assert_array_equal(found, getattr(np, op.lower())([-feeds["a"], -feeds["b"], feeds["c"]], axis=0))

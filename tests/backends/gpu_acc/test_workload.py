@@ -21,7 +21,7 @@ FLOOR = one_node("Floor", X)
 
 def workload_of(content):
     ((_, (_, workload)),) = Assignment(
-        optimize(ModelFile(content, None).read()), [gpu_with(has_local_memory=False)]
+        optimize(ModelFile(content, None).read()), [gpu_with(has_local_memory=False, shares_host_memory=True)]
     ).compile()
     return workload
 

@@ -63,6 +63,8 @@ def compute(code: Source, expr: Expr, args: list[str]) -> str:
 def operate(code: Source, op: str, dtype: DType, *args: str) -> str:
     """An operation whose operands and result are all of `dtype`."""
     x, y = args[0], args[-1]
+    if op in ("min", "max") and dtype.kind == "i" and dtype.itemsize <= 4:
+        return f"({code.type_of(dtype)}){'LEAST' if op == 'min' else 'GREATEST'}({x}, {y})"
     if op in ("min", "max"):
         return f"({x} {'<' if op == 'min' else '>'} {y}{f' || isnan({x})' * (dtype.kind == 'f')}) ? {x} : {y}"
     if dtype.kind != "f":

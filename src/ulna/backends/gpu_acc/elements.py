@@ -283,7 +283,7 @@ def _share(code: Source, type_: str, totals: Lanes, combine: Callable[[Lanes], N
     code.assign(places(code.helper), totals)
     code.barrier()
     if not isinstance(leaders, int) or leaders > _LEADERS:
-        leaders = _LEADERS if isinstance(leaders, int) else code.named(f"min({leaders}, {_LEADERS})")
+        leaders = _LEADERS if isinstance(leaders, int) else code.named(f"LEAST({leaders}, {_LEADERS})")
         with code.when(f"{code.helper} < {_LEADERS}"):
             gather(code.helper + _LEADERS, code.helpers, _LEADERS)
             code.assign(places(code.helper), totals)

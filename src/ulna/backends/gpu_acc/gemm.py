@@ -35,7 +35,7 @@ class Direct:
         tile, words = self.tile, self._words(kernels[-1].product)
         step = words * tile.dot.team[1]
         sums = Sums(shop, kernels, tile, step)
-        sums.begin(self.helpers or sums.helpers_to_fill(sums.right.words // (2 * step)))
+        sums.begin(self.helpers)
         code, team_columns = sums.code, tile.dot.team[1] * tile.dot.lanes
         rows = [sums.left.row(sums.batch, sums.real_row(sums.row(row))) for row in range(tile.rows)]
         columns = [code.named(sums.real_column(sums.column(vector), team_columns)) for vector in range(tile.vectors)]

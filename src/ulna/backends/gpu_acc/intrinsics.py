@@ -3,6 +3,7 @@
 | Function | Does |
 |---|---|
 | `FROM_HALF`, `TO_HALF` | Convert a float16, which is held as its bits |
+| `LEAST`, `GREATEST` | `min` and `max` of two `int`s |
 | `DOT4` | Adds the four products of two words of signed bytes to a sum |
 | `DOT_HALVES` | Multiplies a row of 8 halves by 4 columns, in halves; only with `cl_khr_fp16` |
 | `MMA_HALVES`, `MMA_BYTES` | A warp adds the product of 16 rows and 8 columns, 8 words deep; only on NVIDIA |
@@ -20,6 +21,21 @@ ushort TO_HALF(float x) { ushort bits; vstore_half_rte(x, 0, (half*)&bits); retu
 _NVIDIA_HALF_CONVERSIONS = """
 float FROM_HALF(ushort bits) { float x; asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits)); return x; }
 ushort TO_HALF(float x) { ushort bits; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x)); return bits; }
+"""
+
+_EXTREMES = """
+#define LEAST(a, b) min((int)(a), (int)(b))
+#define GREATEST(a, b) max((int)(a), (int)(b))
+"""
+
+# For an H100, driver 580 assembles max(max(-a, -b), c) without the second minus, and its compiler rewrites nested
+# minima in addresses to that form. A comparison that the compiler cannot see into is assembled rightly.
+_NVIDIA_EXTREME = """
+int {name}(int a, int b) {{
+  int x;
+  asm("{{ .reg .pred p; setp.{test}.s32 p, %1, %2; selp.b32 %0, %1, %2, p; }}" : "=r"(x) : "r"(a), "r"(b));
+  return x;
+}}
 """
 
 # The functions of Khronos's extension exist only if the compiler also defines its macro.
@@ -75,7 +91,13 @@ def preamble(limits: Limits) -> str:
     parts = ["#pragma OPENCL FP_CONTRACT OFF", '#pragma clang diagnostic ignored "-Wpass-failed"']
     if limits.has_float64:
         parts.append("#pragma OPENCL EXTENSION cl_khr_fp64 : enable")
-    parts.append(_NVIDIA_HALF_CONVERSIONS if limits.nvidia_generation else _HALF_CONVERSIONS)
+    if limits.nvidia_generation:
+        extremes = (
+            _NVIDIA_EXTREME.format(name=name, test=test) for name, test in (("LEAST", "lt"), ("GREATEST", "gt"))
+        )
+        parts += [_NVIDIA_HALF_CONVERSIONS, *extremes]
+    else:
+        parts += [_HALF_CONVERSIONS, _EXTREMES]
     if limits.nvidia_generation >= 61:
         parts.append(_NVIDIA_DOT4)
     else:

@@ -138,7 +138,7 @@ class Source(Addressing[Int]):
 
     def below(self, index: Index, stop: Dim) -> Index:
         """`index`, or the last number before `stop` if that is less."""
-        return self.named(f"min({index}, {self.size(stop) - 1})")
+        return self.named(f"LEAST({index}, {self.size(stop) - 1})")
 
     @contextlib.contextmanager
     def block(self, header: str) -> Iterator[None]:
@@ -182,7 +182,7 @@ class Source(Addressing[Int]):
             if not is_even:
                 self.do(f"if (get_global_id(0) >= {count}) return;")
             return self.named("get_global_id(0)"), ""
-        return self.named(f"min((int)get_global_id(0), {count} - 1)"), f"get_global_id(0) < {count}"
+        return self.named(f"LEAST((int)get_global_id(0), {count} - 1)"), f"get_global_id(0) < {count}"
 
     def helpers_to_fill(self, items: Dim, most: Dim) -> Dim:
         """How many should share each item, for there to be enough work-items to fill the device."""

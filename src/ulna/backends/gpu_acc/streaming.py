@@ -6,9 +6,11 @@ The host copies one piece while the device transfers another.
 from __future__ import annotations
 
 import collections
+import contextlib
 import os
+import weakref
 from collections.abc import Callable, Iterator, Sequence
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import pyopencl as cl
@@ -21,19 +23,29 @@ _MOST_THREADS = 8
 """These three were fitted to 19 MB on an H100 with 16 cores."""
 
 
-def pinned_bytes(queue: cl.CommandQueue, size: int) -> Array:
-    """Host memory that the device can reach directly. It stays mapped for as long as the array lives."""
-    buffer = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR, size)
-    flags = cast(cl.map_flags, cl.map_flags.READ | cl.map_flags.WRITE)
-    array: Array = cl.enqueue_map_buffer(queue, buffer, flags, 0, (size,), UINT8)[0]
-    return array
+class Pinned:
+    """Host memory that the device can reach directly. `bytes` may be used for as long as this object lives."""
+
+    def __init__(self, queue: cl.CommandQueue, size: int) -> None:
+        buffer = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR, size)
+        flags = cast(cl.map_flags, cl.map_flags.READ | cl.map_flags.WRITE)
+        self.bytes: Array = cl.enqueue_map_buffer(queue, buffer, flags, 0, (size,), UINT8)[0]
+        weakref.finalize(self, _unmap, queue, buffer, self.bytes.base).atexit = False
+
+
+def _unmap(queue: cl.CommandQueue, buffer: cl.Buffer, mapping: Any) -> None:
+    """Waits, as pyopencl would not, so that the driver is done with the buffer and the queue before they are released."""
+    with contextlib.suppress(cl.Error):
+        mapping.release(queue)
+        queue.finish()
 
 
 class Ring:
     """The queue must be finished between one call and the next."""
 
     def __init__(self, queue: cl.CommandQueue, threads: int) -> None:
-        self._slots = pinned_bytes(queue, _PIECES * _PIECE_BYTES).reshape(_PIECES, _PIECE_BYTES)
+        self._pinned = Pinned(queue, _PIECES * _PIECE_BYTES)
+        self._slots = self._pinned.bytes.reshape(_PIECES, _PIECE_BYTES)
         self._copy = _copier(threads)
         self._sent: collections.deque[cl.Event] = collections.deque()
         """A transfer's event waits for it when it is dropped, so the last ones stay here."""

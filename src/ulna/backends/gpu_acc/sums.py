@@ -14,14 +14,14 @@ from ulna.backends.gpu_acc.rows import Rows
 from ulna.backends.gpu_acc.schedules import Workshop
 from ulna.backends.gpu_acc.separable import DepthwiseRows
 from ulna.backends.gpu_acc.source import Index, Routine, Source, all_of
-from ulna.dims import Dim
 from ulna.fusion.kernels import Buffer, Kernel
 from ulna.fusion.products import as_matrices, split_bias
 from ulna.ir import ops
 
-PARTS_BYTES = 16 * 1024
+_PARTS_BYTES = 16 * 1024
 """Helpers add up their parts a few vectors at a time, so as to need no more local memory than this."""
 
+_STEPS_PER_HELPER = 2
 _ONES = [["0x01010101"] * VECTOR]
 
 ReadColumns: TypeAlias = Callable[[int, Index, Index], Lanes]
@@ -83,14 +83,18 @@ class Sums:
         # Columns change fastest, so the groups that share some rows run while those are in cache.
         self._groups = [self._batches, dims.ceil_div(self.count, tile.height), dims.ceil_div(self._columns, tile.width)]
 
-    def helpers_to_fill(self, most: Dim) -> Dim:
-        return self.code.helpers_to_fill(dims.product(self._groups) * self._tile.items, most)
+    def begin(self, helpers: int | None) -> None:
+        """Sets `batch`, `top` and `side` for the group, and `member` and `word` for the work-item.
 
-    def begin(self, helpers: Dim) -> None:
-        """Sets `batch`, `top` and `side` for the group, and `member` and `word` for the work-item."""
+        Without a number of `helpers`, there are enough to fill the device, and the group is fitted round them.
+        """
         code, tile, (team_down, team_across) = self.code, self._tile, self._tile.dot.team
-        width = tile.items if isinstance(helpers, int) else max(team_down * team_across, 8)
-        item, self._may_store = code.begin(dims.product(self._groups) * tile.items, helpers, width, is_exact=True)
+        items = dims.product(self._groups) * tile.items
+        if helpers is None:
+            useful = code.helpers_to_fill(items, self.right.words // (_STEPS_PER_HELPER * tile.dot.words * team_across))
+            item, self._may_store = code.begin(items, useful, max(team_down * team_across, 8))
+        else:
+            item, self._may_store = code.begin(items, helpers, tile.items, is_exact=True)
         space = [*self._groups, tile.down, tile.across, team_down * team_across]
         self.batch, down, across, below, beside, self.member = (code.named(each) for each in code.unravel(item, space))
         self.top, self.side = code.named(down * tile.height), code.named(across * tile.width)
@@ -164,7 +168,7 @@ class Sums:
         """Each helper takes some of the tile's vectors."""
         code, dot = self.code, self._tile.dot
         type_, pieces = f"{dot.total}{VECTOR}", dot.lanes // VECTOR
-        room = min(max(PARTS_BYTES, code.pool_bytes), code.limits.local_bytes)
+        room = min(max(_PARTS_BYTES, code.pool_bytes), code.limits.local_bytes)
         most = max(min(room // (4 * dot.lanes * code.seats), len(parts)), 1)
         shared = code.pooled(type_, most * pieces * code.seats)
         for first in range(0, len(parts), most):

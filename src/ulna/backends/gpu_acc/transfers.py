@@ -6,13 +6,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeAlias
 
-import numpy as np
 import pyopencl as cl
 
 from ulna.backends.gpu_acc.calls import Calls, Meanwhile, Recorder
 from ulna.backends.gpu_acc.device import Limits
-from ulna.backends.gpu_acc.streaming import Ring, pinned_bytes
-from ulna.scalar.dtypes import UINT8, Array
+from ulna.backends.gpu_acc.streaming import Pinned, Ring
+from ulna.scalar.dtypes import Array
 
 _STREAMED_BYTES = 2**19
 _STAGED_PIECE_BYTES = 2**18
@@ -89,7 +88,7 @@ class _Staging:
 
     def __init__(self, threads: int) -> None:
         self._threads = threads
-        self._stage = np.empty(0, UINT8)
+        self._stage: Pinned | None = None
         self._ring: Ring | None = None
 
     def trip(self, recorder: Recorder, inputs: Sequence[Port], work: Work, outputs: Sequence[Port]) -> Trip:
@@ -126,7 +125,8 @@ class _Staging:
         for port in ports:
             starts[port.number] = size
             size += port.bytes + -port.bytes % _ALIGNMENT
-        if size > self._stage.size:
+        room = self._stage.bytes.size if self._stage else 0
+        if self._stage is None or size > room:
             # Pinning is slow, so a size that creeps up should not pay for it on every run.
-            self._stage = pinned_bytes(queue, max(size, 2 * self._stage.size))
-        return {number: self._stage.ctypes.data + start for number, start in starts.items()}
+            self._stage = Pinned(queue, max(size, 2 * room, _ALIGNMENT))
+        return {number: self._stage.bytes.ctypes.data + start for number, start in starts.items()}
