@@ -34,7 +34,7 @@ class Pinned:
 
 
 def _unmap(queue: cl.CommandQueue, buffer: cl.Buffer, mapping: Any) -> None:
-    """Waits, as pyopencl would not, so that the driver is done with the buffer and the queue before they are released."""
+    """Waits, as pyopencl would not, so that the driver is done with the buffer and the queue before they go."""
     with contextlib.suppress(cl.Error):
         mapping.release(queue)
         queue.finish()
