@@ -20,7 +20,7 @@ class OfferedError(Exception):
 @pytest.fixture
 def last_choice(gpu, monkeypatch):
     def offer(program, limits):
-        raise OfferedError(choices_for(program, limits)[-1], limits)
+        raise OfferedError(list(choices_for(program, limits))[-1], limits)
 
     def find(form, sizes, **limits):
         monkeypatch.setattr(templates, "choices_for", offer)

@@ -6,7 +6,7 @@ import ulna
 from tests.support.gpu_templates import gpu_with, load_on
 from tests.support.onnx import Net, assert_close, floats, one_node, run_onnxruntime
 from ulna.backends.cpu_acc import CpuAcc
-from ulna.backends.gpu_acc import loops
+from ulna.backends.gpu_acc import compiler, loops
 from ulna.runtime.model import time_steps
 
 X = floats(64, 256)
@@ -62,8 +62,9 @@ def test_doubles_move_on_a_device_that_cannot_compute_with_them(single_precision
     np.testing.assert_array_equal(load_on(one_node("Transpose", x), single_precision).run(x)["y0"], x.T)
 
 
-@pytest.fixture
-def broken_softmax(gpu, monkeypatch):
+@pytest.fixture(params=[1, 10**9], ids=["a program for each kernel", "one program"])
+def broken_softmax(gpu, monkeypatch, request):
+    monkeypatch.setattr(compiler, "_program_characters", lambda device: request.param)
     generate = loops.Loops.routines
 
     def spoiled(*arguments):

@@ -13,6 +13,7 @@ from ulna.dims import Sizes
 from ulna.importers import ModelFile
 from ulna.optimizer import optimize
 from ulna.optimizer.assignment import Assignment
+from ulna.runtime.freezing import freeze, thaw
 from ulna.runtime.model import time_steps
 
 X = floats(6, 8) * 3
@@ -78,7 +79,17 @@ def test_equal_kernels_are_built_once(builds):
     backend = gpu_with(has_local_memory=False)
     models = [load_on(repeated_blocks(), backend) for _ in range(2)]
     assert (builds, len(time_steps(models[1], X))) == (["source"], 4)
-    assert workload_of(repeated_blocks()).program.num_kernels == 1
+    assert [each.num_kernels for each in workload_of(repeated_blocks()).programs] == [1]
+
+
+def test_kernels_may_be_built_as_several_programs(builds, monkeypatch):
+    monkeypatch.setattr(compiler, "_program_characters", lambda device: 1)
+    net = Net()
+    y = net.Softmax(net.MatMul(net.Softmax(net.MatMul(net.input("x", X.shape), floats(8, 8))), floats(8, 8, seed=1)))
+    model = load_on(net.build(y=y), gpu_with())
+    model._plan = thaw(memoryview(b"".join(freeze(model._plan))))
+    assert_close(model.run(X)["y"], run_onnxruntime(net.build(y=y), {"x": X})["y"], 1e-4)
+    assert builds.count("source") == 2
 
 
 def test_new_shapes_and_overlapping_runs_build_nothing(gpu, monkeypatch):

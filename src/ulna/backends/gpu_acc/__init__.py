@@ -72,10 +72,10 @@ class GpuAcc:
         program, device = self._program(partition), self._device
         choose = functools.partial(winner_or_likeliest, self._winners.names)
         while True:
-            routines = list(written(Workshop(device.limits), choices_for(program, device.limits), choose))
+            routines = written(Workshop(device.limits), choices_for(program, device.limits), choose)
             workload = GpuWorkload(device, program.inputs, program.outputs, routines, self._threads)
             with device.in_use():
-                limit = exceeded_limit(device, workload.program.all_kernels() if routines else [])
+                limit = exceeded_limit(device, (each for built in workload.programs for each in built.all_kernels()))
             if limit is None:
                 return workload
             device = held_to(device, limit)

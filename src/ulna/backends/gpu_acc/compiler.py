@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import pyopencl as cl
@@ -39,11 +41,44 @@ _turns: weakref.WeakValueDictionary[tuple[Device, str], threading.Lock] = weakre
 _lock = threading.Lock()
 
 
-def build(device: Device, texts: Sequence[str]) -> tuple[Program, list[str]]:
-    """One program for all these kernels, and each one's name in it.
+def build_as_written(device: Device, texts: Iterable[str], threads: int) -> list[tuple[Program, str]]:
+    """Each kernel's program, and its name there. If `texts` is lazy, some are built while others are written."""
+    every: list[str] = []
+    seen: set[str] = set()
+    batches: list[list[str]] = [[]]
+    with ThreadPoolExecutor(threads) as pool:
+        builds = []
+        for text in texts:
+            every.append(text)
+            if text not in seen:
+                seen.add(text)
+                batches[-1].append(text)
+                if sum(map(len, batches[-1])) >= _program_characters(device):
+                    builds.append(pool.submit(build, device, batches[-1]))
+                    batches.append([])
+        if batches[-1]:
+            builds.append(pool.submit(build, device, batches[-1]))
+    found: dict[str, tuple[Program, str]] = {}
+    for batch, future in zip(batches, builds, strict=False):
+        try:
+            program, names = future.result()
+        except CompileError as error:
+            broken = {batch[position] for position in error.positions}
+            raise CompileError(str(error), [i for i, text in enumerate(every) if text in broken]) from None
+        found.update((text, (program, name)) for text, name in zip(batch, names, strict=True))
+    return [found[text] for text in every]
 
-    On PoCL a build costs more than its size suggests, and NVIDIA's compiler gains little from several threads.
+
+def _program_characters(device: Device) -> float:
+    """NVIDIA assembles programs side by side, though it parses them in turn, at 0.1 s each and more for their length.
+
+    On PoCL a build costs far more than its size suggests, and other drivers have not been timed.
     """
+    return 120_000 if device.limits.nvidia_generation else math.inf
+
+
+def build(device: Device, texts: Sequence[str]) -> tuple[Program, list[str]]:
+    """One program for all these kernels, and each one's name in it."""
     names = {text: f"kernel{i}" for i, text in enumerate(dict.fromkeys(texts))}
     try:
         return _program(device, _source(device, names)), [names[text] for text in texts]

@@ -19,6 +19,9 @@ from ulna.dims import Dim
 from ulna.fusion.kernels import Kernel, Product
 from ulna.ir import ops
 
+UNROLLED_SUMS = 128
+"""Of a work-item, over the steps that are unrolled. More spill registers, or take long to build and gain little."""
+
 
 @dataclass(frozen=True)
 class Direct:
@@ -173,7 +176,7 @@ class _Stager:
             vector = code.let(self._type, self._at(stage, place))
             return [f"{vector}.s{lane}" for lane in range(VECTOR)]
 
-        with code.loop(0, schedule.steps, unroll=schedule.steps) as step:
+        with code.loop(0, schedule.steps, unroll=min(schedule.steps, max(UNROLLED_SUMS // tile.sums, 1))) as step:
             first = (code.helper * schedule.steps + step) * tile.dot.team[1]
             left = [load(sums.row(row) * schedule.pitch + first + sums.word // VECTOR) for row in range(tile.rows)]
 

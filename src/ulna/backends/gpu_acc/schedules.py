@@ -72,7 +72,7 @@ def likeliest(choice: Choice) -> Schedule | None:
     return choice.schedules[0]
 
 
-def written(shop: Workshop, choices: Sequence[Choice], choose: Chooser) -> Iterator[Routine]:
+def written(shop: Workshop, choices: Iterable[Choice], choose: Chooser) -> Iterator[Routine]:
     for choice in choices:
         schedule = choose(choice)
         yield from written(shop, choice.parts, choose) if schedule is None else schedule.routines(shop, *choice.kernels)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, deque
+from collections.abc import Iterator
 
 from ulna.backends.gpu_acc import chains, depthwise, loops, products, separable
 from ulna.backends.gpu_acc.device import Limits
@@ -11,16 +12,19 @@ from ulna.fusion.chains import Chain, with_chains
 from ulna.fusion.kernels import Kernel, Program
 
 
-def choices_for(program: Program, limits: Limits) -> list[Choice]:
-    kernels = with_chains(program, lambda chain: bool(chains.fitting(chain, limits))).kernels
-    readers = Counter([*program.outputs, *(buffer for kernel in kernels for buffer in kernel.reads)])
-    choices: list[Choice] = []
-    for before, kernel in zip((None, *kernels), kernels, strict=False):
-        choice = _chained(kernel, limits) if isinstance(kernel, Chain) else _alone(kernel, limits)
-        if before and readers[before.target.buffer] == 1 and separable.can_fuse(before, kernel):
-            choice = Choice((before, kernel), products.pair_schedules(before, kernel, limits), [choices.pop(), choice])
-        choices.append(choice)
-    return choices
+def choices_for(program: Program, limits: Limits) -> Iterator[Choice]:
+    """Each is worked out only when it is asked for, so that those before it can be built meanwhile."""
+    waiting = deque(with_chains(program, lambda chain: bool(chains.fitting(chain, limits))).kernels)
+    readers = Counter([*program.outputs, *(buffer for kernel in waiting for buffer in kernel.reads)])
+    while waiting:
+        kernel = waiting.popleft()
+        if isinstance(kernel, Chain):
+            yield _chained(kernel, limits)
+        elif waiting and readers[kernel.target.buffer] == 1 and separable.can_fuse(kernel, waiting[0]):
+            pair = kernel, waiting.popleft()
+            yield Choice(pair, products.pair_schedules(*pair, limits), [_alone(each, limits) for each in pair])
+        else:
+            yield _alone(kernel, limits)
 
 
 def _chained(chain: Chain, limits: Limits) -> Choice:

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from ulna.backends.gpu_acc.device import Limits
 from ulna.backends.gpu_acc.dots import VECTOR, Dot
 from ulna.backends.gpu_acc.estimates import Problem, cycles
-from ulna.backends.gpu_acc.gemm import Direct, Staged
+from ulna.backends.gpu_acc.gemm import UNROLLED_SUMS, Direct, Staged
 from ulna.backends.gpu_acc.launches import power_of_two
 from ulna.backends.gpu_acc.sums import Tile
 
@@ -21,9 +21,6 @@ _OF_A_KIND = 3
 _SMALL_GROUP = 64
 _LINE_VECTORS = 8
 """So many work-items side by side read one cache line of the right operand."""
-
-_MOST_SUMS = 128
-"""Of a work-item, over the steps that are unrolled. More would spill registers."""
 
 
 def frugal(problem: Problem, dots: Sequence[Dot], limits: Limits) -> Direct:
@@ -67,7 +64,7 @@ def candidates(problem: Problem, dot: Dot, limits: Limits) -> Iterator[Direct | 
         if not fits or seats < min(_SMALL_GROUP, problem.rows * problem.columns // 64) or helpers > steps:
             continue
         if helpers == 1 or 4 * dot.lanes * seats <= limits.local_bytes:
-            most = min(_MOST_SUMS // tile.sums, 4)
+            most = min(UNROLLED_SUMS // tile.sums, 4)
             yield from (Direct(tile, helpers, n) for n in (1, 2, 4) if n <= most and n // 2 * helpers < steps)
         if limits.has_local_memory and dot.words == VECTOR and tile.rows >= 2 and min(tile.height, tile.width) >= 16:
             for each in (Staged(tile, helpers, n) for n in (1, 2, 4) if n // 2 * helpers < steps):

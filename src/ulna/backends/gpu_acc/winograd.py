@@ -27,6 +27,7 @@ from ulna.scalar.dtypes import FLOAT32, FLOAT64, Array
 
 _FILTERS = {each.results: each for each in (FOUR_RESULTS, TWO_RESULTS)}
 _LEAST_CHANNELS = 16
+_CACHED_WEIGHTS = 512
 
 
 def patch_sides(product: Product) -> list[int]:
@@ -109,8 +110,11 @@ def _new_view(*shape: dims.Dim) -> View:
 
 
 def _transformed(weights: Array, filter_: MinimalFilter) -> View:
-    matrix, taps = filter_.tap_matrix(), weights.reshape(9, -1).astype(FLOAT64)
-    matrices = np.stack([(row @ taps).astype(FLOAT32) for row in np.kron(matrix, matrix)])
+    factors, taps = np.kron(filter_.tap_matrix(), filter_.tap_matrix()), weights.reshape(9, -1)
+    matrices = np.empty((len(factors), taps.shape[1]), FLOAT32)
+    for start in range(0, taps.shape[1], _CACHED_WEIGHTS):
+        stretch = slice(start, start + _CACHED_WEIGHTS)
+        matrices[:, stretch] = factors @ taps[:, stretch].astype(FLOAT64)
     shape = (len(matrices), *weights.shape[2:])
     return View(constant_buffer(matrices.reshape(shape)), shape, row_major(shape))
 

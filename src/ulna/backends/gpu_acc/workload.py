@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -43,6 +44,7 @@ class _Constant:
 class _Launch:
     """An argument is a constant, the number of a tensor handle, a check, or a size."""
 
+    program: compiler.Program
     name: str
     arguments: Sequence[_Constant | int | IndexCheck | Formula]
     grid: Grid
@@ -59,12 +61,21 @@ class GpuWorkload:
         device: Device,
         inputs: Sequence[Buffer],
         outputs: Sequence[Buffer],
-        routines: Sequence[Routine],
+        written: Iterable[Routine],
         threads: int,
     ) -> None:
-        """`threads` may copy large arrays on the host."""
+        """`written` may be lazy. `threads` build kernels, and copy large arrays on the host."""
         abandon_after_fork(self)
         self.device, self.threads = device, threads
+        compiled, kept = itertools.tee(written)
+        with device.in_use():
+            try:
+                built = compiler.build_as_written(device, (routine.code.text() for routine in compiled), threads)
+            except compiler.CompileError as error:
+                broken = (routine for i, routine in enumerate(kept) if i in error.positions)
+                raise BuildError(str(error), frozenset().union(*(each.step.sources for each in broken))) from None
+        routines = list(kept)
+        self.programs = list(dict.fromkeys(program for program, _ in built))
         self.steps = [routine.step for routine in routines]
         ports = (*inputs, *outputs)
         self.input_count, self.port_count = len(inputs), len(ports)
@@ -75,23 +86,17 @@ class GpuWorkload:
         places: dict[Buffer, _Constant | int] = {each: i for i, (_, tenants) in enumerate(slots) for each in tenants}
         arguments = dict.fromkeys(each for routine in routines for each in routine.code.arguments)
         self.checks = [each for each in arguments if isinstance(each, IndexCheck)]
-        with device.in_use():
-            try:
-                self.program, names = compiler.build(device, [routine.code.text() for routine in routines])
-            except compiler.CompileError as error:
-                raise BuildError(
-                    str(error), frozenset().union(*(self.steps[i].sources for i in error.positions))
-                ) from None
         arrays = {each: each.array for each in arguments if isinstance(each, Buffer) and each.array is not None}
         places.update((each, _Constant(number)) for number, each in enumerate(arrays))
         self.constants = _uploaded(device, arrays.values())
         self.launches = [
             _Launch(
+                program,
                 name,
                 [places[a] if isinstance(a, Buffer) else a for a in routine.code.arguments],
                 routine.grid,
             )
-            for name, routine in zip(names, routines, strict=True)
+            for (program, name), routine in zip(built, routines, strict=True)
         ]
 
     def __getstate__(self) -> dict[str, Any]:
@@ -156,7 +161,7 @@ class GpuMemory:
         self._trip_queue = self._queue
         self._events: dict[int, Word] = {}
         """If the trip is timed, where it leaves each step's event."""
-        self._kernels = [cl.Kernel(workload.program, launch.name) for launch in workload.launches]
+        self._kernels = [cl.Kernel(launch.program, launch.name) for launch in workload.launches]
         self._uses: defaultdict[int | Formula, list[tuple[cl.Kernel, int]]] = defaultdict(list)
         for kernel, launch in zip(self._kernels, workload.launches, strict=True):
             position = 0
