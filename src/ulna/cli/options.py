@@ -20,7 +20,7 @@ def add_model_arguments(parser: argparse.ArgumentParser, *, chooses_backends: bo
             metavar="NAME,...",
             help=f"in order of preference, from {', '.join(NAMES)} (default: CpuAcc,CpuRef)",
         )
-        group.add_argument("--threads", type=count, metavar="N", help="for CpuAcc (default: one for each fast core)")
+        group.add_argument("--threads", type=count, metavar="N", help="on the CPU (default: one for each fast core)")
     group.add_argument(
         "--opencl-device", metavar="DEVICE", help="for GpuAcc: gpu (default), cpu, an index, or part of a name"
     )
