@@ -108,3 +108,23 @@ def test_different_programs_are_built_at_once_and_equal_ones_once(monkeypatch):
     with ThreadPoolExecutor(4) as threads:
         programs = [program for program, _ in threads.map(lambda each: compiler.build(device, each), texts)]
     assert (len(sources), len(set(programs))) == (2, 2)
+
+
+def test_a_thread_that_outlives_the_main_one_can_load_and_tune(gpu, pytestconfig):
+    script = """
+import threading, numpy, ulna
+from tests.support.onnx import Constant, floats, one_node
+from ulna.runtime import model, tuning
+
+def serve():
+    threading.main_thread().join()
+    model.Tuning = lambda: tuning.Tuning(seconds=0.1)
+    x, w = floats(2, 4), floats(4, 4)
+    (y,) = ulna.load(one_node("MatMul", x, Constant(w)), backends=["GpuAcc"], tune=True).run(x).values()
+    print(numpy.allclose(y, x @ w, atol=1e-5))
+
+threading.Thread(target=serve).start()
+"""
+    command = [sys.executable, "-c", script]
+    done = subprocess.run(command, capture_output=True, text=True, check=True, cwd=pytestconfig.rootpath)
+    assert done.stdout == "True\n", done.stderr

@@ -10,10 +10,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import llvmlite.binding as llvm
 
 from ulna import cache
+from ulna.backends.builders import compile_all
 from ulna.backends.cpu_acc import host
 from ulna.backends.cpu_acc.assembler import Function
 from ulna.backends.cpu_acc.isa import Isa
-from ulna.backends.cpu_acc.parallel import compile_all, emit_object
+from ulna.backends.cpu_acc.parallel import emit_object
 
 _MODULE_CHARACTERS = 100_000
 """Functions are compiled in modules of about this much text: enough that setting LLVM up for each costs little."""

@@ -6,13 +6,13 @@ import contextlib
 import math
 import threading
 import weakref
-from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import pyopencl as cl
 
 from ulna import cache
+from ulna.backends.builders import compile_all
 from ulna.backends.gpu_acc import driver
 from ulna.backends.gpu_acc.device import Device
 
@@ -44,27 +44,33 @@ _lock = threading.Lock()
 def build_as_written(device: Device, texts: Iterable[str], threads: int) -> list[tuple[Program, str]]:
     """Each kernel's program, and its name there. If `texts` is lazy, some are built while others are written."""
     every: list[str] = []
-    seen: set[str] = set()
-    batches: list[list[str]] = [[]]
-    with ThreadPoolExecutor(threads) as pool:
-        builds = []
+
+    def batches() -> Iterator[list[str]]:
+        seen: set[str] = set()
+        batch: list[str] = []
         for text in texts:
             every.append(text)
             if text not in seen:
                 seen.add(text)
-                batches[-1].append(text)
-                if sum(map(len, batches[-1])) >= _program_characters(device):
-                    builds.append(pool.submit(build, device, batches[-1]))
-                    batches.append([])
-        if batches[-1]:
-            builds.append(pool.submit(build, device, batches[-1]))
-    found: dict[str, tuple[Program, str]] = {}
-    for batch, future in zip(batches, builds, strict=False):
+                batch.append(text)
+                if sum(map(len, batch)) >= _program_characters(device):
+                    yield batch
+                    batch = []
+        if batch:
+            yield batch
+
+    def attempt(batch: list[str]) -> tuple[list[str], tuple[Program, list[str]] | CompileError]:
         try:
-            program, names = future.result()
+            return batch, build(device, batch)
         except CompileError as error:
-            broken = {batch[position] for position in error.positions}
-            raise CompileError(str(error), [i for i, text in enumerate(every) if text in broken]) from None
+            return batch, error
+
+    found: dict[str, tuple[Program, str]] = {}
+    for batch, outcome in compile_all(attempt, batches(), threads):
+        if isinstance(outcome, CompileError):
+            broken = {batch[position] for position in outcome.positions}
+            raise CompileError(str(outcome), [i for i, text in enumerate(every) if text in broken])
+        program, names = outcome
         found.update((text, (program, name)) for text, name in zip(batch, names, strict=True))
     return [found[text] for text in every]
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from time import monotonic
 
 import pyopencl as cl
 
 from ulna.backend import TunedLayer, TuningSizes
+from ulna.backends.builders import compile_all
 from ulna.backends.gpu_acc.device import Device, abandon_after_fork
 from ulna.backends.gpu_acc.groups import exceeded_limit, held_to
 from ulna.backends.gpu_acc.keys import Structure
@@ -51,19 +51,18 @@ class Search:
         """No turn starts after the limit. The winners are stored after each, so an interruption loses little."""
         start, untried, turns = monotonic(), self._untried(), 0
         self._keep_winners()
-        with ThreadPoolExecutor(_MOST_BUILDERS) as builders:
-            while (spent := monotonic() - start) < seconds:
-                # Some drivers build one program at a time, so start no more than the time left is likely to cover.
-                affordable = (seconds - spent) * turns / spent if turns and spent else 1
-                wave = self._most_urgent()[: max(int(min(affordable, os.cpu_count() or 1, _MOST_BUILDERS)), 1)]
-                if not wave:
-                    break
-                # All are built before any is timed, since a compiler at work would disturb the times.
-                for turn in list(builders.map(self._prepare, wave)):
-                    if turn and (not turns or monotonic() - start < seconds):
-                        self._take(*turn)
-                        show_progress(min(max((monotonic() - start) / seconds, 1 - self._untried() / untried), 1))
-                    turns += 1
+        while (spent := monotonic() - start) < seconds:
+            # Some drivers build one program at a time, so start no more than the time left is likely to cover.
+            affordable = (seconds - spent) * turns / spent if turns and spent else 1
+            wave = self._most_urgent()[: max(int(min(affordable, os.cpu_count() or 1, _MOST_BUILDERS)), 1)]
+            if not wave:
+                break
+            # All are built before any is timed, since a compiler at work would disturb the times.
+            for turn in compile_all(self._prepare, wave, len(wave)):
+                if turn and (not turns or monotonic() - start < seconds):
+                    self._take(*turn)
+                    show_progress(min(max((monotonic() - start) / seconds, 1 - self._untried() / untried), 1))
+                turns += 1
         return [contest.report() for contest in self._contests.values()]
 
     def _untried(self) -> int:
