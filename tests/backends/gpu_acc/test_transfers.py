@@ -59,6 +59,19 @@ def test_a_refused_launch_is_a_device_error_and_the_model_lives_on(backend, monk
     assert_floors(model, 5, 2000)
 
 
+def test_an_interruption_while_handles_grow_spoils_no_later_run(backend, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    model = load_on(two_lanes(), backend)
+    assert_floors(model, 5, 5)
+    with monkeypatch.context() as patch:
+        patch.setattr(cl.Kernel, "set_arg", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            assert_floors(model, 50, 5)
+    assert_floors(model, 50, 5)
+
+
 def test_a_refused_map_is_not_copied_to(gpu, monkeypatch):
     model, map_ = load_on(two_lanes(), gpu_with(shares_host_memory=True)), Recorder.map
     monkeypatch.setattr(Recorder, "map", lambda self, handle, _, *a, **k: map_(self, handle, 2**30, *a, **k))

@@ -178,10 +178,12 @@ class GpuMemory:
 
     def replace_handle(self, number: int, handle: cl.Buffer) -> None:
         """Points the kernels at other memory for an input, an output or a slot. Nothing is rebuilt."""
-        self._handles[number] = handle
+        self._sizes = None  # so that the next run sees whether it is large enough
+        # It counts only once every kernel has it, or an interruption would leave some pointing at freed memory.
+        self._handles.pop(number, None)
         for kernel, position in self._uses.get(number, ()):
             kernel.set_arg(position, handle)
-        self._sizes = None  # so that the next run sees whether it is large enough
+        self._handles[number] = handle
 
     def execute(
         self, sizes: Sizes, inputs: Sequence[Array], outputs: Sequence[Array], meanwhile: Meanwhile = None
