@@ -1,5 +1,8 @@
 """Arrays reach the device and come back whole by each way, and a driver's error spoils no later run."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pyopencl as cl
 import pytest
@@ -93,3 +96,15 @@ def test_pinned_memory_is_bounded_and_shared_memory_needs_none(gpu, monkeypatch,
     monkeypatch.setattr(cl, "enqueue_map_buffer", lambda *a: pinned.append(a[1].size) or map_buffer(*a))
     assert_floors(load_on(two_lanes(), gpu_with(shares_host_memory=is_shared)), 5_000_000, 3)
     assert sum(pinned) == 0 if is_shared else 0 < sum(pinned) < 17_000_000
+
+
+@pytest.mark.parametrize("ending", ["del pinned", "pass"], ids=["dropped", "alive at exit"])
+def test_the_driver_is_done_with_pinned_memory_before_it_goes(gpu, ending):
+    script = f"""
+import functools, os, pyopencl as cl
+from ulna.backends.gpu_acc import open_device, streaming
+pinned = streaming.Pinned(cl.CommandQueue(open_device(None).context), 16)
+cl.CommandQueue.finish = functools.partial(os.write, 1, b"waited")
+{ending}
+"""
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout == b"waited"

@@ -6,9 +6,7 @@ The host copies one piece while the device transfers another.
 from __future__ import annotations
 
 import collections
-import contextlib
 import os
-import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, cast
 
@@ -26,18 +24,26 @@ _MOST_THREADS = 8
 class Pinned:
     """Host memory that the device can reach directly. `bytes` may be used for as long as this object lives."""
 
+    _held: tuple[cl.CommandQueue, cl.Buffer, Any] | None = None
+
     def __init__(self, queue: cl.CommandQueue, size: int) -> None:
         buffer = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR, size)
         flags = cast(cl.map_flags, cl.map_flags.READ | cl.map_flags.WRITE)
         self.bytes: Array = cl.enqueue_map_buffer(queue, buffer, flags, 0, (size,), UINT8)[0]
-        weakref.finalize(self, _unmap, queue, buffer, self.bytes.base).atexit = False
+        self._held = queue, buffer, cast(Any, self.bytes.base)
 
+    def __del__(self) -> None:
+        """Waits, as pyopencl would not, so that the driver is done with the buffer and the queue before they go.
 
-def _unmap(queue: cl.CommandQueue, buffer: cl.Buffer, mapping: Any) -> None:
-    """Waits, as pyopencl would not, so that the driver is done with the buffer and the queue before they go."""
-    with contextlib.suppress(cl.Error):
-        mapping.release(queue)
-        queue.finish()
+        Unlike `weakref.finalize`, this also runs while the interpreter exits, when the module's names may be gone.
+        """
+        if self._held:
+            queue, _, mapping = self._held
+            try:
+                mapping.release(queue)
+                queue.finish()
+            except cl.Error:
+                pass
 
 
 class Ring:
