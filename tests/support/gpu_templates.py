@@ -80,9 +80,8 @@ CASES = {
 def gpu_with(precision="float32", threads=2, **limits):
     """GpuAcc on the test device, which claims these limits in place of its own."""
     device = open_device(None)
-    return GpuAcc(
-        dataclasses.replace(device, limits=dataclasses.replace(device.limits, **limits)), precision=precision, threads=2
-    )
+    device = dataclasses.replace(device, limits=dataclasses.replace(device.limits, **limits))
+    return GpuAcc(device, precision=precision, threads=threads)
 
 
 def load_on(content, *backends):
