@@ -1,5 +1,8 @@
 """Arrays reach the device and come back whole by each way, and a driver's error spoils no later run."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pyopencl as cl
 import pytest
@@ -59,6 +62,19 @@ def test_a_refused_launch_is_a_device_error_and_the_model_lives_on(backend, monk
     assert_floors(model, 5, 2000)
 
 
+def test_an_interruption_while_handles_grow_spoils_no_later_run(backend, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    model = load_on(two_lanes(), backend)
+    assert_floors(model, 5, 5)
+    with monkeypatch.context() as patch:
+        patch.setattr(cl.Kernel, "set_arg", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            assert_floors(model, 50, 5)
+    assert_floors(model, 50, 5)
+
+
 def test_a_refused_map_is_not_copied_to(gpu, monkeypatch):
     model, map_ = load_on(two_lanes(), gpu_with(shares_host_memory=True)), Recorder.map
     monkeypatch.setattr(Recorder, "map", lambda self, handle, _, *a, **k: map_(self, handle, 2**30, *a, **k))
@@ -80,3 +96,15 @@ def test_pinned_memory_is_bounded_and_shared_memory_needs_none(gpu, monkeypatch,
     monkeypatch.setattr(cl, "enqueue_map_buffer", lambda *a: pinned.append(a[1].size) or map_buffer(*a))
     assert_floors(load_on(two_lanes(), gpu_with(shares_host_memory=is_shared)), 5_000_000, 3)
     assert sum(pinned) == 0 if is_shared else 0 < sum(pinned) < 17_000_000
+
+
+@pytest.mark.parametrize("ending", ["del pinned", "pass"], ids=["dropped", "alive at exit"])
+def test_the_driver_is_done_with_pinned_memory_before_it_goes(gpu, ending):
+    script = f"""
+import functools, os, pyopencl as cl
+from ulna.backends.gpu_acc import open_device, streaming
+pinned = streaming.Pinned(cl.CommandQueue(open_device(None).context), 16)
+cl.CommandQueue.finish = functools.partial(os.write, 1, b"waited")
+{ending}
+"""
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout == b"waited"
