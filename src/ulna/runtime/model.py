@@ -50,8 +50,8 @@ def load(
     Args:
         model: A path, or the bytes of a file. The format is found from the content.
         backends: Names in order of preference. Nothing outside the list computes. By default CpuAcc, then CpuRef.
-        threads: How many threads CpuAcc computes with, and GpuAcc copies large arrays with. By default, one for each
-            fast physical core that the process may use.
+        threads: How many threads compile, compute for CpuAcc, and copy for GpuAcc. By default, one for each fast
+            physical core that the process may use.
         opencl_device: For GpuAcc: "gpu", "cpu", an index, or part of a name. By default `ULNA_OPENCL_DEVICE`, or "gpu".
         precision: "float16" lets GpuAcc store and multiply float32 tensors as halves. Sums stay in float32.
         tune: Whether to time GpuAcc's schedules on the device, for up to two minutes. Later loads use the winners.

@@ -67,7 +67,7 @@ class Structure:
 
 def winner_or_likeliest(winners: Mapping[str, str], choice: Choice) -> Schedule | None:
     """A winner that is no longer on offer is ignored."""
-    name = winners.get(Structure(choice).key) if winners and len(choice.schedules) > 1 else None
+    name = winners.get(Structure(choice).key) if winners else None
     if name is None:
         return likeliest(choice)
     return next((each for each in choice.schedules if repr(each) == name), likeliest(choice))
