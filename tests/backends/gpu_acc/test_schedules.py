@@ -10,7 +10,8 @@ import pytest
 
 from tests.support.gpu_schedules import FORCED, check, separable, through_halves
 from tests.support.gpu_templates import gpu_with, load_on, plain, quantized
-from tests.support.onnx import Constant, assert_close, floats, one_node
+from tests.support.imitations import imitated
+from tests.support.onnx import Constant, Net, assert_close, floats, one_node
 from tests.support.sampling import IS_FULL, seeds
 from tests.support.targets import lacking
 from ulna.backends.cpu_ref import CpuRef
@@ -64,6 +65,20 @@ def test_whatever_the_tuner_is_offered_agrees_with_the_reference(gpu, monkeypatc
     found = load_on(content, gpu_with(precision, has_local_memory=True, compute_units=choose([2, 132]))).run(feeds)
     for name, expected in load_on(content, CpuRef()).run(feeds).items():
         assert_close(found[name], expected)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.float32])
+def test_weights_for_each_head_meet_a_dynamic_batch(gpu, dtype):
+    """They are constant, but their matrices are not of a constant number, and so cannot be packed."""
+    generator, net = np.random.default_rng(0), Net()
+    x, weights = (generator.integers(0, 8, shape).astype(dtype) for shape in ((2, 3, 5, 16), (3, 16, 8)))
+    left = net.input("x", ["batch", *x.shape[1:]], dtype)
+    content = net.build(
+        y=net.MatMul(net.Abs(left), weights) if dtype is np.float32 else net.MatMulInteger(left, weights)
+    )
+    with imitated():
+        found = load_on(content, gpu_with("float16", extensions=MALI.extensions, has_local_memory=False)).run(x)["y"]
+    np.testing.assert_array_equal(found, x.astype(np.int32) @ weights.astype(np.int32))
 
 
 def routines_for(content, limits, precision="float32"):

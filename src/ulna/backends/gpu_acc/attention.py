@@ -99,7 +99,7 @@ class _Group:
     def scores(self, kernel: Kernel) -> None:
         code, schedule, product = self.code, self._schedule, _product(kernel)
         matrices, row_shape = as_matrices(product, kernel.shape)
-        (dot,), link, keys = dots_for(product, code.limits), self._link(kernel), kernel.shape[-1]
+        (dot,), link, keys = dots_for(product, matrices, code.limits), self._link(kernel), kernel.shape[-1]
         left = Rows(self._shop, code, product, dot, matrices.shape[:-2], row_shape)
         right = Columns(self._shop, code, matrices, dot, 1)
         down = schedule.slots // schedule.rows
@@ -122,8 +122,9 @@ class _Group:
 
     def values(self, kernel: Kernel) -> None:
         code, schedule, product = self.code, self._schedule, _product(kernel)
-        (dot,), tiles = dots_for(product, code.limits), schedule.value_tiles(self._links)
-        right = Columns(self._shop, code, as_matrices(product, kernel.shape)[0], dot, 1)
+        matrices, _ = as_matrices(product, kernel.shape)
+        (dot,), tiles = dots_for(product, matrices, code.limits), schedule.value_tiles(self._links)
+        right = Columns(self._shop, code, matrices, dot, 1)
         down = schedule.slots // schedule.value_rows
         across, stretches = tiles // down, min(schedule.seats // tiles, -(-dims.bounds(product.depth)[1] // VECTOR))
         stretch, tile = code.named(self._seat // tiles), code.named(self._seat % tiles)

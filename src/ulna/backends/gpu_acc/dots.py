@@ -14,7 +14,7 @@ from ulna.backends.gpu_acc import intrinsics
 from ulna.backends.gpu_acc.device import Limits
 from ulna.backends.gpu_acc.elements import Lanes
 from ulna.backends.gpu_acc.source import Index, Source
-from ulna.fusion.kernels import Product
+from ulna.fusion.kernels import Product, View
 from ulna.scalar.dtypes import BYTES, FLOAT16, Array
 
 VECTOR = 4
@@ -111,10 +111,10 @@ TENSOR_HALVES = _TensorCores("MMA_HALVES", "int", "float", group=2)
 TENSOR_BYTES = _TensorCores("MMA_BYTES", "int", "int", group=4)
 
 
-def dots_for(product: Product, limits: Limits) -> list[Dot]:
-    """Fastest first. Words of several numbers need weights that are packed beforehand."""
+def dots_for(product: Product, matrices: View, limits: Limits) -> list[Dot]:
+    """Fastest first. Words of several numbers need `matrices`, the right operand, to be packed beforehand."""
     left, right = product.left.buffer, product.right.buffer
-    is_packed, has_tensor_cores = product.right.array is not None, intrinsics.has_tensor_cores(limits)
+    is_packed, has_tensor_cores = matrices.array is not None, intrinsics.has_tensor_cores(limits)
     if left.dtype in BYTES:
         return [TENSOR_BYTES] * has_tensor_cores + [QUADS] if is_packed else [INTEGERS]
     if not (is_packed and left.dtype == right.dtype == FLOAT16):

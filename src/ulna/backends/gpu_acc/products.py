@@ -119,7 +119,7 @@ def _plain(kernel: Kernel, limits: Limits) -> _Matrices:
     matrices, row_shape = as_matrices(product, kernel.shape)
     sizes = dims.product(matrices.shape[:-2]), dims.product(row_shape), *matrices.shape[-2:]
     taps = math.prod(product.op.window.size) if isinstance(product.op, ops.Conv) else 1
-    return _Matrices(sizes, taps, unit_of(product), tuple(dots_for(product, limits)))
+    return _Matrices(sizes, taps, unit_of(product), tuple(dots_for(product, matrices, limits)))
 
 
 def _by_winograd(kernel: Kernel, plain: _Matrices, limits: Limits) -> list[_Matrices]:
