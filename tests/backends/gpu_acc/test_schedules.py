@@ -125,6 +125,16 @@ def test_a_dynamic_size_picks_one_of_two_tiles(rows, expected):
     assert [word for name in names for word in name.split() if word.startswith("/")] == expected
 
 
+@pytest.mark.parametrize(("depth", "expected"), [(0, "direct"), (512, "staged")])
+def test_operands_that_turn_out_empty_are_not_staged(depth, expected):
+    net = Net()
+    content = net.build(y=net.MatMul(net.input("x", [2048, "depth"]), net.input("w", ["depth", 2048])))
+    routines = routines_for(content, H100)
+    sizes = Sizes({each: depth for routine in routines for each in symbols_of(routine.grid.items)})
+    (name,) = (each.step.kernel for each in routines if sizes(each.grid.items))
+    assert expected in name
+
+
 @pytest.mark.parametrize(
     ("limits", "precision", "content", "target", "instruction"),
     [

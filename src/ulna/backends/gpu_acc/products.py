@@ -43,6 +43,8 @@ class BySize:
     def routines(self, shop: Workshop, *kernels: Kernel) -> list[Routine]:
         (small,), (large,) = (each.routines(shop, *kernels) for each in (self.small, self.large))
         is_large = dims.clamp(large.grid.items // (large.grid.width * shop.limits.compute_units), 0, 1)
+        assert kernels[-1].product is not None
+        is_large *= dims.minimum(kernels[-1].product.depth, 1)  # a staged tile always fetches a first stage
         return [small.only_if(1 - is_large), large.only_if(is_large)]
 
     def __repr__(self) -> str:
