@@ -33,6 +33,8 @@ MIDDLES = {
     "norm": (lambda net, x: net.LayerNormalization(net.Mul(x, 1e6), floats(32)), [32, 16, 32]),
     "largest": (lambda net, x: net.ReduceMax(x, [0]), [16, 16, 32]),
     "sum": (lambda net, x: net.ReduceSum(net.Mul(x, 1e6), [0]), [32, 32, 32]),
+    "sum that a row shares": (lambda net, x: net.Add(x, net.ReduceSum(net.Mul(x, 1e6), [1])), [32, 32, 32]),
+    "log softmax": (lambda net, x: net.LogSoftmax(x), [32, 16, 32]),
     "running total": (lambda net, x: net.CumSum(x, 0), [16, 32, 32]),
 }
 

@@ -60,15 +60,19 @@ def _activations(program: Program, products: list[Product]) -> set[Buffer]:
     for kernel in program.kernels:
         sums = [fold for fold in parts_of(kernel.expr, "fold") if fold.data.kind in ("add", "mul")]
         summed.update(part.data for fold in sums for part in parts_of(fold, "load"))
-        if kernel.order is not None or any(not _is_shared(fold, kernel) for fold in sums):
+        if kernel.order is not None or (sums and not _normalizes(kernel, sums)):
             exact.add(kernel.target.buffer)
     chosen = (operands | (results - summed)) - exact
     return {each for each in chosen if each.dtype == FLOAT32 and each.array is None}
 
 
-def _is_shared(fold: Expr, kernel: Kernel) -> bool:
-    """Whether a row's elements are all scaled by it, as in a softmax or a norm, so that it is not itself stored."""
-    return bool(kernel.shape) and kernel.shape[-1] != 1 and fold not in varying_along_row(kernel.expr)
+def _normalizes(kernel: Kernel, sums: list[Expr]) -> bool:
+    """Whether a row shares the sums and is scaled down by one, as in a softmax or a norm, so that none is stored."""
+    if not kernel.shape or kernel.shape[-1] == 1 or not varying_along_row(kernel.expr).isdisjoint(sums):
+        return False
+    parts = scalar.walk(kernel.expr)
+    shrunk = (each.args[-1 if each.op == "div" else 0] for each in parts if each.op in ("div", "log", "pow"))
+    return any(fold in sums for each in shrunk for fold in parts_of(each, "fold"))
 
 
 def _rounded(weights: Buffer) -> Buffer | None:
