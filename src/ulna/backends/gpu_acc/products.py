@@ -43,6 +43,8 @@ class BySize:
     def routines(self, shop: Workshop, *kernels: Kernel) -> list[Routine]:
         (small,), (large,) = (each.routines(shop, *kernels) for each in (self.small, self.large))
         is_large = dims.clamp(large.grid.items // (large.grid.width * shop.limits.compute_units), 0, 1)
+        assert kernels[-1].product is not None
+        is_large *= dims.minimum(kernels[-1].product.depth, 1)  # a staged tile always fetches a first stage
         return [small.only_if(1 - is_large), large.only_if(is_large)]
 
     def __repr__(self) -> str:
@@ -119,7 +121,7 @@ def _plain(kernel: Kernel, limits: Limits) -> _Matrices:
     matrices, row_shape = as_matrices(product, kernel.shape)
     sizes = dims.product(matrices.shape[:-2]), dims.product(row_shape), *matrices.shape[-2:]
     taps = math.prod(product.op.window.size) if isinstance(product.op, ops.Conv) else 1
-    return _Matrices(sizes, taps, unit_of(product), tuple(dots_for(product, limits)))
+    return _Matrices(sizes, taps, unit_of(product), tuple(dots_for(product, matrices, limits)))
 
 
 def _by_winograd(kernel: Kernel, plain: _Matrices, limits: Limits) -> list[_Matrices]:
