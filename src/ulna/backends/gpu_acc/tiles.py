@@ -63,9 +63,10 @@ def candidates(problem: Problem, dot: Dot, limits: Limits) -> Iterator[Direct | 
         fits = seats <= limits.largest_group and tile.items <= limits.axis_sizes[0] and helpers <= limits.axis_sizes[1]
         if not fits or seats < min(_SMALL_GROUP, problem.rows * problem.columns // 64) or helpers > steps:
             continue
-        if helpers == 1 or 4 * dot.lanes * seats <= limits.local_bytes:
-            most = min(UNROLLED_SUMS // tile.sums, 4)
-            yield from (Direct(tile, helpers, n) for n in (1, 2, 4) if n <= most and n // 2 * helpers < steps)
+        if helpers > 1 and 4 * dot.lanes * seats > limits.local_bytes:
+            continue
+        most = min(UNROLLED_SUMS // tile.sums, 4)
+        yield from (Direct(tile, helpers, n) for n in (1, 2, 4) if n <= most and n // 2 * helpers < steps)
         if limits.has_local_memory and dot.words == VECTOR and tile.rows >= 2 and min(tile.height, tile.width) >= 16:
             for each in (Staged(tile, helpers, n) for n in (1, 2, 4) if n // 2 * helpers < steps):
                 if each.depth >= 8 and 32 * each.stage_vectors < limits.local_bytes:
