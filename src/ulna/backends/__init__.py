@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,6 +13,11 @@ from ulna.ir.graph import Node
 
 NAMES = ("GpuAcc", "CpuAcc", "CpuRef")
 PRECISIONS = ("float32", "float16")
+
+
+def names_in_environment() -> list[str]:
+    """Those in `ULNA_BACKENDS`, if any."""
+    return os.environ.get("ULNA_BACKENDS", "").replace(",", " ").split()
 
 
 def open_backends(

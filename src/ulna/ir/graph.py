@@ -20,6 +20,8 @@ class Source:
     position: int
     name: str
     op: str
+    outputs: tuple[str, ...] = field(default=(), compare=False)
+    """The names of the tensors that it writes."""
 
     def __str__(self) -> str:
         return f"{self.op} {self.name!r}"
@@ -112,7 +114,7 @@ class Measure:
 class Graph:
     """A recurrent model's last inputs are its state, and as many of its last outputs are the state for the next run.
 
-    Users see neither. `initial_state` has an array for each.
+    Users see neither. `initial_state` has an array for each. The `watched` outputs before those go to a debug callback.
     """
 
     inputs: tuple[Port, ...]
@@ -121,6 +123,7 @@ class Graph:
     measures: tuple[Measure, ...] = ()
     layers: tuple[Source, ...] = field(default=(), repr=False)
     initial_state: tuple[Array, ...] = field(default=(), repr=False)
+    watched: int = 0
 
     @cached_property
     def roots(self) -> tuple[Node, ...]:

@@ -45,12 +45,12 @@ class Builder:
         _current.reset(self._token)
 
     @contextlib.contextmanager
-    def layer(self, name: str, op: str, identity: Hashable = None) -> Iterator[None]:
+    def layer(self, name: str, op: str, identity: Hashable = None, outputs: Iterable[str] = ()) -> Iterator[None]:
         """Lower one layer of the file. Nodes and errors are credited to it, and a refusal is kept for later.
 
         A layer that may be lowered more than once, as in the body of a loop, has an `identity`.
         """
-        source = self._layers.setdefault(identity or object(), Source(len(self._layers), name, op))
+        source = self._layers.setdefault(identity or object(), Source(len(self._layers), name, op, tuple(outputs)))
         try:
             with crediting([source]):
                 yield
