@@ -44,7 +44,7 @@ def layer(op: str, dtype: type, shape: Sequence[int | str], weights_shape: Seque
 def assembly_of(content: bytes, isa: str) -> str:
     """Of all the model's kernels. Any CPU can compile it."""
     backend = CpuAcc(1, ISAS[isa])
-    ((_, part),) = Assignment(optimize(ModelFile(content, None).read()), [backend]).partitions()
+    ((_, part),) = Assignment(optimize(ModelFile(content).read()), [backend]).partitions()
     functions = [routine.code for routine in backend.routines(fuse(part.inputs, part.nodes, part.outputs))]
     names = {function.text(): f"kernel{i}" for i, function in enumerate(functions)}
     return jit.compile_module(jit.module_text(names, functions, ISAS[isa]), as_assembly=True).decode()

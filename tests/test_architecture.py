@@ -14,7 +14,7 @@ ROOT = Path(ulna.__file__).parent
 
 ROWS = [
     ["errors"],
-    ["dims", "cache"],
+    ["dims", "cache", "interruption"],
     ["scalar"],
     ["ir"],
     ["reference"],

@@ -27,7 +27,7 @@ def two_branches():
 
 @pytest.fixture
 def graph():
-    return optimize(ModelFile(two_branches(), None).read())
+    return optimize(ModelFile(two_branches()).read())
 
 
 def test_a_layer_goes_to_the_first_backend_that_takes_it(graph):

@@ -1,26 +1,49 @@
 """Ulna runs TFLite and ONNX models on kernels that it generates for the model and the machine.
 
-The names in `__all__` are public. Every submodule is internal.
+The names in `__all__` are public, as are `ulna.plugin` and `ulna.compat`. Every other submodule is internal.
 """
+
+from typing import TYPE_CHECKING
 
 from ulna.backend import Placement
 from ulna.errors import DeviceError, Error, InputError, ModelError, UnsupportedError
 from ulna.ir.types import Quantization
+from ulna.runtime.device_array import DeviceArray
 from ulna.runtime.feeds import TensorInfo
-from ulna.runtime.model import Model, load
+from ulna.runtime.loading import load
+from ulna.runtime.model import Model
+from ulna.runtime.profiling import Event, Profile
 from ulna.runtime.stream import Stream
+
+if TYPE_CHECKING:
+    from ulna.network import Network, Tensor
+else:
+
+    def __getattr__(name):
+        """A program that only loads files need not import every layer."""
+        if name not in ("Network", "Tensor"):
+            raise AttributeError(f"module 'ulna' has no attribute {name!r}")
+        from ulna import network
+
+        return getattr(network, name)
+
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "DeviceArray",
     "DeviceError",
     "Error",
+    "Event",
     "InputError",
     "Model",
     "ModelError",
+    "Network",
     "Placement",
+    "Profile",
     "Quantization",
     "Stream",
+    "Tensor",
     "TensorInfo",
     "UnsupportedError",
     "load",

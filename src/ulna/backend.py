@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 from ulna.dims import Dim, Sizes, Symbol
 from ulna.errors import DeviceError
 from ulna.ir.graph import Node, Source
-from ulna.scalar.dtypes import Array
+from ulna.scalar.dtypes import Array, DType
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,45 @@ class Placement:
     op: str
     backends: tuple[str, ...]
     reason: str
+    outputs: tuple[str, ...] = field(default=(), compare=False)
+    """The tensors that it writes, by the names that `load` takes. A layer in a branch or a loop shows none."""
+
+
+class Span(NamedTuple):
+    """When a step began, by `time.perf_counter`, and how long it took."""
+
+    start: float
+    seconds: float
+
+
+class Space(Protocol):
+    """The memory of a device. Workloads with equal spaces can use each other's residents."""
+
+    @property
+    def name(self) -> str: ...
+
+    def allocate(self, shape: tuple[int, ...], dtype: DType) -> Resident: ...
+
+
+class Resident(Protocol):
+    """A tensor in a device's memory. One run writes it; after that any number may read it at once."""
+
+    @property
+    def space(self) -> Space: ...
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> DType: ...
+
+    def read(self) -> Array:
+        """A new array on the host."""
+        ...
+
+
+Handle: TypeAlias = Array | Resident
+"""Where an input or an output of a workload is. Only a workload with a `space` is given residents, and only its own."""
 
 
 class BuildError(DeviceError):
@@ -56,10 +95,12 @@ class WorkingMemory(Protocol):
     long as its values stay the same, so what is derived from it can be kept.
     """
 
-    def execute(self, sizes: Sizes, inputs: Sequence[Array], outputs: Sequence[Array]) -> None: ...
+    def execute(self, sizes: Sizes, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+        """Inputs and outputs are `Handle`s. Long work comes back to Python now and then, so that it can be stopped."""
+        ...
 
-    def time_steps(self, sizes: Sizes, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[float]:
-        """Execute, and give the seconds that each step took."""
+    def time_steps(self, sizes: Sizes, inputs: Sequence[Any], outputs: Sequence[Any]) -> list[Span]:
+        """Execute, once, and time each step."""
         ...
 
 
@@ -70,6 +111,14 @@ class Workload(Protocol):
     def steps(self) -> Sequence[Step]: ...
 
     def new_memory(self) -> WorkingMemory: ...
+
+
+@runtime_checkable
+class OnDevice(Protocol):
+    """A workload that computes in memory of its own."""
+
+    @property
+    def space(self) -> Space: ...
 
 
 class Backend(Protocol):

@@ -15,7 +15,7 @@ SQUARE = shapes(2, 60, 60)
 
 
 def program_of(form, input_shapes):
-    graph = optimize(ModelFile(model_of(form, input_shapes), None).read())
+    graph = optimize(ModelFile(model_of(form, input_shapes)).read())
     ((_, part),) = Assignment(graph, [CpuAcc(1)]).partitions()
     return fuse(part.inputs, part.nodes, part.outputs)
 

@@ -22,7 +22,7 @@ def model_with(middle, weights=WEIGHTS):
 
 
 def kernels_of(content):
-    ((_, part),) = Assignment(optimize(ModelFile(content, None).read()), [CpuRef()]).partitions()
+    ((_, part),) = Assignment(optimize(ModelFile(content).read()), [CpuRef()]).partitions()
     return halved(fuse(part.inputs, part.nodes, part.outputs)).kernels
 
 

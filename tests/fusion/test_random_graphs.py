@@ -9,12 +9,13 @@ from tests.support.sampling import seeds
 from tests.support.targets import Target
 from ulna import reference
 from ulna.importers import ModelFile
+from ulna.importers.request import Request
 from ulna.passes.expansion import expand_composites
 
 
 def run_unoptimized(model, feeds, go_on_from=None):
     """Imports for these exact shapes, and evaluates each node. After an output, later nodes read `go_on_from`'s."""
-    graph = expand_composites(ModelFile(model, None).read(tuple(array.shape for array in feeds.values())))
+    graph = expand_composites(ModelFile(model).read(Request(shapes=tuple(array.shape for array in feeds.values()))))
     values = {port.node: feeds[port.name] for port in graph.inputs}
     imposed = {port.node: go_on_from[port.name] for port in graph.outputs} if go_on_from else {}
     for node in graph.nodes:

@@ -9,7 +9,7 @@ from ulna.scalar import meaning
 
 def device_dependent(model):
     """The nodes of the optimized graph that a device may round in its own way."""
-    return [node for node in optimize(ModelFile(model, None).read()).nodes if _may_differ(node)]
+    return [node for node in optimize(ModelFile(model).read()).nodes if _may_differ(node)]
 
 
 def _may_differ(node):

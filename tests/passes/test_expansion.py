@@ -132,4 +132,4 @@ def test_sums_and_functions_are_within_a_step_of_onnxruntime(row):
 def test_floats_from_an_input_keep_their_faster_form():
     net = Net()
     model = net.build(y=net.QuantizeLinear(net.Softmax(net.input("x", SHAPE)), 0.01, np.int8(0)))
-    assert {node.dtype for node in nodes_of(optimize(ModelFile(model, None).read()), ops.Reduce)} == {np.dtype("f4")}
+    assert {node.dtype for node in nodes_of(optimize(ModelFile(model).read()), ops.Reduce)} == {np.dtype("f4")}

@@ -85,7 +85,7 @@ def gpu_with(precision="float32", threads=2, **limits):
 
 
 def load_on(content, *backends):
-    return ulna.Model(Compiled(Assignment(optimize(ModelFile(content, None).read()), backends)), None)
+    return ulna.Model(Compiled(Assignment(optimize(ModelFile(content).read()), backends)), None)
 
 
 def check(name, **limits):

@@ -12,7 +12,7 @@ from ulna.optimizer import optimize
 def optimized(model, *runs):
     """The optimized graph, once CpuRef has shown that it still gives ONNX Runtime's answers to these feeds."""
     assert_agrees(Target("CpuRef"), model, *runs)
-    return optimize(ModelFile(model, None).read())
+    return optimize(ModelFile(model).read())
 
 
 def nodes_of(graph, kind):

@@ -5,8 +5,8 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator, Sequence
 
-from ulna import reference
-from ulna.backend import Partition, Step
+from ulna import interruption, reference
+from ulna.backend import Partition, Span, Step
 from ulna.dims import LARGEST_SIZE, Sizes
 from ulna.errors import InputError
 from ulna.ir.graph import Node, describe
@@ -45,15 +45,16 @@ class ReferenceWorkload:
     def execute(self, sizes: Sizes, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         self.time_steps(sizes, inputs, outputs)
 
-    def time_steps(self, sizes: Sizes, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[float]:
+    def time_steps(self, sizes: Sizes, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[Span]:
         values = self._constants | dict(zip(self._partition.inputs, inputs, strict=True))
-        seconds = list(self._evaluate(sizes, values))
+        spans = list(self._evaluate(sizes, values))
         for node, output in zip(self._partition.outputs, outputs, strict=True):
             output[...] = values[node]
-        return seconds
+        return spans
 
-    def _evaluate(self, sizes: Sizes, values: dict[Node, Array]) -> Iterator[float]:
+    def _evaluate(self, sizes: Sizes, values: dict[Node, Array]) -> Iterator[Span]:
         for node in self._nodes:
+            interruption.checkpoint()
             start = time.perf_counter()
             if sizes(node.size) > LARGEST_SIZE:
                 raise MemoryError
@@ -64,4 +65,4 @@ class ReferenceWorkload:
             for each in set(node.inputs):
                 if self._last_reader.get(each) is node:
                     del values[each]
-            yield time.perf_counter() - start
+            yield Span(start, time.perf_counter() - start)

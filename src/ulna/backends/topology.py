@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import os
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -12,6 +14,34 @@ MOST_THREADS = 256
 
 _FAST_SHARE = 0.8
 """Of the best core's rating. Little cores rate about half of big ones; cores of one kind differ by a few percent."""
+
+
+def default_threads() -> int:
+    """The fast physical cores that this process's affinity and cgroup quota allow."""
+    return max(1, int(min(len(fast_cores(_allowed(), SYSTEM)), _own_quota(), MOST_THREADS)))
+
+
+def usable_cpus() -> int:
+    """How many threads can compute at once, on cores of any kind."""
+    return math.ceil(min(len(_allowed()), _own_quota()))
+
+
+def _allowed() -> set[int]:
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+
+
+def _own_quota() -> float:
+    return cpu_quota(Path("/sys/fs/cgroup"), read_setting(Path("/proc/self/cgroup")))
+
+
+def cpu_quota(root: Path, membership: str) -> float:
+    """In cores: the tightest limit of the process's cgroup and its ancestors, in either version of cgroups."""
+    own = next((line[3:] for line in membership.splitlines() if line.startswith("0::")), "/")
+    group = Path(own.lstrip("/"))
+    limits = [read_setting(root / folder / "cpu.max").split() for folder in (group, *group.parents)]
+    limits.append([read_setting(root / "cpu/cpu.cfs_quota_us"), read_setting(root / "cpu/cpu.cfs_period_us")])
+    numeric = (limit for limit in limits if len(limit) == 2 and all(map(str.isdigit, limit)))
+    return min((int(quota) / int(period) for quota, period in numeric), default=math.inf)
 
 
 def fast_cores(allowed: Iterable[int], system: Path) -> list[set[int]]:

@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 
 import ulna
+from ulna.backends.topology import default_threads
 from ulna.cli.inputs import made_up_feeds, read_feeds
 from ulna.cli.options import add_input_arguments, add_json_argument, add_model_arguments, count, load_model
 from ulna.cli.terminal import escaped, json_text, shape_text
-from ulna.runtime.cores import default_threads
 from ulna.scalar.dtypes import Array
 
 _WARM_UP_SECONDS = 0.2

@@ -15,7 +15,8 @@ from ulna.cli.inputs import made_up_feeds, read_feeds
 from ulna.cli.options import add_input_arguments, add_json_argument, add_model_arguments
 from ulna.cli.terminal import escaped, json_text, progress_bar
 from ulna.importers import ModelFile
-from ulna.runtime.model import tune_file
+from ulna.runtime.options import Options
+from ulna.runtime.recipe import Recipe
 from ulna.runtime.tuning import DEFAULT_SECONDS, Tuning
 
 _APART = "apart"
@@ -60,8 +61,8 @@ def execute(options: argparse.Namespace) -> str:
     if options.inputs or options.shape or options.mean or options.std:
         feeds_for = functools.partial(read_feeds if options.inputs else made_up_feeds, options=options)
     with progress_bar("tuning") as show_progress:
-        file, tuning = ModelFile(options.model, options.signature), Tuning(options.seconds, show_progress)
-        layers = tune_file(file, backends, tuning, feeds_for)
+        recipe = Recipe(ModelFile(options.model), Options(signature=options.signature), backends)
+        layers = recipe.tune(Tuning(options.seconds, show_progress), feeds_for)
     figures = {
         "before_ms": sum(each.uses * (each.seconds_before or 0) for each in layers) * 1e3,
         "after_ms": sum(each.uses * (each.seconds_after or 0) for each in layers) * 1e3,

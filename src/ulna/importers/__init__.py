@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import hashlib
 import os
+from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from ulna.errors import Error, ModelError
+from ulna.importers.request import Request
 from ulna.ir.graph import Graph
-
-Shapes: TypeAlias = tuple[tuple[int | None, ...], ...]
-"""The shape of each input, in place of what the file declares. A dynamic size is None."""
 
 
 class Attachment(NamedTuple):
@@ -29,14 +28,15 @@ class ModelFile:
     It stands for the content that it first saw, and refuses to import any other.
     """
 
-    def __init__(self, model: object, signature: str | None) -> None:
+    def __init__(self, model: object, data: Mapping[str, bytes] | None = None) -> None:
+        """`data` is the external data of a model that is given as bytes, by the model's name for each file."""
         if isinstance(model, bytes | bytearray | memoryview):
             self._source: bytes | Path = bytes(model)
         elif isinstance(model, str | os.PathLike):
             self._source = Path(os.fsdecode(model)).absolute()
         else:
-            raise ModelError(f"a model is a path or the bytes of a file, not {type(model).__name__}")
-        self.signature = signature
+            raise ModelError(f"a model is a path, the bytes of a file or a Network, not {type(model).__name__}")
+        self._data = data or {}
         self.size = 0
         """The bytes in the file itself, once it has been read."""
         self.attachments: tuple[Attachment, ...] | None = None
@@ -47,7 +47,11 @@ class ModelFile:
         """Of the content, since a size and a time can stay the same when it changes. None for a pipe, say."""
         if self._digest is None:
             source = self._source
-            self._digest = hashlib.sha256(source).hexdigest() if isinstance(source, bytes) else _digest_of(source)
+            if isinstance(source, bytes):
+                data = (f" {name!r} {hashlib.sha256(content).hexdigest()}" for name, content in self._data.items())
+                self._digest = hashlib.sha256(source).hexdigest() + "".join(data)
+            else:
+                self._digest = _digest_of(source)
         return self._digest
 
     def has_attachments(self, attachments: tuple[Attachment, ...]) -> bool:
@@ -61,15 +65,15 @@ class ModelFile:
             for location, path, _, digest in attachments
         )
 
-    def read(self, shapes: Shapes | None = None) -> Graph:
-        source = self._source
+    def read(self, request: Request | None = None) -> Graph:
+        source, request = self._source, request or Request()
         content = source if isinstance(source, bytes) else self._content_of(source)
-        self.size = len(content)
+        self.size = len(content) + sum(map(len, self._data.values()))
         if content[4:8] == b"TFL3":
             from ulna.importers.tflite import read_tflite
 
             self.attachments = ()
-            return read_tflite(content, self.signature, shapes)
+            return read_tflite(content, request)
         from ulna.importers.onnx import parse_onnx, read_onnx
         from ulna.importers.onnx.locations import external_files
 
@@ -78,7 +82,7 @@ class ModelFile:
             raise ModelError(
                 f"{'the data' if isinstance(source, bytes) else source} is neither a TFLite nor an ONNX model"
             )
-        if self.signature is not None:
+        if request.signature is not None:
             raise Error("signature is for TFLite models; an ONNX model has none")
         del content
         folder = None if isinstance(source, bytes) else source.parent
@@ -87,18 +91,30 @@ class ModelFile:
         if self.attachments not in (None, attachments):
             raise ModelError(f"the external data of {source!s} has changed since it was loaded")
         self.attachments = attachments
-        return read_onnx(parsed, folder, shapes)
+        return read_onnx(parsed, folder or self._data, request)
+
+    def whole(self) -> tuple[bytes, Mapping[str, bytes]]:
+        """The content that was loaded, and its external data."""
+        if isinstance(self._source, bytes):
+            return self._source, self._data
+        data = {each.location: _content(Path(each.path), each.digest)[0] for each in self.attachments or ()}
+        return self._content_of(self._source), data
 
     def _content_of(self, path: Path) -> bytes:
-        try:
-            content = path.read_bytes()
-        except (OSError, ValueError) as error:
-            raise ModelError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
-        digest = hashlib.sha256(content).hexdigest()
-        if self._digest not in (None, digest):
-            raise ModelError(f"{path} has changed since it was loaded")
-        self._digest = digest
+        content, self._digest = _content(path, self._digest)
         return content
+
+
+def _content(path: Path, expected: str | None) -> tuple[bytes, str]:
+    """With its digest."""
+    try:
+        content = path.read_bytes()
+    except (OSError, ValueError) as error:
+        raise ModelError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
+    digest = hashlib.sha256(content).hexdigest()
+    if expected not in (None, digest):
+        raise ModelError(f"{path} has changed since it was loaded")
+    return content, digest
 
 
 def _digest_of(path: Path) -> str | None:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import difflib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
@@ -42,9 +41,18 @@ def _port_named(name: str, own: Sequence[Port], inner: InnerTensors) -> Port:
         return replace(port, name=name)
     if name in inner:
         return inner[name]()
-    alike = difflib.get_close_matches(name, list({*(port.name for port in own), *inner}))
-    advice = f"the nearest names are {', '.join(map(repr, alike))}" if alike else "Model.placement has their names"
-    raise Error(f"no layer outside a branch or a loop writes a tensor {name!r}; {advice}")
+    raise unknown_tensor(name, {*(port.name for port in own), *inner})
+
+
+def unknown_tensor(name: str, known: Collection[str]) -> Error:
+    return Error(f"no layer outside a branch or a loop writes a tensor {name!r}; {nearest_names(name, known)}")
+
+
+def nearest_names(name: str, known: Collection[str]) -> str:
+    import difflib
+
+    alike = difflib.get_close_matches(name, sorted(known))
+    return f"the nearest names are {', '.join(map(repr, alike))}" if alike else "Model.placement has the names"
 
 
 def _tensors_among(inner: InnerTensors) -> list[Port]:

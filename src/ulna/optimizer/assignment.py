@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from ulna.backend import Backend, BuildError, Partition, Placement, Workload
-from ulna.errors import UnsupportedError
+from ulna.errors import Error, UnsupportedError
 from ulna.ir import ops
 from ulna.ir.control import Control, Result
-from ulna.ir.graph import Graph, Node, Source
+from ulna.ir.graph import Graph, Node, Source, describe
 from ulna.layers.builder import list_refusals
 from ulna.optimizer.partitioning import GENERATED, partition
 
@@ -18,14 +18,16 @@ from ulna.optimizer.partitioning import GENERATED, partition
 class Assignment:
     """Raises `UnsupportedError`, naming them all, if there are layers that no backend takes."""
 
-    def __init__(self, graph: Graph, backends: Sequence[Backend]) -> None:
+    def __init__(self, graph: Graph, backends: Sequence[Backend], pins: Mapping[str, str] | None = None) -> None:
+        """`pins` has a backend's name for some of the layers' names."""
         self.graph, self._backends = graph, backends
         nodes = (node for node in graph.nodes if not isinstance(node.op, (ops.Input, Control, Result, *GENERATED)))
         self.refusals: dict[Node, list[str]] = {node: [] for node in nodes}
         """One for each backend that was preferred to a node's own, so their number is that backend's position."""
+        self._pins = {node: backend for node in self.refusals if pins and (backend := _pin_of(node, pins))}
         self._settle()
         self.bodies = {
-            node: [Assignment(body, backends) for body in node.op.bodies]
+            node: [Assignment(body, backends, pins) for body in node.op.bodies]
             for node in graph.nodes
             if isinstance(node.op, Control)
         }
@@ -66,9 +68,14 @@ class Assignment:
         def placed(layer: Source) -> Placement:
             backends = tuple(dict.fromkeys(backend.name for backend, _ in by_layer[layer]))
             reasons = "; ".join(dict.fromkeys(each for _, refusals in by_layer[layer] for each in refusals))
-            return Placement(layer.name, layer.op, backends, reasons or ("first choice" if backends else "folded away"))
+            reasons = reasons or ("first choice" if backends else "folded away")
+            return Placement(layer.name, layer.op, backends, reasons, layer.outputs)
 
         return tuple(map(placed, self.graph.layers))
+
+    def _objection(self, backend: Backend, node: Node) -> str | None:
+        pin = self._pins.get(node, backend.name)
+        return backend.validate(node) if pin == backend.name else f"the layer is pinned to {pin}"
 
     def _refuse(self, node: Node, reason: str) -> None:
         self.refusals[node].append(f"{self.backend_of(node).name}: {reason}")
@@ -77,7 +84,7 @@ class Assignment:
         """Moves each node down the list until a backend takes it."""
         homeless: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
         for node, refusals in self.refusals.items():
-            while len(refusals) < len(self._backends) and (reason := self.backend_of(node).validate(node)):
+            while len(refusals) < len(self._backends) and (reason := self._objection(self.backend_of(node), node)):
                 self._refuse(node, reason)
             if len(refusals) == len(self._backends):
                 for source in sorted(node.sources) or [Source(0, "", type(node.op).__name__)]:
@@ -101,8 +108,16 @@ class Assignment:
                 self._backends[self._backends.index(backend) + 1 :],
             )
             reason = backend.validate_island(part)
-            if reason and all(any(other.validate(node) is None for other in later) for node in nodes):
+            if reason and all(any(self._objection(other, node) is None for other in later) for node in nodes):
                 has_returned = True
                 for node in nodes:
                     self._refuse(node, reason)
         return has_returned
+
+
+def _pin_of(node: Node, pins: Mapping[str, str]) -> str | None:
+    pinned = [source for source in node.sources if source.name in pins]
+    if len({pins[source.name] for source in pinned}) > 1:
+        advice = "pin them alike, or keep them apart by naming a tensor between them in `outputs`"
+        raise Error(f"{describe(pinned)} are computed as one, but are pinned to different backends; {advice}")
+    return pins[pinned[0].name] if pinned else None

@@ -15,12 +15,18 @@ if TYPE_CHECKING:
 
 class Compiled:
     def __init__(self, assignment: Assignment) -> None:
-        graph = assignment.graph
-        shown = slice(-len(graph.initial_state) or None)
-        self.inputs, self.outputs = Inputs(graph.inputs[shown]), Ports("output", graph.outputs[shown])
+        from ulna.optimizer.drawing import dot_of
+
+        graph, states = assignment.graph, len(assignment.graph.initial_state)
+        shown = len(graph.outputs) - graph.watched - states
+        self.inputs = Inputs(graph.inputs[: len(graph.inputs) - states])
+        self.outputs = Ports("output", graph.outputs[:shown])
         self.initial_state = graph.initial_state
         self.plan = Plan(assignment)
-        self.placement = assignment.placement()
+        self.placement, self.dot = assignment.placement(), dot_of(assignment)
+        writers = {name: layer for layer in self.placement for name in layer.outputs}
+        self.watched = [(writers[port.name], port.name) for port in graph.outputs[shown : shown + graph.watched]]
+        """The layer and the name of each result that goes to the debug callback. They follow the outputs."""
         self.may_replan = _may_replan(graph)
         """Whether some feeds may need a plan for their exact shapes."""
 

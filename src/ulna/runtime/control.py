@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from ulna import interruption
 from ulna.dims import Sizes
 from ulna.errors import InputError
 from ulna.ir import control
@@ -15,7 +16,7 @@ from ulna.scalar.dtypes import INT64, Array
 
 
 class Body(Protocol):
-    def run(self, inputs: list[Array], out: None, times: Any) -> list[Array]: ...
+    def run(self, inputs: list[Any], allocators: None, times: Any) -> list[Any]: ...
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class Loop:
         for number in range(int(most)):
             if not goes_on:
                 break
+            interruption.checkpoint()
             goes_on, *results = self.body.run([np.array(number, INT64), *carried, *captured], None, times)
             carried = results[: self.carried]
             if self.stacked:

@@ -8,10 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from ulna.backend import Handle
 from ulna.errors import InputError
+from ulna.importers.request import Shapes
 from ulna.ir.graph import Port
 from ulna.ir.types import Quantization
 from ulna.layers.ranks import Declaration
+from ulna.runtime.device_array import DeviceArray, handle_of
 from ulna.scalar.dtypes import Array, DType, integer_limits, is_float, is_integer
 
 _PLAIN = 0x101
@@ -39,12 +42,16 @@ class Ports:
         self._positions = {alias: i for i, port in enumerate(ports) if isinstance(port, Port) for alias in port.aliases}
         self._positions.update((port.name, i) for i, port in enumerate(ports))
 
+    @property
+    def names(self) -> str:
+        return _names(self.infos)
+
     def by_position(self, named: Mapping[str, Any]) -> dict[int, Any]:
         found = {}
         for name, value in named.items():
             position = self._positions.get(name)
             if position is None:
-                raise InputError(f"the model has no {self._kind} {name!r}; its {self._kind}s are {_names(self.infos)}")
+                raise InputError(f"the model has no {self._kind} {name!r}; its {self._kind}s are {self.names}")
             if position in found:
                 raise InputError(f"{self._kind} {self.infos[position].name!r} is given twice, once as {name!r}")
             found[position] = value
@@ -72,8 +79,9 @@ class Inputs(Ports):
         self._usual: list[tuple[str, DType, tuple[int, ...]]] = []
         """The key, type and shape for each input."""
 
-    def arrays(self, feeds: Any) -> list[Array]:
-        usual, arrays = self._usual, []
+    def arrays(self, feeds: Any) -> list[Handle]:
+        usual = self._usual
+        arrays: list[Handle] = []
         if type(feeds) is np.ndarray and len(usual) == 1:
             feeds = {usual[0][0]: feeds}
         if type(feeds) is not dict or len(feeds) != len(usual) or not usual:
@@ -85,7 +93,12 @@ class Inputs(Ports):
             arrays.append(x)
         return arrays
 
-    def _checked(self, feeds: Any) -> list[Array]:
+    def snapshot(self, feeds: Any) -> dict[str, Array | DeviceArray]:
+        """Feeds that the caller can no longer change."""
+        pairs = zip(self.infos, self.arrays(feeds), strict=True)
+        return {info.name: x.copy() if isinstance(x, np.ndarray) else DeviceArray(x) for info, x in pairs}
+
+    def _checked(self, feeds: Any) -> list[Handle]:
         infos = self.infos
         if not isinstance(feeds, Mapping):
             if len(infos) != 1:
@@ -99,7 +112,9 @@ class Inputs(Ports):
         return arrays
 
 
-def _conformed(info: TensorInfo, feed: Any) -> Array:
+def _conformed(info: TensorInfo, feed: Any) -> Handle:
+    if isinstance(feed, DeviceArray) and feed.dtype == info.dtype and fits(feed.shape, info):
+        return handle_of(feed)
     try:
         array = np.asarray(feed)
     except (TypeError, ValueError, RuntimeError) as error:
@@ -144,19 +159,9 @@ def _converted(info: TensorInfo, array: Array) -> Array:
         return array.astype(wanted, order="C")
 
 
-def output_arrays(ports: Ports, out: Any) -> dict[int, Array]:
-    """The caller's arrays by the position of their output. Their shapes are checked when the run knows them."""
-    if not isinstance(out, Mapping):
-        raise InputError(f"out must be a dict from output names to arrays; the outputs are {_names(ports.infos)}")
-    given = ports.by_position(out)
-    for position, array in given.items():
-        info = ports.infos[position]
-        if not isinstance(array, np.ndarray) or not array.flags.writeable:
-            raise InputError(f"out[{info.name!r}] must be a writable NumPy array")
-        if array.dtype != info.dtype:
-            raise InputError(f"out[{info.name!r}] is {array.dtype}, but the model gives {info.dtype}")
-        if any(other is not array and np.shares_memory(array, other) for other in given.values()):
-            raise InputError(f"out[{info.name!r}] overlaps the array for another output")
-    if len({id(array) for array in given.values()}) < len(given):
-        raise InputError("one array cannot take two outputs")
-    return given
+def ranked_shapes(infos: Sequence[TensorInfo], inputs: Sequence[Handle]) -> Shapes:
+    """As declared, but an input of no declared rank takes its feed's, with every size dynamic."""
+    return tuple(
+        tuple(dim if isinstance(dim, int) else None for dim in info.shape) if info.has_rank else (None,) * len(x.shape)
+        for info, x in zip(infos, inputs, strict=True)
+    )

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ulna import dims
+from ulna.backend import Handle, OnDevice, Space
 from ulna.dims import Sizes, Symbol
 from ulna.errors import InputError
 from ulna.ir.control import Control, If, Result
 from ulna.ir.graph import Check, Node, describe, symbols_in
 from ulna.runtime.control import runner_of
-from ulna.runtime.stages import Action, Choose, Compute, Generate, Pick, Run, Stage, StepTime
-from ulna.scalar.dtypes import Array
+from ulna.runtime.stages import Action, Allocator, Choose, Compute, Generate, Pick, Run, Stage, StepTime
 
 if TYPE_CHECKING:
     from ulna.optimizer.assignment import Assignment
@@ -82,7 +82,6 @@ class Plan:
 
         results = [port.node for port in graph.outputs]
         self._outputs = [slots[node] for node in results]
-        self._output_names = [port.name for port in graph.outputs]
         self._copied = [
             i for i, node in enumerate(results) if node in results[:i] or not (node in fresh or _is_branch(node))
         ]
@@ -96,24 +95,38 @@ class Plan:
         """Makes what belongs to this process alone."""
         self._actions = functools.lru_cache(_REMEMBERED_SIZES)(functools.partial(_bound, *self._recipe))
         self._idle: list[Run] = []
+        self._spaces = _spaces_of(self._recipe[0], [self._outputs[position] for position in self._copied])
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("_actions", "_idle")}
+        return {name: value for name, value in vars(self).items() if name not in ("_actions", "_idle", "_spaces")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._start()
 
+    def output_space(self, position: int) -> Space | None:
+        """The device's memory in which an output can stay, if there is one."""
+        return self._spaces.get(self._outputs[position])
+
     def run(
-        self, inputs: list[Array], out: Mapping[int, Array] | None = None, times: list[StepTime] | None = None
-    ) -> list[Array]:
-        """`out` has the caller's arrays, by the position of their output. `times` gains a record for each step."""
+        self,
+        inputs: list[Handle],
+        allocators: Mapping[int, Allocator] | None = None,
+        times: list[StepTime] | None = None,
+    ) -> list[Any]:
+        """`allocators` are offers, by the position of their output. `times` gains a record for each step."""
+        slots: list[Any] = [*inputs, *self._blank_slots]
+        for x in inputs:
+            if type(x) is not np.ndarray:
+                slots[: len(inputs)] = map(self._within_reach, range(len(inputs)), inputs)
+                break
         try:
             run = self._idle.pop()
         except IndexError:
             run = Run()
-        slots: list[Any] = [*inputs, *self._blank_slots]
-        run.slots, run.targets, run.times = slots, self._usable_in_place(inputs, out) if out else {}, times
+        run.slots, run.times = slots, times
+        if allocators:
+            run.allocators = {self._outputs[i]: each for i, each in allocators.items() if i not in self._copied}
         values = tuple([inputs[i].shape[axis] for i, axis in self._dynamic_axes]) if self._dynamic_axes else ()
         try:
             for leg, measured in self._measured:
@@ -124,34 +137,27 @@ class Plan:
         except MemoryError:
             raise InputError("these inputs need more memory than is free") from None
         finally:
-            run.slots, run.targets = [], {}
+            run.slots, run.allocators, run.times = [], {}, None
             self._idle.append(run)
         results = [slots[slot] for slot in self._outputs]
         for position in self._copied:
             results[position] = results[position].copy()
-        if out:
-            self._deliver(results, out)
         return results
 
-    def _usable_in_place(self, inputs: Sequence[Array], out: Mapping[int, Array]) -> dict[int, Array]:
-        """By slot."""
-        return {
-            self._outputs[position]: array
-            for position, array in out.items()
-            if position not in self._copied
-            and array.flags.carray
-            and not any(np.may_share_memory(array, x) for x in inputs)
-        }
+    def _within_reach(self, slot: int, x: Handle) -> Handle:
+        return x if isinstance(x, np.ndarray) or x.space == self._spaces.get(slot) else x.read()
 
-    def _deliver(self, results: list[Array], out: Mapping[int, Array]) -> None:
-        for position, array in out.items():
-            if array.shape != results[position].shape:
-                name, shape = self._output_names[position], list(results[position].shape)
-                raise InputError(f"out[{name!r}] has shape {list(array.shape)}, but the model gives {shape}")
-        for position, array in out.items():
-            if results[position] is not array:
-                array[...] = results[position]
-                results[position] = array
+
+def _spaces_of(legs: Sequence[_Leg], copied: Iterable[int]) -> dict[int, Space | None]:
+    """For a slot that only one device reads and writes, that device's memory."""
+    spaces: dict[int, Space | None] = dict.fromkeys(
+        [*copied, *(leg.measured for leg in legs if leg.measured is not None)]
+    )
+    for stage in (stage for leg in legs for stage in leg.stages):
+        space = stage.workload.space if isinstance(stage, Compute) and isinstance(stage.workload, OnDevice) else None
+        for slot in stage.slots:
+            spaces[slot] = space if spaces.get(slot, space) == space else None
+    return spaces
 
 
 def _is_branch(node: Node) -> bool:

@@ -11,36 +11,40 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 
 from ulna import reference
-from ulna.backend import Step, WorkingMemory, Workload
+from ulna.backend import Handle, Span, Step, WorkingMemory, Workload
 from ulna.dims import Sizes
 from ulna.ir import ops
 from ulna.ir.control import Result
 from ulna.ir.types import TensorType
 from ulna.runtime.control import Branch, Loop, pick
-from ulna.scalar.dtypes import Array
+from ulna.scalar.dtypes import Array, DType
 
 
 @dataclass(frozen=True)
 class StepTime:
     backend: str
     step: Step
+    start: float
     seconds: float
     operations: int
     bytes: int
     sizes: Sizes
 
 
+Allocator: TypeAlias = Callable[[tuple[int, ...], DType], Handle]
+
+
 class Run:
     """What a run writes. When it ends, its working memories stay for the next."""
 
-    __slots__ = ("memories", "slots", "targets", "times")
+    __slots__ = ("allocators", "memories", "slots", "times")
 
     def __init__(self) -> None:
         self.memories: dict[Workload, WorkingMemory] = {}
         self.slots: list[Any] = []
-        """Arrays, or for a branch or a loop a list of them."""
-        self.targets: Mapping[int, Array] = {}
-        """The caller's arrays that results may be written into, by slot."""
+        """Handles, or for a branch or a loop a list of them."""
+        self.allocators: Mapping[int, Allocator] = {}
+        """By slot, for the results that are not to be new arrays."""
         self.times: list[StepTime] | None = None
 
 
@@ -48,6 +52,11 @@ Action: TypeAlias = Callable[[Run], None]
 
 
 class Stage(Protocol):
+    @property
+    def slots(self) -> tuple[int, ...]:
+        """Those that it reads or writes."""
+        ...
+
     def bind(self, sizes: Sizes) -> Action: ...
 
 
@@ -58,6 +67,10 @@ class Compute:
     inputs: tuple[int, ...]
     outputs: tuple[tuple[int, TensorType], ...]
 
+    @property
+    def slots(self) -> tuple[int, ...]:
+        return (*self.inputs, *(slot for slot, _ in self.outputs))
+
     def bind(self, sizes: Sizes) -> Action:
         workload, inputs = self.workload, self.inputs
         outputs = [(slot, sizes.of(type_.shape), type_.dtype) for slot, type_ in self.outputs]
@@ -65,11 +78,10 @@ class Compute:
             raise MemoryError  # where NumPy would raise a ValueError
 
         def compute(run: Run) -> None:
-            slots, targets, results = run.slots, run.targets, []
+            slots, allocators, results = run.slots, run.allocators, []
             for slot, shape, dtype in outputs:
-                is_given = slot in targets and targets[slot].shape == shape
-                slots[slot] = array = targets[slot] if is_given else np.empty(shape, dtype)
-                results.append(array)
+                slots[slot] = handle = allocators[slot](shape, dtype) if slot in allocators else np.empty(shape, dtype)
+                results.append(handle)
             memory = run.memories.get(workload) or run.memories.setdefault(workload, workload.new_memory())
             if run.times is None:
                 memory.execute(sizes, [slots[slot] for slot in inputs], results)
@@ -78,10 +90,11 @@ class Compute:
 
         return compute
 
-    def _timed(self, sizes: Sizes, seconds: Sequence[float]) -> list[StepTime]:
-        pairs = zip(self.workload.steps, seconds, strict=True)
+    def _timed(self, sizes: Sizes, spans: Sequence[Span]) -> list[StepTime]:
+        pairs = zip(self.workload.steps, spans, strict=True)
         return [
-            StepTime(self.backend, step, each, sizes(step.operations), sizes(step.bytes), sizes) for step, each in pairs
+            StepTime(self.backend, step, *span, sizes(step.operations), sizes(step.bytes), sizes)
+            for step, span in pairs
         ]
 
 
@@ -91,6 +104,10 @@ class Generate:
 
     op: ops.Op
     slot: int
+
+    @property
+    def slots(self) -> tuple[int, ...]:
+        return (self.slot,)
 
     def bind(self, sizes: Sizes) -> Action:
         op = ops.map_formulas(self.op, sizes)
@@ -114,6 +131,10 @@ class Choose:
     inputs: tuple[int, ...]
     slot: int
 
+    @property
+    def slots(self) -> tuple[int, ...]:
+        return (*self.inputs, self.slot)
+
     def bind(self, sizes: Sizes) -> Action:
         def choose(run: Run) -> None:
             slots = run.slots
@@ -127,6 +148,10 @@ class Pick:
     op: Result
     source: int
     slot: int
+
+    @property
+    def slots(self) -> tuple[int, ...]:
+        return self.source, self.slot
 
     def bind(self, sizes: Sizes) -> Action:
         def pick_result(run: Run) -> None:

@@ -9,12 +9,14 @@ import os
 import pickle
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from ulna import cache
 from ulna.backend import Backend, Storable
-from ulna.importers import ModelFile, Shapes
+from ulna.importers import ModelFile
+from ulna.importers.request import Request
 from ulna.runtime.compiled import Compiled
 from ulna.runtime.freezing import freeze, thaw
 
@@ -25,41 +27,49 @@ _SMALLEST_BYTES: float = 32_000
 _PACKAGES = ("numpy", "ml_dtypes", "llvmlite", "onnx")
 
 
-def key_for(file: ModelFile, backends: Sequence[Backend], shapes: Shapes | None) -> str | None:
-    """All that the compiled model depends on but its external data, which the entry lists. None if it is not kept."""
+@dataclass(frozen=True)
+class Entry:
+    """`key` has all that the compiled model depends on but its external data, which the entry lists."""
+
+    key: str
+    file: ModelFile
+
+    def recall(self) -> Compiled | None:
+        content = cache.mapped(_KIND, self.key)
+        if content is None:
+            return None
+        try:
+            attachments, compiled = thaw(content)
+        except pickle.PickleError:
+            return None
+        if not isinstance(compiled, Compiled) or not self.file.has_attachments(attachments):
+            return None
+        self.file.attachments = attachments
+        return compiled
+
+    def keep(self, compiled: Compiled) -> None:
+        """Every workload must be a `Storable` backend's."""
+        attachments = self.file.attachments or ()
+        if self.file.size + sum(each.size for each in attachments) < _SMALLEST_BYTES:
+            return
+        # If either changed while the model was compiled, there is no telling which version went into it.
+        if _own_code() != _OWN_CODE or not self.file.has_attachments(attachments):
+            return
+        try:
+            cache.write(_KIND, self.key, *freeze((attachments, compiled)))
+        except (pickle.PickleError, RecursionError) as error:  # pickle cannot follow very deeply nested formulas
+            warnings.warn(f"the compiled model cannot be cached: {error}", RuntimeWarning, stacklevel=5)
+
+
+def entry_for(
+    file: ModelFile, request: Request, backends: Sequence[Backend], pins: Mapping[str, str] | None
+) -> Entry | None:
+    """None if the model is not kept. No key can stand for the user's own operators."""
     first = backends[0]
-    if not (isinstance(first, Storable) and cache.capacity() and _OWN_CODE and file.digest()):
+    if not (isinstance(first, Storable) and cache.capacity() and _OWN_CODE and file.digest()) or request.operators:
         return None
     names = [backend.name for backend in backends]
-    return repr((file.digest(), file.signature, shapes, names, first.fingerprint, _OWN_CODE, _versions()))
-
-
-def recall(key: str, file: ModelFile) -> Compiled | None:
-    content = cache.mapped(_KIND, key)
-    if content is None:
-        return None
-    try:
-        attachments, compiled = thaw(content)
-    except pickle.PickleError:
-        return None
-    if not isinstance(compiled, Compiled) or not file.has_attachments(attachments):
-        return None
-    file.attachments = attachments
-    return compiled
-
-
-def keep(key: str, file: ModelFile, compiled: Compiled) -> None:
-    """Every workload must be a `Storable` backend's."""
-    attachments = file.attachments or ()
-    if file.size + sum(each.size for each in attachments) < _SMALLEST_BYTES:
-        return
-    # If either changed while the model was compiled, there is no telling which version went into it.
-    if _own_code() != _OWN_CODE or not file.has_attachments(attachments):
-        return
-    try:
-        cache.write(_KIND, key, *freeze((attachments, compiled)))
-    except (pickle.PickleError, RecursionError) as error:  # pickle cannot follow very deeply nested formulas
-        warnings.warn(f"the compiled model cannot be cached: {error}", RuntimeWarning, stacklevel=4)
+    return Entry(repr((file.digest(), request, pins, names, first.fingerprint, _OWN_CODE, _versions())), file)
 
 
 def _own_code() -> str | None:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from ulna.scalar.dtypes import Array
 
-_Advance: TypeAlias = Callable[[Any, Mapping[str, Array] | None, Sequence[Array]], tuple[dict[str, Array], list[Array]]]
-"""From feeds, `out` and a state, the outputs and the next state. It changes no array of the state that it is given."""
+_Advance: TypeAlias = Callable[[Any, Any, Any, Sequence[Array]], tuple[dict[str, Any], list[Array]]]
+"""From feeds, `out`, `on_device` and a state, the outputs and the next state. It changes no array of that state."""
 
 
 class Stream:
@@ -23,10 +23,12 @@ class Stream:
         self._initial_state = self._state = initial_state
         self._turn = threading.Lock()
 
-    def run(self, feeds: Any, *, out: Mapping[str, Array] | None = None) -> dict[str, Array]:
+    def run(
+        self, feeds: Any, *, out: Mapping[str, Array] | None = None, on_device: bool | Collection[str] = False
+    ) -> dict[str, Any]:
         """As `Model.run`, but from the state that the last run left. A run that raises leaves the state as it was."""
         with self._turn:
-            results, self._state = self._advance(feeds, out, self._state)
+            results, self._state = self._advance(feeds, out, on_device, self._state)
         return results
 
     def reset(self) -> None:

@@ -56,7 +56,7 @@ def test_products_with_the_same_weights_share_one_packed_copy():
     for _ in range(5):
         y = net.Tanh(net.MatMul(y, weights))
     backend = CpuAcc(1)
-    ((_, part),) = Assignment(optimize(ModelFile(net.build(y=y), None).read()), [backend]).partitions()
+    ((_, part),) = Assignment(optimize(ModelFile(net.build(y=y)).read()), [backend]).partitions()
     routines = list(backend.routines(fuse(part.inputs, part.nodes, part.outputs)))
     buffers = {each for routine in routines for each in routine.code.arguments if isinstance(each, Buffer)}
     assert (len(routines), sum(each.array is not None for each in buffers)) == (5, 1)

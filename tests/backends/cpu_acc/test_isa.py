@@ -25,7 +25,7 @@ def product(is_quantized):
 
 def inner_loop(content, name, instruction):
     """The block of the model's assembly that has most of this instruction. Any x86-64 CPU can compile it."""
-    backend, graph = cpu_acc.CpuAcc(1, isa.ISAS[name]), optimize(ModelFile(content, None).read())
+    backend, graph = cpu_acc.CpuAcc(1, isa.ISAS[name]), optimize(ModelFile(content).read())
     ((_, part),) = Assignment(graph, [backend]).partitions()
     (code,) = (routine.code for routine in backend.routines(fuse(part.inputs, part.nodes, part.outputs)))
     assembly = jit.compile_module(jit.module_text({code.text(): "kernel"}, [code], isa.ISAS[name]), as_assembly=True)

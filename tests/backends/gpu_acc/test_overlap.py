@@ -24,7 +24,7 @@ X = floats(4, 4, 4)
 def partition_of(layer, batch):
     net = Net()
     content = net.build(y=layer(net, net.input("x", [batch, 4, 4])))
-    ((_, part),) = Assignment(optimize(ModelFile(content, None).read()), [CpuRef()]).partitions()
+    ((_, part),) = Assignment(optimize(ModelFile(content).read()), [CpuRef()]).partitions()
     return part
 
 
@@ -112,7 +112,7 @@ def rows_run(gpu, monkeypatch):
 def test_a_large_batch_runs_in_sub_batches(row, rows_run):
     batch, is_shared, batches, expected = row
     model = load_on(network(batch), gpu_with(shares_host_memory=is_shared))
-    model._plan = thaw(memoryview(b"".join(freeze(model._plan))))
+    model._compiled.plan = thaw(memoryview(b"".join(freeze(model._compiled.plan))))
     reference = ulna.load(network(batch), backends=["CpuRef"])
     for rows in batches:
         feeds = {"x": floats(rows, 8), "bias": floats(1, 6)}

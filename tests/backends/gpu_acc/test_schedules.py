@@ -82,7 +82,7 @@ def test_weights_for_each_head_meet_a_dynamic_batch(gpu, dtype):
 
 
 def routines_for(content, limits, precision="float32"):
-    ((_, part),) = Assignment(optimize(ModelFile(content, None).read()), [CpuRef()]).partitions()
+    ((_, part),) = Assignment(optimize(ModelFile(content).read()), [CpuRef()]).partitions()
     program = fuse(part.inputs, part.nodes, part.outputs)
     choices = templates.choices_for(halved(program) if precision == "float16" else program, limits)
     return list(written(Workshop(limits), choices, likeliest))

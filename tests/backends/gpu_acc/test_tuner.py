@@ -20,7 +20,9 @@ from ulna.fusion import fuse
 from ulna.importers import ModelFile
 from ulna.optimizer import optimize
 from ulna.optimizer.assignment import Assignment
-from ulna.runtime.model import time_steps, tune_file
+from ulna.runtime.model import time_steps
+from ulna.runtime.options import Options
+from ulna.runtime.recipe import Recipe
 from ulna.runtime.tuning import DEFAULT_SECONDS, Tuning
 
 NEGATE = negations(X.shape)
@@ -37,9 +39,8 @@ def stage(empty_cache, monkeypatch):
 
 
 def tune(content, seconds=100, feeds=None):
-    return tune_file(
-        ModelFile(content, None), open_backends(["GpuAcc"], 1), Tuning(seconds), feeds and (lambda _: feeds)
-    )
+    recipe = Recipe(ModelFile(content), Options(), open_backends(["GpuAcc"], 1))
+    return recipe.tune(Tuning(seconds), feeds and (lambda _: feeds))
 
 
 def schedules_used(content=NEGATE, feeds=X, **options):
@@ -255,7 +256,7 @@ def key_of(shape=("batch", 4, 6, 6), dtype=np.float32, *, name="x", seed=0, is_c
     net, weights = Net(), floats(4, 4, 3, 3, seed=seed, dtype=dtype)
     weights = weights if is_constant else net.input("w", weights.shape, dtype)
     content = net.build(y=net.node(then, net.Conv(net.input(name, shape, dtype), weights, name=name * 2, **options)))
-    ((_, part),) = Assignment(optimize(ModelFile(content, None).read()), open_backends(["CpuRef"], 1)).partitions()
+    ((_, part),) = Assignment(optimize(ModelFile(content).read()), open_backends(["CpuRef"], 1)).partitions()
     return Structure(Choice(fuse(part.inputs, part.nodes, part.outputs).kernels, [])).key
 
 
@@ -292,7 +293,7 @@ def small_groups(monkeypatch):
 def test_kernels_are_written_again_for_the_group_that_the_driver_allows(gpu, small_groups, dynamic):
     x = floats(3, 600)
     content = one_node("Softmax", x, dynamic=dynamic)
-    assignment = Assignment(optimize(ModelFile(content, None).read()), [gpu_with()])
+    assignment = Assignment(optimize(ModelFile(content).read()), [gpu_with()])
     ((_, (_, workload)),) = assignment.compile()
     assert workload.device.limits.largest_group == 16
     assert small_groups[-1] <= 16

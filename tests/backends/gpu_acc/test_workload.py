@@ -22,7 +22,7 @@ FLOOR = one_node("Floor", X)
 
 def workload_of(content):
     ((_, (_, workload)),) = Assignment(
-        optimize(ModelFile(content, None).read()), [gpu_with(has_local_memory=False, shares_host_memory=True)]
+        optimize(ModelFile(content).read()), [gpu_with(has_local_memory=False, shares_host_memory=True)]
     ).compile()
     return workload
 
@@ -87,7 +87,7 @@ def test_kernels_may_be_built_as_several_programs(builds, monkeypatch):
     net = Net()
     y = net.Softmax(net.MatMul(net.Softmax(net.MatMul(net.input("x", X.shape), floats(8, 8))), floats(8, 8, seed=1)))
     model = load_on(net.build(y=y), gpu_with())
-    model._plan = thaw(memoryview(b"".join(freeze(model._plan))))
+    model._compiled.plan = thaw(memoryview(b"".join(freeze(model._compiled.plan))))
     assert_close(model.run(X)["y"], run_onnxruntime(net.build(y=y), {"x": X})["y"], 1e-4)
     assert builds.count("source") == 2
 

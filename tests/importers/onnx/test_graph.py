@@ -8,6 +8,7 @@ from tests.support.onnx import Constant, Net, assert_agrees, assert_close, float
 from tests.support.onnx_cases import cases
 from tests.support.sampling import seeds
 from ulna.importers.onnx import parse_onnx, read_onnx
+from ulna.importers.request import Request
 from ulna.layers.ranks import UnknownRankError
 
 
@@ -44,7 +45,7 @@ def without_a_rank(op="Softmax"):
 
 def test_an_input_of_no_declared_rank_asks_for_one():
     with pytest.raises(UnknownRankError, match=r"rank of input 'x'$") as caught:
-        read_onnx(without_a_rank(), None, None)
+        read_onnx(without_a_rank(), {}, Request())
     assert caught.value.inputs == (("x", None, np.float32), ("bias", ("n",), np.float32))
     assert caught.value.outputs == (("y", None, None),)
 
@@ -52,7 +53,7 @@ def test_an_input_of_no_declared_rank_asks_for_one():
 @pytest.mark.parametrize("rank", [1, 3])
 def test_a_rank_is_enough_for_every_size(target, rank):
     model = without_a_rank()
-    compiled = target.compile(read_onnx(model, None, [[None] * rank, ["n"]]))
+    compiled = target.compile(read_onnx(model, {}, Request(shapes=[[None] * rank, ["n"]])))
     for size in (2, 5):
         feeds = {"x": floats(*[size] * rank), "bias": floats(size, seed=1)}
         assert_close(compiled.run(feeds)["y"], run_onnxruntime(model.SerializeToString(), feeds)["y"])
@@ -77,14 +78,14 @@ def test_one_label_may_stand_for_different_sizes():
 
 
 def test_given_shapes_replace_the_declared_ones():
-    assert read_onnx(biased(), None, ((5, 3),)).outputs[0].type.shape == (5, 3)
+    assert read_onnx(biased(), {}, Request(shapes=((5, 3),))).outputs[0].type.shape == (5, 3)
 
 
 def test_initializers_among_the_inputs_are_constants():
     model = biased()
     model.graph.input.insert(0, helper.make_tensor_value_info("constant0", TensorProto.FLOAT, [3]))
     assert [info.name for info in load(model).inputs] == ["x"]
-    assert read_onnx(model, None, ((5, 3),)).inputs[0].type.shape == (5, 3)
+    assert read_onnx(model, {}, Request(shapes=((5, 3),))).inputs[0].type.shape == (5, 3)
 
 
 def test_outputs_may_be_inputs_or_initializers(target):

@@ -40,6 +40,13 @@ _new_method = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_obj
 )
 
 
+def _held_lock() -> int:
+    """A thread sleeps by acquiring it, until another releases it."""
+    lock: int = _allocate_lock()
+    _acquire_lock(lock, 1)
+    return lock
+
+
 class _MethodDefinition(ctypes.Structure):
     _fields_ = (("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
 
@@ -58,8 +65,10 @@ class Pool:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
 
     def _forget_workers(self) -> None:
-        """A forked child has none of its parent's threads."""
+        """A forked child has none of its parent's threads, and none of their runs."""
         self._words[:] = 0
+        self._words[PoolField.CORES] = topology.usable_cpus()
+        self._words[PoolField.DOOR], self._words[PoolField.BELL] = _allocate_lock(), _held_lock()
         self.threads = 1
         self._growing = threading.Lock()
 
@@ -72,9 +81,7 @@ class Pool:
         with self._growing:
             while self.threads < threads:
                 worker = self._words[PoolField.WORKERS + self.threads * LINE_WORDS :]
-                lock = _allocate_lock()
-                _acquire_lock(lock, 1)  # so that the worker blocks on it, until a caller releases it
-                worker[WorkerField.LOCK], worker[WorkerField.POOL] = lock, self.address
+                worker[WorkerField.LOCK], worker[WorkerField.POOL] = _held_lock(), self.address
                 worker[WorkerField.NUMBER] = self.threads
                 thread = _start_thread(self._library.addresses[1], worker.ctypes.data)
                 if thread == -1:

@@ -33,6 +33,7 @@ class JobField(IntEnum):
     STEP_COUNT = 1
     TABLE = 2
     THREADS = 3
+    """As many as it could use."""
     SCRATCH = 4
     SCRATCH_BYTES = 5
     """For each thread."""
@@ -43,11 +44,27 @@ class JobField(IntEnum):
     FAULTS = 9
     """A word for each index check, which stays 0 unless it fails."""
     FAULT_COUNT = 10
+    FIRST_TASK = 11
+    STOP_TASK = 12
+    """Of each step, only the tasks between these two are done."""
+    TEAM = 13
+    """The threads that this run has been granted."""
     DONE = LINE_WORDS
 
 
 class PoolField(IntEnum):
     TAKEN = 0
+    """Whether some run has the workers."""
+    CORES = 1
+    BUSY = 2
+    """How many of the cores have been granted."""
+    QUEUED = 3
+    """How many runs are waiting for one."""
+    DOOR = 4
+    """A lock, held by the first of those runs."""
+    BELL = 5
+    IS_AWAITED = 6
+    """Whether that run sleeps on the lock `BELL`."""
     JOB = LINE_WORDS
     GUESTS = 2 * LINE_WORDS
     """How many workers may be reading the job."""
@@ -104,6 +121,15 @@ class _Code(Function):
             leave.when(self.compare(predicate, self.read(place), goal))
             self.relax(round_)
 
+    def acquire(self, lock: Value) -> None:
+        self.call("PyThread_acquire_lock", "i32", 1, lock, self.constant(1, "i32"))
+
+    def release(self, lock: Value) -> None:
+        self.call("PyThread_release_lock", "void", 1, lock)
+
+    def least(self, a: Value, b: Value) -> Value:
+        return self.select(self.compare("slt", a, b), a, b)
+
     def now(self) -> Index:
         clock = self.stack("i64", 2)
         self.call("clock_gettime", "i32", 1, self.constant(time.CLOCK_MONOTONIC, "i32"), clock)
@@ -119,20 +145,26 @@ class _Job:
         )
         self.count, self.threads, self.scratch_bytes, self.claim_words = (
             code.load(job, "i64", field.value)
-            for field in (JobField.STEP_COUNT, JobField.THREADS, JobField.SCRATCH_BYTES, JobField.CLAIM_WORDS)
+            for field in (JobField.STEP_COUNT, JobField.TEAM, JobField.SCRATCH_BYTES, JobField.CLAIM_WORDS)
+        )
+        self.first, self.stop = (
+            code.load(job, "i64", field.value) for field in (JobField.FIRST_TASK, JobField.STOP_TASK)
         )
 
     def field(self, step: Index, field: StepField, element: str = "i64") -> Value:
         return self.code.load(self.steps, element, step * len(StepField) + field.value)
 
     def tasks(self, step: Index) -> Value:
-        return self.code.load(self.table, "i64", self.field(step, StepField.TASKS))
+        return (
+            self.code.least(self.code.load(self.table, "i64", self.field(step, StepField.TASKS)), self.stop)
+            - self.first
+        )
 
     def perform(self, step: Index, task: Index, thread: Index) -> None:
         code = self.code
         kernel, places = self.field(step, StepField.KERNEL, "ptr"), self.field(step, StepField.PLACES, "ptr")
         scratch = code.offset(self.scratch, "i8", thread * self.scratch_bytes)
-        code.do(f"call void {kernel.text}({self.table}, {places}, {code.value(task)}, {scratch})")
+        code.do(f"call void {kernel.text}({self.table}, {places}, {code.value(self.first + task)}, {scratch})")
 
     def walk_alone(self) -> None:
         with self.code.loop(0, self.count) as step, self.code.loop(0, self.tasks(step)) as task:
@@ -178,9 +210,9 @@ def caller_function(isa: Isa) -> Function:
         return code.load(code.offset(array, "i8", object.__basicsize__), "ptr")  # as NumPy's PyArray_DATA
 
     record = data_of(record_array)
-    job = _Job(code, record)
+    table = code.load(record, "ptr", JobField.TABLE.value)
     with code.loop(0, count) as port:
-        code.store(data_of(code.load(arrays, "ptr", port)), job.table, port)
+        code.store(data_of(code.load(arrays, "ptr", port)), table, port)
     faults, checks = (
         code.load(record, "ptr", JobField.FAULTS.value),
         code.load(record, "i64", JobField.FAULT_COUNT.value),
@@ -189,7 +221,11 @@ def caller_function(isa: Isa) -> Function:
         code.store(code.value(0), faults, check)
 
     interpreter = code.call("PyEval_SaveThread", "ptr", 1)
-    _lead(code, job, record)
+    pool = code.load(record, "ptr", JobField.POOL.value)
+    team = _admit(code, pool, code.load(record, "i64", JobField.THREADS.value))
+    code.store(team, record, JobField.TEAM.value)
+    _lead(code, _Job(code, record), record, pool)
+    _dismiss(code, pool, team)
     code.call("PyEval_RestoreThread", "void", 1, interpreter)
 
     noted = [code.value(0)]
@@ -199,13 +235,44 @@ def caller_function(isa: Isa) -> Function:
     return code
 
 
-def _lead(code: _Code, job: _Job, record: Value) -> None:
-    """While another run has the pool, this one does without, so cores are not oversubscribed."""
-    pool = code.load(record, "ptr", JobField.POOL.value)
-    contend, alone, together, end = (code.label() for _ in range(4))
-    code.jump(contend, code.compare("sgt", job.threads, 1), alone)
-    code.begin(contend)
-    code.jump(together, code.swap_if(code.word(pool, PoolField.TAKEN), 0, 1), alone)
+def _admit(code: _Code, pool: Value, wanted: Value) -> Value:
+    """Waits for a core, and gives the number of threads that the run may have. Runs never outnumber the cores.
+
+    A run that finds the machine idle has all that it wants. One with others queued behind it has a single thread,
+    since threads get more done on runs of their own.
+    """
+    busy, queued, is_awaited, taken = (
+        code.word(pool, field) for field in (PoolField.BUSY, PoolField.QUEUED, PoolField.IS_AWAITED, PoolField.TAKEN)
+    )
+    cores, door = code.load(pool, "i64", PoolField.CORES.value), code.load(pool, "ptr", PoolField.DOOR.value)
+    code.update("add", queued, 1)
+    code.acquire(door)
+    with code.forever() as (_, leave):
+        leave.when(code.compare("slt", code.read(busy), cores))
+        code.update("xchg", is_awaited, 1)
+        # A core may have come free just before that. Whoever clears the flag decides whether the bell rings.
+        with code.when(code.compare("slt", code.read(busy), cores)):
+            leave.when(code.swap_if(is_awaited, 1, 0))
+        code.acquire(code.load(pool, "ptr", PoolField.BELL.value))
+    others, occupied = code.update("sub", queued, 1) - 1, code.read(busy)
+    offered = code.select(code.compare("eq", occupied, 0), wanted, code.least(wanted, cores - occupied))
+    team = code.select(code.compare("eq", others + code.read(taken), 0), offered, code.value(1))
+    with code.when(code.compare("sgt", team, 1)):
+        code.update("xchg", taken, 1)
+    code.update("add", busy, team)
+    code.release(door)
+    return team
+
+
+def _dismiss(code: _Code, pool: Value, team: Value) -> None:
+    code.update("sub", code.word(pool, PoolField.BUSY), team)
+    with code.when(code.swap_if(code.word(pool, PoolField.IS_AWAITED), 1, 0)):
+        code.release(code.load(pool, "ptr", PoolField.BELL.value))
+
+
+def _lead(code: _Code, job: _Job, record: Value, pool: Value) -> None:
+    alone, together, end = (code.label() for _ in range(3))
+    code.jump(together, code.compare("sgt", job.threads, 1), alone)
 
     code.begin(alone)
     job.walk_alone()
@@ -219,7 +286,7 @@ def _lead(code: _Code, job: _Job, record: Value) -> None:
     with code.loop(1, job.threads) as thread:
         worker = code.word(pool, PoolField.WORKERS.value + thread * LINE_WORDS)
         with code.when(code.compare("eq", code.update("xchg", code.word(worker, WorkerField.STATE), _CALLED), _ASLEEP)):
-            code.call("PyThread_release_lock", "void", 1, code.load(worker, "ptr", WorkerField.LOCK.value))
+            code.release(code.load(worker, "ptr", WorkerField.LOCK.value))
     code.wait_until(job.done, "sge", job.walk_together(0))
     code.update("xchg", code.word(pool, PoolField.JOB), 0)
     code.wait_until(code.word(pool, PoolField.GUESTS), "eq", 0)
@@ -245,8 +312,7 @@ def worker_function(isa: Isa) -> Function:
                 code.when(code.compare("sgt", code.now(), deadline)),
                 code.when(code.swap_if(state, _IDLE, _ASLEEP)),
             ):
-                lock = code.load(worker, "ptr", WorkerField.LOCK.value)
-                code.call("PyThread_acquire_lock", "i32", 1, lock, code.constant(1, "i32"))
+                code.acquire(code.load(worker, "ptr", WorkerField.LOCK.value))
         code.update("xchg", state, _IDLE)
         code.update("add", code.word(pool, PoolField.GUESTS), 1)
         record = code.read(code.word(pool, PoolField.JOB))

@@ -8,25 +8,32 @@ from __future__ import annotations
 
 import itertools
 import time
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ulna import dims
-from ulna.backend import Step
+from ulna import dims, interruption
+from ulna.backend import Span, Step
 from ulna.backends.cpu_acc.blocks import ALIGNMENT, aligned_zeros, gather_constants
 from ulna.backends.cpu_acc.frame import Routine
 from ulna.backends.cpu_acc.isa import Isa
 from ulna.backends.cpu_acc.jit import Library
 from ulna.backends.cpu_acc.pool import shared_pool
-from ulna.backends.cpu_acc.walker import LINE_WORDS, JobField
+from ulna.backends.cpu_acc.walker import LINE_WORDS, JobField, StepField
+from ulna.backends.stretches import effort_of, stretches
 from ulna.dims import Dim, Formula, Sizes
+from ulna.errors import InputError
 from ulna.fusion.kernels import Buffer, IndexCheck, Kernel, Program
 from ulna.fusion.lifetimes import phases_of, temporary_lives
 from ulna.memory import plan_arena
 from ulna.scalar.dtypes import INT32, INT64, UINT8, Array
+
+_STRETCH_EFFORT = 2**31
+"""For each thread: a twentieth of a second on a desktop's core, and half a second on a small board's."""
+
+_ALL_TASKS = 2**62
 
 
 class CpuWorkload:
@@ -38,6 +45,7 @@ class CpuWorkload:
         self.steps = [
             Step(r.name, k.sources, k.operations, k.bytes) for k, r in zip(program.kernels, routines, strict=True)
         ]
+        self.effort = sum(map(effort_of, self.steps))
         tasks = [_tasks(kernel, routine) for kernel, routine in zip(program.kernels, routines, strict=True)]
         self.threads = min(threads, max((dims.bounds(count)[1] for count in tasks), default=1)) or 1
 
@@ -92,6 +100,13 @@ def _tasks(kernel: Kernel, routine: Routine) -> Dim:
     return routine.tasks * dims.minimum(dims.product(kernel.shape), 1)
 
 
+class _Stretch(NamedTuple):
+    """What one native call does."""
+
+    steps: range
+    tasks: range = range(_ALL_TASKS)
+
+
 class CpuMemory:
     def __init__(self, workload: CpuWorkload) -> None:
         self._workload = workload
@@ -105,10 +120,11 @@ class CpuMemory:
         self._claims = aligned_zeros(8 * claim_words * workload.threads)
         self._job = job = aligned_zeros(8 * 2 * LINE_WORDS).view(INT64)
         job[JobField.FAULTS], job[JobField.FAULT_COUNT] = self._faults.ctypes.data, len(self._faults)
-        job[JobField.STEPS], job[JobField.STEP_COUNT] = workload.step_records.ctypes.data, len(workload.steps)
         job[JobField.TABLE], job[JobField.THREADS] = self._table.ctypes.data, workload.threads
         job[JobField.CLAIMS], job[JobField.CLAIM_WORDS] = self._claims.ctypes.data, claim_words
         self._run = workload.pool.runner(job)
+        self._stretches: list[_Stretch] = []
+        """Empty if the work is short. The job is then aimed at all of it, once for each shape."""
 
     def execute(self, sizes: Sizes, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         workload = self._workload
@@ -116,21 +132,35 @@ class CpuMemory:
             self._bind(sizes)
         if workload.pool.threads < workload.threads:
             workload.pool.grow(workload.threads)
-        if self._run(*inputs, *outputs):
-            position = int(np.flatnonzero(self._faults)[0])
-            raise workload.checks[position][1].error(int(self._faults[position]), sizes)
+        if self._stretches:
+            for stretch in self._stretches:
+                interruption.checkpoint()
+                self._aim(stretch)
+                if self._run(*inputs, *outputs):
+                    raise self._fault(sizes)
+        elif self._run(*inputs, *outputs):
+            raise self._fault(sizes)
 
-    def time_steps(self, sizes: Sizes, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[float]:
-        self.execute(sizes, inputs, outputs)
-        workload, single = self._workload, aligned_zeros(self._job.nbytes).view(INT64)
-        single[:] = self._job
-        run, seconds = workload.pool.runner(single), []
-        for record in workload.step_records:
-            single[JobField.STEPS], single[JobField.STEP_COUNT] = record.ctypes.data, 1
-            start = time.perf_counter()
-            run()
-            seconds.append(time.perf_counter() - start)
-        return seconds
+    def time_steps(self, sizes: Sizes, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[Span]:
+        """With a native call for each step, or for each part of a long one."""
+        self._bind(sizes)
+        self._sizes = None  # since the job will be left aimed at one step
+        self._workload.pool.grow(self._workload.threads)
+        starts, seconds = dict[int, float](), [0.0] * len(self._workload.steps)
+        for steps, tasks in self._stretches or [_Stretch(range(len(seconds)))]:
+            interruption.checkpoint()
+            for step in steps:
+                self._aim(_Stretch(range(step, step + 1), tasks))
+                start = time.perf_counter()
+                if self._run(*inputs, *outputs):
+                    raise self._fault(sizes)
+                seconds[step] += time.perf_counter() - start
+                starts.setdefault(step, start)
+        return list(map(Span, starts.values(), seconds))
+
+    def _fault(self, sizes: Sizes) -> InputError:
+        position = int(np.flatnonzero(self._faults)[0])
+        return self._workload.checks[position][1].error(int(self._faults[position]), sizes)
 
     def _bind(self, sizes: Sizes) -> None:
         workload = self._workload
@@ -146,4 +176,25 @@ class CpuMemory:
         for place, offset in workload.temporaries:
             self._table[place] = base + sizes(offset)
         self._job[JobField.SCRATCH], self._job[JobField.SCRATCH_BYTES] = base + arena_bytes, scratch_bytes
+        self._stretches = list(self._cut(sizes)) if sizes(workload.effort) > _STRETCH_EFFORT * workload.threads else []
+        self._aim(_Stretch(range(len(workload.steps))))
         self._sizes = sizes
+
+    def _cut(self, sizes: Sizes) -> Iterator[_Stretch]:
+        workload = self._workload
+        efforts, most = [sizes(effort_of(step)) for step in workload.steps], _STRETCH_EFFORT * workload.threads
+        for steps in stretches(efforts, most):
+            tasks = int(self._table[workload.step_records[steps.start, StepField.TASKS]])
+            if efforts[steps.start] <= most or not tasks:
+                yield _Stretch(steps)
+            else:
+                count = workload.threads * max(1, tasks * _STRETCH_EFFORT // efforts[steps.start])
+                yield from (_Stretch(steps, range(first, first + count)) for first in range(0, tasks, count))
+
+    def _aim(self, stretch: _Stretch) -> None:
+        job, steps = self._job, stretch.steps
+        job[JobField.STEPS], job[JobField.STEP_COUNT] = (
+            self._workload.step_records[steps.start :].ctypes.data,
+            len(steps),
+        )
+        job[JobField.FIRST_TASK], job[JobField.STOP_TASK] = stretch.tasks.start, stretch.tasks.stop

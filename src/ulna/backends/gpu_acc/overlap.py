@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from ulna import dims
-from ulna.backend import Partition, Workload
+from ulna.backend import Partition, Span, Workload
 from ulna.backends.gpu_acc.batches import batched_nodes, divided
 from ulna.backends.gpu_acc.device import Limits
 from ulna.backends.gpu_acc.workload import GpuWorkload
@@ -88,11 +88,11 @@ class SplitMemory:
         rest = functools.partial(self._execute_from, number + 1, tasks) if number + 1 < len(tasks) else None
         self._memories[number].execute(*tasks[number], meanwhile=rest)
 
-    def time_steps(self, sizes: Sizes, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[float]:
+    def time_steps(self, sizes: Sizes, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[Span]:
         """The sub-batches take turns, since times that overlap would not add up."""
         tasks = self._tasks(sizes, inputs, outputs)
         times = [memory.time_steps(*task) for memory, task in zip(self._memories, tasks, strict=False)]
-        return [sum(each) for each in zip(*times, strict=True)]
+        return [Span(each[0].start, sum(span.seconds for span in each)) for each in zip(*times, strict=True)]
 
     def _tasks(self, sizes: Sizes, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[_Task]:
         if sizes is not self._sizes:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyopencl as cl
 
-from ulna.backend import BuildError
+from ulna.backend import BuildError, Span
 from ulna.backends.gpu_acc import compiler, driver
 from ulna.backends.gpu_acc.calls import Meanwhile, Recorder, Word
 from ulna.backends.gpu_acc.device import Device, abandon_after_fork
@@ -192,9 +193,9 @@ class GpuMemory:
             self._run(self._queue, sizes, [*inputs, *outputs], meanwhile)
         self._raise_fault(sizes)
 
-    def time_steps(self, sizes: Sizes, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[float]:
+    def time_steps(self, sizes: Sizes, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[Span]:
         """By the device's own timestamps."""
-        seconds = [0.0] * len(self._kernels)
+        spans = [Span(time.perf_counter(), 0.0)] * len(self._kernels)
         with self._device.in_use():
             if self._timed_queue is None:
                 profiling = cl.command_queue_properties.PROFILING_ENABLE
@@ -202,9 +203,9 @@ class GpuMemory:
             trip = self._run(self._timed_queue, sizes, [*inputs, *outputs])
             for step, word in self._events.items():
                 event = cl.Event.from_int_ptr(trip.calls.value_of(word), retain=False)
-                seconds[step] = (event.profile.end - event.profile.start) * 1e-9
+                spans[step] = spans[step]._replace(seconds=(event.profile.end - event.profile.start) * 1e-9)
         self._raise_fault(sizes)
-        return seconds
+        return spans
 
     def _run(self, queue: cl.CommandQueue, sizes: Sizes, arrays: Sequence[Array], meanwhile: Meanwhile = None) -> Trip:
         if sizes is not self._sizes:

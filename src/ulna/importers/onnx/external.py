@@ -2,21 +2,31 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import TypeAlias
 
 from onnx import TensorProto
 
 from ulna.errors import ModelError
 
+Folder: TypeAlias = Path | Mapping[str, bytes]
+"""Where the model's file is. A model that came as bytes has the contents of its other files instead, if any."""
 
-def external_content(tensor: TensorProto, length: int, folder: Path | None) -> bytes:
+
+def external_content(tensor: TensorProto, length: int, folder: Folder) -> bytes:
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location, offset = entries.get("location", ""), int(entries.get("offset", 0))
     where = f"tensor {tensor.name!r} is stored in {location!r}"
-    if folder is None:
+    if not isinstance(folder, Path) and location not in folder:
         raise ModelError(f"{where}, beside the model's file; load the model by its path")
     if int(entries.get("length", length)) != length:
         raise ModelError(f"{where} as {entries['length']} bytes, but needs {length}")
+    too_short = ModelError(f"{where}, which does not have {length} bytes at offset {offset}")
+    if not isinstance(folder, Path):
+        if not 0 <= offset <= len(folder[location]) - length:
+            raise too_short
+        return folder[location][offset : offset + length]
     try:
         path = confined(Path(str(location)), folder.resolve())
         if path is None:
@@ -24,7 +34,7 @@ def external_content(tensor: TensorProto, length: int, folder: Path | None) -> b
         if not path.is_file():
             raise ModelError(f"{where}, but {path} is no file")
         if not 0 <= offset <= path.stat().st_size - length:
-            raise ModelError(f"{where}, which does not have {length} bytes at offset {offset}")
+            raise too_short
         with path.open("rb") as file:
             file.seek(offset)
             return file.read(length)

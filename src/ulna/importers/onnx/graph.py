@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import NoReturn, TypeAlias
+from typing import NoReturn
 
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto
 
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.onnx import halves
+from ulna.importers.onnx.external import Folder
 from ulna.importers.onnx.functions import function_for, inlined
 from ulna.importers.onnx.layer import Layer, Lowering
 from ulna.importers.onnx.operators import DOMAINS
@@ -19,12 +20,11 @@ from ulna.importers.onnx.order import writers_first
 from ulna.importers.onnx.scope import Scope, domain_of
 from ulna.importers.onnx.tensors import declared_shape, dtype_of
 from ulna.importers.onnx.values import Value, as_tensor
+from ulna.importers.request import Request, unknown_tensor
 from ulna.ir.graph import Graph, Port
 from ulna.layers.builder import Builder, constant, current_builder, input_port, output_port
 from ulna.layers.ranks import Declaration, UnknownRankError
 from ulna.scalar.dtypes import DType
-
-_Shape: TypeAlias = Sequence[int | str | None]
 
 
 def parse_onnx(content: bytes) -> ModelProto | None:
@@ -37,9 +37,9 @@ def parse_onnx(content: bytes) -> ModelProto | None:
     return model if model.ir_version > 0 and model.HasField("graph") else None
 
 
-def read_onnx(model: ModelProto, folder: Path | None, shapes: Sequence[_Shape] | None) -> Graph:
-    """`folder` is where the model's external data may be, and `shapes` replaces the declared shapes of its inputs."""
-    graph = model.graph
+def read_onnx(model: ModelProto, folder: Folder, request: Request) -> Graph:
+    """`folder` is where the model's external data may be."""
+    graph, shapes = model.graph, request.shapes
     if not graph.output:
         raise ModelError("the model has no outputs")
     scope = Scope(model, folder)
@@ -48,7 +48,7 @@ def read_onnx(model: ModelProto, folder: Path | None, shapes: Sequence[_Shape] |
     inputs = []
     with Builder() as builder:
         if shapes is None and any(map(_lacks_rank, declared)):
-            _ask_for_ranks(graph, declared, scope)
+            _ask_for_ranks(graph, declared, scope, request.outputs)
         for position, value in enumerate(declared):
             with builder.port(value.name):
                 shape = declared_shape(value.type) if shapes is None else shapes[position]
@@ -56,7 +56,9 @@ def read_onnx(model: ModelProto, folder: Path | None, shapes: Sequence[_Shape] |
                 scope.define(value.name, inputs[-1].node)
         _lower_nodes(graph.node, scope)
         builder.raise_refusals()
-        return builder.finish(inputs, [_output_port(value, scope[value.name]) for value in graph.output])
+        whole = builder.finish(inputs, [_output_port(value, scope[value.name]) for value in graph.output])
+        names = (name for layer in whole.layers for name in layer.outputs)
+        return request.applied_to(whole, {name: functools.partial(_inner_port, name, scope) for name in names})
 
 
 # Ports
@@ -80,11 +82,17 @@ def _output_port(value: ValueInfoProto, result: Value) -> Port:
         raise UnsupportedError(f"output {value.name!r}: {error}") from None
 
 
+def _inner_port(name: str, scope: Scope) -> Port:
+    return _output_port(ValueInfoProto(name=name), scope[name])
+
+
 def _lacks_rank(value: ValueInfoProto) -> bool:
     return value.type.HasField("tensor_type") and not value.type.tensor_type.HasField("shape")
 
 
-def _ask_for_ranks(graph: GraphProto, inputs: Sequence[ValueInfoProto], scope: Scope) -> NoReturn:
+def _ask_for_ranks(
+    graph: GraphProto, inputs: Sequence[ValueInfoProto], scope: Scope, wanted: Sequence[str] | None
+) -> NoReturn:
     """But first refuses the types and operators that no rank could save, rather than leave that to the first run."""
     builder = current_builder()
     for value in inputs:
@@ -95,7 +103,12 @@ def _ask_for_ranks(graph: GraphProto, inputs: Sequence[ValueInfoProto], scope: S
         with _as_layer(node, scope), contextlib.suppress(ModelError):
             _lower_node(node, scope)
     builder.raise_refusals()
-    raise UnknownRankError([*map(_declaration, inputs)], [*map(_declaration, graph.output)])
+    outputs = {name: ValueInfoProto(name=name) for node in graph.node for name in node.output if name}
+    outputs.update((value.name, value) for value in graph.output)
+    for name in sorted(set(wanted or ()) - outputs.keys()):
+        raise unknown_tensor(name, outputs)
+    shown = graph.output if wanted is None else [outputs[name] for name in wanted]
+    raise UnknownRankError([*map(_declaration, inputs)], [*map(_declaration, shown)])
 
 
 def _declaration(value: ValueInfoProto) -> Declaration:
@@ -117,7 +130,10 @@ def _as_layer(node: NodeProto, scope: Scope) -> contextlib.AbstractContextManage
     """The nodes of a function are no layers of their own: they count as the layer that calls it."""
     domain, name = domain_of(node.domain), str(node.name or next(filter(None, node.output), ""))
     op = f"{domain}.{node.op_type}" if domain else str(node.op_type)
-    return _inside_function(op) if scope.is_in_function else current_builder().layer(name, op, (name, op, *node.output))
+    if scope.is_in_function:
+        return _inside_function(op)
+    outputs = filter(None, node.output if scope.is_outermost else ())
+    return current_builder().layer(name, op, (name, op, *node.output), outputs)
 
 
 @contextlib.contextmanager

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 
 from onnx import FunctionProto, GraphProto, ModelProto, OperatorSetIdProto
 
 from ulna.errors import ModelError, UnsupportedError
+from ulna.importers.onnx.external import Folder
 from ulna.importers.onnx.tensors import value_of
 from ulna.importers.onnx.values import Value
 from ulna.ir.graph import Node
@@ -20,7 +20,7 @@ _DEEPEST = 32
 class Scope:
     """An initializer is decoded when it is first read, so an unused one costs nothing and refuses nothing."""
 
-    def __init__(self, model: ModelProto, folder: Path | None, graph: GraphProto | None = None) -> None:
+    def __init__(self, model: ModelProto, folder: Folder, graph: GraphProto | None = None) -> None:
         graph = model.graph if graph is None else graph
         self.opsets: Mapping[str, int] = _opsets(model.opset_import)
         self.functions = {(domain_of(each.domain), each.name, each.overload): each for each in model.functions}
@@ -46,6 +46,10 @@ class Scope:
         inner = self.for_body(GraphProto())
         inner.opsets, inner.is_in_function, inner._outer = {**self.opsets, **_opsets(function.opset_import)}, True, None
         return inner
+
+    @property
+    def is_outermost(self) -> bool:
+        return self._depth == 0
 
     def is_initializer(self, name: str) -> bool:
         return name in self._initializers or name in self._sparse

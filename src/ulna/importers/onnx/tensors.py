@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import math
 import sys
-from pathlib import Path
 
 import numpy as np
 from onnx import TensorProto, TypeProto, helper, numpy_helper
 
 from ulna.errors import ModelError, UnsupportedError
-from ulna.importers.onnx.external import external_content
+from ulna.importers.onnx.external import Folder, external_content
 from ulna.importers.onnx.values import Narrow, NarrowType
 from ulna.ir.graph import Node
 from ulna.layers.builder import constant
@@ -75,7 +74,7 @@ def declared_shape(declared: TypeProto) -> list[int | str | None]:
     ]
 
 
-def value_of(tensor: TensorProto, folder: Path | None) -> Node | Narrow:
+def value_of(tensor: TensorProto, folder: Folder) -> Node | Narrow:
     """`folder` holds the model's file, and any data that the model keeps beside it."""
     narrow = narrow_type_of(tensor.data_type)
     if narrow is None:
@@ -83,7 +82,7 @@ def value_of(tensor: TensorProto, folder: Path | None) -> Node | Narrow:
     return Narrow(narrow, constant(_carried(tensor, narrow, folder)))
 
 
-def array_of(tensor: TensorProto, folder: Path | None) -> Array:
+def array_of(tensor: TensorProto, folder: Folder) -> Array:
     dtype, shape = dtype_of(tensor.data_type), _shape_of(tensor)
     try:
         if tensor.data_location == TensorProto.EXTERNAL:
@@ -100,7 +99,7 @@ def array_of(tensor: TensorProto, folder: Path | None) -> Array:
     return array if sys.byteorder == "little" else array.byteswap()
 
 
-def _carried(tensor: TensorProto, narrow: NarrowType, folder: Path | None) -> Array:
+def _carried(tensor: TensorProto, narrow: NarrowType, folder: Folder) -> Array:
     shape = _shape_of(tensor)
     count = math.prod(shape)
     length = -(-count * narrow.bits // 8)

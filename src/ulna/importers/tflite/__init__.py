@@ -7,13 +7,14 @@ to its function in `lowerings`, and keeps the results in `tensors`. `subgraphs` 
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import replace
 
 from ulna.errors import ModelError, UnsupportedError
-from ulna.importers import Shapes
+from ulna.importers.request import Request, Shapes
 from ulna.importers.tflite import flatbuffer, schema
-from ulna.importers.tflite.signatures import choose_signature, port_names
+from ulna.importers.tflite.signatures import choose_signature, inner_names, port_names
 from ulna.importers.tflite.subgraphs import Subgraphs
 from ulna.importers.tflite.tensors import Tensors
 from ulna.importers.tflite.variables import StateShape, Variables
@@ -22,44 +23,48 @@ from ulna.ir.graph import Graph, Port
 from ulna.layers.builder import Builder, constant, input_port, output_port
 
 
-def read_tflite(content: bytes, signature: str | None, shapes: Shapes | None) -> Graph:
+def read_tflite(content: bytes, request: Request) -> Graph:
     """The graph's constants are views of `content`."""
     model = flatbuffer.root(content, schema.Model)
     if model.version != schema.VERSION:
         raise ModelError(f"the file says that it is version {model.version} of TFLite's format, not {schema.VERSION}")
-    chosen = choose_signature(model, signature)
+    chosen, shapes = choose_signature(model, request.signature), request.shapes
     subgraphs = Subgraphs(model, chosen.subgraph_index)
     if shapes is not None:
         # The shapes of the state follow those of the inputs.
         count = len({*subgraphs[chosen.subgraph_index].inputs, *(each.tensor_index for each in chosen.inputs)})
-        return _lower(subgraphs, chosen, shapes, shapes[count:])[0]
+        return _lower(subgraphs, chosen, request, shapes[count:])[0]
     state_shapes: Sequence[StateShape] = []
     while True:
         # A size of the state that a run changes becomes dynamic, and the model is lowered again.
-        graph, variables = _lower(subgraphs, chosen, None, state_shapes)
+        graph, variables = _lower(subgraphs, chosen, request, state_shapes)
         state_shapes = variables.needed_shapes()
         if state_shapes == variables.shapes():
             return graph
 
 
 def _lower(
-    subgraphs: Subgraphs, signature: schema.SignatureDef, shapes: Shapes | None, state_shapes: Sequence[StateShape]
+    subgraphs: Subgraphs, signature: schema.SignatureDef, request: Request, state_shapes: Sequence[StateShape]
 ) -> tuple[Graph, Variables]:
     main = signature.subgraph_index
     variables = Variables(subgraphs, main, state_shapes)
     walk = Walk(subgraphs, variables)
     tensors = walk.new_tensors(main)
     with Builder() as builder:
-        inputs = _inputs(builder, tensors, port_names(tensors, subgraphs[main].inputs, signature.inputs), shapes)
+        inputs = _inputs(
+            builder, tensors, port_names(tensors, subgraphs[main].inputs, signature.inputs), request.shapes
+        )
         for variable in subgraphs.variable_tensors(main):
             owner = walk.new_tensors(variable.subgraph)
             with builder.port(owner.name(variable.index)):
                 variables.initialize(variable, constant(owner.initial_value(variable.index)))
-        walk.lower(main, tensors)
+        names = inner_names(tensors, subgraphs[main])
+        walk.lower(main, tensors, names)
         builder.raise_refusals()
         outputs = _outputs(tensors, port_names(tensors, subgraphs[main].outputs, signature.outputs))
         graph = builder.finish([*inputs, *variables.inputs()], [*outputs, *variables.outputs()])
-    return replace(graph, initial_state=tuple(variables.initial_state())), variables
+        inner = {name: functools.partial(_output, tensors, index, name) for index, name in names.items()}
+        return request.applied_to(replace(graph, initial_state=tuple(variables.initial_state())), inner), variables
 
 
 def _inputs(builder: Builder, tensors: Tensors, names: dict[int, list[str]], shapes: Shapes | None) -> list[Port]:
@@ -80,8 +85,8 @@ def _inputs(builder: Builder, tensors: Tensors, names: dict[int, list[str]], sha
 def _outputs(tensors: Tensors, names: dict[int, list[str]]) -> list[Port]:
     if not names:
         raise ModelError("the model has no outputs")
-    return [
-        output_port(name, tensors.stored(index), tensors.quantization(index), aliases=[tensors.name(index)])
-        for index in names
-        for name in names[index]
-    ]
+    return [_output(tensors, index, name) for index in names for name in names[index]]
+
+
+def _output(tensors: Tensors, index: int, name: str) -> Port:
+    return output_port(name, tensors.stored(index), tensors.quantization(index), aliases=[tensors.name(index)])

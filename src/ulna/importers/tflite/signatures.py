@@ -40,3 +40,9 @@ def port_names(tensors: Tensors, indices: Sequence[int], entries: Sequence[schem
             taken.add(name)
             given.append(name)
     return names
+
+
+def inner_names(tensors: Tensors, subgraph: schema.SubGraph) -> dict[int, str]:
+    """A unique name for each tensor that an operator writes, in their order."""
+    written = [index for operator in subgraph.operators for index in operator.outputs]
+    return {index: name for index, (name,) in port_names(tensors, written, ()).items()}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.tflite import schema
@@ -31,14 +31,18 @@ class Walk:
             raise ModelError(f"subgraph {subgraph} takes {len(parameters)} inputs, but is given {len(arguments)}")
         for index, value in zip(parameters, arguments, strict=True):
             tensors.write(index, value)
-        self.lower(subgraph, tensors)
+        self.lower(subgraph, tensors, {})
         return [tensors.value(index) for index in self.subgraphs[subgraph].outputs]
 
-    def lower(self, subgraph: int, tensors: Tensors) -> None:
-        """The inputs must be in `tensors` already. An operator has no name, so it takes its first output's."""
+    def lower(self, subgraph: int, tensors: Tensors, shown: Mapping[int, str]) -> None:
+        """The inputs must be in `tensors` already. An operator has no name, so it takes its first output's.
+
+        `shown` names the tensors that a user may ask for.
+        """
         for position, (op, operator) in enumerate(self.subgraphs.operators(subgraph)):
             name = tensors.name(operator.outputs[0]) if operator.outputs else f"operator{position}"
-            with current_builder().layer(name, op, identity=(subgraph, position)):
+            outputs = (shown[index] for index in operator.outputs if index in shown)
+            with current_builder().layer(name, op, (subgraph, position), outputs):
                 self._lower_operator(op, operator, tensors)
 
     def _lower_operator(self, op: str, operator: schema.Operator, tensors: Tensors) -> None:

@@ -74,7 +74,7 @@ def test_a_quantized_conv_transpose_multiplies_integers(target):
     bias = net.DequantizeLinear(np.array([500, -900, 70], np.int32), scales * np.float32(0.5), axis=0)
     real = net.DequantizeLinear(net.input("x", x.shape, x.dtype), 0.5, np.uint8(120))
     model = net.build(y=net.QuantizeLinear(net.ConvTranspose(real, weights, bias, strides=[2, 2]), 6.0, np.uint8(128)))
-    assert [node.dtype for node in nodes_of(optimize(ModelFile(model, None).read()), ops.Conv)] == [np.int32]
+    assert [node.dtype for node in nodes_of(optimize(ModelFile(model).read()), ops.Conv)] == [np.int32]
     found, expected = target.load(model).run({"x": x})["y"], run_onnxruntime(model, {"x": x})["y"]
     np.testing.assert_allclose(found.astype(int), expected, atol=1)
 

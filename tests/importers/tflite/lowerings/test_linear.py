@@ -21,6 +21,7 @@ from tests.support.tflite import (
     type_code,
 )
 from ulna import Quantization
+from ulna.importers.request import Request
 from ulna.importers.tflite import read_tflite
 from ulna.ir import ops
 from ulna.optimizer import optimize
@@ -206,7 +207,7 @@ def test_quantized_products_and_their_biases_stay_integers(kind):
     x = Convolution((1, 5, 5, 3), 4, activation="RELU6").build(rng, kind)
     x = Convolution((1, 5, 5, 4), multiplier=2).build(rng, kind, x)
     model = Model(product(rng, "FULLY_CONNECTED", kind, x, (3, 8)))
-    nodes = optimize(read_tflite(model.content, None, None)).nodes
+    nodes = optimize(read_tflite(model.content, Request())).nodes
     products = [node for node in nodes if isinstance(node.op, ops.Conv | ops.MatMul)]
     biased = [node for node in nodes if any(each in products for each in node.inputs)]
     assert [node.dtype for node in products + biased] == [np.int32] * 6

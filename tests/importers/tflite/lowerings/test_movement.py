@@ -16,6 +16,7 @@ from tests.support.tflite import (
     random_feed,
     type_code,
 )
+from ulna.importers.request import Request
 from ulna.importers.tflite import read_tflite
 from ulna.optimizer import optimize
 
@@ -74,7 +75,7 @@ def test_movement(target, family, dtype):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_equal_quantization_leaves_only_copies(family):
-    graph = optimize(read_tflite(Model(*results_of(family, np.int8)).content, None, None))
+    graph = optimize(read_tflite(Model(*results_of(family, np.int8)).content, Request()))
     assert {node.dtype for node in graph.nodes} == {np.dtype(np.int8)}
     assert "Map" not in {type(node.op).__name__ for node in graph.nodes}
 

@@ -3,8 +3,7 @@ import os
 
 import pytest
 
-from ulna.backends.topology import cpus_for_worker, fast_cores
-from ulna.runtime.cores import cpu_quota, default_threads
+from ulna.backends.topology import cpu_quota, cpus_for_worker, default_threads, fast_cores, usable_cpus
 
 
 def lay_out(root, files):
@@ -85,4 +84,4 @@ def test_the_tightest_quota_counts(tmp_path, files, membership, expected):
 
 
 def test_the_default_suits_this_machine():
-    assert 1 <= default_threads() <= os.cpu_count()
+    assert 1 <= default_threads() <= usable_cpus() <= os.cpu_count()

@@ -1,0 +1,90 @@
+"""`load`, and its counterpart for pickles."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from ulna.backends import open_backends
+from ulna.importers import ModelFile
+from ulna.importers.request import Shapes
+from ulna.layers.ranks import UnknownRankError
+from ulna.runtime.model import Model
+from ulna.runtime.options import Debug, Options
+from ulna.runtime.recipe import Recipe, source_of
+
+if TYPE_CHECKING:
+    from ulna.network import Network
+    from ulna.network.source import NetworkSource
+
+
+def load(
+    model: str | os.PathLike[str] | bytes | bytearray | memoryview | Network,
+    *,
+    backends: Sequence[str] | None = None,
+    threads: int | None = None,
+    opencl_device: str | int | None = None,
+    precision: str = "float32",
+    tune: bool = False,
+    signature: str | None = None,
+    outputs: Sequence[str] | None = None,
+    pin: Mapping[str, str] | None = None,
+    debug: Debug | None = None,
+    operators: Mapping[str, Any] | None = None,
+) -> Model:
+    """Read a TFLite or ONNX model, or take a `Network`, and compile it.
+
+    Args:
+        model: A path, the bytes of a file, or a `Network`. A file's format is found from its content.
+        backends: Names in order of preference. Nothing outside the list computes. By default those in
+            `ULNA_BACKENDS`, or CpuAcc and then CpuRef.
+        threads: How many threads compile, compute for CpuAcc, and copy for GpuAcc. By default, one for each fast
+            physical core that the process may use.
+        opencl_device: For GpuAcc: "gpu", "cpu", an index, or part of a name. By default `ULNA_OPENCL_DEVICE`, or "gpu".
+        precision: "float16" lets GpuAcc store and multiply float32 tensors as halves. Sums stay in float32.
+        tune: Whether to time GpuAcc's schedules on the device, for up to two minutes. Later loads use the winners.
+        signature: Which signature to run, for a TFLite model that has several.
+        outputs: The tensors to give, in place of the model's own outputs. `Model.placement` has their names.
+        pin: For some layers, by name, the one among `backends` that must compute it.
+        debug: Each run calls `debug(layer, name, array)` for every tensor that a layer writes, in order.
+        operators: Custom operators, by the name that the file gives them. See `ulna.plugin`.
+    """
+    options = Options(
+        backends=backends,
+        threads=threads,
+        opencl_device=opencl_device,
+        precision=precision,
+        tune=tune,
+        signature=signature,
+        outputs=outputs,
+        pin=pin,
+        debug=debug,
+        operators=operators,
+    )
+    return _loaded(source_of(model), options, None)
+
+
+def load_with_shapes(model: object, shapes: Shapes | None, **options: Any) -> Model:
+    """As `load`, with other shapes for the inputs than the file declares. It is for the drop-ins, and is not public."""
+    return _loaded(source_of(model), Options(**options), shapes)
+
+
+def unpickle(model: object, data: Mapping[str, bytes], shapes: Shapes | None, options: Mapping[str, Any]) -> Model:
+    """Stored pickles call this, so its place and its arguments stay for good. `data` is the model's external data."""
+    return _loaded(ModelFile(model, data) if data else source_of(model), Options(**options), shapes)
+
+
+def _loaded(source: ModelFile | NetworkSource, options: Options, shapes: Shapes | None) -> Model:
+    backends = open_backends(
+        options.backend_names,
+        options.thread_count,
+        options.opencl_device,
+        precision=options.precision,
+        tune=options.tune,
+    )
+    recipe = Recipe(source, options, backends)
+    try:
+        return Model(recipe.compiled(shapes), recipe, shapes)
+    except UnknownRankError as declared:
+        return Model(declared, recipe)

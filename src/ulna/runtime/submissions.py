@@ -1,0 +1,66 @@
+"""The queue of a model's submitted runs, and the threads that make them."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+from ulna import interruption
+from ulna.backends.topology import usable_cpus
+from ulna.errors import Error
+
+MOST_WAITING = 16
+"""Beyond those that are running. Each holds a copy of its feeds."""
+
+
+class Submissions:
+    def __init__(self, threads_per_run: int) -> None:
+        # With two, one run's Python and copies overlap the other's kernels.
+        self.workers = max(2, usable_cpus() // threads_per_run)
+        self._places = threading.Semaphore(self.workers + MOST_WAITING)
+        self._stop = threading.Event()
+        self._own = threading.local()
+        self._executor = ThreadPoolExecutor(self.workers, "ulna", _begin, (self._own, self._stop))
+
+    def add(self, take_feeds: Callable[[], Any], run: Callable[[Any], Any]) -> Future[Any]:
+        """Bad feeds, like any other fault of the run, come out of the future."""
+        # A future's callback runs on a worker. If that waited for a place, nobody might be left to make one.
+        has_place = self._places.acquire(blocking=not self._is_worker)
+        future: Future[Any] = Future()
+        try:
+            future = self._executor.submit(run, take_feeds())
+        except Error as error:
+            future.set_exception(error)
+        except BaseException as error:
+            future.cancel()
+            if isinstance(error, RuntimeError):  # the model was closed meanwhile, or Python is exiting
+                raise Error(f"the run cannot be submitted: {error}") from None
+            raise
+        finally:
+            if has_place:
+                places = self._places
+                future.add_done_callback(lambda _: places.release())
+        return future
+
+    def close(self, *, is_urgent: bool) -> None:
+        """If it is urgent, or the wait is interrupted, runs that wait are cancelled and the others stopped."""
+        if not is_urgent:
+            try:
+                return self._executor.shutdown(wait=not self._is_worker)
+            except KeyboardInterrupt:
+                self.close(is_urgent=True)
+                raise
+        self._stop.set()
+        return self._executor.shutdown(wait=not self._is_worker, cancel_futures=True)
+
+    @property
+    def _is_worker(self) -> bool:
+        return hasattr(self._own, "is_worker")
+
+
+def _begin(own: threading.local, stop: threading.Event) -> None:
+    """No method, since a worker that held its executor would keep it, and so itself, alive for ever."""
+    own.is_worker = True
+    interruption.obey(stop)
