@@ -24,6 +24,14 @@ def target(request):
     return request.param
 
 
+@pytest.fixture(params=[*ALWAYS, GPU], ids=str)
+def backend(request):
+    """As `target`, for what belongs to the runtime: once on each of the three backends, and never sampled."""
+    if request.param is GPU:
+        require_opencl()
+    return request.param
+
+
 @pytest.fixture
 def gpu():
     require_opencl()

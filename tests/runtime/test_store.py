@@ -165,7 +165,7 @@ def test_a_file_rewritten_with_the_same_size_and_time_is_noticed(path):
 
 
 def test_a_file_rewritten_during_a_load_spoils_no_entry(path, entries, monkeypatch):
-    monkeypatch.setattr(store, "recall", lambda *_: rewrite_unseen(path, dense(-WEIGHTS)))
+    monkeypatch.setattr(store.Entry, "recall", lambda *_: rewrite_unseen(path, dense(-WEIGHTS)))
     with pytest.raises(ulna.ModelError, match="has changed"):
         ulna.load(path)
     assert not entries()

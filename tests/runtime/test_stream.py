@@ -4,18 +4,9 @@ import numpy as np
 import pytest
 
 import ulna
+from tests.support.runtime import PRICES, till
 from tests.support.targets import Target
-from tests.support.tflite import Model, constant, feed, op
-from tests.support.tflite_programs import Program, assign, handle, initializer, read
-
-PRICES = np.float32([1, 10, 100])
-
-
-def till():
-    """Adds the price of an item to a running total, and gives that."""
-    item, variable = feed([0], name="item"), handle("total")
-    total = op("ADD", read(variable), op("GATHER", constant(PRICES), item), name="total")
-    return Program([item], [total], [initializer(total=constant(np.float32([0.5]))), assign(variable, total)]).content
+from tests.support.tflite import Model, feed, op
 
 
 @pytest.fixture

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 
 from ulna import interruption, reference
 from ulna.backend import Partition, Span, Step
-from ulna.dims import LARGEST_SIZE, Sizes
+from ulna.dims import LARGEST_SIZE, Dim, Sizes, product
 from ulna.errors import InputError
+from ulna.ir import ops
 from ulna.ir.graph import Node, describe
-from ulna.ir.ops import map_formulas
 from ulna.scalar.dtypes import Array
 
 
@@ -27,6 +27,25 @@ class CpuRef:
         return ReferenceWorkload(partition)
 
 
+def step_of(node: Node) -> Step:
+    moved = sum(each.size * each.dtype.itemsize for each in (node, *dict.fromkeys(node.inputs)))
+    return Step(f"{type(node.op).__name__} {node.type}", node.sources, _operations(node), moved)
+
+
+def _operations(node: Node) -> Dim:
+    """A multiply and an add count as two, and anything else that is done to an element as one."""
+    match node.op:
+        case ops.MatMul():
+            return 2 * node.size * node.inputs[0].shape[-1]
+        case ops.Conv():
+            return 2 * node.size * product(node.inputs[1].shape[:-1])
+        case ops.Pool(_, window):
+            return node.size * product(window.size)
+        case ops.Reduce():
+            return node.inputs[0].size
+    return node.size
+
+
 class ReferenceWorkload:
     """It keeps nothing between runs, so it serves as its own working memory."""
 
@@ -37,7 +56,7 @@ class ReferenceWorkload:
         self._last_reader = {
             each: node for node in self._nodes for each in node.inputs if each not in partition.outputs
         }
-        self.steps = [Step(f"{type(node.op).__name__} {node.type}", node.sources) for node in self._nodes]
+        self.steps = list(map(step_of, self._nodes))
 
     def new_memory(self) -> ReferenceWorkload:
         return self
@@ -59,7 +78,9 @@ class ReferenceWorkload:
             if sizes(node.size) > LARGEST_SIZE:
                 raise MemoryError
             try:
-                values[node] = reference.evaluate(map_formulas(node.op, sizes), [values[each] for each in node.inputs])
+                values[node] = reference.evaluate(
+                    ops.map_formulas(node.op, sizes), [values[each] for each in node.inputs]
+                )
             except InputError as error:
                 raise InputError(f"{describe(node.sources)}: {error}") from None
             for each in set(node.inputs):

@@ -19,6 +19,9 @@ from ulna.backends.cpu_acc.parallel import emit_object
 _MODULE_CHARACTERS = 100_000
 """Functions are compiled in modules of about this much text: enough that setting LLVM up for each costs little."""
 
+_LIBRARIES_A_LINKER = 16
+"""A linker takes 110 kB, and keeps 8 kB for each library that it ever had. It goes when its last library does."""
+
 _library_numbers = itertools.count()
 _lock = threading.Lock()
 
@@ -62,8 +65,9 @@ class Library:
         for name in self._names:
             builder.export_symbol(name)
         with _lock:
-            self._linker = _linker()
-            self._code = builder.link(self._linker, f"ulna{next(_library_numbers)}")
+            number = next(_library_numbers)
+            self._linker = _linker(number // _LIBRARIES_A_LINKER)
+            self._code = builder.link(self._linker, f"ulna{number}")
         self.addresses: list[int] = [self._code[name] for name in self._names]
 
     def __getstate__(self) -> tuple[list[bytes], list[str]]:
@@ -125,7 +129,7 @@ def _machine(triple: str = "") -> llvm.TargetMachine:
     return target.create_target_machine(opt=2, reloc="pic", codemodel="small")
 
 
-@functools.cache
-def _linker() -> llvm.LLJIT:
+@functools.lru_cache(1)
+def _linker(generation: int) -> llvm.LLJIT:
     _machine()
     return llvm.create_lljit_compiler()
