@@ -1,20 +1,23 @@
-"""The `ulna` command. Each subcommand is a module with `add_arguments` and `execute`, whose docstring is its help."""
+"""The `ulna` command.
+
+Each subcommand is a module whose docstring is its help. It has `add_arguments`, and an `execute` that gives its report,
+or None if it has printed as it went.
+"""
 
 from __future__ import annotations
 
 import argparse
 import io
-import os
 import sys
 import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
 import ulna
-from ulna.cli import bench, run, tune
-from ulna.cli.terminal import tell
+from ulna.cli import bench, execute_network, run, tune
+from ulna.cli.terminal import say, tell
 
-_COMMANDS = {"run": run, "bench": bench, "tune": tune}
+_COMMANDS = {"run": run, "bench": bench, "tune": tune, "execute-network": execute_network}
 
 _FAILED = 1
 _MISUSED = 2
@@ -31,20 +34,24 @@ def main(arguments: Sequence[str] | None = None) -> int:
             warnings.showwarning = lambda message, *_: tell("warning", str(message))
             options = _parse(sys.argv[1:] if arguments is None else arguments)
             report = options.command.execute(options)
-        return _print(report)
+        if report is not None:
+            say(report)
+        return 0
     except ulna.Error as error:
         tell("error", str(error))
     except MemoryError:
         tell("error", "there is not enough free memory")
     except KeyboardInterrupt:
         return _INTERRUPTED
+    except BrokenPipeError:
+        return _PIPE_CLOSED
     return _FAILED
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         tell("error", f"{message} (see '{self.prog} --help')")
-        sys.exit(_MISUSED)
+        sys.exit(self.get_default("status_of_misuse") or _MISUSED)
 
 
 def _parse(arguments: Sequence[str]) -> argparse.Namespace:
@@ -60,15 +67,3 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
         # Only a parser that has no subcommands lets flags stand between the files.
         return subparsers.choices[arguments[0]].parse_intermixed_args(arguments[1:])
     return parser.parse_args(arguments)
-
-
-def _print(report: str) -> int:
-    try:
-        print(report, flush=True)
-    except OSError as error:
-        # Otherwise Python would try the same write again as it exits, and complain.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        if isinstance(error, BrokenPipeError):
-            return _PIPE_CLOSED
-        raise ulna.Error(f"cannot print the results: {error.strerror}") from None
-    return 0

@@ -1,22 +1,26 @@
-"""Reading and writing NumPy's files. A format is known by its content, and nothing is ever unpickled."""
+"""Reading and writing files, NumPy's among them. A format is known by its content, and nothing is ever unpickled."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import io
 import os
 import re
 import secrets
 import shutil
 import zipfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO, TypeAlias
 
 import numpy as np
 
 from ulna import Error, InputError
 from ulna.scalar.dtypes import FLOAT32, Array, is_bfloat16
+
+Writer: TypeAlias = Callable[[IO[bytes]], object]
+"""Puts a file's content into it."""
 
 _NPY_MAGIC = b"\x93NUMPY"
 _ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
@@ -49,41 +53,69 @@ def read_arrays(content: bytes, path: Path) -> list[tuple[str | None, Array]] | 
     return [(None if _POSITIONAL_KEY.fullmatch(key) else key, array) for key, array in members.items()]
 
 
-def check_destination(path: Path, sources: Iterable[Path]) -> None:
+def check_destination(path: Path, sources: Iterable[Path], flag: str) -> None:
     """Raises what can be foreseen, before time goes into a run."""
     if any(os.path.exists(path) and os.path.exists(source) and path.samefile(source) for source in sources):
-        raise Error(f"--output would overwrite {path}, which this command reads; choose another name")
-    if path.suffix.lower() != ".npz":
-        raise Error(f"--output must name a .npz file, not {path}")
+        raise Error(f"{flag} would overwrite {path}, which this command reads; choose another name")
     if not os.path.isdir(path.parent):
         raise Error(f"cannot write {path}: there is no folder {path.parent}")
-    if os.path.exists(path) and not (path.is_file() and os.access(path, os.W_OK)):
+    if os.path.exists(path) and not ((path.is_file() or is_stream(path)) and os.access(path, os.W_OK)):
         raise Error(f"cannot write {path}: it exists, and is not a writable file")
 
 
-def save_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
-    """Whatever happens, the path holds either its old content or all of the new."""
-    target = Path(os.path.realpath(path))
-    draft = target.with_name(f".ulna-{secrets.token_hex(8)}.draft")
+def is_stream(path: Path) -> bool:
+    """Whether it is a device, a pipe, or wherever this process prints: something to write to, and never to replace."""
     try:
-        with draft.open("xb") as file:
-            if target.exists():
-                shutil.copymode(target, draft)
-            _write_archive(file, arrays)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
+        printed_to = any(os.path.samestat(path.stat(), os.fstat(descriptor)) for descriptor in (1, 2))
+    except OSError:
+        return False
+    return printed_to or path.is_char_device() or path.is_fifo()
+
+
+def save_files(writers: Mapping[Path, Writer]) -> None:
+    """Whatever happens, a file holds either its old content or all of the new. None changes until all are written."""
+    drafts: dict[Path, Path] = {}
+    try:
+        for path, write in writers.items():
+            if is_stream(path):
+                content = io.BytesIO()  # NumPy asks a real file for its position, which a pipe lacks.
+                write(content)
+                with path.open("ab") as file:
+                    file.write(content.getbuffer())
+                continue
+            drafts[path] = Path(os.path.realpath(path)).with_name(f".ulna-{secrets.token_hex(8)}.draft")
+            with drafts[path].open("xb") as file:
+                if path.exists():
+                    shutil.copymode(path, drafts[path])
+                write(file)
+                file.flush()
+                os.fsync(file.fileno())
+        for path, draft in drafts.items():
+            draft.replace(os.path.realpath(path))
     except OSError as error:
-        raise Error(f"cannot write {path}: {error.strerror}") from None
+        raise Error(f"cannot write {path}: {error.strerror or error}") from None
     finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()
+        for draft in drafts.values():
+            with contextlib.suppress(OSError):
+                draft.unlink()
 
 
-def _write_archive(file: BinaryIO, arrays: Mapping[str, Array]) -> None:
+def text_writer(text: str) -> Writer:
+    return lambda file: file.write(text.encode())
+
+
+def array_writer(array: Array) -> Writer:
+    # The format has no bfloat16, and float32 holds every such number.
+    return lambda file: np.save(file, array.astype(FLOAT32) if is_bfloat16(array.dtype) else array, allow_pickle=False)
+
+
+def save_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
+    save_files({path: functools.partial(_write_archive, arrays)})
+
+
+def _write_archive(arrays: Mapping[str, Array], file: IO[bytes]) -> None:
     # numpy.savez takes names as keywords, so it cannot save an output that is called "file".
     with zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                # The format has no bfloat16, and float32 holds every such number.
-                np.save(member, array.astype(FLOAT32) if is_bfloat16(array.dtype) else array, allow_pickle=False)
+                array_writer(array)(member)

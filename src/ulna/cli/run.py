@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ulna import TensorInfo
+from ulna import Error, TensorInfo
 from ulna.cli.files import check_destination, save_arrays
 from ulna.cli.inputs import name_and_path, read_feeds
 from ulna.cli.labels import Ranked, rank, read_labels
@@ -34,7 +34,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(options: argparse.Namespace) -> str:
     if options.output:
         sources = [Path(options.model), *(name_and_path(each)[1] for each in options.inputs), options.labels]
-        check_destination(options.output, filter(None, sources))
+        check_destination(options.output, filter(None, sources), "--output")
+        if options.output.suffix.lower() != ".npz":
+            raise Error(f"--output must name a .npz file, not {options.output}")
     labels = options.labels and read_labels(options.labels)
     model = load_model(options)
     results = model.run(read_feeds(model.inputs, options))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import math
+import os
 import sys
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
@@ -12,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from ulna import Error
 from ulna.scalar.dtypes import DType
 
 _BAR_WIDTH = 30
@@ -23,6 +25,18 @@ def escaped(text: str) -> str:
 
 def _is_harmless(character: str) -> bool:
     return character.isprintable() or unicodedata.category(character) == "Zs"  # such as a no-break space
+
+
+def say(text: str) -> None:
+    """Prints results. Raises BrokenPipeError if their reader has gone."""
+    try:
+        print(text, flush=True)
+    except OSError as error:
+        # Otherwise Python would try the same write again as it exits, and complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):
+            raise
+        raise Error(f"cannot print the results: {error.strerror}") from None
 
 
 def tell(kind: str, message: str) -> None:
