@@ -116,12 +116,12 @@ def test_a_pin_that_cannot_hold_is_refused():
 
 
 def test_layers_that_are_computed_as_one_cannot_be_pinned_apart():
-    net = Net()
-    product = net.Conv(net.input("x", [1, 2, 4, 4]), floats(3, 2, 1, 1), name="conv")
-    content, pin = net.build(y=net.Mul(product, floats(3, 1, 1), name="scale")), {"conv": "CpuAcc", "scale": "CpuRef"}
-    with pytest.raises(ulna.Error, match="Conv 'conv', Mul 'scale' are computed as one"):
+    x = tflite.random_feed(np.random.default_rng(0), (3, 8), np.int8)
+    content = tflite.Model(tflite.op("HARD_SWISH", tflite.op("ELU", x, name="first"), name="second")).content
+    pin = {"first": "CpuAcc", "second": "CpuRef"}
+    with pytest.raises(ulna.Error, match="ELU 'first', HARD_SWISH 'second' are computed as one"):
         ulna.load(content, pin=pin)
-    apart = ulna.load(content, pin=pin, outputs=["y", "conv:0"])
+    apart = ulna.load(content, pin=pin, outputs=["first", "second"])
     assert [layer.backends for layer in apart.placement] == [("CpuAcc",), ("CpuRef",)]
 
 
