@@ -179,6 +179,16 @@ def test_state_is_kept_and_reset_at_the_same_moments(case, backend):
     assert_reports_agree(streaming, *STATEFUL[case])
 
 
+def test_a_cache_grows_after_a_fixed_size_is_changed():
+    def script(litert):
+        interpreter = opened(litert, models.growing_cache())
+        interpreter.resize_tensor_input(0, [2, 4])
+        interpreter.allocate_tensors()
+        yield [step(interpreter, seed) for seed in range(3)]
+
+    assert_reports_agree(script)
+
+
 def test_a_signature_runner_resizes_and_shares_the_interpreters_tensors(backend):
     def script(litert):
         interpreter = opened(litert, models.dense([0]))

@@ -87,7 +87,7 @@ def test_a_resize_that_would_lose_a_resource_variable_is_refused_and_can_be_undo
     interpreter.set_tensor(0, np.ones((1, 4), np.float32))
     interpreter.invoke()
     interpreter.resize_tensor_input(0, [2, 4])
-    with pytest.raises(ulna.UnsupportedError, match="only the shapes that its file declares"):
+    with pytest.raises(ulna.UnsupportedError, match="would reset variable 'total'"):
         interpreter.allocate_tensors()
     interpreter.resize_tensor_input(0, [1, 4])
     interpreter.allocate_tensors()

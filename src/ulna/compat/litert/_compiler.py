@@ -9,7 +9,6 @@ from typing import TypeAlias
 
 from ulna import Model, ModelError, UnsupportedError
 from ulna.compat.litert._delegate import Settings
-from ulna.compat.litert._errors import RefusalError
 from ulna.compat.litert._file import Outline
 from ulna.importers.request import Shapes
 from ulna.runtime.loading import load_with_shapes
@@ -36,11 +35,6 @@ class Compiler:
 
         @functools.lru_cache(_REMEMBERED_MODELS)
         def load(shapes: Shapes) -> Model:
-            if shapes != declared and outline.assigned_resources:
-                # Given other shapes, the importer fixes each variable's size, and a growing one would lose its tail.
-                raise RefusalError(
-                    "a model that assigns resource variables takes only the shapes that its file declares"
-                )
             model = load_with_shapes(content, None if shapes == declared else shapes, **options)
             if settings.dot_path:
                 Path(settings.dot_path).write_text(model.to_dot(), encoding="utf-8")

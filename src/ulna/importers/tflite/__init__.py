@@ -31,9 +31,10 @@ def read_tflite(content: bytes, request: Request) -> Graph:
     chosen, shapes = choose_signature(model, request.signature), request.shapes
     subgraphs = Subgraphs(model, chosen.subgraph_index)
     if shapes is not None:
-        # The shapes of the state follow those of the inputs.
+        # The shapes of the state follow those of the inputs, if they are given.
         count = len({*subgraphs[chosen.subgraph_index].inputs, *(each.tensor_index for each in chosen.inputs)})
-        return _lower(subgraphs, chosen, request, shapes[count:])[0]
+        if shapes[count:]:
+            return _lower(subgraphs, chosen, request, shapes[count:])[0]
     state_shapes: Sequence[StateShape] = []
     while True:
         # A size of the state that a run changes becomes dynamic, and the model is lowered again.
