@@ -121,8 +121,15 @@ def test_layers_that_are_computed_as_one_cannot_be_pinned_apart():
     pin = {"first": "CpuAcc", "second": "CpuRef"}
     with pytest.raises(ulna.Error, match="ELU 'first', HARD_SWISH 'second' are computed as one"):
         ulna.load(content, pin=pin)
-    apart = ulna.load(content, pin=pin, outputs=["first", "second"])
-    assert [layer.backends for layer in apart.placement] == [("CpuAcc",), ("CpuRef",)]
+    assert [layer.backends for layer in ulna.load(content, pin={"second": "CpuRef"}).placement] == [("CpuRef",)] * 2
+
+
+def test_a_layer_that_would_be_folded_away_can_be_kept_and_pinned():
+    net = Net()
+    product = net.Conv(net.input("x", [1, 2, 4, 4]), floats(3, 2, 1, 1), name="conv")
+    content, pin = net.build(y=net.Mul(product, floats(3, 1, 1), name="scale")), {"scale": "CpuRef"}
+    assert ulna.load(content, pin=pin).placement[1].reason == "folded away"
+    assert ulna.load(content, pin=pin, outputs=["y", "conv:0"]).placement[1].backends == ("CpuRef",)
 
 
 def test_the_drawing_has_a_colour_for_each_backend():

@@ -118,6 +118,5 @@ class Assignment:
 def _pin_of(node: Node, pins: Mapping[str, str]) -> str | None:
     pinned = [source for source in node.sources if source.name in pins]
     if len({pins[source.name] for source in pinned}) > 1:
-        advice = "pin them alike, or keep them apart by naming a tensor between them in `outputs`"
-        raise Error(f"{describe(pinned)} are computed as one, but are pinned to different backends; {advice}")
+        raise Error(f"{describe(pinned)} are computed as one, so they cannot be pinned to different backends")
     return pins[pinned[0].name] if pinned else None

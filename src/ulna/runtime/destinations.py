@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -21,12 +22,13 @@ def run(compiled: Compiled, inputs: list[Handle], out: Any, on_device: Any, time
     plan, ports = compiled.plan, compiled.outputs
     given = {} if out is None else _arrays(ports, out)
     staying = _staying(ports, on_device, given)
-    allocators: dict[int, Allocator] = {
-        position: functools.partial(_if_it_fits, array)
-        for position, array in given.items()
-        if array.flags.carray and not any(isinstance(x, np.ndarray) and np.may_share_memory(array, x) for x in inputs)
-    }
-    allocators.update((position, space.allocate) for position in staying if (space := plan.output_space(position)))
+    allocators: dict[int, Allocator] = {}
+    for position, array in given.items():
+        if array.flags.carray and not _may_overlap_any(array, inputs):
+            allocators[position] = functools.partial(_if_it_fits, array)
+    for position in staying:
+        if space := plan.output_space(position):
+            allocators[position] = space.allocate
     results = plan.run(inputs, allocators, times)
     for position, array in given.items():
         if array.shape != results[position].shape:
@@ -58,14 +60,16 @@ def _arrays(ports: Ports, out: Any) -> dict[int, Array]:
             raise InputError(f"out[{info.name!r}] is {array.dtype}, but the model gives {info.dtype}")
         if not array.flags.forc and _may_overlap_itself(array):
             raise InputError(f"out[{info.name!r}] has strides {array.strides}, by which its elements may share memory")
-    arrays = list(given.items())
-    for number, (position, array) in enumerate(arrays):
-        for _, other in arrays[:number]:
-            if other is array:
-                raise InputError("one array cannot take two outputs")
-            if np.shares_memory(array, other):
-                raise InputError(f"out[{ports.infos[position].name!r}] overlaps the array for another output")
+    for (_, other), (position, array) in itertools.combinations(given.items(), 2):
+        if other is array:
+            raise InputError("one array cannot take two outputs")
+        if np.shares_memory(array, other):
+            raise InputError(f"out[{ports.infos[position].name!r}] overlaps the array for another output")
     return given
+
+
+def _may_overlap_any(array: Array, inputs: list[Handle]) -> bool:
+    return any(isinstance(x, np.ndarray) and np.may_share_memory(array, x) for x in inputs)
 
 
 def _may_overlap_itself(array: Array) -> bool:

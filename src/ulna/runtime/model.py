@@ -138,14 +138,17 @@ class Model:
         compiled = self._compiled or self._for_ranks_of(inputs)
         inputs += state
         try:
-            results = _run(compiled, inputs, out, on_device, times)
+            if out is None and on_device is False:
+                results = compiled.plan.run(inputs, None, times)
+            else:
+                results = destinations.run(compiled, inputs, out, on_device, times)
         except BroadcastError as error:
             compiled = self._for_shapes_of(inputs, compiled, error)
-            results = _run(compiled, inputs, out, on_device, times)
+            results = destinations.run(compiled, inputs, out, on_device, times)
         if self._debug:
             for (layer, name), array in zip(compiled.watched, results[len(names) :], strict=False):
                 self._debug(layer, name, array)
-        return dict(zip(names, results, strict=False)), results[len(results) - len(state) :]
+        return dict(zip(names, results, strict=False)), results[-len(state) :] if state else []
 
     def _for_ranks_of(self, inputs: Sequence[Handle]) -> Compiled:
         """The first run with each choice of ranks compiles the model, for all sizes."""
@@ -229,12 +232,6 @@ def _closed() -> Error:
 def _copy_of(option: Any) -> Any:
     """Of the container alone, which the caller may fill anew for the next run."""
     return option.copy() if isinstance(option, dict | list | set) else option
-
-
-def _run(compiled: Compiled, inputs: list[Handle], out: Any, on_device: Any, times: list[StepTime] | None) -> list[Any]:
-    if out is None and on_device is False:
-        return compiled.plan.run(inputs, None, times)
-    return destinations.run(compiled, inputs, out, on_device, times)
 
 
 def time_steps(model: Model, feeds: Any) -> list[StepTime]:
