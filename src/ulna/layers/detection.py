@@ -11,6 +11,7 @@ import numpy as np
 
 from ulna import dims, scalar
 from ulna.dims import Dim
+from ulna.errors import ModelError
 from ulna.ir import ops
 from ulna.ir.graph import Node
 from ulna.ir.types import TensorType
@@ -22,6 +23,7 @@ from ulna.layers.movement import (
     broadcast_to,
     concat,
     expand_dims,
+    narrow,
     pad,
     places,
     reshape,
@@ -44,6 +46,31 @@ class Suppression:
     """With it, classes are suppressed separately. Otherwise each box stands for its best class, and all compete."""
     classes_per_box: int = 1
     """A box that stands for its best class is listed with this many. The results have room for them either way."""
+
+
+def post_process(
+    offsets: Node, scores: Node, anchors: Node, scales: tuple[float, ...], class_count: int, rule: Suppression
+) -> list[Node]:
+    """`detect` for one picture's `[1, boxes, 4]` and `[1, boxes, classes]`, with `[boxes, 4]` anchors."""
+    per_class = 1 if rule.most_per_class is None else rule.most_per_class
+    if min(*scales, rule.most, class_count, rule.classes_per_box, per_class) <= 0:
+        raise ModelError("the scales, and the numbers of detections and classes, must be positive")
+    if not 0 < rule.overlap <= 1:
+        raise ModelError(f"the IoU threshold must be above 0 and at most 1, not {rule.overlap}")
+    if (offsets.rank, scores.rank, anchors.rank) != (3, 3, 2):
+        found = ", ".join(str(each.type) for each in (offsets, scores, anchors))
+        raise ModelError(f"the offsets and the scores must have 3 axes and the anchors 2, not {found}")
+    for each in (offsets, scores):
+        require_equal(each.shape[0], 1, "the batch has size {}, but must have {}")
+    offsets, scores = squeeze(offsets, [0]), squeeze(scores, [0])
+    require_equal(offsets.shape[0], anchors.shape[0], "{} boxes do not suit {} anchors")
+    require_equal(anchors.shape[1], 4, "an anchor has {} numbers, but must have {}")
+    require_at_most(4, offsets.shape[1], "a box needs {} offsets, not {}")
+    require_at_most(class_count, scores.shape[1], "there are {} classes, but a box has {} scores")
+    require_at_most(scores.shape[1], class_count + 1, "a box has {} scores, but the classes and a background make {}")
+    # Keypoints may follow a box's four numbers, and a score for the background may come before the classes'.
+    corners = decode_boxes(narrow(offsets, 1, 0, 4), anchors, scales)
+    return detect(corners, narrow(scores, 1, scores.shape[1] - class_count, class_count), rule)
 
 
 def decode_boxes(offsets: Node, anchors: Node, scales: tuple[float, ...]) -> Node:

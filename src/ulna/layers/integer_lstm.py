@@ -120,6 +120,9 @@ def _units(layer: Lstm, inner: Intermediates) -> dict[Gate, np.float32]:
         return dict.fromkeys(layer.gates, np.float32(GATE_SCALE))
     if len(inner.norm_scales) != len(layer.gates):
         raise ModelError("each gate's layer norm needs the scale of its input")
+    for scale in inner.norm_scales:
+        if not float(np.finfo(np.float32).smallest_subnormal) <= scale <= float(np.finfo(np.float32).max):
+            raise ModelError(f"the scale of a layer norm's input must be positive and finite, not {scale}")
     return dict(zip(layer.gates, map(np.float32, inner.norm_scales), strict=True))
 
 

@@ -21,6 +21,7 @@ Algorithm: TypeAlias = Literal["max", "average", "l2"]
 """The last is the root of the mean square."""
 
 _Margins: TypeAlias = Sequence[tuple[int, int]]
+_Counted: TypeAlias = Sequence[tuple[dims.Dim, dims.Dim]]
 
 
 def pooling(
@@ -28,7 +29,7 @@ def pooling(
     algorithm: Algorithm,
     size: Sequence[int],
     strides: Sequence[int],
-    padding: _Margins | None = None,
+    padding: _Margins | Literal["same"] | None = None,
     *,
     counts_padding: bool = False,
     round_up: bool = False,
@@ -41,6 +42,10 @@ def pooling(
     """
     if algorithm not in get_args(Algorithm):
         raise ModelError(f"pooling must be one of {', '.join(get_args(Algorithm))}, not {algorithm!r}")
+    if isinstance(padding, str):
+        if round_up:
+            raise ModelError("padding 'same' fixes the size of the result, so it cannot be rounded up")
+        return in_layout(lambda picture: _same_size(picture, algorithm, size, strides, counts_padding), x, layout)
     margins = [(0, 0)] * len(size) if padding is None else padding
 
     def pooled(picture: Node) -> Node:
@@ -54,7 +59,19 @@ def pooling(
     return in_layout(pooled, x, layout)
 
 
-def _combined(x: Node, algorithm: Algorithm, window: ops.Window, counted: _Margins | None) -> Node:
+def _same_size(
+    x: Node, algorithm: Algorithm, size: Sequence[int], strides: Sequence[int], counts_padding: bool
+) -> Node:
+    """With TensorFlow's padding every window covers some of the input."""
+    window = window_over(x, size, strides, padding="same")
+    margins = [
+        (front, dims.maximum(window.reach(axis) - front - length, 0))
+        for axis, (front, length) in enumerate(zip(window.before, x.shape[1:-1], strict=True))
+    ]
+    return cast(_combined(x, algorithm, window, margins if counts_padding else None), x.dtype)
+
+
+def _combined(x: Node, algorithm: Algorithm, window: ops.Window, counted: _Counted | None) -> Node:
     if algorithm == "max":
         return pool("max", x, window)
     x = reals(x)

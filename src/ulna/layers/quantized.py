@@ -32,6 +32,15 @@ def dequantize(x: Node, quantization: Quantization) -> Node:
     return emit(ops.Dequantize(quantization), x)
 
 
+def dequantize_bias(bias: Node, of_input: Quantization, of_weights: Quantization) -> Node:
+    """A vector of integers in the units of the sum that it joins."""
+    if of_input.axis is not None:
+        raise UnsupportedError("an input with a scale for each channel cannot take an integer bias")
+    with np.errstate(over="ignore"):
+        scales = np.array(of_input.scale, FLOAT32) * np.array(of_weights.scale, FLOAT32)
+    return dequantize(bias, quantization_of(scales, np.zeros(1), axis=0))
+
+
 def _check(x: Node, dtype: DType, quantization: Quantization) -> None:
     low, high = integer_limits(dtype)
     zero_points = np.ravel(quantization.zero_point)

@@ -27,6 +27,8 @@ def reduce(kind: ops.Reduction, x: Node, axes: Iterable[int], *, keep_axes: bool
 
 
 def mean(x: Node, axes: Iterable[int], *, keep_axes: bool = True) -> Node:
+    if x.dtype == BOOL:
+        raise UnsupportedError("a mean of bool is not supported")
     axes = axes_of(axes, x.rank)
     total = reduce("add", widened(x) if is_float(x.dtype) else cast(x, INT64), axes, keep_axes=keep_axes)
     count = size_scalar(dims.product(x.shape[axis] for axis in axes))

@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 from ulna import dims, scalar
 from ulna.dims import Dim
-from ulna.errors import UnsupportedError
+from ulna.errors import ModelError, UnsupportedError
 from ulna.ir.graph import Node
 from ulna.layers.builder import axis_of, require_at_most, size_scalar
 from ulna.layers.elementwise import apply, cast, widened
@@ -61,6 +61,15 @@ def round_up(coordinate: Expr) -> Expr:
 def round_half_down(coordinate: Expr) -> Expr:
     below = round_down(coordinate)
     return scalar.select(coordinate - below <= 0.5, below, below + 1)
+
+
+def sampling_of(*, aligns_corners: bool, centres_pixels: bool) -> tuple[Coordinates, Rounding]:
+    """What TensorFlow's two options mean, which TFLite and Arm NN share."""
+    if aligns_corners and centres_pixels:
+        raise ModelError("align_corners and half_pixel_centers cannot both be set")
+    if aligns_corners or centres_pixels:
+        return align_corners if aligns_corners else half_pixel, round_half_up
+    return asymmetric, round_down
 
 
 @dataclass(frozen=True)
