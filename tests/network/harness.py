@@ -8,15 +8,13 @@ import pytest
 
 from tests.support.onnx import assert_close
 from tests.support.targets import Target
-from ulna.importers.request import Request
-from ulna.network import Network, Tensor
-from ulna.network.source import NetworkSource
+from ulna import Network, Tensor
 
 REFERENCE = Target("CpuRef")
 
 
 def load(network, target=REFERENCE):
-    return target.compile(NetworkSource(network).read(Request()))
+    return target.load(network)
 
 
 class Case(NamedTuple):

@@ -10,8 +10,7 @@ import ulna
 from tests.network.harness import load
 from tests.network.test_layers import ALL
 from tests.support.sampling import IS_FULL
-from ulna import ModelError, Quantization, UnsupportedError
-from ulna.network import Network
+from ulna import ModelError, Network, Quantization, UnsupportedError
 
 HALF = Quantization(0.5)
 KERNEL = np.ones((2, 3, 3, 3))
@@ -38,7 +37,7 @@ MISTAKES = {
     "tensor must be a Tensor": lambda s: s.net.output("z", np.ones(1)),
     "axis must be a 32-bit integer, not 1.0": lambda s: s.net.softmax(s.x, axis=1.0),
     "axis must be a 32-bit integer, not True": lambda s: s.net.softmax(s.x, axis=True),
-    "beta must be a number, not nan": lambda s: s.net.softmax(s.x, beta=np.nan),
+    "beta must be a number that float32 can hold, not nan": lambda s: s.net.softmax(s.x, beta=np.nan),
     "keep_dims must be True or False, not 1": lambda s: s.net.mean(s.x, keep_dims=1),
     r"parts must be a list \(each a Tensor": lambda s: s.net.concat(s.x),
     r"padding must be a list \(each a list of 2": lambda s: s.net.pad(s.whole, [1, 1]),
@@ -99,7 +98,7 @@ MISTAKES = {
     "say what it stands for": lambda s: s.net.convolution_2d(s.q, KERNEL.astype(np.int8), quantization=HALF),
     "not quantized": lambda s: s.net.dequantize(s.whole),
     "is for 8- and 16-bit integers, not float32": lambda s: s.net.input("z", [1], quantization=HALF),
-    "scale must be positive and finite": lambda s: s.net.quantize(s.x, "int8", Quantization(1e300)),
+    "scale must be positive and finite": lambda s: s.net.quantize(s.x, "int8", Quantization(0)),
     "zero point lies outside": lambda s: s.net.input("z", [1], "uint8", quantization=Quantization(1, -1)),
     "2 scales do not suit an axis of size 3": lambda s: s.net.quantize(s.x, "int8", Quantization((1, 2), 0, 3)),
     "x must be quantized": lambda s: s.net.q_lstm(s.row, *STATES, *GATES),
@@ -109,7 +108,8 @@ LIMITS = {
     "only floats are supported, not int32": lambda s: s.net.softmax(s.whole),
     "tensors of type complex64": lambda s: s.net.input("z", [1], "complex64"),
     "a mean of bool": lambda s: s.net.mean([True]),
-    "may have 32 axes": lambda s: s.net.reshape(s.row, [3] + [1] * 32),
+    "may have 32 axes, not 70": lambda s: s.net.fill([1] * 70, 0),
+    "may have 32 axes, not 33": lambda s: s.net.strided_slice(s.whole, (None,) * 32),
     "must have a constant shape": lambda s: s.net.convolution_2d(s.x, s.x),
 }
 

@@ -85,6 +85,7 @@ HALF_STEPS = Quantization(0.5, 3)
 
 PORTS = {
     "constant": Case(lambda net, x: net.add(x, net.constant(Y.astype(">f8"), "float32")), [X], X + Y),
+    "integers as a constant of floats": Case(lambda net, x: net.constant(WHOLE, "float32"), [X], np.rint(X)),
     "a list as an output": Case(lambda net, x: net.constant([[1, 2]]), [X], np.int32([[1, 2]])),
     "an input as an output": Case(lambda net, x: x, [X], X),
     "fill": Case(lambda net, x: net.fill([2, 3], 7, "int8"), [X], np.full((2, 3), 7, np.int8)),

@@ -11,11 +11,8 @@ import numpy as np
 import pytest
 
 import ulna
-from tests.network.harness import REFERENCE, load
-from ulna import Quantization
-from ulna.importers.request import Request
-from ulna.network import Network
-from ulna.network.source import NetworkSource
+from tests.network.harness import load
+from ulna import Network, Quantization
 
 X = np.float32([[1, -2], [-3, 4]])
 
@@ -26,10 +23,6 @@ def small():
     left, _ = net.split(total, 2, 1, name="halves")
     net.output("y", net.activation(left, "relu", name="relu"))
     return net
-
-
-def read(net, **request):
-    return NetworkSource(net).read(Request(**request))
 
 
 def test_a_tensor_has_its_inferred_type():
@@ -67,39 +60,40 @@ def test_arguments_are_copied():
     np.testing.assert_array_equal(load(net).run(X)["y"], (X + np.float32([1, 2])).T)
 
 
-def test_a_source_is_a_snapshot_that_can_be_read_again():
+def test_a_loaded_model_does_not_change_with_its_network():
     net = small()
-    source = NetworkSource(net)
+    model = load(net)
     net.output("z", net.floor(net.input("more", [1])))
-    for graph in (source.read(Request()), source.read(Request()), read(source.network())):
-        assert [port.name for port in (*graph.inputs, *graph.outputs)] == ["x", "y"]
+    assert list(model.run(X)) == list(pickle.loads(pickle.dumps(model)).run(X)) == ["y"]
     assert list(load(net).run({"x": X, "more": [0.5]})) == ["y", "z"]
 
 
 def test_layers_have_their_names_methods_and_tensors():
-    assert [(layer.name, layer.op, layer.outputs) for layer in read(small()).layers] == [
+    assert [(layer.name, layer.op, layer.outputs) for layer in load(small()).placement] == [
         ("total", "add", ("total",)),
         ("halves", "split", ("halves:0", "halves:1")),
         ("relu", "activation", ("relu",)),
     ]
 
 
-def test_inner_tensors_can_be_asked_for():
-    results = REFERENCE.compile(read(small(), outputs=("halves:1", "y"))).run(X)
-    assert {name: y.tolist() for name, y in results.items()} == {"halves:1": [[0], [6]], "y": [[2], [0]]}
-    watched = read(small(), watches=True).outputs[1:]
-    assert [port.name for port in watched] == ["total", "halves:0", "halves:1", "relu"]
+def test_inner_tensors_can_be_asked_for(target):
+    seen = []
+    model = target.load(small(), outputs=["halves:1", "y"], debug=lambda layer, name, array: seen.append(name))
+    assert {name: y.tolist() for name, y in model.run(X).items()} == {"halves:1": [[0], [6]], "y": [[2], [0]]}
+    assert seen == ["total", "halves:0", "halves:1", "relu"]
 
 
-def test_a_request_s_shapes_replace_the_declared_ones():
-    assert read(small(), shapes=((5, 2),)).outputs[0].type.shape == (5, 1)
+def test_a_dynamic_size_of_1_broadcasts():
+    net = Network()
+    net.output("y", net.add(net.input("a", ["rows", 2]), net.input("b", ["rows", 2])))
+    np.testing.assert_array_equal(load(net).run({"a": X, "b": X[:1]})["y"], X + X[:1])
 
 
-def test_what_cannot_be_read():
+def test_what_cannot_be_loaded():
     with pytest.raises(ulna.Error, match="a Network has none"):
-        read(small(), signature="main")
+        ulna.load(small(), signature="main")
     with pytest.raises(ulna.ModelError, match="no outputs"):
-        read(Network())
+        ulna.load(Network())
 
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda each: pickle.loads(pickle.dumps(each))])
@@ -117,7 +111,7 @@ def test_a_pickle_names_only_public_things():
 
     class Strict(pickle.Unpickler):
         def find_class(self, module, name):
-            assert (module, name) in {("builtins", "slice"), ("builtins", "Ellipsis"), (Network.__module__, "Network")}
+            assert (module, name) in {("builtins", "slice"), ("builtins", "Ellipsis"), ("ulna", "Network")}
             return super().find_class(module, name)
 
     net = small()
@@ -155,6 +149,7 @@ def test_a_pickle_from_a_later_release_is_refused(version, calls):
 def test_a_network_is_freed_without_the_collector():
     gc.disable()
     try:
-        assert weakref.ref(small())() is None
+        reference = weakref.ref(small())
+        assert reference() is None
     finally:
         gc.enable()

@@ -9,11 +9,10 @@ from flatbuffers import flexbuffers
 from tests.network.harness import REFERENCE, load, with_outputs
 from tests.support import tflite
 from tests.support.tflite import constant, feed, op, random
-from ulna import Quantization
+from ulna import Network, Quantization
 from ulna.importers.request import Request
 from ulna.importers.tflite import read_tflite
 from ulna.ir import ops
-from ulna.network import Network
 from ulna.network.source import NetworkSource
 from ulna.optimizer import optimize
 
@@ -111,7 +110,7 @@ def work_in(graph):
 def test_a_layer_is_the_integer_work_of_a_tflite_model(name):
     build, result = LAYERS[name]
     net, model = network_of(build), tflite.Model(result)
-    assert work_in(NetworkSource(net).read(Request())) == work_in(read_tflite(model.content, None, None))
+    assert work_in(NetworkSource(net).read(Request())) == work_in(read_tflite(model.content, Request()))
     loaded = load(net)
     found = loaded.run(X.array)["y0"]
     assert loaded.outputs[0].quantization.zero_point == result.quantization.zero_point

@@ -7,8 +7,7 @@ from tests.importers.tflite.lowerings import test_recurrent as files
 from tests.importers.tflite.lowerings.test_recurrent import Floats, Hybrid, Integers
 from tests.network.harness import REFERENCE, load, with_outputs
 from tests.support.onnx import assert_close
-from ulna import Quantization
-from ulna.network import Network
+from ulna import Network, Quantization
 
 
 def given(net, tensor):

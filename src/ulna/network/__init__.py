@@ -29,3 +29,5 @@ class Network(Ports, Arithmetic, Linear, Pictures, Normalization, Reduction, Mov
     `name` names a layer and its tensor, and `quantization` is that of the result of a layer on quantized tensors.
     A call that makes no sense raises a `ulna.Error`, and leaves the network as it was.
     """
+
+    __module__ = "ulna"  # the name that pickles keep

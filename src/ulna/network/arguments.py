@@ -20,6 +20,8 @@ from ulna.scalar.dtypes import DType, bfloat16, is_arithmetic
 _LARGEST_INTEGER = 2**31 - 1
 """Of a size, an axis or a stride, as in Arm NN's descriptors and in the files."""
 
+_LARGEST_NUMBER = float(np.finfo(np.float32).max)
+
 _BRIEF = reprlib.Repr()
 _BRIEF.maxother = 80
 
@@ -79,12 +81,9 @@ def _integer(value: Any) -> int:
 
 def _number(value: Any) -> float:
     _require(isinstance(value, numbers.Real) and not isinstance(value, bool))
-    try:
-        number = float(value)
-    except OverflowError:
-        raise _MismatchError from None
-    _require(not math.isnan(number))
-    return number
+    number = value.item() if isinstance(value, np.generic) else value
+    _require(abs(number) <= _LARGEST_NUMBER or abs(number) == math.inf)
+    return float(number)
 
 
 def _text(value: Any) -> str:
@@ -97,8 +96,7 @@ def _quantization(value: Any) -> Quantization:
     scales = checked(value.scale, float | Sequence[float], "a quantization's scale")
     zero_points = checked(value.zero_point, int | Sequence[int], "a quantization's zero point")
     axis = checked(value.axis, int | None, "a quantization's axis")
-    with np.errstate(over="ignore"):
-        return quantization_of(np.array(scales), np.array(zero_points), axis)
+    return quantization_of(np.array(scales), np.array(zero_points), axis)
 
 
 def _dtype_name(value: Any) -> str:
@@ -138,7 +136,7 @@ def _subscript(value: Any) -> tuple[Any, ...]:
 
 _KINDS: dict[Any, _Kind] = {
     int: _Kind("a 32-bit integer", _integer),
-    float: _Kind("a number", _number),
+    float: _Kind("a number that float32 can hold", _number),
     str: _Kind("a name", _text),
     bool: _instance("True or False", bool),
     NoneType: _instance("None", NoneType),

@@ -13,27 +13,21 @@ from ulna.ir.types import Quantization
 from ulna.layers.builder import constant, sizes_in
 from ulna.layers.quantized import quantize
 from ulna.network.arguments import Constant, Operand
-from ulna.network.recorder import Recorder
+from ulna.network.recorder import Recorder, require_modest_rank
 from ulna.network.tensor import Tensor, Value
-from ulna.scalar.dtypes import FLOAT32, INT32, DType, integer_limits, is_float, is_integer
+from ulna.scalar.dtypes import BOOL, FLOAT32, INT32, DType, integer_limits, is_float, is_integer
 
 
 def constant_of(given: Constant, dtype: DType | None = None) -> Node:
     """Without a type, an array keeps its own, and Python's numbers become float32 or int32."""
     array, has_type = np.asarray(given), isinstance(given, np.ndarray)
     if dtype is None:
-        dtype = array.dtype if has_type else {"f": FLOAT32, "b": array.dtype}.get(array.dtype.kind, INT32)
+        dtype = array.dtype if has_type else {"f": FLOAT32, "b": BOOL}.get(array.dtype.kind, INT32)
     if is_integer(array.dtype) and is_integer(dtype):
         low, high = integer_limits(dtype)
         if array.size and not low <= int(array.min()) <= int(array.max()) <= high:
             raise ModelError(f"{dtype} cannot hold a constant's values, from {array.min()} to {array.max()}")
-    elif is_integer(array.dtype) and is_float(dtype):
-        if has_type:
-            raise ModelError(
-                f"an array of {array.dtype} is given where real numbers are needed; convert it to {dtype}, "
-                "or say what it stands for with constant(array, quantization=...)"
-            )
-    elif array.size and array.dtype != dtype and not (is_float(array.dtype) and is_float(dtype)):
+    elif array.size and array.dtype != dtype and not (is_float(dtype) and array.dtype != BOOL):
         raise ModelError(f"a constant of {array.dtype} is given where {dtype} is needed")
     with np.errstate(over="ignore"):
         return constant(array.astype(dtype, copy=False))
@@ -62,7 +56,14 @@ class Operands(Recorder):
 
     def _value(self, operand: Operand, dtype: DType | None = None) -> Value:
         """`dtype` is the type that a constant takes."""
-        return self._value_of(operand) if isinstance(operand, Tensor) else Value(constant_of(operand, dtype))
+        if isinstance(operand, Tensor):
+            return self._value_of(operand)
+        if isinstance(operand, np.ndarray) and is_integer(operand.dtype) and dtype is not None and is_float(dtype):
+            raise ModelError(
+                f"an array of {operand.dtype} is given where real numbers are needed; convert it to {dtype}, "
+                "or say what it stands for with constant(array, quantization=...)"
+            )
+        return Value(constant_of(operand, dtype))
 
     def _leader(self, operands: Sequence[Operand]) -> Value:
         """The operand whose type the constants and the result take: the first tensor, if there is one."""
@@ -75,12 +76,12 @@ class Operands(Recorder):
         return [self._value(each, dtype).real() for each in operands]
 
     def _sizes(self, sizes: Sequence[int] | Tensor) -> tuple[Dim, ...]:
-        if not isinstance(sizes, Tensor):
-            return tuple(sizes)
-        node = self._value_of(sizes).real()
+        node = self._value(sizes, INT32).real()
         if node.rank != 1:
             raise ModelError(f"a tensor of sizes must be a vector, not {node.type}")
-        return sizes_in(node)
+        found = sizes_in(node)
+        require_modest_rank(len(found))
+        return found
 
     def _compute(
         self, function: Callable[..., Node], operands: Sequence[Operand], quantization: Quantization | None

@@ -41,7 +41,8 @@ class Pictures(Operands):
         With `counts_padding`, Arm NN's IgnoreValue, a mean's divisor includes the padding. With `round_up`, its
         Ceiling, a last window that is partial counts too. A window that covers only padding gives 0.
         """
-        return self._move(
+        finish = self._compute if algorithm == "l2" else self._move
+        return finish(
             lambda y: _pooled(y, algorithm, size, strides, padding, counts_padding, round_up, layout), [x], quantization
         )
 
@@ -61,7 +62,8 @@ class Pictures(Operands):
         name: str | None = None,
     ) -> Tensor:
         """As `pooling_2d`, over depth, height and width."""
-        return self._move(
+        finish = self._compute if algorithm == "l2" else self._move
+        return finish(
             lambda y: _pooled(y, algorithm, size, strides, padding, counts_padding, round_up, layout), [x], quantization
         )
 

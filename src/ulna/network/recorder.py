@@ -22,6 +22,11 @@ _HIGHEST_RANK = 32
 """NumPy broadcasts no more axes."""
 
 
+def require_modest_rank(rank: int) -> None:
+    if rank > _HIGHEST_RANK:
+        raise UnsupportedError(f"a tensor may have {_HIGHEST_RANK} axes, not {rank}")
+
+
 def layer(body: _Method) -> _Method:
     """Makes a public method of a body that lowers checked arguments, and ends by calling `Recorder._give`."""
 
@@ -121,8 +126,7 @@ class Recorder:
         for name in names:
             self._require_unused(name)
         for value in values.values():
-            if value.stored.rank > _HIGHEST_RANK:
-                raise UnsupportedError(f"a tensor may have {_HIGHEST_RANK} axes, not {value.stored.rank}")
+            require_modest_rank(value.stored.rank)
         self._names.update(names)
         self._values.update(values)
         return tuple(Tensor(self, name) for name in values)

@@ -34,6 +34,8 @@ class Value:
 class Tensor:
     """An input of a `Network`, or a result of one of its layers. Only a network makes one."""
 
+    __module__ = "ulna"
+
     _network: Recorder
     name: str
     """Unique in its network. `load` takes it among `outputs`."""
