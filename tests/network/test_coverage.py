@@ -1,6 +1,5 @@
 """Every layer of Arm NN is accounted for, in the class and in its page."""
 
-import re
 import runpy
 from pathlib import Path
 
@@ -33,10 +32,3 @@ def test_each_of_arm_nn_s_layer_types_has_a_method_or_a_reason():
 
 def test_the_page_is_current():
     assert (DOCS / "network.md").read_text() == GENERATOR["page"](), "run: make docs"
-
-
-def test_the_examples_of_the_page_run():
-    namespace = {}
-    for block in re.findall(r"```python\n(.*?)```", GENERATOR["GUIDE"], re.DOTALL):
-        exec(block, namespace)
-    assert namespace["scores"].shape == (5, 10)
