@@ -7,8 +7,7 @@ from ulna.importers.tflite import flexbuffer
 from ulna.importers.tflite.operation import Lowering, Operation
 from ulna.ir.graph import Node
 from ulna.layers import detection
-from ulna.layers.builder import constant, require_at_most, require_equal
-from ulna.layers.movement import narrow, squeeze
+from ulna.layers.builder import constant
 from ulna.scalar.dtypes import FLOAT32
 
 
@@ -25,19 +24,8 @@ def detection_postprocess(op: Operation) -> list[Node]:
     most, class_count = int(number("max_detections")), int(number("num_classes"))
     per_box, overlap = int(number("max_classes_per_detection")), number("nms_iou_threshold")
     per_class = int(number("detections_per_class", 100)) if number("use_regular_nms", 0) else None
-    if min(*scales, most, class_count, per_box, 1 if per_class is None else per_class) <= 0:
-        raise ModelError("the scales, and the numbers of detections and classes, must be positive")
-    if not 0 < overlap <= 1:
-        raise ModelError(f"nms_iou_threshold must be above 0 and at most 1, not {overlap}")
-    offsets, scores = (squeeze(op.floats(position, rank=3), [0]) for position in (0, 1))
-    anchors = op.floats(2, rank=2)
-    require_equal(offsets.shape[0], anchors.shape[0], "{} boxes do not suit {} anchors")
-    require_equal(anchors.shape[1], 4, "an anchor has {} numbers, but must have {}")
-    require_at_most(scores.shape[1], class_count + 1, "a box has {} scores, but the classes and a background make {}")
     rule = detection.Suppression(most, number("nms_score_threshold"), overlap, per_class, per_box)
-    # Keypoints may follow a box's four numbers, and a score for the background may come before the classes'.
-    corners = detection.decode_boxes(narrow(offsets, 1, 0, 4), anchors, scales)
-    return detection.detect(corners, narrow(scores, 1, scores.shape[1] - class_count, class_count), rule)
+    return detection.post_process(op.floats(0), op.floats(1), op.floats(2), scales, class_count, rule)
 
 
 def non_max_suppression_v4(op: Operation) -> tuple[Node, Node]:

@@ -9,8 +9,6 @@ import struct
 import typing
 from collections.abc import Sequence
 
-import numpy as np
-
 from ulna import dims
 from ulna.dims import Dim
 from ulna.errors import ModelError, UnsupportedError
@@ -25,14 +23,13 @@ from ulna.importers.tflite.options import (
     TransposeConvOptions,
 )
 from ulna.ir.graph import Node
-from ulna.ir.types import quantization_of
 from ulna.layers import elementwise, integer, linear
 from ulna.layers.builder import constant, require_equal
 from ulna.layers.movement import move_axis, reshape, transpose
-from ulna.layers.quantized import dequantize
+from ulna.layers.quantized import dequantize_bias
 from ulna.layers.transposed import conv_transpose
 from ulna.layers.windows import window_over
-from ulna.scalar.dtypes import FLOAT32, INT8, INT32, is_integer
+from ulna.scalar.dtypes import INT8, INT32, is_integer
 
 
 def conv_2d(op: Operation) -> Node:
@@ -179,11 +176,7 @@ def _bias(op: Operation, position: int = 2, input_position: int = 0) -> Node | N
     bias, of_input, of_weights = reshape(op.stored(position), [-1]), op.quantization(input_position), op.quantization(1)
     if not is_integer(bias.dtype) or of_input is None or of_weights is None:
         return bias
-    if of_input.axis is not None:
-        raise UnsupportedError("an input with a scale for each channel cannot take an integer bias")
-    with np.errstate(over="ignore"):
-        scales = np.array(of_input.scale, FLOAT32) * np.array(of_weights.scale, FLOAT32)
-    return dequantize(bias, quantization_of(scales, np.zeros(1), axis=0))
+    return dequantize_bias(bias, of_input, of_weights)
 
 
 LOWERINGS: dict[str, Lowering] = {

@@ -64,12 +64,12 @@ def _spatial_part(name: str, value: flexbuffer.Value | None) -> tuple[int, ...]:
 
 
 def resize_bilinear(op: Operation) -> Node:
-    return resize.resize_linear(op.input(0, rank=4), _new_sizes(op), _coordinates(op.options(ResizeBilinearOptions)))
+    coordinates, _ = _sampling(op.options(ResizeBilinearOptions))
+    return resize.resize_linear(op.input(0, rank=4), _new_sizes(op), coordinates)
 
 
 def resize_nearest_neighbor(op: Operation) -> Node:
-    coordinates = _coordinates(op.options(ResizeNearestNeighborOptions))
-    rounding = resize.round_down if coordinates is resize.asymmetric else resize.round_half_up
+    coordinates, rounding = _sampling(op.options(ResizeNearestNeighborOptions))
     return resize.resize_nearest(op.input(0, rank=4), _new_sizes(op), coordinates, rounding)
 
 
@@ -78,12 +78,12 @@ def _new_sizes(op: Operation) -> dict[int, Dim]:
     return {1: height, 2: width}
 
 
-def _coordinates(options: ResizeBilinearOptions | ResizeNearestNeighborOptions) -> resize.Coordinates:
-    if options.align_corners and options.half_pixel_centers:
-        raise ModelError("align_corners and half_pixel_centers cannot both be set")
-    if options.align_corners:
-        return resize.align_corners
-    return resize.half_pixel if options.half_pixel_centers else resize.asymmetric
+def _sampling(
+    options: ResizeBilinearOptions | ResizeNearestNeighborOptions,
+) -> tuple[resize.Coordinates, resize.Rounding]:
+    return resize.sampling_of(
+        aligns_corners=bool(options.align_corners), centres_pixels=bool(options.half_pixel_centers)
+    )
 
 
 LOWERINGS: dict[str, Lowering] = {
