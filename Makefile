@@ -9,7 +9,7 @@ THREADS ?= 2
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 
-.PHONY: help demo test test-full lint docs opencl aarch64 bench clean
+.PHONY: help demo test test-full lint docs opencl armnn aarch64 bench clean
 
 help:
 	@echo "make demo               rank sentences against a query with MiniLM"
@@ -25,20 +25,23 @@ demo: $(VENV)/has-demo
 	$(BIN)/python examples/rank_sentences.py
 
 # Each worker runs models on several threads, so more workers than this only get in each other's way.
-test: lint opencl aarch64
+test: lint opencl armnn aarch64
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 test-full: export ULNA_TEST_FULL = 1
 test-full: test
 
-# GpuAcc is tested on PoCL and Oclgrind. Without them its tests skip, except in CI, where they fail.
-OPENCL_PACKAGES := pocl-opencl-icd oclgrind
-opencl:
-	@if [ -e /etc/OpenCL/vendors/pocl.icd ] && command -v oclgrind >/dev/null; then exit 0; fi; \
+# Each of these installs Debian's packages if it may. Without them its tests skip, except in CI, where they fail.
+opencl: PACKAGES := pocl-opencl-icd oclgrind
+opencl: IS_INSTALLED := [ -e /etc/OpenCL/vendors/pocl.icd ] && command -v oclgrind
+armnn: PACKAGES := python3-pyarmnn libarmnn-cpuref-backend22
+armnn: IS_INSTALLED := /usr/bin/python3 -c 'import pyarmnn' && ls /usr/lib/*/armnn*/Arm_CpuRef_backend.so*
+opencl armnn:
+	@if { $(IS_INSTALLED); } >/dev/null 2>&1; then exit 0; fi; \
 	as_root=$$([ "$$(id -u)" = 0 ] || echo "sudo --non-interactive"); \
 	{ command -v apt-get && $$as_root apt-get update && \
-	  $$as_root env DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends $(OPENCL_PACKAGES); \
-	} >/dev/null || echo "GpuAcc's tests need: sudo apt-get install $(OPENCL_PACKAGES)"
+	  $$as_root env DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends $(PACKAGES); \
+	} >/dev/null || echo "Some tests need: sudo apt-get install $(PACKAGES)"
 
 # Arm's kernels are tested under qemu, and estimated by llvm-mca. Without those the tests skip, except in CI.
 export ULNA_AARCH64 ?= $(abspath .aarch64)

@@ -105,8 +105,6 @@ class OptimizerOptions:
         modelOptions: Sequence[BackendOptions] = (),
         exportEnabled: bool = False,
     ) -> None:
-        if isinstance(shapeInferenceMethod, bool):  # 20.08's fourth argument
-            shapeInferenceMethod, importEnabled = ShapeInferenceMethod_ValidateOnly, shapeInferenceMethod
         if reduceFp32ToFp16 and reduceFp32ToBf16:
             raise Error("float32 can be reduced to float16 or to bfloat16, but not to both")
         self.m_ReduceFp32ToFp16, self.m_ReduceFp32ToBf16 = reduceFp32ToFp16, reduceFp32ToBf16
@@ -114,6 +112,8 @@ class OptimizerOptions:
         self.m_shapeInferenceMethod = shapeInferenceMethod
         self.m_ImportEnabled, self.m_ExportEnabled = importEnabled, exportEnabled
         self.m_ModelOptions: Sequence[BackendOptions] = tuple(modelOptions)
+        if isinstance(shapeInferenceMethod, bool):  # 20.08's fourth argument
+            self.m_shapeInferenceMethod, self.m_ImportEnabled = ShapeInferenceMethod_ValidateOnly, shapeInferenceMethod
 
 
 class INetworkProperties:
@@ -128,10 +128,11 @@ class INetworkProperties:
         detailsMethod: int = ProfilingDetailsMethod_Undefined,
     ) -> None:
         if outputSource is None:
-            sources = (MemorySource_Malloc if each else MemorySource_Undefined for each in (asyncEnabled, inputSource))
-            asyncEnabled, inputSource, outputSource = False, *sources
-        self.m_AsyncEnabled = asyncEnabled
-        self.m_InputSource, self.m_OutputSource = inputSource, outputSource
-        self.m_ImportEnabled = inputSource != MemorySource_Undefined
-        self.m_ExportEnabled = outputSource != MemorySource_Undefined
+            self.m_AsyncEnabled = False
+            self.m_InputSource = MemorySource_Malloc if asyncEnabled else MemorySource_Undefined
+            self.m_OutputSource = MemorySource_Malloc if inputSource else MemorySource_Undefined
+        else:
+            self.m_AsyncEnabled, self.m_InputSource, self.m_OutputSource = asyncEnabled, inputSource, outputSource
+        self.m_ImportEnabled = self.m_InputSource != MemorySource_Undefined
+        self.m_ExportEnabled = self.m_OutputSource != MemorySource_Undefined
         self.m_ProfilingEnabled, self.m_OutputNetworkDetailsMethod = profilingEnabled, detailsMethod

@@ -1,0 +1,173 @@
+"""Runs `program.py` on Debian's PyArmNN 20.08 and on Ulna, and compares the two reports."""
+
+import contextlib
+import functools
+import io
+import json
+import os
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+from ai_edge_litert.interpreter import Interpreter
+
+from tests.models.folder import model_path
+from tests.support.sampling import IS_FULL
+from tests.support.targets import require_opencl
+from tests.support.tflite import Model, constant, feed, op, pack, quantization_for, random
+from ulna import Quantization
+from ulna.compat import pyarmnn
+
+PROGRAM = Path(__file__).with_name("program.py")
+DEBIAN_PYTHON = "/usr/bin/python3"
+
+DIFFERENCES = {
+    "the caller's array is writable": ("bool False", "bool True"),
+    "backends of one name are equal": ("bool False", "bool True"),
+    "profiled runs": ("raises KeyError", "int 3"),
+    "messages for an unknown backend": ("int 0", "int 1"),
+    "optimize for bfloat16": ("IOptimizedNetwork", "raises RuntimeError"),
+    "major version": ("str 22", "str 33"),
+    "number of int8": ("int 8", "int 7"),
+}
+"""What 20.08 gives, and what Ulna does: three defects, a message more, a refusal, and two changes of 23.08."""
+
+PUBLISHED = {"mobilenet_v1_025": 1e-4, "kws_int8": 2} | ({"mobilenet_v2_uint8": 4} if IS_FULL else {})
+"""How far a score may be from Arm NN's, whose integer layers round differently."""
+
+
+@functools.cache
+def _has_armnn():
+    script = "import pyarmnn as a; r = a.IRuntime(a.CreationOptions()); assert 'CpuRef' in str(r.GetDeviceSpec())"
+    command = [DEBIAN_PYTHON, "-I", "-c", script]
+    return os.path.exists(DEBIAN_PYTHON) and subprocess.run(command, capture_output=True).returncode == 0
+
+
+def _lines_of(*command):
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return [json.loads(line) for line in done.stdout.splitlines()]
+
+
+@functools.cache
+def on_armnn(mode, folder):
+    if not _has_armnn():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("Debian's PyArmNN is missing: run `make armnn`")
+    return _lines_of(DEBIAN_PYTHON, "-I", PROGRAM, mode, folder, "CpuRef")
+
+
+@functools.cache
+def on_ulna(mode, folder, backend):
+    with (
+        mock.patch.object(sys, "argv", [str(PROGRAM), mode, str(folder), backend]),
+        pytest.MonkeyPatch.context() as patch,
+        contextlib.redirect_stdout(io.StringIO()) as output,
+    ):
+        patch.setitem(sys.modules, "pyarmnn", pyarmnn)
+        runpy.run_path(str(PROGRAM), run_name="__main__")
+    return [json.loads(line) for line in output.getvalue().splitlines()]
+
+
+def save(model, path):
+    """Arm NN needs the shape of every tensor in the file."""
+    interpreter, tables = Interpreter(model_content=model.content), model.tables()
+    interpreter.allocate_tensors()
+    for tensor, details in zip(tables.subgraphs[0].tensors, interpreter.get_tensor_details(), strict=False):
+        tensor.shape = details["shape"].tolist()
+    path.write_bytes(pack(tables))
+    np.savez(path.with_suffix(".npz"), *model.feeds.values())
+
+
+def pair():
+    """Its batch is dynamic, and its results are exact."""
+    x, y = (feed(np.float32([[1, -2, 3, 0.5]]) + i, name=name, dynamic_axes=[0]) for i, name in enumerate("xy"))
+    difference = op("SUB", x, y, name="difference", fused_activation_function="NONE")
+    return Model(op("MUL", difference, y, name="product", fused_activation_function="NONE"), difference)
+
+
+def convolution(dtype):
+    rng, scaled = np.random.default_rng(0), functools.partial(quantization_for, dtype)
+    x = feed(random(rng, (1, 6, 6, 3), dtype), scaled(2, -7))
+    weights = constant(random(rng, (4, 3, 3, 3), dtype), scaled(1))
+    if x.quantization:
+        bias = constant([900, -40, 0, 7], Quantization(x.quantization.scale * weights.quantization.scale))
+    else:
+        bias = constant(random(rng, (4,)))
+    options = {"padding": "SAME", "stride_w": 2, "stride_h": 2, "fused_activation_function": "RELU6"}
+    return Model(op("CONV_2D", x, weights, bias, quantization=scaled(6, -100), **options))
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("small")
+    save(pair(), folder / "pair.tflite")
+    for dtype in ("float32", "uint8", "int8"):
+        save(convolution(dtype), folder / f"{dtype}.tflite")
+    (folder / "unknown.bin").write_bytes(Model(op("Mystery", feed(np.float32([1])))).content)
+    return folder
+
+
+@pytest.fixture(scope="module", params=PUBLISHED)
+def published(request, tmp_path_factory):
+    """A folder with one model, and the input that is stored beside it."""
+    source, folder = model_path(request.param), tmp_path_factory.mktemp("published")
+    (folder / source.name).symlink_to(source)
+    with np.load(source.with_suffix(".npz")) as stored:
+        np.savez(folder / source.stem, stored[stored.files[0]])
+    return request.param, folder
+
+
+@pytest.fixture(params=["CpuRef", "CpuAcc", "GpuAcc"])
+def backend(request):
+    if request.param == "GpuAcc":
+        require_opencl()
+    return request.param
+
+
+def assert_same_model(ours, theirs, tolerance):
+    assert ours["interface"] == theirs["interface"]
+    for actual, expected in zip(ours["results"], theirs["results"], strict=True):
+        assert (actual["dtype"], actual["shape"]) == (expected["dtype"], expected["shape"])
+        assert np.ptp(expected["values"]) > 10 * tolerance
+        np.testing.assert_allclose(actual["values"], expected["values"], 0, tolerance)
+
+
+def test_calls_give_and_raise_the_same_but_for_the_known_differences(folder, backend):
+    theirs, ours = on_armnn("calls", folder)[-1], on_ulna("calls", folder, backend)[-1]
+    assert ours.keys() == theirs.keys()
+    assert {name: (theirs[name], ours[name]) for name in theirs if theirs[name] != ours[name]} == DIFFERENCES
+
+
+def test_debug_prints_the_same_tensors(folder, backend):
+    theirs, ours = on_armnn("calls", folder)[:-1], on_ulna("calls", folder, backend)[:-1]
+    assert [line["layerName"] for line in ours[:2]] == ["x", "y"]
+    assert len({line["layerGuid"] for line in ours}) == 4
+    for actual, expected in zip(ours, theirs, strict=True):
+        assert actual == expected | {name: actual[name] for name in ("layerGuid", "layerName")}
+
+
+@pytest.mark.parametrize(("name", "tolerance"), [("pair", 0), ("float32", 1e-5), ("uint8", 1), ("int8", 1)])
+def test_small_models_agree(folder, backend, name, tolerance):
+    assert_same_model(on_ulna("models", folder, backend)[0][name], on_armnn("models", folder)[0][name], tolerance)
+
+
+@pytest.mark.parametrize("backend", ["CpuRef", "CpuAcc", *["GpuAcc"] * IS_FULL], indirect=True)
+def test_published_models_agree(published, backend):
+    name, folder = published
+    ours, theirs = on_ulna("models", folder, backend)[0][name], on_armnn("models", folder)[0][name]
+    assert_same_model(ours, theirs, PUBLISHED[name])
+    assert np.argmax(ours["results"][0]["values"]) == np.argmax(theirs["results"][0]["values"])
+
+
+def test_every_name_is_offered_or_refused_by_name(folder):
+    on_armnn("calls", folder)
+    script = "import json, pyarmnn as a; print(json.dumps([dir(a), dir(a.INetwork)]))"
+    ((names, methods),) = _lines_of(DEBIAN_PYTHON, "-I", "-c", script)
+    missing = [(pyarmnn, name) for name in names if name[0].isupper() and name not in pyarmnn.__all__]
+    for owner, name in missing + [(pyarmnn.INetwork(), name) for name in methods if name[0].isupper()]:
+        with pytest.raises(RuntimeError, match=rf"{name} .* ulna\.Network"):
+            getattr(owner, name)
