@@ -1,7 +1,7 @@
 """A program written for PyArmNN, which reports all that it sees. It runs unchanged on Arm NN and on Ulna.
 
-    python program.py calls FOLDER BACKEND...     what single calls give or raise, with FOLDER/pair.tflite
-    python program.py models FOLDER BACKEND...    the results of each FOLDER/NAME.tflite on the feeds in NAME.npz
+    python program.py calls FOLDER BACKEND...         what single calls give or raise, with FOLDER/pair.tflite
+    python program.py model NAME.tflite BACKEND...    a model's bindings, and its results on the feeds in NAME.npz
 
 The report goes to the standard output as JSON, on the last line. Before it comes what `m_Debug` prints.
 """
@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import pyarmnn as ann
 
-MODE, FOLDER, BACKENDS = sys.argv[1], Path(sys.argv[2]), [ann.BackendId(name) for name in sys.argv[3:]]
+MODE, PATH, BACKENDS = sys.argv[1], Path(sys.argv[2]), [ann.BackendId(name) for name in sys.argv[3:]]
 TYPES = ["Float16", "Float32", "QAsymmU8", "Signed32", "Boolean", "QSymmS16", "QSymmS8", "QAsymmS8"]
 TYPE_NAMES = {getattr(ann, f"DataType_{name}"): name for name in TYPES}
 
@@ -199,7 +199,7 @@ def function_calls():
 
 def parser_calls(session):
     def parse(name, *options):
-        return ann.ITfLiteParser(*options).CreateNetworkFromBinaryFile(str(FOLDER / name))
+        return ann.ITfLiteParser(*options).CreateNetworkFromBinaryFile(str(PATH / name))
 
     parser = session.parser
     return {
@@ -303,11 +303,10 @@ def profiler_calls(session):
 
 
 def calls_report():
-    session = Session(FOLDER / "pair.tflite")
+    session = Session(PATH / "pair.tflite")
     calls = tensor_calls() | function_calls() | parser_calls(session) | runtime_calls(session) | profiler_calls(session)
-    Session(FOLDER / "pair.tflite", m_Debug=True).run(ones(1, 4), np.arange(4, dtype=np.float32))
+    Session(PATH / "pair.tflite", m_Debug=True).run(ones(1, 4), np.arange(4, dtype=np.float32))
     return {name: outcome(call) for name, call in calls.items()}
 
 
-report = calls_report() if MODE == "calls" else {each.stem: model_report(each) for each in FOLDER.glob("*.tflite")}
-print(json.dumps(report))
+print(json.dumps(calls_report() if MODE == "calls" else model_report(PATH)))

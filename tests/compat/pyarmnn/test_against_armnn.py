@@ -17,7 +17,6 @@ from ai_edge_litert.interpreter import Interpreter
 
 from tests.models.folder import model_path
 from tests.support.sampling import IS_FULL
-from tests.support.targets import require_opencl
 from tests.support.tflite import Model, constant, feed, op, pack, quantization_for, random
 from ulna import Quantization
 from ulna.compat import pyarmnn
@@ -36,8 +35,9 @@ DIFFERENCES = {
 }
 """What 20.08 gives, and what Ulna does: three defects, a message more, a refusal, and two changes of 23.08."""
 
-PUBLISHED = {"mobilenet_v1_025": 1e-4, "kws_int8": 2} | ({"mobilenet_v2_uint8": 4} if IS_FULL else {})
-"""How far a score may be from Arm NN's, whose integer layers round differently."""
+SMALL = {"pair": 0, "float32": 1e-5, "uint8": 1, "int8": 1}
+PUBLISHED = {"mobilenet_v1_025": 1e-4} | ({"kws_int8": 2, "mobilenet_v2_uint8": 4} if IS_FULL else {})
+"""How far a result may be from Arm NN's, whose integer layers round differently."""
 
 
 @functools.cache
@@ -47,23 +47,24 @@ def _has_armnn():
     return os.path.exists(DEBIAN_PYTHON) and subprocess.run(command, capture_output=True).returncode == 0
 
 
-def _lines_of(*command):
-    done = subprocess.run(command, capture_output=True, text=True)
+def on_debian(*arguments):
+    """The lines of JSON that the system's Python prints."""
+    if not _has_armnn():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("Debian's PyArmNN is missing: run `make armnn`")
+    done = subprocess.run([DEBIAN_PYTHON, "-I", *arguments], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return [json.loads(line) for line in done.stdout.splitlines()]
 
 
 @functools.cache
-def on_armnn(mode, folder):
-    if not _has_armnn():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("Debian's PyArmNN is missing: run `make armnn`")
-    return _lines_of(DEBIAN_PYTHON, "-I", PROGRAM, mode, folder, "CpuRef")
+def on_armnn(mode, path):
+    return on_debian(PROGRAM, mode, path, "CpuRef")
 
 
 @functools.cache
-def on_ulna(mode, folder, backend):
+def on_ulna(mode, path, backend):
     with (
-        mock.patch.object(sys, "argv", [str(PROGRAM), mode, str(folder), backend]),
+        mock.patch.object(sys, "argv", [str(PROGRAM), mode, str(path), backend]),
         pytest.MonkeyPatch.context() as patch,
         contextlib.redirect_stdout(io.StringIO()) as output,
     ):
@@ -84,7 +85,7 @@ def save(model, path):
 
 def pair():
     """Its batch is dynamic, and its results are exact."""
-    x, y = (feed(np.float32([[1, -2, 3, 0.5]]) + i, name=name, dynamic_axes=[0]) for i, name in enumerate("xy"))
+    x, y = (feed(np.float32([[1, -2, 3, 0.5]]) ** i, name=name, dynamic_axes=[0]) for i, name in enumerate("xy", 1))
     difference = op("SUB", x, y, name="difference", fused_activation_function="NONE")
     return Model(op("MUL", difference, y, name="product", fused_activation_function="NONE"), difference)
 
@@ -111,29 +112,25 @@ def folder(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="module", params=PUBLISHED)
-def published(request, tmp_path_factory):
-    """A folder with one model, and the input that is stored beside it."""
-    source, folder = model_path(request.param), tmp_path_factory.mktemp("published")
-    (folder / source.name).symlink_to(source)
-    with np.load(source.with_suffix(".npz")) as stored:
-        np.savez(folder / source.stem, stored[stored.files[0]])
-    return request.param, folder
-
-
-@pytest.fixture(params=["CpuRef", "CpuAcc", "GpuAcc"])
-def backend(request):
-    if request.param == "GpuAcc":
-        require_opencl()
-    return request.param
-
-
-def assert_same_model(ours, theirs, tolerance):
+def compared_results(path, backend, tolerance):
+    """Ulna's first result and Arm NN's, once all that they report of the model is found to agree."""
+    (theirs,), (ours,) = on_armnn("model", path), on_ulna("model", path, backend)
     assert ours["interface"] == theirs["interface"]
     for actual, expected in zip(ours["results"], theirs["results"], strict=True):
         assert (actual["dtype"], actual["shape"]) == (expected["dtype"], expected["shape"])
         assert np.ptp(expected["values"]) > 10 * tolerance
         np.testing.assert_allclose(actual["values"], expected["values"], 0, tolerance)
+    return ours["results"][0]["values"], theirs["results"][0]["values"]
+
+
+def cases(tolerances, on_gpu=()):
+    """PoCL is slow to compile, so by default GpuAcc takes only some of the models."""
+    return [
+        (name, tolerance, backend)
+        for name, tolerance in tolerances.items()
+        for backend in ("CpuRef", "CpuAcc", "GpuAcc")
+        if backend != "GpuAcc" or name in on_gpu or IS_FULL
+    ]
 
 
 def test_calls_give_and_raise_the_same_but_for_the_known_differences(folder, backend):
@@ -150,23 +147,20 @@ def test_debug_prints_the_same_tensors(folder, backend):
         assert actual == expected | {name: actual[name] for name in ("layerGuid", "layerName")}
 
 
-@pytest.mark.parametrize(("name", "tolerance"), [("pair", 0), ("float32", 1e-5), ("uint8", 1), ("int8", 1)])
-def test_small_models_agree(folder, backend, name, tolerance):
-    assert_same_model(on_ulna("models", folder, backend)[0][name], on_armnn("models", folder)[0][name], tolerance)
+@pytest.mark.parametrize(("name", "tolerance", "backend"), cases(SMALL, on_gpu=["pair", "uint8"]), indirect=["backend"])
+def test_small_models_agree(folder, name, tolerance, backend):
+    compared_results(folder / f"{name}.tflite", backend, tolerance)
 
 
-@pytest.mark.parametrize("backend", ["CpuRef", "CpuAcc", *["GpuAcc"] * IS_FULL], indirect=True)
-def test_published_models_agree(published, backend):
-    name, folder = published
-    ours, theirs = on_ulna("models", folder, backend)[0][name], on_armnn("models", folder)[0][name]
-    assert_same_model(ours, theirs, PUBLISHED[name])
-    assert np.argmax(ours["results"][0]["values"]) == np.argmax(theirs["results"][0]["values"])
+@pytest.mark.parametrize(("name", "tolerance", "backend"), cases(PUBLISHED), indirect=["backend"])
+def test_published_models_agree(name, tolerance, backend):
+    ours, theirs = compared_results(model_path(name), backend, tolerance)
+    assert np.argmax(ours) == np.argmax(theirs)
 
 
-def test_every_name_is_offered_or_refused_by_name(folder):
-    on_armnn("calls", folder)
+def test_every_name_is_offered_or_refused_by_name():
     script = "import json, pyarmnn as a; print(json.dumps([dir(a), dir(a.INetwork)]))"
-    ((names, methods),) = _lines_of(DEBIAN_PYTHON, "-I", "-c", script)
+    ((names, methods),) = on_debian("-c", script)
     missing = [(pyarmnn, name) for name in names if name[0].isupper() and name not in pyarmnn.__all__]
     for owner, name in missing + [(pyarmnn.INetwork(), name) for name in methods if name[0].isupper()]:
         with pytest.raises(RuntimeError, match=rf"{name} .* ulna\.Network"):

@@ -24,6 +24,7 @@ from ulna.compat.pyarmnn._options import TfLiteParserOptions
 from ulna.compat.pyarmnn._tensors import BindingInfo
 from ulna.compat.pyarmnn._types import TensorShape
 from ulna.importers import ModelFile
+from ulna.importers.request import Request
 from ulna.importers.tflite import flatbuffer, schema
 from ulna.ir.graph import Port
 from ulna.layers.ranks import UnknownRankError
@@ -145,7 +146,7 @@ def _parse_tflite(content: bytes) -> Parsed:
     subgraph = flatbuffer.item(model.subgraphs, signature.subgraph_index, "subgraph")
     fed = dict.fromkeys([*subgraph.inputs, *(entry.tensor_index for entry in signature.inputs)])
     shapes = tuple(flatbuffer.item(subgraph.tensors, index, "tensor").shape for index in fed)
-    graph = ModelFile(content, None).read(shapes)
+    graph = ModelFile(content).read(Request(shapes=shapes))
 
     def bindings(
         kind: str, indices: Sequence[int], entries: Sequence[schema.TensorMap], ports: Sequence[Port]
@@ -188,7 +189,7 @@ def _parse_onnx(path: Path, content: bytes, given: Mapping[str, tuple[int, ...]]
     input_ids = {value.name: position for position, value in enumerate(proto.graph.input)}
     del proto
 
-    file = ModelFile(path, None)
+    file = ModelFile(path)
     try:
         graph = file.read()
         declared = Ports("input", graph.inputs)
@@ -197,7 +198,7 @@ def _parse_onnx(path: Path, content: bytes, given: Mapping[str, tuple[int, ...]]
     chosen = declared.by_position(given)
     shapes = tuple(_fixed_shape(info, chosen.get(position)) for position, info in enumerate(declared.infos))
     if graph is None or chosen:
-        graph = file.read(shapes)
+        graph = file.read(Request(shapes=shapes))
     inputs = [bind(input_ids[info.name], info.name, info, is_input=True) for info in Ports("input", graph.inputs).infos]
     outputs = [bind(i, info.name, info, is_input=False) for i, info in enumerate(Ports("output", graph.outputs).infos)]
     return Parsed(path if file.attachments else content, Bindings("input", inputs), Bindings("output", outputs))

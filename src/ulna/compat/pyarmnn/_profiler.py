@@ -9,51 +9,37 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 import ulna
-from ulna.compat.pyarmnn._errors import as_runtime_errors
 
 _Json: TypeAlias = dict[str, Any]
+
+_INFERENCE = "inference_measurements_#1"
 
 
 class IProfiler:
     """It reports all the runs that began while it was enabled, even after the network is unloaded."""
 
-    def __init__(self, model: ulna.Model) -> None:
-        self._model = model
-        self._profiles: list[ulna.Profile] = []
-        """One for each time that it was enabled."""
-        self._recording: contextlib.ExitStack | None = None
+    def __init__(self, profile: ulna.Profile) -> None:
+        self._profile, self._recording, self._is_enabled = profile, contextlib.ExitStack(), False
 
     def EnableProfiling(self, enableProfiling: bool) -> None:
-        if enableProfiling and self._recording is None:
-            recording = contextlib.ExitStack()
-            with as_runtime_errors():
-                self._profiles.append(recording.enter_context(self._model.profile()))
-            self._recording = recording
-        elif not enableProfiling and self._recording is not None:
+        if not enableProfiling:
             self._recording.close()
-            self._recording = None
+        elif not self._is_enabled:
+            self._recording.enter_context(self._profile)
+        self._is_enabled = bool(enableProfiling)
 
     def IsProfilingEnabled(self) -> bool:
-        return self._recording is not None
+        return self._is_enabled
 
     def as_json(self) -> str:
-        report: _Json = {"ArmNN": {"inference_measurements_#1": {"type": "Event"}}}
-        for profile in self._profiles:
-            if profile.events:
-                _merge(json.loads(profile.to_armnn_json()), into=report)
+        """Arm NN's report has the inference's event even before there is a run."""
+        report = json.loads(self._profile.to_armnn_json())
+        report["ArmNN"].setdefault(_INFERENCE, {"type": "Event"})
         return json.dumps(report, indent="\t") + "\n"
 
     def event_log(self) -> str:
-        """For people to read: Ulna's table, for each time that the profiler was enabled."""
-        return "\n\n".join(profile.to_table() for profile in self._profiles)
-
-
-def _merge(report: _Json, into: _Json) -> None:
-    for key, value in report.items():
-        if isinstance(value, dict):
-            _merge(value, into.setdefault(key, {}))
-        else:
-            into[key] = into.get(key, []) + value if key == "raw" else value
+        """For people to read. It is Ulna's own table."""
+        return self._profile.to_table()
 
 
 class ProfilerData(NamedTuple):
@@ -66,7 +52,7 @@ class ProfilerData(NamedTuple):
 
 def get_profiling_data(profiler: IProfiler) -> ProfilerData:
     """Both parts are empty if no run has been profiled."""
-    inference = json.loads(profiler.as_json())["ArmNN"]["inference_measurements_#1"]
+    inference = json.loads(profiler.as_json())["ArmNN"][_INFERENCE]
     execution = next(_children(inference, "Execute_#"), None)
     if execution is None:
         return ProfilerData({}, {})

@@ -63,7 +63,7 @@ class IRuntime:
         for name in ("m_InputSource", "m_OutputSource"):
             if getattr(properties, name) not in (MemorySource_Undefined, MemorySource_Malloc):
                 raise UnsupportedError(f"{name} must be MemorySource_Undefined or MemorySource_Malloc")
-        profiler = IProfiler(network._model)
+        profiler = IProfiler(network._model.profile())
         profiler.EnableProfiling(properties.m_ProfilingEnabled)
         network._was_loaded, network_id = True, next(self._ids)
         self._networks[network_id] = _Loaded(network, profiler)
