@@ -168,6 +168,15 @@ def test_tflite_models_run(session, content, x, expected):
         np.testing.assert_array_equal(actual, each, strict=True)
 
 
+def test_a_shape_that_only_the_file_promises_is_checked_by_each_run(session):
+    y = op("RESHAPE", feed(X), feed(np.int32([2, 2])))
+    y.stored_as = {"shape": [2, 2]}
+    made = session(Model(y).content)
+    np.testing.assert_array_equal(made.run(X, np.int32([2, -1])), [X.reshape(2, 2)])
+    with pytest.raises(RuntimeError, match=r"\[4, 1\]"):
+        made.run(X, np.int32([4, 1]))
+
+
 def test_an_lstm_starts_each_run_from_zeros(session):
     path = model_path("lstm")
     made, feeds = session(path.read_bytes(), ["CpuRef"]), stored_feeds(path)
