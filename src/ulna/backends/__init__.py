@@ -1,4 +1,4 @@
-"""The backends, by name. Each is imported only when it is asked for."""
+"""The backends, by name. Each is imported only when it is asked for, and a name that is not here is a plug-in's."""
 
 from __future__ import annotations
 
@@ -28,10 +28,7 @@ def open_backends(
     precision: str = "float32",
     tune: bool = False,
 ) -> list[Backend]:
-    """With no usable GPU, the rest of the list takes over after a warning."""
-    for name in names:
-        if name not in NAMES:
-            raise Error(f"there is no backend {name!r}; choose from {', '.join(NAMES)}")
+    """If GpuAcc or a plug-in has no usable device, the rest of the list takes over after a warning."""
     if opencl_device is not None and "GpuAcc" not in names:
         raise Error("opencl_device is for GpuAcc, which is not among the backends")
     if not isinstance(precision, str) or precision not in PRECISIONS:
@@ -45,9 +42,9 @@ def open_backends(
         try:
             opened.append(_open(name, threads, opencl_device, precision))
         except DeviceError as error:
-            if name != "GpuAcc" or len(names) == 1:
+            if name in ("CpuAcc", "CpuRef") or len(names) == 1:
                 raise
-            warnings.warn(f"GpuAcc will not be used: {error}", RuntimeWarning, stacklevel=3)
+            warnings.warn(f"{name} will not be used: {error}", RuntimeWarning, stacklevel=3)
             opened.append(_Absent(name))
     return opened
 
@@ -63,9 +60,13 @@ def _open(name: str, threads: int, opencl_device: str | int | None, precision: s
         from ulna.backends.cpu_acc import CpuAcc
 
         return CpuAcc(threads)
-    from ulna.backends.cpu_ref import CpuRef
+    if name == "CpuRef":
+        from ulna.backends.cpu_ref import CpuRef
 
-    return CpuRef()
+        return CpuRef()
+    from ulna.backends.discovery import open_plug_in
+
+    return open_plug_in(name)
 
 
 @dataclass(frozen=True)

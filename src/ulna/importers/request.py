@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from ulna.errors import Error, UnsupportedError
 from ulna.ir.graph import Graph, Port
+
+if TYPE_CHECKING:
+    from ulna.importers.custom import CustomLowering
 
 Shapes: TypeAlias = tuple[tuple[int | None, ...], ...]
 """The shape of each input, in place of what the file declares. A dynamic size is None."""
@@ -24,7 +27,7 @@ class Request:
     """The tensors to give, in place of the model's own outputs."""
     watches: bool = False
     """Whether the graph is to give every inner tensor too."""
-    operators: Mapping[str, Any] = field(default_factory=dict)
+    operators: Mapping[str, CustomLowering] = field(default_factory=dict)
     """The user's own, by name."""
 
     def applied_to(self, graph: Graph, inner: InnerTensors) -> Graph:

@@ -284,6 +284,16 @@ class Host(Op):
         return self.type
 
 
+@dataclass(frozen=True, eq=False)
+class Custom(Host):
+    """A call of the user's own operator. It runs in Python whatever the backends are, and none of them meets it."""
+
+
+@dataclass(frozen=True, eq=False)
+class CustomResult(Custom):
+    """One of the arrays that its input, a Custom node, holds; or that array's shape."""
+
+
 # Composites: passes recognise them, then expand them, so no backend meets one
 
 

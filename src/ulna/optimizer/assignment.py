@@ -7,12 +7,15 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from ulna.backend import Backend, BuildError, Partition, Placement, Workload
+from ulna.backends.python import Python
 from ulna.errors import Error, UnsupportedError
 from ulna.ir import ops
 from ulna.ir.control import Control, Result
 from ulna.ir.graph import Graph, Node, Source, describe
 from ulna.layers.builder import list_refusals
 from ulna.optimizer.partitioning import GENERATED, partition
+
+_PYTHON = Python()
 
 
 class Assignment:
@@ -33,7 +36,7 @@ class Assignment:
         }
 
     def backend_of(self, node: Node) -> Backend:
-        return self._backends[len(self.refusals[node])]
+        return _PYTHON if isinstance(node.op, ops.Custom) else self._backends[len(self.refusals[node])]
 
     def partitions(self) -> list[tuple[Backend | None, Partition]]:
         of_runtime = dict.fromkeys(node for node in self.graph.nodes if isinstance(node.op, Control | Result))
@@ -68,6 +71,8 @@ class Assignment:
         def placed(layer: Source) -> Placement:
             backends = tuple(dict.fromkeys(backend.name for backend, _ in by_layer[layer]))
             reasons = "; ".join(dict.fromkeys(each for _, refusals in by_layer[layer] for each in refusals))
+            if _PYTHON.name in backends:
+                reasons = "; ".join(filter(None, ["its function is given in operators", reasons]))
             reasons = reasons or ("first choice" if backends else "folded away")
             return Placement(layer.name, layer.op, backends, reasons, layer.outputs)
 
@@ -101,7 +106,7 @@ class Assignment:
             return False
         has_returned = False
         for backend, part in self.partitions():
-            if backend is None:
+            if backend is None or backend is _PYTHON:
                 continue
             nodes, later = (
                 [node for node in part.nodes if node in self.refusals],
@@ -117,6 +122,8 @@ class Assignment:
 
 def _pin_of(node: Node, pins: Mapping[str, str]) -> str | None:
     pinned = [source for source in node.sources if source.name in pins]
+    if pinned and isinstance(node.op, ops.Custom):
+        raise Error(f"{describe(pinned)} cannot be pinned: its function is given in operators, and runs in Python")
     if len({pins[source.name] for source in pinned}) > 1:
         raise Error(f"{describe(pinned)} are computed as one, so they cannot be pinned to different backends")
     return pins[pinned[0].name] if pinned else None

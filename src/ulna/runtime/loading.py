@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ulna.backends import open_backends
@@ -17,6 +17,7 @@ from ulna.runtime.recipe import Recipe, source_of
 if TYPE_CHECKING:
     from ulna.network import Network
     from ulna.network.source import NetworkSource
+    from ulna.plugin import Operator
 
 
 def load(
@@ -31,7 +32,7 @@ def load(
     outputs: Sequence[str] | None = None,
     pin: Mapping[str, str] | None = None,
     debug: Debug | None = None,
-    operators: Mapping[str, Any] | None = None,
+    operators: Mapping[str, Callable[..., Any] | Operator] | None = None,
 ) -> Model:
     """Read a TFLite or ONNX model, or take a `Network`, and compile it.
 

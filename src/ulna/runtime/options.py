@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ulna.backend import Placement
 from ulna.backends import names_in_environment
@@ -12,6 +13,10 @@ from ulna.backends.topology import MOST_THREADS, default_threads
 from ulna.errors import Error
 from ulna.importers.request import Request
 from ulna.scalar.dtypes import Array
+
+if TYPE_CHECKING:
+    from ulna.importers.custom import CustomLowering
+    from ulna.plugin import Operator
 
 Debug: TypeAlias = Callable[[Placement, str, Array], object]
 
@@ -32,7 +37,7 @@ class Options:
     outputs: Sequence[str] | None = None
     pin: Mapping[str, str] | None = None
     debug: Debug | None = None
-    operators: Mapping[str, Any] | None = None
+    operators: Mapping[str, Callable[..., Any] | Operator] | None = None
 
     def __post_init__(self) -> None:
         self.backends = _names(self.backends, "backends", "['CpuAcc', 'CpuRef']")
@@ -66,11 +71,23 @@ class Options:
     @property
     def request(self) -> Request:
         outputs = None if self.outputs is None else tuple(self.outputs)
-        return Request(self.signature, None, outputs, self.debug is not None, self.operators or {})
+        return Request(self.signature, None, outputs, self.debug is not None, _lowerings(self.operators))
 
     def given(self) -> dict[str, Any]:
         """Those that differ from their defaults."""
         return {each.name: value for each in fields(self) if (value := getattr(self, each.name)) != each.default}
+
+
+def _lowerings(operators: Mapping[str, Callable[..., Any] | Operator] | None) -> dict[str, CustomLowering]:
+    if not operators:
+        return {}
+    from ulna.plugin import Operator
+    from ulna.plugin._operators import lower
+
+    return {
+        name: functools.partial(lower, each if isinstance(each, Operator) else Operator(each))
+        for name, each in operators.items()
+    }
 
 
 def _names(names: object, option: str, example: str) -> list[str] | None:

@@ -11,13 +11,14 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped, 
 from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto
 
 from ulna.errors import ModelError, UnsupportedError
-from ulna.importers.onnx import halves
+from ulna.importers.custom import unknown_operator
+from ulna.importers.onnx import custom, halves
 from ulna.importers.onnx.external import Folder
 from ulna.importers.onnx.functions import function_for, inlined
 from ulna.importers.onnx.layer import Layer, Lowering
 from ulna.importers.onnx.operators import DOMAINS
 from ulna.importers.onnx.order import writers_first
-from ulna.importers.onnx.scope import Scope, domain_of
+from ulna.importers.onnx.scope import Scope, domain_of, operator_name
 from ulna.importers.onnx.tensors import declared_shape, dtype_of
 from ulna.importers.onnx.values import Value, as_tensor
 from ulna.importers.request import Request, unknown_tensor
@@ -43,6 +44,7 @@ def read_onnx(model: ModelProto, folder: Folder, request: Request) -> Graph:
     if not graph.output:
         raise ModelError("the model has no outputs")
     scope = Scope(model, folder)
+    scope.operators = custom.matched(model, request.operators)
     # Older files list their weights among the inputs.
     declared = [value for value in graph.input if not scope.is_initializer(value.name)]
     inputs = []
@@ -128,8 +130,7 @@ def _lower_nodes(nodes: Sequence[NodeProto], scope: Scope) -> None:
 
 def _as_layer(node: NodeProto, scope: Scope) -> contextlib.AbstractContextManager[None]:
     """The nodes of a function are no layers of their own: they count as the layer that calls it."""
-    domain, name = domain_of(node.domain), str(node.name or next(filter(None, node.output), ""))
-    op = f"{domain}.{node.op_type}" if domain else str(node.op_type)
+    op, name = operator_name(node), str(node.name or next(filter(None, node.output), ""))
     if scope.is_in_function:
         return _inside_function(op)
     outputs = filter(None, node.output if scope.is_outermost else ())
@@ -145,6 +146,8 @@ def _inside_function(op: str) -> Iterator[None]:
 
 
 def _lower_node(node: NodeProto, scope: Scope) -> Sequence[Value]:
+    if supplied := scope.operators.get(operator_name(node)):
+        return supplied(custom.custom_layer(node, scope))
     domain = domain_of(node.domain)
     # The operator is looked up first, so that it is listed even if its inputs come from a refused layer.
     has_lowering = domain in DOMAINS and node.op_type in DOMAINS[domain].lowerings
@@ -177,7 +180,7 @@ def _lower_body(graph: GraphProto, outer: Scope, *inputs: Value) -> list[Value]:
 def _lowering_of(name: str, op: str, scope: Scope) -> Lowering:
     domain = DOMAINS.get(name)
     if domain is None or op not in domain.lowerings:
-        raise UnsupportedError("this operator is not supported")
+        raise unknown_operator(op)
     if name not in scope.opsets:
         raise ModelError(f"the model does not say which opset of {name or 'ai.onnx'} it uses")
     if scope.opsets[name] not in domain.opsets:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from onnx import FunctionProto, GraphProto, ModelProto, OperatorSetIdProto
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, TypeProto
 
 from ulna.errors import ModelError, UnsupportedError
+from ulna.importers.custom import CustomLowering
 from ulna.importers.onnx.external import Folder
 from ulna.importers.onnx.tensors import value_of
 from ulna.importers.onnx.values import Value
@@ -25,7 +26,9 @@ class Scope:
         self.opsets: Mapping[str, int] = _opsets(model.opset_import)
         self.functions = {(domain_of(each.domain), each.name, each.overload): each for each in model.functions}
         self.folder, self.is_in_function = folder, False
-        self._model, self._depth = model, 0
+        self.operators: Mapping[str, CustomLowering] = {}
+        """The user's own, by `operator_name`."""
+        self._model, self._graph, self._depth = model, graph, 0
         self._outer: Scope | None = None
         self._values: dict[str, Value] = {}
         self.unrounded: dict[str, Node] = {}
@@ -38,7 +41,7 @@ class Scope:
         if self._depth == _DEEPEST:
             raise UnsupportedError(f"bodies and functions may be nested only {_DEEPEST} deep")
         inner = Scope(self._model, self.folder, graph)
-        inner.opsets, inner.is_in_function = self.opsets, self.is_in_function
+        inner.opsets, inner.is_in_function, inner.operators = self.opsets, self.is_in_function, self.operators
         inner._outer, inner._depth = self, self._depth + 1
         return inner
 
@@ -53,6 +56,11 @@ class Scope:
 
     def is_initializer(self, name: str) -> bool:
         return name in self._initializers or name in self._sparse
+
+    def declared_type(self, name: str) -> TypeProto:
+        """Empty if the file says nothing of the tensor."""
+        values = (*self._graph.output, *self._graph.value_info)
+        return next((each.type for each in values if each.name == name and each.HasField("type")), TypeProto())
 
     def define(self, name: str, value: Value) -> None:
         if name in self._values or self.is_initializer(name):
@@ -73,6 +81,12 @@ class Scope:
 
 def _opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
     return {domain_of(each.domain): each.version for each in imports}
+
+
+def operator_name(node: NodeProto) -> str:
+    """Such as `Conv`, or `com.microsoft.Gelu`."""
+    domain = domain_of(node.domain)
+    return f"{domain}.{node.op_type}" if domain else str(node.op_type)
 
 
 def domain_of(name: str) -> str:

@@ -13,7 +13,7 @@ from dataclasses import replace
 
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.request import Request, Shapes
-from ulna.importers.tflite import flatbuffer, schema
+from ulna.importers.tflite import custom, flatbuffer, schema
 from ulna.importers.tflite.signatures import choose_signature, inner_names, port_names
 from ulna.importers.tflite.subgraphs import Subgraphs
 from ulna.importers.tflite.tensors import Tensors
@@ -49,7 +49,7 @@ def _lower(
 ) -> tuple[Graph, Variables]:
     main = signature.subgraph_index
     variables = Variables(subgraphs, main, state_shapes)
-    walk = Walk(subgraphs, variables)
+    walk = Walk(subgraphs, variables, custom.matched(subgraphs.model, request.operators))
     tensors = walk.new_tensors(main)
     with Builder() as builder:
         inputs = _inputs(

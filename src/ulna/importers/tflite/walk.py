@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from ulna.errors import ModelError, UnsupportedError
-from ulna.importers.tflite import schema
+from ulna.importers.custom import CustomLowering, unknown_operator
+from ulna.importers.tflite import custom, schema
 from ulna.importers.tflite.lowerings import LOWERINGS
 from ulna.importers.tflite.operation import Operation
 from ulna.importers.tflite.subgraphs import Subgraphs
@@ -19,8 +20,9 @@ _WITHOUT_OUTPUTS = frozenset(["ASSIGN_VARIABLE", "CALL_ONCE", "IF", "STABLEHLO_C
 
 
 class Walk:
-    def __init__(self, subgraphs: Subgraphs, variables: Variables) -> None:
-        self.subgraphs, self.variables = subgraphs, variables
+    def __init__(self, subgraphs: Subgraphs, variables: Variables, supplied: Mapping[str, CustomLowering]) -> None:
+        """`supplied` are the user's own operators, which come before Ulna's."""
+        self.subgraphs, self.variables, self._supplied = subgraphs, variables, supplied
 
     def new_tensors(self, subgraph: int) -> Tensors:
         return Tensors(self.subgraphs, subgraph, self.variables)
@@ -47,11 +49,14 @@ class Walk:
 
     def _lower_operator(self, op: str, operator: schema.Operator, tensors: Tensors) -> None:
         # Before any input is read, so that an operator is named even if the one that feeds it was refused.
-        if op not in LOWERINGS:
+        if op not in LOWERINGS and op not in self._supplied:
+            if op.startswith(custom.PREFIX):
+                raise unknown_operator(op.removeprefix(custom.PREFIX))
             raise UnsupportedError("this operator is not supported")
         if not operator.outputs and op not in _WITHOUT_OUTPUTS:
             raise ModelError("the operator has no output")
-        result = LOWERINGS[op](Operation(operator, tensors, self))
+        operation, supplied = Operation(operator, tensors, self), self._supplied.get(op)
+        result = supplied(custom.custom_layer(operation, operator, tensors)) if supplied else LOWERINGS[op](operation)
         results = [result] if isinstance(result, Node) else result
         if len(results) != len(operator.outputs):
             raise ModelError(f"the operator gives {len(results)} results, but the file lists {len(operator.outputs)}")

@@ -56,7 +56,7 @@ def _window_3d(x: Node, op: Operation) -> ops.Window:
     return windows.window_over(x, size, strides, padding="same" if padding == "SAME" else "valid")
 
 
-def _spatial_part(name: str, value: flexbuffer.Value | None) -> tuple[int, ...]:
+def _spatial_part(name: str, value: object) -> tuple[int, ...]:
     match value:
         case [1, int(depth), int(height), int(width), 1]:
             return depth, height, width
