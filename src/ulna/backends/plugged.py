@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from ulna import dims, plugin
 from ulna.backend import BuildError, Partition, Span, Step
@@ -19,6 +19,10 @@ from ulna.scalar.dtypes import Array
 
 _REMEMBERED_SIZES = 16
 """Each has a workload of the plug-in's, which may hold a copy of the weights."""
+
+
+_Compiled: TypeAlias = tuple[Callable[..., Any], Sequence[plugin.Tensor]]
+"""The plug-in's workload, and the outputs that it must give."""
 
 
 class Plugged:
@@ -57,12 +61,15 @@ class PluggedWorkload:
         self._title = f"{owner.name}'s workload for {describe(sources)}"
         self._symbols = _symbols_of(partition)
         compile_ = functools.partial(_compile, owner, partition, self._symbols, describe(sources))
-        self._compiled = functools.lru_cache(_REMEMBERED_SIZES)(compile_)
-        if not self._symbols:
+        self._compiled: Callable[[tuple[int, ...]], _Compiled]
+        if self._symbols:
+            self._compiled = functools.lru_cache(_REMEMBERED_SIZES)(compile_)
+        else:
             try:
-                self._compiled(())
+                compiled = compile_(())
             except UnsupportedError as error:
                 raise BuildError(str(error), sources) from error
+            self._compiled = lambda _: compiled  # lets go of the nodes, and so of weights that the plug-in has copied
         kernel = "+".join(dict.fromkeys(layer.op for layer in View().partition_of(partition).layers))
         moved = (*partition.inputs, *partition.outputs, *(node for node in partition.nodes if node.array is not None))
         traffic = sum(node.size * node.dtype.itemsize for node in moved)
@@ -88,8 +95,7 @@ class PluggedWorkload:
 
 def _compile(
     owner: Plugged, partition: Partition, symbols: Sequence[Symbol], layers: str, values: tuple[int, ...]
-) -> tuple[Callable[..., Any], Sequence[plugin.Tensor]]:
-    """With the outputs that the workload must give."""
+) -> _Compiled:
     view = View(Sizes(dict(zip(symbols, values, strict=True)))).partition_of(partition)
     if symbols and (reason := owner.objection(view.layers)):
         shapes = [list(each.shape) for each in view.inputs]

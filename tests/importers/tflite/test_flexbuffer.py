@@ -33,3 +33,12 @@ def test_damage_is_read_or_reported():
         except (ulna.ModelError, ulna.UnsupportedError):
             failures += 1
     assert failures > 10
+
+
+def test_fixed_vectors_indirect_numbers_and_keys_are_read():
+    builder = flexbuffers.Builder()
+    with builder.Map():
+        builder.FixedTypedVectorFromElements("fixed", [0.5, 2.0, 3.0])
+        builder.IndirectInt("indirect", -70000)
+        builder.TypedVectorFromElements("keys", [b"a", b"bc"], flexbuffers.Type.KEY)
+    assert read_map(bytes(builder.Finish())) == {"fixed": [0.5, 2, 3], "indirect": -70000, "keys": ["a", "bc"]}
