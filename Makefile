@@ -17,7 +17,7 @@ help:
 	@echo "make test-full          the same, with every seeded case and the install tests"
 	@echo "make lint               ruff and mypy alone"
 	@echo "make aarch64            unpack qemu, llvm-mca and an AArch64 Python, for Arm's tests"
-	@echo "make docs               write docs/operators.md from the importers' tables"
+	@echo "make docs               write docs/operators.md and docs/network.md from the source"
 	@echo "make bench MODELS=DIR   time Ulna beside LiteRT, ONNX Runtime and OpenVINO"
 	@echo "make clean              remove the virtual environment and the tools' caches"
 
@@ -56,6 +56,7 @@ lint: $(VENV)/has-test
 
 docs: $(VENV)/has-test
 	$(BIN)/python docs/operators.py > docs/operators.md
+	$(BIN)/python docs/network.py > docs/network.md
 
 bench: $(if $(MODELS),$(VENV)/has-benchmark)
 	$(if $(MODELS),,$(error name a folder of models, as in: make bench MODELS=DIR))

@@ -92,6 +92,8 @@ def test_a_dynamic_size_of_1_broadcasts():
 def test_what_cannot_be_loaded():
     with pytest.raises(ulna.Error, match="a Network has none"):
         ulna.load(small(), signature="main")
+    with pytest.raises(ulna.Error, match="has no custom operators"):
+        ulna.load(small(), operators={"Double": abs})
     with pytest.raises(ulna.ModelError, match="no outputs"):
         ulna.load(Network())
 

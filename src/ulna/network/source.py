@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from ulna.errors import Error, ModelError
+from ulna.importers.custom import unmatched_operator
 from ulna.importers.request import Request, Shapes
 from ulna.ir.graph import Graph, Port
 from ulna.layers.builder import Builder, output_port
@@ -30,6 +31,8 @@ class NetworkSource:
     def read(self, request: Request) -> Graph:
         if request.signature is not None:
             raise Error("signature is for TFLite models; a Network has none")
+        for name in request.operators:
+            raise unmatched_operator(name, is_built_in=False, custom=())
         if not any(call.method == "output" for call in self._calls):
             raise ModelError("the network has no outputs; name one with its method output")
         network = Network()

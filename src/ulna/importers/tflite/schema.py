@@ -95,6 +95,7 @@ class Tensor(Table):
     is_variable = Boolean(5)
     sparsity = Child(6, SparsityParameters)
     shape_signature = Integers(7)
+    has_rank = Boolean(8)
     external_buffer = Integer(10, "I")
 
 

@@ -31,9 +31,6 @@ _DTYPES: dict[str, DType] = {
 _HIGHEST_RANK = 32
 """NumPy broadcasts no more axes."""
 
-_HAS_RANK = 8
-"""The slot of a flag that files leave out unless it is true."""
-
 Value: TypeAlias = Node | Resource
 """Which variable a handle names is settled while the model is read, so no run meets one."""
 
@@ -84,7 +81,7 @@ class Tensors:
 
     def has_rank(self, index: int) -> bool:
         """An empty shape is a scalar's only if the file says so."""
-        return bool(self.shape(index) or _HAS_RANK in self._declared(index).positions)
+        return bool(self.shape(index) or self._declared(index).has_rank)
 
     def dynamic_shape(self, index: int) -> tuple[int | None, ...]:
         """With None for each dynamic size."""
