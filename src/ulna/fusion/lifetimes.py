@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from ulna.fusion.kernels import Buffer, Kernel, Program
 from ulna.memory import Life
@@ -21,10 +21,16 @@ def phases_of(kernels: Sequence[Kernel]) -> list[int]:
 
 
 def temporary_lives(program: Program, phases: Sequence[int]) -> dict[Buffer, Life]:
-    ports = {*program.inputs, *program.outputs}
+    uses = ((*kernel.reads, kernel.target.buffer) for kernel in program.kernels)
+    return lives_of(zip(phases, uses, strict=True), (*program.inputs, *program.outputs))
+
+
+def lives_of(uses: Iterable[tuple[int, Iterable[Buffer]]], ports: Iterable[Buffer]) -> dict[Buffer, Life]:
+    """From the buffers in use at each moment, in order. Constants and `ports` are left out."""
+    lasting = set(ports)
     lives: dict[Buffer, Life] = {}
-    for kernel, phase in zip(program.kernels, phases, strict=True):
-        for buffer in (*kernel.reads, kernel.target.buffer):
-            if buffer.array is None and buffer not in ports:
-                lives[buffer] = Life(buffer.bytes, lives[buffer].first if buffer in lives else phase, phase)
+    for moment, buffers in uses:
+        for buffer in buffers:
+            if buffer.array is None and buffer not in lasting:
+                lives[buffer] = Life(buffer.bytes, lives[buffer].first if buffer in lives else moment, moment)
     return lives

@@ -27,7 +27,7 @@ _ALLOWED = {
     "ulna.backends.gpu_acc.device": {"Device", "Limits", "_reopened"},
     "ulna.backends.gpu_acc.launches": {"Grid"},
     "ulna.backends.gpu_acc.overlap": {"SplitWorkload", "_Split"},
-    "ulna.backends.gpu_acc.workload": {"GpuWorkload", "_Constant", "_Launch"},
+    "ulna.backends.gpu_acc.workload": {"GpuWorkload", "_Launch"},
     "ulna.dims": {"Formula", "Symbol", "_Call"},
     "ulna.fusion.kernels": {"IndexCheck"},
     "ulna.importers": {"Attachment"},

@@ -10,7 +10,7 @@ from tests.support.onnx_cases import cases
 from ulna.backends.cpu_ref import CpuRef
 from ulna.backends.gpu_acc import overlap
 from ulna.backends.gpu_acc.batches import batched_nodes, divided
-from ulna.backends.gpu_acc.workload import GpuMemory
+from ulna.backends.gpu_acc.memory import GpuMemory
 from ulna.dims import Sizes
 from ulna.importers import ModelFile
 from ulna.optimizer import optimize

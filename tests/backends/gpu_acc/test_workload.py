@@ -1,7 +1,6 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import pyopencl as cl
 import pytest
 
 import ulna
@@ -9,7 +8,6 @@ from tests.support.gpu_templates import gpu_with, load_on
 from tests.support.onnx import Constant, Net, assert_close, floats, one_node, run_onnxruntime
 from ulna import cache
 from ulna.backends.gpu_acc import compiler, driver, open_device
-from ulna.dims import Sizes
 from ulna.importers import ModelFile
 from ulna.optimizer import optimize
 from ulna.optimizer.assignment import Assignment
@@ -104,19 +102,6 @@ def test_new_shapes_and_overlapping_runs_build_nothing(gpu, monkeypatch):
 def test_each_kernel_is_timed_by_the_device(gpu):
     times = time_steps(gpu.load(repeated_blocks()), X)
     assert [(each.backend, each.step.kernel.split()[0]) for each in times if each.seconds] == [("GpuAcc", "matmul")] * 4
-
-
-def test_tensor_handles_can_be_replaced(gpu):
-    memory, sizes, y = workload_of(FLOOR).new_memory(), Sizes({}), np.empty_like(X)
-    memory.execute(sizes, [-X], [y])
-    context = open_device(None).context
-    handles = [cl.Buffer(context, cl.mem_flags.READ_WRITE, X.nbytes) for _ in range(2)]
-    for number, handle in enumerate(handles):
-        memory.replace_handle(number, handle)
-    memory.execute(sizes, [X], [y])
-    for handle, expected in zip(handles, (X, np.floor(X)), strict=True):
-        cl.enqueue_copy(cl.CommandQueue(context), y, handle)
-        np.testing.assert_array_equal(y, expected)
 
 
 def test_a_feed_beyond_the_largest_buffer_is_refused_and_the_model_lives_on(gpu):

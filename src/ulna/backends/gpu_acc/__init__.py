@@ -8,10 +8,11 @@ from collections.abc import Callable, Sequence
 from ulna import dims, scalar
 from ulna.backend import Partition, TunedLayer, TuningSizes, Workload
 from ulna.backends.gpu_acc import overlap
+from ulna.backends.gpu_acc.buffers import MOST_ELEMENTS
 from ulna.backends.gpu_acc.device import Device, open_device
 from ulna.backends.gpu_acc.groups import exceeded_limit, held_to
 from ulna.backends.gpu_acc.winners import Winners
-from ulna.backends.gpu_acc.workload import MOST_ELEMENTS, GpuWorkload
+from ulna.backends.gpu_acc.workload import GpuWorkload
 from ulna.fusion import fuse
 from ulna.fusion.halving import halved
 from ulna.fusion.kernels import Program

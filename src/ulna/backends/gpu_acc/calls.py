@@ -13,7 +13,7 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -21,12 +21,12 @@ import pyopencl as cl
 
 from ulna.backends.gpu_acc.driver import DriverError, address_of
 from ulna.errors import DeviceError
-from ulna.scalar.dtypes import INT64, Array
+from ulna.scalar.dtypes import INT64
 
 _OPERANDS = 10
 _RECORD_WORDS = 3 + 2 * _OPERANDS
-_ZERO, _TABLE, _ARRAYS = range(3)
-"""The first places hold 0, the table's own address, and then the address of each array of the run."""
+_ZERO, _TABLE = range(2)
+"""The first places hold 0, and the table's own address."""
 
 
 @dataclass(frozen=True)
@@ -52,18 +52,33 @@ Meanwhile: TypeAlias = Callable[[], None] | None
 class Recorder:
     """Records calls on one queue. It keeps no object of the driver's alive but that."""
 
-    def __init__(self, queue: cl.CommandQueue, array_count: int) -> None:
+    def __init__(self, queue: cl.CommandQueue) -> None:
         self.queue = queue
-        self.arrays = [Word(_ARRAYS + i) for i in range(array_count)]
-        self.table = [0] * (_ARRAYS + array_count)
+        self.table = [0, 0]
         self.records: list[int] = []
         self.names: list[str] = []
+        self.arrays: list[tuple[int, int]] = []
+        """A place, and the number of the run's array whose address goes there."""
+        self.callbacks: list[tuple[int, Callable[[], None]]] = []
+        """Each with the number of calls that come before it."""
 
-    def launch(self, kernel: cl.Kernel, grid: Sequence[int], group: Sequence[int], event: Word | None = None) -> None:
-        sizes = self.new_words(*grid).address, self.new_words(*group).address
-        self._enqueue(
-            "clEnqueueNDRangeKernel", kernel.int_ptr, len(grid), 0, *sizes, 0, 0, event.address if event else 0
-        )
+    def array(self, number: int) -> Word:
+        """The address of one of the run's arrays."""
+        word = self.new_words(0)
+        self.arrays.append((word.place, number))
+        return word
+
+    def call_back(self, function: Callable[[], None]) -> None:
+        """Returns to Python, which also lets it act on signals."""
+        self.callbacks.append((len(self.names), function))
+
+    def launch(
+        self, kernel: cl.Kernel, grid: Sequence[int], group: Sequence[int], first: int = 0, event: Word | None = None
+    ) -> None:
+        """Items are numbered from `first`."""
+        offset = self.new_words(first, 0).address if first else 0
+        sizes = offset, self.new_words(*grid).address, self.new_words(*group).address
+        self._enqueue("clEnqueueNDRangeKernel", kernel.int_ptr, len(grid), *sizes, 0, 0, event.address if event else 0)
 
     def write(self, handle: cl.Buffer, start: int, size: int, source: Operand) -> None:
         self._enqueue("clEnqueueWriteBuffer", handle.int_ptr, False, start, size, source)
@@ -114,21 +129,26 @@ class Calls:
 
     def __init__(self, recorder: Recorder) -> None:
         self._queue, self._names = recorder.queue, recorder.names
+        self._arrays, self._callbacks = recorder.arrays, recorder.callbacks
         self._table = np.array(recorder.table, INT64)
         self._records = np.array(recorder.records, INT64).reshape(-1, _RECORD_WORDS)
         self._table[_TABLE] = self._table.ctypes.data
         self._make = functools.partial(_loop(), self._table.ctypes.data, self._records.ctypes.data)
 
-    def make(self, arrays: Sequence[Array], meanwhile: Meanwhile = None) -> None:
-        """Stops at the first that fails."""
-        for place, array in enumerate(arrays, _ARRAYS):
-            self._table[place] = array.ctypes.data
+    def make(self, arrays: Sequence[Any], meanwhile: Meanwhile = None) -> None:
+        """Stops at the first that fails. No callback may come before the first wait, if there is a `meanwhile`."""
+        for place, number in self._arrays:
+            self._table[place] = arrays[number].ctypes.data
         start = 0
         if meanwhile is not None:
             start = self._names.index("clFinish")
             self._make_range(0, start)
             self._queue.flush()
             meanwhile()
+        for stop, function in self._callbacks:
+            self._make_range(start, stop)
+            function()
+            start = stop
         self._make_range(start, len(self._names))
 
     def _make_range(self, start: int, stop: int) -> None:
@@ -136,8 +156,10 @@ class Calls:
         if reached < stop:
             raise DriverError(self._names[reached], ctypes.c_int32(self._table[self._records[reached, 2]]).value)
 
-    def value_of(self, word: Word) -> int:
-        return int(self._table[word.place]) + word.offset
+    def take(self, word: Word) -> int:
+        """What a call has left there, or 0."""
+        value, self._table[word.place] = int(self._table[word.place]), 0
+        return value
 
 
 def _loop_text() -> str:

@@ -66,10 +66,12 @@ def _moved(link: Kernel, buffers: dict[Buffer, Buffer]) -> Kernel:
     return replace(link, target=moved(link.target), expr=scalar.transform(link.expr, read_moved), product=product)
 
 
-def schedules(chain: Chain, parts: Sequence[Choice], limits: Limits) -> list[Schedule | None]:
-    """`parts` are the choices for its links alone."""
+def schedules(
+    chain: Chain, fused: Sequence[Attention], parts: Sequence[Choice], limits: Limits
+) -> list[Schedule | None]:
+    """`fused` are those that are `fitting`, and `parts` the choices for its links alone."""
     apart = tuple(schedule for schedule in map(likeliest, parts) if schedule is not None)
-    first, *others = (ByLength(each, apart) if each.longest else each for each in fitting(chain, limits))
+    first, *others = (ByLength(each, apart) if each.longest else each for each in fused)
     is_small = dims.bounds(chain.operations)[0] <= _OPERATIONS_PER_UNIT * limits.compute_units
     return [first, None, *others] if is_small and limits.has_local_memory else [None, first, *others]
 

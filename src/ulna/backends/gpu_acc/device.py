@@ -21,6 +21,9 @@ _ADVICE = (
     "ROCm for AMD, or NVIDIA's own driver; Mesa's devices also need RUSTICL_ENABLE"
 )
 
+_INTEL, _AMD = 0x8086, 0x1002
+_PAGE_BYTES = 4096
+
 
 @dataclass(frozen=True)
 class Limits:
@@ -38,6 +41,9 @@ class Limits:
     shares_host_memory: bool
     nvidia_generation: int
     """Ten times the compute capability, or 0 for another vendor."""
+    is_cpu: bool = False
+    in_place_alignment: int = 0
+    """The device computes in a host's array whose address is a multiple of this; 0 if its driver would copy any."""
 
     @property
     def largest_group(self) -> int:
@@ -65,18 +71,28 @@ def _limits_of(device: cl.Device) -> Limits:
         has_local_memory=device.local_mem_type == cl.device_local_mem_type.LOCAL,
         shares_host_memory=bool(device.host_unified_memory),
         nvidia_generation=10 * capability[0] + capability[1],
+        is_cpu=bool(device.type & cl.device_type.CPU),
+        in_place_alignment=_in_place_alignment(device),
     )
+
+
+def _in_place_alignment(device: cl.Device) -> int:
+    """OpenCL cannot be asked. Intel and AMD document that whole pages are used in place, and Arm that Mali copies."""
+    if not device.host_unified_memory:
+        return 0
+    if device.type & cl.device_type.CPU:
+        return device.mem_base_addr_align // 8
+    return _PAGE_BYTES if device.vendor_id in (_INTEL, _AMD) else 0
 
 
 @dataclass(frozen=True, eq=False)
 class Device:
     handle: cl.Device
     context: cl.Context
+    queue: cl.CommandQueue
+    """For copies that are not part of a run, from any thread."""
+    name: str
     limits: Limits
-
-    @property
-    def name(self) -> str:
-        return self.handle.name.strip()
 
     @property
     def identity(self) -> str:
@@ -145,7 +161,9 @@ def open_device(choice: str | int | None) -> Device:
         try:
             handle = choose(list(_present()), str(choice).strip().lower())
             if handle not in _opened:
-                _opened[handle] = Device(handle, cl.Context([handle]), _limits_of(handle))
+                context = cl.Context([handle])
+                queue = cl.CommandQueue(context)
+                _opened[handle] = Device(handle, context, queue, handle.name.strip(), _limits_of(handle))
         except cl.Error as error:
             raise DeviceError(f"the OpenCL driver failed: {error}") from None
         return _opened[handle]

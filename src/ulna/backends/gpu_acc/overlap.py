@@ -8,15 +8,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
+import numpy as np
+import pyopencl as cl
+
 from ulna import dims
 from ulna.backend import Partition, Span, Workload
 from ulna.backends.gpu_acc.batches import batched_nodes, divided
 from ulna.backends.gpu_acc.device import Limits
+from ulna.backends.gpu_acc.memory import GpuHandle
+from ulna.backends.gpu_acc.residents import GpuResident, GpuSpace
 from ulna.backends.gpu_acc.workload import GpuWorkload
 from ulna.dims import Dim, Sizes
 from ulna.ir import ops
 from ulna.memory import typical
-from ulna.scalar.dtypes import Array
 
 _PARTS = 2
 _LEAST_BYTES = 2**24
@@ -66,45 +70,98 @@ class SplitWorkload:
         times = _PARTS if isinstance(split.batch, int) else 1
         self.steps = [replace(s, operations=times * s.operations, bytes=times * s.bytes) for s in part.steps]
 
+    @property
+    def space(self) -> GpuSpace:
+        return self.part.space
+
     def new_memory(self) -> SplitMemory:
         return SplitMemory(self)
 
 
-_Task: TypeAlias = tuple[Sizes, Sequence[Array], Sequence[Array]]
+_Task: TypeAlias = tuple[Sizes, list[GpuHandle], list[GpuHandle]]
 
 
 class SplitMemory:
+    """A sub-batch of a resident is a copy on the device.
+
+    A sub-buffer would have to be aligned, and OpenCL does not let two queues write to one buffer at once.
+    """
+
     def __init__(self, workload: SplitWorkload) -> None:
-        self._part, self._split = workload.part, workload.split
+        self._part, self._split, self._device = workload.part, workload.split, workload.part.device
         self._memories = [self._part.new_memory()]
+        self._space = GpuSpace(self._device, self._part.port_count)
         self._sizes: Sizes | None = None
         self._ranges: list[tuple[Sizes, int, int]] = []
         """Each sub-batch's sizes, and where its items start and stop."""
 
-    def execute(self, sizes: Sizes, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
-        self._execute_from(0, self._tasks(sizes, inputs, outputs))
+    def execute(self, sizes: Sizes, inputs: Sequence[GpuHandle], outputs: Sequence[GpuHandle]) -> None:
+        tasks = self._tasks(sizes, inputs, outputs)
+        self._execute_from(0, tasks)
+        self._join(tasks, outputs)
 
     def _execute_from(self, number: int, tasks: Sequence[_Task]) -> None:
         rest = functools.partial(self._execute_from, number + 1, tasks) if number + 1 < len(tasks) else None
         self._memories[number].execute(*tasks[number], meanwhile=rest)
 
-    def time_steps(self, sizes: Sizes, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[Span]:
-        """The sub-batches take turns, since times that overlap would not add up."""
+    def time_steps(self, sizes: Sizes, inputs: Sequence[GpuHandle], outputs: Sequence[GpuHandle]) -> list[Span]:
+        """The sub-batches take turns, since times that overlap would not add up.
+
+        A step has one span for them all, which starts when it would have if each step before had done them all.
+        """
         tasks = self._tasks(sizes, inputs, outputs)
         times = [memory.time_steps(*task) for memory, task in zip(self._memories, tasks, strict=False)]
-        return [Span(each[0].start, sum(span.seconds for span in each)) for each in zip(*times, strict=True)]
+        self._join(tasks, outputs)
+        spans, delay, end = [], 0.0, 0.0
+        for first, *others in zip(*times, strict=True):
+            more = sum(span.seconds for span in others)
+            spans.append(Span(max(first.start + delay, end), first.seconds + more))
+            delay, end = delay + more, sum(spans[-1])
+        return spans
 
-    def _tasks(self, sizes: Sizes, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[_Task]:
+    def _tasks(self, sizes: Sizes, inputs: Sequence[GpuHandle], outputs: Sequence[GpuHandle]) -> list[_Task]:
         if sizes is not self._sizes:
             self._bind(sizes)
-        if not self._ranges:
-            return [(sizes, inputs, outputs)]
+        cut = [number for number, is_batched in enumerate(self._split.is_batched) if is_batched]
+        must_split = isinstance(self._split.batch, int)  # any other is split only if there is something to send
+        if not (self._ranges and (must_split or any(isinstance(inputs[number], np.ndarray) for number in cut))):
+            return [(sizes, list(inputs), list(outputs))]
         batch, tasks = sizes(self._split.batch), list[_Task]()
         for part_sizes, start, stop in self._ranges:
-            feeds = [x[start:stop] if is_cut else x for x, is_cut in zip(inputs, self._split.is_batched, strict=True)]
-            results = [y[len(y) // batch * start : len(y) // batch * stop] for y in outputs]
-            tasks.append((part_sizes, feeds, results))
+            feeds = [self._items(x, batch, start, stop) if i in cut else x for i, x in enumerate(inputs)]
+            tasks.append((part_sizes, feeds, [self._items(y, batch, start, stop) for y in outputs]))
+        for number in cut:
+            self._copy(inputs[number], [feeds[number] for _, feeds, _ in tasks], is_joining=False)
         return tasks
+
+    def _items(self, whole: GpuHandle, batch: int, start: int, stop: int) -> GpuHandle:
+        """A view of an array, or room for those items of a resident."""
+        rows = whole.shape[0] // batch
+        if isinstance(whole, GpuResident):
+            return self._space.allocate((rows * (stop - start), *whole.shape[1:]), whole.dtype)
+        return whole[rows * start : rows * stop]
+
+    def _join(self, tasks: Sequence[_Task], outputs: Sequence[GpuHandle]) -> None:
+        if len(tasks) > 1:
+            for number, whole in enumerate(outputs):
+                self._copy(whole, [results[number] for _, _, results in tasks], is_joining=True)
+
+    def _copy(self, whole: GpuHandle, parts: Sequence[GpuHandle], *, is_joining: bool) -> None:
+        if not isinstance(whole, GpuResident) or not whole.nbytes:
+            return
+        queue, offset = self._device.queue, 0
+        with self._device.in_use():
+            try:
+                for part in parts:
+                    assert isinstance(part, GpuResident)
+                    large, small, size = whole.room.buffer, part.room.buffer, part.nbytes
+                    if is_joining:
+                        cl.enqueue_copy(queue, large, small, byte_count=size, dst_offset=offset)
+                    else:
+                        cl.enqueue_copy(queue, small, large, byte_count=size, src_offset=offset)
+                    offset += size
+            finally:
+                queue.finish()
 
     def _bind(self, sizes: Sizes) -> None:
         self._sizes, self._ranges = None, []

@@ -13,6 +13,7 @@ from typing import Any, cast
 import numpy as np
 import pyopencl as cl
 
+from ulna.backends.gpu_acc.buffers import bytes_of
 from ulna.scalar.dtypes import UINT8, Array
 
 _PIECE_BYTES = 2**22
@@ -86,7 +87,7 @@ class Ring:
         """Each with its slot, its handle, and where it starts in that."""
         turn = 0
         for array, handle in pairs:
-            content = array.reshape(-1).view(UINT8)
+            content = bytes_of(array)
             for start in range(0, content.size, _PIECE_BYTES):
                 piece = content[start : start + _PIECE_BYTES]
                 yield piece, self._slots[turn % _PIECES, : piece.size], handle, start

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter, deque
 from collections.abc import Iterator
 
@@ -14,22 +15,19 @@ from ulna.fusion.kernels import Kernel, Program
 
 def choices_for(program: Program, limits: Limits) -> Iterator[Choice]:
     """Each is worked out only when it is asked for, so that those before it can be built meanwhile."""
-    waiting = deque(with_chains(program, lambda chain: bool(chains.fitting(chain, limits))).kernels)
+    fitting = functools.cache(lambda chain: chains.fitting(chain, limits))
+    waiting = deque(with_chains(program, lambda chain: bool(fitting(chain))).kernels)
     readers = Counter([*program.outputs, *(buffer for kernel in waiting for buffer in kernel.reads)])
     while waiting:
         kernel = waiting.popleft()
         if isinstance(kernel, Chain):
-            yield _chained(kernel, limits)
+            parts = [_alone(link, limits) for link in kernel.links]
+            yield Choice(kernel.links, chains.schedules(kernel, fitting(kernel), parts, limits), parts)
         elif waiting and readers[kernel.target.buffer] == 1 and separable.can_fuse(kernel, waiting[0]):
             pair = kernel, waiting.popleft()
             yield Choice(pair, products.pair_schedules(*pair, limits), [_alone(each, limits) for each in pair])
         else:
             yield _alone(kernel, limits)
-
-
-def _chained(chain: Chain, limits: Limits) -> Choice:
-    parts = [_alone(link, limits) for link in chain.links]
-    return Choice(chain.links, chains.schedules(chain, parts, limits), parts)
 
 
 def _alone(kernel: Kernel, limits: Limits) -> Choice:

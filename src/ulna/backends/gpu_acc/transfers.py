@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import pyopencl as cl
 
 from ulna.backends.gpu_acc.calls import Calls, Meanwhile, Recorder
 from ulna.backends.gpu_acc.device import Limits
 from ulna.backends.gpu_acc.streaming import Pinned, Ring
-from ulna.scalar.dtypes import Array
 
 _STREAMED_BYTES = 2**19
 _STAGED_PIECE_BYTES = 2**18
@@ -22,7 +21,7 @@ _ALIGNMENT = 256
 
 @dataclass(frozen=True)
 class Port:
-    """An input or output that has elements. `number` is its place among the run's arrays."""
+    """An input or output that has elements, and is copied. `number` is its place among the run's arrays."""
 
     number: int
     handle: cl.Buffer
@@ -34,7 +33,9 @@ class Trip:
     """A run, from its arrays to its results. Nothing is left on the queue when `make` returns."""
 
     calls: Calls
-    make: Callable[[Sequence[Array], Meanwhile], None]
+    make: Callable[[Sequence[Any], Meanwhile], None]
+    stage: Pinned | None = None
+    """The calls point into it, and a later trip may have needed a larger one."""
 
 
 Work: TypeAlias = Callable[[], None]
@@ -55,11 +56,7 @@ def transfers_for(limits: Limits, threads: int) -> Transfers:
 
 
 class _Mapping:
-    """Where the device shares the host's memory, the host copies straight to and from the handles.
-
-    The caller's arrays never serve as handles: Mali would copy them, and OpenCL leaves it undefined what happens when
-    two buffers lie over the same memory, as they would if one array were fed twice or to two runs at once.
-    """
+    """Where the device shares the host's memory, the host copies straight to and from the handles."""
 
     port_flags: int = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR
 
@@ -68,13 +65,13 @@ class _Mapping:
         flags = cl.map_flags.WRITE_INVALIDATE_REGION
         views = [recorder.map(port.handle, port.bytes, flags, waits=port is inputs[-1]) for port in inputs]
         for port, view in zip(inputs, views, strict=True):
-            recorder.copy(view, recorder.arrays[port.number], port.bytes)
+            recorder.copy(view, recorder.array(port.number), port.bytes)
             recorder.unmap(port.handle, view)
         work()
         views = [recorder.map(port.handle, port.bytes, cl.map_flags.READ, waits=False) for port in outputs]
         recorder.finish()
         for port, view in zip(outputs, views, strict=True):
-            recorder.copy(recorder.arrays[port.number], view, port.bytes)
+            recorder.copy(recorder.array(port.number), view, port.bytes)
             recorder.unmap(port.handle, view)
         recorder.finish()
         calls = Calls(recorder)
@@ -97,30 +94,31 @@ class _Staging:
         inputs, outputs = ([port for port in ports if port.bytes < _STREAMED_BYTES] for ports in (inputs, outputs))
         places = self._places(queue, [*inputs, *outputs])
         for port in inputs:
+            array = recorder.array(port.number)
             for start in range(0, port.bytes, _STAGED_PIECE_BYTES):
                 size, place = min(_STAGED_PIECE_BYTES, port.bytes - start), places[port.number] + start
-                recorder.copy(place, recorder.arrays[port.number] + start, size)
+                recorder.copy(place, array + start, size)
                 recorder.write(port.handle, start, size, place)
         work()
         for port in outputs:
             recorder.read(port.handle, 0, port.bytes, places[port.number])
         recorder.finish()
         for port in outputs:
-            recorder.copy(recorder.arrays[port.number], places[port.number], port.bytes)
+            recorder.copy(recorder.array(port.number), places[port.number], port.bytes)
         calls = Calls(recorder)
         if not (sent or fetched):
-            return Trip(calls, calls.make)
+            return Trip(calls, calls.make, self._stage)
         ring = self._ring = self._ring or Ring(queue, self._threads)
 
-        def make(arrays: Sequence[Array], meanwhile: Meanwhile) -> None:
+        def make(arrays: Sequence[Any], meanwhile: Meanwhile) -> None:
             ring.send(queue, [(arrays[port.number], port.handle) for port in sent])
             calls.make(arrays, meanwhile)
             ring.fetch(queue, [(arrays[port.number], port.handle) for port in fetched])
 
-        return Trip(calls, make)
+        return Trip(calls, make, self._stage)
 
     def _places(self, queue: cl.CommandQueue, ports: Sequence[Port]) -> dict[int, int]:
-        """Addresses by number. They hold for as long as no later trip needs more room."""
+        """Addresses in the stage, by number."""
         starts, size = {}, 0
         for port in ports:
             starts[port.number] = size

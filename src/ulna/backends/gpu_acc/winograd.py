@@ -28,6 +28,7 @@ from ulna.scalar.dtypes import FLOAT32, FLOAT64, Array
 _FILTERS = {each.results: each for each in (FOUR_RESULTS, TWO_RESULTS)}
 _LEAST_CHANNELS = 16
 _CACHED_WEIGHTS = 512
+"""Filters that are transformed at a time. Their float64 taps and points, 180 KB at most, then stay in cache."""
 
 
 def patch_sides(product: Product) -> list[int]:

@@ -11,22 +11,22 @@ import numpy as np
 import pyopencl as cl
 
 from ulna.backend import Trial
+from ulna.backends.gpu_acc import buffers
+from ulna.backends.gpu_acc.arguments import Arguments
 from ulna.backends.gpu_acc.device import Device
 from ulna.backends.gpu_acc.groups import exceeded_limit
 from ulna.backends.gpu_acc.tuner import samples
 from ulna.backends.gpu_acc.tuner.candidates import Candidate
-from ulna.backends.gpu_acc.workload import MOST_ELEMENTS
-from ulna.dims import Formula, Sizes
+from ulna.dims import Sizes
 from ulna.errors import DeviceError
 from ulna.fusion.kernels import Buffer, IndexCheck, Kernel
-from ulna.scalar.dtypes import INT32, INT64, UINT8, Array, is_float
+from ulna.scalar.dtypes import INT64, UINT8, Array, is_float
 
 LAUNCH_SECONDS = 2e-6
 """An allowance for the gap between one kernel and the next, which their timestamps leave out."""
 
 _TIMED_SECONDS = 0.1
 _FEWEST_REPEATS, _MOST_REPEATS = 3, 21
-_SMALLEST_BUFFER = 16
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Bench:
             self._require_room(each)
         for is_positive in (False, True):
             inputs = samples.made_up_inputs(kernels, sizes, is_positive=is_positive)
-            self._shared = {buffer: self._uploaded(array) for buffer, array in inputs.items()}
+            self._shared = {buffer: buffers.uploaded(device, array) for buffer, array in inputs.items()}
             self._shared[self._target] = self._allocated(self._target)
             self._default = self._ready(default)
             self._expected = [self._result(self._default, poison) for poison in self._poisons]
@@ -110,42 +110,34 @@ class Bench:
         if (limit := exceeded_limit(self._device, candidate.kernels)) is not None:
             raise DeviceError(f"the driver holds it to groups of {limit}")
         ready = Ready(candidate.name, [], dict(self._shared.items()))
+        arguments = Arguments(candidate.kernels, (routine.code.arguments for routine in candidate.routines))
+        arguments.set_sizes(self._sizes)
+        for each in arguments.uses:
+            if isinstance(each, IndexCheck):
+                # A bad index reads element 0 in every schedule, so its status words are never read.
+                ready.memory[each] = buffers.uploaded(self._device, np.zeros(2, INT64))
+                arguments.set_check(each, ready.memory[each], 0)
+            elif isinstance(each, Buffer):
+                if each not in ready.memory:
+                    ready.memory[each] = self._memory_for(each)
+                arguments.set(each, ready.memory[each])
         for routine, kernel in zip(candidate.routines, candidate.kernels, strict=True):
-            values: list[cl.Buffer | np.generic] = []
-            for argument in routine.code.arguments:
-                if isinstance(argument, Formula):
-                    values.append(INT64.type(self._sizes(argument)))
-                    continue
-                if argument not in ready.memory:
-                    ready.memory[argument] = self._memory_for(argument)
-                values += [ready.memory[argument], *[INT32.type(0)] * isinstance(argument, IndexCheck)]
-            for position, value in enumerate(values):
-                kernel.set_arg(position, value)
             if self._sizes(routine.grid.items):
                 ready.launches.append((kernel, *routine.grid.launch(self._sizes, self._device.limits)))
         return ready
 
-    def _memory_for(self, argument: Buffer | IndexCheck) -> cl.Buffer:
-        """A bad index reads element 0 in every schedule, so its status words are never read."""
-        if isinstance(argument, IndexCheck):
-            return self._uploaded(np.zeros(2, INT64))
-        return self._allocated(argument) if argument.array is None else self._uploaded(argument.array)
+    def _memory_for(self, buffer: Buffer) -> cl.Buffer:
+        return self._allocated(buffer) if buffer.array is None else buffers.uploaded(self._device, buffer.array)
 
     def _allocated(self, buffer: Buffer) -> cl.Buffer:
         """Poisoned, as a temporary finds other tensors' remains in the arena."""
         self._require_room(buffer)
-        size = max(self._sizes(buffer.bytes), _SMALLEST_BUFFER)
-        memory = cl.Buffer(self._device.context, cl.mem_flags.READ_WRITE, size)
+        memory = buffers.allocated(self._device, self._sizes(buffer.bytes))
         self._fill(memory, self._poisons[0])
         return memory
 
     def _require_room(self, buffer: Buffer) -> None:
-        if self._sizes(buffer.bytes) > self._device.limits.buffer_bytes or self._sizes(buffer.size) > MOST_ELEMENTS:
-            raise DeviceError(f"it needs a tensor of {self._sizes(buffer.bytes)} bytes, which is too large")
-
-    def _uploaded(self, array: Array) -> cl.Buffer:
-        content = np.ascontiguousarray(array).reshape(-1).view(UINT8) if array.size else np.zeros(1, INT64)
-        return cl.Buffer(self._device.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=content)
+        buffers.require_room(self._device, self._sizes(buffer.bytes), self._sizes(buffer.size))
 
     def _fill(self, memory: cl.Buffer, byte: int) -> None:
         cl.enqueue_fill_buffer(self._queue, memory, UINT8.type(byte), 0, memory.size)
