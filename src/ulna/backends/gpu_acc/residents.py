@@ -59,9 +59,6 @@ class GpuSpace:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, GpuSpace) and other._device.context is self._device.context
 
-    def __hash__(self) -> int:
-        return id(self._device.context)
-
     @property
     def name(self) -> str:
         return self._device.name
