@@ -1,8 +1,6 @@
 """Closing a model frees all that it has on the device at once, and runs leave nothing behind."""
 
-import collections
 import gc
-import tracemalloc
 import weakref
 
 import pytest
@@ -12,6 +10,7 @@ from tests.support.gpu_templates import gpu_with, load_on
 from tests.support.onnx_cases import cases
 from tests.support.sampling import IS_FULL
 from ulna.backends.gpu_acc import compiler, device, overlap, transfers
+from ulna.runtime.device_array import handle_of
 from ulna.runtime.model import time_steps
 
 X = counting(6, 8)
@@ -45,28 +44,23 @@ def test_closing_frees_everything_but_held_results_without_the_collector(backend
     gc.disable()
     try:
         with load_on(rotations(2), backend) as model:
-            held = use(model), use(model)
-            held = held[:1]
+            held = use(model)
+            use(model)
         left = [each for each in (*device._owners, *compiler._programs.values()) if each not in before]
     finally:
         gc.enable()
-    assert collections.Counter(type(each).__name__ for each in left) == {"_Room": len(held)}
+    assert left == [handle_of(held).room]
 
 
 @cases(WAYS)
 def test_runs_leave_nothing_behind(backend, monkeypatch):
-    model, runs = load_on(rotations(2), backend), 3000 if IS_FULL else 100
-    tracemalloc.start()
-    try:
-        held = []
-        for _ in range(2):
-            for _ in range(runs):
-                use(model)
-            gc.collect()
-            held.append(tracemalloc.get_traced_memory()[0])
-    finally:
-        tracemalloc.stop()
-    assert held[1] - held[0] < 50 * runs
-    log = watch_driver(monkeypatch)
+    model, counts = load_on(rotations(2), backend), []
     use(model)
+    log = watch_driver(monkeypatch)
+    for _ in range(2):
+        for _ in range(5000 if IS_FULL else 50):
+            use(model)
+        gc.collect()
+        counts.append(len(gc.get_objects()))
+    assert counts[1] - counts[0] < 25
     assert not {"allocate", "record"} & set(log)

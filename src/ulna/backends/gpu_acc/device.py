@@ -114,13 +114,22 @@ class Device:
     def __reduce__(self) -> tuple[Any, ...]:
         return _reopened, (self._number(), self.limits)
 
-    @contextlib.contextmanager
-    def in_use(self) -> Iterator[None]:
+    def in_use(self) -> _Use:
         """Goes round all work on the device, and turns the driver's errors into Ulna's."""
+        return _Use(self.name)
+
+
+@dataclass(slots=True)
+class _Use:
+    """Every run enters one, and `contextlib.contextmanager` is slower."""
+
+    name: str
+
+    def __enter__(self) -> None:
         _require_first_process()
-        try:
-            yield
-        except driver.FAILURES as error:
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, driver.FAILURES):
             raise DeviceError(f"{self.name} failed: {error}") from None
 
 

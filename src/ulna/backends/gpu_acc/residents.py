@@ -72,17 +72,16 @@ class GpuSpace:
 
     def _free_room(self, size: int) -> _Room:
         rooms = self._rooms
-        room = next((each for each in rooms if each.size == size and each.tenant() is None), None)
-        if room is None:
-            room = _Room(self._device, size)
-            while len(rooms) >= self._least_kept and (
-                len(rooms) >= _KEPT_ROOMS or size + sum(each.size for each in rooms) > _KEPT_BYTES
-            ):
-                del rooms[0]
-        else:
-            rooms.remove(room)
-        rooms.append(room)
-        return room
+        for position, room in enumerate(rooms):
+            if room.size == size and room.tenant() is None:
+                rooms.append(rooms.pop(position))
+                return room
+        rooms.append(_Room(self._device, size))
+        while len(rooms) > self._least_kept and (
+            len(rooms) > _KEPT_ROOMS or sum(each.size for each in rooms) > _KEPT_BYTES
+        ):
+            del rooms[0]
+        return rooms[-1]
 
 
 def _rounded(size: int) -> int:
