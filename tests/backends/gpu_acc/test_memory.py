@@ -54,7 +54,7 @@ def test_closing_frees_everything_but_held_results_without_the_collector(backend
 
 @cases(WAYS)
 def test_runs_leave_nothing_behind(backend, monkeypatch):
-    model, counts = load_on(rotations(2), backend), []
+    model, counts = load_on(rotations(2, len(X)), backend), []
     use(model)
     log = watch_driver(monkeypatch)
     for _ in range(2):
