@@ -94,7 +94,7 @@ def test_a_bad_index_is_reported_once(backend):
 def test_pinned_memory_is_bounded_and_shared_memory_needs_none(gpu, monkeypatch, is_shared):
     pinned, map_buffer = [], cl.enqueue_map_buffer
     monkeypatch.setattr(cl, "enqueue_map_buffer", lambda *a: pinned.append(a[1].size) or map_buffer(*a))
-    assert_floors(load_on(two_lanes(), gpu_with(shares_host_memory=is_shared)), 5_000_000, 3)
+    assert_floors(load_on(two_lanes(), gpu_with(shares_host_memory=is_shared, in_place_alignment=0)), 5_000_000, 3)
     assert sum(pinned) == 0 if is_shared else 0 < sum(pinned) < 17_000_000
 
 
