@@ -29,7 +29,7 @@ class Copier:
         self._library = _library()
         self._step = np.array([self._library.addresses[0], 0, _TASKS, False], INT64)
         self._claims = aligned_zeros(8 * LINE_WORDS * threads)
-        job = aligned_zeros(8 * 2 * LINE_WORDS).view(INT64)
+        job = self._pool.new_job()
         job[JobField.STEPS], job[JobField.STEP_COUNT] = self._step.ctypes.data, 1
         job[JobField.TABLE], job[JobField.THREADS] = self._table.ctypes.data, threads
         job[JobField.CLAIMS], job[JobField.CLAIM_WORDS] = self._claims.ctypes.data, LINE_WORDS

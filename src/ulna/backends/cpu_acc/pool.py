@@ -72,9 +72,14 @@ class Pool:
         self.threads = 1
         self._growing = threading.Lock()
 
+    def new_job(self) -> Array:
+        """A record to fill in, for all the tasks of its steps."""
+        job = aligned_zeros(8 * 2 * LINE_WORDS).view(np.int64)
+        job[walker.JobField.POOL], job[walker.JobField.STOP_TASK] = self.address, walker.ALL_TASKS
+        return job
+
     def runner(self, job: Array) -> Callable[..., bool]:
         """See `walker.caller_function`. It releases the GIL. Before each call, the pool must have the job's threads."""
-        job[walker.JobField.POOL] = self.address
         return _new_method(ctypes.addressof(self._method), job, None)  # type: ignore[no-any-return]
 
     def grow(self, threads: int) -> None:

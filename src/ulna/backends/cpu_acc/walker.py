@@ -18,6 +18,8 @@ from ulna.backends.cpu_acc.isa import Isa
 LINE_WORDS = 16
 """Words that different threads write are this far apart: two cache lines, which CPUs fetch in pairs."""
 
+ALL_TASKS = 2**62
+
 
 class StepField(IntEnum):
     KERNEL = 0

@@ -21,7 +21,7 @@ from ulna.backends.cpu_acc.frame import Routine
 from ulna.backends.cpu_acc.isa import Isa
 from ulna.backends.cpu_acc.jit import Library
 from ulna.backends.cpu_acc.pool import shared_pool
-from ulna.backends.cpu_acc.walker import LINE_WORDS, JobField, StepField
+from ulna.backends.cpu_acc.walker import ALL_TASKS, LINE_WORDS, JobField, StepField
 from ulna.backends.stretches import effort_of, stretches
 from ulna.dims import Dim, Formula, Sizes
 from ulna.errors import InputError
@@ -32,8 +32,6 @@ from ulna.scalar.dtypes import INT32, INT64, UINT8, Array
 
 _STRETCH_EFFORT = 2**31
 """For each thread: a twentieth of a second on a desktop's core, and half a second on a small board's."""
-
-_ALL_TASKS = 2**62
 
 
 class CpuWorkload:
@@ -104,7 +102,7 @@ class _Stretch(NamedTuple):
     """What one native call does."""
 
     steps: range
-    tasks: range = range(_ALL_TASKS)
+    tasks: range = range(ALL_TASKS)
 
 
 class CpuMemory:
@@ -118,7 +116,7 @@ class CpuMemory:
             self._table[place] = self._faults[i:].ctypes.data
         claim_words = (len(workload.steps) // LINE_WORDS + 1) * LINE_WORDS
         self._claims = aligned_zeros(8 * claim_words * workload.threads)
-        self._job = job = aligned_zeros(8 * 2 * LINE_WORDS).view(INT64)
+        self._job = job = workload.pool.new_job()
         job[JobField.FAULTS], job[JobField.FAULT_COUNT] = self._faults.ctypes.data, len(self._faults)
         job[JobField.TABLE], job[JobField.THREADS] = self._table.ctypes.data, workload.threads
         job[JobField.CLAIMS], job[JobField.CLAIM_WORDS] = self._claims.ctypes.data, claim_words
