@@ -1,5 +1,7 @@
 import contextlib
 import signal
+import subprocess
+import sys
 import time
 
 import numpy as np
@@ -8,6 +10,7 @@ import pytest
 import ulna
 from tests.support.onnx import Net, floats
 from tests.support.runtime import counter
+from ulna.backends.cpu_acc import pool
 from ulna.backends.stretches import stretches
 from ulna.runtime.model import time_steps
 
@@ -54,6 +57,42 @@ def test_an_interrupt_stops_the_submitted_runs_as_the_model_closes(wait):
         wait(futures)
     assert all("stopped" in str(future.exception(0)) for future in futures[:2])
     assert all(future.cancelled() for future in futures[2:])
+
+
+EXIT = """
+import sys, ulna
+model = ulna.load(sys.argv[1], backends=["CpuRef"], threads=256)
+for _ in range(4):
+    model.submit(int(sys.argv[2])).add_done_callback(lambda future: future.cancelled() or future.exception() or print())
+exec(sys.argv[3])
+"""
+
+
+@pytest.mark.parametrize(
+    ("goal", "ending", "finished"), [(-1, "raise KeyboardInterrupt", 0), (300, "pass", 4)], ids=["Ctrl-C", "the end"]
+)
+def test_a_program_finishes_its_submitted_runs_unless_it_was_interrupted(tmp_path, goal, ending, finished):
+    (tmp_path / "model.onnx").write_bytes(counter())
+    line = [sys.executable, "-c", EXIT, tmp_path / "model.onnx", str(goal), ending]
+    result = subprocess.run(line, capture_output=True, text=True, timeout=60)
+    assert result.stdout.count("\n") == finished
+    assert "Error" not in result.stderr
+
+
+def test_an_interrupt_never_leaves_two_workers_with_one_number(monkeypatch):
+    """They would share their scratch memory."""
+    started = []
+
+    def start_thread(_, worker):
+        started.append(worker)
+        raise KeyboardInterrupt
+
+    fresh = pool.Pool()
+    monkeypatch.setattr(pool, "_start_thread", start_thread)
+    for _ in range(2):
+        with pytest.raises(KeyboardInterrupt):
+            fresh.grow(3)
+    assert len(set(started)) == 2
 
 
 @pytest.mark.parametrize(

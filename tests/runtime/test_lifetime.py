@@ -120,6 +120,39 @@ def test_a_child_that_is_forked_amid_other_runs_can_use_the_model(tmp_path, monk
     assert output_of(FORK, tmp_path / "model.onnx", name) == ["0"] * 8
 
 
+FORK_AT = """
+import os, signal, sys, threading, time, numpy, ulna
+from pathlib import Path
+
+content, x, has_arrived = Path(sys.argv[1]).read_bytes(), numpy.ones((2, 16), "float32"), threading.Event()
+
+def linger(frame, event, _):
+    if event == "call" and frame.f_code.co_qualname == sys.argv[2] and not has_arrived.is_set():
+        has_arrived.set()
+        time.sleep(0.1)
+
+def use():
+    streams.append(ulna.load(content).stream())
+    streams[0].run(x)
+
+streams = []
+threading.setprofile(linger)
+threading.Thread(target=use).start()
+assert has_arrived.wait(60)
+if os.fork() == 0:
+    signal.alarm(30)
+    use()
+    os._exit(0)
+print(os.wait()[1])
+"""
+
+
+@pytest.mark.parametrize("function", ["Pool._forget_workers", "JITLibraryBuilder.link", "Model._advance"])
+def test_a_child_does_not_wait_for_a_lock_that_another_thread_held(tmp_path, function):
+    (tmp_path / "model.onnx").write_bytes(dense())
+    assert output_of(FORK_AT, tmp_path / "model.onnx", function) == ["0"]
+
+
 def test_a_pickle_has_the_model_and_its_options(backend, tmp_path):
     path = tmp_path / "model.onnx"
     path.write_bytes(dense())

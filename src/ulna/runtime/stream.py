@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import threading
+import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -22,6 +24,7 @@ class Stream:
         self._advance = advance
         self._initial_state = self._state = initial_state
         self._turn = threading.Lock()
+        _streams.add(self)
 
     def run(
         self, feeds: Any, *, out: Mapping[str, Array] | None = None, on_device: bool | Collection[str] = False
@@ -35,3 +38,13 @@ class Stream:
         """Go back to the model's initial state."""
         with self._turn:
             self._state = self._initial_state
+
+
+def _end_turns() -> None:
+    """A forked child has none of the threads whose turn it was. The state is what their last whole run left."""
+    for stream in _streams:
+        stream._turn = threading.Lock()
+
+
+_streams = weakref.WeakSet[Stream]()
+os.register_at_fork(after_in_child=_end_turns)

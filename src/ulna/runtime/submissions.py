@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import os
+import sys
 import threading
+import weakref
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
@@ -23,6 +26,7 @@ class Submissions:
         self._stop = threading.Event()
         self._own = threading.local()
         self._executor = ThreadPoolExecutor(self.workers, "ulna", _begin, (self._own, self._stop))
+        _queues.add(self)
 
     def add(self, take_feeds: Callable[[], Any], run: Callable[[Any], Any]) -> Future[Any]:
         """Bad feeds, like any other fault of the run, come out of the future."""
@@ -64,3 +68,16 @@ def _begin(own: threading.local, stop: threading.Event) -> None:
     """No method, since a worker that held its executor would keep it, and so itself, alive for ever."""
     own.is_worker = True
     interruption.obey(stop)
+
+
+def _stop_if_interrupted() -> None:
+    """Python waits for the workers as it exits, even if Ctrl-C is what ended the program."""
+    if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+        for queue in list(_queues):
+            queue.close(is_urgent=True)
+
+
+_queues = weakref.WeakSet[Submissions]()
+os.register_at_fork(after_in_child=_queues.clear)
+# As the executors do, since `atexit` comes after that wait. The last to register is called first.
+threading._register_atexit(_stop_if_interrupted)  # type: ignore[attr-defined]

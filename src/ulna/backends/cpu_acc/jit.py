@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import functools
 import itertools
-import threading
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import llvmlite.binding as llvm
+from llvmlite.binding import ffi
 
 from ulna import cache
 from ulna.backends.builders import compile_all
@@ -23,7 +24,12 @@ _LIBRARIES_A_LINKER = 16
 """A linker takes 110 kB, and keeps 8 kB for each library that it ever had. It goes when its last library does."""
 
 _library_numbers = itertools.count()
-_lock = threading.Lock()
+
+_lock = ffi.lib._lock
+"""llvmlite holds it round every call. A fork waits for it, or else the child could neither link nor free any code."""
+
+_release = functools.partial(_lock.__exit__, None, None, None)
+os.register_at_fork(before=_lock.__enter__, after_in_parent=_release, after_in_child=_release)
 
 
 class Library:

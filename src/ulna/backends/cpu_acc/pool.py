@@ -80,14 +80,17 @@ class Pool:
     def grow(self, threads: int) -> None:
         with self._growing:
             while self.threads < threads:
-                worker = self._words[PoolField.WORKERS + self.threads * LINE_WORDS :]
+                number = self.threads
+                worker = self._words[PoolField.WORKERS + number * LINE_WORDS :]
                 worker[WorkerField.LOCK], worker[WorkerField.POOL] = _held_lock(), self.address
-                worker[WorkerField.NUMBER] = self.threads
+                worker[WorkerField.NUMBER] = number
+                # First, in case of Ctrl-C: others do a missing worker's share, but twins would share their scratch.
+                self.threads += 1
                 thread = _start_thread(self._library.addresses[1], worker.ctypes.data)
                 if thread == -1:
-                    raise DeviceError(f"the system allows only {self.threads} threads; ask for no more")
-                _prefer_fast_cores(thread, self.threads)
-                self.threads += 1
+                    self.threads = number
+                    raise DeviceError(f"the system allows only {number} threads; ask for no more")
+                _prefer_fast_cores(thread, number)
 
 
 def _prefer_fast_cores(thread: int, number: int) -> None:
@@ -103,11 +106,12 @@ def _prefer_fast_cores(thread: int, number: int) -> None:
 
 
 _pool: Pool | None = None
-_starting = threading.Lock()
+_starting: dict[int, threading.Lock] = {}
+"""By process, since a fork may catch another thread holding its parent's."""
 
 
 def shared_pool() -> Pool:
     global _pool
-    with _starting:
+    with _starting.setdefault(os.getpid(), threading.Lock()):
         _pool = _pool or Pool()
     return _pool
