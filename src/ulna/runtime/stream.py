@@ -47,4 +47,5 @@ def _end_turns() -> None:
 
 
 _streams = weakref.WeakSet[Stream]()
-os.register_at_fork(after_in_child=_end_turns)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_end_turns)

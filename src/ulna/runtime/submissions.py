@@ -78,6 +78,7 @@ def _stop_if_interrupted() -> None:
 
 
 _queues = weakref.WeakSet[Submissions]()
-os.register_at_fork(after_in_child=_queues.clear)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_queues.clear)
 # As the executors do, since `atexit` comes after that wait. The last to register is called first.
 threading._register_atexit(_stop_if_interrupted)  # type: ignore[attr-defined]
