@@ -25,6 +25,7 @@ class Submissions:
         self._places = threading.Semaphore(self.workers + MOST_WAITING)
         self._stop = threading.Event()
         self._own = threading.local()
+        self._unfinished: set[Future[Any]] = set()
         self._executor = ThreadPoolExecutor(self.workers, "ulna", _begin, (self._own, self._stop))
         _queues.add(self)
 
@@ -35,6 +36,8 @@ class Submissions:
         future: Future[Any] = Future()
         try:
             future = self._executor.submit(run, take_feeds())
+            self._unfinished.add(future)
+            future.add_done_callback(self._unfinished.discard)
         except Error as error:
             future.set_exception(error)
         except BaseException as error:
@@ -57,7 +60,13 @@ class Submissions:
                 self.close(is_urgent=True)
                 raise
         self._stop.set()
-        return self._executor.shutdown(wait=not self._is_worker, cancel_futures=True)
+        self._executor.shutdown(wait=not self._is_worker, cancel_futures=True)
+        if not self._is_worker:
+            # Python 3.11 takes a thread for ended once a wait for it has been interrupted.
+            for future in self._unfinished.copy():
+                if not future.cancelled():
+                    future.exception()
+        return None
 
     @property
     def _is_worker(self) -> bool:
