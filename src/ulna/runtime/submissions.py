@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import os
+import sys
 import threading
+import weakref
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
@@ -22,7 +25,9 @@ class Submissions:
         self._places = threading.Semaphore(self.workers + MOST_WAITING)
         self._stop = threading.Event()
         self._own = threading.local()
+        self._unfinished: set[Future[Any]] = set()
         self._executor = ThreadPoolExecutor(self.workers, "ulna", _begin, (self._own, self._stop))
+        _queues.add(self)
 
     def add(self, take_feeds: Callable[[], Any], run: Callable[[Any], Any]) -> Future[Any]:
         """Bad feeds, like any other fault of the run, come out of the future."""
@@ -31,6 +36,8 @@ class Submissions:
         future: Future[Any] = Future()
         try:
             future = self._executor.submit(run, take_feeds())
+            self._unfinished.add(future)
+            future.add_done_callback(self._unfinished.discard)
         except Error as error:
             future.set_exception(error)
         except BaseException as error:
@@ -53,7 +60,13 @@ class Submissions:
                 self.close(is_urgent=True)
                 raise
         self._stop.set()
-        return self._executor.shutdown(wait=not self._is_worker, cancel_futures=True)
+        self._executor.shutdown(wait=not self._is_worker, cancel_futures=True)
+        if not self._is_worker:
+            # Python 3.11 takes a thread for ended once a wait for it has been interrupted.
+            for future in self._unfinished.copy():
+                if not future.cancelled():
+                    future.exception()
+        return None
 
     @property
     def _is_worker(self) -> bool:
@@ -64,3 +77,17 @@ def _begin(own: threading.local, stop: threading.Event) -> None:
     """No method, since a worker that held its executor would keep it, and so itself, alive for ever."""
     own.is_worker = True
     interruption.obey(stop)
+
+
+def _stop_if_interrupted() -> None:
+    """Python waits for the workers as it exits, even if Ctrl-C is what ended the program."""
+    if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+        for queue in list(_queues):
+            queue.close(is_urgent=True)
+
+
+_queues = weakref.WeakSet[Submissions]()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_queues.clear)
+# As the executors do, since `atexit` comes after that wait. The last to register is called first.
+threading._register_atexit(_stop_if_interrupted)  # type: ignore[attr-defined]
