@@ -91,3 +91,7 @@ def test_heavy_packages_are_imported_only_when_used():
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert "ulna" in loaded
     assert not {"onnx", "llvmlite", "pyopencl", "ml_dtypes", "PIL"} & set(loaded)
+
+
+def test_help_lists_the_names_that_are_imported_late():
+    assert set(ulna.__all__) <= set(dir(ulna))

@@ -27,6 +27,9 @@ else:
 
         return getattr(network, name)
 
+    def __dir__():
+        return sorted({*globals(), *__all__})
+
 
 __version__ = "0.1.0"
 

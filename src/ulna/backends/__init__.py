@@ -44,7 +44,7 @@ def open_backends(
         except DeviceError as error:
             if name in ("CpuAcc", "CpuRef") or len(names) == 1:
                 raise
-            warnings.warn(f"{name} will not be used: {error}", RuntimeWarning, stacklevel=3)
+            warnings.warn(f"{name} will not be used: {error}", RuntimeWarning, stacklevel=4)
             opened.append(_Absent(name))
     return opened
 

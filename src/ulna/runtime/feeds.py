@@ -82,13 +82,17 @@ class Inputs(Ports):
     def arrays(self, feeds: Any) -> list[Handle]:
         usual = self._usual
         arrays: list[Handle] = []
-        if type(feeds) is np.ndarray and len(usual) == 1:
+        if type(feeds) in (np.ndarray, DeviceArray) and len(usual) == 1:
             feeds = {usual[0][0]: feeds}
         if type(feeds) is not dict or len(feeds) != len(usual) or not usual:
             return self._checked(feeds)
         for key, dtype, shape in usual:
             x = feeds.get(key)
-            if type(x) is not np.ndarray or x.dtype is not dtype or x.shape != shape or ~x.flags.num & _PLAIN:
+            if type(x) is DeviceArray:
+                x = handle_of(x)
+            elif type(x) is not np.ndarray or ~x.flags.num & _PLAIN:
+                return self._checked(feeds)
+            if x.dtype is not dtype or x.shape != shape:
                 return self._checked(feeds)
             arrays.append(x)
         return arrays

@@ -19,7 +19,7 @@ def walk_one_step(perform):
     caller, pool = threading.get_ident(), shared_pool()
     kernel = KERNEL(lambda table, places, task, scratch: perform(task, threading.get_ident() == caller))
     step, table = np.int64([ctypes.cast(kernel, ctypes.c_void_p).value, 0, 0, 0]), np.int64([TASKS])
-    claims, job = np.zeros((2, 2 * LINE_WORDS), np.int64)
+    claims, job = np.zeros(2 * LINE_WORDS, np.int64), pool.new_job()
     job[[JobField.STEPS, JobField.TABLE, JobField.CLAIMS]] = [each.ctypes.data for each in (step, table, claims)]
     job[[JobField.STEP_COUNT, JobField.THREADS, JobField.CLAIM_WORDS]] = 1, 2, LINE_WORDS
     pool.grow(2)

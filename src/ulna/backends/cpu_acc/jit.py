@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import os
+import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import llvmlite.binding as llvm
@@ -25,11 +26,12 @@ _LIBRARIES_A_LINKER = 16
 
 _library_numbers = itertools.count()
 
-_lock = ffi.lib._lock
+_lock = getattr(ffi.lib, "_lock", threading.RLock())
 """llvmlite holds it round every call. A fork waits for it, or else the child could neither link nor free any code."""
 
 _release = functools.partial(_lock.__exit__, None, None, None)
-os.register_at_fork(before=_lock.__enter__, after_in_parent=_release, after_in_child=_release)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_lock.__enter__, after_in_parent=_release, after_in_child=_release)
 
 
 class Library:
