@@ -1,0 +1,59 @@
+"""Stands in for ONNX Runtime's Python package: `import ulna.compat.onnxruntime as onnxruntime`."""
+
+from ulna.compat.onnxruntime import capi
+from ulna.compat.onnxruntime._binding import IOBinding, OrtValue
+from ulna.compat.onnxruntime._declarations import ModelMetadata, NodeArg
+from ulna.compat.onnxruntime._options import (
+    ExecutionMode,
+    ExecutionOrder,
+    GraphOptimizationLevel,
+    RunOptions,
+    SessionOptions,
+)
+from ulna.compat.onnxruntime._providers import get_all_providers, get_available_providers, get_device
+from ulna.compat.onnxruntime._session import InferenceSession
+
+__version__ = "1.32.0"
+"""The release whose behaviour this follows. Programs compare it with the least that they need."""
+
+__all__ = [
+    "ExecutionMode",
+    "ExecutionOrder",
+    "GraphOptimizationLevel",
+    "IOBinding",
+    "InferenceSession",
+    "ModelMetadata",
+    "NodeArg",
+    "OrtValue",
+    "RunOptions",
+    "SessionOptions",
+    "capi",
+    "disable_telemetry_events",
+    "get_all_providers",
+    "get_available_providers",
+    "get_device",
+    "get_version_string",
+    "preload_dlls",
+    "set_default_logger_severity",
+    "set_default_logger_verbosity",
+]
+
+
+def get_version_string() -> str:
+    return __version__
+
+
+def set_default_logger_severity(severity: int, /) -> None:
+    """Ulna keeps no log. Its few warnings are Python's, and are filtered as such."""
+
+
+def set_default_logger_verbosity(verbosity: int, /) -> None:
+    """Ulna keeps no log."""
+
+
+def disable_telemetry_events() -> None:
+    """Ulna sends none."""
+
+
+def preload_dlls(cuda: bool = True, cudnn: bool = True, msvc: bool = True, directory: str | None = None) -> None:
+    """Ulna needs none of these libraries."""

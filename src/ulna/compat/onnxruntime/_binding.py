@@ -1,0 +1,140 @@
+"""`OrtValue` and `IOBinding`, for memory on the host."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ulna.compat.onnxruntime._errors import BadCallError, Unsupported
+from ulna.compat.onnxruntime._types import code_of, dtype_of, tensor_type
+from ulna.scalar.dtypes import Array
+
+if TYPE_CHECKING:
+    from ulna.compat.onnxruntime._session import InferenceSession
+
+
+class OrtValue:
+    """A tensor. It shares the memory of the array that it is made from, if that is contiguous."""
+
+    def __init__(self, array: Array) -> None:
+        self._array, self._code = np.asarray(array, order="C"), code_of(array.dtype)
+
+    @classmethod
+    def ortvalue_from_numpy(cls, numpy_obj: Array, /, device_type: str = "cpu", device_id: int = 0) -> OrtValue:
+        _require_host(device_type)
+        return cls(numpy_obj)
+
+    @classmethod
+    def ortvalue_from_shape_and_type(
+        cls, shape: Sequence[int], element_type: Any, device_type: str = "cpu", device_id: int = 0
+    ) -> OrtValue:
+        _require_host(device_type)
+        return cls(np.zeros(shape, dtype_of(element_type)))
+
+    def numpy(self) -> Array:
+        return self._array
+
+    def shape(self) -> list[int]:
+        return list(self._array.shape)
+
+    def data_type(self) -> str:
+        return tensor_type(self._code)
+
+    def element_type(self) -> int:
+        return self._code
+
+    def data_ptr(self) -> int:
+        return self._array.ctypes.data
+
+    def device_name(self) -> str:
+        return "cpu"
+
+    def is_tensor(self) -> bool:
+        return True
+
+    def has_value(self) -> bool:
+        return True
+
+    def update_inplace(self, data: Array | OrtValue) -> None:
+        new, old = data.numpy() if isinstance(data, OrtValue) else data, self._array
+        if (new.dtype, new.size) != (old.dtype, old.size):
+            raise BadCallError(f"the value holds {old.size} of {old.dtype}, but is given {new.size} of {new.dtype}")
+        old[...] = new.reshape(old.shape)
+
+
+class IOBinding:
+    """The feeds and outputs of `run_with_iobinding`. Bound memory is read and written by each run."""
+
+    def __init__(self, session: InferenceSession) -> None:
+        self._feeds: dict[str, Array] = {}
+        self._out: dict[str, Array | None] = {}
+        """None where each run is to make a new array."""
+        self._results: list[Array] | None = None
+
+    def bind_cpu_input(self, name: str, arr_on_cpu: Array) -> None:
+        self._feeds[name] = arr_on_cpu
+
+    def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
+        self._feeds[name] = ortvalue.numpy()
+
+    def bind_input(
+        self, name: str, device_type: str, device_id: int, element_type: Any, shape: Sequence[int], buffer_ptr: int
+    ) -> None:
+        _require_host(device_type)
+        self._feeds[name] = _array_at(buffer_ptr, element_type, shape)
+
+    def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
+        self._out[name] = ortvalue.numpy()
+
+    def bind_output(
+        self,
+        name: str,
+        device_type: str = "cpu",
+        device_id: int = 0,
+        element_type: Any = None,
+        shape: Sequence[int] | None = None,
+        buffer_ptr: int | None = None,
+    ) -> None:
+        _require_host(device_type)
+        self._out[name] = None if buffer_ptr is None else _array_at(buffer_ptr, element_type, shape)
+
+    def get_outputs(self) -> list[OrtValue]:
+        """Of the latest run, in the order in which they were bound."""
+        if self._results is None:
+            raise BadCallError("there are no outputs until run_with_iobinding has been called")
+        return [OrtValue(array) for array in self._results]
+
+    def copy_outputs_to_cpu(self) -> list[Array]:
+        return [value.numpy().copy() for value in self.get_outputs()]
+
+    def clear_binding_inputs(self) -> None:
+        self._feeds.clear()
+
+    def clear_binding_outputs(self) -> None:
+        self._out.clear()
+        self._results = None
+
+    def synchronize_inputs(self) -> None:
+        """Host memory is always up to date."""
+
+    def synchronize_outputs(self) -> None:
+        """A run ends only when its outputs are on the host."""
+
+
+def _require_host(device_type: str) -> None:
+    if device_type != "cpu":
+        raise Unsupported(f"memory on device {device_type!r} is not supported; use 'cpu', which suits every backend")
+
+
+def _array_at(address: int, element_type: Any, shape: Sequence[int] | None) -> Array:
+    if element_type is None or shape is None or min(shape, default=0) < 0 or (math.prod(shape) and not address):
+        raise BadCallError(
+            f"a buffer needs an address, an element_type and a shape, not {address, element_type, shape}"
+        )
+    dtype = dtype_of(element_type)
+    memory = (ctypes.c_byte * (math.prod(shape) * dtype.itemsize)).from_address(address)
+    return np.frombuffer(memory, dtype).reshape(shape)

@@ -1,0 +1,156 @@
+"""`SessionOptions` and `RunOptions`. What cannot change a result is kept and has no effect; the rest is refused."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass, field
+from typing import ClassVar, NoReturn
+
+import numpy as np
+
+from ulna.compat.onnxruntime._errors import BadCallError, BadTypeError, InvalidArgument, Unsupported
+
+NO_CPU_FALLBACK = "session.disable_cpu_ep_fallback"
+
+
+class _Choice(enum.IntEnum):
+    __str__ = enum.Enum.__str__
+
+
+class GraphOptimizationLevel(_Choice):
+    """Ulna makes the same optimizations at every level."""
+
+    ORT_DISABLE_ALL = 0
+    ORT_ENABLE_BASIC = 1
+    ORT_ENABLE_EXTENDED = 2
+    ORT_ENABLE_LAYOUT = 3
+    ORT_ENABLE_ALL = 99
+
+
+class ExecutionMode(_Choice):
+    ORT_SEQUENTIAL = 0
+    ORT_PARALLEL = 1
+
+
+class ExecutionOrder(_Choice):
+    DEFAULT = 0
+    PRIORITY_BASED = 1
+    MEMORY_EFFICIENT = 2
+
+
+@dataclass(slots=True, eq=False)
+class _Options:
+    """Slots make a misspelt option an error. Each keeps the type of its default."""
+
+    _KNOWN_ENTRIES: ClassVar[frozenset[str]]
+
+    log_severity_level: int = -1
+    log_verbosity_level: int = 0
+    logid: str = ""
+    _entries: dict[str, str] = field(default_factory=dict, init=False)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in self.__dataclass_fields__ and hasattr(self, name):
+            kind = type(getattr(self, name))
+            if not isinstance(value, (int, np.integer, np.bool) if kind in (int, bool) else kind):
+                raise BadTypeError(f"{name} must be of type {kind.__name__}, not {value!r}")
+            value = kind(value)
+        object.__setattr__(self, name, value)
+
+    def _add_entry(self, key: str, value: str) -> None:
+        if not isinstance(key, str) or not isinstance(value, str):
+            raise BadTypeError(f"a configuration entry is two strings, not {key!r} and {value!r}")
+        if not {key, f"{key}={value}"} & self._KNOWN_ENTRIES:
+            known = ", ".join(sorted(self._KNOWN_ENTRIES))
+            raise Unsupported(f"the configuration entry {key}={value} is not supported; Ulna takes {known}")
+        self._entries[key] = value
+
+    def _entry(self, key: str) -> str:
+        if key not in self._entries:
+            raise BadCallError(f"no configuration entry {key!r} has been added")
+        return self._entries[key]
+
+
+@dataclass(slots=True, eq=False)
+class SessionOptions(_Options):
+    """`intra_op_num_threads` is Ulna's `threads`, and `enable_profiling` records its events."""
+
+    _KNOWN_ENTRIES = frozenset(
+        {
+            NO_CPU_FALLBACK,
+            "session.disable_prepacking",
+            "session.dynamic_block_base",
+            "session.force_spinning_stop",
+            "session.inter_op.allow_spinning",
+            "session.intra_op.allow_spinning",
+            "session.intra_op_thread_affinities",
+            "session.load_model_format=ONNX",
+            "session.set_denormal_as_zero=0",
+            "session.use_device_allocator_for_initializers",
+            "session.use_env_allocators",
+        }
+    )
+
+    intra_op_num_threads: int = 0
+    inter_op_num_threads: int = 0
+    enable_profiling: bool = False
+    profile_file_prefix: str = "onnxruntime_profile_"
+    optimized_model_filepath: str = ""
+    """A session refuses any but the default."""
+    graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
+    execution_mode: ExecutionMode = ExecutionMode.ORT_SEQUENTIAL
+    execution_order: ExecutionOrder = ExecutionOrder.DEFAULT
+    enable_cpu_mem_arena: bool = True
+    enable_mem_pattern: bool = True
+    enable_mem_reuse: bool = True
+    use_deterministic_compute: bool = False
+    use_per_session_threads: bool = True
+    _sizes: dict[str, int] = field(default_factory=dict, init=False)
+
+    def add_session_config_entry(self, key: str, value: str, /) -> None:
+        self._add_entry(key, value)
+
+    def get_session_config_entry(self, key: str, /) -> str:
+        return self._entry(key)
+
+    def add_free_dimension_override_by_name(self, name: str, size: int, /) -> None:
+        """The inputs' dynamic sizes of this name are declared as `size`, and a run takes no other."""
+        if not isinstance(name, str) or not name or not isinstance(size, int | np.integer) or size < 0:
+            raise InvalidArgument(f"an override is a size's name and a whole number, not {name!r} and {size!r}")
+        self._sizes[name] = int(size)
+
+    def add_free_dimension_override_by_denotation(self, *arguments: object) -> NoReturn:
+        _refuse("add_free_dimension_override_by_denotation", "use add_free_dimension_override_by_name")
+
+    def add_initializer(self, *arguments: object) -> NoReturn:
+        _refuse("add_initializer", "store the tensor in the model")
+
+    def add_external_initializers(self, *arguments: object) -> NoReturn:
+        _refuse("add_external_initializers", "load the model by its path, with its external data beside it")
+
+    def register_custom_ops_library(self, *arguments: object) -> NoReturn:
+        _refuse("register_custom_ops_library", "ulna.load takes custom operators as Python functions")
+
+
+@dataclass(slots=True, eq=False)
+class RunOptions(_Options):
+    _KNOWN_ENTRIES = frozenset(
+        {"disable_synchronize_execution_providers", "gpu_graph_id", "memory.enable_memory_arena_shrinkage"}
+    )
+
+    terminate: bool = False
+    """Fails a run that finds it set as it begins or ends. The run is not cut short."""
+    only_execute_path_to_fetches: bool = False
+
+    def add_run_config_entry(self, key: str, value: str, /) -> None:
+        self._add_entry(key, value)
+
+    def get_run_config_entry(self, key: str, /) -> str:
+        return self._entry(key)
+
+    def add_active_adapter(self, *arguments: object) -> NoReturn:
+        _refuse("add_active_adapter", "merge the adapter into the model")
+
+
+def _refuse(method: str, advice: str) -> NoReturn:
+    raise Unsupported(f"{method} is not supported; {advice}")

@@ -1,0 +1,132 @@
+"""`python -m ulna.compat`, against what Python itself does with the same program."""
+
+import os
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+LAUNCHER = ["-m", "ulna.compat"]
+
+SURROUNDINGS = """
+import sys
+print(__name__, sys.argv, sys.path, __spec__ and __spec__.name, sys.flags, sys.warnoptions, "numpy" in sys.modules)
+print(input())
+"""
+
+
+@pytest.fixture
+def python(tmp_path):
+    """Runs Python in a folder with `tools/program.py`, and gives its status, output and errors."""
+
+    def run(program, *arguments, **environment):
+        (tmp_path / "tools").mkdir(exist_ok=True)
+        (tmp_path / "tools" / "program.py").write_text(textwrap.dedent(program))
+        command, environment = [sys.executable, *arguments], os.environ | environment
+        done = subprocess.run(command, cwd=tmp_path, env=environment, input="typed", capture_output=True, text=True)
+        return done.returncode, done.stdout, done.stderr
+
+    return run
+
+
+def printed(python, program, **environment):
+    status, output, errors = python(program, *LAUNCHER, "tools/program.py", **environment)
+    assert status == 0, errors
+    return output.splitlines()
+
+
+@pytest.mark.parametrize(
+    ("program", "arguments", "status"),
+    [
+        (SURROUNDINGS, ["tools/program.py", "--help", "-m", "two words"], 0),
+        (SURROUNDINGS, ["-m", "tools.program", "-h"], 0),
+        ("", ["-c", SURROUNDINGS, "x"], 0),
+        ("raise SystemExit(3)", ["tools/program.py"], 3),
+        ("1 / 0", ["tools/program.py"], 1),
+        ("", ["absent.py"], 2),
+    ],
+    ids=["script", "module", "code", "status", "traceback", "no file"],
+)
+def test_a_program_runs_as_under_python(python, program, arguments, status):
+    found = python(program, *LAUNCHER, *arguments)
+    assert found == python(program, *arguments)
+    assert found[0] == status
+
+
+@pytest.mark.parametrize(
+    "spelling", ["-W error -O -m ulna.compat", "-Werror -Om ulna.compat", "-Werror -Omulna.compat"]
+)
+def test_pythons_own_options_are_kept(python, spelling):
+    found = python(SURROUNDINGS, *spelling.split(), "tools/program.py")
+    assert found == python(SURROUNDINGS, "-Werror", "-O", "tools/program.py")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (LAUNCHER, "usage:"),
+        ([*LAUNCHER, "-I", "tools/program.py"], "-I is no program"),
+        (["-E", *LAUNCHER, "tools/program.py"], "cannot be redirected"),
+    ],
+)
+def test_a_command_that_cannot_be_redirected_is_refused(python, arguments, message):
+    status, output, errors = python("print('ran')", *arguments)
+    assert (status, output) == (2, "")
+    assert message in errors
+
+
+def test_each_engine_is_ulnas_own_module(python):
+    names = {
+        "pyarmnn": "pyarmnn",
+        "ai_edge_litert": "litert",
+        "ai_edge_litert.interpreter": "litert.interpreter",
+        "tflite_runtime.interpreter": "litert.interpreter",
+        "onnxruntime.capi.onnxruntime_pybind11_state": "onnxruntime.capi.onnxruntime_pybind11_state",
+        "onnxruntime": "onnxruntime",
+    }
+    program = "import sys\n" + "".join(
+        f"import {name}\nprint({name}.__spec__.name, {name} is sys.modules['ulna.compat.{ours}'])\n"
+        for name, ours in names.items()
+    )
+    assert printed(python, program) == [f"ulna.compat.{ours} True" for ours in names.values()]
+
+
+def test_what_ulna_lacks_is_not_taken_from_the_original(python):
+    program = """
+        from importlib.util import find_spec
+        names = "tflite_runtime", "onnxruntime.capi", "onnxruntime.quantization", "ai_edge_litert.schema_py_generated"
+        print([find_spec(name) is not None for name in names])
+        try:
+            from onnxruntime.quantization import quantize_dynamic
+        except ModuleNotFoundError as error:
+            print(error)
+    """
+    assert printed(python, program) == [
+        "[True, True, False, False]",
+        "No module named 'onnxruntime.quantization': ulna.compat.onnxruntime has no stand-in for it",
+    ]
+
+
+def test_the_processes_that_a_program_starts_are_redirected_too(python):
+    program = """
+        import multiprocessing, subprocess, sys
+        import onnxruntime
+
+        def engine():
+            return onnxruntime.__name__
+
+        if __name__ == "__main__":
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                print(pool.apply(engine), flush=True)
+            subprocess.run([sys.executable, "-c", "import onnxruntime; print(onnxruntime.__name__)"])
+    """
+    assert printed(python, program) == ["ulna.compat.onnxruntime"] * 2
+
+
+def test_the_users_own_sitecustomize_still_runs(python, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("print('mine')")
+    path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
+    program = "import sitecustomize; print(sitecustomize.__file__)"
+    # It runs once for the launcher, and once for the program.
+    assert printed(python, program, PYTHONPATH=path)[-2:] == ["mine", str(tmp_path / "sitecustomize.py")]
