@@ -7,6 +7,8 @@ import textwrap
 
 import pytest
 
+import ulna
+
 LAUNCHER = ["-m", "ulna.compat"]
 
 SURROUNDINGS = """
@@ -65,12 +67,13 @@ def test_pythons_own_options_are_kept(python, spelling):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (LAUNCHER, "usage:"),
+        (LAUNCHER, "name a program"),
         ([*LAUNCHER, "-I", "tools/program.py"], "-I is no program"),
         (["-E", *LAUNCHER, "tools/program.py"], "cannot be redirected"),
     ],
 )
-def test_a_command_that_cannot_be_redirected_is_refused(python, arguments, message):
+def test_a_command_that_cannot_be_redirected_is_refused(python, arguments, message, tmp_path):
+    (tmp_path / "ulna").symlink_to(ulna.__path__[0])  # -E ignores PYTHONPATH
     status, output, errors = python("print('ran')", *arguments)
     assert (status, output) == (2, "")
     assert message in errors

@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import sys
 from pathlib import Path
+from typing import NoReturn
 
 _USAGE = """\
 usage: python -m ulna.compat (SCRIPT | -m MODULE | -c CODE) [ARGS]
@@ -17,22 +18,21 @@ Runs a program with Ulna in place of pyarmnn, ai_edge_litert, tflite_runtime and
 Set ULNA_BACKENDS, such as GpuAcc,CpuAcc,CpuRef, to overrule the backends that it asks for."""
 
 
-def _main(arguments: list[str]) -> int:
+def _launch(arguments: list[str]) -> NoReturn:
     if not arguments:
-        print(_USAGE, file=sys.stderr)
-        return 2
-    if arguments[0] in ("-h", "--help"):
-        print(_USAGE)
-        return 0
+        _refuse("name a program to run")
     if arguments[0].startswith("-") and not arguments[0].startswith(("-m", "-c")):
-        print(f"error: {arguments[0]} is no program; Python's own options go before -m ulna.compat", file=sys.stderr)
-        return 2
+        _refuse(f"{arguments[0]} is no program; Python's own options go before -m ulna.compat")
     if sys.flags.ignore_environment or sys.flags.no_site:
-        print("error: imports cannot be redirected under Python's -E, -I or -S; leave it out", file=sys.stderr)
-        return 2
+        _refuse("imports cannot be redirected under Python's -E, -I or -S; leave it out")
     path = os.pathsep.join(filter(None, [str(Path(__file__).with_name("_site")), os.environ.get("PYTHONPATH")]))
     command = [sys.executable, *_python_options(sys.orig_argv[1 : -len(arguments)]), *arguments]
     os.execve(sys.executable, command, {**os.environ, "PYTHONPATH": path})
+
+
+def _refuse(reason: str) -> NoReturn:
+    print(f"{_USAGE}\n\nerror: {reason}", file=sys.stderr)
+    sys.exit(2)
 
 
 def _python_options(words: list[str]) -> list[str]:
@@ -43,4 +43,7 @@ def _python_options(words: list[str]) -> list[str]:
 
 
 if __name__ == "__main__":
-    sys.exit(_main(sys.argv[1:]))
+    if sys.argv[1:2] in (["-h"], ["--help"]):
+        print(_USAGE)
+    else:
+        _launch(sys.argv[1:])

@@ -152,6 +152,7 @@ ERRORS = {
     "a number for a level": (TypeError, lambda: options(graph_optimization_level=99)),
     "an absent entry": (RuntimeError, lambda: options().get_session_config_entry("session.use_env_allocators")),
     "a missing feed": (ValueError, lambda: session.run(None, {"x": X})),
+    "a missing feed, later": (ValueError, lambda: session.run_async(None, {"x": X}, print, None)),
     "an unknown feed": (native.InvalidArgument, lambda: session.run(None, FEEDS | {"y": X})),
     "an unknown output": (native.InvalidArgument, lambda: session.run(["x"], FEEDS)),
     "a name for a list": (TypeError, lambda: session.run("scores", FEEDS)),

@@ -14,7 +14,7 @@ from PIL import Image, ImageDraw, ImageFont
 from tests.support.sampling import IS_FULL
 from tests.support.targets import require_opencl
 
-LINES = ["Generated kernels", "read 42 words", "Upside down"]
+LINES = ["Kernels", "MobileNet-224", "Upside down"]
 
 
 @pytest.fixture(scope="module")

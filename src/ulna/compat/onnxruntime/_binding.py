@@ -131,10 +131,10 @@ def _require_host(device_type: str) -> None:
 
 
 def _array_at(address: int, element_type: Any, shape: Sequence[int] | None) -> Array:
-    if element_type is None or shape is None or min(shape, default=0) < 0 or (math.prod(shape) and not address):
+    if element_type is None or shape is None or min(shape, default=0) < 0 or (all(shape) and not address):
         raise BadCallError(
             f"a buffer needs an address, an element_type and a shape, not {address, element_type, shape}"
         )
     dtype = dtype_of(element_type)
     memory = (ctypes.c_byte * (math.prod(shape) * dtype.itemsize)).from_address(address)
-    return np.frombuffer(memory, dtype).reshape(shape)
+    return np.frombuffer(memoryview(memory), dtype).reshape(shape)

@@ -103,7 +103,9 @@ class InferenceSession:
         self._load(providers, provider_options)
 
     def disable_fallback(self) -> None:
-        """A run that fails is never tried again on another provider in any case."""
+        """Has no effect, like `enable_fallback`: a run that fails raises, and is never tried on another provider."""
+
+    enable_fallback = disable_fallback
 
     # Profiling
 
@@ -159,7 +161,9 @@ class InferenceSession:
         try:
             _heed(run_options)
             names, future = self._chosen(output_names), self._model.submit(self._arrays(input_feed))
-        except (ulna.InputError, Fail) as error:
+        except MissingFeedError:  # the one mistake that ONNX Runtime raises, rather than reports
+            raise
+        except ulna.Error as error:
             callback([], user_data, str(error))
         else:
             future.add_done_callback(report)
@@ -198,7 +202,7 @@ class InferenceSession:
         dtype = self._dtypes.get(name)
         if dtype is None:
             if any(each.name == name for each in self.get_overridable_initializers()):
-                raise Unsupported(f"overriding the initializer {name!r} is not supported; remove it from the model")
+                raise Unsupported(f"overriding the initializer {name!r} is not supported; make it a plain input")
             raise InvalidArgument(f"the model has no input {name!r}; its inputs are {list(self._dtypes)}")
         try:
             array = (
