@@ -153,6 +153,11 @@ def test_a_program_may_edit_what_it_is_told_and_delete_the_file(tmp_path):
     assert session.get_modelmeta().custom_metadata_map["stride"] == "32"
 
 
+def test_metadata_that_is_not_utf8_does_not_stop_a_load():
+    session = ort.InferenceSession(MODEL.replace(b"stride", b"str\xffde"))
+    assert session.get_modelmeta().custom_metadata_map["str\ufffdde"] == "32"
+
+
 def test_a_warm_start_imports_no_onnx_package(tmp_path):
     net = Net()
     (tmp_path / "net.onnx").write_bytes(net.build(y=net.MatMul(net.input("x", [1, 100]), floats(100, 100))))

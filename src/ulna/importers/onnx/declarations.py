@@ -41,7 +41,7 @@ def declarations_of(model: ModelProto, sizes: Mapping[str, int]) -> dict[str, An
             "version": model.model_version if model.HasField("model_version") else None,
             "graph_name": graph.name,
             "graph_description": graph.doc_string,
-            "custom_metadata_map": {entry.key: entry.value for entry in model.metadata_props},
+            "custom_metadata_map": [(entry.key, entry.value) for entry in model.metadata_props],
         },
     }
 
