@@ -9,7 +9,7 @@ THREADS ?= 2
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 
-.PHONY: help demo test test-full lint docs opencl armnn aarch64 bench clean
+.PHONY: help demo test test-full lint docs opencl armnn opencv aarch64 bench clean
 
 help:
 	@echo "make demo               rank sentences against a query with MiniLM"
@@ -25,7 +25,7 @@ demo: $(VENV)/has-demo
 	$(BIN)/python examples/rank_sentences.py
 
 # Each worker runs models on several threads, so more workers than this only get in each other's way.
-test: lint opencl armnn aarch64
+test: lint opencl armnn opencv aarch64
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 test-full: export ULNA_TEST_FULL = 1
@@ -36,7 +36,9 @@ opencl: PACKAGES := pocl-opencl-icd oclgrind
 opencl: IS_INSTALLED := [ -e /etc/OpenCL/vendors/pocl.icd ] && command -v oclgrind
 armnn: PACKAGES := python3-pyarmnn libarmnn-cpuref-backend22
 armnn: IS_INSTALLED := /usr/bin/python3 -c 'import pyarmnn' && ls /usr/lib/*/armnn*/Arm_CpuRef_backend.so*
-opencl armnn:
+opencv: PACKAGES := libgl1 libglib2.0-0
+opencv: IS_INSTALLED := ls /usr/lib/*/libGL.so.1 /usr/lib/*/libglib-2.0.so.0
+opencl armnn opencv:
 	@if { $(IS_INSTALLED); } >/dev/null 2>&1; then exit 0; fi; \
 	as_root=$$([ "$$(id -u)" = 0 ] || echo "sudo --non-interactive"); \
 	{ command -v apt-get && $$as_root apt-get update && \

@@ -47,10 +47,9 @@ TARGETS = [Target("CpuRef"), *(Target("CpuAcc", isa) for isa in runnable_isas())
 ALWAYS = [Target("CpuRef"), Target("CpuAcc", chosen_isa().name)]
 
 
-def lacking(what):
+def lacking(what, remedy=INSTALL_OPENCL):
     """Skips a test that cannot run here. CI must have everything, so there it fails."""
-    message = f"{what} is missing: {INSTALL_OPENCL}"
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(message)
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is missing: {remedy}")
 
 
 def require_opencl():

@@ -12,7 +12,7 @@ import pytest
 from PIL import Image, ImageDraw, ImageFont
 
 from tests.support.sampling import IS_FULL
-from tests.support.targets import require_opencl
+from tests.support.targets import lacking, require_opencl
 
 LINES = ["Kernels", "MobileNet-224", "Upside down"]
 
@@ -34,13 +34,9 @@ def read(picture, *launcher, **environment):
     command = [sys.executable, *launcher, Path(__file__).with_name("read_text.py"), picture]
     done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
     if "ImportError: lib" in done.stderr:
-        lacking(f"a library of OpenCV's ({done.stderr.splitlines()[-1]})", "sudo apt-get install libgl1 libglib2.0-0")
+        lacking(f"a library of OpenCV's ({done.stderr.splitlines()[-1]})", "make opencv")
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
-
-
-def lacking(what, advice):
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is missing: {advice}")
 
 
 @pytest.fixture(scope="module")

@@ -17,6 +17,7 @@ from ai_edge_litert.interpreter import Interpreter
 
 from tests.models.folder import model_path
 from tests.support.sampling import IS_FULL
+from tests.support.targets import lacking
 from tests.support.tflite import Model, constant, feed, op, pack, quantization_for, random
 from ulna import Quantization
 from ulna.compat import pyarmnn
@@ -50,7 +51,7 @@ def _has_armnn():
 def on_debian(*arguments):
     """The lines of JSON that the system's Python prints."""
     if not _has_armnn():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("Debian's PyArmNN is missing: run `make armnn`")
+        lacking("Debian's PyArmNN", "make armnn")
     done = subprocess.run([DEBIAN_PYTHON, "-I", *arguments], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return [json.loads(line) for line in done.stdout.splitlines()]

@@ -209,3 +209,19 @@ def test_a_changed_file_is_not_read_again(tmp_path):
     onnx.save(biased(), tmp_path / "net.onnx")
     with pytest.raises(ulna.InputError, match="has changed"):
         model.run({"a": [1.0], "b": [1.0, 2.0]})
+
+
+@pytest.mark.parametrize("name", [b"first", b"last"])
+def test_a_port_whose_name_is_not_utf8_is_refused(name):
+    net = Net()
+    content = net.build(last=net.Neg(net.input("first", [2])))
+    with pytest.raises(ulna.ModelError, match="not UTF-8"):
+        ulna.load(content.replace(name, b"\xff" + name[1:]))
+
+
+def test_inner_names_need_not_be_utf8():
+    net = Net()
+    content = net.build(y=net.Neg(net.Abs(net.input("x", [2]), name="inner"))).replace(b"inner", b"\xffnner")
+    model = ulna.load(content, debug=lambda *_: None)
+    assert [layer.outputs for layer in model.placement] == [(), ("y",)]
+    assert model.run([1.0, -2.0])["y"].tolist() == [-1, -2]

@@ -43,6 +43,9 @@ def read_onnx(model: ModelProto, folder: Folder, request: Request) -> Graph:
     graph, shapes = model.graph, request.shapes
     if not graph.output:
         raise ModelError("the model has no outputs")
+    # Protobuf gives bytes for a string that is not UTF-8. A layer's name is only shown, but these are used as keys.
+    for name in (value.name for value in (*graph.input, *graph.output) if not isinstance(value.name, str)):
+        raise ModelError(f"the name of an input or output is not UTF-8: {name!r}")
     scope = Scope(model, folder)
     scope.operators = custom.matched(model, request.operators)
     # Older files list their weights among the inputs.
@@ -105,7 +108,7 @@ def _ask_for_ranks(
         with _as_layer(node, scope), contextlib.suppress(ModelError):
             _lower_node(node, scope)
     builder.raise_refusals()
-    outputs = {name: ValueInfoProto(name=name) for node in graph.node for name in node.output if name}
+    outputs = {name: ValueInfoProto(name=name) for node in graph.node for name in _names_of(node)}
     outputs.update((value.name, value) for value in graph.output)
     for name in sorted(set(wanted or ()) - outputs.keys()):
         raise unknown_tensor(name, outputs)
@@ -133,8 +136,13 @@ def _as_layer(node: NodeProto, scope: Scope) -> contextlib.AbstractContextManage
     op, name = operator_name(node), str(node.name or next(filter(None, node.output), ""))
     if scope.is_in_function:
         return _inside_function(op)
-    outputs = filter(None, node.output if scope.is_outermost else ())
+    outputs = _names_of(node) if scope.is_outermost else ()
     return current_builder().layer(name, op, (name, op, *node.output), outputs)
+
+
+def _names_of(node: NodeProto) -> list[str]:
+    """Those of its outputs that a user can ask for."""
+    return [name for name in node.output if name and isinstance(name, str)]
 
 
 @contextlib.contextmanager
