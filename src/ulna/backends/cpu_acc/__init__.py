@@ -13,10 +13,11 @@ from ulna.backends.cpu_acc.frame import Frame, Routine
 from ulna.backends.cpu_acc.gemm import gemm_routine
 from ulna.backends.cpu_acc.isa import Isa, chosen_isa
 from ulna.backends.cpu_acc.jit import compiler_fingerprint
-from ulna.backends.cpu_acc.loops import loop_routine, ordered_routine
+from ulna.backends.cpu_acc.loops import bundle_routine, loop_routine, may_bundle, ordered_routine
 from ulna.backends.cpu_acc.winograd import best_filter, winograd_routine
 from ulna.backends.cpu_acc.workload import CpuWorkload
 from ulna.fusion import fuse
+from ulna.fusion.bundles import Bundle, with_bundles
 from ulna.fusion.chains import Chain, with_chains
 from ulna.fusion.kernels import Buffer, Kernel, Program
 from ulna.ir import ops
@@ -45,6 +46,7 @@ class CpuAcc:
 
     def compile(self, partition: Partition) -> CpuWorkload:
         program = with_chains(fuse(partition.inputs, partition.nodes, partition.outputs), suits_attention)
+        program = with_bundles(program, may_bundle)
         return CpuWorkload(program, self.routines(program), self._isa, self._threads)
 
     def routines(self, program: Program) -> Iterator[Routine]:
@@ -56,6 +58,8 @@ class CpuAcc:
         product = kernel.product
         if isinstance(kernel, Chain):
             return attention_routine(code, kernel)
+        if isinstance(kernel, Bundle):
+            return bundle_routine(code, kernel)
         if kernel.order is not None:
             return ordered_routine(code, kernel, kernel.order)
         if product is None:

@@ -3,6 +3,7 @@
 A task is a band of output rows by a block of channels. It stages each input row once into a ring of
 `[window rows][padded width][block]` floats that fits the first-level cache, so the inner loop meets no border and
 no conversion. Integers are centred as they are staged; their sums stay below 2**24, where float32 is exact.
+Memory is kept busy throughout: each row of outputs fetches what the next needs, a little with each tile.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ from ulna import dims, scalar
 from ulna.backends.cpu_acc.arithmetic import storage_of
 from ulna.backends.cpu_acc.assembler import Index, Value
 from ulna.backends.cpu_acc.epilogue import Epilogue
-from ulna.backends.cpu_acc.frame import CACHE_LINE, Frame, Routine, best_width, is_far
+from ulna.backends.cpu_acc.frame import Frame, Routine, best_width, is_far
 from ulna.dims import Dim
 from ulna.fusion.kernels import Kernel, Product, constant_buffer, product_leaf
 from ulna.fusion.products import is_depthwise, split_bias
@@ -112,14 +113,13 @@ class _Depthwise:
             channel = code.minimum(block * self.block, self.channels - self.block)
             end = y * stride + self.ring_rows
             fresh = code.select(code.compare("eq", y, first), self.ring_rows, min(stride, self.ring_rows))
+            coming = end - code.size(window.before[0])
             with code.loop(end - fresh, end) as row:
-                self._stage(self._ring_row(ring, row), image, row - code.size(window.before[0]), channel)
+                self._stage(self._ring_row(ring, row), image, row - code.size(window.before[0]), channel, coming)
             rows = [self._ring_row(ring, y * stride + tap * window.dilations[0]) for tap in range(window.size[0])]
             pixel = (image * code.size(height) + y) * code.size(width)
-            if self.blocks > 1:
-                with code.loop(0, code.size(width)) as x:
-                    self.epilogue.prefetch(pixel + code.size(width) + x, channel, self.block)
             with code.loop(0, self.block, self.lanes) as lane, code.loop(0, code.size(width), self.tile) as x:
+                self._fetch_share(image, coming, pixel + code.size(width), channel, lane, x)
                 if isinstance(width, int) and width % self.tile:
                     x = code.minimum(x, width - self.tile)
                 for at, sums in self._placed(x, self._convolve(rows, block * self.block + lane, lane, x)):
@@ -127,6 +127,20 @@ class _Depthwise:
 
         name = f"depthwise {self.input.buffer.dtype} {'x'.join(map(str, window.size))}/{stride}"
         return Routine(f"{name} {[height, width, self.channels]}", code, images * bands * groups)
+
+    def _fetch_share(self, image: Index, coming: Index, pixel: Index, channel: Index, lane: Index, x: Index) -> None:
+        """A tile's part of the output row that starts at `pixel`, and of the last input row that this needs."""
+        vectors, (down, across) = self.block // self.lanes, self.window.strides
+        first = (lane // self.lanes * self.code.size(self.window.output[1]) + x) // vectors
+        for i in range(-(-self.tile // vectors)):
+            self.epilogue.prefetch(pixel + first + i, channel, self.block)
+            for column in range(min(across, self.window.size[1])):
+                self._fetch_input(image, coming + down - 1, (first + i) * across + column, channel)
+
+    def _fetch_input(self, *corner: Index) -> None:
+        view = self.input
+        if is_far(view.buffer):
+            self.code.fetch(view.buffer, self.code.dot(corner, view.address.strides, view.address.offset), self.block)
 
     def _tasks(self) -> tuple[Dim, Dim]:
         """Threads divide the rows of a large plane and the channels of a small one, as the products round it do."""
@@ -173,19 +187,19 @@ class _Depthwise:
             with self.code.loop(self.code.size(start), self.code.size(stop)) as x:
                 self.code.store(self.code.constant(0, "float", self.block), row, x * self.block)
 
-    def _stage(self, row: Value, image: Index, y: Index, channel: Index) -> None:
+    def _stage(self, row: Value, image: Index, y: Index, channel: Index, coming: Index) -> None:
+        """With a stride, staging takes longer than the tiles, so its rows share the fetching of the row `coming`."""
         code, view, dtype = self.code, self.input, self.input.buffer.dtype
-        start, stop = self._real_columns
+        (start, stop), stride = self._real_columns, self.window.strides[0]
         for is_real in code.either(code.compare("ult", y, code.size(view.shape[1]))):
             if not is_real:
                 self._clear(row, start, stop)
                 continue
             with code.loop(0, code.size(stop - start)) as x:
                 at = code.dot([image, y, x, channel], view.address.strides, view.address.offset)
-                if is_far(view.buffer) and self.blocks > 1:
-                    below = at + code.size(view.address.strides[1] * self.window.strides[0])
-                    for lane in range(0, self.block, CACHE_LINE // dtype.itemsize):
-                        code.prefetch(code.offset(code.address(view.buffer), storage_of(dtype), below + lane))
+                if stride > 1:
+                    done = code.maximum(y + stride - coming, 0) * code.size(stop - start)
+                    self._fetch_input(image, coming, (done + x) // stride, channel)
                 for lane in range(0, self.block, self.lanes):
                     values = code.load(code.address(view.buffer), storage_of(dtype), at + lane, self.lanes)
                     code.store(self._as_floats(values), row, (x + code.size(start)) * self.block + lane)

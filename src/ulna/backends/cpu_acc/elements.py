@@ -11,10 +11,10 @@ from ulna import dims, scalar
 from ulna.backends.cpu_acc import arithmetic
 from ulna.backends.cpu_acc.arithmetic import storage_of
 from ulna.backends.cpu_acc.assembler import Index, Value
-from ulna.backends.cpu_acc.frame import Frame
+from ulna.backends.cpu_acc.frame import Frame, is_remote
 from ulna.dims import Dim
 from ulna.fusion.affine import Affine
-from ulna.fusion.kernels import Fold, View
+from ulna.fusion.kernels import Fold, View, is_fold
 from ulna.fusion.variation import address_terms, fixed_in_fold, varying_along_row
 from ulna.reference.sums import identity
 from ulna.scalar import Expr
@@ -22,6 +22,10 @@ from ulna.scalar.dtypes import BOOL, DType
 
 _FOLD_VECTORS = 4
 """Independent sums, to hide the latency of an addition."""
+
+_LONG_FOLD = 64
+_LEAD_BYTES = 8192
+"""A fold down columns fetches this much ahead, counting only what it reads. Fitted to Zen 1."""
 
 
 @dataclass(frozen=True)
@@ -144,33 +148,59 @@ def _checked(code: Frame, expr: Expr, index: Value, size: Value) -> Value:
 
 def _fold(code: Frame, expr: Expr, point: Point) -> Value:
     """Lanes stay along the row if the fold differs along it. Otherwise they take the fold's own last counter."""
-    (body,), fold = expr.args, expr.data
     for part in fixed_in_fold(expr):
         evaluate(code, part, point)
-    start = arithmetic.literal(code, scalar.literal(identity(fold.kind, expr.dtype), expr.dtype))
+    start = arithmetic.literal(code, scalar.literal(identity(expr.data.kind, expr.dtype), expr.dtype))
     is_across = point.lanes > 1 and not point.along_counter and expr in varying_along_row(expr)
-    count = fold.extents[-1]
-    widths = (
-        [point.lanes] if is_across else _fold_widths(count, max(1, 4 * code.isa.lanes // max(expr.dtype.itemsize, 2)))
-    )
-    totals = [code.splat(start, width) for width in widths]
+    return (_fold_across if is_across else _fold_along)(code, expr, point, start)
 
-    def accumulate(which: int, counters: Sequence[Index]) -> None:
-        inside = replace(
-            point, lanes=widths[which], counters=counters, along_counter=not is_across, known=point.known.new_child()
-        )
-        totals[which] = arithmetic.operate(code, fold.kind, expr.dtype, totals[which], evaluate(code, body, inside))
 
+def _fold_across(code: Frame, expr: Expr, point: Point, start: Value) -> Value:
+    """The totals are in pieces, since LLVM carries a vector round a loop lane by lane unless its length is 2**n."""
+    (body,), fold = expr.args, expr.data
+    piece = point.lanes & -point.lanes if point.lanes % 4 == 0 else point.lanes
+    totals = [code.splat(start, piece)] * (point.lanes // piece)
     with contextlib.ExitStack() as loops:
-        counters = [loops.enter_context(code.loop(0, code.size(extent), carry=totals)) for extent in fold.extents[:-1]]
+        counters = [loops.enter_context(code.loop(0, code.size(extent), carry=totals)) for extent in fold.extents]
+        inside = replace(point, counters=counters, known=point.known.new_child())
+        for load in remote_strided_loads(expr):
+            lead = load.args[0].data.inner[-1] * (_LEAD_BYTES // (point.lanes * load.dtype.itemsize))
+            code.fetch(load.data, code.at(load.args[0].data, inside) + code.size(lead), point.lanes)
+        terms = code.pieces(code.splat(evaluate(code, body, inside), point.lanes), piece)
+        totals[:] = [arithmetic.operate(code, fold.kind, expr.dtype, *pair) for pair in zip(totals, terms, strict=True)]
+    return code.joined(totals)
+
+
+def remote_strided_loads(fold: Expr) -> list[Expr]:
+    """Those with which a long fold goes down the columns of a tensor that no cache holds, as a global pool does."""
+    if dims.bounds(fold.data.extents[-1])[1] < _LONG_FOLD:
+        return []
+    loads = (part for part in scalar.walk(fold.args[0], stop=is_fold) if part.op == "load" and is_remote(part.data))
+    return [
+        load
+        for load in loads
+        if (at := load.args[0]).op == "index"
+        and at.data.strides[-1] == 1
+        and at.data.inner[-1:] not in ((), (0,), (1,))
+    ]
+
+
+def _fold_along(code: Frame, expr: Expr, point: Point, start: Value) -> Value:
+    (body,), fold = expr.args, expr.data
+    count = fold.extents[-1]
+    widths = _fold_widths(count, max(1, 4 * code.isa.lanes // max(expr.dtype.itemsize, 2)))
+    totals = [code.splat(start, width) for width in widths]
+    with contextlib.ExitStack() as loops:
+        outer = [loops.enter_context(code.loop(0, code.size(extent), carry=totals)) for extent in fold.extents[:-1]]
         done: Dim = 0
         for which, width in enumerate(widths):
-            step = 1 if is_across else width
-            end = count // step * step
-            with code.loop(code.size(done), code.size(end), step, carry=totals) as counter:
-                accumulate(which, [*counters, counter])
+            end = count // width * width
+            with code.loop(code.size(done), code.size(end), width, carry=totals) as counter:
+                inside = Point(point.coordinates, width, [*outer, counter], True, point.known.new_child())
+                term = evaluate(code, body, inside)
+                totals[which] = arithmetic.operate(code, fold.kind, expr.dtype, totals[which], term)
             done = end
-    return totals[0] if is_across else _combined(code, fold, expr.dtype, totals)
+    return _combined(code, fold, expr.dtype, totals)
 
 
 def _fold_widths(count: Dim, lanes: int) -> list[int]:

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from ulna import scalar
 from ulna.backends.cpu_acc import elements
-from ulna.backends.cpu_acc.arithmetic import lowered, storage_of
+from ulna.backends.cpu_acc.arithmetic import lowered
 from ulna.backends.cpu_acc.assembler import Index, Value
 from ulna.backends.cpu_acc.elements import Point
-from ulna.backends.cpu_acc.frame import CACHE_LINE, Frame, is_far
+from ulna.backends.cpu_acc.frame import Frame, is_far
 from ulna.fusion.kernels import Kernel, as_view, parts_of
 from ulna.scalar import Expr
 from ulna.scalar.dtypes import FLOAT32
@@ -42,9 +42,7 @@ class Epilogue:
         for view in filter(None, [kernel.target, *loads]):
             *down, along = view.address.strides
             if len(down) == 1 and down != [0] and along == 1 and is_far(view.buffer):
-                dtype, first = view.buffer.dtype, code.dot([row, column], view.address.strides, view.address.offset)
-                for at in range(0, width, CACHE_LINE // dtype.itemsize):
-                    code.prefetch(code.offset(code.address(view.buffer), storage_of(dtype), first + at))
+                code.fetch(view.buffer, code.dot([row, column], view.address.strides, view.address.offset), width)
 
 
 def _without_divisions(root: Expr) -> Expr:

@@ -17,6 +17,7 @@ from ulna.scalar.dtypes import Array
 
 CACHE_LINE = 64
 _FAR_BYTES = 192 * 1024
+_REMOTE_BYTES = 4 << 20
 
 Argument: TypeAlias = Buffer | IndexCheck | Formula
 """A buffer's address, the address at which to note a bad index, or a size."""
@@ -74,6 +75,12 @@ class Frame(Function, Addressing[Value]):
             self._packed[key] = constant_buffer(pack())
         return self._packed[key]
 
+    def fetch(self, buffer: Buffer, first: Index, count: int) -> None:
+        """Prefetches a run of elements, which need not lie inside the buffer."""
+        itemsize = buffer.dtype.itemsize
+        for line in range(0, count * itemsize, CACHE_LINE):
+            self.prefetch(self.offset(self.address(buffer), "i8", first * itemsize + line))
+
     # Tasks
 
     def parts_for(self, cycles: Dim, grain: int = 4000) -> Dim:
@@ -118,6 +125,11 @@ class Frame(Function, Addressing[Value]):
 def is_far(buffer: Buffer) -> bool:
     """Whether it may be too large to be in the second-level cache, and so is worth prefetching."""
     return dims.bounds(buffer.bytes)[1] >= _FAR_BYTES
+
+
+def is_remote(buffer: Buffer) -> bool:
+    """Whether it may be too large for any cache. Even a kernel that is busy with arithmetic would then wait for it."""
+    return dims.bounds(buffer.bytes)[1] >= _REMOTE_BYTES
 
 
 def best_width(count: Dim, lanes: int, most_vectors: int) -> int:

@@ -18,7 +18,7 @@ from ulna.backends.cpu_acc.assembler import Index, Value
 from ulna.backends.cpu_acc.division import Blocks
 from ulna.backends.cpu_acc.dots import PAIRED_LIMIT
 from ulna.backends.cpu_acc.epilogue import Epilogue
-from ulna.backends.cpu_acc.frame import Frame, Routine, is_far
+from ulna.backends.cpu_acc.frame import Frame, Routine, is_far, is_remote
 from ulna.backends.cpu_acc.isa import Dot, Isa
 from ulna.backends.cpu_acc.rows import Rows, staged_zero_point
 from ulna.dims import Dim
@@ -97,7 +97,7 @@ class Gemm:
                 None if bias is None else bias.tobytes(),
             )
             self.packed = code.packed(key, lambda: self._pack(weights, bias))
-        self.epilogue = Epilogue(code, kernel)
+        self.epilogue, self.has_remote_results = Epilogue(code, kernel), is_remote(kernel.target.buffer)
         self.width = dims.minimum(self.columns, self.tile.columns)
         is_short = self.epilogue.size <= _UNROLLED_EPILOGUE and dims.bounds(self.steps)[1] <= _SHORT_SUM
         is_direct = isinstance(self.width, int) and not self.shorter and (is_short or self.tile.rows == 1)
@@ -147,9 +147,10 @@ class Gemm:
             column = code.minimum(panel * tile.columns, code.size(dims.maximum(self.columns - tile.columns, 0)))
             weights, initial = self._panel(batch, panel, column, visit)
             with code.loop(first, stop, tile.rows) as row:
-                rows, ahead = self._tile_rows(row), self._ahead(weights, (row - first) // tile.rows)
-                for each in rows if self.batches == 1 and self.panels != 1 else ():
-                    self.epilogue.prefetch(each, column + tile.columns, tile.columns)
+                rows = self._tile_rows(row)
+                self._fetch_results(rows, column, stop - first)
+                ahead = self._next_panel(weights, (row - first) // tile.rows)
+                ahead += self._next_block(row_at, row + (stop - first), panel)
                 for height in tiles.heights(code, tile, self.shorter, stop - row):
                     left = [row_at(each) for each in rows[:height]]
                     sums = tiles.multiply(code, tile, initial(), left, weights, self.steps, ahead)
@@ -199,10 +200,31 @@ class Gemm:
             return rows
         return rows[:1] + [self.code.minimum(each, self.code.size(self.count - 1)) for each in rows[1:]]
 
-    def _ahead(self, weights: Value, tile_number: Index) -> tiles.Ahead | None:
+    def _fetch_results(self, rows: list[Index], column: Index, block_rows: Index) -> None:
+        """Those of the next panel. After the last comes the first again, with the next block of rows."""
+        code, width = self.code, self.tile.columns
+        if self.batches != 1 or (self.panels == 1 and not self.has_remote_results):
+            return
+        down: Index = 0
+        column += width
+        if self.has_remote_results:
+            is_last = code.compare("sge", column, code.size(self.columns))
+            down, column = code.select(is_last, block_rows, 0), code.select(is_last, 0, column)
+        for row in rows:
+            self.epilogue.prefetch(row + down, column, width)
+
+    def _next_block(self, row_at: Callable[[Index], tiles.Row], row: Index, panel: Index) -> list[tiles.Ahead]:
+        """Each panel prefetches a part of the tile of the left operand that starts at `row`."""
+        if not (self.rows.is_dense and isinstance(self.panels, int) and is_remote(self.product.left.buffer)):
+            return []
+        step_bytes = -(-4 * self.tile.rows // self.panels)
+        start = self.code.offset(row_at(row).address, "i8", panel * self.code.size(step_bytes * self.steps))
+        return [tiles.Ahead(start, step_bytes)]
+
+    def _next_panel(self, weights: Value, tile_number: Index) -> list[tiles.Ahead]:
         if self.packed is None or not is_far(self.packed) or self.count == 1:
-            return None
-        return tiles.next_panel(self.code, self.tile, weights, self.steps, self.count, tile_number)
+            return []
+        return [tiles.next_panel(self.code, self.tile, weights, self.steps, self.count, tile_number)]
 
     def _keep(self, sums: list[Value], batch: Index, rows: list[Index], column: Index) -> None:
         """Takes a tile's sums out of the registers: through the epilogue, or to the spill."""

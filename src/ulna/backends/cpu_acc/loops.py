@@ -14,15 +14,21 @@ from ulna.backends.cpu_acc import elements
 from ulna.backends.cpu_acc.arithmetic import lowered, storage_of
 from ulna.backends.cpu_acc.assembler import Index
 from ulna.backends.cpu_acc.elements import Point
-from ulna.backends.cpu_acc.frame import Frame, Routine, best_width
+from ulna.backends.cpu_acc.frame import Frame, Routine, best_width, is_remote
 from ulna.backends.cpu_acc.streaming import Stream, may_stream
 from ulna.dims import Dim, Shape
+from ulna.fusion.bundles import Bundle
 from ulna.fusion.kernels import Kernel, Order, has_fold, map_indices, parts_of
 from ulna.fusion.memos import with_memo
 from ulna.fusion.variation import fixed_along_row, shares_a_fold, varying_along_row
 from ulna.scalar import Expr
 
 _LONGEST_NARROW = 4
+_SHORT_ROW_BYTES = (16, 512)
+_BAND_BYTES = 192 * 1024
+_COLUMN_VECTORS = 6
+"""Of a fold down the columns of a large tensor. Each pass over it costs about as much as a whole read."""
+
 _HEAVY_PARTS = 40
 """An expression with more parts than this has independent work enough without four vectors side by side."""
 
@@ -47,6 +53,24 @@ def write_rows(code: Frame, kernel: Kernel, first: Index, stop: Index) -> None:
     columns = code.size(kernel.shape[-1])
     with code.when(code.compare("sgt", columns, 0)):
         _write_block(code, _passes(code, kernel.coalesced(keep_last=True)), (first, stop), (0, columns), None)
+
+
+def may_bundle(kernel: Kernel) -> bool:
+    """Whether it writes short pieces of a large tensor, so that the gaps between them would pass through the cache."""
+    if kernel.product or kernel.order or has_fold(kernel.expr) or not is_remote(kernel.target.buffer):
+        return False
+    target = kernel.coalesced().target
+    size = dims.bounds(target.shape[-1] * target.buffer.dtype.itemsize)
+    return target.address.strides[-1] == 1 and _SHORT_ROW_BYTES[0] <= size[0] <= size[1] <= _SHORT_ROW_BYTES[1]
+
+
+def bundle_routine(code: Frame, bundle: Bundle) -> Routine:
+    """A task is a band of the target, in which each part writes its rows while the band is in cache."""
+    parts = [each.coalesced() for each in bundle.parts]
+    bands = dims.maximum(_parts(code, parts), bundle.target.buffer.bytes // _BAND_BYTES)
+    for each in parts:
+        write_rows(code, each, *code.share(code.task, bands, dims.product(each.shape[:-1])))
+    return Routine(bundle.label, code, bands)
 
 
 def loop_cycles(code: Frame, kernels: Sequence[Kernel]) -> Dim:
@@ -82,7 +106,7 @@ def _write_block(
                 point = line.at(column, lanes)
                 if stream:
                     stream.fetch_ahead(line, column, lanes)
-                    stream.store(elements.evaluate(code, each.expr, point), point)
+                    stream.write(point)
                 else:
                     elements.store(code, elements.evaluate(code, each.expr, point), each.target, point)
 
@@ -162,6 +186,8 @@ def _width(kernel: Kernel, lanes: int) -> int:
     lanes = max(1, 4 * lanes // max(part.dtype.itemsize for part in values))
     if any(_is_piecemeal(part, varying) for part in filter(_is_load, values)):
         return best_width(kernel.shape[-1], min(lanes, 16), 1)
+    if any(map(elements.remote_strided_loads, parts_of(kernel.expr, "fold"))) and len(values) <= _HEAVY_PARTS:
+        return best_width(kernel.shape[-1], lanes, _COLUMN_VECTORS)
     return best_width(kernel.shape[-1], lanes, 2 if len(values) > _HEAVY_PARTS else 4)
 
 

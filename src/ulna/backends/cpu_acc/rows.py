@@ -77,6 +77,8 @@ class Rows:
         self._row_stride = flat.strides[0] if flat else None
         is_ready = flat is not None and self._dtype == dot.left and product.depth % dot.group == 0 and not dot.offset
         self.is_staged = not is_ready and product.depth != 0
+        self.is_dense = is_ready and self._row_stride == product.depth
+        """Whether the rows are read where they lie, one straight after another."""
 
     def block(self, batch: Index, first: Index, stop: Index, capacity: Dim) -> Callable[[Index], Row]:
         """Makes rows `first` to `stop` ready, and gives a function from such a row's number to the row."""

@@ -6,10 +6,12 @@ read is fetched ahead, since a CPU foresees only reads in order.
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from ulna import dims, scalar
 from ulna.backends.cpu_acc import elements
 from ulna.backends.cpu_acc.arithmetic import storage_of
-from ulna.backends.cpu_acc.assembler import Index, Value
+from ulna.backends.cpu_acc.assembler import Index
 from ulna.backends.cpu_acc.elements import Point
 from ulna.backends.cpu_acc.frame import CACHE_LINE, Frame
 from ulna.fusion.kernels import Kernel, has_fold
@@ -19,7 +21,7 @@ from ulna.scalar import Expr
 _STREAMED_BYTES = 16 << 20
 """With its input, a result this large fills the last-level cache of most CPUs."""
 
-_LIGHT_PARTS = 8
+_LIGHT_PARTS = 16
 _PIECE_BYTES = 16
 """A store round the cache must be aligned, and this is all that NumPy promises."""
 
@@ -111,16 +113,18 @@ class Stream:
     def _prefetch(self, load: Expr, at: Index) -> None:
         self._code.prefetch(self._code.offset(self._code.address(load.data), storage_of(load.dtype), at), is_kept=False)
 
-    def store(self, x: Value, point: Point) -> None:
-        code, target = self._code, self._kernel.target
+    def write(self, point: Point) -> None:
+        """Each branch computes its own value, as LLVM would hand over one of odd length lane by lane."""
+        code, target, expr = self._code, self._kernel.target, self._kernel.expr
         element, lanes = storage_of(target.buffer.dtype), _PIECE_BYTES // target.buffer.dtype.itemsize
         if point.lanes % lanes:
-            elements.store(code, x, target, point)
+            elements.store(code, elements.evaluate(code, expr, point), target, point)
             return
-        x = code.convert("zext", code.splat(x, point.lanes), element)
         pointer = code.offset(code.address(target.buffer), element, code.dot(point.coordinates, target.address.strides))
         is_aligned = code.compare("eq", code.convert("ptrtoint", pointer, "i64") % _PIECE_BYTES, 0)
         for goes_round in code.either(code.binary("and", self._is_large, is_aligned)):
+            x = elements.evaluate(code, expr, replace(point, known=point.known.new_child()))
+            x = code.convert("zext", code.splat(x, point.lanes), element)
             if not goes_round:
                 code.store(x, pointer)
                 continue

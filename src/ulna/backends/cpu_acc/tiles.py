@@ -85,7 +85,7 @@ def multiply(
     rows: Sequence[Row],
     right: Value,
     steps: Dim,
-    ahead: Ahead | None,
+    ahead: Sequence[Ahead],
 ) -> list[Value]:
     """`initial` plus `steps` dots, row by row. `right` points to `[steps][columns]` words."""
     if tile.dot.is_by_lane:
@@ -121,7 +121,7 @@ def _multiply_by_lane(
     rows: Sequence[Row],
     right: Value,
     steps: Dim,
-    ahead: Ahead | None,
+    ahead: Sequence[Ahead],
 ) -> list[Value]:
     """A vector of steps at a time, and then the rest one by one, so that nothing is read past the end of a row."""
     dot, word = tile.dot, storage_of(tile.dot.total)
@@ -138,11 +138,11 @@ def _multiply_by_lane(
 
 
 def _rounds(
-    code: Frame, sums: list[Value], steps: Dim, most: int, least: int, ahead: Ahead | None
+    code: Frame, sums: list[Value], steps: Dim, most: int, least: int, ahead: Sequence[Ahead]
 ) -> Iterator[tuple[Index, int]]:
     """A loop over `most` steps at a time, and one over the rest by `least`. Gives the first step, and how many."""
     whole = steps // most * most
-    for start, stop, count, fetched in ((0, whole, most, ahead), (whole, steps, least, None)):
+    for start, stop, count, fetched in ((0, whole, most, ahead), (whole, steps, least, ())):
         if start != stop:
             with code.loop(code.size(start), code.size(stop), count, carry=sums) as at:
                 _prefetch(code, fetched, at, count)
@@ -153,10 +153,10 @@ def _starting_sums(code: Frame, initial: Sequence[Value], rows: Sequence[Row]) -
     return [each if row.excess is None else code.binary("sub", each, row.excess) for row in rows for each in initial]
 
 
-def _prefetch(code: Frame, ahead: Ahead | None, at: Index, steps: int) -> None:
-    if ahead is not None:
-        for line in range(0, steps * ahead.step_bytes, CACHE_LINE):
-            code.prefetch(code.offset(ahead.address, "i8", at * ahead.step_bytes + line))
+def _prefetch(code: Frame, ahead: Sequence[Ahead], at: Index, steps: int) -> None:
+    for each in ahead:
+        for line in range(0, steps * each.step_bytes, CACHE_LINE):
+            code.prefetch(code.offset(each.address, "i8", at * each.step_bytes + line))
 
 
 def _unroll(steps: Dim, stride: int) -> int:

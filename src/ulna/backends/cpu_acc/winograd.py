@@ -20,7 +20,7 @@ from ulna.backends.cpu_acc.assembler import Index, Value
 from ulna.backends.cpu_acc.division import Blocks
 from ulna.backends.cpu_acc.dots import PAIRED_LIMIT
 from ulna.backends.cpu_acc.epilogue import Epilogue
-from ulna.backends.cpu_acc.frame import CACHE_LINE, Frame, Routine
+from ulna.backends.cpu_acc.frame import CACHE_LINE, Frame, Routine, is_remote
 from ulna.backends.cpu_acc.isa import Isa
 from ulna.backends.cpu_acc.rows import converted, ready_rows
 from ulna.backends.minimal_filters import FOUR_RESULTS, TWO_RESULTS, MinimalFilter
@@ -146,9 +146,12 @@ class _Winograd:
         code, dot, side = self.code, self.tile.dot, self.filter.points
         source, element, width = self.product.left.buffer.dtype, storage_of(dot.left), code.isa.lanes * dot.group
         pixels, half_done = self._pixel_addresses(patch), code.stack(element, self.points * width)
+        next_patch = code.size(self.filter.results * self.product.left.address.strides[2])
         for channel, _ in code.spans(0, self.channels, self.channels, width):
             with code.loop(0, side) as x:
                 addresses = [code.load(pixels, "ptr", y * side + x) for y in range(side)]
+                for each in addresses if is_remote(self.product.left.buffer) else ():
+                    code.prefetch(code.offset(each, storage_of(source), channel + next_patch))
                 inputs = [code.load(each, storage_of(source), channel, width) for each in addresses]
                 inputs = [converted(code, each, self.product, dot) for each in inputs]
                 for y, each in enumerate(self.filter.of_inputs(partial(_weighted, code), inputs)):
@@ -186,7 +189,7 @@ class _Winograd:
         )
         weights = code.offset(start, self.word, tile.columns)
         with code.loop(0, count, tile.rows) as row:
-            ahead = tiles.next_panel(code, tile, weights, self.steps, self.count, row // tile.rows)
+            ahead = [tiles.next_panel(code, tile, weights, self.steps, self.count, row // tile.rows)]
             for height in tiles.heights(code, tile, tile_choice.shorter_tiles(tile, self.count), count - row):
                 initial = [code.load(start, self.word, at, tile.lanes) for at in range(0, tile.columns, tile.lanes)]
                 # Rows beyond the block's last hold what an earlier kernel left, which might be slow subnormals.
