@@ -44,3 +44,21 @@ def test_a_depthwise_row_of_any_width_ends_inside_its_last_tile(isa, stride):
     model = net.build(y=net.Conv(x, floats(20, 1, 3, 3), group=20, pads=[1] * 4, strides=[stride] * 2))
     runs = [{"x": floats(1, 20, 3, width)} for width in range(1, 20)]
     assert "depthwise" in kernels_that_agree(isa, model, *runs)
+
+
+@pytest.mark.parametrize("channels", [12, 24, 100])
+@pytest.mark.parametrize(("op", "dtype"), [("ReduceMean", np.float32), ("ReduceMax", np.int8)])
+def test_a_long_fold_goes_down_any_number_of_columns(isa, op, dtype, channels):
+    net = Net()
+    model = net.build(y=getattr(net, op)(net.input("x", [2, "length", channels], dtype), [1]))
+    runs = [{"x": integers(np.int8, 2, length, channels).astype(dtype)} for length in (1, 300)]
+    assert kernels_that_agree(isa, model, *runs).startswith("reduce")
+
+
+def test_narrow_parts_of_a_concatenation_are_written_band_by_band(isa):
+    net = Net()
+    x, z = net.input("x", [1, "height", 6, 24]), net.input("z", [1, "rows", 3, 5])
+    doubled = net.Resize(z, None, np.float32([1, 2, 2, 1]), mode="nearest")
+    model = net.build(y=net.Concat(x, doubled, net.Relu(x), axis=3))
+    runs = [{"x": floats(1, 2 * rows, 6, 24), "z": floats(1, rows, 3, 5)} for rows in (1, 7, 333)]
+    assert kernels_that_agree(isa, model, *runs).count(" + ") == 2

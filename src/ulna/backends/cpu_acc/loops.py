@@ -25,7 +25,7 @@ from ulna.scalar import Expr
 
 _LONGEST_NARROW = 4
 _SHORT_ROW_BYTES = (16, 512)
-_BAND_BYTES = 192 * 1024
+_BAND_BYTES = 64 * 1024
 _COLUMN_VECTORS = 6
 """Of a fold down the columns of a large tensor. Each pass over it costs about as much as a whole read."""
 
@@ -48,11 +48,11 @@ def loop_routine(code: Frame, kernel: Kernel) -> Routine:
     return Routine(last.label, code, tasks.count)
 
 
-def write_rows(code: Frame, kernel: Kernel, first: Index, stop: Index) -> None:
-    """Whole rows, which may be empty, as part of another template's task."""
+def write_rows(code: Frame, kernel: Kernel, first: Index, stop: Index, lead: int = 0) -> None:
+    """Whole rows, which may be empty, as part of another template's task. They fetch the target `lead` bytes ahead."""
     columns = code.size(kernel.shape[-1])
     with code.when(code.compare("sgt", columns, 0)):
-        _write_block(code, _passes(code, kernel.coalesced(keep_last=True)), (first, stop), (0, columns), None)
+        _write_block(code, _passes(code, kernel.coalesced(keep_last=True)), (first, stop), (0, columns), None, lead)
 
 
 def may_bundle(kernel: Kernel) -> bool:
@@ -69,7 +69,7 @@ def bundle_routine(code: Frame, bundle: Bundle) -> Routine:
     parts = [each.coalesced() for each in bundle.parts]
     bands = dims.maximum(_parts(code, parts), bundle.target.buffer.bytes // _BAND_BYTES)
     for each in parts:
-        write_rows(code, each, *code.share(code.task, bands, dims.product(each.shape[:-1])))
+        write_rows(code, each, *code.share(code.task, bands, dims.product(each.shape[:-1])), lead=_BAND_BYTES)
     return Routine(bundle.label, code, bands)
 
 
@@ -93,6 +93,7 @@ def _write_block(
     rows: tuple[Index, Index],
     columns: tuple[Index, Index],
     stream: Stream | None,
+    lead: int = 0,
 ) -> None:
     shape = passes[-1].shape
     with code.loop(*rows) as row:
@@ -104,6 +105,11 @@ def _write_block(
                 elements.evaluate(code, part, line)
             for column, lanes in code.spans(*columns, shape[-1], _width(each, code.isa.lanes)):
                 point = line.at(column, lanes)
+                if lead:
+                    target = each.target
+                    code.fetch(
+                        target.buffer, code.at(target.address, point) + lead // target.buffer.dtype.itemsize, lanes
+                    )
                 if stream:
                     stream.fetch_ahead(line, column, lanes)
                     stream.write(point)
