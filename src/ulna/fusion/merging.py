@@ -3,13 +3,26 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 
-from ulna import scalar
+from ulna import dims, scalar
 from ulna.fusion.kernels import Buffer, Kernel, Program, as_view, has_fold, parts_of
+
+_LEAST_ROW = 16
+"""A copy with shorter rows would leave lanes idle in the work that it takes in."""
 
 
 def merge_kernels(program: Program) -> Program:
+    return _with_merges(program, _merged)
+
+
+def absorb_copies(program: Program) -> Program:
+    """For a backend that asks: elementwise work is done within the copy that feeds it, which saves a pass."""
+    return _with_merges(program, _absorbed)
+
+
+def _with_merges(program: Program, merge: Callable[[Kernel, Kernel], Kernel | None]) -> Program:
     readers = Counter([*program.outputs, *(buffer for kernel in program.kernels for buffer in kernel.reads)])
     writers = Counter(kernel.target.buffer for kernel in program.kernels)
     kept: dict[int, Kernel] = {}
@@ -17,7 +30,7 @@ def merge_kernels(program: Program) -> Program:
     for position, kernel in enumerate(program.kernels):
         candidates = (sole_writer[each] for each in kernel.reads if each in sole_writer and readers[each] == 1)
         for earlier in sorted(candidates, reverse=True):
-            merged = _merged(kept[earlier], kernel)
+            merged = merge(kept[earlier], kernel)
             if merged is not None:
                 del kept[earlier]
                 kernel = merged
@@ -29,13 +42,20 @@ def merge_kernels(program: Program) -> Program:
 
 
 def _merged(writer: Kernel, reader: Kernel) -> Kernel | None:
-    if (
-        reader.product
-        or reader.order
-        or writer.order
-        or has_fold(reader.expr)
-        or not (writer.product or reader.expr.op == "load")
-    ):
+    return _inlined(writer, reader) if writer.product or reader.expr.op == "load" else None
+
+
+def _absorbed(writer: Kernel, reader: Kernel) -> Kernel | None:
+    """A row of the copy may hold several of the reader's, as after a transposed convolution."""
+    if not (writer.shape and reader.shape) or as_view(writer.expr, writer.shape) is None:
+        return None
+    several = dims.exact_quotient(writer.shape[-1], reader.shape[-1])
+    split = writer if several is None else writer.reshaped((*writer.shape[:-1], several, reader.shape[-1]))
+    return _inlined(split, reader) if split and dims.bounds(split.shape[-1])[0] >= _LEAST_ROW else None
+
+
+def _inlined(writer: Kernel, reader: Kernel) -> Kernel | None:
+    if reader.product or reader.order or writer.order or has_fold(reader.expr):
         return None
     loads = [part for part in parts_of(reader.expr, "load") if part.data is writer.target.buffer]
     view = as_view(loads[0], reader.shape) if len(loads) == 1 else None

@@ -3,7 +3,7 @@ import pytest
 
 import ulna
 from tests.support.cpu import kernels_that_agree
-from tests.support.onnx import Constant, feeds_for, floats, integers, one_node
+from tests.support.onnx import Constant, Net, feeds_for, floats, integers, one_node
 from ulna.backends.cpu_acc import streaming
 
 PICKS = np.random.default_rng(0).integers(-50, 50, 333)
@@ -37,3 +37,12 @@ def test_looking_ahead_does_not_hide_a_bad_index(data):
     picks = np.insert(PICKS, 200, 50)
     with pytest.raises(ulna.InputError, match="50"):
         ulna.load(one_node("Gather", data, picks), backends=["CpuAcc"]).run(feeds_for(data, picks))
+
+
+@pytest.mark.parametrize(("channels", "steps"), [(24, 1), (20, 1), (8, 2)])
+@pytest.mark.parametrize("size", [(5, 7), ("height", "width")], ids=["static", "dynamic"])
+def test_work_on_shuffled_pixels_is_done_within_the_copy_if_rows_are_long_enough(isa, size, channels, steps):
+    net = Net()
+    blocks = net.Transpose(net.input("x", [*size, 2, 2 * channels]), perm=[0, 2, 1, 3])
+    model = net.build(y=net.Relu(net.Add(net.Reshape(blocks, [-1, channels]), floats(channels))))
+    assert len(kernels_that_agree(isa, model, {"x": floats(5, 7, 2, 2 * channels)}).split(" | ")) == steps

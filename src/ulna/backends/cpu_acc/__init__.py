@@ -20,6 +20,7 @@ from ulna.fusion import fuse
 from ulna.fusion.bundles import Bundle, with_bundles
 from ulna.fusion.chains import Chain, with_chains
 from ulna.fusion.kernels import Buffer, Kernel, Program
+from ulna.fusion.merging import absorb_copies
 from ulna.ir import ops
 from ulna.ir.graph import Node
 
@@ -46,7 +47,7 @@ class CpuAcc:
 
     def compile(self, partition: Partition) -> CpuWorkload:
         program = with_chains(fuse(partition.inputs, partition.nodes, partition.outputs), suits_attention)
-        program = with_bundles(program, may_bundle)
+        program = with_bundles(absorb_copies(program), may_bundle)
         return CpuWorkload(program, self.routines(program), self._isa, self._threads)
 
     def routines(self, program: Program) -> Iterator[Routine]:

@@ -14,7 +14,8 @@ from ulna.backends.cpu_acc.arithmetic import storage_of
 from ulna.backends.cpu_acc.assembler import Index
 from ulna.backends.cpu_acc.elements import Point
 from ulna.backends.cpu_acc.frame import CACHE_LINE, Frame
-from ulna.fusion.kernels import Kernel, has_fold
+from ulna.dims import Dim
+from ulna.fusion.kernels import Kernel, as_view, has_fold
 from ulna.fusion.variation import is_scattered, varying_along_row
 from ulna.scalar import Expr
 
@@ -53,6 +54,20 @@ def _values(kernel: Kernel) -> list[Expr]:
     return list(scalar.walk(kernel.expr, stop=lambda part: part.op == "load"))
 
 
+def _jumps_between_rows(load: Expr, kernel: Kernel) -> bool:
+    view = as_view(load, kernel.shape)
+    return len(kernel.shape) > 1 and (view is None or view.address.strides[-2] not in (0, kernel.shape[-1]))
+
+
+def _run_lead(load: Expr, kernel: Kernel) -> Dim:
+    """How far ahead to fetch, if a few rows lie end to end and then there is a jump. Otherwise 0."""
+    view = as_view(load, kernel.shape)
+    if view is None or len(view.shape) < 3 or view.address.strides[-2:] != (view.shape[-1], 1):
+        return 0
+    run_bytes = dims.product(view.shape[-2:]) * load.dtype.itemsize
+    return view.address.strides[-3] * dims.ceil_div(_LEAD_BYTES, dims.maximum(run_bytes, 1))
+
+
 class Stream:
     """Whether the result is large may be known only to a run, so each of these is behind a branch."""
 
@@ -62,7 +77,8 @@ class Stream:
         varying = varying_along_row(kernel.expr)
         loads = [part for part in _values(kernel) if part.op == "load" and part in varying]
         self._scattered = [load for load in loads if is_scattered(load, varying)]
-        self._in_rows = [load for load in loads if load not in self._scattered and len(kernel.shape) > 1]
+        self._in_rows = [load for load in loads if load not in self._scattered and _jumps_between_rows(load, kernel)]
+        self._in_runs = [load for load in loads if load not in (*self._scattered, *self._in_rows)]
         self._rows_ahead: list[tuple[Expr, Index]] = []
 
     def start_row(self, row: Index) -> None:
@@ -101,6 +117,10 @@ class Stream:
             with code.when(code.binary("and", self._is_large, is_short)):
                 for at in range(0, lanes, CACHE_LINE // load.dtype.itemsize):
                     self._prefetch(load, first + column + at)
+        for load in self._in_runs:
+            if lead := _run_lead(load, self._kernel):
+                with code.when(self._is_large):
+                    code.fetch(load.data, code.at(load.args[0].data, line.at(column, lanes)) + code.size(lead), lanes)
         for load in self._scattered:
             with code.when(self._is_large):
                 ahead = line.at(code.minimum(column + _LEAD_ELEMENTS, count - lanes), lanes)

@@ -133,7 +133,7 @@ class _Winograd:
         row_at = ready_rows(code, tile.dot, address, 0, code.size(total), total, self.steps)
         with code.loop(*panel_range) as panel:
             with code.loop(0, self.points) as point:
-                self._multiply(panel, point, stop - first, lambda row: row_at(point * code.size(capacity) + row), sums)
+                self._multiply(panel, point, (first, stop), lambda row: row_at(point * code.size(capacity) + row), sums)
             column = code.minimum(panel * tile.columns, max(self.columns - tile.columns, 0))
             with code.loop(first, stop) as patch:
                 self._finish(patch, code.offset(sums, self.word, (patch - first) * self.points * tile.columns), column)
@@ -146,12 +146,9 @@ class _Winograd:
         code, dot, side = self.code, self.tile.dot, self.filter.points
         source, element, width = self.product.left.buffer.dtype, storage_of(dot.left), code.isa.lanes * dot.group
         pixels, half_done = self._pixel_addresses(patch), code.stack(element, self.points * width)
-        next_patch = code.size(self.filter.results * self.product.left.address.strides[2])
         for channel, _ in code.spans(0, self.channels, self.channels, width):
             with code.loop(0, side) as x:
                 addresses = [code.load(pixels, "ptr", y * side + x) for y in range(side)]
-                for each in addresses if is_remote(self.product.left.buffer) else ():
-                    code.prefetch(code.offset(each, storage_of(source), channel + next_patch))
                 inputs = [code.load(each, storage_of(source), channel, width) for each in addresses]
                 inputs = [converted(code, each, self.product, dot) for each in inputs]
                 for y, each in enumerate(self.filter.of_inputs(partial(_weighted, code), inputs)):
@@ -161,12 +158,27 @@ class _Winograd:
                 for across, each in enumerate(self.filter.of_inputs(partial(_weighted, code), inputs)):
                     code.store(each, row_of(down * side + across), channel)
 
+    def _corner(self, patch: Index) -> tuple[Index, Index, Index]:
+        """The image, row and column of the first pixel under a patch."""
+        code, side = self.code, self.filter.results
+        image, *place = code.unravel(patch, self.patches)
+        top, left = (at * side - code.size(n) for at, n in zip(place, self.window.before, strict=True))
+        return image, top, left
+
+    def _input_ahead(self, patch: Index, point: Index) -> tiles.Ahead:
+        """A point's share of the new pixels under the tile of patches that starts at `patch`."""
+        code, view, side, results = self.code, self.product.left, self.filter.points, self.filter.results
+        (image, top, left), itemsize = self._corner(patch), view.buffer.dtype.itemsize
+        step_bytes = -(-self.tile.rows * results * self.tile.dot.group * itemsize // side)
+        at = code.dot([image, top + point // side, left + side - results, 0], view.address.strides, view.address.offset)
+        start = at * itemsize + point % side * (step_bytes * self.steps)
+        return tiles.Ahead(code.offset(code.address(view.buffer), "i8", start), step_bytes)
+
     def _pixel_addresses(self, patch: Index) -> Value:
         """A table of the pixels under a patch. Those in the padding all point to one pixel of zeros."""
         code, view, side = self.code, self.product.left, self.filter.points
         zeros = constant_buffer(np.full(self.channels, self.product.op.zero_point, view.buffer.dtype))
-        table, (image, *place) = code.stack("ptr", self.points), code.unravel(patch, self.patches)
-        top, left = (at * self.filter.results - code.size(n) for at, n in zip(place, self.window.before, strict=True))
+        table, (image, top, left) = code.stack("ptr", self.points), self._corner(patch)
         with code.loop(top, top + side) as y:
             for column in range(side):
                 x = left + column
@@ -181,15 +193,17 @@ class _Winograd:
         return table
 
     def _multiply(
-        self, panel: Index, point: Index, count: Index, row_at: Callable[[Index], tiles.Row], sums: Value
+        self, panel: Index, point: Index, block: tuple[Index, Index], row_at: Callable[[Index], tiles.Row], sums: Value
     ) -> None:
-        code, tile = self.code, self.tile
+        code, tile, count = self.code, self.tile, block[1] - block[0]
         start = code.offset(
             code.address(self.packed), self.word, (panel * self.points + point) * (1 + self.steps) * tile.columns
         )
         weights = code.offset(start, self.word, tile.columns)
         with code.loop(0, count, tile.rows) as row:
             ahead = [tiles.next_panel(code, tile, weights, self.steps, self.count, row // tile.rows)]
+            if is_remote(self.product.left.buffer):
+                ahead.append(self._input_ahead(block[1] + row, point))
             for height in tiles.heights(code, tile, tile_choice.shorter_tiles(tile, self.count), count - row):
                 initial = [code.load(start, self.word, at, tile.lanes) for at in range(0, tile.columns, tile.lanes)]
                 # Rows beyond the block's last hold what an earlier kernel left, which might be slow subnormals.
