@@ -33,6 +33,9 @@ _BLOCK_BYTES = 128 * 1024
 _BLOCK_ROWS = (64, 96)
 """A block has at least enough rows to pay for fetching a panel, and at most what keeps its results in cache."""
 
+_FEW_PANELS = 16
+"""With more, the wait for a block of rows is too small a part of its time to pay for prefetching the next."""
+
 _LEAST_PAIRED = 24
 """With a shorter side, the corrections of paired dots cost what they save."""
 
@@ -97,7 +100,10 @@ class Gemm:
                 None if bias is None else bias.tobytes(),
             )
             self.packed = code.packed(key, lambda: self._pack(weights, bias))
-        self.epilogue, self.has_remote_results = Epilogue(code, kernel), is_remote(kernel.target.buffer)
+        self.epilogue = Epilogue(code, kernel)
+        is_narrow = dims.bounds(self.panels)[1] <= _FEW_PANELS
+        self.has_remote_results = is_narrow and is_remote(kernel.target.buffer)
+        self.has_remote_rows = is_narrow and self.rows.is_dense and is_remote(product.left.buffer)
         self.width = dims.minimum(self.columns, self.tile.columns)
         is_short = self.epilogue.size <= _UNROLLED_EPILOGUE and dims.bounds(self.steps)[1] <= _SHORT_SUM
         is_direct = isinstance(self.width, int) and not self.shorter and (is_short or self.tile.rows == 1)
@@ -215,9 +221,9 @@ class Gemm:
 
     def _next_block(self, row_at: Callable[[Index], tiles.Row], row: Index, panel: Index) -> list[tiles.Ahead]:
         """Each panel prefetches a part of the tile of the left operand that starts at `row`."""
-        if not (self.rows.is_dense and isinstance(self.panels, int) and is_remote(self.product.left.buffer)):
+        if not self.has_remote_rows:
             return []
-        step_bytes = -(-4 * self.tile.rows // self.panels)
+        step_bytes = -(-4 * self.tile.rows // max(dims.bounds(self.panels)[1], 1))
         start = self.code.offset(row_at(row).address, "i8", panel * self.code.size(step_bytes * self.steps))
         return [tiles.Ahead(start, step_bytes)]
 
