@@ -6,20 +6,23 @@ read is fetched ahead, since a CPU foresees only reads in order.
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from ulna import dims, scalar
 from ulna.backends.cpu_acc import elements
 from ulna.backends.cpu_acc.arithmetic import storage_of
-from ulna.backends.cpu_acc.assembler import Index, Value
+from ulna.backends.cpu_acc.assembler import Index
 from ulna.backends.cpu_acc.elements import Point
 from ulna.backends.cpu_acc.frame import CACHE_LINE, Frame
-from ulna.fusion.kernels import Kernel, has_fold
+from ulna.dims import Dim
+from ulna.fusion.kernels import Kernel, as_view, has_fold
 from ulna.fusion.variation import is_scattered, varying_along_row
 from ulna.scalar import Expr
 
 _STREAMED_BYTES = 16 << 20
 """With its input, a result this large fills the last-level cache of most CPUs."""
 
-_LIGHT_PARTS = 8
+_LIGHT_PARTS = 16
 _PIECE_BYTES = 16
 """A store round the cache must be aligned, and this is all that NumPy promises."""
 
@@ -51,6 +54,20 @@ def _values(kernel: Kernel) -> list[Expr]:
     return list(scalar.walk(kernel.expr, stop=lambda part: part.op == "load"))
 
 
+def _jumps_between_rows(load: Expr, kernel: Kernel) -> bool:
+    view = as_view(load, kernel.shape)
+    return len(kernel.shape) > 1 and (view is None or view.address.strides[-2] not in (0, kernel.shape[-1]))
+
+
+def _run_lead(load: Expr, kernel: Kernel) -> Dim:
+    """How far ahead to fetch, if a few rows lie end to end and then there is a jump. Otherwise 0."""
+    view = as_view(load, kernel.shape)
+    if view is None or len(view.shape) < 3 or view.address.strides[-2:] != (view.shape[-1], 1):
+        return 0
+    run_bytes = dims.product(view.shape[-2:]) * load.dtype.itemsize
+    return view.address.strides[-3] * dims.ceil_div(_LEAD_BYTES, dims.maximum(run_bytes, 1))
+
+
 class Stream:
     """Whether the result is large may be known only to a run, so each of these is behind a branch."""
 
@@ -60,7 +77,8 @@ class Stream:
         varying = varying_along_row(kernel.expr)
         loads = [part for part in _values(kernel) if part.op == "load" and part in varying]
         self._scattered = [load for load in loads if is_scattered(load, varying)]
-        self._in_rows = [load for load in loads if load not in self._scattered and len(kernel.shape) > 1]
+        self._in_rows = [load for load in loads if load not in self._scattered and _jumps_between_rows(load, kernel)]
+        self._in_runs = [load for load in loads if load not in (*self._scattered, *self._in_rows)]
         self._rows_ahead: list[tuple[Expr, Index]] = []
 
     def start_row(self, row: Index) -> None:
@@ -99,6 +117,10 @@ class Stream:
             with code.when(code.binary("and", self._is_large, is_short)):
                 for at in range(0, lanes, CACHE_LINE // load.dtype.itemsize):
                     self._prefetch(load, first + column + at)
+        for load in self._in_runs:
+            if lead := _run_lead(load, self._kernel):
+                with code.when(self._is_large):
+                    code.fetch(load.data, code.at(load.args[0].data, line.at(column, lanes)) + code.size(lead), lanes)
         for load in self._scattered:
             with code.when(self._is_large):
                 ahead = line.at(code.minimum(column + _LEAD_ELEMENTS, count - lanes), lanes)
@@ -111,16 +133,18 @@ class Stream:
     def _prefetch(self, load: Expr, at: Index) -> None:
         self._code.prefetch(self._code.offset(self._code.address(load.data), storage_of(load.dtype), at), is_kept=False)
 
-    def store(self, x: Value, point: Point) -> None:
-        code, target = self._code, self._kernel.target
+    def write(self, point: Point) -> None:
+        """Each branch computes its own value, as LLVM would hand over one of odd length lane by lane."""
+        code, target, expr = self._code, self._kernel.target, self._kernel.expr
         element, lanes = storage_of(target.buffer.dtype), _PIECE_BYTES // target.buffer.dtype.itemsize
         if point.lanes % lanes:
-            elements.store(code, x, target, point)
+            elements.store(code, elements.evaluate(code, expr, point), target, point)
             return
-        x = code.convert("zext", code.splat(x, point.lanes), element)
         pointer = code.offset(code.address(target.buffer), element, code.dot(point.coordinates, target.address.strides))
         is_aligned = code.compare("eq", code.convert("ptrtoint", pointer, "i64") % _PIECE_BYTES, 0)
         for goes_round in code.either(code.binary("and", self._is_large, is_aligned)):
+            x = elements.evaluate(code, expr, replace(point, known=point.known.new_child()))
+            x = code.convert("zext", code.splat(x, point.lanes), element)
             if not goes_round:
                 code.store(x, pointer)
                 continue
