@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import contextlib
+import contextvars
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from ulna import dims
@@ -17,6 +19,8 @@ from ulna.layers.elementwise import cast
 from ulna.layers.movement import reshape
 from ulna.scalar.dtypes import BOOL, INT64
 
+_are_branches_sound = contextvars.ContextVar("are_branches_sound", default=False)
+
 
 @dataclass(frozen=True)
 class _Body:
@@ -28,13 +32,36 @@ class _Body:
         return dims.symbols_of(dim) <= self.outer_symbols
 
 
+@contextlib.contextmanager
+def sound_branches() -> Iterator[None]:
+    """For importing with exact shapes a model that has just been imported with its own.
+
+    A branch that then fails is not damaged, but is meant for other shapes. So only a run that takes it is refused.
+    """
+    token = _are_branches_sound.set(True)
+    try:
+        yield
+    finally:
+        _are_branches_sound.reset(token)
+
+
 def branch(
     condition: Node, if_true: Callable[[], Sequence[Node]], if_false: Callable[[], Sequence[Node]]
 ) -> list[Node]:
     condition = _flag(condition)
     if condition.array is not None:
         return list(if_true() if condition.array else if_false())
-    first, second = _enclose([], if_true), _enclose([], if_false)
+    bodies = []
+    for arm, other, other_truth in ((if_true, if_false, 0), (if_false, if_true, 1)):
+        try:
+            bodies.append(_enclose([], arm))
+        except ModelError:
+            if not _are_branches_sound.get():
+                raise
+            (taken,) = sizes_in(cast(condition, INT64))
+            require_equal(taken, other_truth, "the condition chooses a branch that cannot take these shapes")
+            return list(other())
+    first, second = bodies
     types = [[port.type for port in body.graph.outputs] for body in (first, second)]
     if [each.dtype for each in types[0]] != [each.dtype for each in types[1]]:
         raise ModelError("the two branches must give as many results, of the same types")

@@ -14,10 +14,11 @@ from ai_edge_litert import schema_py_generated as schema
 import ulna
 from benchmarks.models import stored_feeds
 from tests.models.folder import model_path
-from tests.support.onnx import Constant, Net, one_node
+from tests.support.onnx import Constant, Net, body, one_node
 from tests.support.tflite import Model, constant, feed, op, pack
 from tests.support.tflite_programs import Program, assign, handle, initializer, read, while_
 from ulna.compat import pyarmnn as ann
+from ulna.compat.pyarmnn import _optimizer
 
 X = np.float32([[1, -2, 3, 0.5]])
 NEGATION = Model(op("NEG", feed(X, name="x"), name="y"))
@@ -122,6 +123,23 @@ def test_an_onnx_input_without_a_rank_takes_the_given_one(session):
     session(content, shapes={"x": ann.TensorShape((1, 4))}).assert_agrees_with_onnx_runtime(X)
 
 
+def choice(other):
+    net = Net()
+    net.input("x", [1, "n"])
+    branches = {"then_branch": body("a", {}, lambda net: [net.Neg("x")]), "else_branch": body("b", {}, other)}
+    return net.build(y=net.If(net.input("flag", [], bool), **branches))
+
+
+def test_given_shapes_need_not_suit_every_branch_but_none_may_be_damaged(tmp_path):
+    path, parser, shapes = tmp_path / "net.onnx", ann.IOnnxParser(), {"x": ann.TensorShape((1, 4))}
+    path.write_bytes(choice(lambda net: [net.MatMul("x", X.T[:3])]))
+    parser.CreateNetworkFromBinaryFile(path, shapes)
+    assert list(parser.GetNetworkOutputBindingInfo("y")[1].GetShape()) == [1, 4]
+    path.write_bytes(choice(lambda net: [net.Softmax("x", axis=2)]))
+    with pytest.raises(ulna.ModelError, match="axis 2"):
+        parser.CreateNetworkFromBinaryFile(path, shapes)
+
+
 def test_onnx_ids_count_weights_that_are_listed_as_inputs(session):
     net = Net()
     net.input("constant0", [1, 4])
@@ -166,6 +184,14 @@ def repeated_output():
 def test_tflite_models_run(session, content, x, expected):
     for actual, each in zip(session(content).run(x), expected, strict=True):
         np.testing.assert_array_equal(actual, each, strict=True)
+
+
+def test_a_layer_may_need_a_size_that_the_file_leaves_dynamic(session):
+    indices = np.int32([[0, 2]])
+    content = Model(op("GATHER_ND", constant(X), feed(indices, dynamic_axes=[1]))).content
+    with pytest.raises(ulna.UnsupportedError, match="constant size"):
+        ulna.load(content)
+    np.testing.assert_array_equal(session(content).run(indices), [[3]])
 
 
 def test_a_shape_that_only_the_file_promises_is_checked_by_each_run(session):
@@ -269,7 +295,7 @@ def test_a_layer_falls_back_only_to_a_listed_backend(session):
     ],
 )
 def test_options_reach_the_engine(session, options, arguments, message):
-    with mock.patch.object(ulna, "load", wraps=ulna.load) as load:
+    with mock.patch.object(_optimizer, "load_with_shapes", wraps=_optimizer.load_with_shapes) as load:
         made = session(options=options)
     assert arguments.items() <= load.call_args.kwargs.items()
     assert [message in each for each in made.messages] == ([True] if message else [])

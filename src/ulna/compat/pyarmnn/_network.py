@@ -10,6 +10,7 @@ from typing import NoReturn
 import ulna
 from ulna.compat.pyarmnn._errors import Error, UnsupportedError, graph_building_error
 from ulna.compat.pyarmnn._types import DTYPES, HIGHEST_RANK, TensorInfo, TensorShape
+from ulna.importers.request import Shapes
 
 _DATA_TYPES = {dtype: data_type for data_type, dtype in DTYPES.items()}
 """The later of the two for int8, which allows an offset."""
@@ -85,6 +86,8 @@ class Parsed:
     """The content wherever that is enough, since a program may delete the file once it is parsed."""
     inputs: Bindings
     outputs: Bindings
+    shapes: Shapes | None = None
+    """To compile for, in place of the file's own: a layer may need to know a size that the file leaves dynamic."""
 
 
 class INetwork:

@@ -13,6 +13,7 @@ from ulna.compat.pyarmnn._debug import TensorPrinter
 from ulna.compat.pyarmnn._errors import ArgumentTypeError, Error, UnsupportedError, as_runtime_errors, checked
 from ulna.compat.pyarmnn._network import INetwork, Parsed
 from ulna.compat.pyarmnn._options import BackendOptions, OptimizerOptions
+from ulna.runtime.loading import load_with_shapes
 
 _CACHED = "Ulna keeps compiled models in ULNA_CACHE_DIR"
 _TUNED = "run `ulna tune` on the model once instead"
@@ -69,8 +70,9 @@ def Optimize(
     precision = "float16" if options.m_ReduceFp32ToFp16 else "float32"
     printer = TensorPrinter() if options.m_Debug else None
     with as_runtime_errors():
-        model = ulna.load(
+        model = load_with_shapes(
             parsed.model,
+            parsed.shapes,
             backends=backends,
             threads=threads,
             precision=precision,

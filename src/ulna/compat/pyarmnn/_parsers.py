@@ -27,6 +27,7 @@ from ulna.importers import ModelFile
 from ulna.importers.request import Request
 from ulna.importers.tflite import flatbuffer, schema
 from ulna.ir.graph import Port
+from ulna.layers.control import sound_branches
 from ulna.layers.ranks import UnknownRankError
 from ulna.runtime.feeds import Ports, fits
 
@@ -159,7 +160,7 @@ def _parse_tflite(content: bytes) -> Parsed:
         return Bindings(kind, members)
 
     inputs = bindings("input", list(fed), signature.inputs, graph.inputs)
-    return Parsed(content, inputs, bindings("output", subgraph.outputs, signature.outputs, graph.outputs))
+    return Parsed(content, inputs, bindings("output", subgraph.outputs, signature.outputs, graph.outputs), shapes)
 
 
 def _infos_by_index(
@@ -197,8 +198,11 @@ def _parse_onnx(path: Path, content: bytes, given: Mapping[str, tuple[int, ...]]
         graph, declared = None, Ports("input", error.inputs)
     chosen = declared.by_position(given)
     shapes = tuple(_fixed_shape(info, chosen.get(position)) for position, info in enumerate(declared.infos))
-    if graph is None or chosen:
+    if graph is None:
         graph = file.read(Request(shapes=shapes))
+    elif chosen:
+        with sound_branches():
+            graph = file.read(Request(shapes=shapes))
     inputs = [bind(input_ids[info.name], info.name, info, is_input=True) for info in Ports("input", graph.inputs).infos]
     outputs = [bind(i, info.name, info, is_input=False) for i, info in enumerate(Ports("output", graph.outputs).infos)]
     return Parsed(path if file.attachments else content, Bindings("input", inputs), Bindings("output", outputs))
