@@ -168,6 +168,13 @@ def test_the_shape_of_a_dynamic_input(command, line, shape):
     assert f"\n{shape}, Float32\n" in command(f"execute-network -c CpuRef {line}").text
 
 
+def test_a_shape_of_1_stands_for_a_scalar(command):
+    net = Net()
+    Path("scale.onnx").write_bytes(net.build(y=net.Mul(net.input("x", ["n"]), net.input("by", []))))
+    Path("two.txt").write_text("2")
+    assert values(command("execute-network -c CpuRef -m scale.onnx -s 1:1 -d two.txt,two.txt")) == ["y: 4.000000 "]
+
+
 def test_without_files_the_inputs_are_zeros(command):
     outcome = command("execute-network -m quantized.tflite -c CpuRef", "-d", "")
     assert values(outcome) == ["out: 0 0 0 0 0 0 "]

@@ -43,6 +43,11 @@ def _given_shapes(inputs: Sequence[Binding], shapes: Sequence[tuple[int, ...]]) 
         raise InputError(
             f"-s needs {len(inputs)} shapes, one for each input with colons between, but has {len(shapes)}"
         )
+    # Arm NN gives a scalar the shape [1].
+    shapes = [
+        () if shape == (1,) and not fits(shape, each.info) and fits((), each.info) else shape
+        for each, shape in zip(inputs, shapes, strict=True)
+    ]
     for each, shape in zip(inputs, shapes, strict=True):
         if not fits(shape, each.info):
             raise InputError(

@@ -72,7 +72,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     _add(group, "-i --input-name NAME,...", "the order of -d and -s (default: the model's)", type=_words, default=[])
     data = "text or .npy, one for each input; further sets take turns over the iterations (default: zeros)"
     _add(group, "-d --input-tensor-data FILE,...", data, type=_paths, default=[])
-    _add(group, "-s --input-tensor-shape D,...:D,...", "one for each input", type=_shapes, default=[])
+    _add(
+        group, "-s --input-tensor-shape D,...:D,...", "one for each input, and 1 for a scalar", type=_shapes, default=[]
+    )
     _add(group, "-q --quantize-input", "the files of quantized inputs hold real numbers")
 
     group = parser.add_argument_group("outputs")
