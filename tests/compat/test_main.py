@@ -8,6 +8,7 @@ import textwrap
 import pytest
 
 import ulna
+from tests.support.sampling import IS_FULL
 
 LAUNCHER = ["-m", "ulna.compat"]
 
@@ -38,27 +39,27 @@ def printed(python, program, **environment):
     return output.splitlines()
 
 
-@pytest.mark.parametrize(
-    ("program", "arguments", "status"),
-    [
-        (SURROUNDINGS, ["tools/program.py", "--help", "-m", "two words"], 0),
-        (SURROUNDINGS, ["-m", "tools.program", "-h"], 0),
-        ("", ["-c", SURROUNDINGS, "x"], 0),
-        ("raise SystemExit(3)", ["tools/program.py"], 3),
-        ("1 / 0", ["tools/program.py"], 1),
-        ("", ["absent.py"], 2),
-    ],
-    ids=["script", "module", "code", "status", "traceback", "no file"],
-)
-def test_a_program_runs_as_under_python(python, program, arguments, status):
+PROGRAMS = {
+    "script": (SURROUNDINGS, ["tools/program.py", "--help", "-m", "two words"], 0),
+    "module": (SURROUNDINGS, ["-m", "tools.program", "-h"], 0),
+    "code": ("", ["-c", SURROUNDINGS, "x"], 0),
+    "status": ("raise SystemExit(3)", ["tools/program.py"], 3),
+    "traceback": ("1 / 0", ["tools/program.py"], 1),
+    "no file": ("", ["absent.py"], 2),
+}
+
+SPELLINGS = ["-Werror -Om ulna.compat", "-W error -O -m ulna.compat", "-Werror -Omulna.compat"]
+
+
+@pytest.mark.parametrize("name", PROGRAMS if IS_FULL else ["script", "module", "traceback"])
+def test_a_program_runs_as_under_python(python, name):
+    program, arguments, status = PROGRAMS[name]
     found = python(program, *LAUNCHER, *arguments)
     assert found == python(program, *arguments)
     assert found[0] == status
 
 
-@pytest.mark.parametrize(
-    "spelling", ["-W error -O -m ulna.compat", "-Werror -Om ulna.compat", "-Werror -Omulna.compat"]
-)
+@pytest.mark.parametrize("spelling", SPELLINGS if IS_FULL else SPELLINGS[:1])
 def test_pythons_own_options_are_kept(python, spelling):
     found = python(SURROUNDINGS, *spelling.split(), "tools/program.py")
     assert found == python(SURROUNDINGS, "-Werror", "-O", "tools/program.py")

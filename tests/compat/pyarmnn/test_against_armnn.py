@@ -124,13 +124,13 @@ def compared_results(path, backend, tolerance):
     return ours["results"][0]["values"], theirs["results"][0]["values"]
 
 
-def cases(tolerances, on_gpu=()):
-    """PoCL is slow to compile, so by default GpuAcc takes only some of the models."""
+def cases(tolerances, on_gpu=(), on_cpu=("CpuRef", "CpuAcc")):
+    """PoCL is slow to compile and CpuRef to run, so by default they take only some of the models."""
     return [
         (name, tolerance, backend)
         for name, tolerance in tolerances.items()
         for backend in ("CpuRef", "CpuAcc", "GpuAcc")
-        if backend != "GpuAcc" or name in on_gpu or IS_FULL
+        if IS_FULL or (name in on_gpu if backend == "GpuAcc" else backend in on_cpu)
     ]
 
 
@@ -153,7 +153,7 @@ def test_small_models_agree(folder, name, tolerance, backend):
     compared_results(folder / f"{name}.tflite", backend, tolerance)
 
 
-@pytest.mark.parametrize(("name", "tolerance", "backend"), cases(PUBLISHED), indirect=["backend"])
+@pytest.mark.parametrize(("name", "tolerance", "backend"), cases(PUBLISHED, on_cpu=["CpuAcc"]), indirect=["backend"])
 def test_published_models_agree(name, tolerance, backend):
     ours, theirs = compared_results(model_path(name), backend, tolerance)
     assert np.argmax(ours) == np.argmax(theirs)
