@@ -21,6 +21,13 @@ def test_the_package_has_the_names_of_its_module():
     assert litert.Interpreter is litert.interpreter.Interpreter
 
 
+def test_an_index_may_be_an_array_of_one_number():
+    interpreter, x = allocated(models.dense()), floats(1, 4)
+    index = np.array(interpreter.get_input_details()[0]["index"])
+    interpreter.set_tensor(index, x)
+    np.testing.assert_array_equal(interpreter.get_tensor(index), x)
+
+
 def test_the_file_may_go_before_the_allocation(tmp_path):
     path = tmp_path / "net.tflite"
     path.write_bytes(models.dense())

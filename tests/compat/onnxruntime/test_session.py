@@ -12,6 +12,7 @@ import pytest
 import ulna
 import ulna.compat.onnxruntime as ort
 from tests.support.onnx import Net, assert_close, element_type, floats, one_node
+from tests.support.sampling import IS_FULL
 from tests.support.targets import require_opencl
 from ulna.compat.onnxruntime.capi import onnxruntime_pybind11_state as native
 
@@ -86,7 +87,7 @@ def assert_alike(found, expected, where):
         assert found == expected, where
 
 
-@pytest.mark.parametrize("backend", ["CpuRef", "CpuAcc", "GpuAcc"])
+@pytest.mark.parametrize("backend", ["CpuRef", "CpuAcc", "GpuAcc"] if IS_FULL else ["CpuAcc"])
 def test_a_program_sees_the_same_on_both_engines(folder, expected, backend):
     if backend == "GpuAcc":
         require_opencl()
@@ -215,11 +216,12 @@ def test_a_gpu_is_offered_when_the_environment_names_it(environment, device, fir
     assert set(available) < set(ort.get_all_providers())
 
 
-def test_threads_and_half_precision_reach_the_engine(monkeypatch):
+@pytest.mark.parametrize(("given", "threads"), [(3, 3), (1000, 256)])
+def test_threads_and_half_precision_reach_the_engine(given, threads, monkeypatch):
     load, asked = ulna.load, {}
     monkeypatch.setattr(ulna, "load", lambda model, **given: asked.update(given) or load(model))
-    ort.InferenceSession(RELU, options(intra_op_num_threads=3), [(TENSORRT, {"trt_fp16_enable": True})])
-    assert asked == {"backends": ["GpuAcc", "CpuAcc", "CpuRef"], "threads": 3, "precision": "float16"}
+    ort.InferenceSession(RELU, options(intra_op_num_threads=given), [(TENSORRT, {"trt_fp16_enable": True})])
+    assert asked == {"backends": ["GpuAcc", "CpuAcc", "CpuRef"], "threads": threads, "precision": "float16"}
 
 
 def test_a_profile_that_is_never_ended_is_written_with_the_session(tmp_path):
@@ -228,6 +230,24 @@ def test_a_profile_that_is_never_ended_is_written_with_the_session(tmp_path):
     del session
     (path,) = tmp_path.glob("trace_*.json")
     assert '"provider": "CpuAcc"' in path.read_text()
+
+
+def test_a_profile_goes_to_the_folder_in_which_it_began(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    session = ort.InferenceSession(RELU, options(enable_profiling=True))
+    monkeypatch.chdir(tmp_path.parent)
+    assert (tmp_path / session.end_profiling()).is_file()
+
+
+def test_an_argument_that_onnx_runtime_passes_over_is_a_warning():
+    with pytest.warns(UserWarning, match="no use of provider$"):
+        assert ort.InferenceSession(RELU, provider=[CUDA], enable_fallback=False).get_providers() == [CPU]
+
+
+def test_numpy_takes_a_value_for_its_array():
+    value = ort.OrtValue.ortvalue_from_numpy(X)
+    np.testing.assert_array_equal(np.asarray(value), X, strict=True)
+    assert not np.shares_memory(np.array(value), X)
 
 
 # Refusals

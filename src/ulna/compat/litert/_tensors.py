@@ -110,9 +110,9 @@ class Tensors:
 
     def read(self, index: int) -> Array:
         """The tensor itself, not a copy."""
+        index = self.checked(index)
         if index in self.values:
             return self.values[index]
-        index = self.checked(index)
         tensor = self._graph.tensors[index]
         if index not in self._graph.computed:
             array = None if tensor.is_variable else stored_array(self._model, tensor)
@@ -129,6 +129,7 @@ class Tensors:
         return self.values.setdefault(index, np.zeros(self.shape(index), dtype_of(tensor)))
 
     def write(self, index: int, value: Any) -> None:
+        index = self.checked(index)
         target, array = self.read(index), np.asarray(value)
         if array.dtype != target.dtype:
             raise ArgumentError(f"{self._label(index)} is {target.dtype}, but the value is {array.dtype}")

@@ -11,7 +11,7 @@ import numpy as np
 
 from ulna.compat.onnxruntime._errors import BadCallError, Unsupported
 from ulna.compat.onnxruntime._types import code_of, dtype_of, tensor_type
-from ulna.scalar.dtypes import Array
+from ulna.scalar.dtypes import Array, DType
 
 if TYPE_CHECKING:
     from ulna.compat.onnxruntime._session import InferenceSession
@@ -37,6 +37,9 @@ class OrtValue:
 
     def numpy(self) -> Array:
         return self._array
+
+    def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> Array:
+        return np.array(self._array, dtype, copy=copy)
 
     def shape(self) -> list[int]:
         return list(self._array.shape)

@@ -23,7 +23,7 @@ class Recording:
         stamp = datetime.now().strftime("%Y-%m-%d_%H-%M-%S_%f")
         self._path, block = f"{prefix}_{stamp}.json", contextlib.ExitStack()
         profile = block.enter_context(model.profile())
-        block.callback(lambda path: _write(path, profile.events, model.placement), self._path)
+        block.callback(lambda path: _write(path, profile.events, model.placement), os.path.abspath(self._path))
         self._close = weakref.finalize(self, block.close)
 
     def finish(self) -> str:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any, TypeAlias
 
 import numpy as np
 
 import ulna
+from ulna.backends.topology import MOST_THREADS
 from ulna.compat.onnxruntime._binding import IOBinding, OrtValue
 from ulna.compat.onnxruntime._declarations import Declarations, ModelMetadata, NodeArg, parsed, source_of
 from ulna.compat.onnxruntime._errors import (
@@ -29,6 +31,9 @@ from ulna.scalar.dtypes import Array
 _Names: TypeAlias = Sequence[str] | None
 _Feeds: TypeAlias = Mapping[str, Any]
 
+_NEEDLESS_ARGUMENTS = frozenset({"disabled_optimizers", "enable_fallback"})
+"""Ulna has none of those optimizers, and never retries on another provider."""
+
 
 class InferenceSession:
     """An ONNX model, compiled by Ulna. Any number of threads may run it at once."""
@@ -39,11 +44,11 @@ class InferenceSession:
         sess_options: SessionOptions | None = None,
         providers: Providers | None = None,
         provider_options: Sequence[Options] | None = None,
-        *,
-        disabled_optimizers: Iterable[str] | None = None,
-        enable_fallback: bool = True,
+        **others: object,
     ) -> None:
-        """The last two have no effect: Ulna has none of those optimizers, and never retries on another provider."""
+        """`others` have no effect. ONNX Runtime passes over the ones that it does not know, so programs have them."""
+        if unknown := sorted(others.keys() - _NEEDLESS_ARGUMENTS):
+            warnings.warn(f"InferenceSession makes no use of {', '.join(unknown)}", UserWarning, stacklevel=2)
         self._source = source_of(path_or_bytes)
         self._options = options = SessionOptions() if sess_options is None else sess_options
         if not isinstance(options, SessionOptions):
@@ -60,7 +65,7 @@ class InferenceSession:
     def _load(self, providers: Providers | None, provider_options: Sequence[Options] | None) -> None:
         options = self._options
         choice = choose(providers, provider_options, falls_back=options._entries.get(NO_CPU_FALLBACK) != "1")
-        threads = options.intra_op_num_threads if options.intra_op_num_threads > 0 else None
+        threads = min(options.intra_op_num_threads, MOST_THREADS) if options.intra_op_num_threads > 0 else None
         try:
             model = ulna.load(self._source, backends=choice.backends, threads=threads, precision=choice.precision)
         except ulna.Error as error:
