@@ -1,15 +1,21 @@
-"""The template for two-dimensional depthwise convolutions with constant weights.
+"""The templates for two-dimensional depthwise convolutions with constant weights.
 
 A task is a band of output rows by a block of channels. It stages each input row once into a ring of
 `[window rows][padded width][block]` floats that fits the first-level cache, so the inner loop meets no border and
 no conversion. Integers are centred as they are staged; their sums stay below 2**24, where float32 is exact.
 Memory is kept busy throughout: each row of outputs fetches what the next needs, a little with each tile.
+
+That takes a pass over a band for each block. Narrow float pixels that no cache holds are read in place instead,
+all channels at once, so that memory is read once and in order.
 """
 
 from __future__ import annotations
 
+import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -17,7 +23,7 @@ from ulna import dims, scalar
 from ulna.backends.cpu_acc.arithmetic import storage_of
 from ulna.backends.cpu_acc.assembler import Index, Value
 from ulna.backends.cpu_acc.epilogue import Epilogue
-from ulna.backends.cpu_acc.frame import Frame, Routine, best_width, is_far
+from ulna.backends.cpu_acc.frame import Frame, Routine, best_width, is_far, is_remote
 from ulna.dims import Dim
 from ulna.fusion.kernels import Kernel, Product, constant_buffer, product_leaf
 from ulna.fusion.products import is_depthwise, split_bias
@@ -29,6 +35,18 @@ from ulna.scalar.dtypes import FLOAT32, FLOAT64, INT32, Array
 _RING_BYTES = 24 * 1024
 _BAND_ROWS = 16
 """Each band stages its first rows again, and all of a band should stay in the second-level cache."""
+
+_NARROW_CHANNELS = 128
+"""With more, the pixels under a tile would crowd the first-level cache."""
+
+_WIDE_PLANE = 40
+"""In a narrower one, too many tiles meet the padding to gain by reading in place."""
+
+_FEW_TAPS = 9
+"""With more, an input is read often enough to repay its staging."""
+
+_LEAD_BYTES = 4096
+"""How far along a row that is read in place to fetch."""
 
 _EXACT_FLOATS = 2**24
 _LARGEST_WINDOW = 11 * 11
@@ -48,7 +66,22 @@ def _largest_sum(weights: Array) -> float:
 
 
 def depthwise_routine(code: Frame, kernel: Kernel, product: Product) -> Routine:
-    return _Depthwise(code, kernel, product).routine()
+    template = _InPlace if _may_read_in_place(product, code.isa.lanes) else _Staged
+    return template(code, kernel, product).routine()
+
+
+def _may_read_in_place(product: Product, lanes: int) -> bool:
+    assert isinstance(product.op, ops.Conv)
+    view, channels, window = product.left, product.op.groups, product.op.window
+    return (
+        view.buffer.dtype == FLOAT32
+        and is_remote(view.buffer)
+        and view.address.strides[2] == channels
+        and channels in range(lanes, _NARROW_CHANNELS + 1, lanes)
+        and window.dilations[1] == 1
+        and dims.bounds(view.shape[2])[1] >= _WIDE_PLANE
+        and math.prod(window.size) <= _FEW_TAPS
+    )
 
 
 def _on_float_sums(expr: Expr) -> Expr:
@@ -63,7 +96,7 @@ def _on_float_sums(expr: Expr) -> Expr:
     return scalar.transform(expr, rule)
 
 
-class _Depthwise:
+class _Depthwise(ABC):
     def __init__(self, code: Frame, kernel: Kernel, product: Product) -> None:
         weights = product.right.array
         assert isinstance(product.op, ops.Conv) and weights is not None
@@ -77,15 +110,23 @@ class _Depthwise:
 
         self.lanes = min(code.isa.lanes, self.channels)
         self.tile = self._choose_tile()
-        self.ring_rows = (self.window.size[0] - 1) * self.window.dilations[0] + 1
-        overhang = 0 if isinstance(self.window.output[1], int) else -self.window.output[1] % self.tile
-        self.ring_width = self.window.reach(1) + overhang * self.window.strides[1]
-        fitting = _RING_BYTES // (4 * self.lanes * self.ring_rows * max(typical(self.ring_width), 1))
-        self.block = best_width(self.channels, self.lanes, min(max(fitting, 16 // self.lanes, 1), 8))
+        self.block = self._choose_block()
         self.blocks = -(-self.channels // self.block)
         self.weights = constant_buffer(
             self._pack(np.vstack([bias, weights.reshape(-1, self.channels)]).astype(FLOAT32))
         )
+
+    @abstractmethod
+    def routine(self) -> Routine: ...
+
+    @abstractmethod
+    def _choose_block(self) -> int:
+        """How many channels are taken at once."""
+
+    @property
+    def _name(self) -> str:
+        window = f"{'x'.join(map(str, self.window.size))}/{self.window.strides[0]}"
+        return f"depthwise {self.input.buffer.dtype} {window} {[*self.window.output, self.channels]}"
 
     def _choose_tile(self) -> int:
         """Outputs side by side, which share the inputs that they load."""
@@ -100,10 +141,66 @@ class _Depthwise:
         picked = rows[:, starts[:, None] + np.arange(self.block)].reshape(len(rows), -1, self.lanes)
         return np.ascontiguousarray(picked.swapaxes(0, 1))
 
+    def _tasks(self, pieces: Dim) -> tuple[Dim, Dim]:
+        """Threads divide the rows of a large plane and the `pieces` of a small one's rows, as products do."""
+        code, (height, width), images = self.code, self.window.output, self.input.shape[0]
+        cycles = images * height * width * self.channels * self.window.size[0] * self.window.size[1] // self.lanes
+        parts = dims.ceil_div(code.parts_for(cycles), dims.maximum(images, 1))
+        least = dims.ceil_div(height, _BAND_ROWS * self.window.dilations[0])
+        down = dims.minimum(dims.if_negative(parts - 2, least, dims.round_up(least, code.threads)), height)
+        bands = dims.if_negative(height * width - self.channels, least, down)
+        return bands, dims.minimum(dims.ceil_div(parts, dims.maximum(bands, 1)), pieces)
+
+    def _placed(self, x: Index, tile: list[Value]) -> Iterator[tuple[Index, Value]]:
+        """Each output's position and sums. Any beyond the end of a row of dynamic width repeat its last.
+
+        With a branch round those instead, LLVM would move their sums inside it, and compute them one at a time.
+        """
+        code, width, sums = self.code, self.window.output[1], tile[0]
+        for i, each in enumerate(tile):
+            if isinstance(width, int) or dims.bounds((width - 1) % self.tile)[0] >= i:
+                sums = each
+                yield x + i, sums
+            else:
+                is_inside = code.splat(code.compare("slt", x + i, code.size(width)), each.lanes)
+                sums = code.select(is_inside, each, sums)
+                yield code.minimum(x + i, code.size(width - 1)), sums
+
+    def _convolve(self, rows: list[Value], packed_channel: Index, lane: Index, x: Index) -> list[Value]:
+        code, lanes = self.code, self.lanes
+        taps, stride, dilation = self.window.size[1], self.window.strides[1], self.window.dilations[1]
+        weights = code.offset(code.address(self.weights), "float", packed_channel * (1 + len(rows) * taps))
+        sums = [code.load(weights, "float", 0, lanes)] * self.tile
+        uses = sorted((i * stride + tap * dilation, i, tap) for i in range(self.tile) for tap in range(taps))
+        for r, row in enumerate(rows):
+            source = code.offset(row, "float", x * (stride * self.block) + lane)
+            factors = [code.load(weights, "float", (1 + r * taps + tap) * lanes, lanes) for tap in range(taps)]
+            loaded: dict[int, Value] = {}
+            for column, i, tap in uses:
+                if column not in loaded:
+                    loaded[column] = code.load(source, "float", column * self.block, lanes)
+                sums[i] = code.intrinsic("fmuladd", loaded[column], factors[tap], sums[i])
+        return sums
+
+
+class _Staged(_Depthwise):
+    @property
+    def ring_rows(self) -> int:
+        return (self.window.size[0] - 1) * self.window.dilations[0] + 1
+
+    @cached_property
+    def ring_width(self) -> Dim:
+        overhang = 0 if isinstance(self.window.output[1], int) else -self.window.output[1] % self.tile
+        return self.window.reach(1) + overhang * self.window.strides[1]
+
+    def _choose_block(self) -> int:
+        fitting = _RING_BYTES // (4 * self.lanes * self.ring_rows * max(typical(self.ring_width), 1))
+        return best_width(self.channels, self.lanes, min(max(fitting, 16 // self.lanes, 1), 8))
+
     def routine(self) -> Routine:
         code, window, images = self.code, self.window, self.input.shape[0]
         (height, width), stride = window.output, window.strides[0]
-        bands, groups = self._tasks()
+        bands, groups = self._tasks(self.blocks)
         ring = code.scratch(4 * self.ring_rows * self.ring_width * self.block)
 
         image, band, group = code.unravel(code.task, [images, bands, groups])
@@ -125,8 +222,7 @@ class _Depthwise:
                 for at, sums in self._placed(x, self._convolve(rows, block * self.block + lane, lane, x)):
                     self.epilogue.finish(sums, pixel + at, channel + lane)
 
-        name = f"depthwise {self.input.buffer.dtype} {'x'.join(map(str, window.size))}/{stride}"
-        return Routine(f"{name} {[height, width, self.channels]}", code, images * bands * groups)
+        return Routine(self._name, code, images * bands * groups)
 
     def _fetch_share(self, image: Index, coming: Index, pixel: Index, channel: Index, lane: Index, x: Index) -> None:
         """A tile's part of the output row that starts at `pixel`, and of the last input row that this needs."""
@@ -141,31 +237,6 @@ class _Depthwise:
         view = self.input
         if is_far(view.buffer):
             self.code.fetch(view.buffer, self.code.dot(corner, view.address.strides, view.address.offset), self.block)
-
-    def _tasks(self) -> tuple[Dim, Dim]:
-        """Threads divide the rows of a large plane and the channels of a small one, as the products round it do."""
-        code, (height, width), images = self.code, self.window.output, self.input.shape[0]
-        cycles = images * height * width * self.channels * self.window.size[0] * self.window.size[1] // self.lanes
-        parts = dims.ceil_div(code.parts_for(cycles), dims.maximum(images, 1))
-        least = dims.ceil_div(height, _BAND_ROWS * self.window.dilations[0])
-        down = dims.minimum(dims.if_negative(parts - 2, least, dims.round_up(least, code.threads)), height)
-        bands = dims.if_negative(height * width - self.channels, least, down)
-        return bands, dims.minimum(dims.ceil_div(parts, dims.maximum(bands, 1)), self.blocks)
-
-    def _placed(self, x: Index, tile: list[Value]) -> Iterator[tuple[Index, Value]]:
-        """Each output's position and sums. Any beyond the end of a row of dynamic width repeat its last.
-
-        With a branch round those instead, LLVM would move their sums inside it, and compute them one at a time.
-        """
-        code, width, sums = self.code, self.window.output[1], tile[0]
-        for i, each in enumerate(tile):
-            if isinstance(width, int) or dims.bounds((width - 1) % self.tile)[0] >= i:
-                sums = each
-                yield x + i, sums
-            else:
-                is_inside = code.splat(code.compare("slt", x + i, code.size(width)), each.lanes)
-                sums = code.select(is_inside, each, sums)
-                yield code.minimum(x + i, code.size(width - 1)), sums
 
     def _ring_row(self, ring: Value, row: Index) -> Value:
         return self.code.offset(ring, "float", row % self.ring_rows * self.code.size(self.ring_width * self.block))
@@ -211,18 +282,60 @@ class _Depthwise:
         wide = code.convert("sext" if self.input.buffer.dtype.kind == "i" else "zext", x, "i32")
         return code.convert("sitofp", code.binary("sub", wide, code.constant(self.zero_point, "i32")), "float")
 
-    def _convolve(self, rows: list[Value], packed_channel: Index, lane: Index, x: Index) -> list[Value]:
-        code, lanes = self.code, self.lanes
-        taps, stride, dilation = self.window.size[1], self.window.strides[1], self.window.dilations[1]
-        weights = code.offset(code.address(self.weights), "float", packed_channel * (1 + len(rows) * taps))
-        sums = [code.load(weights, "float", 0, lanes)] * self.tile
-        uses = sorted((i * stride + tap * dilation, i, tap) for i in range(self.tile) for tap in range(taps))
-        for r, row in enumerate(rows):
-            source = code.offset(row, "float", x * (stride * self.block) + lane)
-            factors = [code.load(weights, "float", (1 + r * taps + tap) * lanes, lanes) for tap in range(taps)]
-            loaded: dict[int, Value] = {}
-            for column, i, tap in uses:
-                if column not in loaded:
-                    loaded[column] = code.load(source, "float", column * self.block, lanes)
-                sums[i] = code.intrinsic("fmuladd", loaded[column], factors[tap], sums[i])
-        return sums
+
+class _InPlace(_Depthwise):
+    def _choose_block(self) -> int:
+        return self.channels
+
+    def routine(self) -> Routine:
+        code, images, (height, width) = self.code, self.input.shape[0], self.window.output
+        tiles = dims.ceil_div(width, self.tile)
+        bands, strips = self._tasks(tiles)
+        image, band, strip = code.unravel(code.task, [images, bands, strips])
+        with code.loop(*code.share(band, bands, height)) as y, code.loop(*code.share(strip, strips, tiles)) as tile:
+            x = tile * self.tile
+            if isinstance(width, int) and width % self.tile:
+                x = code.minimum(x, width - self.tile)
+            rows, pixel = self._rows_under(image, y, x), (image * code.size(height) + y) * code.size(width)
+            with code.loop(0, self.channels, self.lanes) as lane:
+                self._fetch_share(image, y, x, pixel, lane)
+                for at, sums in self._placed(x, self._convolve(rows, lane, lane, 0)):
+                    self.epilogue.finish(sums, pixel + at, lane)
+        return Routine(f"{self._name} in place", code, images * bands * strips)
+
+    def _corner(self, y: Index, x: Index) -> tuple[Index, Index]:
+        (down, across), (above, before) = self.window.strides, map(self.code.size, self.window.before)
+        return y * down - above, x * across - before
+
+    def _fetch_share(self, image: Index, y: Index, x: Index, pixel: Index, lane: Index) -> None:
+        """A vector's part of a later tile: its outputs, and the input rows that the row above did not read."""
+        view, window, (top, left) = self.input, self.window, self._corner(y, x)
+        run = self.tile * window.strides[1]
+        for tap in range(window.size[0])[-window.strides[0] :]:
+            corner = [image, top + tap * window.dilations[0], left, lane * run + _LEAD_BYTES // 4]
+            at = self.code.dot(corner, view.address.strides, view.address.offset)
+            self.code.fetch(view.buffer, at, run * self.lanes)
+        self.epilogue.prefetch(pixel + x + 2 * self.tile, lane * self.tile, self.tile * self.lanes)
+
+    def _rows_under(self, image: Index, y: Index, x: Index) -> list[Value]:
+        """Where each input row of a tile starts. One that runs over a side is copied, with zeros for the padding."""
+        code, view, window, (top, left) = self.code, self.input, self.window, self._corner(y, x)
+        taps, reach = window.size[0], (self.tile - 1) * window.strides[1] + window.size[1]
+        zeros = code.address(constant_buffer(np.zeros(reach * self.channels, FLOAT32)))
+        copies, table = code.scratch(4 * taps * reach * self.channels), code.stack("ptr", taps)
+        height, width = map(code.size, view.shape[1:3])
+        overhangs = code.binary("or", code.compare("slt", left, 0), code.compare("sgt", left + reach, width))
+        with code.loop(0, taps) as tap:
+            row = top + tap * window.dilations[0]
+            at = code.dot([image, row, left, 0], view.address.strides, view.address.offset)
+            source, is_real = code.offset(code.address(view.buffer), "float", at), code.compare("ult", row, height)
+            code.store(code.select(is_real, source, zeros), table, tap)
+            with code.when(code.binary("and", is_real, overhangs)):
+                copy = code.offset(copies, "float", tap * (reach * self.channels))
+                code.store(copy, table, tap)
+                with code.loop(0, reach) as i:
+                    origin = code.select(code.compare("ult", left + i, width), source, zeros)
+                    for lane in range(0, self.channels, self.lanes):
+                        at = i * self.channels + lane
+                        code.store(code.load(origin, "float", at, self.lanes), copy, at)
+        return [code.load(table, "ptr", tap) for tap in range(taps)]
