@@ -60,5 +60,5 @@ def test_narrow_parts_of_a_concatenation_are_written_band_by_band(isa):
     x, z = net.input("x", [1, "height", 6, 24]), net.input("z", [1, "rows", 3, 5])
     doubled = net.Resize(z, None, np.float32([1, 2, 2, 1]), mode="nearest")
     model = net.build(y=net.Concat(x, doubled, net.Relu(x), axis=3))
-    runs = [{"x": floats(1, 2 * rows, 6, 24), "z": floats(1, rows, 3, 5)} for rows in (1, 7, 333)]
+    runs = [{"x": floats(1, 2 * rows, 6, 24), "z": floats(1, rows, 3, 5)} for rows in (1, 0, 7, 333)]
     assert kernels_that_agree(isa, model, *runs).count(" + ") == 2
