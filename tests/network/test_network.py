@@ -89,6 +89,25 @@ def test_a_dynamic_size_of_1_broadcasts():
     np.testing.assert_array_equal(load(net).run({"a": X, "b": X[:1]})["y"], X + X[:1])
 
 
+def test_load_can_name_the_only_outputs():
+    net = Network()
+    y = net.add(net.input("x", X.shape), 1)
+    np.testing.assert_array_equal(ulna.load(net, backends=["CpuRef"], outputs=[y.name]).run(X)[y.name], X + 1)
+
+
+class Rectified(Network):
+    def add(self, a, b):
+        return self.activation(super().add(a, b), "relu")
+
+
+def test_a_subclass_may_override_a_layer():
+    net = Rectified()
+    net.output("y", net.add(net.input("x", X.shape), -1))
+    model = load(pickle.loads(pickle.dumps(net)))
+    assert [layer.op for layer in model.placement] == ["add", "activation"]
+    np.testing.assert_array_equal(model.run(X)["y"], (X - 1).clip(0))
+
+
 def test_what_cannot_be_loaded():
     with pytest.raises(ulna.Error, match="a Network has none"):
         ulna.load(small(), signature="main")

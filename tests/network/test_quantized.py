@@ -9,7 +9,7 @@ from flatbuffers import flexbuffers
 from tests.network.harness import REFERENCE, load, with_outputs
 from tests.support import tflite
 from tests.support.tflite import constant, feed, op, random
-from ulna import Network, Quantization
+from ulna import ModelError, Network, Quantization
 from ulna.importers.request import Request
 from ulna.importers.tflite import read_tflite
 from ulna.ir import ops
@@ -139,6 +139,15 @@ def test_floats_may_meet_quantized_weights():
     net, w, x = Network(), weights(5, 3, axis=0), random(RNG, (2, 3))
     net.output("y", net.fully_connected(net.input("x", x.shape), given(net, w), [1] * 5, transpose_weights=True))
     np.testing.assert_allclose(load(net).run(x)["y"], x @ (w.array.T * w.quantization.scale) + 1, rtol=1e-5)
+
+
+def test_a_float_tensor_is_not_squeezed_into_the_quantization_of_another():
+    net = Network()
+    small, large = net.constant(np.int8([2]), quantization=Quantization(0.5)), net.constant([1000.0])
+    with pytest.raises(ModelError, match="needs a quantization"):
+        net.concat([small, large])
+    net.output("y", net.concat([large, small]))
+    assert load(net).run({})["y"].tolist() == [1000, 1]
 
 
 def test_a_constant_beside_a_quantized_tensor_is_a_real_number():

@@ -110,6 +110,17 @@ def test_an_input_of_no_declared_rank_can_feed_it():
         assert_close(model.run(x)["y"], np.asarray(2 * x))
 
 
+@pytest.mark.parametrize("results", [None, lambda x: Tensor(x.dtype, [None, 3])], ids=["guessed", "measured"])
+@pytest.mark.parametrize(("name", "count"), [("before:0", 0), ("twice:0", 1), ("size:0", 1)])
+def test_it_is_called_only_if_the_chosen_outputs_need_it(results, name, count):
+    net, calls = Net(), []
+    twice = net.Double(net.Neg(net.input("x", X.shape), name="before"), domain="acme", name="twice")
+    content = net.build(y=net.Double(net.Size(twice, name="size"), domain="zeta"))
+    operators = {"acme.Double": Operator(lambda x: calls.append(x) or x, results=results), "zeta.Double": calls.append}
+    ulna.load(content, backends=["CpuRef"], operators=operators, outputs=[name]).run(X)
+    assert len(calls) == count
+
+
 def test_the_debug_callback_sees_its_results():
     seen = {}
     ulna.load(onnx_double(), operators={"Double": double}, debug=lambda _, name, x: seen.update({name: x})).run(X)
@@ -270,6 +281,9 @@ def two_domains():
         (onnx_double(), {"Double": Operator(double, results=lambda x: 1 / 0)}, "`results` .* raised ZeroDivision"),
         (onnx_double(), {"Double": Operator(double, results=lambda x: Tensor(bool, [-1]))}, "not negative, or None"),
         (onnx_double(), {"Double": Operator(double, results=lambda x: Tensor(str, []))}, "holds numbers or booleans"),
+        (onnx_double(), {"Double": Operator(double, results=lambda x: Tensor(bool, 3))}, "a NumPy type and a shape"),
+        (onnx_double(), {"Double": Operator(double, results=lambda x: Tensor(bool, [2**70]))}, "no array can have"),
+        (onnx_double(), {"Double": Operator(double, results=lambda x: Tensor(bool, [1] * 70))}, "no array can have"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -32,6 +32,14 @@ def test_any_tensor_can_be_an_output(backend, content, names):
         assert_close(results[name], TENSORS[name])
 
 
+def test_a_later_layer_whose_size_depends_on_data_is_not_computed(backend):
+    net = Net()
+    content = net.build(y=net.NonZero(net.Relu(net.input("x", X.shape), name="relu")))
+    model = backend.load(content, outputs=["relu:0"])
+    assert [layer.backends for layer in model.placement] == [(backend.backend,), ()]
+    assert_close(model.run(X)["relu:0"], X.clip(0))
+
+
 def test_an_inner_tensor_of_a_quantized_model_keeps_its_integers(backend):
     x = tflite.random_feed(np.random.default_rng(0), (3, 8), np.int8)
     inner = tflite.op("ADD", x, x, quantization=tflite.quantization_for(np.int8, 8.0, 3), name="twice")

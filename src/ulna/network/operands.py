@@ -46,7 +46,7 @@ def quantized_like(like: Value, result: Node, quantization: Quantization | None)
 
 def shared_quantization(values: Sequence[Value]) -> Quantization | None:
     """What a layer that stays within its operands' range can keep. Scales along an axis may not suit its result."""
-    found = {(value.stored.dtype, value.quantization) for value in values if value.quantization is not None}
+    found = {(value.stored.dtype, value.quantization) for value in values}
     quantization = found.pop()[1] if len(found) == 1 else None
     return quantization if quantization is not None and quantization.axis is None else None
 

@@ -106,7 +106,15 @@ class Recorder:
     def _lower(self, call: Call) -> Any:
         """Makes the call's nodes, in the current builder."""
         self._layer_name = call.arguments["name"]
-        return getattr(type(self), call.method).__wrapped__(self, **self._restored(call.arguments))
+        return self._body_of(call.method)(self, **self._restored(call.arguments))
+
+    def _body_of(self, method: str) -> Callable[..., Any]:
+        """Ulna's own. If a subclass overrides the method, the calls that it made of Ulna's are what was recorded."""
+        own = next((vars(each)[method] for each in reversed(type(self).__mro__) if method in vars(each)), None)
+        body: Callable[..., Any] | None = getattr(own, "__wrapped__", None)
+        if body is None:
+            raise UnsupportedError(f"the pickled network has a layer {method}, which this release of Ulna lacks")
+        return body
 
     def _restored(self, records: Mapping[str, Any]) -> dict[str, Any]:
         return {key: restored(record, functools.partial(Tensor, self)) for key, record in records.items()}
@@ -149,11 +157,9 @@ class Recorder:
         return {"version": VERSION, "calls": [(call.method, call.arguments) for call in self._calls]}
 
     def __setstate__(self, state: Mapping[str, Any]) -> None:
-        """Goes through the public methods, which supply any option that is newer than the pickle."""
+        """Makes each call afresh, which supplies any option that is newer than the pickle."""
         if state["version"] > VERSION:
             raise UnsupportedError("the network was pickled by a later release of Ulna")
         Recorder.__init__(self)
         for method, records in state["calls"]:
-            if not hasattr(getattr(type(self), method, None), "__wrapped__"):
-                raise UnsupportedError(f"the pickled network has a layer {method}, which this release of Ulna lacks")
-            getattr(self, method)(**self._restored(records))
+            self._add(self._body_of(method), (), self._restored(records))

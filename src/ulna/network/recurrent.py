@@ -175,7 +175,7 @@ class Recurrent(Operands):
         gates.require_count(4)
         matrices = [self._value(each) for each in (*input_weights, *recurrent_weights)]
         quantization = shared_quantization(matrices)
-        if quantization is None or any(each.quantization is None for each in matrices):
+        if quantization is None:
             raise ModelError("the eight matrices must share one quantization, with one scale")
         inputs, output, cell = map(self._value, (x, output_state, cell_state))
         _require_states(_one_step(inputs).stored, output, cell, self._cell(x, gates))

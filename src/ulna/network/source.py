@@ -33,7 +33,7 @@ class NetworkSource:
             raise Error("signature is for TFLite models; a Network has none")
         for name in request.operators:
             raise unmatched_operator(name, is_built_in=False, custom=())
-        if not any(call.method == "output" for call in self._calls):
+        if request.outputs is None and not any(call.method == "output" for call in self._calls):
             raise ModelError("the network has no outputs; name one with its method output")
         network = Network()
         with Builder() as builder:

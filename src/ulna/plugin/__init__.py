@@ -31,10 +31,13 @@ class Tensor:
     """The elements of a constant, read-only and with any strides."""
 
     def __post_init__(self) -> None:
-        sizes: list[Any] = list(self.shape)
+        try:
+            sizes: list[Any] = list(self.shape)
+            object.__setattr__(self, "dtype", np.dtype(self.dtype))
+        except TypeError:
+            raise Error(f"a Tensor takes a NumPy type and a shape, not {self.dtype!r} and {self.shape!r}") from None
         if not all(size is None or (isinstance(size, int | np.integer) and size >= 0) for size in sizes):
             raise Error(f"a shape holds whole numbers that are not negative, or None, but this is {sizes}")
-        object.__setattr__(self, "dtype", np.dtype(self.dtype))
         object.__setattr__(self, "shape", tuple(None if size is None else int(size) for size in sizes))
 
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -26,6 +27,8 @@ from ulna.plugin._border import blaming, fault_in, listed, read_only, tensor_of
 from ulna.scalar.dtypes import INT64, Array, DType, is_arithmetic
 
 _BUNDLE = TensorType(np.dtype(object), ())
+_HIGHEST_RANK = 64
+"""NumPy's."""
 _RULE = "ulna.plugin.Operator(function, results=...)"
 
 _Expected: TypeAlias = tuple[DType, Sequence[Dim | None]]
@@ -85,6 +88,8 @@ def _by_rule(rule: Callable[..., Any], layer: CustomLayer, name: str) -> list[_E
     for each in results:
         if not (is_arithmetic(each.dtype) or each.dtype in (np.complex64, np.complex128)):
             raise Error(f"`results` for {name} gave the type {each.dtype}, but a tensor holds numbers or booleans")
+        if len(each.shape) > _HIGHEST_RANK or math.prod(filter(None, each.shape)) > dims.LARGEST_SIZE:
+            raise Error(f"`results` for {name} gave the shape {list(each.shape)}, which no array can have")
     return [(each.dtype, shapes.get(each, each.shape)) for each in results]
 
 

@@ -73,8 +73,11 @@ class Recipe:
         # A warm start never comes here, and so does not pay for importing the passes.
         from ulna.optimizer import optimize
         from ulna.optimizer.assignment import Assignment
+        from ulna.passes.trimming import without_later_measures
 
         graph = self.source.read(replace(self.options.request, shapes=shapes))
+        if self.options.outputs:
+            graph = without_later_measures(graph)
         names = {layer.name for layer in graph.layers}
         for name in sorted((self.options.pin or {}).keys() - names):
             raise Error(f"the model has no layer {name!r} to pin; {nearest_names(name, names)}")
