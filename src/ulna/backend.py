@@ -44,7 +44,7 @@ class Placement:
 
 
 class Span(NamedTuple):
-    """When a step began, by `time.perf_counter`, and how long it took."""
+    """When a step began, by `time.perf_counter`, and how long it took: 0 if these sizes left it unlaunched."""
 
     start: float
     seconds: float

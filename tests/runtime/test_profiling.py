@@ -33,6 +33,13 @@ def test_events_say_what_ran_where_and_when(backend):
     assert all(event.seconds > 0 for event in events)
 
 
+def test_a_kernel_that_is_not_launched_has_no_event(gpu):
+    model = gpu.load(dense())
+    with model.profile() as profile:
+        model.run(X[:0])
+    assert profile.events == ()
+
+
 def test_nothing_is_timed_once_the_block_has_ended(monkeypatch):
     model = ulna.load(dense())
     with model.profile():

@@ -55,7 +55,7 @@ class Profile:
         self._recorders.remove(self._record)
 
     def _record(self, start: float, stop: float, times: Sequence[StepTime]) -> None:
-        self._records.append((threading.get_native_id(), start, stop, times))
+        self._records.append((threading.get_native_id(), start, stop, [each for each in times if each.seconds]))
 
     @property
     def events(self) -> tuple[Event, ...]:

@@ -67,7 +67,10 @@ class Recipe:
 
     def exact(self, shapes: Shapes) -> Compiled:
         """For the shapes of one run, which are not worth the disk."""
-        return Compiled(self.assignment(shapes))
+        from ulna.layers.control import sound_branches
+
+        with sound_branches():
+            return Compiled(self.assignment(shapes))
 
     def assignment(self, shapes: Shapes | None) -> Assignment:
         # A warm start never comes here, and so does not pay for importing the passes.

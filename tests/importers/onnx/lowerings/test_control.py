@@ -82,3 +82,13 @@ def test_a_models_own_function_takes_the_calls_attributes(target):
 def test_a_function_that_calls_itself_is_refused():
     with pytest.raises(ulna.UnsupportedError, match="nested only 32 deep"):
         ulna.load(with_function([helper.make_node("Leak", ["a"], ["b"], domain="own")]))
+
+
+def test_a_plan_for_exact_shapes_passes_over_a_branch_that_is_meant_for_others():
+    net = Net()
+    total = net.Add(net.input("x", ["rows", 4]), net.input("shift", ["shifts", 4]))
+    halves, whole = body("then", {}, lambda net: [net.Reshape(total, [2, 4])]), body("else", {}, lambda _: [total])
+    model = ulna.load(net.build(y=net.If(net.input("flag", [], bool), then_branch=halves, else_branch=whole)))
+    np.testing.assert_array_equal(model.run({"x": X, "shift": X[:1], "flag": False})["y"], X + X[:1])
+    with pytest.raises(ulna.InputError, match="cannot take these shapes"):
+        model.run({"x": X, "shift": X[:1], "flag": True})
