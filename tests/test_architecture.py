@@ -14,7 +14,7 @@ ROOT = Path(ulna.__file__).parent
 
 ROWS = [
     ["errors"],
-    ["dims", "cache", "interruption"],
+    ["dims", "cache", "interruption", "tables"],
     ["scalar"],
     ["ir"],
     ["reference"],

@@ -17,8 +17,9 @@ import ulna
 from ulna.backends.topology import default_threads
 from ulna.cli.inputs import made_up_feeds, read_feeds
 from ulna.cli.options import add_input_arguments, add_json_argument, add_model_arguments, count, load_model
-from ulna.cli.terminal import escaped, json_text, shape_text
+from ulna.cli.terminal import json_text, shape_text
 from ulna.scalar.dtypes import Array
+from ulna.tables import escaped
 
 _WARM_UP_SECONDS = 0.2
 """Long enough for caches to fill and for an idle core to reach its clock speed."""

@@ -13,9 +13,10 @@ import numpy as np
 from ulna import InputError, TensorInfo
 from ulna.cli.files import read_arrays, read_file
 from ulna.cli.pictures import Scaling, picture_array
-from ulna.cli.terminal import escaped, shape_text, tensor_text
+from ulna.cli.terminal import shape_text, tensor_text
 from ulna.runtime.feeds import fits
 from ulna.scalar.dtypes import BOOL, BYTES, Array, integer_limits, is_integer
+from ulna.tables import escaped
 
 
 def name_and_path(argument: str) -> tuple[str | None, Path]:

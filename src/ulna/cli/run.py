@@ -16,8 +16,9 @@ from ulna.cli.files import check_destination, save_arrays
 from ulna.cli.inputs import name_and_path, read_feeds
 from ulna.cli.labels import Ranked, rank, read_labels
 from ulna.cli.options import add_input_arguments, add_json_argument, add_model_arguments, load_model
-from ulna.cli.terminal import escaped, json_text, tensor_text
+from ulna.cli.terminal import json_text, tensor_text
 from ulna.scalar.dtypes import Array
+from ulna.tables import escaped
 
 _MOST_SHOWN = 64
 """Of a larger output, only the corners are printed."""

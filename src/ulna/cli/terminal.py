@@ -7,7 +7,6 @@ import json
 import math
 import os
 import sys
-import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -15,16 +14,9 @@ import numpy as np
 
 from ulna import Error
 from ulna.scalar.dtypes import DType
+from ulna.tables import escaped
 
 _BAR_WIDTH = 30
-
-
-def escaped(text: str) -> str:
-    return "".join(each if _is_harmless(each) else each.encode("unicode_escape").decode() for each in text)
-
-
-def _is_harmless(character: str) -> bool:
-    return character.isprintable() or unicodedata.category(character) == "Zs"  # such as a no-break space
 
 
 def say(text: str) -> None:

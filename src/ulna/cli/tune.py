@@ -13,11 +13,12 @@ from ulna.backend import TunedLayer
 from ulna.backends import open_backends
 from ulna.cli.inputs import made_up_feeds, read_feeds
 from ulna.cli.options import add_input_arguments, add_json_argument, add_model_arguments
-from ulna.cli.terminal import escaped, json_text, progress_bar
+from ulna.cli.terminal import json_text, progress_bar
 from ulna.importers import ModelFile
 from ulna.runtime.options import Options
 from ulna.runtime.recipe import Recipe
 from ulna.runtime.tuning import DEFAULT_SECONDS, Tuning
+from ulna.tables import escaped
 
 _APART = "apart"
 

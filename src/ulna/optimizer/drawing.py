@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from ulna.ir import ops
 from ulna.ir.graph import Node
 from ulna.optimizer.assignment import Assignment
+from ulna.tables import escaped
 
 _COLOURS = {"GpuAcc": "#a6dba0", "CpuAcc": "#9ecae1", "CpuRef": "#fdd49e"}
 _PLUG_IN, _RUNTIME = "#d4b9da", "#eeeeee"
@@ -56,6 +57,6 @@ def _statements(assignment: Assignment, numbers: Iterator[int]) -> Iterator[str]
 
 def _label(*lines: str) -> str:
     """Names come from the model's file, and stay text whatever they hold."""
-    shown = ("".join(each if each.isprintable() else "?" for each in line[:_MOST_CHARACTERS]) for line in lines)
-    escaped = (line.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;") for line in shown)
-    return '"' + "\\n".join(escaped) + '"'
+    shown = (escaped(line[:_MOST_CHARACTERS]) for line in lines)
+    quoted = (line.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;") for line in shown)
+    return '"' + "\\n".join(quoted) + '"'

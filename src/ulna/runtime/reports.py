@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
+from ulna import tables
 from ulna.runtime.profiling import Event, TimedRun
 
 _MICROSECONDS = 1e6
@@ -38,18 +39,12 @@ def table(runs: Sequence[TimedRun]) -> str:
         rates = (f"{amount / seconds / 1e9:.1f}" if amount and seconds else "" for amount in amounts)
         time = f"{seconds / len(runs) * 1e3:.3f}", f"{seconds / (total or 1):.1%}", f"{len(events) / len(runs):.3g}"
         rows.append((*time, next(rates), next(rates), first.backend, first.kernel, _shortened(first.layers)))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = (
-        "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, ">>>>><<<", widths, strict=True)).rstrip()
-        for row in rows
-    )
     whole, kernels = (seconds / len(runs) * 1e3 for seconds in (sum(run.seconds for run in runs), total))
-    return "\n".join([*lines, f"mean of {len(runs)}: {whole:.3f} ms a run, {kernels:.3f} ms in kernels"])
+    return f"{tables.table(rows, '>>>>><<<')}\nmean of {len(runs)}: {whole:.3f} ms a run, {kernels:.3f} ms in kernels"
 
 
 def _shortened(layers: Sequence[str]) -> str:
-    """Names come from the model's file, so nothing in them may steer the terminal."""
-    text = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in ", ".join(layers))
+    text = ", ".join(layers)
     return text if len(text) <= _WIDEST_LAYERS else f"{text[: _WIDEST_LAYERS - 3]}..."
 
 

@@ -20,10 +20,11 @@ from ulna.cli.execute_network.iterations import Arrays
 from ulna.cli.execute_network.layers import LayerDump, profile_text
 from ulna.cli.execute_network.network import Binding, in_sets
 from ulna.cli.files import Writer, check_destination, is_stream, save_files, text_writer
-from ulna.cli.terminal import escaped, say, tell
+from ulna.cli.terminal import say, tell
 from ulna.compat._backends import chosen_backends
 from ulna.ir.types import quantization_arrays
 from ulna.scalar.dtypes import FLOAT32, INT64, Array
+from ulna.tables import escaped
 
 
 def execute(options: argparse.Namespace) -> None:

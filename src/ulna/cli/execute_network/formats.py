@@ -12,8 +12,8 @@ import numpy as np
 from ulna import Error, InputError
 from ulna.cli.execute_network.network import Binding
 from ulna.cli.files import Writer, array_writer, read_arrays, read_file, text_writer
-from ulna.cli.terminal import escaped
 from ulna.scalar.dtypes import BOOL, FLOAT64, Array, DType, integer_limits, is_float, is_integer
+from ulna.tables import escaped
 
 _TYPE_NAMES = {
     "float32": "Float32",
