@@ -28,7 +28,8 @@ _PIECE_BYTES = 16
 
 _LEAD_BYTES = 2048
 _LEAD_ELEMENTS = 32
-"""How far ahead to fetch rows, and single elements: a little more than memory delivers in one wait."""
+"""How far ahead to fetch rows, and single elements: a little more than memory delivers in one wait.
+A second-level cache can wait for more lines at once, so a fetch into that leads by twice as many bytes."""
 
 _LONGEST_STAGGERED_ROW = 256
 _STAGGER_BYTES = 1024
@@ -59,13 +60,13 @@ def _jumps_between_rows(load: Expr, kernel: Kernel) -> bool:
     return len(kernel.shape) > 1 and (view is None or view.address.strides[-2] not in (0, kernel.shape[-1]))
 
 
-def _run_lead(load: Expr, kernel: Kernel) -> Dim:
+def _run_lead(load: Expr, kernel: Kernel, lead_bytes: int) -> Dim:
     """How far ahead to fetch, if a few rows lie end to end and then there is a jump. Otherwise 0."""
     view = as_view(load, kernel.shape)
     if view is None or len(view.shape) < 3 or view.address.strides[-2:] != (view.shape[-1], 1):
         return 0
     run_bytes = dims.product(view.shape[-2:]) * load.dtype.itemsize
-    return view.address.strides[-3] * dims.ceil_div(_LEAD_BYTES, dims.maximum(run_bytes, 1))
+    return view.address.strides[-3] * dims.ceil_div(lead_bytes, dims.maximum(run_bytes, 1))
 
 
 class Stream:
@@ -74,6 +75,8 @@ class Stream:
     def __init__(self, code: Frame, kernel: Kernel) -> None:
         self._code, self._kernel = code, kernel
         self._is_large = code.compare("sge", code.size(kernel.target.buffer.bytes), _STREAMED_BYTES)
+        self._is_kept = code.isa.fetches_deep
+        self._lead_bytes = _LEAD_BYTES * (1 + self._is_kept)
         varying = varying_along_row(kernel.expr)
         loads = [part for part in _values(kernel) if part.op == "load" and part in varying]
         self._scattered = [load for load in loads if is_scattered(load, varying)]
@@ -85,12 +88,12 @@ class Stream:
         """A row seldom starts with a cache line, so its last element is fetched as well as each line's worth."""
         code, count = self._code, self._kernel.shape[-1]
         row_bytes = dims.maximum(count * self._kernel.expr.dtype.itemsize, CACHE_LINE)
-        self._rows_ahead = []
+        self._rows_ahead, lead = [], code.size(dims.ceil_div(self._lead_bytes, row_bytes))
         for load in self._in_rows:
-            if isinstance(count, int) and count * load.dtype.itemsize <= _LONGEST_STAGGERED_ROW:
+            if not self._is_kept and isinstance(count, int) and count * load.dtype.itemsize <= _LONGEST_STAGGERED_ROW:
                 with code.when(self._is_large):
                     self._fetch_staggered(load, row, count)
-            elif (first := self._row_start(load, row + code.size(dims.ceil_div(_LEAD_BYTES, row_bytes)))) is not None:
+            elif (first := self._row_start(load, row + lead)) is not None:
                 self._rows_ahead.append((load, first))
                 with code.when(self._is_large):
                     self._prefetch(load, first + code.size(count - 1))
@@ -118,7 +121,7 @@ class Stream:
                 for at in range(0, lanes, CACHE_LINE // load.dtype.itemsize):
                     self._prefetch(load, first + column + at)
         for load in self._in_runs:
-            if lead := _run_lead(load, self._kernel):
+            if lead := _run_lead(load, self._kernel, self._lead_bytes):
                 with code.when(self._is_large):
                     code.fetch(load.data, code.at(load.args[0].data, line.at(column, lanes)) + code.size(lead), lanes)
         for load in self._scattered:
@@ -131,7 +134,8 @@ class Stream:
                     )
 
     def _prefetch(self, load: Expr, at: Index) -> None:
-        self._code.prefetch(self._code.offset(self._code.address(load.data), storage_of(load.dtype), at), is_kept=False)
+        code = self._code
+        code.prefetch(code.offset(code.address(load.data), storage_of(load.dtype), at), is_kept=self._is_kept)
 
     def write(self, point: Point) -> None:
         """Each branch computes its own value, as LLVM would hand over one of odd length lane by lane."""
