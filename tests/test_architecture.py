@@ -14,7 +14,7 @@ ROOT = Path(ulna.__file__).parent
 
 ROWS = [
     ["errors"],
-    ["dims", "cache", "interruption", "tables"],
+    ["dims", "cache", "interruption", "limits", "tables"],
     ["scalar"],
     ["ir"],
     ["reference"],

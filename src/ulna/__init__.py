@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from ulna.backend import Placement
 from ulna.errors import DeviceError, Error, InputError, ModelError, UnsupportedError
 from ulna.ir.types import Quantization
+from ulna.limits import Limits
 from ulna.runtime.device_array import DeviceArray
 from ulna.runtime.feeds import TensorInfo
 from ulna.runtime.loading import load
@@ -39,6 +40,7 @@ __all__ = [
     "Error",
     "Event",
     "InputError",
+    "Limits",
     "Model",
     "ModelError",
     "Network",

@@ -110,6 +110,10 @@ class Workload(Protocol):
     @property
     def steps(self) -> Sequence[Step]: ...
 
+    def working_bytes(self, sizes: Sizes) -> int:
+        """What a run needs beside the weights, and its inputs and outputs on the host."""
+        ...
+
     def new_memory(self) -> WorkingMemory: ...
 
 

@@ -28,7 +28,7 @@ class CpuRef:
 
 
 def step_of(node: Node) -> Step:
-    moved = sum(each.size * each.dtype.itemsize for each in (node, *dict.fromkeys(node.inputs)))
+    moved = sum(each.type.bytes for each in (node, *dict.fromkeys(node.inputs)))
     return Step(f"{type(node.op).__name__} {node.type}", node.sources, _operations(node), moved)
 
 
@@ -57,6 +57,17 @@ class ReferenceWorkload:
             each: node for node in self._nodes for each in node.inputs if each not in partition.outputs
         }
         self.steps = list(map(step_of, self._nodes))
+
+    def working_bytes(self, sizes: Sizes) -> int:
+        """The most that its tensors take at once. NumPy's own temporaries come on top."""
+        held: dict[Node, int] = {}
+        live = most = 0
+        for node in self._nodes:
+            held[node] = sizes(node.type.bytes)
+            live += held[node]
+            most = max(most, live)
+            live -= sum(held.pop(each, 0) for each in node.inputs if self._last_reader.get(each) is node)
+        return most
 
     def new_memory(self) -> ReferenceWorkload:
         return self

@@ -75,6 +75,9 @@ class PluggedWorkload:
         traffic = sum(node.size * node.dtype.itemsize for node in moved)
         self.steps = [Step(kernel, sources, sum(map(_operations, partition.nodes)), traffic)]
 
+    def working_bytes(self, sizes: Sizes) -> int:
+        return 0
+
     def new_memory(self) -> PluggedWorkload:
         return self
 

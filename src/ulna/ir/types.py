@@ -58,5 +58,9 @@ class TensorType:
     def size(self) -> Dim:
         return product(self.shape)
 
+    @property
+    def bytes(self) -> Dim:
+        return self.size * self.dtype.itemsize
+
     def __str__(self) -> str:
         return f"{self.dtype}{list(self.shape)}"

@@ -17,6 +17,7 @@ from ulna.ir import ops
 from ulna.ir.graph import Check, Graph, Measure, Node, Port, Source
 from ulna.ir.types import Quantization, TensorType
 from ulna.layers import folding
+from ulna.layers.budget import Budget, require_possible
 from ulna.scalar.dtypes import INT64, DType, integer_limits, is_integer
 
 _current: contextvars.ContextVar[Builder] = contextvars.ContextVar("builder")
@@ -34,6 +35,7 @@ class Builder:
         self.checks: dict[tuple[Dim, Dim, bool], Check] = {}
         self.measures: dict[Node, Measure] = {}
         self.made: weakref.WeakSet[Node] = weakref.WeakSet()
+        self.budget = Budget()
         self._layers: dict[Hashable, Source] = {}
         self._refusals: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
 
@@ -50,6 +52,7 @@ class Builder:
 
         A layer that may be lowered more than once, as in the body of a loop, has an `identity`.
         """
+        self.budget.count_node()
         source = self._layers.setdefault(identity or object(), Source(len(self._layers), name, op, tuple(outputs)))
         try:
             with crediting([source]):
@@ -88,6 +91,7 @@ def nested_builder() -> Builder:
     """For the body of a branch or a loop. Its checks and measures are its own, but its layers are the model's."""
     outer, inner = _current.get(), Builder()
     inner.sources, inner._layers, inner._refusals = outer.sources, outer._layers, outer._refusals
+    inner.budget = outer.budget
     return inner
 
 
@@ -112,11 +116,13 @@ def crediting(sources: Iterable[Source]) -> Iterator[None]:
 
 def emit(op: ops.Op, *inputs: Node) -> Node:
     """Apply a primitive, or compute it now if it depends only on constants and sizes."""
+    builder = _current.get()
+    builder.budget.count_node()
     result = op.infer(*(each.type for each in inputs))
-    folded = folding.fold(op, inputs, result)
+    require_possible(result)
+    folded = folding.fold(op, inputs, result, builder.budget)
     if folded is not None:
         op, inputs, result = folded, (), folded.infer()
-    builder = _current.get()
     node = Node(op, inputs, result, builder.sources)
     builder.made.add(node)
     return node
@@ -138,6 +144,7 @@ def input_port(
     labels = tuple(dim if isinstance(dim, str) else None for dim in shape)
     sizes = (dim if isinstance(dim, int) else Symbol(f"{name}[{axis}]").dim for axis, dim in enumerate(shape))
     declared = TensorType(dtype, tuple(sizes), quantization)
+    require_possible(declared)
     return Port(name, Node(ops.Input(declared), (), declared), declared, labels, tuple(aliases))
 
 

@@ -13,6 +13,7 @@ from ulna.errors import InputError
 from ulna.ir import control, ops
 from ulna.ir.graph import Node, symbols_in
 from ulna.ir.types import TensorType
+from ulna.layers.budget import Budget
 from ulna.scalar.dtypes import BOOL, INT32, INT64, Array, DType, is_integer
 
 _FREE_GROWTH = 1 << 16
@@ -35,7 +36,7 @@ _NEVER_FOLDED = (
 _MOVES = (ops.Reshape, ops.Transpose, ops.Broadcast, ops.Slice, ops.Concat)
 
 
-def fold(op: ops.Op, inputs: Sequence[Node], result: TensorType) -> ops.Const | ops.DimValue | None:
+def fold(op: ops.Op, inputs: Sequence[Node], result: TensorType, budget: Budget) -> ops.Const | ops.DimValue | None:
     if isinstance(op, _NEVER_FOLDED) or not all(isinstance(each.op, ops.Const | ops.DimValue) for each in inputs):
         return None
     size = result.size
@@ -45,7 +46,7 @@ def fold(op: ops.Op, inputs: Sequence[Node], result: TensorType) -> ops.Const | 
     try:
         if len(arrays) == len(inputs):
             is_small = size <= max(_FREE_GROWTH, sum(array.size for array in arrays))
-            return ops.Const(reference.evaluate(op, arrays)) if is_small else None
+            return budget.computed(op, inputs, size * result.dtype.itemsize) if is_small else None
         if size <= _LONGEST_SIZE_LIST:
             return _fold_sizes(op, inputs, result.dtype)
     except InputError:

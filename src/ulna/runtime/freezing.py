@@ -35,6 +35,7 @@ _ALLOWED = {
     "ulna.ir.graph": {"Check", "Source"},
     "ulna.ir.ops": {"Const", "DimValue", "Iota"},
     "ulna.ir.types": {"Quantization", "TensorType"},
+    "ulna.limits": {"Limits"},
     "ulna.runtime.compiled": {"Compiled"},
     "ulna.runtime.control": {"Branch", "Loop"},
     "ulna.runtime.feeds": {"Inputs", "Ports", "TensorInfo"},

@@ -10,6 +10,7 @@ from ulna.backends import open_backends
 from ulna.importers import ModelFile
 from ulna.importers.request import Shapes
 from ulna.layers.ranks import UnknownRankError
+from ulna.limits import Limits
 from ulna.runtime.model import Model
 from ulna.runtime.options import Debug, Options
 from ulna.runtime.recipe import Recipe, source_of
@@ -33,6 +34,7 @@ def load(
     pin: Mapping[str, str] | None = None,
     debug: Debug | None = None,
     operators: Mapping[str, Callable[..., Any] | Operator] | None = None,
+    limits: Limits | None = None,
 ) -> Model:
     """Read a TFLite or ONNX model, or take a `Network`, and compile it.
 
@@ -50,6 +52,7 @@ def load(
         pin: For some layers, by name, the one among `backends` that must compute it.
         debug: Each run calls `debug(layer, name, array)` for every tensor that a layer writes, in order.
         operators: Custom operators, by the name that the file gives them. See `ulna.plugin`.
+        limits: How much the model may ask for. By default `ULNA_LIMITS`, or `Limits()`.
     """
     options = Options(
         backends=backends,
@@ -62,6 +65,7 @@ def load(
         pin=pin,
         debug=debug,
         operators=operators,
+        limits=limits,
     )
     return _loaded(source_of(model), options, None)
 

@@ -12,6 +12,7 @@ from ulna.backends import names_in_environment
 from ulna.backends.topology import MOST_THREADS, default_threads
 from ulna.errors import Error
 from ulna.importers.request import Request
+from ulna.limits import Limits, limits_in_environment
 from ulna.scalar.dtypes import Array
 
 if TYPE_CHECKING:
@@ -38,6 +39,7 @@ class Options:
     pin: Mapping[str, str] | None = None
     debug: Debug | None = None
     operators: Mapping[str, Callable[..., Any] | Operator] | None = None
+    limits: Limits | None = None
 
     def __post_init__(self) -> None:
         self.backends = _names(self.backends, "backends", "['CpuAcc', 'CpuRef']")
@@ -51,6 +53,8 @@ class Options:
             self.threads = int(threads)
         if self.debug is not None and not callable(self.debug):
             raise Error(f"debug must be a function of a layer, a tensor's name and its array, not {self.debug!r}")
+        if not isinstance(self.limits, Limits | None):
+            raise Error(f"limits must be a ulna.Limits, such as ulna.Limits(memory_bytes=10**9), not {self.limits!r}")
         for layer, backend in (self.pin or {}).items():
             if backend not in self.backend_names:
                 listed = ", ".join(self.backend_names)
@@ -67,6 +71,10 @@ class Options:
     @property
     def thread_count(self) -> int:
         return self.threads or default_threads()
+
+    @property
+    def limits_in_force(self) -> Limits:
+        return self.limits or limits_in_environment()
 
     @property
     def request(self) -> Request:

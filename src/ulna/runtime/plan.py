@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ulna import dims
+from ulna import dims, limits
 from ulna.backend import Handle, OnDevice, Space
 from ulna.dims import Sizes, Symbol
-from ulna.errors import InputError
+from ulna.errors import InputError, UnsupportedError
 from ulna.ir.control import Control, If, Result
 from ulna.ir.graph import Check, Node, describe, symbols_in
+from ulna.limits import Limits
 from ulna.runtime.control import runner_of
 from ulna.runtime.stages import Action, Allocator, Choose, Compute, Generate, Pick, Run, Stage, StepTime
 
@@ -88,7 +89,7 @@ class Plan:
         """Inputs, constants and repeats are copied, so that every result is an array of its own."""
         self._blank_slots = [None] * (len(slots) - len(graph.inputs))
         self._measured = [(number, leg.measured) for number, leg in enumerate(legs)]
-        self._recipe = legs, symbols, graph.checks
+        self._recipe = legs, symbols, graph.checks, limits.current()
         self._start()
 
     def _start(self) -> None:
@@ -103,6 +104,12 @@ class Plan:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._start()
+
+    def require_room(self) -> None:
+        """Refuses now what no run could get past."""
+        legs, *_, allowed = self._recipe
+        if not self._dynamic_axes and (reason := _excess(legs[0], Sizes({}), allowed)):
+            raise UnsupportedError(reason)
 
     def output_space(self, position: int) -> Space | None:
         """The device's memory in which an output can stay, if there is one."""
@@ -175,10 +182,32 @@ def _control_stages(nodes: Iterable[Node], slots: dict[Node, int], assignment: A
 
 
 def _bound(
-    legs: Sequence[_Leg], symbols: Sequence[Symbol], checks: Iterable[Check], leg: int, values: tuple[int, ...]
+    legs: Sequence[_Leg],
+    symbols: Sequence[Symbol],
+    checks: Iterable[Check],
+    allowed: Limits,
+    leg: int,
+    values: tuple[int, ...],
 ) -> list[Action]:
     sizes = _checked_sizes(symbols, checks, values)
+    if reason := _excess(legs[leg], sizes, allowed):
+        raise InputError(f"for these inputs, {reason}")
     return [stage.bind(sizes) for stage in legs[leg].stages]
+
+
+def _excess(leg: _Leg, sizes: Sizes, allowed: Limits) -> str | None:
+    """Within these limits no size or address can overflow 64 bits."""
+    planned = operations = 0
+    for stage in leg.stages:
+        if isinstance(stage, Generate):
+            planned += sizes(stage.op.infer().bytes)
+        elif isinstance(stage, Compute):
+            planned += sum(sizes(type_.bytes) for _, type_ in stage.outputs)
+            if allowed.memory_bytes or not isinstance(stage.workload, OnDevice):
+                planned += stage.workload.working_bytes(sizes)
+            operations += sum(sizes(step.operations) for step in stage.workload.steps)
+    too_large = allowed.excess("memory_bytes", planned, "a run needs {} bytes of memory")
+    return too_large or allowed.excess("operations", operations, "a run takes {} operations")
 
 
 def _checked_sizes(symbols: Sequence[Symbol], checks: Iterable[Check], values: tuple[int, ...]) -> Sizes:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeAlias, TypeVar
 
+from ulna import limits
 from ulna.backend import Backend, TunedLayer
 from ulna.errors import Error, InputError
 from ulna.importers import ModelFile
@@ -29,6 +31,8 @@ if TYPE_CHECKING:
     from ulna.optimizer.assignment import Assignment
 
 _FeedMaker: TypeAlias = Callable[[Sequence[TensorInfo]], Mapping[str, Array]]
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 
 
 def source_of(model: object) -> ModelFile | NetworkSource:
@@ -41,11 +45,24 @@ def source_of(model: object) -> ModelFile | NetworkSource:
     return ModelFile(model)
 
 
+def _limited(
+    method: Callable[Concatenate[Recipe, _Arguments], _Result],
+) -> Callable[Concatenate[Recipe, _Arguments], _Result]:
+    @functools.wraps(method)
+    def limited(recipe: Recipe, /, *arguments: _Arguments.args, **named: _Arguments.kwargs) -> _Result:
+        with limits.applied(recipe.limits):
+            return method(recipe, *arguments, **named)
+
+    return limited
+
+
 class Recipe:
     def __init__(self, source: ModelFile | NetworkSource, options: Options, backends: Sequence[Backend]) -> None:
         self.source, self.options, self._backends = source, options, backends
+        self.limits = options.limits_in_force
         self._tuning = Tuning() if options.tune else None
 
+    @_limited
     def compiled(self, shapes: Shapes | None) -> Compiled:
         """By way of the disk cache."""
         assignment, file, backends = None, self.source, self._backends
@@ -63,8 +80,10 @@ class Recipe:
             # A model that is kept has nothing on a later backend, so a warm start has nothing to warn of.
             if entry and all(backend is backends[0] for _, backend, _ in assignment.choices()):
                 entry.keep(compiled)
+        compiled.plan.require_room()
         return compiled
 
+    @_limited
     def exact(self, shapes: Shapes) -> Compiled:
         """For the shapes of one run, which are not worth the disk."""
         from ulna.layers.control import sound_branches
@@ -72,6 +91,7 @@ class Recipe:
         with sound_branches():
             return Compiled(self.assignment(shapes))
 
+    @_limited
     def assignment(self, shapes: Shapes | None) -> Assignment:
         # A warm start never comes here, and so does not pay for importing the passes.
         from ulna.optimizer import optimize
@@ -86,6 +106,7 @@ class Recipe:
             raise Error(f"the model has no layer {name!r} to pin; {nearest_names(name, names)}")
         return Assignment(optimize(graph), self._backends, self.options.pin)
 
+    @_limited
     def tune(self, tuning: Tuning, feeds_for: _FeedMaker | None) -> list[TunedLayer]:
         """For `ulna tune`. With feeds, one run finds every dynamic size, even those that depend on data."""
         try:
@@ -114,4 +135,4 @@ def _warn_of_slow_products(assignment: Assignment) -> None:
     ]
     if slow:
         more = f" and {len(slow) - 1} more" if len(slow) > 1 else ""
-        warnings.warn(f"{slow[0]}{more} will run slowly, on CpuRef; see Model.placement", RuntimeWarning, stacklevel=5)
+        warnings.warn(f"{slow[0]}{more} will run slowly, on CpuRef; see Model.placement", RuntimeWarning, stacklevel=6)

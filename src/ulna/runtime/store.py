@@ -13,7 +13,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ulna import cache
+from ulna import cache, limits
 from ulna.backend import Backend, Storable
 from ulna.importers import ModelFile
 from ulna.importers.request import Request
@@ -58,7 +58,7 @@ class Entry:
         try:
             cache.write(_KIND, self.key, *freeze((attachments, compiled)))
         except (pickle.PickleError, RecursionError) as error:  # pickle cannot follow very deeply nested formulas
-            warnings.warn(f"the compiled model cannot be cached: {error}", RuntimeWarning, stacklevel=5)
+            warnings.warn(f"the compiled model cannot be cached: {error}", RuntimeWarning, stacklevel=6)
 
 
 def entry_for(
@@ -69,7 +69,8 @@ def entry_for(
     if not (isinstance(first, Storable) and cache.capacity() and _OWN_CODE and file.digest()) or request.operators:
         return None
     names = [backend.name for backend in backends]
-    return Entry(repr((file.digest(), request, pins, names, first.fingerprint, _OWN_CODE, _versions())), file)
+    parts = file.digest(), request, pins, limits.current(), names, first.fingerprint, _OWN_CODE, _versions()
+    return Entry(repr(parts), file)
 
 
 def _own_code() -> str | None:

@@ -89,6 +89,9 @@ class CpuWorkload:
         vars(self).update(state)
         self._locate()
 
+    def working_bytes(self, sizes: Sizes) -> int:
+        return sizes(self.arena_bytes) + self.threads * sizes(self.scratch_bytes)
+
     def new_memory(self) -> CpuMemory:
         return CpuMemory(self)
 
@@ -164,7 +167,7 @@ class CpuMemory:
         workload = self._workload
         self._sizes = None
         arena_bytes, scratch_bytes = sizes(workload.arena_bytes), sizes(workload.scratch_bytes)
-        needed = arena_bytes + workload.threads * scratch_bytes
+        needed = workload.working_bytes(sizes)
         if needed > self._block.size:
             self._block = np.empty(0, UINT8)  # frees the old block first
             self._block = aligned_zeros(needed)

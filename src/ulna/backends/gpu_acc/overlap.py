@@ -74,6 +74,9 @@ class SplitWorkload:
     def space(self) -> GpuSpace:
         return self.part.space
 
+    def working_bytes(self, sizes: Sizes) -> int:
+        return self.part.working_bytes(sizes) * (_PARTS if isinstance(self.split.batch, int) else 1)
+
     def new_memory(self) -> SplitMemory:
         return SplitMemory(self)
 

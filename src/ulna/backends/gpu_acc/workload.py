@@ -16,7 +16,7 @@ from ulna.backends.gpu_acc.device import Device, abandon_after_fork
 from ulna.backends.gpu_acc.launches import Grid
 from ulna.backends.gpu_acc.memory import GpuMemory
 from ulna.backends.gpu_acc.residents import GpuSpace
-from ulna.dims import Formula
+from ulna.dims import Formula, Sizes
 from ulna.fusion.kernels import Buffer, IndexCheck
 from ulna.fusion.lifetimes import lives_of
 from ulna.memory import plan_arena
@@ -102,6 +102,9 @@ class GpuWorkload:
         abandon_after_fork(self)
         vars(self).update(state)
         self._settle(state["constants"])
+
+    def working_bytes(self, sizes: Sizes) -> int:
+        return sum(sizes.of(self.handle_bytes))
 
     def new_memory(self) -> GpuMemory:
         with self.device.in_use():

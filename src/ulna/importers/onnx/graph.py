@@ -147,10 +147,12 @@ def _names_of(node: NodeProto) -> list[str]:
 
 @contextlib.contextmanager
 def _inside_function(op: str) -> Iterator[None]:
+    current_builder().budget.count_node()
     try:
         yield
     except UnsupportedError as error:
-        raise UnsupportedError(f"it is made with {op}: {error}") from None
+        prefix = f"it is made with {op}: "
+        raise UnsupportedError(prefix + str(error).removeprefix(prefix)) from None
 
 
 def _lower_node(node: NodeProto, scope: Scope) -> Sequence[Value]:

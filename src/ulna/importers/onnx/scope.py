@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, TypeProto
 
+from ulna import limits
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.custom import CustomLowering
 from ulna.importers.onnx.external import Folder
@@ -13,9 +14,6 @@ from ulna.importers.onnx.tensors import value_of
 from ulna.importers.onnx.values import Value
 from ulna.ir.graph import Node
 from ulna.layers.builder import MissingTensorError
-
-_DEEPEST = 32
-"""Of bodies and functions inside each other. A function that calls itself would otherwise never end."""
 
 
 class Scope:
@@ -38,8 +36,7 @@ class Scope:
 
     def for_body(self, graph: GraphProto) -> Scope:
         """A branch or a loop sees the names round it."""
-        if self._depth == _DEEPEST:
-            raise UnsupportedError(f"bodies and functions may be nested only {_DEEPEST} deep")
+        limits.require("nesting", self._depth + 1, "bodies and functions are nested {} deep")
         inner = Scope(self._model, self.folder, graph)
         inner.opsets, inner.is_in_function, inner.operators = self.opsets, self.is_in_function, self.operators
         inner._outer, inner._depth = self, self._depth + 1

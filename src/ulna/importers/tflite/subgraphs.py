@@ -6,14 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from ulna.errors import ModelError, UnsupportedError
+from ulna import limits
+from ulna.errors import ModelError
 from ulna.importers.tflite import schema
 from ulna.importers.tflite.flatbuffer import Integer, Numbers, String, item
 from ulna.importers.tflite.option_reading import options_of
 from ulna.importers.tflite.options import Options
-
-_DEEPEST_NESTING = 32
-"""Each level takes some frames of Python's stack."""
 
 
 class IfOptions(Options):
@@ -139,8 +137,7 @@ class Subgraphs:
         *callers, number = path
         if number in callers:
             raise ModelError(f"subgraph {number} calls itself: {' -> '.join(map(str, path))}")
-        if len(callers) + self._heights.get(number, 0) > _DEEPEST_NESTING:
-            raise UnsupportedError(f"subgraphs that nest more than {_DEEPEST_NESTING} deep are not supported")
+        limits.require("nesting", len(callers) + self._heights.get(number, 0), "subgraphs are nested {} deep")
         if number in self._reached:
             return
         reached, height = {number}, 0

@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from ulna import limits
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.tflite import schema
 from ulna.scalar.dtypes import FLOAT32, INT8, INT64, UINT8, Array, DType, is_float, is_integer
@@ -86,7 +87,5 @@ def _descend(places: Array, level: schema.DimensionMetadata, size: int, stride: 
 
 def zeros_for(shape: tuple[int, ...], dtype: DType) -> Array:
     """Flat. The size of a sparse or a variable tensor is not bounded by the file's."""
-    try:
-        return np.zeros(math.prod(shape), dtype)
-    except MemoryError:
-        raise UnsupportedError(f"a tensor of shape {list(shape)} does not fit in memory") from None
+    limits.require_bytes(math.prod(shape) * dtype.itemsize)
+    return np.zeros(math.prod(shape), dtype)

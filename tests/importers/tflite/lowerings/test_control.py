@@ -147,7 +147,7 @@ def test_a_call_must_lead_to_another_subgraph(callee, message):
 
 def test_nesting_is_bounded():
     np.testing.assert_array_equal(*REFERENCE.load(nested(32).content).run(X).values(), -X)
-    with pytest.raises(ulna.UnsupportedError, match="nest more than 32 deep"):
+    with pytest.raises(ulna.UnsupportedError, match="nested 33 deep, and the limit is 32"):
         REFERENCE.load(nested(33).content)
 
 
