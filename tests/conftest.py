@@ -4,6 +4,7 @@ import zlib
 
 import pytest
 
+from tests.support.guards import guard_every_buffer
 from tests.support.sampling import IS_FULL
 from tests.support.targets import ALWAYS, GPU, TARGETS, require_opencl
 
@@ -17,8 +18,9 @@ _ONE_IN = {"first": 2, "other": 6, "model": 12}
 
 
 @pytest.fixture(params=TARGETS, ids=str)
-def target(request):
-    """Runs a test on every backend, and on every instruction set that this CPU has."""
+def target(request, monkeypatch):
+    """Runs a test on every backend, and on every instruction set that this CPU has, between guard pages."""
+    guard_every_buffer(monkeypatch.setattr)
     if request.param is GPU:
         require_opencl()
     return request.param

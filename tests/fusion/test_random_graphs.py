@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 from tests.passes.exactness import device_dependent
-from tests.support.guards import run_guarded
 from tests.support.onnx import assert_close, assert_same_bits, run_onnxruntime
 from tests.support.random_graphs import RandomGraph
 from tests.support.sampling import seeds
@@ -29,7 +28,7 @@ def test_a_random_graph_agrees_with_its_unoptimized_self_and_onnxruntime(target,
     graph = RandomGraph(seed)
     loaded = target.load(graph.model, threads=1 + seed % 3)
     for feeds in graph.runs:
-        found = run_guarded(loaded, feeds)
+        found = loaded.run(feeds)
         for judge in (run_unoptimized, run_onnxruntime):
             for name, expected in judge(graph.model, feeds).items():
                 assert_close(found[name], expected, 1e-4)
@@ -41,7 +40,7 @@ def test_a_random_quantized_graph_gives_the_same_integers_everywhere(target, see
     loaded, probed = target.load(graph.model, threads=1 + seed % 3), Target("CpuRef").load(graph.probed_model)
     for feeds in graph.runs:
         expected = probed.run(feeds)
-        for name, found in run_guarded(loaded, feeds).items():
+        for name, found in loaded.run(feeds).items():
             assert_same_bits(found, expected[name])
 
 

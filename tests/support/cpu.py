@@ -1,8 +1,7 @@
-"""Runs a model on CpuAcc between guard pages, and says which kernels it used."""
+"""Runs a model on CpuAcc, and says which kernels it used."""
 
 import ulna
 from tests.support.gpu_templates import load_on
-from tests.support.guards import run_guarded
 from tests.support.onnx import assert_close
 from ulna.backends.cpu_acc import CpuAcc
 from ulna.runtime.model import time_steps
@@ -14,6 +13,6 @@ def kernels_that_agree(isa, content, *runs):
     for threads in (1, 3):
         model = load_on(content, CpuAcc(threads, isa))
         for feeds in runs:
-            for found, expected in zip(run_guarded(model, feeds).values(), reference.run(feeds).values(), strict=True):
+            for found, expected in zip(model.run(feeds).values(), reference.run(feeds).values(), strict=True):
                 assert_close(found, expected)
     return " | ".join(each.step.kernel for each in time_steps(model, runs[0]))

@@ -1,31 +1,80 @@
-"""Arrays that touch a page which cannot be read, so that a kernel which strays by one byte crashes the test."""
+"""Buffers that touch a page which cannot be read, so that a kernel which strays by one byte crashes the test."""
 
 import ctypes
 import mmap
+import weakref
 
 import numpy as np
 
+from ulna.backends.cpu_acc.walker import JobField
+from ulna.backends.cpu_acc.workload import CpuMemory, CpuWorkload
+from ulna.fusion.kernels import Buffer
+
 _libc = ctypes.CDLL(None)
 _libc.mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+_PAGE = mmap.PAGESIZE
+_SIDES = "start", "end"
+
+
+def guarded_rows(count, size, side):
+    """Rows of bytes. Each starts just after a guard page ("start") or ends just before one ("end")."""
+    room = -(-size // _PAGE) * _PAGE
+    pages = np.frombuffer(mmap.mmap(-1, (count + 1) * (_PAGE + room)), np.uint8).reshape(count + 1, -1)
+    for row in pages:
+        assert _libc.mprotect(row.ctypes.data, _PAGE, 0) == 0
+    start = _PAGE + (room - size if side == "end" else 0)
+    return pages[:count, start : start + size]
 
 
 def guarded(array, side):
-    """A copy that starts just after a guard page ("start") or ends just before one ("end")."""
-    room = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
-    pages = np.frombuffer(mmap.mmap(-1, room + 2 * mmap.PAGESIZE), np.uint8)
-    for guard in (0, mmap.PAGESIZE + room):
-        assert _libc.mprotect(pages.ctypes.data + guard, mmap.PAGESIZE, 0) == 0
-    start = mmap.PAGESIZE + (room - array.nbytes if side == "end" else 0)
-    copy = pages[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    copy = guarded_rows(1, array.nbytes, side)[0].view(array.dtype).reshape(array.shape)
     copy[...] = array
     return copy
 
 
-def run_guarded(model, feeds):
-    """The results, which must be the same with the guards at either end of every input and output."""
-    results = model.run(feeds)
-    for side in ("start", "end"):
-        out = {name: guarded(np.zeros_like(array), side) for name, array in results.items()}
-        model.run({name: guarded(array, side) for name, array in feeds.items()}, out=out)
-        assert all(out[name].tobytes() == array.tobytes() for name, array in results.items())
-    return results
+def guard_every_buffer(assign=setattr):
+    """From now on CpuAcc makes each run twice more, with the guards at either end of all that its kernels see."""
+    inner_buffers = weakref.WeakKeyDictionary()
+    initialize = CpuWorkload.__init__
+
+    def note_buffers(workload, program, written, *rest):
+        routines, ports = list(written), {*program.inputs, *program.outputs}
+        initialize(workload, program, routines, *rest)
+        inner_buffers[workload] = {
+            place: argument
+            for places, routine in zip(workload._places, routines, strict=True)
+            for place, argument in zip(places, routine.code.arguments, strict=True)
+            if isinstance(argument, Buffer) and argument not in ports
+        }
+
+    assign(CpuWorkload, "__init__", note_buffers)
+    assign(CpuWorkload, "new_memory", lambda workload: _GuardedMemory(workload, inner_buffers.get(workload, {})))
+
+
+class _GuardedMemory(CpuMemory):
+    def __init__(self, workload, buffers):
+        super().__init__(workload)
+        self._buffers = buffers
+
+    def execute(self, sizes, inputs, outputs):
+        super().execute(sizes, inputs, outputs)
+        for side in _SIDES:
+            memory = CpuMemory(self._workload)
+            held = self._move(memory, sizes, side)
+            again = [guarded(np.zeros_like(each), side) for each in outputs]
+            memory.execute(sizes, [guarded(each, side) for each in inputs], again)
+            assert [each.tobytes() for each in again] == [each.tobytes() for each in outputs]
+            del held
+
+    def _move(self, memory, sizes, side):
+        """The weights, the temporaries and each thread's scratch. Gives the arrays that must outlive the run."""
+        memory._bind(sizes)
+        scratch = guarded_rows(self._workload.threads, sizes(self._workload.scratch_bytes), side)
+        memory._job[JobField.SCRATCH], memory._job[JobField.SCRATCH_BYTES] = scratch.ctypes.data, scratch.strides[0]
+        held = [scratch]
+        for place, buffer in self._buffers.items():
+            held.append(
+                guarded(np.zeros(sizes(buffer.bytes), np.uint8) if buffer.array is None else buffer.array, side)
+            )
+            memory._table[place] = held[-1].ctypes.data
+        return held

@@ -2,6 +2,7 @@ import dataclasses
 
 import pytest
 
+from tests.support.guards import guard_every_buffer
 from ulna.backends.cpu_acc.isa import ISAS, runnable_isas
 
 WIDE = dataclasses.replace(ISAS[runnable_isas()[-1]], name="wide", lanes=16, registers=32)
@@ -9,5 +10,6 @@ WIDE = dataclasses.replace(ISAS[runnable_isas()[-1]], name="wide", lanes=16, reg
 
 
 @pytest.fixture(params=[*map(ISAS.get, runnable_isas()), WIDE], ids=lambda isa: isa.name)
-def isa(request):
+def isa(request, monkeypatch):
+    guard_every_buffer(monkeypatch.setattr)
     return request.param
