@@ -2,33 +2,52 @@
 
 An entry is a file of its content and then a checksum. It is never changed, only replaced or unlinked, so a process
 that has it mapped keeps what it saw. Its time of modification says when it was last used.
+
+The folder that the user names may be shared, or hold other things. What must be private is each kind's folder in it.
 """
 
 from __future__ import annotations
 
 import contextlib
 import hashlib
+import io
 import mmap
 import os
+import re
+import shutil
+import stat
+import sys
 import tempfile
 import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from ulna.errors import Error
 
 Part: TypeAlias = bytes | memoryview
 
+KINDS = {
+    "models": "compiled models",
+    "cpu": "CpuAcc's kernels",
+    "opencl": "GpuAcc's kernels",
+    "tuning": "the tuner's winners, an entry for each device",
+    "trials": "what the tuner has tried",
+    "declarations": "ports of models, for the ONNX Runtime drop-in",
+}
+
 _VERSION = "2"
 _DEFAULT_MEGABYTES = 2000
 _ENTRY, _DRAFT = ".ulna", ".ulna-draft"
-"""Only files with these endings are ever deleted, since the user may name a folder that holds other things."""
+_OWN_NAME = re.compile(rf"[0-9a-f]{{64}}\{_ENTRY}|tmp\w+\{_DRAFT}")
+"""Only files with such names, in the folder of a kind, are ever deleted."""
 
 _CHECKSUM_BYTES = 4
 _CHUNK_BYTES = 2**18
 _ABANDONED_SECONDS = 3600
+_FULL_BYTES = 10**6
+"""A disk with less free is called full."""
 _SPARE_SHARE = 0.1
 """Trimming leaves this much of the capacity free, so that not every write has to list the folder."""
 
@@ -36,12 +55,24 @@ _allowances: dict[tuple[Path, int], float] = {}
 """For a folder and its capacity, how many more bytes this process may write before it lists the folder again."""
 
 
+class File(NamedTuple):
+    used: float
+    size: int
+    path: Path
+
+    @property
+    def is_draft(self) -> bool:
+        return self.path.suffix == _DRAFT
+
+
 def folder() -> Path:
     """`ULNA_CACHE_DIR`, or `ulna` in the user's cache folder."""
     chosen = os.environ.get("ULNA_CACHE_DIR")
     if chosen:
-        return Path(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "ulna"
+        return Path(os.path.expanduser(chosen))  # only a shell expands it by itself
+    # A user with no home keeps the tilde. Neither that nor a relative path may litter the current folder.
+    usual = os.environ.get("XDG_CACHE_HOME", ""), os.path.expanduser("~/.cache")
+    return Path(next(filter(os.path.isabs, usual), "/.cache")) / "ulna"
 
 
 def capacity() -> int:
@@ -68,16 +99,21 @@ def read(kind: str, key: str) -> bytes | None:
 
 def mapped(kind: str, key: str) -> memoryview | None:
     """An entry as read-only memory that starts on a page, and that every process which maps it shares."""
-    if not capacity():
-        return None
     path = _path(kind, key)
+    content = content_of(path) if capacity() else None
+    if content is not None:
+        with contextlib.suppress(OSError):
+            os.utime(path)
+    return content
+
+
+def content_of(path: Path) -> memoryview | None:
+    """None unless the entry is whole and private. This does not count as a use of it."""
     try:
-        if not _is_private(path.parent.stat()):
-            return None
-        with path.open("rb", buffering=0) as file:
+        with _opened(path) as file:
             status = os.fstat(file.fileno())
             size = status.st_size - _CHECKSUM_BYTES
-            if size < 0 or not _is_private(status):
+            if size < 0 or _doubt(status, stat.S_IFREG):
                 return None
             # Reading, unlike mapping, leaves out of this process's memory the pages that it will never use.
             chunks = (file.read(min(_CHUNK_BYTES, size - start)) for start in range(0, size, _CHUNK_BYTES))
@@ -86,33 +122,81 @@ def mapped(kind: str, key: str) -> memoryview | None:
             memory = mmap.mmap(file.fileno(), status.st_size, access=mmap.ACCESS_READ)
     except (OSError, ValueError):
         return None
-    with contextlib.suppress(OSError):
-        os.utime(path)
     with contextlib.suppress(OSError, AttributeError):  # only some systems have huge pages for files
         memory.madvise(mmap.MADV_HUGEPAGE)
     return memoryview(memory)[:size]
 
 
-def write(kind: str, key: str, *parts: Part) -> None:
-    """Store the parts, end to end, as one entry. Readers see all of it or none."""
+def write(kind: str, key: str, *parts: Part) -> bool:
+    """Store the parts, end to end, as one entry, and say whether that worked. Readers see all of it or none."""
     path, size = _path(kind, key), sum(map(len, parts)) + _CHECKSUM_BYTES
     if size > capacity():
-        return
+        return False
     with contextlib.suppress(OSError):
         folder().mkdir(mode=0o700, parents=True, exist_ok=True)
         path.parent.mkdir(mode=0o700, exist_ok=True)
-        _make_room(size)
-        _replace(path, [*parts, _checksum(path, parts)])
+        if not _doubt(path.parent.lstat(), stat.S_IFDIR):
+            _make_room(size)
+            _replace(path, [*parts, _checksum(path, parts)])
+            return True
+    return False
+
+
+def obstacle(kinds: Iterable[str] = KINDS) -> str | None:
+    """Why entries of these kinds would not be kept. Finding out changes nothing on disk."""
+    for kind in kinds:
+        place = folder().absolute() / kind
+        nearest = next(each for each in (place, *place.parents) if os.path.lexists(each))
+        if nearest == place and (doubt := _doubt(place.lstat(), stat.S_IFDIR)):
+            return f"{place} {doubt}"
+        if not os.path.isdir(nearest):
+            return f"{nearest} is not a folder"
+        if not os.access(nearest, os.W_OK | os.X_OK):
+            return f"{nearest} cannot be written"
+        if shutil.disk_usage(nearest).free < _FULL_BYTES:
+            return f"the disk of {nearest} is full"
+    return None
+
+
+def files() -> Iterator[File]:
+    """This user's entries and drafts. No link in the folder is followed."""
+    for kind in KINDS:
+        place = folder() / kind
+        with contextlib.suppress(OSError):
+            for name in () if place.is_symlink() else filter(_OWN_NAME.fullmatch, os.listdir(place)):
+                with contextlib.suppress(OSError):  # another process may be trimming
+                    status = (place / name).lstat()
+                    if stat.S_ISREG(status.st_mode) and _is_own(status):
+                        yield File(status.st_mtime, status.st_size, place / name)
+
+
+def clear() -> list[File]:
+    """Deletes all but the drafts that are being written, and gives what went."""
+    doomed = [file for file in files() if not file.is_draft or _is_abandoned(file)]
+    failures = []
+    for file in doomed:
+        try:
+            file.path.unlink(missing_ok=True)
+        except OSError as error:
+            failures.append(f"{file.path}: {error.strerror}")
+    if failures:
+        raise Error(f"cannot delete {len(failures)} of the cache's {len(doomed)} files, such as {failures[0]}")
+    return doomed
 
 
 def _replace(path: Path, parts: Sequence[Part]) -> None:
     descriptor, draft = tempfile.mkstemp(dir=path.parent, suffix=_DRAFT)
     try:
         with open(descriptor, "wb") as file:
+            is_locked = _lock(descriptor)
             file.writelines(parts)
-        os.replace(draft, path)
+            file.flush()
+            if not is_locked:
+                file.close()  # Windows renames no open file
+            os.replace(draft, path)
     except BaseException:
-        os.unlink(draft)
+        with contextlib.suppress(OSError):  # which must not take the place of a KeyboardInterrupt
+            os.unlink(draft)
         raise
 
 
@@ -121,42 +205,76 @@ def _make_room(size: int) -> None:
     allowance = _allowances.get((place, limit), 0) - size
     if allowance < 0:
         goal = (1 - _SPARE_SHARE) * limit
-        allowance = min(limit - size - _trim(place, goal - size), _SPARE_SHARE * limit)
+        allowance = min(limit - size - _trim(goal - size), _SPARE_SHARE * limit)
     _allowances[place, limit] = allowance
 
 
-def _trim(place: Path, goal: float) -> int:
+def _trim(goal: float) -> int:
     """Deletes what killed processes left, then the least recently used. Gives the number of bytes that stay."""
-    files = sorted(_files(place))
-    total = sum(size for _, size, _ in files)
-    for used, size, path in files:
-        if total > goal or (path.suffix == _DRAFT and time.time() - used > _ABANDONED_SECONDS):
+    found = sorted(files(), key=lambda file: (not file.is_draft, file.used))
+    total = sum(file.size for file in found)
+    for file in found:
+        if _is_abandoned(file) if file.is_draft else total > goal:
             with contextlib.suppress(OSError):
-                path.unlink(missing_ok=True)
-                total -= size
+                file.path.unlink(missing_ok=True)
+                total -= file.size
     return total
 
 
-def _files(place: Path) -> Iterator[tuple[float, int, Path]]:
-    for path in place.glob(f"*/*{_ENTRY}*"):
-        if path.suffix in (_ENTRY, _DRAFT):
-            with contextlib.suppress(OSError):  # another process may be trimming too
-                status = path.stat()
-                yield status.st_mtime, status.st_size, path
+def _is_abandoned(draft: File) -> bool:
+    """A writer locks its draft before the first byte, and the lock dies with it. Without locks, only age tells."""
+    with contextlib.suppress(OSError), open(draft.path, "r+b") as file:
+        if draft.size and _lock(file.fileno()):
+            return True
+    return time.time() - draft.used > _ABANDONED_SECONDS
+
+
+def _lock(descriptor: int) -> bool:
+    """It never waits."""
+    if sys.platform != "win32":
+        import fcntl
+
+        with contextlib.suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+    return False
+
+
+def _opened(path: Path) -> io.FileIO:
+    """In the very folder that was found private, which its name alone would not ensure. A pipe does not block it."""
+    if sys.platform == "win32":
+        return io.FileIO(path)
+    place = os.open(path.parent, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        if doubt := _doubt(os.fstat(place), stat.S_IFDIR):
+            raise PermissionError(doubt)
+        careful = os.O_NOFOLLOW | os.O_NONBLOCK
+        return io.FileIO(path.name, opener=lambda name, flags: os.open(name, flags | careful, dir_fd=place))
+    finally:
+        os.close(place)
 
 
 def _path(kind: str, key: str) -> Path:
+    assert kind in KINDS, "or else its entries would never be trimmed"
     return folder() / kind / (hashlib.sha256(f"{_VERSION}\n{key}".encode()).hexdigest() + _ENTRY)
 
 
 def _checksum(path: Path, parts: Iterable[Part]) -> bytes:
-    """It guards against accidents, and every start pays for it. `_is_private` guards against other users."""
+    """It guards against accidents, and every start pays for it. `_doubt` guards against other users."""
     checksum = zlib.crc32(path.name.encode())
     for part in parts:
         checksum = zlib.crc32(part, checksum)
     return checksum.to_bytes(_CHECKSUM_BYTES)
 
 
-def _is_private(status: os.stat_result) -> bool:
-    """Entries are machine code, so one that another user could have written is not trusted."""
-    return not hasattr(os, "geteuid") or (status.st_uid == os.geteuid() and not status.st_mode & 0o022)
+def _doubt(status: os.stat_result, file_type: int) -> str | None:
+    """Entries are machine code, so nothing is trusted that another user could have written."""
+    if stat.S_IFMT(status.st_mode) != file_type:
+        return "is a link" if stat.S_ISLNK(status.st_mode) else "is the wrong kind of file"
+    if not _is_own(status):
+        return "belongs to another user"
+    return "can be written by other users" if sys.platform != "win32" and status.st_mode & 0o022 else None
+
+
+def _is_own(status: os.stat_result) -> bool:
+    return sys.platform == "win32" or status.st_uid == os.geteuid()

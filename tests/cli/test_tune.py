@@ -79,6 +79,11 @@ def test_bad_options(command, stage, words, complaint):
     assert complaint in command(f"tune negate.onnx {words}").complaint
 
 
+def test_it_does_not_start_if_the_winners_would_be_lost(command, monkeypatch):
+    monkeypatch.setenv("ULNA_CACHE_DIR", "x.npy/cache")
+    assert "x.npy is not a folder" in command("tune negate.onnx").complaint
+
+
 def test_it_needs_the_cache(command, monkeypatch):
     monkeypatch.setenv("ULNA_CACHE_MB", "0")
     assert "ULNA_CACHE_MB" in command("tune negate.onnx").complaint

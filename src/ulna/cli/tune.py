@@ -53,6 +53,8 @@ def _duration(text: str) -> float:
 def execute(options: argparse.Namespace) -> str:
     if not cache.capacity():
         raise Error("the winners are kept in the cache, which ULNA_CACHE_MB=0 turns off")
+    if obstacle := cache.obstacle(["tuning"]):
+        raise Error(f"the winners are kept in the cache, but {obstacle}; set ULNA_CACHE_DIR to a folder of your own")
     # Opened apart, so that having no GPU is an error. CpuRef takes what GpuAcc refuses.
     backends = [
         *open_backends(["GpuAcc"], 1, options.opencl_device, precision=options.precision),

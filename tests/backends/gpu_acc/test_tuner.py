@@ -116,6 +116,12 @@ def test_with_no_cache_the_model_still_uses_its_winners(stage, monkeypatch, tmp_
     assert not list(tmp_path.iterdir())
 
 
+def test_winners_that_cannot_be_kept_are_used_with_a_warning(stage, tmp_path):
+    (tmp_path / "tuning").touch()
+    with pytest.warns(RuntimeWarning, match="later loads will not have the tuner's winners: .*tuning is"):
+        assert schedules_used(tune=True) == [repr(Fake(10))]
+
+
 def test_damaged_entries_are_ignored(stage, tmp_path):
     tune(NEGATE)
     for path in (*tmp_path.glob("tuning/*"), *tmp_path.glob("trials/*")):

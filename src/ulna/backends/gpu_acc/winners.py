@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -33,8 +34,11 @@ class Winners:
         """Reads the entry again first, so that what another process has stored meanwhile stays."""
         self.names.update(names)
         stored = self._stored()
-        if not names.items() <= stored.items():
-            cache.write(_KIND, self.owner, _encoded({**self.names, **stored, **names}))
+        if names.items() <= stored.items() or not cache.capacity():
+            return
+        if not cache.write(_KIND, self.owner, _encoded({**self.names, **stored, **names})):
+            reason = cache.obstacle([_KIND]) or f"writing to {cache.folder()} failed"
+            warnings.warn(f"later loads will not have the tuner's winners: {reason}", RuntimeWarning, stacklevel=1)
 
     def _stored(self) -> dict[str, str]:
         try:
