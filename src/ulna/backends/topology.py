@@ -26,6 +26,11 @@ def usable_cpus() -> int:
     return math.ceil(min(len(_allowed()), _own_quota()))
 
 
+def core_counts() -> dict[str, int]:
+    """Of the physical cores that this process's affinity allows."""
+    return {"cores": len(fast_cores(_allowed(), SYSTEM, 0)), "fast_cores": len(fast_cores(_allowed(), SYSTEM))}
+
+
 def _allowed() -> set[int]:
     return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
 
@@ -44,7 +49,7 @@ def cpu_quota(root: Path, membership: str) -> float:
     return min((int(quota) / int(period) for quota, period in numeric), default=math.inf)
 
 
-def fast_cores(allowed: Iterable[int], system: Path) -> list[set[int]]:
+def fast_cores(allowed: Iterable[int], system: Path, share: float = _FAST_SHARE) -> list[set[int]]:
     """For each fast physical core, its allowed CPUs. Where the system says nothing, each CPU is a fast core."""
     cpus: dict[str, set[int]] = {}
     ratings = {}
@@ -55,7 +60,7 @@ def fast_cores(allowed: Iterable[int], system: Path) -> list[set[int]]:
         ratings[core] = int(rating) if rating.isdigit() else 0
         cpus.setdefault(core, set()).add(cpu)
     best = max(ratings.values())
-    return [cpus[core] for core, rating in ratings.items() if rating >= _FAST_SHARE * best]
+    return [cpus[core] for core, rating in ratings.items() if rating >= share * best]
 
 
 def cpus_for_worker(number: int, allowed: set[int], system: Path) -> set[int]:

@@ -17,6 +17,10 @@ def architecture() -> str:
     return "aarch64" if name == "arm64" else name
 
 
+def name() -> str:
+    return str(llvm.get_host_cpu_name())
+
+
 def features() -> set[str]:
     if architecture() == "aarch64":
         return arm_features(sys.platform, ctypes.CDLL(None))

@@ -7,20 +7,17 @@ import ctypes
 import os
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import pyopencl as cl
 
 from ulna.backends.gpu_acc import driver
+from ulna.backends.gpu_drivers import CPU_ADVICE, GPU_ADVICE
 from ulna.errors import DeviceError, Error
 
-_ADVICE = (
-    "install the GPU's OpenCL driver: libmali with its ICD file for Mali, intel-opencl-icd for Intel, "
-    "ROCm for AMD, or NVIDIA's own driver; Mesa's devices also need RUSTICL_ENABLE"
-)
-
+_TYPES = {"gpu": cl.device_type.GPU, "cpu": cl.device_type.CPU}
 _INTEL, _AMD = 0x8086, 0x1002
 _PAGE_BYTES = 4096
 
@@ -109,7 +106,7 @@ class Device:
         return f"{self._number()} {self.identity} {limits}"
 
     def _number(self) -> int:
-        return list(_present()).index(self.handle)
+        return _present().index(self.handle)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _reopened, (self._number(), self.limits)
@@ -166,9 +163,10 @@ def open_device(choice: str | int | None) -> Device:
     if isinstance(choice, bool) or not isinstance(choice, str | int) or not str(choice).strip():
         raise Error(f'opencl_device must be "gpu", "cpu", an index or part of a name, not {choice!r}')
     _require_first_process()
+    driver.shun_pyopencls_cache()
     with _opening:
         try:
-            handle = choose(list(_present()), str(choice).strip().lower())
+            handle = choose(_present(), str(choice).strip().lower())
             if handle not in _opened:
                 context = cl.Context([handle])
                 queue = cl.CommandQueue(context)
@@ -183,20 +181,44 @@ def _reopened(number: int, limits: Limits) -> Device:
     return device if limits == device.limits else replace(device, limits=limits)
 
 
-def _present() -> Iterator[cl.Device]:
+def _platforms() -> dict[cl.Platform, list[cl.Device]]:
     """The loader reports having no platform, and a platform having no device, as errors."""
+    found: dict[cl.Platform, list[cl.Device]] = {}
     with contextlib.suppress(cl.Error):
         for platform in cl.get_platforms():
+            found[platform] = []
             with contextlib.suppress(cl.Error):
-                yield from platform.get_devices()
+                found[platform] += platform.get_devices()
+    return found
+
+
+def _present() -> list[cl.Device]:
+    return [device for devices in _platforms().values() for device in devices]
+
+
+def survey() -> list[dict[str, Any]]:
+    """Each platform and its devices, as plain data."""
+
+    def record(device: cl.Device) -> dict[str, Any]:
+        return {
+            "index": _present().index(device),
+            "name": device.name.strip(),
+            "vendor": device.vendor,
+            "type": next((name for name, bit in _TYPES.items() if device.type & bit), "other"),
+            "version": device.version,
+            "driver": device.driver_version,
+            "compute_units": device.max_compute_units,
+            "memory_bytes": device.global_mem_size,
+            "flaw": _flaw(device).strip(" ()") or None,
+        }
+
+    return [{"name": each.name, "devices": [*map(record, devices)]} for each, devices in _platforms().items()]
 
 
 def choose(devices: Sequence[cl.Device], choice: str) -> cl.Device:
     """Of several that match, the one with most compute units."""
-    if choice in ("gpu", "cpu"):
-        matches = [
-            each for each in devices if each.type & (cl.device_type.GPU if choice == "gpu" else cl.device_type.CPU)
-        ]
+    if choice in _TYPES:
+        matches = [each for each in devices if each.type & _TYPES[choice]]
     elif choice.isdecimal() and int(choice) < len(devices):
         matches = [devices[int(choice)]]
     else:  # a number of three digits or more is part of a name, such as 4090
@@ -206,8 +228,8 @@ def choose(devices: Sequence[cl.Device], choice: str) -> cl.Device:
     if usable:
         return max(usable, key=lambda each: each.max_compute_units)
     found = ", ".join(f"{i}: {each.name.strip()}{_flaw(each)}" for i, each in enumerate(devices)) or "none"
-    advice = "install pocl-opencl-icd" if choice == "cpu" else _ADVICE
-    raise DeviceError(f"no usable OpenCL device matches {choice!r} (found {found}); {advice}")
+    advice = CPU_ADVICE if choice == "cpu" else GPU_ADVICE
+    raise DeviceError(f"no usable OpenCL device matches {choice!r} (found {found}); {advice}; or ask 'ulna doctor'")
 
 
 def _flaw(device: cl.Device) -> str:

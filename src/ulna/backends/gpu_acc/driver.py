@@ -24,6 +24,14 @@ class DriverError(Exception):
 FAILURES = (cl.Error, DriverError)
 
 
+def shun_pyopencls_cache() -> None:
+    """Making a kernel would unpickle from an unchecked database in the user's home, and fail if that is read-only.
+
+    pyopencl reads `PYOPENCL_NO_CACHE` into this flag when it is imported, which the program may have done already.
+    """
+    cl._PYOPENCL_NO_CACHE = True
+
+
 @functools.cache
 def address_of(function: str) -> int:
     """In the loader that pyopencl is linked to. Its wheels bring their own, and Windows looks up no dependency."""
