@@ -43,6 +43,8 @@ USERS_OF = {
     "llvmlite": ("backends/cpu_acc/", "backends/gpu_acc/calls.py"),
     "pyopencl": "backends/gpu_acc/",
     "PIL": "cli/",
+    "soundfile": "cli/sounds.py",
+    "soxr": "cli/sounds.py",
 }
 """Every package outside the standard library, and where it may be imported. No other engine is among them."""
 

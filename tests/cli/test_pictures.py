@@ -1,4 +1,6 @@
 import io
+import itertools
+import struct
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +19,7 @@ def prepared(picture, shape=(None, None, 3), dtype="uint8", quantization=None, m
     file = io.BytesIO()
     picture.save(file, **{"format": "PNG", **saving})
     info = TensorInfo("image", shape, np.dtype(dtype), quantization)
-    array = picture_array(file.getvalue(), Path("photo"), info, Scaling(mean, std))
+    array = picture_array(file.getvalue(), Path("photo"), info, Scaling(mean, std), print)
     assert array.dtype == dtype
     return array
 
@@ -46,10 +48,20 @@ def test_fixed_sides_stretch_and_dynamic_sides_keep_proportions(shape, expected)
     assert prepared(COLOUR, shape).shape == expected
 
 
-def test_exif_rotation_is_applied():
+@pytest.mark.parametrize("format_", ["PNG", "TIFF", "WEBP", "JPEG"])
+@pytest.mark.parametrize(
+    ("orientation", "turn"),
+    enumerate(
+        ["FLIP_LEFT_RIGHT", "ROTATE_180", "FLIP_TOP_BOTTOM", "TRANSPOSE", "ROTATE_90", "TRANSVERSE", "ROTATE_270"], 2
+    ),
+)
+def test_exif_rotation_is_applied(format_, orientation, turn):
+    upright = Image.fromarray(GREY.repeat(8, 0).repeat(8, 1))  # in flat blocks, which JPEG keeps exactly
     exif = Image.Exif()
-    exif[ExifTags.Base.Orientation] = 6
-    np.testing.assert_array_equal(prepared(COLOUR.transpose(Image.Transpose.ROTATE_90), exif=exif), PIXELS)
+    exif[ExifTags.Base.Orientation] = orientation
+    exact = {"JPEG": {"quality": 100}, "WEBP": {"lossless": True}}.get(format_, {})
+    array = prepared(upright.transpose(Image.Transpose[turn]), (None, None), format=format_, exif=exif, **exact)
+    np.testing.assert_array_equal(array, upright)
 
 
 @pytest.mark.parametrize(
@@ -61,11 +73,68 @@ def test_exif_rotation_is_applied():
         (COLOUR.quantize(), "GIF", PIXELS),
         (Image.fromarray(GREY), "BMP", np.dstack([GREY] * 3)),
         (Image.fromarray(GREY.astype(np.uint16) * 257), "PNG", np.dstack([GREY] * 3)),
+        (Image.fromarray((GREY.astype(np.uint16) * 257).astype(">u2")), "TIFF", np.dstack([GREY] * 3)),
+        (Image.fromarray(GREY.astype(np.uint16) * 257), "PPM", np.dstack([GREY] * 3)),
+        (Image.fromarray(np.dstack([0 * GREY, 255 - GREY])), "PNG", np.dstack([GREY] * 3)),
+        (Image.fromarray(GREY > 127), "PNG", np.dstack([255 * (GREY > 127)] * 3)),
+        (Image.new("CMYK", (8, 8), (255, 153, 0, 0)), "JPEG", np.full((8, 8, 3), (0, 102, 255))),
     ],
-    ids=["opaque", "transparent", "cmyk", "palette", "grey", "16-bit"],
 )
 def test_every_mode_gives_what_a_viewer_shows(picture, format_, expected):
     np.testing.assert_array_equal(prepared(picture, format=format_), expected)
+
+
+@pytest.mark.parametrize(
+    ("picture", "format_"),
+    [
+        (COLOUR.quantize(), "PNG"),
+        (COLOUR.quantize(), "GIF"),
+        (COLOUR, "PNG"),
+        (Image.fromarray(GREY), "PNG"),
+        (Image.fromarray(GREY.astype(np.uint16) * 257), "PNG"),
+    ],
+)
+def test_a_transparent_colour_is_white(picture, format_):
+    opaque = prepared(picture, format=format_)
+    expected = np.where((opaque == opaque[0, 0]).all(axis=2, keepdims=True), 255, opaque)
+    np.testing.assert_array_equal(prepared(picture, format=format_, transparency=picture.getpixel((0, 0))), expected)
+
+
+def grey_inks():
+    """An ICC profile by which any ink but black prints as a lightness of 50%, which is 119 in sRGB."""
+    ramp, identity = bytes(range(256)), struct.pack(">9i", *(np.eye(3, dtype=int).ravel() << 16))
+    corners = [(0 if inks[3] else 128 if any(inks) else 255, 128, 128) for inks in itertools.product([0, 1], repeat=4)]
+    table = b"mft1\0\0\0\0\4\3\2\0" + identity + ramp * 4 + bytes(np.uint8(corners)) + ramp * 3
+    header = struct.pack(">I4xI12s12x4s88x", 144 + len(table), 0x02100000, b"prtrCMYKLab ", b"acsp")
+    return header + struct.pack(">I4sII", 1, b"A2B0", 144, len(table)) + table
+
+
+def test_inks_follow_their_profile():
+    cyan = Image.new("CMYK", (2, 2), (255, 0, 0, 0))
+    np.testing.assert_allclose(prepared(cyan, format="TIFF", icc_profile=grey_inks()), 119, atol=1)
+
+
+@pytest.mark.parametrize("format_", ["JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP"])
+@pytest.mark.parametrize("share", [0.01, 0.5, 0.9])
+@pytest.mark.filterwarnings("ignore:::PIL")
+def test_a_picture_that_is_cut_short_is_refused(format_, share):
+    file = io.BytesIO()
+    Image.effect_noise((64, 64), 50).save(file, format_)
+    info = TensorInfo("image", (8, 8), np.dtype("uint8"))
+    with pytest.raises(InputError, match="cut short"):
+        picture_array(file.getvalue()[: int(share * file.tell())], Path("photo"), info, Scaling(None, None), print)
+
+
+def test_a_picture_that_claims_too_many_pixels_is_not_decoded(command):
+    Path("huge.pgm").write_text("P2 60000 60000 255 0")
+    assert "too many pixels" in command("run picture.onnx huge.pgm").complaint
+
+
+def test_the_names_of_files_do_not_matter(command):
+    COLOUR.save("clean.png")
+    expected = command("run picture.onnx clean.png --json").json
+    model, picture = Path("picture.onnx").rename("mon modèle.tflite"), Path("clean.png").rename("été 1.npy")
+    assert command("run --json", str(model), str(picture)).json == expected
 
 
 @pytest.mark.parametrize(
@@ -90,7 +159,7 @@ def test_pixels_are_scaled_for_the_input(options, expected):
 
 def test_an_assumed_scaling_is_told(capsys):
     prepared(COLOUR, dtype="float32")
-    assert "assuming --mean 127.5 --std 127.5" in capsys.readouterr().err
+    assert "assuming --mean 127.5 --std 127.5" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
@@ -102,6 +171,7 @@ def test_an_assumed_scaling_is_told(capsys):
         (COLOUR, {"dtype": "bool"}, "cannot hold a picture"),
         (COLOUR, {"mean": (128,)}, "takes raw uint8 pixels"),
         (COLOUR, {"shape": (4, 6), "dtype": "float32", "mean": (1, 2, 3)}, "one number each"),
+        (COLOUR, {"format": "EPS"}, "is not run"),
         (COLOUR.convert("F"), {"format": "TIFF"}, "range is unknown"),
     ],
 )

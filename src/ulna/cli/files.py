@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import contextlib
 import functools
 import io
@@ -17,6 +18,8 @@ from typing import IO, TypeAlias
 import numpy as np
 
 from ulna import Error, InputError
+from ulna.importers.archives import unpacked
+from ulna.importers.recognition import kind_of, stand_in
 from ulna.scalar.dtypes import FLOAT32, Array, is_bfloat16
 
 Writer: TypeAlias = Callable[[IO[bytes]], object]
@@ -26,6 +29,8 @@ _NPY_MAGIC = b"\x93NUMPY"
 _ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
 _POSITIONAL_KEY = re.compile(r"arr_\d+")
 """What `numpy.savez` calls an array that it is given no name for."""
+_MOST_UNPACKED, _MOST_COMPRESSION = 1 << 28, 100
+"""An archive that is past both is refused. Real data shrinks that much only if nearly all of it is one value."""
 
 
 def read_file(path: Path) -> bytes:
@@ -35,22 +40,54 @@ def read_file(path: Path) -> bytes:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
 
 
+def read_input(path: Path) -> bytes:
+    """Refuses what a failed download leaves in a file's place."""
+    content = read_file(path)
+    if what := stand_in(content):
+        raise InputError(f"{path} is {what}")
+    return content
+
+
+def text_of(content: bytes) -> str | None:
+    """None unless it is UTF-8, or UTF-16 with the mark that Windows gives it."""
+    try:
+        text = content.decode("utf-16" if content[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
+    except UnicodeDecodeError:
+        return None
+    return None if "\0" in text else text
+
+
 def read_arrays(content: bytes, path: Path) -> list[tuple[str | None, Array]] | None:
     """The arrays of a .npy or .npz file, with their names where they have any. None for another kind of file."""
     try:
         if content.startswith(_NPY_MAGIC):
-            return [(None, np.load(io.BytesIO(content), allow_pickle=False))]
+            return [(None, _array(content))]
         if not content.startswith(_ZIP_MAGIC):
             return None
-        with np.load(io.BytesIO(content), allow_pickle=False) as archive:
-            members = dict(archive)
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            members = archive.infolist()
+            if not all(each.filename.endswith(".npy") for each in members):
+                kind = "a ZIP archive" if kind_of(content) == "a NumPy file" else kind_of(content)
+                raise InputError(f"{path} is {kind}, but not one of NumPy arrays")
+            size = sum(each.file_size for each in members)
+            if size > max(_MOST_UNPACKED, _MOST_COMPRESSION * len(content)):
+                raise InputError(f"{path} would unpack to {size} bytes; if that is right, save it without compression")
+            arrays = [(each.filename.removesuffix(".npy"), _array(unpacked(archive, each))) for each in members]
+    except InputError:
+        raise
     except Exception as error:  # Damage surfaces from zipfile, zlib, tokenize and NumPy, as many types.
-        if "allow_pickle" in str(error):
+        if "Object arrays" in str(error):
             raise InputError(f"{path} holds Python objects, which are unsafe to load; save plain numbers") from None
-        raise InputError(f"{path} is damaged or cut short: {error}") from None
-    if not all(isinstance(member, np.ndarray) for member in members.values()):
-        raise InputError(f"{path} is a ZIP archive, but not one of NumPy arrays")
-    return [(None if _POSITIONAL_KEY.fullmatch(key) else key, array) for key, array in members.items()]
+        raise InputError(f"{path} is damaged or cut short: {str(error).partition(chr(10))[0]}") from None
+    return [(None if _POSITIONAL_KEY.fullmatch(key) else key, array) for key, array in arrays]
+
+
+def _array(content: bytes) -> Array:
+    file = io.BytesIO(content)
+    array: Array = np.lib.format.read_array(file, allow_pickle=False)
+    if file.tell() != len(content):
+        raise ValueError(f"{len(content) - file.tell()} bytes follow the array that its header describes")
+    return array
 
 
 def check_destination(path: Path, sources: Iterable[Path], flag: str) -> None:

@@ -4,19 +4,29 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
+import functools
+import math
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from ulna import InputError, TensorInfo
-from ulna.cli.files import read_arrays, read_file
+from ulna import InputError, ModelError, TensorInfo
+from ulna.cli.files import read_arrays, read_input, text_of
+from ulna.cli.metadata import metadata_for
+from ulna.cli.numbers import numbers_array
 from ulna.cli.pictures import Scaling, picture_array
-from ulna.cli.terminal import shape_text, tensor_text
+from ulna.cli.sounds import RATES, USUAL_RATE, Format, is_sound, sound_array
+from ulna.cli.terminal import shape_text, tell, tensor_text
 from ulna.runtime.feeds import fits
 from ulna.scalar.dtypes import BOOL, BYTES, Array, integer_limits, is_integer
 from ulna.tables import escaped
+
+_NETPBM = re.compile(rb"P[1-6]\s+[\d#]")
+"""The one family of pictures that may be plain text."""
+_MOST_CHANNELS = 64
 
 
 def name_and_path(argument: str) -> tuple[str | None, Path]:
@@ -30,7 +40,6 @@ def name_and_path(argument: str) -> tuple[str | None, Path]:
 def read_feeds(inputs: Sequence[TensorInfo], options: argparse.Namespace) -> dict[str, Array]:
     """Whatever has no name goes to the inputs that are left, in order. The model checks the arrays when it runs."""
     infos = _with_shapes(inputs, options.shape)
-    scaling = Scaling(options.mean, options.std)
     items = [item for argument in options.inputs for item in _items(*name_and_path(argument))]
     names = [item.name for item in items if item.name is not None]
     if repeated := [name for name in names if names.count(name) > 1]:
@@ -44,35 +53,97 @@ def read_feeds(inputs: Sequence[TensorInfo], options: argparse.Namespace) -> dic
     feeds = {}
     for item in items:
         name = next(unnamed) if item.name is None else item.name
-        if isinstance(item.content, bytes):
-            feeds[name] = picture_array(item.content, item.path, _named(infos, name), scaling)
-        else:
-            feeds[name] = item.content
-    if not any(isinstance(item.content, bytes) for item in items) and (scaling.is_given or options.shape):
-        raise InputError("--mean, --std and --shape do not apply to arrays, which the model gets as they are")
+        is_array = isinstance(item.content, np.ndarray)
+        feeds[name] = item.content if is_array else _decoded(item, _named(infos, name), infos, options)
+    _check_flags(items, options)
     return feeds
 
 
 @dataclasses.dataclass(frozen=True)
 class _Item:
-    """An array, or the bytes of a picture, which can be decoded only when its input is known."""
+    """An array, text, or the bytes of a picture or sound. All but arrays are decoded when their input is known."""
 
     name: str | None
     path: Path
-    content: Array | bytes
+    content: Array | str | bytes
 
 
 def _items(name: str | None, path: Path) -> list[_Item]:
-    content = read_file(path)
+    content = read_input(path)
     arrays = read_arrays(content, path)
     if arrays is None:
-        return [_Item(name, path, content)]
+        text = None if _NETPBM.match(content) else text_of(content)
+        return [_Item(name, path, content if text is None else text)]
     if name is None:
         return [_Item(key, path, array) for key, array in arrays]
     chosen = arrays if len(arrays) == 1 else [(key, array) for key, array in arrays if key == name]
     if not chosen:
         raise InputError(f"{path} holds {len(arrays)} arrays, and none is called {name!r}")
     return [_Item(name, path, chosen[0][1])]
+
+
+def _decoded(item: _Item, info: TensorInfo, infos: Sequence[TensorInfo], options: argparse.Namespace) -> Array:
+    note = functools.partial(_note, options.notes)
+    if isinstance(item.content, str):
+        return numbers_array(item.content, item.path, info, note)
+    assert isinstance(item.content, bytes)
+    if is_sound(item.content):
+        wanted = functools.partial(_sound_format, infos.index(info), info.name, options, note)
+        return sound_array(item.content, item.path, info, wanted, note)
+    return picture_array(item.content, item.path, info, _scaling(infos.index(info), options), note)
+
+
+def _note(told: dict[str, object], message: str) -> None:
+    claim = object()
+    if told.setdefault(message, claim) is claim:  # One step, so two threads cannot both be first.
+        tell("note", message)
+
+
+def _scaling(position: int, options: argparse.Namespace) -> Scaling:
+    scaling = Scaling(options.mean, options.std)
+    try:
+        metadata = None if scaling.is_given else metadata_for(options)
+        if metadata is None or (declared := metadata.input(position).normalization) is None:
+            return scaling
+        if not {declared.mean.size, declared.std.size} <= {1, 3}:
+            raise ModelError(f"it has {declared.mean.size} means and {declared.std.size} divisors")
+        mean, std = tuple(declared.mean.tolist()), tuple(declared.std.tolist())
+        if 0 in std or not all(map(math.isfinite, mean + std)):
+            raise ModelError(f"it asks for {Scaling(mean, std)}")
+    except ModelError as error:
+        raise ModelError(f"cannot use the metadata of {options.model}: {error}; give --mean and --std") from None
+    return Scaling(mean, std, is_declared=True)
+
+
+def _sound_format(position: int, name: str, options: argparse.Namespace, note: Callable[[str], None]) -> Format:
+    rate = channels = 0
+    try:
+        if metadata := metadata_for(options):
+            audio = metadata.input(position).audio
+            if (audio.sample_rate and audio.sample_rate not in RATES) or audio.channels > _MOST_CHANNELS:
+                raise ModelError(f"it asks for {audio.channels} channels at {audio.sample_rate} Hz")
+            rate, channels = audio.sample_rate, audio.channels
+    except ModelError as error:
+        if not options.sample_rate:
+            raise ModelError(f"cannot use the metadata of {options.model}: {error}; give --sample-rate") from None
+    if not (options.sample_rate or rate):
+        note(f"assuming --sample-rate {USUAL_RATE} for input {name!r}; give the one that the model was trained with")
+    return Format(options.sample_rate or rate or USUAL_RATE, channels or 1)
+
+
+def _check_flags(items: Sequence[_Item], options: argparse.Namespace) -> None:
+    """A flag that changes nothing is a sign that the user expects something else."""
+    are_sound = [is_sound(item.content) for item in items if isinstance(item.content, bytes)]
+    if all(isinstance(item.content, np.ndarray) for item in items) and (options.mean or options.std or options.shape):
+        raise InputError("--mean, --std and --shape do not apply to arrays, which the model gets as they are")
+    _check_media(options, has_picture=not all(are_sound), has_sound=any(are_sound))
+
+
+def _check_media(options: argparse.Namespace, *, has_picture: bool, has_sound: bool) -> None:
+    if (options.mean or options.std) and not has_picture:
+        raise InputError("--mean and --std are for pictures, and none is given")
+    if options.sample_rate and not has_sound:
+        raise InputError("--sample-rate is for sound, and none is given")
 
 
 def _input_text(info: TensorInfo) -> str:
@@ -110,8 +181,7 @@ def _with_shapes(infos: Sequence[TensorInfo], shapes: Sequence[tuple[str, tuple[
 
 def made_up_feeds(inputs: Sequence[TensorInfo], options: argparse.Namespace) -> dict[str, Array]:
     """The same on every call. A dynamic first size is taken for a batch of 1; no other is guessed."""
-    if options.mean or options.std:
-        raise InputError("--mean and --std are for pictures, and none is given")
+    _check_media(options, has_picture=False, has_sound=False)
     generator = np.random.default_rng(0)
     return {info.name: _made_up(info, generator) for info in _with_shapes(inputs, options.shape)}
 

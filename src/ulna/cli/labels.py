@@ -2,24 +2,32 @@
 
 from __future__ import annotations
 
+import argparse
+import ast
+import contextlib
+import csv
 import itertools
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from ulna import InputError, TensorInfo
-from ulna.cli.files import read_file
-from ulna.cli.terminal import shape_text
+from ulna import InputError, ModelError, TensorInfo
+from ulna.cli.files import read_input, text_of
+from ulna.cli.metadata import metadata_for
+from ulna.cli.terminal import shape_text, tell
+from ulna.importers.recognition import kind_of
 from ulna.ir.types import quantization_arrays
 from ulna.scalar.dtypes import Array, is_float, is_integer
 
 _TOP = 5
-_NUMBERED_LINE = re.compile(r"(\d{1,7})(?:\s*[:,;]\s*|[.)]?\s+)(.+)")
+_NUMBERED_LINE = re.compile(r'[,;]?"?(\d{1,6})"?(?:\s*[:,;|=]\s*|\s+-\s+|[.)]?\s+)(.*)')
 _BACKGROUND = ("background", "__background__", "_background_", "dummy", "???")
+_HEADING = re.compile(r"(class|category|label|name|display)(es|s)?([ _]?(name|label)s?)?:?|#.+", re.IGNORECASE)
+_MOST_HEADINGS = 3
 
 
 @dataclass(frozen=True)
@@ -36,61 +44,123 @@ class Labels:
     path: Path
     names: Sequence[str]
     is_numbered: bool
+    output: int | None = None
+    """The place of the output that they belong to, if they come from the model's metadata."""
 
     def fitted(self, classes: int) -> Sequence[str] | None:
-        """An unnamed or background class 0 is dropped if the model has none. Other mismatches would shift names."""
-        without_blank_lines = self.names if self.is_numbered else [name for name in self.names if name]
-        for names in (self.names, without_blank_lines):
+        """A heading is dropped, and so is an unnamed or background class 0. Other mismatches would shift names."""
+        readings = [self.names]
+        if not self.is_numbered:
+            readings.append([name for name in self.names if name])
+            readings += [names[1:] for names in readings if _HEADING.fullmatch(names[0])]
+            if len(self.names) == 1:
+                readings += (_cells(self.names[0], separator) for separator in ",;\t| ")
+        for names in readings:
             if len(names) == classes:
-                return names
-            if len(names) == classes + 1 and names[0].lower() in ("", *_BACKGROUND):
-                return names[1:]
+                return [_unquoted(name) for name in names]
+            if len(names) == classes + 1 and _unquoted(names[0]).lower() in ("", *_BACKGROUND):
+                return [_unquoted(name) for name in names[1:]]
         return None
+
+
+def labels_for(options: argparse.Namespace) -> Labels | None:
+    """Those of --labels, or else of the model's metadata. Nobody asked for the latter, so they never fail a run."""
+    if options.labels:
+        return read_labels(options.labels)
+    try:
+        metadata = metadata_for(options)
+    except ModelError:
+        return None  # The model itself is damaged, which loading it will say.
+    try:
+        if found := metadata and metadata.labels():
+            output, name, content = found
+            return replace(_parsed(content, Path(name)), output=output)
+    except (ModelError, InputError) as error:
+        tell("warning", f"cannot use the labels in the metadata of {options.model}: {error}")
+    return None
 
 
 def read_labels(path: Path) -> Labels:
-    try:
-        text = read_file(path).decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text; save the labels as UTF-8, one on each line") from None
-    lines = _json_lines(text, path) or [line.strip() for line in re.split(r"\r\n?|\n", text.strip())]
+    return _parsed(read_input(path), path)
+
+
+def _parsed(content: bytes, path: Path) -> Labels:
+    if (text := text_of(content)) is None:
+        what = f"{kind}, not" if (kind := kind_of(content)) else "not"
+        raise InputError(f"{path} is {what} UTF-8 text; save the labels as UTF-8, one on each line")
+    lines = _json_lines(text, path)
+    if lines is None:
+        lines = [line.strip() for line in re.split(r"\r\n?|\n", text.strip())]
     if not any(lines):
         raise InputError(f"{path} holds no labels")
-    filled = [line for line in lines if line]
-    numbered = _by_number(filled) or _by_number(filled[1:])  # A table may have a heading.
-    return Labels(path, numbered or [_unquoted(line) for line in lines], is_numbered=bool(numbered))
+    filled = [line for line in lines if not re.fullmatch(r"[,;\s]*|#\s.*", line)]
+    # A table may have a title and a heading, but they are not most of it.
+    heading = list(itertools.takewhile(lambda line: not _NUMBERED_LINE.fullmatch(line), filled))
+    numbered = (
+        _by_number(filled[len(heading) :], path) if len(heading) <= min(_MOST_HEADINGS, len(filled) // 2) else None
+    )
+    return Labels(path, numbered or lines, is_numbered=bool(numbered))
 
 
 def _json_lines(text: str, path: Path) -> list[str] | None:
+    """Python's spelling of a list or a dict is read too, as data."""
     if not text.lstrip().startswith(("[", "{")):
         return None
-    try:
-        value = json.loads(text)
-    except ValueError:
+    for parse in (json.loads, ast.literal_eval):
+        with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            value = parse(text.strip())
+            break
+    else:
         return None  # such as a vocabulary that starts with [PAD]
     match value.get("id2label", value) if isinstance(value, dict) else value:
         case list(labels) if all(isinstance(label, str) for label in labels):
             return labels
-        case dict(labels) if all(key.isdecimal() and isinstance(label, str) for key, label in labels.items()):
+        case dict(labels) if all(re.fullmatch(r"\d{1,6}", str(k)) and isinstance(v, str) for k, v in labels.items()):
             return [f"{key}: {labels[key]}" for key in sorted(labels, key=int)]
     raise InputError(f"{path} is JSON, but neither a list of labels nor an object from class numbers to labels")
 
 
-def _by_number(lines: Sequence[str]) -> list[str] | None:
-    """Numbers must count up from 0 or 1. Otherwise they are part of the labels, as in "30 km/h"."""
+def _cells(line: str, separator: str) -> list[str]:
+    with contextlib.suppress(csv.Error):
+        return [each.strip() for each in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
+    return [line]
+
+
+def _by_number(lines: Sequence[str], path: Path) -> list[str] | None:
+    """Numbers must start at 0 or 1, and count up or leave none out. Others are part of the labels, as in "30 km/h"."""
     pairs = [(int(match[1]), match[2]) for match in map(_NUMBERED_LINE.fullmatch, lines) if match]
-    if len(pairs) < max(2, len(lines)) or pairs[0][0] > 1 or any(a[0] >= b[0] for a, b in itertools.pairwise(pairs)):
+    numbers = [number for number, _ in pairs]
+    if len(pairs) < max(2, len(lines)) or min(numbers) > 1:
         return None
-    labels = dict(pairs)
-    return [_unquoted(labels.get(number, "")) for number in range(pairs[-1][0] + 1)]
+    labels = {number: label.rstrip(",;").rstrip() if len(label) > 1 else label for number, label in pairs}
+    is_rising = all(a < b for a, b in itertools.pairwise(numbers))
+    if not is_rising and max(numbers) - min(numbers) + 1 != len(labels):
+        return None
+    if len(labels) < len(pairs):
+        if 2 * len(labels) <= len(pairs) + 1:
+            return None  # such as "1 cent", "1 euro", "2 cent", "2 euro"
+        repeated = next(a for a, b in itertools.pairwise(sorted(numbers)) if a == b)
+        raise InputError(f"{path} has two labels for class {repeated}")
+    if not is_rising and all(re.match(r"\d+ +[^\W_]", line) for line in lines):
+        raise InputError(
+            f"{path} starts its lines with numbers that are out of order, and may be classes or parts of the labels; "
+            "write classes as in '2: cat', or give a JSON list"
+        )
+    return [labels.get(number, "") for number in range(max(numbers) + 1)]
 
 
 def _unquoted(label: str) -> str:
     return label[1:-1].replace('""', '"') if len(label) > 2 and label[0] == label[-1] == '"' else label
 
 
-def rank(infos: Sequence[TensorInfo], results: Mapping[str, Array], labels: Labels) -> tuple[str, list[list[Ranked]]]:
-    """The first output that has a score for each label, and the best classes of each item of its batch."""
+def rank(
+    infos: Sequence[TensorInfo], results: Mapping[str, Array], labels: Labels
+) -> tuple[str | None, list[list[Ranked]]]:
+    """The first output that has a score for each label, and the best classes of each item of its batch.
+
+    Neither, for labels from metadata that do not fit their output, such as those of a segmentation's classes.
+    """
+    infos = infos if labels.output is None else infos[labels.output : labels.output + 1]
     candidates = {info.name: scores for info in infos if (scores := _scores(info, results[info.name])) is not None}
     for name, scores in candidates.items():
         if fitted := labels.fitted(scores.shape[1]):
@@ -98,6 +168,8 @@ def rank(infos: Sequence[TensorInfo], results: Mapping[str, Array], labels: Labe
             return name, [
                 [Ranked(i, fitted[i], float(row[i])) for i in top] for row, top in zip(scores, best, strict=True)
             ]
+    if labels.output is not None:
+        return None, []
     if not candidates:
         found = ", ".join(f"{name!r} is {shape_text(array.shape)}" for name, array in results.items())
         raise InputError(f"--labels needs an output with one score for each class, but {found}")
@@ -106,6 +178,8 @@ def rank(infos: Sequence[TensorInfo], results: Mapping[str, Array], labels: Labe
     found = " and ".join(f"output {name!r} has {scores.shape[1]} classes" for name, scores in candidates.items())
     is_one_short = any(scores.shape[1] == count + 1 for scores in candidates.values())
     advice = "; if class 0 is the background, add a first line for it" if is_one_short else ""
+    if not labels.is_numbered and any(scores.shape[1] == count - 1 for scores in candidates.values()):
+        advice = f"; if {labels.names[0]!r} is a heading or the background, remove it"
     raise InputError(f"{labels.path} {extent}, but {found}{advice}")
 
 

@@ -8,6 +8,7 @@ import re
 
 import ulna
 from ulna.backends import NAMES, PRECISIONS
+from ulna.cli.sounds import RATES, USUAL_RATE
 
 
 def add_model_arguments(parser: argparse.ArgumentParser, *, chooses_backends: bool = True) -> None:
@@ -47,7 +48,7 @@ def add_input_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="*",
         default=[],
         metavar="INPUT",
-        help="a picture, a .npy or a .npz file; in the order of the model's inputs, or as NAME=FILE",
+        help="a picture, sound, text of numbers, .npy or .npz; in the order of the model's inputs, or as NAME=FILE",
     )
     group = parser.add_argument_group("preparing inputs")
     group.add_argument(
@@ -57,6 +58,9 @@ def add_input_arguments(parser: argparse.ArgumentParser) -> None:
         "--std", type=_divisors, metavar="S", help="what pixels are then divided by: one number, or R,G,B"
     )
     group.add_argument(
+        "--sample-rate", type=_rate, metavar="HZ", help=f"what sound is resampled to (default: {USUAL_RATE})"
+    )
+    group.add_argument(
         "--shape",
         type=_named_shape,
         action="append",
@@ -64,6 +68,9 @@ def add_input_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="[NAME=]D,...",
         help="the shape of an input with dynamic sizes, such as 1,3,320,320; may be repeated",
     )
+    group.description = "These overrule a TFLite model's metadata."
+    # What has been told. Copies of the options share it, so a note shows once however many files are read.
+    parser.set_defaults(notes={})
 
 
 def add_json_argument(parser: argparse.ArgumentParser) -> None:
@@ -73,6 +80,12 @@ def add_json_argument(parser: argparse.ArgumentParser) -> None:
 def count(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def _rate(text: str) -> int:
+    if not text.isdecimal() or int(text) not in RATES:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from {RATES[0]} to {RATES[-1]}")
     return int(text)
 
 

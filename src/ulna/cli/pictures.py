@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,13 +11,15 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from ulna import InputError, TensorInfo
-from ulna.cli.terminal import shape_text, tell
-from ulna.ir.types import quantization_arrays
+from ulna.cli.values import layout_of, steps, stored
+from ulna.importers.recognition import kind_of
 from ulna.scalar.dtypes import BYTES, FLOAT32, INT8, UINT8, Array, integer_limits, is_float, is_integer
 
 _LAYOUTS = ("NHWC", "NCHW", "HWC", "CHW", "NHW", "HW")
 """Batch, height, width and channels. The first layout that fits an input's shape is taken."""
 _MODES = {1: "L", 3: "RGB"}
+_MOST_CLIPPED = 64
+"""The steps by which black or white may miss an 8-bit input's range before metadata is taken to be mistaken."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,8 @@ class Scaling:
 
     mean: tuple[float, ...] | None
     std: tuple[float, ...] | None
+    is_declared: bool = False
+    """By the model's metadata, rather than by the user."""
 
     @property
     def is_given(self) -> bool:
@@ -32,7 +37,8 @@ class Scaling:
 
     def __str__(self) -> str:
         flags = (("--mean", self.mean), ("--std", self.std))
-        return " ".join(f"{flag} {','.join(f'{x:g}' for x in numbers)}" for flag, numbers in flags if numbers)
+        text = " ".join(f"{flag} {','.join(f'{x:g}' for x in numbers)}" for flag, numbers in flags if numbers)
+        return f"the metadata's {text}" if self.is_declared else text
 
 
 _GREY = Scaling((0,), (255,))
@@ -40,9 +46,11 @@ _TENSORFLOW = Scaling((127.5,), (127.5,))
 _PYTORCH = Scaling((123.675, 116.28, 103.53), (58.395, 57.12, 57.375))
 
 
-def picture_array(content: bytes, path: Path, info: TensorInfo, scaling: Scaling) -> Array:
+def picture_array(content: bytes, path: Path, info: TensorInfo, scaling: Scaling, note: Callable[[str], None]) -> Array:
     picture = _decoded(content, path)
-    layout = _layout_of(info)
+    layout = layout_of(info, _LAYOUTS, _MODES, "one grey or colour picture", "1,3,224,224")
+    if not (is_float(info.dtype) or is_integer(info.dtype)):
+        raise InputError(f"input {info.name!r} is {info.dtype}, which cannot hold a picture; give a .npy file")
     sizes = {axis: size for axis, size in zip(layout, info.shape, strict=True) if isinstance(size, int)}
     channels = sizes.get("C", 1)
     size = _size_for(picture.size, sizes.get("W"), sizes.get("H"))
@@ -51,26 +59,47 @@ def picture_array(content: bytes, path: Path, info: TensorInfo, scaling: Scaling
     except (ValueError, OverflowError) as error:
         raise InputError(f"cannot resize {path} to {size[0]} by {size[1]}: {error}") from None
     pixels = np.asarray(picture).reshape(1, picture.height, picture.width, channels)
-    usual = _GREY if channels == 1 else _TENSORFLOW if layout.endswith("C") else _PYTORCH
-    array: Array = np.einsum(f"NHWC->{layout}", _values(pixels, info, scaling, usual))
+    if _takes_raw_pixels(info, scaling, layout, channels, note):
+        return _laid_out(pixels.astype(np.int16) - (128 if info.dtype == INT8 else 0), layout).astype(info.dtype)
+    if not scaling.is_given:
+        scaling = _GREY if channels == 1 else _TENSORFLOW if layout.endswith("C") else _PYTORCH
+        note(f"assuming {scaling} for input {info.name!r}; give those that the model was trained with")
+    return stored(_laid_out(_scaled(pixels, scaling, info.name), layout), info)
+
+
+def _laid_out(pixels: Array, layout: str) -> Array:
+    array: Array = np.einsum(f"NHWC->{layout}", pixels)
     return array
 
 
 def _decoded(content: bytes, path: Path) -> Image.Image:
     """Upright, opaque and with 8 bits a channel, as a viewer with a white page shows it."""
     try:
-        picture: Image.Image = ImageOps.exif_transpose(Image.open(io.BytesIO(content)))
+        picture: Image.Image = Image.open(io.BytesIO(content))
+        if picture.format == "EPS":
+            raise InputError(f"{path} is PostScript, which is a program and is not run; save it as PNG")
+        picture = ImageOps.exif_transpose(picture)
         if picture.mode.startswith("I") or picture.mode == "F":
             picture = _eight_bit(picture, path)
+        if picture.mode == "CMYK" and picture.info.get("icc_profile"):
+            picture = _as_printed(picture)
         if picture.has_transparency_data:
             picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
         return picture.convert("RGB")
     except UnidentifiedImageError:
-        raise InputError(f"{path} is not a picture, a .npy or a .npz file") from None
-    except InputError:
+        kind = kind_of(content)
+        if kind == "a picture":
+            raise InputError(f"cannot decode the picture {path}, which is damaged or cut short") from None
+        raise InputError(
+            f"{path} is {kind or 'of an unknown kind'}; an input is a picture such as JPEG or PNG, WAV or FLAC sound, "
+            "numbers as UTF-8 text, a .npy or a .npz file"
+        ) from None
+    except Image.DecompressionBombError:
+        raise InputError(f"{path} has too many pixels to decode safely; make it smaller") from None
+    except (InputError, MemoryError):
         raise
     except Exception as error:  # Each of Pillow's decoders reports damage in its own way.
-        raise InputError(f"cannot decode the picture {path}: {error}") from None
+        raise InputError(f"cannot decode the picture {path}, which is damaged or cut short: {error}") from None
 
 
 def _eight_bit(picture: Image.Image, path: Path) -> Image.Image:
@@ -78,29 +107,17 @@ def _eight_bit(picture: Image.Image, path: Path) -> Image.Image:
     levels = np.asarray(picture)
     if picture.mode == "F" or levels.min() < 0 or levels.max() > 0xFFFF:
         raise InputError(f"{path} has 32-bit pixels, whose range is unknown; scale them, and give a .npy file")
+    if "transparency" in picture.info:
+        levels = np.where(levels == picture.info["transparency"], 0xFFFF, levels)
     return Image.fromarray(np.rint(levels / 257).astype(UINT8))
 
 
-def _layout_of(info: TensorInfo) -> str:
-    if not info.has_rank:
-        raise InputError(
-            f"the model gives input {info.name!r} no shape, so a picture's layout is unknown; "
-            "choose one, as in --shape 1,3,224,224, or give a .npy file"
-        )
-    for layout in _LAYOUTS:
-        if len(layout) == len(info.shape) and all(map(_suits, layout, info.shape)):
-            return layout
-    advice = "" if all(isinstance(size, int) for size in info.shape[1:]) else "set its sizes with --shape, or "
-    raise InputError(
-        f"input {info.name!r} has shape {shape_text(info.shape)}, which is not that of one grey or colour picture; "
-        f"{advice}give a .npy file"
-    )
+def _as_printed(picture: Image.Image) -> Image.Image:
+    """Real inks are far from the pure colours that Pillow's own conversion takes them for."""
+    from PIL import ImageCms
 
-
-def _suits(axis: str, size: int | str | None) -> bool:
-    if axis == "C":
-        return size in _MODES
-    return not isinstance(size, int) or (size == 1 if axis == "N" else size > 1)
+    inks, screen = io.BytesIO(picture.info["icc_profile"]), ImageCms.createProfile("sRGB")
+    return ImageCms.profileToProfile(picture, inks, screen, outputMode="RGB") or picture
 
 
 def _size_for(own: tuple[int, int], width: int | None, height: int | None) -> tuple[int, int]:
@@ -109,30 +126,32 @@ def _size_for(own: tuple[int, int], width: int | None, height: int | None) -> tu
     return width or max(1, round(own[0] * factor)), height or max(1, round(own[1] * factor))
 
 
-def _values(pixels: Array, info: TensorInfo, scaling: Scaling, usual: Scaling) -> Array:
-    dtype, quantization = info.dtype, info.quantization
-    if not (is_float(dtype) or is_integer(dtype)):
-        raise InputError(f"input {info.name!r} is {dtype}, which cannot hold a picture; give a .npy file")
-    if is_integer(dtype) and not scaling.is_given and (quantization is None or dtype in BYTES):
+def _takes_raw_pixels(
+    info: TensorInfo, scaling: Scaling, layout: str, channels: int, note: Callable[[str], None]
+) -> bool:
+    if is_integer(info.dtype) and info.quantization is None:
+        if scaling.is_given and not scaling.is_declared:
+            raise InputError(f"input {info.name!r} takes raw {info.dtype} pixels, so leave out --mean and --std")
+        return True
+    if info.dtype not in BYTES or not scaling.is_declared:
         # A model's 8-bit input is calibrated to span black to white, whatever real numbers those stand for.
-        return (pixels.astype(np.int16) - (128 if dtype == INT8 else 0)).astype(dtype)
-    if is_integer(dtype) and quantization is None:
-        raise InputError(f"input {info.name!r} takes raw {dtype} pixels, so leave out --mean and --std")
-    if not scaling.is_given:
-        scaling = usual
-        tell("note", f"assuming {scaling} for input {info.name!r}; give those that the model was trained with")
-    real = _scaled(pixels, scaling, info.name)
-    if quantization is None:
-        return real.astype(dtype)
-    scale, zero_point = quantization_arrays(quantization, len(info.shape))
-    quantized: Array = np.clip(np.rint(real / scale.ravel()) + zero_point.ravel(), *integer_limits(dtype))
-    return quantized.astype(dtype)
+        return info.dtype in BYTES and not scaling.is_given
+    greys = (np.full((1, 1, 1, channels), level) for level in (0, 255))
+    black, white = (steps(_laid_out(_scaled(each, scaling, info.name), layout), info) for each in greys)
+    low, high = integer_limits(info.dtype)
+    if black.min() < low - _MOST_CLIPPED or white.max() > high + _MOST_CLIPPED:
+        note(f"{scaling} is far outside the range of input {info.name!r}, which gets raw pixels instead")
+        return True
+    # Most metadata means raw pixels, give or take a rounding that would only add noise.
+    return bool(max(abs(black - low).max(), abs(white - high).max()) <= 1)
 
 
 def _scaled(pixels: Array, scaling: Scaling, name: str) -> Array:
     mean, std = scaling.mean or (0,), scaling.std or (1,)
     if max(len(mean), len(std)) > pixels.shape[-1]:
-        raise InputError(f"input {name!r} takes a grey picture, so --mean and --std take one number each")
+        raise InputError(
+            f"input {name!r} takes a grey picture, so --mean and --std take one number each, not {scaling}"
+        )
     if all(0 < each < 1 for each in (*mean, *std)):
         meant = Scaling(tuple(255 * each for each in mean), tuple(255 * each for each in std))
         raise InputError(f"{scaling} looks meant for pixels of 0 to 1, but they run from 0 to 255; use {meant}")

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ulna.errors import Error, ModelError
+from ulna.importers.recognition import folder_as_model, no_model
 from ulna.importers.request import Request
 from ulna.ir.graph import Graph
 
@@ -79,9 +80,7 @@ class ModelFile:
 
         parsed = parse_onnx(content)
         if parsed is None:
-            raise ModelError(
-                f"{'the data' if isinstance(source, bytes) else source} is neither a TFLite nor an ONNX model"
-            )
+            raise no_model(content, "the data" if isinstance(source, bytes) else str(source))
         if request.signature is not None:
             raise Error("signature is for TFLite models; an ONNX model has none")
         del content
@@ -109,6 +108,8 @@ def _content(path: Path, expected: str | None) -> tuple[bytes, str]:
     """With its digest."""
     try:
         content = path.read_bytes()
+    except IsADirectoryError:
+        raise folder_as_model(path) from None
     except (OSError, ValueError) as error:
         raise ModelError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
     digest = hashlib.sha256(content).hexdigest()

@@ -79,7 +79,8 @@ def _feed(binding: Binding, path: Path, shape: tuple[int, ...] | None, *, is_rea
     info = binding.info
     quantization = info.quantization if is_real else None
     advice = "; -q quantizes real numbers" if info.quantization and not is_real else ""
-    array, is_text = read_tensor(path, FLOAT32 if quantization else info.dtype, advice)
+    dtype = FLOAT32 if quantization else info.dtype
+    array, is_text = read_tensor(path, dtype, advice, lambda: math.prod(shape or _usual_shape(binding)))
     if shape is None:
         shape = array.shape if not is_text and fits(array.shape, info) else _usual_shape(binding)
     is_dynamic = not info.has_rank or not all(isinstance(size, int) for size in info.shape)

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
-from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
 
 from ulna import Error, InputError
 from ulna.cli.execute_network.network import Binding
-from ulna.cli.files import Writer, array_writer, read_arrays, read_file, text_writer
-from ulna.scalar.dtypes import BOOL, FLOAT64, Array, DType, integer_limits, is_float, is_integer
+from ulna.cli.files import Writer, array_writer, read_arrays, read_input, text_of, text_writer
+from ulna.cli.numbers import chosen, readings
+from ulna.cli.terminal import tell
+from ulna.scalar.dtypes import FLOAT64, Array, DType, is_float
 from ulna.tables import escaped
 
 _TYPE_NAMES = {
@@ -32,13 +33,6 @@ _SYNONYMS = {"QSymmS8": "QAsymmS8", "QSymmS16": "QSymm16"}
 
 _HEADING = re.compile(r"\A.*, ([A-Za-z]+\d*) : ")
 """What -w puts before the values, so that one model's output can be the next one's input."""
-_WORD = re.compile(r'[^\s,:\[\]"]+')
-_WORD_AMONG_SEMICOLONS = re.compile(r'[^\s;:\[\]"]+')
-"""Where semicolons separate numbers, a comma is a decimal mark, and must not split one in two."""
-_NUMBER = re.compile(r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d{1,9})?|inf|infinity|nan)", re.ASCII | re.IGNORECASE)
-_MOST_QUOTED = 30
-_SMALLEST_LIMIT = 65504
-"""Every float type holds numbers up to this, which is float16's largest."""
 
 
 def type_name(dtype: DType) -> str:
@@ -95,68 +89,27 @@ def _values_text(array: Array, notation: str) -> str:
     return "".join(f"{value:{spec}} " for value in array.ravel().tolist())
 
 
-def read_tensor(path: Path, dtype: DType, advice: str = "") -> tuple[Array, bool]:
+def read_tensor(
+    path: Path, dtype: DType, advice: str = "", count: Callable[[], int] | None = None
+) -> tuple[Array, bool]:
     """The numbers of a file, and whether it was text. Those of a .npy file keep their own type and shape.
 
-    `advice` is for a file that has real numbers where `dtype` wants integers.
+    `advice` is for a file that has real numbers where `dtype` wants integers. `count` gives how many numbers are
+    needed, which settles how text is read.
     """
-    content = read_file(path)
+    content = read_input(path)
     arrays = read_arrays(content, path)
-    if arrays is None:
-        return _parsed(content, path, dtype, advice), True
-    if len(arrays) != 1:
-        raise InputError(f"{path} holds {len(arrays)} arrays; save each tensor as a .npy file")
-    return arrays[0][1], False
-
-
-def _parsed(content: bytes, path: Path, dtype: DType, advice: str) -> Array:
-    try:
-        text = content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is neither UTF-8 text nor a .npy file; save the numbers as one of those") from None
-    if not (is_float(dtype) or is_integer(dtype) or dtype == BOOL):
-        raise InputError(f"{path} is text, which cannot hold {dtype}; give a .npy file")
+    if arrays is not None:
+        if len(arrays) != 1:
+            raise InputError(f"{path} holds {len(arrays)} arrays; save each tensor as a .npy file")
+        return arrays[0][1], False
+    if (text := text_of(content)) is None:
+        raise InputError(f"{path} is neither UTF-8 text nor a .npy file; save the numbers as one of those")
     if heading := _HEADING.match(text):
         if _SYNONYMS.get(heading[1], heading[1]) != type_name(dtype):
             raise InputError(f"{path} holds {heading[1]}, but {type_name(dtype)} is needed{advice}")
         text = text[heading.end() :]
-    word_pattern = _WORD_AMONG_SEMICOLONS if ";" in text else _WORD
-    value_of = _real_reader(dtype) if is_float(dtype) else _whole_reader(dtype, advice)
-    values = []
-    for number, line in enumerate(text.splitlines(), 1):
-        for word in word_pattern.findall(line):
-            try:
-                if not _NUMBER.fullmatch(word):
-                    raise ValueError("is not a number; the file must hold only numbers, such as -1.5 or 2e-3")
-                values.append(value_of(word))
-            except ValueError as fault:
-                quoted = word if len(word) <= _MOST_QUOTED else word[:_MOST_QUOTED] + "..."
-                raise InputError(f"{path}, line {number}: {quoted!r} {fault}") from None
-    return np.array(values, dtype)
-
-
-def _real_reader(dtype: DType) -> Callable[[str], float]:
-    def value_of(word: str) -> float:
-        value = float(word)
-        if abs(value) > _SMALLEST_LIMIT and "inf" not in word.lower():
-            with np.errstate(over="ignore"):
-                if np.isinf(dtype.type(value)):
-                    raise ValueError(f"is too large for {dtype}")
-        return value
-
-    return value_of
-
-
-def _whole_reader(dtype: DType, advice: str) -> Callable[[str], float]:
-    low, high = (0, 1) if dtype == BOOL else integer_limits(dtype)
-
-    def value_of(word: str) -> int:
-        # Programs write whole numbers as 1.28e+02 too, and a float would round the largest.
-        exact = Decimal(word)
-        if not exact.is_finite() or exact != exact.to_integral_value():
-            raise ValueError(f"is not a whole number, as {dtype} needs{advice}")
-        if not low <= exact <= high:
-            raise ValueError(f"is outside {dtype}'s range of {low} to {high}")
-        return int(exact)
-
-    return value_of
+    tables = readings(text, path, dtype)
+    fitting = [each for each in tables if count and each.size == count()]
+    table = chosen(fitting, lambda message: tell("note", message)) if fitting else tables[0]
+    return table.values(dtype, advice), True

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +12,7 @@ import ulna
 from ulna import InputError, ModelError, Placement, TensorInfo, UnsupportedError
 from ulna.cli.files import read_file
 from ulna.cli.terminal import tell
+from ulna.importers.recognition import folder_as_model
 from ulna.importers.tflite import flatbuffer, schema
 from ulna.scalar.dtypes import Array
 
@@ -42,6 +44,8 @@ class Subgraph:
 def read_subgraph(path: Path, number: int) -> Subgraph:
     if path.suffix.lower() in (".prototxt", ".pb"):
         raise UnsupportedError(f"{path}: {path.suffix} files are not supported; convert the model to .onnx or .tflite")
+    if os.path.isdir(path):
+        raise folder_as_model(path)
     content = read_file(path)
     if path.suffix.lower() == ".armnn" or content[_IDENTIFIER] == b"ARMN":
         raise UnsupportedError(f"{path}: .armnn files are not supported; give the .tflite or .onnx file it came from")

@@ -9,6 +9,7 @@ from typing import TypeAlias
 from onnx import TensorProto
 
 from ulna.errors import ModelError
+from ulna.importers.recognition import HEAD_BYTES, stand_in
 
 Folder: TypeAlias = Path | Mapping[str, bytes]
 """Where the model's file is. A model that came as bytes has the contents of its other files instead, if any."""
@@ -22,7 +23,7 @@ def external_content(tensor: TensorProto, length: int, folder: Folder) -> bytes:
         raise ModelError(f"{where}, beside the model's file; load the model by its path")
     if int(entries.get("length", length)) != length:
         raise ModelError(f"{where} as {entries['length']} bytes, but needs {length}")
-    too_short = ModelError(f"{where}, which does not have {length} bytes at offset {offset}")
+    too_short = ModelError(f"{where}, which does not have {length} bytes at offset {offset}; it may be cut short")
     if not isinstance(folder, Path):
         if not 0 <= offset <= len(folder[location]) - length:
             raise too_short
@@ -33,9 +34,11 @@ def external_content(tensor: TensorProto, length: int, folder: Folder) -> bytes:
             raise ModelError(f"{where}, which is outside the model's folder")
         if not path.is_file():
             raise ModelError(f"{where}, but {path} is no file")
-        if not 0 <= offset <= path.stat().st_size - length:
-            raise too_short
         with path.open("rb") as file:
+            if length and (what := stand_in(file.read(HEAD_BYTES))):
+                raise ModelError(f"{where}, which is {what}")
+            if not 0 <= offset <= path.stat().st_size - length:
+                raise too_short
             file.seek(offset)
             return file.read(length)
     except (OSError, RuntimeError) as error:  # a loop of links is a RuntimeError before Python 3.13

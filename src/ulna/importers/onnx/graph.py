@@ -190,7 +190,7 @@ def _lowering_of(name: str, op: str, scope: Scope) -> Lowering:
     if domain is None or op not in domain.lowerings:
         raise unknown_operator(op)
     if name not in scope.opsets:
-        raise ModelError(f"the model does not say which opset of {name or 'ai.onnx'} it uses")
+        raise ModelError(f"the model does not say which opset of {name or 'ai.onnx'} it uses; it may be cut short")
     if scope.opsets[name] not in domain.opsets:
         first, last = domain.opsets[0], domain.opsets[-1]
         raise UnsupportedError(f"opset {scope.opsets[name]} is not supported, only {first} to {last}")

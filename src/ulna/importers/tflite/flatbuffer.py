@@ -24,7 +24,8 @@ _VTABLE_HEADER = 4
 def _check_span(content: bytes, start: int, size: int) -> None:
     if not 0 <= start <= start + size <= len(content):
         raise ModelError(
-            f"the file is damaged or cut short: it refers to {size} bytes at {start}, but has {len(content)} in all"
+            f"the file is damaged or cut short: it refers to {size} bytes at {start}, but has {len(content)} in all; "
+            "download or copy it again"
         )
 
 

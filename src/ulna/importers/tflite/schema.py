@@ -1,6 +1,6 @@
 """The tables that make up a TFLite file, with the names and slots of the format's `schema.fbs`.
 
-Fields that bear on no result, such as metadata, are left out. Operators' options are in `options`.
+Fields that Ulna has no use for are left out. Operators' options are in `options`.
 """
 
 from __future__ import annotations
@@ -161,9 +161,15 @@ class SignatureDef(Table):
     subgraph_index = Integer(4, "I")
 
 
+class MetadataEntry(Table):
+    name = String(0)
+    buffer = Integer(1, "I")
+
+
 class Model(Table):
     version = Integer(0, "I")
     operator_codes = Children(1, OperatorCode)
     subgraphs = Children(2, SubGraph)
     buffers = Children(4, Buffer)
+    metadata = Children(6, MetadataEntry)
     signature_defs = Children(7, SignatureDef)

@@ -50,6 +50,11 @@ class Walk:
     def _lower_operator(self, op: str, operator: schema.Operator, tensors: Tensors) -> None:
         # Before any input is read, so that an operator is named even if the one that feeds it was refused.
         if op not in LOWERINGS and op not in self._supplied:
+            if op == custom.PREFIX + "edgetpu-custom-op":
+                raise UnsupportedError(
+                    "this is code for an Edge TPU, which only that chip runs; "
+                    "give the model that it was compiled from, whose name usually lacks '_edgetpu'"
+                )
             if op.startswith(custom.PREFIX):
                 raise unknown_operator(op.removeprefix(custom.PREFIX))
             raise UnsupportedError("this operator is not supported")

@@ -1,0 +1,41 @@
+"""The metadata of the model that a command line names, read once however many inputs need it."""
+
+from __future__ import annotations
+
+import argparse
+import functools
+import threading
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ulna.cli.files import read_file
+
+if TYPE_CHECKING:
+    from ulna.importers.tflite.metadata import Metadata
+
+_LOCK = threading.Lock()
+
+
+def metadata_for(options: argparse.Namespace) -> Metadata | None:
+    """None if the model has none, or is a pipe, which only `load` may read. What is no model is for `load` to name."""
+    path = Path(options.model)
+    try:
+        status = path.stat()
+        version = (status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns)
+        with _LOCK:
+            return _read(path, options.signature, version) if path.is_file() else None
+    except (OSError, ValueError):
+        return None
+
+
+@functools.lru_cache(maxsize=1)
+def _read(path: Path, signature: str | None, version: object) -> Metadata | None:
+    with path.open("rb") as file:
+        if file.read(8)[4:] != b"TFL3":
+            return None
+    content = read_file(path)
+    if b"TFLITE_METADATA" not in content:
+        return None
+    from ulna.importers.tflite.metadata import Metadata
+
+    return Metadata(content, signature)

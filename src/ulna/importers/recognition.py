@@ -1,0 +1,116 @@
+"""What a file is when it is not what it was given as, and what to do about it."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from ulna.errors import ModelError
+
+HEAD_BYTES = 512
+"""Enough of a file's start to know its kind."""
+
+_STAND_INS = {
+    rb"\Z": "empty; download or save it again",
+    rb"version https://(git-lfs|hawser)\.github\.com/spec/": (
+        "a Git LFS pointer, not the file itself; run 'git lfs pull' in its repository"
+    ),
+    rb"(\.\./)*(\.git)?/annex/objects/": "a git-annex pointer, not the file itself; run 'git annex get' on it",
+    rb"(?i)(<\?xml[^>]*>\s*)?(<!--.*?-->\s*)?<(!doctype html|html[\s>]|head>)": (
+        "an HTML page, not the file itself; download it from the page's raw or download link"
+    ),
+    rb'(<\?xml[^>]*>\s*)?<Error>|\{\s*"error"\s*:\s*"[^"]*"\s*\}|(404: |Entry )[Nn]ot [Ff]ound': (
+        "a server's error message, not the file itself; check the address, and download it again"
+    ),
+}
+"""What a failed download leaves in a file's place."""
+
+_UNPACK = "unpack it, and give the .tflite or .onnx file inside"
+_EXPORT = "export the model with torch.onnx.export"
+_CONVERT = "convert it with tf.lite.TFLiteConverter"
+_DOWNLOAD = "get or export the model as .onnx"
+_INPUT = "that is an input, not a model"
+_KINDS = [
+    (rb"....TFL3", "a TFLite model", ""),
+    (rb"PK\x03\x04.*/(data\.pkl|\.?data/)|\x80\x02\x8a\x0a\x6c\xfc\x9c\x46", "a PyTorch checkpoint", _EXPORT),
+    (rb"PK\x03\x04.{26}(metadata|config)\.json", "a Keras model", _CONVERT),
+    (rb"\x89HDF\r\n", "an HDF5 file, as Keras saves", _CONVERT),
+    (rb"\x93NUMPY|PK\x03\x04.{26}[^\0]*\.npy", "a NumPy file", _INPUT),
+    (rb"PK\x03\x04|PK\x05\x06", "a ZIP archive", _UNPACK),
+    (rb"\x1f\x8b\x08", "a gzip archive", _UNPACK),
+    (rb"BZh[1-9]1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf", "a compressed archive", _UNPACK),
+    (rb".{257}ustar", "a tar archive", _UNPACK),
+    (rb"GGUF", "a GGUF file, for llama.cpp", _DOWNLOAD),
+    (rb'....\0{4}\{\s*"', "a safetensors file, which has weights but no graph", _DOWNLOAD),
+    (rb"\x80[\x02-\x05]", "a Python pickle, which is unsafe to load", _DOWNLOAD),
+    (rb"....ORTM", "in ONNX Runtime's own format", "give the .onnx file that it came from"),
+    (rb"....ARMN", "in Arm NN's own format", "give the .tflite or .onnx file that it came from"),
+    (rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|BM....\0{4}|II\*\0|MM\0\*|RIFF....WEBP", "a picture", _INPUT),
+    (rb"....ftyp(hei[cx]|mif1)", "a HEIC picture", _INPUT),
+    (rb"(RIFF|RIFX|RF64)....WAVE|fLaC", "sound", _INPUT),
+    (rb"ID3[\x02-\x04]|\xff[\xf3\xfb]|OggS|....ftypM4A", "compressed sound", _INPUT),
+]
+"""How each starts, what it is, and the remedy if it is given as a model."""
+
+_ONNX_FIELDS = frozenset([2, 3, 4, 6, 7, 8, 14, 20, 25, 26])
+"""Those of `ModelProto` that have a length."""
+
+
+def stand_in(content: bytes) -> str | None:
+    """What is there in place of a file, with the remedy. It follows "the file is"."""
+    head = content[:HEAD_BYTES].removeprefix(b"\xef\xbb\xbf")
+    head = head.lstrip() or head
+    return next((what for start, what in _STAND_INS.items() if re.match(start, head, re.DOTALL)), None)
+
+
+def kind_of(content: bytes) -> str | None:
+    """Such as "a ZIP archive"."""
+    return next((kind for start, kind, _ in _KINDS if re.match(start, content[:HEAD_BYTES], re.DOTALL)), None)
+
+
+def no_model(content: bytes, name: str) -> ModelError:
+    """For content that neither importer takes."""
+    kind = kind_of(content)
+    what = stand_in(content) or next((f"{kind}; {remedy}" for _, each, remedy in _KINDS if each == kind), None)
+    if what is None and (size := _promised_size(content)) > len(content):
+        return ModelError(
+            f"{name} is an ONNX model that is cut short: it has {len(content)} bytes of at least {size}; "
+            "download or copy it again"
+        )
+    return ModelError(f"{name} is neither a TFLite nor an ONNX model" + (f": it is {what}" if what else ""))
+
+
+def folder_as_model(path: Path) -> ModelError:
+    if any(path.glob("saved_model.pb")):
+        return ModelError(f"{path} is a folder with a TensorFlow SavedModel; {_CONVERT}")
+    inside = sorted(each for pattern in ("*.tflite", "*.onnx", "onnx/*.onnx") for each in path.glob(pattern))
+    return ModelError(
+        f"{path} is a folder; give a .tflite or .onnx file" + (f", such as {inside[0]}" if inside else "")
+    )
+
+
+def _promised_size(content: bytes) -> int:
+    """Where the fields of an ONNX model end, by their own lengths. 0 if it does not start as one does."""
+    if not re.match(rb"\x08[\x01-\x1f]", content):  # ir_version
+        return 0
+    position = 2
+    for _ in range(1000):  # A real model has a few, and a forged one must not take long.
+        if position >= len(content):
+            break
+        tag, position = _varint(content, position)
+        number, position = _varint(content, position)
+        if tag & 7 == 2 and tag >> 3 in _ONNX_FIELDS:
+            position += number
+        elif tag != 5 << 3:  # model_version
+            return 0
+    return position
+
+
+def _varint(content: bytes, position: int) -> tuple[int, int]:
+    """A number, and the position after it. That is past the end if the number is cut."""
+    value = 0
+    for i, byte in enumerate(content[position : position + 10].ljust(11, b"\0")):
+        value |= (byte & 0x7F) << 7 * i
+        if byte < 0x80:
+            break
+    return value, position + i + 1

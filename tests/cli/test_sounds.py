@@ -1,0 +1,136 @@
+"""Sound gives the same samples however it was saved."""
+
+import struct
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+
+from tests.support.onnx import Net
+from ulna import InputError, Quantization, TensorInfo
+from ulna.cli.sounds import Format, sound_array
+
+STEPS = np.random.default_rng(0).integers(-128, 128, 12)
+SAMPLES = np.float32(STEPS / 128)
+"""Every width holds these exactly."""
+
+
+def wav(data, bits=16, *, rate=16000, channels=1, code=1, extensible=False, size=None, before=b"", after=b""):
+    frame = channels * bits // 8
+    layout = struct.pack("<HHIIHH", 0xFFFE if extensible else code, channels, rate, rate * frame, frame, bits)
+    if extensible:
+        layout += struct.pack("<HHIH", 22, bits, 0, code) + bytes.fromhex("000000001000800000aa00389b71")
+    body = b"WAVEfmt " + struct.pack("<I", len(layout)) + layout + before
+    body += b"data" + struct.pack("<I", len(data) if size is None else size) + data + after
+    return b"RIFF" + struct.pack("<I", len(body) if size is None else min(size + 36, 2**32 - 1)) + body
+
+
+def whole(steps, bits=16):
+    return b"".join((int(each) << bits - 8).to_bytes(bits // 8, "little", signed=True) for each in np.ravel(steps))
+
+
+def prepared(content, shape=(None,), dtype="float32", quantization=None, channels=1, note=pytest.fail):
+    info = TensorInfo("x", shape, np.dtype(dtype), quantization)
+    array = sound_array(content, Path("sound"), info, lambda: Format(16000, channels), note)
+    assert array.dtype == dtype
+    return array
+
+
+SAVED = {
+    "8-bit": wav(bytes((STEPS + 128).tolist()), 8),
+    **{f"{bits}-bit": wav(whole(STEPS, bits), bits) for bits in (16, 24, 32)},
+    "float": wav(SAMPLES.tobytes(), 32, code=3),
+    "double": wav(SAMPLES.astype("<f8").tobytes(), 64, code=3),
+    "extensible": wav(whole(STEPS, 24), 24, extensible=True),
+    "extensible float": wav(SAMPLES.tobytes(), 32, code=3, extensible=True),
+    "stereo": wav(np.stack([SAMPLES + 0.25, SAMPLES - 0.25], 1).tobytes(), 32, code=3, channels=2),
+    "six channels": wav(whole(STEPS.repeat(6)), channels=6, extensible=True),
+    **{f"streamed {size:x}": wav(whole(STEPS), size=size) for size in (0, 0x7FFFF000, 0x80000000, 0xFFFFFFFF)},
+    "other chunks": wav(whole(STEPS), before=b"JUNK\3\0\0\0abc\0", after=b"LIST\4\0\0\0INFO"),
+}
+
+
+@pytest.mark.parametrize("content", SAVED.values(), ids=SAVED)
+def test_every_kind_of_wav_gives_the_same_samples(content):
+    np.testing.assert_array_equal(prepared(content), SAMPLES)
+
+
+def tone(hertz, rate):
+    return np.sin(2 * np.pi * hertz * np.arange(rate // 5) / rate) / 2
+
+
+@pytest.mark.parametrize("rate", [8000, 11025, 22050, 44100, 48000, 96000])
+def test_resampling_keeps_what_the_model_can_hear_and_drops_the_rest(rate):
+    too_high = tone(9000, rate) if rate > 18000 else 0
+    found = prepared(wav(np.float32(tone(3000, rate) + too_high).tobytes(), 32, code=3, rate=rate))
+    np.testing.assert_allclose(found[200:-200], tone(3000, 16000)[200:-200], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"shape": (1, 12)}, SAMPLES[None]),
+        ({"shape": (None, None)}, SAMPLES[None]),
+        ({"shape": (None, 1)}, SAMPLES[:, None]),
+        ({"shape": (None, 12, 1)}, SAMPLES[None, :, None]),
+        ({"shape": (1, 1, None)}, SAMPLES[None, None]),
+        ({"shape": (1, 2, 12)}, np.stack([SAMPLES] * 2)[None]),
+        ({"shape": (1, 24), "channels": 2}, SAMPLES.repeat(2)[None]),
+        ({"dtype": "int16"}, np.int16(STEPS * 256)),
+        ({"dtype": "uint8", "quantization": Quantization(1 / 128, 128)}, np.uint8(STEPS + 128)),
+    ],
+)
+def test_the_layout_and_type_follow_the_input(options, expected):
+    np.testing.assert_array_equal(prepared(SAVED["16-bit"], **options), expected, strict=True)
+
+
+def test_a_stereo_input_keeps_its_channels():
+    np.testing.assert_array_equal(prepared(SAVED["stereo"], (2, None)), [SAMPLES + 0.25, SAMPLES - 0.25])
+
+
+@pytest.mark.parametrize(
+    ("shape", "expected", "rule"),
+    [
+        ((16,), np.pad(SAMPLES, (0, 4)), "takes 0.001 s of sound, so a shorter file is padded"),
+        ((1, 8), SAMPLES[None, :8], "the rest of a longer file is left out"),
+        (("batch", 8), np.pad(SAMPLES, (0, 4)).reshape(2, 8), "cut into a batch"),
+    ],
+)
+def test_another_length_is_fitted_and_told(shape, expected, rule):
+    notes = []
+    np.testing.assert_array_equal(prepared(SAVED["16-bit"], shape, note=notes.append), expected, strict=True)
+    assert [rule in note for note in notes] == [True]
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "cause"),
+    [
+        (SAVED["16-bit"][:-2], {}, "cut short: it has 22 of its 24 bytes"),
+        (SAVED["16-bit"][:30], {}, "cut short"),
+        (wav(b""), {}, "holds no sound"),
+        (wav(b"", after=b"LIST\4\0\0\0INFO"), {}, "holds no sound"),
+        (wav(whole(STEPS), rate=1), {}, "claims 1 samples a second"),
+        (wav(whole(STEPS), code=0x1234), {}, "cannot decode"),
+        (wav(np.float32([np.nan]).tobytes(), 32, code=3), {}, "NaN"),
+        (SAVED["16-bit"], {"shape": (1, 49, 10, 1)}, "not that of sound's samples"),
+        (SAVED["16-bit"], {"dtype": "int64"}, "cannot hold sound"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_what_cannot_be_heard_is_refused(content, options, cause):
+    with pytest.raises(InputError, match=cause):
+        prepared(content, **options)
+
+
+@pytest.mark.parametrize("format_", ["WAV", "RF64", "FLAC"])
+def test_the_rate_is_assumed_aloud_or_given(command, format_):
+    net = Net()
+    Path("sound.onnx").write_bytes(net.build(y=net.Neg(net.input("x", [1, "samples"]))))
+    soundfile.write("in.bin", SAMPLES, 8000, format=format_)
+    assumed, given = (command(f"run sound.onnx in.bin --json {flag}") for flag in ("", "--sample-rate 8000"))
+    assert assumed.json["outputs"][0]["shape"] == [1, 24]
+    assert "assuming --sample-rate 16000" in assumed.err
+    assert (given.json["outputs"][0]["values"], given.err) == ([(-SAMPLES).tolist()], "")
+    Path("in.bin").write_bytes(Path("in.bin").read_bytes()[:-6])
+    assert "cut short" in command("run sound.onnx in.bin").complaint
