@@ -114,6 +114,7 @@ def test_another_length_is_fitted_and_told(shape, expected, rule):
         (wav(whole(STEPS), code=0x1234), {}, "cannot decode"),
         (wav(np.float32([np.nan]).tobytes(), 32, code=3), {}, "NaN"),
         (SAVED["16-bit"], {"shape": (1, 49, 10, 1)}, "not that of sound's samples"),
+        (SAVED["16-bit"], {"shape": (10**20,)}, "would come to over"),
         (SAVED["16-bit"], {"dtype": "int64"}, "cannot hold sound"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -83,7 +83,9 @@ def test_a_failed_download_is_named_as_an_input_or_labels(tmp_path, capsys, what
     assert what in complaint(capsys, "execute-network", "-c", "CpuRef", "-m", model, "-d", path)
 
 
-@pytest.mark.parametrize(("content", "what"), [(POINTER, "Git LFS"), (PAGE, "HTML"), (b"\0", "cut short")], ids=repr)
+@pytest.mark.parametrize(
+    ("content", "what"), [(POINTER, "Git LFS"), (PAGE, "HTML"), (b"\0", "cut short")], ids=["lfs", "html", "cut"]
+)
 def test_external_data_is_not_taken_for_weights_because_it_is_long_enough(tmp_path, content, what):
     onnx.save(adder(4), tmp_path / "model.onnx", save_as_external_data=True, location="data", size_threshold=0)
     (tmp_path / "data").write_bytes(content)

@@ -53,8 +53,10 @@ def read_feeds(inputs: Sequence[TensorInfo], options: argparse.Namespace) -> dic
     feeds = {}
     for item in items:
         name = next(unnamed) if item.name is None else item.name
-        is_array = isinstance(item.content, np.ndarray)
-        feeds[name] = item.content if is_array else _decoded(item, _named(infos, name), infos, options)
+        if isinstance(item.content, np.ndarray):
+            feeds[name] = item.content
+        else:
+            feeds[name] = _decoded(item, _named(infos, name), infos, options)
     _check_flags(items, options)
     return feeds
 

@@ -24,10 +24,13 @@ from ulna.ir.types import quantization_arrays
 from ulna.scalar.dtypes import Array, is_float, is_integer
 
 _TOP = 5
-_NUMBERED_LINE = re.compile(r'[,;]?"?(\d{1,6})"?(?:\s*[:,;|=]\s*|\s+-\s+|[.)]?\s+)(.*)')
+_NUMBERED_LINE = re.compile(r'[,;]?"?(\d{1,6})(?:\.0)?"?(?:\s*[:,;|=]\s*|\s+-\s+|[.)]?\s+)(.*)')
+_NUMBER_LAST = re.compile(r'(.+)[:,;|=\t] ?"?(\d{1,6})"?')
 _BACKGROUND = ("background", "__background__", "_background_", "dummy", "???")
 _HEADING = re.compile(r"(class|category|label|name|display)(es|s)?([ _]?(name|label)s?)?:?|#.+", re.IGNORECASE)
 _MOST_HEADINGS = 3
+_LONGEST_LITERAL = 1 << 20
+"""Python's parser takes hundreds of bytes for each character."""
 
 
 @dataclass(frozen=True)
@@ -88,25 +91,41 @@ def _parsed(content: bytes, path: Path) -> Labels:
     if (text := text_of(content)) is None:
         what = f"{kind}, not" if (kind := kind_of(content)) else "not"
         raise InputError(f"{path} is {what} UTF-8 text; save the labels as UTF-8, one on each line")
-    lines = _json_lines(text, path)
-    if lines is None:
-        lines = [line.strip() for line in re.split(r"\r\n?|\n", text.strip())]
-    if not any(lines):
+    names, is_numbered = _from_json(text, path) or _from_lines(text, path)
+    if not any(names):
         raise InputError(f"{path} holds no labels")
+    return Labels(path, names, is_numbered)
+
+
+def _from_lines(text: str, path: Path) -> tuple[list[str], bool]:
+    """The names, and whether the file numbers them."""
+    lines = [line.strip() for line in re.split(r"\r\n?|\n", text.strip())]
     filled = [line for line in lines if not re.fullmatch(r"[,;\s]*|#\s.*", line)]
-    # A table may have a title and a heading, but they are not most of it.
-    heading = list(itertools.takewhile(lambda line: not _NUMBERED_LINE.fullmatch(line), filled))
-    numbered = (
-        _by_number(filled[len(heading) :], path) if len(heading) <= min(_MOST_HEADINGS, len(filled) // 2) else None
-    )
-    return Labels(path, numbered or lines, is_numbered=bool(numbered))
+    if all(line.endswith((",", ";")) for line in filled):  # A spreadsheet had an empty column.
+        filled = [line.rstrip(",;") for line in filled]
+    for table in (filled, _numbers_first(filled)):
+        # A table may have a title and a heading, but they are not most of it.
+        heading = len(list(itertools.takewhile(lambda line: not _NUMBERED_LINE.fullmatch(line), table)))
+        if heading <= min(_MOST_HEADINGS, len(table) // 2) and (numbered := _by_number(table[heading:], path)):
+            return numbered, True
+    return lines, False
 
 
-def _json_lines(text: str, path: Path) -> list[str] | None:
+def _numbers_first(lines: Sequence[str]) -> list[str]:
+    """Turns "cat,2" round, if such numbers leave none out. Otherwise they may be counts, or parts of the labels."""
+    matches = [_NUMBER_LAST.fullmatch(line) for line in lines]
+    numbers = sorted(int(match[2]) for match in matches if match)
+    is_varied = len({match[1] for match in matches if match}) > 1
+    if not is_varied or numbers != list(range(numbers[0], numbers[0] + len(numbers))):
+        return []
+    return [f"{match[2]}: {match[1].strip()}" if match else line for match, line in zip(matches, lines, strict=True)]
+
+
+def _from_json(text: str, path: Path) -> tuple[list[str], bool] | None:
     """Python's spelling of a list or a dict is read too, as data."""
     if not text.lstrip().startswith(("[", "{")):
         return None
-    for parse in (json.loads, ast.literal_eval):
+    for parse in (json.loads, ast.literal_eval)[: 1 if len(text) > _LONGEST_LITERAL else 2]:
         with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             value = parse(text.strip())
             break
@@ -114,10 +133,14 @@ def _json_lines(text: str, path: Path) -> list[str] | None:
         return None  # such as a vocabulary that starts with [PAD]
     match value.get("id2label", value) if isinstance(value, dict) else value:
         case list(labels) if all(isinstance(label, str) for label in labels):
-            return labels
+            return labels, False
         case dict(labels) if all(re.fullmatch(r"\d{1,6}", str(k)) and isinstance(v, str) for k, v in labels.items()):
-            return [f"{key}: {labels[key]}" for key in sorted(labels, key=int)]
+            return _with_gaps({int(key): label for key, label in labels.items()}), True
     raise InputError(f"{path} is JSON, but neither a list of labels nor an object from class numbers to labels")
+
+
+def _with_gaps(labels: Mapping[int, str]) -> list[str]:
+    return [labels.get(number, "") for number in range(max(labels, default=-1) + 1)]
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -132,7 +155,7 @@ def _by_number(lines: Sequence[str], path: Path) -> list[str] | None:
     numbers = [number for number, _ in pairs]
     if len(pairs) < max(2, len(lines)) or min(numbers) > 1:
         return None
-    labels = {number: label.rstrip(",;").rstrip() if len(label) > 1 else label for number, label in pairs}
+    labels = dict(pairs)
     is_rising = all(a < b for a, b in itertools.pairwise(numbers))
     if not is_rising and max(numbers) - min(numbers) + 1 != len(labels):
         return None
@@ -146,7 +169,7 @@ def _by_number(lines: Sequence[str], path: Path) -> list[str] | None:
             f"{path} starts its lines with numbers that are out of order, and may be classes or parts of the labels; "
             "write classes as in '2: cat', or give a JSON list"
         )
-    return [labels.get(number, "") for number in range(max(numbers) + 1)]
+    return _with_gaps(labels)
 
 
 def _unquoted(label: str) -> str:

@@ -160,13 +160,19 @@ def numbers_array(text: str, path: Path, info: TensorInfo, note: Callable[[str],
     is_dynamic = not info.has_rank or not all(isinstance(size, int) for size in info.shape)
     advice = "choose the shape with --shape, or " if is_dynamic else ""
     if not fitting:
-        lines = f"{len(plain.lines)} lines of {plain.width or 'unequal length'}"
-        found = f"{plain.size} numbers" + (f" in {lines}" if len(plain.lines) > 1 else "")
         wanted = f"is {shape_text(info.shape)}" if info.has_rank else "has no shape"
-        raise InputError(f"{path} holds {found}, but input {info.name!r} {wanted}; {advice}give a .npy file")
+        raise InputError(f"{path} holds {_extent(plain)}, but input {info.name!r} {wanted}; {advice}give a .npy file")
     table = chosen(fitting, note, advice)
     hint = "; the input is quantized, and takes its integers" if info.quantization else ""
     return table.values(info.dtype, hint).reshape(_shape_for(table, info) or ())
+
+
+def _extent(table: Table) -> str:
+    (first, words), *rest = table.lines.items() or [(0, [])]
+    for number, others in rest:
+        if len(others) != len(words):
+            return f"{table.size} numbers, with {len(words)} on line {first} and {len(others)} on line {number}"
+    return f"{table.size} numbers" + (f" in {len(table.lines)} lines of {len(words)}" if rest else "")
 
 
 def _shape_for(table: Table, info: TensorInfo) -> list[int] | None:
@@ -180,7 +186,7 @@ def _shape_for(table: Table, info: TensorInfo) -> list[int] | None:
         shape[dynamic[1]] = max(1, width // math.prod(shape[dynamic[0] :]))
     if dynamic:
         shape[dynamic[0]] = size // math.prod(shape)
-    is_row = width is None or width in (math.prod(shape[axis:]) for axis in range(len(shape) + 1))
+    is_row = width is None or any(width == math.prod(shape[axis:]) for axis in range(len(shape) + 1))
     is_wrapped = not dynamic and sum(each > 1 for each in shape) == 1
     return shape if math.prod(shape) == size and (is_row or is_wrapped) else None
 

@@ -50,6 +50,7 @@ def sound_array(
     channels = sizes.get("C", target.channels)
     samples = _resampled(_mixed(samples, channels), rate, target.rate, path)
     length = sizes["T"] * sizes.get("C", 1) if "T" in sizes else samples.size
+    _check_size(length, path)
     takes = f"input {info.name!r} takes {length / channels / target.rate:.3g} s of sound, so"
     items = -(-samples.size // length)
     if items > 1 and "N" in layout and "N" not in sizes:
@@ -107,7 +108,9 @@ def _with_true_size(content: bytes, path: Path) -> bytes:
 
 def _check_size(samples: int, path: Path) -> None:
     if samples > _MOST_SAMPLES:
-        raise InputError(f"{path} would be over {_MOST_SAMPLES} samples, or gives no length; cut it into WAV files")
+        raise InputError(
+            f"{path} would come to over {_MOST_SAMPLES} samples, or gives no length; give a shorter WAV file"
+        )
 
 
 def _mixed(samples: Array, channels: int) -> Array:

@@ -16,8 +16,8 @@ from ulna.importers.tflite import flatbuffer, schema
 from ulna.importers.tflite.flatbuffer import Child, Children, Integer, Numbers, String, Table, item
 from ulna.importers.tflite.signatures import choose_signature
 
-_LARGEST_LABELS = 1 << 24
-"""In bytes: twenty times the names of ImageNet's 21,000 classes."""
+_LARGEST_LABELS = 1 << 22
+"""In bytes: enough for 100,000 long names."""
 
 
 class AssociatedFile(Table):
