@@ -51,8 +51,11 @@ def test_fixed_sides_stretch_and_dynamic_sides_keep_proportions(shape, expected)
 @pytest.mark.parametrize("format_", ["PNG", "TIFF", "WEBP", "JPEG"])
 @pytest.mark.parametrize(
     ("orientation", "turn"),
-    enumerate(
-        ["FLIP_LEFT_RIGHT", "ROTATE_180", "FLIP_TOP_BOTTOM", "TRANSPOSE", "ROTATE_90", "TRANSVERSE", "ROTATE_270"], 2
+    list(
+        enumerate(
+            ["FLIP_LEFT_RIGHT", "ROTATE_180", "FLIP_TOP_BOTTOM", "TRANSPOSE", "ROTATE_90", "TRANSVERSE", "ROTATE_270"],
+            2,
+        )
     ),
 )
 def test_exif_rotation_is_applied(format_, orientation, turn):

@@ -180,7 +180,7 @@ def _shape_for(table: Table, info: TensorInfo) -> list[int] | None:
     size, width = table.size, table.width
     shape = [each if isinstance(each, int) else 1 for each in info.shape]
     dynamic = [axis for axis, each in enumerate(info.shape) if not isinstance(each, int)]
-    if not (info.has_rank and math.prod(shape) and size) or len(dynamic) > 2 or (dynamic and width is None):
+    if not info.has_rank or 0 in (size, *shape) or len(dynamic) > 2 or (dynamic and width is None):
         return None
     if len(dynamic) == 2 and width:
         shape[dynamic[1]] = max(1, width // math.prod(shape[dynamic[0] :]))
