@@ -89,11 +89,11 @@ def _try_litert_gpu(model: Path) -> litert_gpu.Trial:
 
 
 def _floors(models: Mapping[str, Path], threads: int) -> dict[str, float]:
-    from benchmarks.peaks import floor_seconds, peak_rates  # here, so that no peer's process imports Ulna
+    from benchmarks.peaks import ONE_CORE, floor_seconds  # here, so that no peer's process imports Ulna
 
-    rates = peak_rates()
-    print(", ".join(f"{kind} peak {rate / 1e9:.1f} GOP/s" for kind, rate in rates.items()), file=sys.stderr)
-    return {name: floor_seconds(model, rates) * 1e3 / threads for name, model in models.items()}
+    floors = {name: floor_seconds(model) * 1e3 / threads for name, model in models.items()}
+    print(", ".join(f"{each.bound} peak {each.rate / 1e9:.1f} GOP/s" for each in ONE_CORE.measured), file=sys.stderr)
+    return floors
 
 
 def _can_run(opener: Opener, model: Path) -> bool:

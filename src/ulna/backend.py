@@ -29,6 +29,8 @@ class Step:
     sources: frozenset[Source]
     operations: Dim = 0
     bytes: Dim = 0
+    product_type: str | None = None
+    """The name of the type that it multiplies, if it has a convolution or a matrix product."""
 
 
 @dataclass(frozen=True)

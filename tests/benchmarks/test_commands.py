@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from benchmarks import chart, latency, movement, new_shapes, report, scaling, steps
+from benchmarks import chart, latency, movement, new_shapes, report, scaling
 from benchmarks.agreement import reference_from
 from benchmarks.engines import open_ulna
 from benchmarks.timing import Timing, WrongAnswerError, time_round
@@ -54,13 +54,6 @@ def test_ratios_and_their_geometric_means(monkeypatch):
         ["`a`", "1.00", "8.00", "2.00 (disagrees)", "8.00x", "2.00x", "0.50x", "50%"],
         ["`b`", "2.00", "1.00", "did not run", "0.50x", "0.50x", "0.50x", "25%"],
     ]
-
-
-def test_steps_lists_each_kernel_and_the_total(model, capsys):
-    assert steps.main([str(model), "--runs", "2"]) == 0
-    *_, kernel, total = capsys.readouterr().out.splitlines()
-    assert "MatMul" in kernel
-    assert total.endswith("100.0% |")
 
 
 def test_new_shapes_times_both_engines(model, monkeypatch):

@@ -29,7 +29,8 @@ class CpuRef:
 
 def step_of(node: Node) -> Step:
     moved = sum(each.size * each.dtype.itemsize for each in (node, *dict.fromkeys(node.inputs)))
-    return Step(f"{type(node.op).__name__} {node.type}", node.sources, _operations(node), moved)
+    product_type = node.inputs[0].dtype.name if isinstance(node.op, ops.MatMul | ops.Conv) else None
+    return Step(f"{type(node.op).__name__} {node.type}", node.sources, _operations(node), moved, product_type)
 
 
 def _operations(node: Node) -> Dim:

@@ -31,6 +31,10 @@ def open_plug_in(name: str) -> Plugged:
     return Plugged(name, backend)
 
 
+def plug_in_names() -> list[str]:
+    return sorted(entry_points(group=_GROUP).names.difference(_RESERVED))
+
+
 def _entry_for(name: str) -> EntryPoint:
     installed = entry_points(group=_GROUP)
     found = [each for each in installed if each.name == name and name not in _RESERVED]
@@ -38,7 +42,7 @@ def _entry_for(name: str) -> EntryPoint:
         origins = " and ".join(sorted(map(_origin, found)))
         raise Error(f"more than one package has a backend {name!r}: {origins}; uninstall all but one")
     if not found:
-        choices = ", ".join([*NAMES, *sorted(installed.names.difference(_RESERVED))])
+        choices = ", ".join([*NAMES, *plug_in_names()])
         clashes = "".join(
             f"; the plug-in {each.name!r} ({_origin(each)}) cannot be used, since that name is Ulna's own"
             for each in installed

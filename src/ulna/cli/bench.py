@@ -1,10 +1,11 @@
-"""Measure a model's load time, latency and peak memory. Inputs are made up if none are given."""
+"""Measure a model's load time, latency and peak memory, and find its fastest backend and number of threads."""
 
 from __future__ import annotations
 
 import argparse
 import re
 import resource
+import shlex
 import sys
 import time
 from collections.abc import Mapping
@@ -13,21 +14,25 @@ from typing import Any
 
 import numpy as np
 
-import ulna
+from ulna.backends import names_in_environment
 from ulna.backends.topology import default_threads
+from ulna.cli.comparison import Comparison
 from ulna.cli.inputs import made_up_feeds, read_feeds
 from ulna.cli.options import add_input_arguments, add_json_argument, add_model_arguments, count, load_model
-from ulna.cli.terminal import json_text, shape_text
-from ulna.scalar.dtypes import Array
-from ulna.tables import escaped
+from ulna.cli.terminal import json_text, progress_bar
+from ulna.cli.timing import WARM_UP_SECONDS, feed_records, feeds_text, latencies
+from ulna.tables import escaped, table
 
-_WARM_UP_SECONDS = 0.2
-"""Long enough for caches to fill and for an idle core to reach its clock speed."""
 _TIMED_SECONDS = 1.0
 _FEWEST_RUNS = 10
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "Inputs are made up if none are given. The first figures are for the model as `ulna run` would load it. Then "
+        "each usable backend, and CpuAcc with each number of threads, takes turns to run it. --backends and --threads "
+        "narrow that comparison."
+    )
     add_model_arguments(parser)
     add_input_arguments(parser)
     parser.add_argument(
@@ -40,35 +45,31 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> str:
+    # With no list of backends, a device can only be meant for the comparison.
+    device = options.opencl_device if options.backends or names_in_environment() else None
     start = time.perf_counter()
-    model = load_model(options)
+    model = load_model(argparse.Namespace(**{**vars(options), "opencl_device": device}))
     load_seconds = time.perf_counter() - start
     feeds = (read_feeds if options.inputs else made_up_feeds)(model.inputs, options)
-    first_seconds, *_ = _latencies(model, feeds, 1, _WARM_UP_SECONDS)
-    latencies = _latencies(model, feeds, options.runs or _FEWEST_RUNS, 0 if options.runs else _TIMED_SECONDS)
-    median, p90 = np.percentile(latencies, [50, 90])
-    figures = {
+    first_seconds, *_ = latencies(model, feeds, 1, WARM_UP_SECONDS)
+    timed = latencies(model, feeds, options.runs or _FEWEST_RUNS, 0 if options.runs else _TIMED_SECONDS)
+    median, p90 = np.percentile(timed, [50, 90])
+    figures: dict[str, Any] = {
         "backends": list(dict.fromkeys(name for layer in model.placement for name in layer.backends)),
         "threads": options.threads or default_threads(),
-        "inputs": [{"name": name, "dtype": str(array.dtype), "shape": array.shape} for name, array in feeds.items()],
+        "inputs": feed_records(feeds),
         "made_up_inputs": not options.inputs,
-        "runs": len(latencies),
+        "runs": len(timed),
         "load_ms": load_seconds * 1e3,
         "first_run_ms": first_seconds * 1e3,
         "median_ms": median * 1e3,
         "p90_ms": p90 * 1e3,
         "peak_memory_bytes": _peak_memory(),
     }
-    return json_text(figures) if options.json else _text(figures)
-
-
-def _latencies(model: ulna.Model, feeds: Mapping[str, Array], fewest: int, seconds: float) -> list[float]:
-    latencies: list[float] = []
-    deadline = time.perf_counter() + seconds
-    while (start := time.perf_counter()) < deadline or len(latencies) < fewest:
-        model.run(feeds)
-        latencies.append(time.perf_counter() - start)
-    return latencies
+    model.close()
+    with progress_bar("comparing") as show_progress:
+        figures |= Comparison(options, feeds, median, figures["peak_memory_bytes"]).run(show_progress)
+    return json_text(figures) if options.json else f"{_text(figures)}\n\n{_comparison_text(figures)}"
 
 
 def _peak_memory() -> int:
@@ -81,11 +82,10 @@ def _peak_memory() -> int:
 
 
 def _text(figures: Mapping[str, Any]) -> str:
-    inputs = ", ".join(f"{each['name']} {shape_text(each['shape'])}" for each in figures["inputs"])
     rows = {
         "backends": ", ".join(figures["backends"]) or "none needed",
         "threads": figures["threads"],
-        "inputs": escaped(inputs) + (" (made up)" if figures["made_up_inputs"] else ""),
+        "inputs": escaped(feeds_text(figures)),
         "load": f"{figures['load_ms']:.0f} ms",
         "first run": f"{figures['first_run_ms']:.3f} ms",
         "median": f"{figures['median_ms']:.3f} ms, of {figures['runs']} runs",
@@ -93,3 +93,22 @@ def _text(figures: Mapping[str, Any]) -> str:
         "peak memory": f"{figures['peak_memory_bytes'] / 1e6:.0f} MB",
     }
     return "\n".join(f"{name:<13}{value}" for name, value in rows.items())
+
+
+def _comparison_text(figures: Mapping[str, Any]) -> str:
+    best, parts = figures["best"], []
+    notes = [("not compared", f"{each['backend']}: {each['reason']}") for each in figures["skipped"]]
+    if best:
+        rows = [("computed by", "threads", "median ms", "of the best")]
+        for each in figures["comparison"]:
+            times = f"{each['median_ms']:.3f}", f"{each['median_ms'] / best['median_ms']:.2f}x"
+            rows.append((", ".join(each["backends"]), str(each["load"].get("threads", "")), *times))
+        parts.append(table(rows, "<>>>"))
+        arguments = ", ".join(f"{name}={value!r}" for name, value in best["load"].items())
+        notes += [("best", _flags(best["load"])), ("in Python", f"ulna.load(path, {arguments})")]
+    return "\n\n".join([*parts, "\n".join(f"{name:<13}{escaped(note)}" for name, note in notes)])
+
+
+def _flags(arguments: Mapping[str, Any]) -> str:
+    values = {**arguments, "backends": ",".join(arguments["backends"])}
+    return " ".join(f"--{name.replace('_', '-')} {shlex.quote(str(value))}" for name, value in values.items())

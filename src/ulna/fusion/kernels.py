@@ -149,8 +149,23 @@ class Kernel:
 
     @property
     def bytes(self) -> Dim:
-        """The least memory traffic that it could get by with, if it reads all of each buffer."""
-        return dims.product(self.shape) * self.expr.dtype.itemsize + sum(buffer.bytes for buffer in self.reads)
+        """The least memory traffic that it could get by with. A gather or a slice reads only part of a buffer."""
+        points, operands = dims.product(self.shape), (self.product.left, self.product.right) if self.product else ()
+        visits = [(view.buffer, dims.product(view.shape)) for view in operands]
+        for part in scalar.walk(self.expr, stop=is_fold):
+            if part.op == "load":
+                visits.append((part.data, points))
+            elif is_fold(part):
+                visits += ((each.data, _terms_of(part, self.shape)) for each in parts_of(part, "load"))
+        read: dict[Buffer, Dim] = {self.target.buffer: 0} if self.order else {}
+        for buffer, count in visits:
+            read[buffer] = dims.maximum(read.get(buffer, 0), dims.minimum(count, buffer.size))
+        inputs = sum(read.get(buffer, buffer.size) * buffer.dtype.itemsize for buffer in self.reads)
+        return points * self.expr.dtype.itemsize + inputs
+
+    @property
+    def product_type(self) -> str | None:
+        return None if self.product is None else self.product.left.buffer.dtype.name
 
     def reshaped(self, shape: Shape) -> Kernel | None:
         expr, address = reshaped(self.expr, self.shape, shape), self.target.address.reshaped(self.shape, shape)
@@ -222,10 +237,15 @@ def operations_in(expr: Expr, shape: Shape) -> Dim:
 
     total = dims.product(shape) * own_steps(expr)
     for fold in parts_of(expr, "fold"):
-        strides = [part.data.strides for part in parts_of(fold, "index")]
-        points = dims.product(size for axis, size in enumerate(shape) if any(each[axis] != 0 for each in strides))
-        total += points * dims.product(fold.data.extents) * (own_steps(fold.args[0]) + 1)
+        total += _terms_of(fold, shape) * (own_steps(fold.args[0]) + 1)
     return total
+
+
+def _terms_of(fold: Expr, shape: Shape) -> Dim:
+    """Over the whole space, if points at which the fold is the same share it."""
+    strides = [part.data.strides for part in parts_of(fold, "index")]
+    points = dims.product(size for axis, size in enumerate(shape) if any(each[axis] != 0 for each in strides))
+    return points * dims.product(fold.data.extents)
 
 
 def map_indices(expr: Expr, function: Callable[[Affine], Affine]) -> Expr:

@@ -28,6 +28,7 @@ class Event:
     seconds: float
     bytes: int
     operations: int
+    product_type: str | None = None
 
 
 @dataclass(frozen=True)
@@ -88,5 +89,5 @@ class Profile:
 
     def _event(self, run: int, thread: int, time: StepTime) -> Event:
         layers, start = tuple(source.name for source in sorted(time.step.sources)), time.start - self._origin
-        kernel = time.step.kernel
-        return Event(run, thread, layers, time.backend, kernel, start, time.seconds, time.bytes, time.operations)
+        work = time.bytes, time.operations, time.step.product_type
+        return Event(run, thread, layers, time.backend, time.step.kernel, start, time.seconds, *work)

@@ -41,7 +41,8 @@ class CpuWorkload:
         self._library = Library((routine.code for routine in compiled), isa, threads=threads)
         routines = list(kept)
         self.steps = [
-            Step(r.name, k.sources, k.operations, k.bytes) for k, r in zip(program.kernels, routines, strict=True)
+            Step(r.name, k.sources, k.operations, k.bytes, k.product_type)
+            for k, r in zip(program.kernels, routines, strict=True)
         ]
         self.effort = sum(map(effort_of, self.steps))
         tasks = [_tasks(kernel, routine) for kernel, routine in zip(program.kernels, routines, strict=True)]

@@ -91,7 +91,7 @@ class Source(Addressing[Int]):
         sources = frozenset().union(*(each.sources for each in kernels))
         unstored = sum(2 * each.target.buffer.bytes for each in kernels[:-1])
         operations, traffic = sum(each.operations for each in kernels), sum(each.bytes for each in kernels) - unstored
-        step = Step(name, sources, operations, traffic)
+        step = Step(name, sources, operations, traffic, kernels[-1].product_type)
         has_elements = dims.minimum(dims.product(kernels[-1].shape), 1)
         return Routine(step, self, self._grid).only_if(has_elements)
 
