@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 from ulna.dims import Dim, Sizes, Symbol
@@ -31,6 +31,12 @@ class Step:
     bytes: Dim = 0
     product_type: str | None = None
     """The name of the type that it multiplies, if it has a convolution or a matrix product."""
+    overhead: Dim = 0
+    """Those of its operations that are no arithmetic on the data."""
+
+    def times(self, count: Dim) -> Step:
+        work = {name: count * getattr(self, name) for name in ("operations", "bytes", "overhead")}
+        return replace(self, **work)
 
 
 @dataclass(frozen=True)

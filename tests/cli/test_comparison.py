@@ -129,10 +129,10 @@ def test_a_device_may_be_named_for_the_comparison_alone(command, has_gpu):
 
 def test_a_backend_that_computed_nothing_is_not_named(command, has_gpu):
     net = Net()
-    Path("random.onnx").write_bytes(net.build(y=net.RandomUniformLike(net.input("x", [3]))))
-    figures = command("bench random.onnx --runs 1 --json --opencl-device", DEVICE).json
-    assert [each["backends"] for each in figures["comparison"]] == [["CpuRef"]]
-    assert reasons(figures)["GpuAcc"] == "it computed nothing (GpuAcc: it has no kernel for this)"
+    Path("unique.onnx").write_bytes(net.build(y=net.Unique(net.input("x", [3]))))
+    figures = command("bench unique.onnx --runs 1 --threads 1 --json --opencl-device", DEVICE).json
+    assert compared(figures) == [(BOTH, 1), (["CpuRef"], None)]
+    assert reasons(figures)["GpuAcc"].startswith("it computed nothing (GpuAcc: ")
 
 
 def test_plug_ins_are_compared_and_a_broken_one_is_listed(command, install, lay_out):  # noqa: F811

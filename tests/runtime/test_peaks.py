@@ -10,7 +10,7 @@ from ulna.runtime.peaks import Peaks
 
 @pytest.mark.parametrize(
     ("product_type", "bound"),
-    [("float32", "float32"), ("uint8", "int8"), ("int16", "int16"), ("float16", None), ("float64", None)],
+    [("float32", "float32"), ("uint8", "int8"), ("float16", None), ("float64", None)],
 )
 def test_the_cpu_has_a_peak_for_each_type_that_it_multiplies(product_type, bound):
     peak = Peaks("CpuAcc", threads=1, seconds=0).arithmetic(product_type)
@@ -67,3 +67,13 @@ def test_traffic_counts_only_the_part_of_a_tensor_that_is_read(build, elements):
         model.run({"table": floats(1000, 32), "ids": np.arange(4)})
     (event,) = profile.events
     assert event.bytes - 4 * elements in (0, 4 * 8), "with or without the indices"
+
+
+def test_a_profile_counts_no_load_conversion_or_address_as_an_operation():
+    net = Net()
+    x = net.Cast(net.input("x", [1, 8, 6, 6], np.int8), to=1)
+    model = ulna.load(net.build(y=net.Neg(net.MaxPool(x, kernel_shape=[3, 3], pads=[1] * 4))))
+    with model.profile() as profile:
+        model.run(np.ones((1, 8, 6, 6), np.int8))
+    for_each_tap = 2  # a choice between the element and the padding, and a maximum
+    assert sum(event.operations for event in profile.events) == 8 * 6 * 6 * (9 * for_each_tap + 1)

@@ -33,6 +33,10 @@ class Bundle(Kernel):
         return sum(part.operations for part in self.parts)
 
     @property
+    def overhead(self) -> Dim:
+        return sum(part.overhead for part in self.parts)
+
+    @property
     def bytes(self) -> Dim:
         return sum(part.bytes for part in self.parts)
 

@@ -26,6 +26,8 @@ from ulna.reference.movement import index_error
 from ulna.scalar import Expr
 from ulna.scalar.dtypes import INT64, Array, DType
 
+_NO_ARITHMETIC = ("load", "cast", "fold")
+
 
 @dataclass(frozen=True, eq=False)
 class Buffer:
@@ -148,6 +150,18 @@ class Kernel:
         return operations_in(self.expr, self.shape)
 
     @property
+    def overhead(self) -> Dim:
+        """Those of its operations that load, convert, or find addresses. They take time, but a profile omits them."""
+        if self.product is not None:
+            return 0
+        from_data = set[Expr]()
+        for part in scalar.walk(self.expr):
+            if part.op == "load" or not from_data.isdisjoint(part.args):
+                from_data.add(part)
+        arithmetic = operations_in(self.expr, self.shape, lambda e: e in from_data and e.op not in _NO_ARITHMETIC)
+        return self.operations - arithmetic
+
+    @property
     def bytes(self) -> Dim:
         """The least memory traffic that it could get by with. A gather or a slice reads only part of a buffer."""
         points, operands = dims.product(self.shape), (self.product.left, self.product.right) if self.product else ()
@@ -231,9 +245,9 @@ def has_fold(expr: Expr) -> bool:
     return any(map(is_fold, scalar.walk(expr)))
 
 
-def operations_in(expr: Expr, shape: Shape) -> Dim:
+def operations_in(expr: Expr, shape: Shape, counts: Callable[[Expr], bool] = lambda part: bool(part.args)) -> Dim:
     def own_steps(root: Expr) -> int:
-        return sum(bool(part.args) for part in scalar.walk(root, stop=is_fold))
+        return sum(counts(part) for part in scalar.walk(root, stop=is_fold))
 
     total = dims.product(shape) * own_steps(expr)
     for fold in parts_of(expr, "fold"):

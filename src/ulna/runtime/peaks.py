@@ -18,7 +18,7 @@ from ulna.scalar.dtypes import FLOAT32, Array
 
 MEMORY = "memory"
 
-_PROBED_TYPES = {"float32": "float32", "float16": "float16", "int8": "int8", "uint8": "int8", "int16": "int16"}
+_PROBED_TYPES = {"float32": "float32", "float16": "float16", "int8": "int8", "uint8": "int8"}
 
 _ROWS, _ROW_BYTES, _COLUMNS = 240, 1536, 192
 """For each thread: whole tiles on every instruction set, with long sums, and small enough for a second-level cache."""
@@ -109,7 +109,7 @@ class Peaks:
     def _product_rate(self, dtype: str, rows: int, depth: int, columns: int) -> float:
         net, random = Network(), np.random.default_rng(0)
         weights = random.integers(-99, 100, (depth, columns), np.int8)
-        if dtype.startswith("int"):
+        if dtype == "int8":
             x, step = net.input("x", [rows, depth], dtype, quantization=Quantization(1.0)), Quantization(0.01)
             y = net.fully_connected(x, net.constant(weights, quantization=step), quantization=Quantization(50.0))
         else:

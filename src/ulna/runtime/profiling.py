@@ -89,5 +89,5 @@ class Profile:
 
     def _event(self, run: int, thread: int, time: StepTime) -> Event:
         layers, start = tuple(source.name for source in sorted(time.step.sources)), time.start - self._origin
-        work = time.bytes, time.operations, time.step.product_type
+        work = time.bytes, time.operations - time.sizes(time.step.overhead), time.step.product_type
         return Event(run, thread, layers, time.backend, time.step.kernel, start, time.seconds, *work)

@@ -41,7 +41,7 @@ class CpuWorkload:
         self._library = Library((routine.code for routine in compiled), isa, threads=threads)
         routines = list(kept)
         self.steps = [
-            Step(r.name, k.sources, k.operations, k.bytes, k.product_type)
+            Step(r.name, k.sources, k.operations, k.bytes, k.product_type, k.overhead)
             for k, r in zip(program.kernels, routines, strict=True)
         ]
         self.effort = sum(map(effort_of, self.steps))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
@@ -68,7 +68,7 @@ class SplitWorkload:
     def __init__(self, part: GpuWorkload, split: _Split) -> None:
         self.part, self.split = part, split
         times = _PARTS if isinstance(split.batch, int) else 1
-        self.steps = [replace(s, operations=times * s.operations, bytes=times * s.bytes) for s in part.steps]
+        self.steps = [step.times(times) for step in part.steps]
 
     @property
     def space(self) -> GpuSpace:

@@ -91,7 +91,7 @@ class Source(Addressing[Int]):
         sources = frozenset().union(*(each.sources for each in kernels))
         unstored = sum(2 * each.target.buffer.bytes for each in kernels[:-1])
         operations, traffic = sum(each.operations for each in kernels), sum(each.bytes for each in kernels) - unstored
-        step = Step(name, sources, operations, traffic, kernels[-1].product_type)
+        step = Step(name, sources, operations, traffic, kernels[-1].product_type, sum(k.overhead for k in kernels))
         has_elements = dims.minimum(dims.product(kernels[-1].shape), 1)
         return Routine(step, self, self._grid).only_if(has_elements)
 
@@ -235,5 +235,4 @@ class Routine:
 
     def only_if(self, flag: Dim) -> Routine:
         """`flag` is 0 or 1."""
-        step = replace(self.step, operations=self.step.operations * flag, bytes=self.step.bytes * flag)
-        return Routine(step, self.code, replace(self.grid, items=self.grid.items * flag))
+        return Routine(self.step.times(flag), self.code, replace(self.grid, items=self.grid.items * flag))
