@@ -11,6 +11,7 @@ from tests.support.browser import browser
 from tests.support.onnx import Net, floats
 from tests.support.runtime import counter
 from tests.support.sampling import IS_FULL
+from ulna.cli.profile.wording import short_layers
 from ulna.runtime.peaks import Peaks
 
 HOSTILE = [
@@ -67,7 +68,7 @@ def test_a_loops_rounds_share_a_row_and_numpy_has_no_peak(command):
     assert (add["calls"], add["share_of_peak"], add["bound"], report["peaks"]) == (4, None, None, [])
 
 
-def test_a_peak_that_cannot_be_measured_is_a_warning(command, monkeypatch, recwarn):
+def test_a_peak_that_cannot_be_measured_is_a_warning(command, monkeypatch):
     def fail(*_):
         raise ulna.DeviceError("the device is lost")
 
@@ -81,7 +82,7 @@ def test_a_peak_that_cannot_be_measured_is_a_warning(command, monkeypatch, recwa
 def test_a_model_with_nothing_to_compute_has_a_report(command):
     net = Net()
     Path("idle.onnx").write_bytes(net.build(y=net.Identity(net.input("x", [3]))))
-    assert "0.000 ms in 0" in command("profile idle.onnx --runs 1 --html page.html").text
+    assert "0, which take 0.000 ms" in command("profile idle.onnx --runs 1 --html page.html").text
     assert "<rect" not in Path("page.html").read_text()
 
 
@@ -96,6 +97,19 @@ def test_names_stay_text(command):
     assert not re.search("<img|<b>|<!--|\x1b|\u202e", page)
     assert (page.count("<script"), page.count("<rect ")) == (1, 3)
     assert "default-src 'none'" in page
+
+
+@pytest.mark.parametrize(
+    ("names", "short"),
+    [
+        (["a;b"], "a;b"),
+        (["a", "b", "c"], "a and 2 more"),
+        ([f"net/relu;{'net/conv;' * 9}"], "net/relu;..."),
+        ([f"{'x' * 99}/{'y' * 47}"], f".../{'y' * 47}"),
+    ],
+)
+def test_long_names_keep_what_tells_them_apart(names, short):
+    assert short_layers(names) == short
 
 
 @pytest.mark.parametrize(

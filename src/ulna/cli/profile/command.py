@@ -14,8 +14,6 @@ from ulna.cli.profile import figures, wording
 from ulna.cli.terminal import json_text, progress_bar
 from ulna.tables import escaped, table
 
-_WIDEST_NAME = 44
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = f"Inputs are made up if none are given. {wording.EXPLANATION}"
@@ -53,17 +51,6 @@ def _text(report: figures.Report) -> str:
     rows = [[*wording.FIGURES, "bound", "backend", "kernel", "layers"]]
     for each in report["kernels"]:
         numbers = [wording.figure(name, each) for name in wording.FIGURES]
-        names = _shortened(each["kernel"]), _layers(each["layers"])
+        names = wording.short_kernel(each["kernel"]), wording.short_layers(each["layers"])
         rows.append([*numbers, each["bound"] or "", each["backend"], *names])
     return f"{table(rows, '>' * len(wording.FIGURES) + '<<<<')}\n\n{summary}" if report["kernels"] else summary
-
-
-def _shortened(kernel: str) -> str:
-    return kernel if len(kernel) <= _WIDEST_NAME + 3 else f"{kernel[:_WIDEST_NAME]}..."
-
-
-def _layers(names: list[str]) -> str:
-    """The first, by its end, since names that are paths differ there."""
-    first = names[0] if names else ""
-    first = first if len(first) <= _WIDEST_NAME + 3 else f"...{first[-_WIDEST_NAME:]}"
-    return f"{first} and {len(names) - 1} more" if len(names) > 1 else first

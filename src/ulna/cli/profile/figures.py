@@ -22,12 +22,8 @@ _TIMED_SECONDS = 1.0
 Report: TypeAlias = Mapping[str, Any]
 """What `--json` prints."""
 
-
-class Timeline(NamedTuple):
-    """One run. Each call is a kernel's place in the report, when it began in the run, and how long it took."""
-
-    seconds: float
-    calls: list[tuple[int, float, float]]
+Timeline: TypeAlias = list[tuple[int, float, float]]
+"""The calls of one run: a kernel's place in the report, when it began in the run, and how long it took."""
 
 
 class _Run(NamedTuple):
@@ -38,8 +34,9 @@ class _Run(NamedTuple):
 def measure(
     model: Model, feeds: Mapping[str, Array], options: argparse.Namespace, show_progress: Callable[[float], None]
 ) -> tuple[Report, Timeline]:
-    """The timeline is of the run that took the median time."""
+    """The timeline is of the fastest run, which the system disturbed least."""
     latencies(model, feeds, 1, WARM_UP_SECONDS)
+    unprofiled = latencies(model, feeds, FEWEST_RUNS, _TIMED_SECONDS / 4, most=options.runs or MOST_RUNS)
     runs = _runs(model, feeds, options.runs, lambda share: show_progress(share / 2))
     # Calls that nothing tells apart, such as a loop's rounds, share a row.
     groups: defaultdict[tuple[Any, ...], defaultdict[int, list[Event]]] = defaultdict(lambda: defaultdict(list))
@@ -52,19 +49,19 @@ def measure(
         each["share_of_time"] = each["ms"] / total
     threads = options.threads or default_threads()
     peaks = _hold_against_peaks(kernels, threads, options.opencl_device, lambda share: show_progress((1 + share) / 2))
-    median = sorted(runs, key=lambda run: run.seconds)[len(runs) // 2]
     report = {
         "threads": threads,
         "inputs": feed_records(feeds),
         "made_up_inputs": not options.inputs,
         "runs": len(runs),
-        "median_ms": median.seconds * 1e3,
+        "median_ms": np.median(unprofiled) * 1e3,
         "kernels_ms": total,
         "peaks": peaks,
         "kernels": kernels,
     }
     places = {identity: place for place, identity in enumerate(groups)}
-    return report, Timeline(median.seconds, [(places[_identity(e)], e.start, e.seconds) for e in median.events])
+    fastest = min(runs, key=lambda run: run.seconds)
+    return report, [(places[_identity(each)], each.start, each.seconds) for each in fastest.events]
 
 
 def _identity(event: Event) -> tuple[Any, ...]:

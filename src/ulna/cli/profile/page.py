@@ -21,8 +21,6 @@ _KINDS = {"arithmetic": "bound by arithmetic", "memory": "bound by memory", "unk
 _LANE = 44
 """The height of a backend's row of the timeline, in pixels. The style sheet has it too."""
 
-_SHOWN_LAYERS = 2
-
 
 def page(title: str, report: Report, timeline: Timeline) -> str:
     style, script = (resources.files(__package__).joinpath(name).read_text("utf-8") for name in ("page.css", "page.js"))
@@ -65,9 +63,9 @@ def _kind(kernel: Mapping[str, Any]) -> str:
 
 
 def _timeline(report: Report, timeline: Timeline) -> str:
-    kernels, calls = report["kernels"], timeline.calls[:_MOST_CALLS]
+    kernels, calls = report["kernels"], timeline[:_MOST_CALLS]
     backends = list(dict.fromkeys(each["backend"] for each in kernels))
-    whole = timeline.seconds if calls == timeline.calls else sum(calls[-1][1:])
+    whole = max((start + seconds for _, start, seconds in calls), default=0)
     bars = "\n".join(
         f'<rect class="{_kind(kernels[place])}" data-kernel="{place}" x="{start / whole:.5%}" '
         f'width="{seconds / whole:.5%}" y="{_LANE * backends.index(kernels[place]["backend"]) + 4}" '
@@ -76,7 +74,7 @@ def _timeline(report: Report, timeline: Timeline) -> str:
     )
     kinds = set(map(_kind, kernels))
     legend = "".join(f'<span class="key {kind}">{words}</span>' for kind, words in _KINDS.items() if kind in kinds)
-    cut = "" if calls == timeline.calls else f", as far as call {len(calls):,} of {len(timeline.calls):,}"
+    cut = "" if calls == timeline else f", as far as call {len(calls):,} of {len(timeline):,}"
     return f"""<section>
 <header><h2>Timeline</h2>{legend}
 <label>Zoom <input id="zoom" type="range" min="0" max="8" step="0.5" value="0"></label></header>
@@ -87,8 +85,8 @@ def _timeline(report: Report, timeline: Timeline) -> str:
 {bars}
 </g></svg></div></div>
 <p id="detail" aria-live="polite"></p>
-<p id="hint">The median run{cut}. Gaps are copies and time in Python. Point at a kernel, or step with the arrow keys;
-a click or Enter goes to its row.</p>
+<p id="hint">The fastest run{cut}. Gaps are copies, Python and the timing itself. Point at a kernel, or step with
+the arrow keys; a click or Enter goes to its row.</p>
 </section>"""
 
 
@@ -112,9 +110,9 @@ def _row(place: int, kernel: Mapping[str, Any]) -> str:
     for heading, (value_of, _) in wording.FIGURES.items():
         cells.append(f'<td class="number" data-value="{value_of(kernel) or 0}">{wording.figure(heading, kernel)}</td>')
     bound = f'<span class="key {_kind(kernel)}">{kernel["bound"]}</span>' if kernel["bound"] else ""
-    names = [f"<div>{_text(name)}</div>" for name in kernel["layers"]]
-    if len(names) > _SHOWN_LAYERS:
-        names[1:] = [f"<details><summary>{len(names) - 1} more</summary>{''.join(names[1:])}</details>"]
+    layers = "".join(f"<div>{_text(name)}</div>" for name in kernel["layers"])
+    if (short := wording.short_layers(kernel["layers"])) != "".join(kernel["layers"]):
+        layers = f"<details><summary>{_text(short)}</summary>{layers}</details>"
     cells += [f"<td>{bound}</td>", f"<td>{_text(kernel['backend'])}</td>"]
-    cells += [f'<td class="name">{each}</td>' for each in (_text(kernel["kernel"]), "".join(names))]
+    cells += [f'<td class="name">{each}</td>' for each in (_text(kernel["kernel"]), layers)]
     return f'<tr tabindex="-1">{"".join(cells)}</tr>'

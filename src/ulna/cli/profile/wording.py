@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ulna.cli.profile.figures import Report
 from ulna.cli.timing import feeds_text
+
+_WIDEST_NAME = 48
 
 EXPLANATION = (
     "A kernel computes one or more layers. Its share of the peak is the least time that its arithmetic or its memory "
@@ -32,12 +34,26 @@ def figure(heading: str, kernel: Mapping[str, Any]) -> str:
     return "" if value is None else format(value, form)
 
 
+def short_kernel(name: str) -> str:
+    return name if len(name) <= _WIDEST_NAME else f"{name[: _WIDEST_NAME - 3]}..."
+
+
+def short_layers(names: Sequence[str]) -> str:
+    first = names[0] if names else ""
+    if len(first) > _WIDEST_NAME:
+        # TFLite's converter joins the names of what it fused with semicolons, and paths differ at their ends.
+        own = first.partition(";")[0]
+        first = f"{'...' * (len(own) > _WIDEST_NAME)}{own[-_WIDEST_NAME:]}{';...' * (own != first)}"
+    return f"{first} and {len(names) - 1} more" if len(names) > 1 else first
+
+
 def summary(report: Report) -> list[tuple[str, str]]:
+    kernels = f"{len(report['kernels'])}, which take {report['kernels_ms']:.3f} ms (medians of {report['runs']} runs)"
     rows = [
         ("inputs", feeds_text(report)),
         ("threads", str(report["threads"])),
-        ("median run", f"{report['median_ms']:.3f} ms, of {report['runs']} with each kernel timed"),
-        ("kernels", f"{report['kernels_ms']:.3f} ms in {len(report['kernels'])}"),
+        ("median run", f"{report['median_ms']:.3f} ms"),
+        ("kernels", kernels),
     ]
     for backend, group in itertools.groupby(report["peaks"], key=lambda peak: peak["backend"]):
         peaks = list(group)
