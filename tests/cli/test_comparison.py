@@ -64,6 +64,7 @@ def reasons(figures):
         ("--backends GpuAcc,CpuRef", [(["CpuRef"], None)], ["GpuAcc"]),
     ],
 )
+@pytest.mark.filterwarnings("ignore:GpuAcc will not be used")
 def test_flags_narrow_the_comparison(command, flags, expected, skipped):
     figures = command(f"bench negate.onnx --runs 2 --json {flags}").json
     assert compared(figures) == expected

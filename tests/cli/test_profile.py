@@ -68,6 +68,7 @@ def test_a_loops_rounds_share_a_row_and_numpy_has_no_peak(command):
     assert (add["calls"], add["share_of_peak"], add["bound"], report["peaks"]) == (4, None, None, [])
 
 
+@pytest.mark.filterwarnings("always:the peak of")
 def test_a_peak_that_cannot_be_measured_is_a_warning(command, monkeypatch):
     def fail(*_):
         raise ulna.DeviceError("the device is lost")
