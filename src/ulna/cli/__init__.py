@@ -14,11 +14,14 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import ulna
-from ulna.cli import bench, cache, doctor, execute_network, run, tune
+from ulna.cli import bench, cache, doctor, execute_network, inspect, profile, run, tune, verify
 from ulna.cli.terminal import say, tell
 
 _COMMANDS = {
     "run": run,
+    "inspect": inspect,
+    "verify": verify,
+    "profile": profile,
     "bench": bench,
     "tune": tune,
     "doctor": doctor,
