@@ -14,10 +14,17 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import ulna
-from ulna.cli import bench, execute_network, run, tune
+from ulna.cli import bench, execute_network, inspect, run, tune, verify
 from ulna.cli.terminal import say, tell
 
-_COMMANDS = {"run": run, "bench": bench, "tune": tune, "execute-network": execute_network}
+_COMMANDS = {
+    "run": run,
+    "inspect": inspect,
+    "verify": verify,
+    "bench": bench,
+    "tune": tune,
+    "execute-network": execute_network,
+}
 
 _FAILED = 1
 _MISUSED = 2

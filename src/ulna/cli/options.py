@@ -8,6 +8,7 @@ import re
 
 import ulna
 from ulna.backends import NAMES, PRECISIONS
+from ulna.runtime.options import Options
 
 
 def add_model_arguments(parser: argparse.ArgumentParser, *, chooses_backends: bool = True) -> None:
@@ -41,6 +42,12 @@ def load_model(options: argparse.Namespace) -> ulna.Model:
     )
 
 
+def loading_options(options: argparse.Namespace) -> Options:
+    """For a command that takes a model apart, rather than loads it."""
+    names = ("backends", "threads", "opencl_device", "precision", "signature")
+    return Options(**{name: getattr(options, name) for name in names})
+
+
 def add_input_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "inputs",
@@ -56,6 +63,10 @@ def add_input_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--std", type=_divisors, metavar="S", help="what pixels are then divided by: one number, or R,G,B"
     )
+    add_shape_argument(group)
+
+
+def add_shape_argument(group: argparse._ActionsContainer) -> None:
     group.add_argument(
         "--shape",
         type=_named_shape,

@@ -6,15 +6,15 @@ import contextlib
 import contextvars
 import weakref
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from ulna.dims import Dim, Symbol, bounds, simplest
-from ulna.errors import ModelError, UnsupportedError
+from ulna.errors import ModelError, Refusal, UnsupportedError
 from ulna.ir import ops
-from ulna.ir.graph import Check, Graph, Measure, Node, Port, Source
+from ulna.ir.graph import Check, Graph, Measure, Node, Port, Source, ordered
 from ulna.ir.types import Quantization, TensorType
 from ulna.layers import folding
 from ulna.scalar.dtypes import INT64, DType, integer_limits, is_integer
@@ -73,7 +73,14 @@ class Builder:
     def raise_refusals(self) -> None:
         """Report every refused layer at once. Call it after the last layer, before looking for the outputs."""
         if self._refusals:
-            raise UnsupportedError("the model has layers that Ulna cannot run: " + list_refusals(self._refusals))
+            raise refusing("the model has layers that Ulna cannot run", self._refusals, self._so_far)
+
+    def _so_far(self) -> Graph:
+        """Whatever nothing reads is an output."""
+        read = {each for node in self.made for each in node.inputs}
+        ends = [node for node in self.made if node not in read]
+        inputs = [node for node in ordered(ends) if isinstance(node.op, ops.Input)]
+        return self.finish(*([Port("", node, node.type) for node in nodes] for nodes in (inputs, ends)))
 
     def finish(self, inputs: Iterable[Port], outputs: Iterable[Port]) -> Graph:
         checks, measures = tuple(self.checks.values()), tuple(self.measures.values())
@@ -91,9 +98,13 @@ def nested_builder() -> Builder:
     return inner
 
 
-def list_refusals(names: dict[tuple[str, str], list[str]]) -> str:
-    """One line from the names of the layers that were refused, by their operator and the reason."""
-    return "; ".join(f"{op} ({', '.join(map(repr, group))}): {reason}" for (op, reason), group in names.items())
+def refusing(
+    summary: str, names: dict[tuple[str, str], list[str]], rest: Callable[[], Graph] | None = None
+) -> UnsupportedError:
+    """One error from the names of the layers that were refused, by their operator and the reason."""
+    listed = "; ".join(f"{op} ({', '.join(map(repr, group))}): {reason}" for (op, reason), group in names.items())
+    refusals = (Refusal(name, op, reason) for (op, reason), group in names.items() for name in group)
+    return UnsupportedError(f"{summary}: {listed}", refusals=refusals, rest=rest)
 
 
 @contextlib.contextmanager

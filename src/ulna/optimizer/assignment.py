@@ -8,11 +8,11 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from ulna.backend import Backend, BuildError, Partition, Placement, Workload
 from ulna.backends.python import Python
-from ulna.errors import Error, UnsupportedError
+from ulna.errors import Error
 from ulna.ir import ops
 from ulna.ir.control import Control, Result
 from ulna.ir.graph import Graph, Node, Source, describe
-from ulna.layers.builder import list_refusals
+from ulna.layers.builder import refusing
 from ulna.optimizer.partitioning import GENERATED, partition
 
 _PYTHON = Python()
@@ -96,7 +96,7 @@ class Assignment:
                     names = homeless[source.op, ", ".join(refusals)]
                     names += [] if source.name in names else [source.name]
         if homeless:
-            raise UnsupportedError(f"no listed backend can run these layers (CpuRef can): {list_refusals(homeless)}")
+            raise refusing("no listed backend can run these layers (CpuRef can)", homeless)
         if self._return_islands():
             self._settle()
 

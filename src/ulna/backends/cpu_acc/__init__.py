@@ -45,9 +45,12 @@ class CpuAcc:
     def validate_island(self, partition: Partition) -> str | None:
         return None
 
-    def compile(self, partition: Partition) -> CpuWorkload:
+    def program(self, partition: Partition) -> Program:
         program = with_chains(fuse(partition.inputs, partition.nodes, partition.outputs), suits_attention)
-        program = with_bundles(absorb_copies(program), may_bundle)
+        return with_bundles(absorb_copies(program), may_bundle)
+
+    def compile(self, partition: Partition) -> CpuWorkload:
+        program = self.program(partition)
         return CpuWorkload(program, self.routines(program), self._isa, self._threads)
 
     def routines(self, program: Program) -> Iterator[Routine]:

@@ -70,7 +70,7 @@ class GpuAcc:
         from ulna.backends.gpu_acc.schedules import Workshop, written
         from ulna.backends.gpu_acc.templates import choices_for
 
-        program, device = self._program(partition), self._device
+        program, device = self.program(partition), self._device
         choose = functools.partial(winner_or_likeliest, self._winners.names)
         while True:
             routines = written(Workshop(device.limits), choices_for(program, device.limits), choose)
@@ -91,12 +91,12 @@ class GpuAcc:
         from ulna.backends.gpu_acc.tuner.search import Search
 
         limits = self._device.limits
-        programs = [(self._program(overlap.sub_batch_of(part, limits)), sizes) for part, sizes in partitions]
+        programs = [(self.program(overlap.sub_batch_of(part, limits)), sizes) for part, sizes in partitions]
         choices = [(each, sizes) for program, sizes in programs for each in choices_for(program, limits)]
         with self._device.in_use():
             return Search(self._device, self._winners, choices).run(seconds, show_progress)
 
-    def _program(self, partition: Partition) -> Program:
+    def program(self, partition: Partition) -> Program:
         program = fuse(partition.inputs, partition.nodes, partition.outputs)
         return halved(program) if self._precision == "float16" else program
 

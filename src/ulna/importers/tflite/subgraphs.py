@@ -93,6 +93,10 @@ class Subgraphs:
     def __getitem__(self, number: int) -> schema.SubGraph:
         return item(self.model.subgraphs, number, "subgraph")
 
+    @property
+    def numbers(self) -> list[int]:
+        return sorted(self._reached)
+
     def operators(self, number: int) -> Iterator[tuple[str, schema.Operator]]:
         for operator in self[number].operators:
             yield item(self.model.operator_codes, operator.opcode_index, "operator code").name, operator

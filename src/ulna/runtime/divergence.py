@@ -1,0 +1,231 @@
+"""Whether a fused plan computes what CpuRef does, and if not, where it first goes wrong.
+
+The outputs alone tell too little. A softmax can hide a fault, and one rounding tie can grow into a large difference.
+So the plan is also made to give the tensors that pass between its kernels, and CpuRef computes each of those from the
+plan's own earlier ones. Watching a tensor may still undo some fusion, and a fault with it. So a watched run excuses a
+difference only if it gives the same answer as the plan that is not watched.
+"""
+
+from __future__ import annotations
+
+import bisect
+import copy
+import functools
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeAlias
+
+from ulna.backends.cpu_ref import CpuRef
+from ulna.fusion import fuse
+from ulna.fusion.boundaries import stored_nodes
+from ulna.fusion.chains import Chain, with_chains
+from ulna.ir import ops
+from ulna.ir.control import Control, Result
+from ulna.ir.graph import Node, Port, Source, ordered, readers_of
+from ulna.optimizer.assignment import Assignment
+from ulna.optimizer.partitioning import GENERATED
+from ulna.runtime.control import runner_of
+from ulna.runtime.plan import Plan
+from ulna.runtime.tolerances import Difference, Tolerances
+from ulna.scalar.dtypes import Array
+
+_Values: TypeAlias = dict[Node, Array]
+
+
+class Divergence(NamedTuple):
+    layers: Sequence[Source]
+    """Those of the first tensor that is wrong: usually one."""
+    together: Sequence[Source]
+    """All that are computed from the last tensors that were right."""
+    backend: str
+    is_only_fused: bool
+    """Whether each step of those layers is right when it is computed apart."""
+    dtype: str
+    difference: Difference
+
+
+class Trial(NamedTuple):
+    outputs: list[Array]
+    differences: list[Difference]
+    """Of each output from that of CpuRef alone."""
+    divergence: Divergence | None
+
+
+class Checker:
+    """Checks one graph: a model, or the body of a branch or a loop."""
+
+    def __init__(self, assignment: Assignment, tolerance: float, advance: Callable[[], None]) -> None:
+        """`advance` is called after each run."""
+        graph = assignment.graph
+        self._assignment, self._graph, self._tolerance, self._advance = assignment, graph, tolerance, advance
+        self._tolerances = Tolerances(graph, tolerance)
+        self._outputs = [port.node for port in graph.outputs]
+        self._given = {*graph.roots, *(port.node for port in graph.inputs)}
+        """The tensors that the runtime holds anyway, so that to watch them changes no workload."""
+        for _, part in assignment.partitions():
+            self._given.update(node for node in part.outputs if not isinstance(node.op, Control))
+        self._stored = _stored_between_kernels(assignment) - self._given
+        self._plan = functools.lru_cache(4)(self._compile)
+
+    def check(self, inputs: Sequence[Array]) -> Trial:
+        expected = self._on_cpu_ref(inputs, self._outputs, {})  # first, so that bad inputs are not taken for a fault
+        whole = self._run(inputs, ())
+        differences = [self._tolerances.overall(whole[node], expected[node]) for node in self._outputs]
+        must_explain = not all(each.is_allowed for each in differences)
+        return Trial([whole[node] for node in self._outputs], differences, self._search(inputs, whole, must_explain))
+
+    def plan(self) -> Plan:
+        """It gives the graph's outputs first."""
+        return self._plan(frozenset())[0]
+
+    # Finding the layer
+
+    def _search(self, inputs: Sequence[Array], whole: _Values, must_explain: bool) -> Divergence | None:
+        def changed(found: _Values) -> Iterator[tuple[Node, Difference]]:
+            return self._mismatches(self._outputs, whole, found, {})
+
+        watched, dropped = [node for node in self._graph.nodes if node in self._stored], 1
+        while True:
+            found = self._run(inputs, watched)
+            for node, difference in self._wrong(inputs, found, found):
+                if divergence := self._look_closer(inputs, watched, found, node, difference):
+                    return divergence
+            change = next(changed(found), None) if must_explain else None
+            if change is None:
+                return None
+            if not watched:  # two runs of one plan differ
+                return self._divergence(change[0], self._stretch(change[0], found), change[1])
+            # Leaves unwatched the first tensor that changes the answer, and more each time so as to end soon.
+            counts = range(1, len(watched))
+            first = bisect.bisect(counts, False, key=lambda count: any(changed(self._run(inputs, watched[:count]))))
+            del watched[first : first + dropped]
+            dropped *= 2
+
+    def _look_closer(
+        self, inputs: Sequence[Array], watched: Sequence[Node], found: _Values, end: Node, difference: Difference
+    ) -> Divergence | None:
+        """None if each step towards `end` is right, and they give what was found: an arg-max of a near tie, say."""
+        if isinstance(end.op, Result):
+            return self._look_inside(inputs, found, end, difference)
+        stretch = self._stretch(end, found)
+        apart = self._run(inputs, [*watched, *stretch])
+        for node, local in self._wrong(inputs, apart, stretch):
+            return self._divergence(node, stretch, local)
+        if any(self._mismatches([end], found, apart, apart)):
+            return self._divergence(end, stretch, difference, is_only_fused=True)
+        return None
+
+    def _look_inside(
+        self, inputs: Sequence[Array], found: _Values, end: Node, difference: Difference
+    ) -> Divergence | None:
+        """Checks each body of a branch or a loop, each time that it runs."""
+        (control,) = end.inputs
+        assert isinstance(control.op, Control) and isinstance(end.op, Result)
+        operands = self._on_cpu_ref(inputs, control.inputs, found) | found
+        bodies = tuple(
+            _Body(Checker(each, self._tolerance, self._advance)) for each in self._assignment.bodies[control]
+        )
+        try:
+            runner_of(control.op, bodies).run([operands[each] for each in control.inputs], None)
+        except _DivergedError as stop:
+            return stop.divergence
+        return None
+
+    def _stretch(self, end: Node, known: Collection[Node]) -> list[Node]:
+        """What is computed on the way from the `known` tensors to one of them."""
+        unknown = {node for node in self._graph.nodes if node not in known and _is_tensor(node)}
+        return [*(node for node in ordered(end.inputs, unknown) if node in unknown), end]
+
+    def _divergence(
+        self, node: Node, stretch: Sequence[Node], difference: Difference, *, is_only_fused: bool = False
+    ) -> Divergence:
+        together = sorted({source for each in stretch for source in each.sources})
+        backend = self._assignment.backend_of(node).name if node in self._assignment.refusals else "the runtime"
+        return Divergence(sorted(node.sources), together, backend, is_only_fused, str(node.dtype), difference)
+
+    def _wrong(self, inputs: Sequence[Array], found: _Values, among: Collection[Node]) -> list[tuple[Node, Difference]]:
+        """In order, those that are not what CpuRef makes of the tensors before them."""
+        chosen = set(among)
+        nodes = [node for node in self._graph.nodes if node in chosen and _is_tensor(node)]
+        mismatches = self._mismatches(nodes, found, self._on_cpu_ref(inputs, nodes, found), found)
+        return sorted(mismatches, key=lambda pair: max((each.position for each in pair[0].sources), default=0))
+
+    def _mismatches(
+        self, nodes: Iterable[Node], found: _Values, expected: _Values, known: _Values
+    ) -> Iterator[tuple[Node, Difference]]:
+        differences = ((node, self._tolerances.local(node, found[node], expected[node], known)) for node in nodes)
+        return ((node, difference) for node, difference in differences if not difference.is_allowed)
+
+    # Running
+
+    def _compile(self, watched: frozenset[Node]) -> tuple[Plan, list[Node]]:
+        """Every node keeps its backend, and its place in the order."""
+        nodes = [*self._outputs, *(node for node in self._graph.nodes if node in watched or node in self._given)]
+        assignment = copy.copy(self._assignment)
+        assignment.graph = replace(self._graph, outputs=_ports(nodes))
+        return Plan(assignment), nodes
+
+    def _run(self, inputs: Sequence[Array], watched: Iterable[Node]) -> _Values:
+        plan, nodes = self._plan(frozenset(watched))
+        values = dict(zip(nodes, plan.run(list(inputs)), strict=True))
+        self._advance()
+        return values
+
+    def _on_cpu_ref(self, inputs: Sequence[Array], nodes: Sequence[Node], known: _Values) -> _Values:
+        """Whatever reads a `known` tensor reads that array, rather than CpuRef's own."""
+        own: dict[Node, Node] = {}
+        read: dict[Node, Node] = {}
+        for node in self._graph.nodes:
+            own[node] = replace(node, inputs=tuple(read[each] for each in node.inputs)) if node.inputs else node
+            is_replaced = node in known and _is_tensor(node)
+            read[node] = _recorded(node, known[node]) if is_replaced else own[node]
+        measures = tuple(replace(measure, node=read[measure.node]) for measure in self._graph.measures)
+        graph = replace(self._graph, outputs=_ports(own[node] for node in nodes), measures=measures)
+        values = dict(zip(nodes, Plan(Assignment(graph, [CpuRef()])).run(list(inputs)), strict=True))
+        self._advance()
+        return values
+
+
+@dataclass
+class _DivergedError(Exception):
+    divergence: Divergence
+
+
+class _Body(NamedTuple):
+    checker: Checker
+
+    def run(self, inputs: list[Any], allocators: None, times: Any) -> list[Any]:
+        trial = self.checker.check(inputs)
+        if trial.divergence:
+            raise _DivergedError(trial.divergence)
+        return trial.outputs
+
+
+def _is_tensor(node: Node) -> bool:
+    """Whether it is one that a run computes."""
+    return not isinstance(node.op, (ops.Input, Control, *GENERATED))
+
+
+def _ports(nodes: Iterable[Node]) -> tuple[Port, ...]:
+    return tuple(Port("", node, node.type) for node in nodes)
+
+
+def _recorded(node: Node, array: Array) -> Node:
+    return Node(ops.Host(lambda: array, node.type), (), node.type, node.sources)
+
+
+def _stored_between_kernels(assignment: Assignment) -> set[Node]:
+    """Where fusion ends one kernel and starts another, but not inside what a backend may take as a chain."""
+    stored: set[Node] = set()
+    for backend, part in assignment.partitions():
+        if backend is None or isinstance(backend, CpuRef):
+            continue
+        kernels = with_chains(fuse(part.inputs, part.nodes, part.outputs), lambda _: True).kernels
+        chains = [kernel.sources for kernel in kernels if isinstance(kernel, Chain)]
+        operands = (each for node in part.nodes if isinstance(node.op, ops.Conv | ops.MatMul) for each in node.inputs)
+        readers = readers_of(part.nodes)
+        for node in filter(_is_tensor, {*stored_nodes(part.nodes, part.outputs), *operands}):
+            layers = node.sources.union(*(reader.sources for reader in readers.get(node, ())))
+            if not any(layers <= chain for chain in chains):
+                stored.add(node)
+    return stored

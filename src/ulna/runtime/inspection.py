@@ -1,0 +1,133 @@
+"""For `ulna inspect`: all that can be told of a model without compiling it, and as much as can be if it is refused."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias
+
+from ulna.backend import Backend, Placement
+from ulna.backends import open_backends
+from ulna.errors import Error, InputError, ModelError, Refusal, UnsupportedError
+from ulna.importers import ModelFile
+from ulna.importers.outline import Outline, PortOutline, outline_of
+from ulna.importers.request import Request, Shapes
+from ulna.ir.control import Control
+from ulna.ir.graph import Graph, Port, describe
+from ulna.layers.control import sound_branches
+from ulna.layers.ranks import UnknownRankError
+from ulna.optimizer import costs, optimize
+from ulna.optimizer.assignment import Assignment
+from ulna.runtime.feeds import Inputs, Ports, TensorInfo
+from ulna.runtime.options import Options
+
+_Shaper: TypeAlias = Callable[[Sequence[TensorInfo]], Sequence[TensorInfo]]
+"""Gives a model's inputs with whatever sizes have been chosen for them."""
+
+
+@dataclass
+class Inspection:
+    """None stands for what cannot be told."""
+
+    outline: Outline
+    """Its ports are as the importer found them, if it got so far."""
+    file_bytes: int = 0
+    shapes: dict[str, tuple[int | None, ...] | None] = field(default_factory=dict)
+    """The inputs that the next two are for."""
+    multiply_adds: int | None = None
+    memory_bytes: int | None = None
+    placement: Sequence[Placement] | None = None
+    refusals: Sequence[Refusal] = ()
+    error: Error | None = None
+    """What `load` would raise."""
+
+
+def inspect(model: object, options: Options, shaped: _Shaper) -> Inspection:
+    backends = open_backends(
+        options.backend_names, options.thread_count, options.opencl_device, precision=options.precision
+    )
+    file = ModelFile(model)
+    outline = outline_of(file.whole()[0], options.signature)
+    if outline is None:
+        file.read()
+        raise AssertionError("the importer says what else the file is")
+    found = Inspection(outline)
+    request = replace(options.request, signature=outline.signature if options.signature is None else options.signature)
+    try:
+        _fill_in(found, file, request, backends, shaped)
+    except UnsupportedError as error:
+        found.error = error
+        graph = error.rest and optimize(error.rest())
+        found.refusals = [*dict.fromkeys([*error.refusals, *found.refusals, *sorted(_homeless(graph, backends))])]
+    except ModelError as error:
+        found.error = error
+    found.file_bytes = file.size + sum(each.size for each in file.attachments or ())
+    return found
+
+
+def _fill_in(
+    found: Inspection, file: ModelFile, request: Request, backends: Sequence[Backend], shaped: _Shaper
+) -> None:
+    try:
+        graph = file.read(request)
+    except UnknownRankError as declared:
+        infos = shaped(Inputs(declared.inputs).infos)
+        found.shapes = {info.name: _known_sizes(info) if info.has_rank else None for info in infos}
+        if not all(info.has_rank for info in infos):
+            return
+        graph = _with_shapes(file, request, tuple(map(_known_sizes, infos)))
+    else:
+        inputs, outputs = (_shown(ports, graph) for ports in (graph.inputs, graph.outputs))
+        found.outline = found.outline._replace(inputs=[*map(_outline, inputs)], outputs=[*map(_outline, outputs)])
+        infos = shaped(inputs)
+        found.shapes = {info.name: _known_sizes(info) for info in infos}
+    shapes = (*map(_known_sizes, infos), *(array.shape for array in graph.initial_state))
+    sizes = costs.sizes_for(graph, shapes)
+    for check in (each for each in graph.checks if each.symbols <= sizes.values.keys() and not each.holds(sizes)):
+        if not check.is_broadcast:
+            complaint = check.message.format(sizes(check.left), sizes(check.right))
+            raise InputError(f"the model cannot take these shapes: {describe(check.sources)}: {complaint}")
+        with sound_branches():  # as a run would
+            graph = _with_shapes(file, request, shapes)
+        sizes = costs.sizes_for(graph, shapes)
+        break
+    graph = optimize(graph)
+    found.multiply_adds = costs.multiply_adds(graph, sizes)
+    try:
+        assignment = Assignment(graph, backends)
+    except UnsupportedError:
+        found.refusals = [*_homeless(graph, backends)]
+        raise
+    found.placement, found.memory_bytes = assignment.placement(), costs.planned_bytes(assignment, sizes)
+
+
+def _with_shapes(file: ModelFile, request: Request, shapes: Shapes) -> Graph:
+    try:
+        return file.read(replace(request, shapes=shapes))
+    except ModelError as error:
+        raise InputError(f"the model cannot take these shapes: {error}") from None
+
+
+def _shown(ports: Sequence[Port], graph: Graph) -> Sequence[TensorInfo]:
+    return Ports("port", ports[: len(ports) - len(graph.initial_state)]).infos
+
+
+def _outline(info: TensorInfo) -> PortOutline:
+    return PortOutline(info.name, str(info.dtype), info.shape, info.quantization)
+
+
+def _known_sizes(info: TensorInfo) -> tuple[int | None, ...]:
+    """A dynamic first size is taken for a batch of 1."""
+    return tuple(size if isinstance(size, int) else None if axis else 1 for axis, size in enumerate(info.shape))
+
+
+def _homeless(graph: Graph | None, backends: Sequence[Backend]) -> Iterator[Refusal]:
+    """An assignment stops at the first graph that has any, so each body of a branch or a loop is tried too."""
+    if graph is None:
+        return
+    try:
+        Assignment(graph, backends)
+    except UnsupportedError as error:
+        yield from error.refusals
+        for body in (body for node in graph.nodes if isinstance(node.op, Control) for body in node.op.bodies):
+            yield from _homeless(body, backends)

@@ -1,0 +1,135 @@
+"""For `ulna verify`: checks a model on the first of its backends, against CpuRef."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from ulna.backend import Backend
+from ulna.backends import open_backends
+from ulna.errors import Error, InputError, ModelError, UnsupportedError
+from ulna.importers import ModelFile
+from ulna.importers.request import Shapes
+from ulna.ir import ops
+from ulna.ir.control import Control, While
+from ulna.ir.graph import Graph, Node, describe
+from ulna.layers.control import sound_branches
+from ulna.layers.ranks import UnknownRankError
+from ulna.optimizer.assignment import Assignment
+from ulna.optimizer.partitioning import GENERATED
+from ulna.passes.rewriting import IsShared, rewrite
+from ulna.runtime.divergence import Checker, Divergence
+from ulna.runtime.feeds import Inputs, TensorInfo, ranked_shapes
+from ulna.runtime.options import Options
+from ulna.runtime.plan import BroadcastError
+from ulna.runtime.recipe import Recipe
+from ulna.runtime.stages import StepTime
+from ulna.runtime.tolerances import TOLERANCES, Difference
+from ulna.scalar.dtypes import INT64, Array
+
+
+class Verification(NamedTuple):
+    backend: str
+    layers: Mapping[str, int]
+    """How many each backend had a part in, for these inputs."""
+    outputs: Sequence[tuple[str, Array, Difference]]
+    """A recurrent model's next state is among them."""
+    divergence: Divergence | None
+
+
+def verify(
+    model: object,
+    options: Options,
+    feeds_for: Callable[[Sequence[TensorInfo]], Mapping[str, Array]],
+    tolerance: float | None,
+    show_progress: Callable[[float], None],
+) -> Verification:
+    """Raises an error if the first backend computes nothing, since there is then nothing to compare."""
+    names = options.backend_names
+    if names[0] == "CpuRef":
+        raise Error("CpuRef is what the others are compared with; put the backend to verify first in the list")
+    backends = open_backends(names, options.thread_count, options.opencl_device, precision=options.precision)
+    tolerance = tolerance or TOLERANCES[options.precision if "GpuAcc" in names else "float32"]
+    recipe, runs = Recipe(ModelFile(model), options, backends), itertools.count(1)
+
+    def advance() -> None:
+        count = next(runs)
+        show_progress(count / max(5, count + 1))  # a model that matches takes four
+
+    def assigned(shapes: Shapes) -> Assignment:
+        try:
+            return recipe.assignment(shapes)
+        except ModelError as error:
+            raise InputError(f"the model cannot take inputs of these shapes: {error}") from None
+
+    def verified(assignment: Assignment) -> Verification:
+        assignment = _with_fixed_draws(assignment, backends)
+        checker, inputs = Checker(assignment, tolerance, advance), [*feeds, *assignment.graph.initial_state]
+        trial, times = checker.check(inputs), list[StepTime]()
+        checker.plan().run(inputs, None, times)
+        layers = Counter(name for name, _ in {(each.backend, one) for each in times for one in each.step.sources})
+        if not any(each.backend == names[0] for each in times):
+            raise Error(f"{names[0]} computed nothing, so nothing is verified: {_reason_for_idleness(assignment)}")
+        outputs = zip((port.name for port in assignment.graph.outputs), trial.outputs, trial.differences, strict=True)
+        return Verification(names[0], {name: layers[name] for name in names}, list(outputs), trial.divergence)
+
+    try:
+        general = recipe.assignment(None)
+    except UnknownRankError as declared:
+        ports = Inputs(declared.inputs)
+        feeds: list[Any] = ports.arrays(feeds_for(ports.infos))
+        general = assigned(ranked_shapes(ports.infos, feeds))
+    else:
+        ports = Inputs(general.graph.inputs[: len(general.graph.inputs) - len(general.graph.initial_state)])
+        feeds = ports.arrays(feeds_for(ports.infos))
+    try:
+        return verified(general)
+    except BroadcastError:
+        with sound_branches():  # as a run would
+            exact = assigned(tuple(array.shape for array in (*feeds, *general.graph.initial_state)))
+        return verified(exact)
+
+
+def _reason_for_idleness(assignment: Assignment) -> str:
+    refusals = [refusals for _, _, refusals in assignment.choices()]
+    if not refusals:
+        return "the model has nothing to compute"
+    if not all(refusals):
+        return "these inputs reach none of its layers"
+    return "; ".join(dict.fromkeys(each[0] for each in refusals))
+
+
+def _with_fixed_draws(assignment: Assignment, backends: Sequence[Backend]) -> Assignment:
+    """So that every run, on either side, gets the same random numbers."""
+    if not any(_is_draw(node) for node, _, _ in assignment.choices()):
+        return assignment
+    return Assignment(_fixed(assignment.graph, is_in_loop=False), backends)
+
+
+def _is_draw(node: Node) -> bool:
+    """Nothing else that has no kernel takes sizes alone."""
+    takes_sizes = all(isinstance(each.op, GENERATED) and each.dtype == INT64 for each in node.inputs)
+    return isinstance(node.op, ops.Host) and takes_sizes
+
+
+def _fixed(graph: Graph, *, is_in_loop: bool) -> Graph:
+    def rule(node: Node, _: IsShared) -> Node | None:
+        if isinstance(op := node.op, Control):
+            fix = functools.partial(_fixed, is_in_loop=is_in_loop or isinstance(op, While))
+            return replace(node, op=replace(op, bodies=tuple(map(fix, op.bodies))))
+        if not (isinstance(op, ops.Host) and _is_draw(node)):
+            return None
+        if is_in_loop:
+            raise UnsupportedError(f"{describe(node.sources)} draws random numbers in a loop, so no two runs are alike")
+        return replace(node, op=replace(op, function=_remembering(op.function)))
+
+    return rewrite(graph, rule)
+
+
+def _remembering(draw: Callable[..., Array]) -> Callable[..., Array]:
+    drawn: dict[bytes, Array] = {}
+    return lambda *sizes: drawn.setdefault(b"".join(each.tobytes() for each in sizes), draw(*sizes))
