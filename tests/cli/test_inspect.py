@@ -206,7 +206,9 @@ def test_the_importers_refusals_and_the_backends_come_together(inspect):
 def test_refusals_inside_a_branch_are_listed_with_those_outside(inspect):
     net = Net()
     x = sorted_values(net, net.input("x", [8]), name="outer")
-    sides = {f"{side}_branch": body(side, {}, lambda net: [sorted_values(net, x, name="inner")]) for side in ("then", "else")}
+    sides = {
+        f"{side}_branch": body(side, {}, lambda net: [sorted_values(net, x, name="inner")]) for side in ("then", "else")
+    }
     model = net.build(y=net.If(net.input("flag", [], bool), **sides))
     report = refused(inspect(model, "--backends CpuAcc --json")).json
     assert {each["name"] for each in report["unsupported"]} == {"outer", "then/inner", "else/inner"}
@@ -228,7 +230,9 @@ def test_an_inconsistent_model_still_has_its_outline(inspect):
 
 
 def test_external_data_counts(command):
-    onnx.save(onnx.load_from_string(dense()), "apart.onnx", save_as_external_data=True, location="data", size_threshold=0)
+    onnx.save(
+        onnx.load_from_string(dense()), "apart.onnx", save_as_external_data=True, location="data", size_threshold=0
+    )
     report = command("inspect apart.onnx --json").json
     assert (report["file_bytes"], report["weight_bytes"]) == (Path("apart.onnx").stat().st_size + 544, 544)
 

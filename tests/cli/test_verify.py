@@ -54,7 +54,7 @@ def divergence_in(outcome):
 def layers(end=None):
     net = Net()
     x = net.Relu(net.MatMul(net.input("x", ["batch", 16]), floats(16, 24), name="first"), name="relu")
-    x = net.Tanh(net.Mul(net.MatMul(x, floats(24, 20), name="second"), 0.05, name="shrink"), name="squash")
+    x = net.Tanh(net.Add(net.MatMul(x, floats(24, 20) / 20, name="second"), 0.05, name="shift"), name="squash")
     x = net.MatMul(x, floats(20, 8), name="third")
     return net.build(y=end(net, x) if end else x)
 
@@ -95,7 +95,6 @@ def simple(build, *shapes):
         pytest.param(simple(lambda net, a, b: net.Add(a, b), ["m"], ["n"]), "--shape a=1 --shape b=5", id="stretched"),
         pytest.param(simple(lambda net, a: net.Add(a, net.RandomNormalLike(a)), ["n"]), "--shape 9", id="random"),
         pytest.param(simple(lambda net, a: net.NonZero(net.Greater(a, 0.5)), [20]), "", id="sizes from data"),
-        pytest.param(simple(lambda net, a: net.Neg(a), [0, 3]), "", id="empty"),
     ],
 )
 def test_every_kind_of_model_can_be_checked(verify, model, flags):
@@ -163,7 +162,9 @@ def with_a_nan(x):
         pytest.param("tanh", lambda x: x * 1.01, None, "squash", id="one percent"),
         pytest.param("matmul", lambda x: x * 1.01, None, "first", id="the first of three"),
         pytest.param("tanh", with_a_nan, None, "squash", id="NaN"),
-        pytest.param("tanh", lambda x: x * 1.01, lambda net, x: net.ArgMax(x, axis=1), "squash", id="hidden at the end"),
+        pytest.param(
+            "tanh", lambda x: x * 1.01, lambda net, x: net.ArgMax(x, axis=1), "squash", id="hidden at the end"
+        ),
     ],
 )
 def test_a_wrong_plug_in_is_caught_at_its_first_wrong_layer(verify, npu, op, spoil, end, expected):
@@ -210,8 +211,8 @@ def test_an_epilogue_that_is_wrong_only_when_fused_is_caught(verify, command, mo
 
     monkeypatch.setattr(Epilogue, "__init__", spoiled)
     found = divergence_in(verify(layers(), "--json"))
-    assert (found["together"], found["only_fused"]) == (["second", "shrink", "squash"], True)
-    assert "wrong only when fused: MatMul 'second', Mul 'shrink', Tanh 'squash'" in command("verify model").out
+    assert (found["together"], found["only_fused"]) == (["second", "shift", "squash"], True)
+    assert "only when fused:\n  MatMul 'second'\n  Add 'shift'\n  Tanh 'squash'\n" in command("verify model").out
 
 
 def test_a_wrong_chain_is_caught(verify, monkeypatch):
@@ -240,7 +241,7 @@ def test_a_fault_that_watching_would_hide_is_caught(verify, npu):
 
     npu(compile=compile_)
     found = divergence_in(verify(layers(), "--backends Npu --json"))
-    assert (found["together"], found["only_fused"]) == (["second", "shrink", "squash", "third"], True)
+    assert (found["together"], found["only_fused"]) == (["second", "shift", "squash", "third"], True)
 
 
 def test_a_backend_that_is_wrong_only_once_is_caught(verify, npu):

@@ -124,7 +124,9 @@ def _divergence_lines(divergence: Divergence) -> Sequence[str]:
         f" with an error of {each.error:.3g} where the limit is {each.limit:.2g}.",
     ]
     if divergence.is_only_fused:
-        lines.append(f"These are right apart, and wrong only when fused: {describe(divergence.together)}.")
+        lines.append("Each step of these layers is right apart. They are wrong only when fused:")
     elif divergence.together != divergence.layers:
-        lines.append(f"These are computed together: {describe(divergence.together)}.")
-    return lines
+        lines.append("It is wrong by itself too. These layers lead to it from the last tensors that are right:")
+    else:
+        return lines
+    return [*lines, *(f"  {layer}" for layer in divergence.together)]

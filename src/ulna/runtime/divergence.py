@@ -214,13 +214,17 @@ def _recorded(node: Node, array: Array) -> Node:
     return Node(ops.Host(lambda: array, node.type), (), node.type, node.sources)
 
 
+def _is_attention(chain: Chain) -> bool:
+    return all(link.product is None or link.product.right.buffer.array is None for link in chain.links)
+
+
 def _stored_between_kernels(assignment: Assignment) -> set[Node]:
-    """Where fusion ends one kernel and starts another, but not inside what a backend may take as a chain."""
+    """Where fusion ends one kernel and starts another, but not inside attention, which may be one kernel."""
     stored: set[Node] = set()
     for backend, part in assignment.partitions():
         if backend is None or isinstance(backend, CpuRef):
             continue
-        kernels = with_chains(fuse(part.inputs, part.nodes, part.outputs), lambda _: True).kernels
+        kernels = with_chains(fuse(part.inputs, part.nodes, part.outputs), _is_attention).kernels
         chains = [kernel.sources for kernel in kernels if isinstance(kernel, Chain)]
         operands = (each for node in part.nodes if isinstance(node.op, ops.Conv | ops.MatMul) for each in node.inputs)
         readers = readers_of(part.nodes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import Counter
 from collections.abc import Sequence
 
@@ -24,12 +25,11 @@ def tflite_outline(content: bytes, key: str | None) -> Outline:
     tensors = Tensors(subgraphs, main, Variables(subgraphs, main, []))
 
     def port(index: int, name: str) -> PortOutline:
-        try:
+        shape = quantization = None
+        with contextlib.suppress(Error):  # the importer says why, if it matters
+            shape = tensors.dynamic_shape(index) if tensors.has_rank(index) else None
             quantization = tensors.quantization(index)
-        except Error:
-            quantization = None  # the importer says why
-        shape = tensors.dynamic_shape(index) if tensors.has_rank(index) else None
-        return PortOutline(name, subgraphs[main].tensors[index].type, shape, quantization)
+        return PortOutline(name, flatbuffer.item(subgraphs[main].tensors, index, "tensor").type, shape, quantization)
 
     def ports(indices: Sequence[int], entries: Sequence[schema.TensorMap]) -> list[PortOutline]:
         return [port(index, names[0]) for index, names in port_names(tensors, indices, entries).items()]
