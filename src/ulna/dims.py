@@ -10,7 +10,7 @@ import itertools
 import math
 import weakref
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import TypeAlias
 
@@ -18,6 +18,7 @@ LARGEST_SIZE = 2**40
 """No axis is longer. The bound lets `minimum(size, 2**63 - 1)`, which is how files say "to the end", fold away."""
 
 _LONGEST_TEXT = 120
+_MOST_TERMS, _HIGHEST_DEGREE = 4096, 256
 _serials = itertools.count()
 
 
@@ -51,6 +52,7 @@ class _Call(Atom):
     def __init__(self, function: str, left: Dim, right: Dim, low: int, high: int) -> None:
         super().__init__(low, high, symbols_of(left) | symbols_of(right))
         self.function, self.left, self.right = function, left, right
+        self.operands = [a for side in (left, right) for atoms in _terms(side) for a in atoms if isinstance(a, _Call)]
 
     @cached_property
     def _text(self) -> str:
@@ -264,6 +266,13 @@ def bounds(dim: Dim) -> tuple[int, int]:
     return low, high
 
 
+def is_unwieldy(shape: Iterable[Dim]) -> bool:
+    """Whether the product of these sizes would be too long to work with. A few layers can square one many times."""
+    formulas = [dim.terms for dim in shape if isinstance(dim, Formula)]
+    degree = sum(max(map(len, terms)) for terms in formulas)
+    return degree > _HIGHEST_DEGREE or math.prod(map(len, formulas)) > _MOST_TERMS
+
+
 def symbols_of(dim: Dim) -> frozenset[Symbol]:
     return frozenset().union(*(atom.symbols for atoms in _terms(dim) for atom in atoms))
 
@@ -288,17 +297,31 @@ def simplest(dims: Iterable[Dim]) -> Dim:
     return min(distinct, key=lambda dim: (isinstance(dim, Formula), as_symbol(dim) is None, len(_terms(dim))))
 
 
-def substitute(dim: Dim, replacements: Mapping[Symbol, Dim]) -> Dim:
-    def replaced(atom: Atom) -> Dim:
-        if atom.symbols.isdisjoint(replacements):
-            return Formula({(atom,): 1})
-        if isinstance(atom, Symbol):
-            return replacements[atom]
-        assert isinstance(atom, _Call)
-        function = {"div": _quotient, "min": minimum, "max": maximum}[atom.function]
-        return function(substitute(atom.left, replacements), substitute(atom.right, replacements))
+def _calls_in(dim: Dim, known: Container[object]) -> Iterator[_Call]:
+    """Those not yet `known`, each after its operands. A deep model's sizes nest further than Python can recurse."""
+    pending = [atom for atoms in _terms(dim) for atom in atoms]
+    while pending:
+        atom = pending.pop()
+        if isinstance(atom, _Call) and atom not in known:
+            missing = [each for each in atom.operands if each not in known]
+            if missing:
+                pending += [atom, *missing]
+            else:
+                yield atom
 
-    return sum((product(map(replaced, atoms)) * coefficient for atoms, coefficient in _terms(dim).items()), start=0)
+
+def substitute(dim: Dim, replacements: Mapping[Symbol, Dim]) -> Dim:
+    values: dict[Atom, Dim] = {each: replacements.get(each, each.dim) for each in symbols_of(dim)}
+    if replacements.keys().isdisjoint(values):
+        return dim
+
+    def replaced(part: Dim) -> Dim:
+        return sum((product(map(values.__getitem__, atoms)) * c for atoms, c in _terms(part).items()), start=0)
+
+    for call in _calls_in(dim, values):
+        function = {"div": _quotient, "min": minimum, "max": maximum}[call.function]
+        values[call] = function(replaced(call.left), replaced(call.right))
+    return replaced(dim)
 
 
 class Sizes:
@@ -313,18 +336,18 @@ class Sizes:
             return dim
         value = self._known.get(dim)
         if value is None:
-            value = self._known[dim] = sum(c * math.prod(map(self._atom, atoms)) for atoms, c in dim.terms.items())
+            for call in _calls_in(dim, self._known):
+                self._known[call] = _ON_NUMBERS[call.function](self._sum(call.left), self._sum(call.right))
+            value = self._known[dim] = self._sum(dim)
         return value
 
     def of(self, shape: Iterable[Dim]) -> tuple[int, ...]:
         return tuple(map(self, shape))
 
-    def _atom(self, atom: Atom) -> int:
-        if atom not in self._known:
-            assert isinstance(atom, _Call), f"{atom} is not bound"
-            left, right = self(atom.left), self(atom.right)
-            if atom.function == "div":
-                self._known[atom] = left // right if right else 0
-            else:
-                self._known[atom] = min(left, right) if atom.function == "min" else max(left, right)
-        return self._known[atom]
+    def _sum(self, dim: Dim) -> int:
+        if not isinstance(dim, Formula):
+            return dim
+        return sum([c * math.prod(map(self._known.__getitem__, atoms)) for atoms, c in dim.terms.items()])
+
+
+_ON_NUMBERS: dict[str, Callable[[int, int], int]] = {"div": lambda a, b: a // b if b else 0, "min": min, "max": max}

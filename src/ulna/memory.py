@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import heapq
+from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
@@ -12,6 +14,7 @@ from ulna.dims import Dim
 
 _Key = TypeVar("_Key", bound=Hashable)
 
+_FAR_TOO_BIG = 8
 _TYPICAL_SIZE = 64
 """Stands for every symbol when two sizes are compared. A poor guess wastes memory, and does no other harm."""
 
@@ -40,24 +43,30 @@ class _Slot(Generic[_Key]):
     """A stretch of the arena that tensors occupy one after another."""
 
     typical_size: int = 0
-    busy_until: int = -1
     tenants: list[_Key] = field(default_factory=list)
 
 
 def plan_arena(lives: Mapping[_Key, Life], alignment: int) -> Arena[_Key]:
     slots: list[_Slot[_Key]] = []
+    busy: list[tuple[int, int]] = []
+    free: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
+    # Both hold heaps of a moment and a slot's number. The free ones are by size, with the last one used on top.
     for key, life in sorted(lives.items(), key=lambda item: item[1].first):
-        size = typical(life.size)
-        free = [slot for slot in slots if slot.busy_until < life.first]
-        if not free:
+        while busy and busy[0][0] < life.first:
+            last, number = heapq.heappop(busy)
+            heapq.heappush(free[slots[number].typical_size], (-last, number))
+        size, number = typical(life.size), len(slots)
+        if free:
+            # The slot that must grow least, and of those the last one used, which is likeliest to be in cache.
+            room = min(free, key=lambda room: (max(size - room, 0), room > _FAR_TOO_BIG * size, free[room][0]))
+            _, number = heapq.heappop(free[room])
+            if not free[room]:
+                del free[room]
+        else:
             slots.append(_Slot())
-        # The slot that must grow least, and of those the last one used, which is likeliest to be in cache.
-        slot = min(
-            free or slots[-1:],
-            key=lambda slot: (max(size - slot.typical_size, 0), _is_far_too_big(slot, size), -slot.busy_until),
-        )
-        slot.typical_size, slot.busy_until = max(slot.typical_size, size), life.last
-        slot.tenants.append(key)
+        slots[number].typical_size = max(slots[number].typical_size, size)
+        slots[number].tenants.append(key)
+        heapq.heappush(busy, (life.last, number))
     offsets: dict[_Key, Dim] = {}
     end: Dim = 0
     stretches = []
@@ -67,10 +76,6 @@ def plan_arena(lives: Mapping[_Key, Life], alignment: int) -> Arena[_Key]:
         stretches.append((dims.round_up(reduce(dims.maximum, sizes), alignment), slot.tenants))
         end += stretches[-1][0]
     return Arena(offsets, end, stretches)
-
-
-def _is_far_too_big(slot: _Slot[_Key], size: int) -> bool:
-    return slot.typical_size > 8 * size
 
 
 def typical(dim: Dim) -> int:

@@ -19,6 +19,9 @@ from ulna.scalar.dtypes import INT64, integer_limits, is_arithmetic
 _LARGEST_EXPRESSION = 160
 """In parts. It bounds register pressure, and keeps the time to load linear in the number of layers."""
 
+_MOST_LAYERS = 512
+"""In one expression. Movement adds no parts, but each tensor lists the layers before it."""
+
 _CHEAP_PARTS = 6
 """A load and a dequantization: worth repeating rather than storing."""
 
@@ -39,6 +42,8 @@ def group(inputs: Sequence[Node], nodes: Sequence[Node], outputs: Sequence[Node]
         grouper.add(node)
         if node in stored or grouper.parts(node) > _LARGEST_EXPRESSION:
             grouper.view(node)
+        if grouper.layers(node) > _MOST_LAYERS:
+            grouper.store(node)
     output_buffers: list[Buffer] = []
     for node in outputs:
         view = grouper.view(node)
@@ -136,6 +141,9 @@ class _Grouper:
 
     def parts(self, node: Node) -> int:
         return sum(1 for _ in scalar.walk(self._lazy[node].expr))
+
+    def layers(self, node: Node) -> int:
+        return len(self._lazy[node].sources)
 
     def _unless(self, node: Node, must_store: Callable[[Expr], bool]) -> Expr:
         if must_store(self._lazy[node].expr):

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Sequence
 
 from ulna import limits, reference
-from ulna.dims import LARGEST_SIZE
+from ulna.dims import LARGEST_SIZE, is_unwieldy
 from ulna.errors import UnsupportedError
 from ulna.ir import ops
 from ulna.ir.graph import Node
@@ -46,5 +46,7 @@ class Budget:
 
 def require_possible(tensor: TensorType) -> None:
     limits.require("rank", tensor.rank, "a tensor has {} axes")
+    if is_unwieldy(tensor.shape):
+        raise UnsupportedError("its size is too long a formula; give the model's inputs fixed sizes")
     if math.prod(dim for dim in tensor.shape if isinstance(dim, int) and dim) > LARGEST_SIZE:
         raise UnsupportedError(f"a tensor of shape {list(tensor.shape)} has more than {LARGEST_SIZE:,} elements")

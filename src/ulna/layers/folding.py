@@ -159,6 +159,8 @@ def _compute(
         if expr.op in ("literal", "operand"):
             values[expr] = int(expr.value) if expr.op == "literal" else operands[expr.data]
             continue
+        if expr.op in ("mul", "div", "rem") and dims.is_unwieldy(values[arg] for arg in expr.args):
+            return None
         value = table[expr.op](*(values[arg] for arg in expr.args)) if expr.op in table else None
         if value is None:
             return None

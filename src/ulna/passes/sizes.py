@@ -16,19 +16,30 @@ def unify_sizes(graph: Graph) -> Graph:
     """
     of_inputs = {dims.as_symbol(dim) for port in graph.inputs for dim in port.type.shape}
     replacements: dict[Symbol, Dim] = {}
+
+    def resolved(dim: Dim) -> Dim:
+        """A replacement may have been replaced in its turn. Each that is passed is pointed at the last."""
+        for first in dims.symbols_of(dim):
+            passed: list[Symbol] = []
+            last: Dim = first.dim
+            while (symbol := dims.as_symbol(last)) and symbol in replacements:
+                passed.append(symbol)
+                last = replacements[symbol]
+            replacements.update(dict.fromkeys(passed, last))
+        return dims.substitute(dim, replacements)
+
     for check in graph.checks:
         if not (check.is_equality and check.symbols <= of_inputs):
             continue
-        sides = [dims.substitute(side, replacements) for side in (check.left, check.right)]
+        sides = [resolved(check.left), resolved(check.right)]
         for kept, dropped in (sides, sides[::-1]):
             symbol = dims.as_symbol(dropped)
             if symbol and kept != dropped and (isinstance(kept, int) or dims.as_symbol(kept)):
-                replacements = {each: dims.substitute(dim, {symbol: kept}) for each, dim in replacements.items()}
                 replacements[symbol] = kept
                 break
 
     def respell(node: Node, _: IsShared) -> Node | None:
-        op = map_formulas(node.op, lambda formula: dims.substitute(formula, replacements))
+        op = map_formulas(node.op, resolved)
         return None if op is node.op else reapply(node, *node.inputs, op=op)
 
     return rewrite(graph, respell) if replacements else graph

@@ -18,6 +18,9 @@ from ulna.scalar.dtypes import BYTES, UINT8, Array
 _LOOKUP_COST = 32
 """In vector operations for each element. Vector units compute faster than they look up, so short chains stay."""
 
+_MOST_LAYERS = 128
+"""A longer chain is cut, where it is 8-bit if it soon is, since each link lists all the layers before it."""
+
 
 @dataclass(frozen=True)
 class _Chain:
@@ -51,7 +54,8 @@ def tabulate(graph: Graph) -> Graph:
         if cost >= _LOOKUP_COST:
             with crediting(chain.sources):
                 node = emit(ops.Gather(0), constant(results), elementwise.cast(chain.origin, UINT8))
-        chains[node] = chain
+        if len(chain.sources) < _MOST_LAYERS * (1 if node.dtype in BYTES else 2):
+            chains[node] = chain
         return node
 
     return rewrite(graph, extend)

@@ -80,7 +80,7 @@ def test_a_models_own_function_takes_the_calls_attributes(target):
 
 
 def test_a_function_that_calls_itself_is_refused():
-    with pytest.raises(ulna.UnsupportedError, match="made with own.Leak: bodies and functions are nested 33 deep"):
+    with pytest.raises(ulna.UnsupportedError, match=r"made with own\.Leak: bodies and functions are nested 33 deep"):
         ulna.load(with_function([helper.make_node("Leak", ["a"], ["b"], domain="own")]))
 
 
