@@ -43,6 +43,7 @@ USERS_OF = {
     "llvmlite": ("backends/cpu_acc/", "backends/gpu_acc/calls.py"),
     "pyopencl": "backends/gpu_acc/",
     "PIL": "cli/",
+    "ray": "cli/batch/on_ray.py",
 }
 """Every package outside the standard library, and where it may be imported. No other engine is among them."""
 

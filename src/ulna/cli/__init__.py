@@ -14,10 +14,10 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import ulna
-from ulna.cli import bench, execute_network, run, tune
+from ulna.cli import batch, bench, execute_network, run, tune
 from ulna.cli.terminal import say, tell
 
-_COMMANDS = {"run": run, "bench": bench, "tune": tune, "execute-network": execute_network}
+_COMMANDS = {"run": run, "bench": bench, "tune": tune, "batch": batch, "execute-network": execute_network}
 
 _FAILED = 1
 _MISUSED = 2

@@ -49,6 +49,10 @@ def add_input_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="INPUT",
         help="a picture, a .npy or a .npz file; in the order of the model's inputs, or as NAME=FILE",
     )
+    add_preparing_arguments(parser)
+
+
+def add_preparing_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("preparing inputs")
     group.add_argument(
         "--mean", type=_per_channel, metavar="M", help="subtracted from pixels of 0 to 255: one number, or R,G,B"

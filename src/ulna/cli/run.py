@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ import numpy as np
 from ulna import Error, TensorInfo
 from ulna.cli.files import check_destination, save_arrays
 from ulna.cli.inputs import name_and_path, read_feeds
-from ulna.cli.labels import Ranked, rank, read_labels
+from ulna.cli.labels import Labels, rank, read_labels
 from ulna.cli.options import add_input_arguments, add_json_argument, add_model_arguments, load_model
 from ulna.cli.terminal import json_text, tensor_text
 from ulna.scalar.dtypes import Array
@@ -38,22 +38,33 @@ def execute(options: argparse.Namespace) -> str:
         check_destination(options.output, filter(None, sources), "--output")
         if options.output.suffix.lower() != ".npz":
             raise Error(f"--output must name a .npz file, not {options.output}")
-    labels = options.labels and read_labels(options.labels)
+    labels = chosen_labels(options)
     model = load_model(options)
     results = model.run(read_feeds(model.inputs, options))
-    ranked, top = rank(model.outputs, results, labels) if labels else (None, [])
+    records = output_records(model.outputs, results, labels, has_values=not options.output)
     if options.output:
         save_arrays(options.output, results)
 
     if options.json:
-        records = [_record(info, results[info.name], has_values=not options.output) for info in model.outputs]
-        for record in records:
-            if record["name"] == ranked:
-                record["top"] = [[asdict(each) for each in row] for row in top]
         return json_text({"outputs": records})
-    if top:
+    if top := [row for record in records for row in record.get("top", ())]:
         return "\n\n".join(map(_ranking_text, top))
     return "\n".join(_output_text(info, results[info.name], has_values=not options.output) for info in model.outputs)
+
+
+def chosen_labels(options: argparse.Namespace) -> Labels | None:
+    return read_labels(options.labels) if options.labels else None
+
+
+def output_records(
+    infos: Sequence[TensorInfo], results: Mapping[str, Array], labels: Labels | None, *, has_values: bool = True
+) -> list[dict[str, Any]]:
+    """What JSON has under `outputs`."""
+    records = {info.name: _record(info, results[info.name], has_values=has_values) for info in infos}
+    if labels:
+        ranked, top = rank(infos, results, labels)
+        records[ranked]["top"] = [[asdict(each) for each in row] for row in top]
+    return list(records.values())
 
 
 def _record(info: TensorInfo, array: Array, *, has_values: bool) -> dict[str, Any]:
@@ -62,9 +73,9 @@ def _record(info: TensorInfo, array: Array, *, has_values: bool) -> dict[str, An
     return {**record, "values": array} if has_values else record
 
 
-def _ranking_text(ranking: Sequence[Ranked]) -> str:
-    width = max(len(str(each.index)) for each in ranking)
-    return "\n".join(f"{each.score:8.4f}  {each.index:{width}}  {escaped(each.label)}" for each in ranking)
+def _ranking_text(ranking: Sequence[Mapping[str, Any]]) -> str:
+    width = max(len(str(each["index"])) for each in ranking)
+    return "\n".join(f"{each['score']:8.4f}  {each['index']:{width}}  {escaped(each['label'])}" for each in ranking)
 
 
 def _output_text(info: TensorInfo, array: Array, *, has_values: bool) -> str:

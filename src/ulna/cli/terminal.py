@@ -8,6 +8,7 @@ import math
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from ulna.scalar.dtypes import DType
 from ulna.tables import escaped
 
 _BAR_WIDTH = 30
+_HELD: ContextVar[list[tuple[str, str]] | None] = ContextVar("held", default=None)
 
 
 def say(text: str) -> None:
@@ -33,7 +35,20 @@ def say(text: str) -> None:
 
 def tell(kind: str, message: str) -> None:
     """One line on standard error, which leaves standard output to the results."""
-    print(f"ulna: {kind}: {escaped(message)}", file=sys.stderr)
+    if (held := _HELD.get()) is not None:
+        held.append((kind, message))
+    else:
+        print(f"ulna: {kind}: {escaped(message)}", file=sys.stderr)
+
+
+@contextlib.contextmanager
+def holding(messages: list[tuple[str, str]]) -> Iterator[None]:
+    """What this thread tells goes into the list, and is not printed."""
+    token = _HELD.set(messages)
+    try:
+        yield
+    finally:
+        _HELD.reset(token)
 
 
 @contextlib.contextmanager
@@ -69,6 +84,8 @@ def json_text(value: Any) -> str:
 
 def _plain(value: Any) -> Any:
     match value:
+        case np.ndarray() if value.dtype.kind in "biuf" and np.isfinite(value).all():
+            return value.tolist()  # To look at each number would take longer than many models do.
         case np.ndarray() | np.generic():
             return _plain(value.tolist())
         case dict():

@@ -225,6 +225,13 @@ class Model:
         return f"<ulna.Model {[info.name for info in self.inputs]} -> {self._output_names}>"
 
 
+def digests_of(model: Model) -> list[str | None]:
+    """Of the file that it was loaded from, and of each file of external data. It is not public."""
+    source = model._recipe and model._recipe.source
+    assert isinstance(source, ModelFile)
+    return [source.digest(), *(each.digest for each in source.attachments or ())]
+
+
 def _closed() -> Error:
     return Error("the model is closed; load it again")
 

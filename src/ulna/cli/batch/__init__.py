@@ -1,0 +1,109 @@
+"""Run a model on every file in a folder, and write a line of JSON for each. A job that was stopped resumes."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import sys
+import time
+from collections.abc import Callable, Generator, Iterable, Sequence
+from pathlib import Path
+
+from ulna import Error
+from ulna.cli.batch.folder import list_files
+from ulna.cli.batch.job import Job, Outcome
+from ulna.cli.batch.results import ResultsFile
+from ulna.cli.files import check_destination
+from ulna.cli.options import add_model_arguments, add_preparing_arguments, count
+from ulna.cli.run import chosen_labels
+from ulna.cli.terminal import json_text, progress_bar, say, tell
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_arguments(parser)
+    parser.add_argument("folder", type=Path, metavar="FOLDER", help="each file in it, or below it, is one run's input")
+    add_preparing_arguments(parser)
+    parser.add_argument("--labels", type=Path, metavar="FILE", help="add the five best classes, with these names")
+    parser.add_argument(
+        "--output",
+        type=Path,
+        metavar="FILE",
+        help="add to this file the records that it lacks (default: print them all)",
+    )
+    parser.add_argument("--json", action="store_true", help="with --output, print the summary as one JSON object")
+    group = parser.add_argument_group("several processes")
+    group.add_argument("--ray", action="store_true", help="run on Ray Data: here, or on the cluster at RAY_ADDRESS")
+    group.add_argument(
+        "--workers", type=count, metavar="N", help="each has a model, and a share of the cores (default: 2)"
+    )
+
+
+def execute(options: argparse.Namespace) -> None:
+    start = time.perf_counter()
+    sources = [Path(options.model), *filter(None, [options.labels])]
+    if not options.folder.is_dir():
+        raise Error(f"there is no folder {options.folder}")
+    if options.output:
+        check_destination(options.output, sources, "--output")
+    if options.workers and not options.ray:
+        raise Error("--workers is for --ray; without it, one model uses all the cores")
+    compute = _on_ray() if options.ray else Job.outcomes
+
+    job = Job(options, chosen_labels(options))
+    with contextlib.ExitStack() as stack:
+        write, recorded = say, {}
+        if options.output:
+            results = stack.enter_context(ResultsFile(options.output))
+            write, recorded = results.add, results.resume(job.identity)
+        paths = list_files(options.folder, [*sources, *filter(None, [options.output])])
+        left = [path for path in paths if path not in recorded]
+        outcomes = stack.enter_context(contextlib.closing(compute(job, left)))
+        # Records that go to the terminal show the progress themselves.
+        has_bar = sys.stderr.isatty() and (options.output or not sys.stdout.isatty())
+        show = stack.enter_context(progress_bar("batch")) if has_bar else None
+        failed = _record_all(outcomes, write, show and (lambda done: show(1 - (len(left) - done) / len(paths))))
+
+    failed_before = sum(recorded.get(path, False) for path in paths)
+    summary = {
+        "files": len(paths),
+        "computed": len(left) - failed,
+        "resumed": len(paths) - len(left) - failed_before,
+        "failed": failed + failed_before,
+        "seconds": time.perf_counter() - start,
+    }
+    text = "{computed} computed, {resumed} done before, {failed} failed, in {seconds:.1f} s".format_map(summary)
+    if options.output:
+        say(json_text(summary) if options.json else text)
+    else:
+        tell("note", text)
+    if summary["failed"]:
+        advice = f"; to try one again, delete its line from {options.output}" if options.output else ""
+        raise Error(f"{summary['failed']} of {len(paths)} files could not be used{advice}")
+
+
+def _on_ray() -> Callable[[Job, Sequence[str]], Generator[Outcome]]:
+    try:
+        from ulna.cli.batch.on_ray import outcomes_on_ray
+    except ImportError as error:
+        raise Error(f"--ray needs Ray Data, which `pip install '.[ray]'` adds in a clone of Ulna: {error}") from None
+    return outcomes_on_ray
+
+
+def _record_all(outcomes: Iterable[Outcome], write: Callable[[str], None], show: Callable[[int], None] | None) -> int:
+    """Gives the number that failed. A message that many files share is told once."""
+    failed, told = 0, set[tuple[str, str]]()
+    for done, (path, line, error, messages) in enumerate(outcomes, 1):
+        if line is not None:
+            write(line)
+        news = [each for each in dict.fromkeys(messages) if each not in told]
+        told.update(news)
+        if error is not None:
+            failed += 1
+            news.append(("warning", f"skipped {path}: {error}"))
+        if news and show:
+            print("\r\x1b[K", end="", file=sys.stderr)  # erases the bar
+        for kind, message in news:
+            tell(kind, message)
+        if show:
+            show(done)
+    return failed

@@ -1,0 +1,62 @@
+"""The files of a job. Each is known by its path within the folder, read as UTF-8 whatever the locale is."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from ulna import InputError
+
+
+def list_files(folder: Path, passed_over: Iterable[Path]) -> list[str]:
+    """In order. What cannot be read is listed too, so that it is reported. Where this process prints is left out."""
+    unwanted = {_inode(each) for each in (*passed_over, 1, 2)} - {None}
+    paths, pending = [], [(b"", {_inode(folder)})]
+    while pending:
+        inner, ancestors = pending.pop()
+        try:
+            with os.scandir(os.path.join(os.fsencode(folder), inner)) as entries:
+                visible = [entry for entry in entries if not entry.name.startswith(b".")]
+        except OSError as error:
+            if not inner:
+                raise InputError(f"cannot read {folder}: {error.strerror}") from None
+            paths.append(inner)
+            continue
+        for entry in visible:
+            path, inode = os.path.join(inner, entry.name), _inode(entry.path)
+            if not os.path.isdir(entry.path):
+                if inode not in unwanted:
+                    paths.append(path)
+            elif inode not in ancestors:  # A link may lead back up.
+                pending.append((path, ancestors | {inode}))
+    if not paths:
+        raise InputError(f"{folder} has no files to run the model on")
+    return [portable(path) for path in sorted(paths)]
+
+
+def portable(path: str | bytes) -> str:
+    return os.fsencode(path).decode("utf-8", "surrogateescape")
+
+
+def located(folder: Path, path: str) -> Path:
+    return folder / os.fsdecode(path.encode("utf-8", "surrogateescape"))
+
+
+def check_readable(file: Path) -> None:
+    """To open a pipe or a device could take for ever."""
+    try:
+        if file.is_dir():
+            os.listdir(file)
+        if file.exists() and not file.is_file():
+            raise InputError(f"{file} is not a regular file")
+    except OSError as error:
+        raise InputError(f"cannot read {file}: {error.strerror}") from None
+
+
+def _inode(file: Path | bytes | int) -> tuple[int, int] | None:
+    with contextlib.suppress(OSError):
+        status = os.stat(file)
+        return status.st_dev, status.st_ino
+    return None

@@ -1,0 +1,63 @@
+"""Ray looks for cloud services as it starts, so it is started only in a network namespace with nothing but loopback."""
+
+import importlib.util
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+from tests.support.batch import ULNA
+from tests.support.sampling import IS_FULL
+from tests.support.targets import lacking
+
+pytestmark = pytest.mark.skipif(not IS_FULL, reason="starts Ray; run make test-full")
+
+ISOLATED = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+
+
+@pytest.fixture
+def on_ray():
+    if importlib.util.find_spec("ray") is None:
+        lacking("Ray", "pip install '.[ray]'")
+    if not shutil.which("unshare") or subprocess.run([*ISOLATED, "true"], capture_output=True).returncode:
+        lacking("a network namespace", "install util-linux and iproute2, and allow user namespaces")
+    # The path of a socket must be short, and pytest's folders are not.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        environment = {**os.environ, "RAY_USAGE_STATS_ENABLED": "0", "RAY_ADDRESS": "local", "RAY_TMPDIR": scratch}
+        yield lambda line: subprocess.run(
+            [*ISOLATED, *ULNA, *line.split(), "--ray", "--workers", "2"],
+            env=environment,
+            capture_output=True,
+            text=True,
+            timeout=600,
+        )
+
+
+@pytest.fixture
+def alone(command):
+    """The outcome of a job without Ray, on pictures of which one is bad."""
+    os.makedirs("in/sub")
+    for number, name in enumerate(["a\nb", "caf\udce9", "café", *(f"sub/{each}" for each in range(40))]):
+        Image.new("RGB", (2, 2), (number, 0, 0)).save(f"in/{name}", "PNG")
+    Path("in/sub/30").write_text("words")
+    return command("batch picture.onnx in")
+
+
+def test_ray_prints_the_same_records_and_messages(on_ray, alone):
+    result = on_ray("batch picture.onnx in")
+    assert (result.returncode, result.stdout) == (1, alone.out), result.stderr
+    assert result.stderr.splitlines()[:2] == alone.err.splitlines()[:2]
+    assert len(result.stderr.splitlines()) == len(alone.err.splitlines()) == 4, result.stderr
+
+
+def test_ray_resumes_a_job_that_began_without_it(on_ray, alone):
+    lines = alone.out.splitlines(keepends=True)
+    Path("out.jsonl").write_text("".join(lines[:5])[:-20])
+    result = on_ray("batch picture.onnx in --output out.jsonl --json")
+    assert Path("out.jsonl").read_text() == alone.out, result.stderr
+    assert json.loads(result.stdout).items() >= {"files": 43, "computed": 38, "resumed": 4, "failed": 1}.items()
