@@ -176,8 +176,8 @@ def test_a_terminal_gets_a_bar_and_a_redirected_output_is_no_input(arrays):
     ],
 )
 def test_a_mistake_stops_the_job_before_it_writes(command, arrays, monkeypatch, line, cause):
-    monkeypatch.setitem(sys.modules, "ray", None)
-    monkeypatch.delitem(sys.modules, "ulna.cli.batch.on_ray", raising=False)
+    monkeypatch.setitem(sys.modules, "ray.data", None)
+    monkeypatch.setattr(os, "environ", os.environ.copy())
     arrays(2)
     os.mkdir("empty")
     Path("two.txt").write_text("ant\nbee\n")

@@ -15,6 +15,7 @@ from PIL import Image
 import ulna
 from tests.support.batch import JOB, ULNA, counts, paths_of, stored
 from tests.support.onnx import Net
+from tests.support.sampling import IS_FULL
 from ulna.cli.batch import job
 
 QUICK_JOB = f"{JOB} --backends CpuRef"
@@ -43,18 +44,19 @@ def test_a_stored_job_resumes(command):
     assert new == {**old, "path": "torn"}
 
 
-def test_a_job_resumes_from_every_byte(command, arrays):
+def test_a_job_resumes_from_any_byte(command, arrays):
     arrays(2)
     assert command(QUICK_JOB).text
     whole = OUT.read_bytes()
-    for size in range(len(whole)):
+    end = whole.index(b"\n")
+    for size in range(len(whole)) if IS_FULL else (0, 1, 20, 50, end, end + 1, end + 2, len(whole) - 1):
         OUT.write_bytes(whole[:size])
         assert command(QUICK_JOB, "--json").json["resumed"] == whole[:size].count(b"\n")
         assert OUT.read_bytes() == whole
 
 
 def test_a_running_job_keeps_others_out_and_resumes_once_killed(command, arrays):
-    arrays(1000)
+    arrays(500)
     assert command("batch negate.onnx in --backends CpuRef --output whole.jsonl").text
     with subprocess.Popen([*ULNA, *QUICK_JOB.split()]) as process:
         try:

@@ -6,12 +6,13 @@ import argparse
 import contextlib
 import sys
 import time
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from ulna import Error
 from ulna.cli.batch.folder import list_files
 from ulna.cli.batch.job import Job, Outcome
+from ulna.cli.batch.on_ray import outcomes_on_ray, require_ray
 from ulna.cli.batch.results import ResultsFile
 from ulna.cli.files import check_destination
 from ulna.cli.options import add_model_arguments, add_preparing_arguments, count
@@ -47,7 +48,8 @@ def execute(options: argparse.Namespace) -> None:
         check_destination(options.output, sources, "--output")
     if options.workers and not options.ray:
         raise Error("--workers is for --ray; without it, one model uses all the cores")
-    compute = _on_ray() if options.ray else Job.outcomes
+    if options.ray:
+        require_ray()
 
     job = Job(options, chosen_labels(options))
     with contextlib.ExitStack() as stack:
@@ -57,7 +59,9 @@ def execute(options: argparse.Namespace) -> None:
             write, recorded = results.add, results.resume(job.identity)
         paths = list_files(options.folder, [*sources, *filter(None, [options.output])])
         left = [path for path in paths if path not in recorded]
-        outcomes = stack.enter_context(contextlib.closing(compute(job, left)))
+        outcomes = stack.enter_context(
+            contextlib.closing(outcomes_on_ray(job, left) if options.ray else job.outcomes(left))
+        )
         # Records that go to the terminal show the progress themselves.
         has_bar = sys.stderr.isatty() and (options.output or not sys.stdout.isatty())
         show = stack.enter_context(progress_bar("batch")) if has_bar else None
@@ -79,14 +83,6 @@ def execute(options: argparse.Namespace) -> None:
     if summary["failed"]:
         advice = f"; to try one again, delete its line from {options.output}" if options.output else ""
         raise Error(f"{summary['failed']} of {len(paths)} files could not be used{advice}")
-
-
-def _on_ray() -> Callable[[Job, Sequence[str]], Generator[Outcome]]:
-    try:
-        from ulna.cli.batch.on_ray import outcomes_on_ray
-    except ImportError as error:
-        raise Error(f"--ray needs Ray Data, which `pip install '.[ray]'` adds in a clone of Ulna: {error}") from None
-    return outcomes_on_ray
 
 
 def _record_all(outcomes: Iterable[Outcome], write: Callable[[str], None], show: Callable[[int], None] | None) -> int:

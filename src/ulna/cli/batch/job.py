@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
 _MOST_DECODERS = 8
 """Each may hold a whole photo in memory."""
+_NOT_SETTINGS = {"command", "notes", "model", "folder", "output", "json", "threads", "opencl_device", "ray", "workers"}
+"""Every other option, of today or to come, must stay the same when a job resumes."""
 
 
 class Outcome(NamedTuple):
@@ -43,14 +45,10 @@ class Job:
         self.options, self.labels, self.model = options, labels, load_model(options)
         if labels:
             self._try_labels(labels)
-        settings = {
+        settings = {name: value for name, value in vars(options).items() if name not in _NOT_SETTINGS} | {
             "backends": options.backends or names_in_environment(),
             "precision": options.precision != "float32" and options.precision,
-            "signature": options.signature,
-            "mean": options.mean,
-            "std": options.std,
-            "shape": options.shape,
-            "labels": labels and list(labels.names),
+            "labels": options.labels and labels and list(labels.names),
         }
         # As seen from the results, so that the two can move together.
         origin = os.path.dirname(os.path.realpath(options.output)) if options.output else os.curdir

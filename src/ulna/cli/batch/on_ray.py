@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import importlib
 import json
-import logging
 import os
 import warnings
 from collections.abc import Generator, Iterator, Mapping, Sequence
 
 import numpy as np
-import ray
-import ray.data
 
 from ulna import Error
 from ulna.backends import names_in_environment
@@ -30,7 +28,25 @@ _MOST_IN_BLOCK = 64
 """A block's lines come back together, so a kill wastes the work on it."""
 
 
+def require_ray() -> None:
+    """Imports it, after the settings that it reads only then."""
+    os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")
+    if _address() == "local":
+        os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # On any system, this gives it the loopback address.
+    try:
+        importlib.import_module("ray.data")
+    except ImportError as error:
+        raise Error(f"--ray needs Ray Data, which `pip install '.[ray]'` adds in a clone of Ulna: {error}") from None
+
+
+def _address() -> str:
+    return os.environ.get("RAY_ADDRESS") or "local"
+
+
 def outcomes_on_ray(job: Job, paths: Sequence[str]) -> Generator[Outcome]:
+    import ray.data
+
     job.model.close()  # Loading it has shown that it is sound, and filled the cache for the workers.
     if not paths:
         return
@@ -64,15 +80,17 @@ def outcomes_on_ray(job: Job, paths: Sequence[str]) -> Generator[Outcome]:
 
 @contextlib.contextmanager
 def _connected(cores: int) -> Iterator[None]:
-    address = os.environ.get("RAY_ADDRESS") or "local"
-    local = {"num_cpus": cores, "include_dashboard": False} if address == "local" else {}
-    if local:
-        os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    import logging
+
+    import ray.data
+
+    local = {"num_cpus": cores, "include_dashboard": False} if _address() == "local" else {}
+    logging.getLogger("ray.data").setLevel(logging.CRITICAL)
     context = ray.data.DataContext.get_current()
     context.execution_options.preserve_order = True
     context.enable_progress_bars = context.print_on_execution_start = False
     try:
-        ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **local)
+        ray.init(_address(), logging_level=logging.ERROR, log_to_driver=False, **local)
         yield
     finally:
         ray.shutdown()
