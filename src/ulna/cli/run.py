@@ -61,8 +61,8 @@ def output_records(
 ) -> list[dict[str, Any]]:
     """What JSON has under `outputs`."""
     records = {info.name: _record(info, results[info.name], has_values=has_values) for info in infos}
-    if labels:
-        ranked, top = rank(infos, results, labels)
+    ranked, top = rank(infos, results, labels) if labels else (None, [])
+    if ranked is not None:
         records[ranked]["top"] = [[asdict(each) for each in row] for row in top]
     return list(records.values())
 

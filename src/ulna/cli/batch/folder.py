@@ -12,7 +12,7 @@ from ulna import InputError
 
 def list_files(folder: Path, passed_over: Iterable[Path]) -> list[str]:
     """In order. What cannot be read is listed too, so that it is reported. Where this process prints is left out."""
-    unwanted = {_inode(each) for each in (*passed_over, 1, 2)} - {None}
+    unwanted = {*map(_inode, passed_over), _inode(1), _inode(2)} - {None}
     paths, pending = [], [(b"", {_inode(folder)})]
     while pending:
         inner, ancestors = pending.pop()

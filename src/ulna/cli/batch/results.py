@@ -100,8 +100,8 @@ class ResultsFile:
                 reason = f"line {number} is not a record of ulna batch"
         raise Error(f"cannot resume {self._path}: {reason}; remove it, or choose another --output")
 
-    def add(self, line: str) -> None:
-        content = f"{line}\n".encode()
+    def add(self, text: str) -> None:
+        content = f"{text}\n".encode()
         with self._writing("; the same command resumes the job"):
             try:
                 rest = memoryview(content)
