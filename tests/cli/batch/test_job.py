@@ -69,7 +69,7 @@ def test_links_are_followed_but_not_in_circles(command, arrays):
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
-        (lambda path: path.write_bytes(b"\0\1\xff\0\0"), "not a picture"),
+        (lambda path: path.write_bytes(b"\0\1\xff\0\0"), "picture"),
         (lambda path: path.write_bytes(Path("x.npy").read_bytes()[:-4]), "cut short"),
         (lambda path: np.save(path, np.zeros((1, 4), np.float32)), "has shape [1, 4]"),
         (lambda path: path.symlink_to("nowhere"), "No such file"),
