@@ -45,6 +45,7 @@ USERS_OF = {
     "PIL": "cli/",
     "soundfile": "cli/sounds.py",
     "soxr": "cli/sounds.py",
+    "ray": "cli/batch/on_ray.py",
 }
 """Every package outside the standard library, and where it may be imported. No other engine is among them."""
 

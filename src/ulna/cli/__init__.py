@@ -14,11 +14,12 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import ulna
-from ulna.cli import bench, cache, doctor, execute_network, inspect, profile, run, tune, verify
+from ulna.cli import batch, bench, cache, doctor, execute_network, inspect, profile, run, tune, verify
 from ulna.cli.terminal import say, tell
 
 _COMMANDS = {
     "run": run,
+    "batch": batch,
     "inspect": inspect,
     "verify": verify,
     "profile": profile,
