@@ -9,12 +9,12 @@ THREADS ?= 2
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 
-.PHONY: help demo test test-full lint docs opencl armnn opencv chromium aarch64 bench clean
+.PHONY: help demo test test-full lint docs opencl armnn opencv chromium namespaces aarch64 bench clean
 
 help:
 	@echo "make demo               rank sentences against a query with MiniLM"
 	@echo "make test               ruff, mypy and the tests; set ULNA_TEST_MODELS to test whole models too"
-	@echo "make test-full          the same, with every seeded case, the install tests and a browser"
+	@echo "make test-full          the same, with every seeded case, the install tests, a browser and Ray"
 	@echo "make lint               ruff and mypy alone"
 	@echo "make aarch64            unpack qemu, llvm-mca and an AArch64 Python, for Arm's tests"
 	@echo "make docs               write docs/operators.md and docs/network.md from the source"
@@ -29,7 +29,7 @@ test: lint opencl armnn opencv aarch64
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 test-full: export ULNA_TEST_FULL = 1
-test-full: chromium test
+test-full: chromium namespaces $(VENV)/has-ray test
 
 # Each of these installs Debian's packages if it may. Without them its tests skip, except in CI, where they fail.
 opencl: PACKAGES := pocl-opencl-icd oclgrind
@@ -40,7 +40,9 @@ opencv: PACKAGES := libgl1 libglib2.0-0
 opencv: IS_INSTALLED := ls /usr/lib/*/libGL.so.1 /usr/lib/*/libglib-2.0.so.0
 chromium: PACKAGES := chromium
 chromium: IS_INSTALLED := command -v chromium
-opencl armnn opencv chromium:
+namespaces: PACKAGES := iproute2 util-linux
+namespaces: IS_INSTALLED := command -v ip && command -v unshare
+opencl armnn opencv chromium namespaces:
 	@if { $(IS_INSTALLED); } >/dev/null 2>&1; then exit 0; fi; \
 	as_root=$$([ "$$(id -u)" = 0 ] || echo "sudo --non-interactive"); \
 	{ command -v apt-get && $$as_root apt-get update && \

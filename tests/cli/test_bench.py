@@ -35,7 +35,7 @@ def test_made_up_inputs_suit_their_types():
         TensorInfo("ids", (4,), np.dtype(np.int64)),
         TensorInfo("gain", (), np.dtype(np.float16)),
     ]
-    feeds = made_up_feeds(infos, argparse.Namespace(mean=None, std=None, shape=[]))
+    feeds = made_up_feeds(infos, argparse.Namespace(mean=None, std=None, sample_rate=None, shape=[]))
     assert [(each.shape, each.dtype) for each in feeds.values()] == [
         ((1, 4096), "int8"),
         ((4,), "int64"),

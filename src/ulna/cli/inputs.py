@@ -39,7 +39,7 @@ def name_and_path(argument: str) -> tuple[str | None, Path]:
 
 def read_feeds(inputs: Sequence[TensorInfo], options: argparse.Namespace) -> dict[str, Array]:
     """Whatever has no name goes to the inputs that are left, in order. The model checks the arrays when it runs."""
-    infos = _with_shapes(inputs, options.shape)
+    infos = with_shapes(inputs, options.shape)
     items = [item for argument in options.inputs for item in _items(*name_and_path(argument))]
     names = [item.name for item in items if item.name is not None]
     if repeated := [name for name in names if names.count(name) > 1]:
@@ -165,7 +165,7 @@ def _named(infos: Sequence[TensorInfo], name: str) -> TensorInfo:
     raise InputError(f"the model has no input {name!r}; its inputs are {', '.join(repr(info.name) for info in infos)}")
 
 
-def _with_shapes(infos: Sequence[TensorInfo], shapes: Sequence[tuple[str, tuple[int, ...]]]) -> list[TensorInfo]:
+def with_shapes(infos: Sequence[TensorInfo], shapes: Sequence[tuple[str, tuple[int, ...]]]) -> list[TensorInfo]:
     """A shape with no name is for every input that it fits. One with a name overrides it."""
     chosen = {}
     for name, shape in sorted(shapes, key=lambda pair: bool(pair[0])):
@@ -185,7 +185,7 @@ def made_up_feeds(inputs: Sequence[TensorInfo], options: argparse.Namespace) -> 
     """The same on every call. A dynamic first size is taken for a batch of 1; no other is guessed."""
     _check_media(options, has_picture=False, has_sound=False)
     generator = np.random.default_rng(0)
-    return {info.name: _made_up(info, generator) for info in _with_shapes(inputs, options.shape)}
+    return {info.name: _made_up(info, generator) for info in with_shapes(inputs, options.shape)}
 
 
 def _made_up(info: TensorInfo, generator: np.random.Generator) -> Array:

@@ -9,7 +9,7 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from ulna import Error, Placement, Quantization
-from ulna.cli.inputs import _with_shapes
+from ulna.cli.inputs import with_shapes
 from ulna.cli.options import add_json_argument, add_model_arguments, add_shape_argument, loading_options
 from ulna.cli.terminal import json_text, say, shape_text
 from ulna.errors import Refusal
@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(options: argparse.Namespace) -> None:
     from ulna.runtime.inspection import inspect
 
-    found = inspect(options.model, loading_options(options), lambda infos: _with_shapes(infos, options.shape))
+    found = inspect(options.model, loading_options(options), lambda infos: with_shapes(infos, options.shape))
     say(json_text(_record(found)) if options.json else _text(found))
     if count := len(found.refusals):
         raise Error(f"the model cannot load: {count} {'layer is' if count == 1 else 'layers are'} not supported")

@@ -61,7 +61,7 @@ def add_input_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def add_preparing_arguments(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("preparing inputs")
+    group = parser.add_argument_group("preparing inputs", "These overrule a TFLite model's metadata.")
     group.add_argument(
         "--mean", type=_per_channel, metavar="M", help="subtracted from pixels of 0 to 255: one number, or R,G,B"
     )
@@ -72,6 +72,8 @@ def add_preparing_arguments(parser: argparse.ArgumentParser) -> None:
         "--sample-rate", type=_rate, metavar="HZ", help=f"what sound is resampled to (default: {USUAL_RATE})"
     )
     add_shape_argument(group)
+    # What has been told. Copies of the options share it, so a note shows once however many files are read.
+    parser.set_defaults(notes={})
 
 
 def add_shape_argument(group: argparse._ActionsContainer) -> None:
@@ -83,9 +85,6 @@ def add_shape_argument(group: argparse._ActionsContainer) -> None:
         metavar="[NAME=]D,...",
         help="the shape of an input with dynamic sizes, such as 1,3,320,320; may be repeated",
     )
-    group.description = "These overrule a TFLite model's metadata."
-    # What has been told. Copies of the options share it, so a note shows once however many files are read.
-    parser.set_defaults(notes={})
 
 
 def add_json_argument(parser: argparse.ArgumentParser) -> None:

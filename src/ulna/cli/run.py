@@ -1,4 +1,4 @@
-"""Run a model on pictures or arrays, and print or save its outputs."""
+"""Run a model on pictures, sound or arrays, and print or save its outputs."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ import numpy as np
 from ulna import Error, TensorInfo
 from ulna.cli.files import check_destination, save_arrays
 from ulna.cli.inputs import name_and_path, read_feeds
-from ulna.cli.labels import Labels, rank, read_labels
+from ulna.cli.labels import Labels, labels_for, rank
 from ulna.cli.options import add_input_arguments, add_json_argument, add_model_arguments, load_model
 from ulna.cli.terminal import json_text, tensor_text
 from ulna.scalar.dtypes import Array
@@ -27,7 +27,7 @@ _MOST_SHOWN = 64
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser)
     add_input_arguments(parser)
-    parser.add_argument("--labels", type=Path, metavar="FILE", help="print the five best classes, with these names")
+    parser.add_argument("--labels", type=Path, metavar="FILE", help="the classes' names, if the model has none")
     parser.add_argument("--output", type=Path, metavar="FILE.npz", help="save every output, by its name")
     add_json_argument(parser)
 
@@ -38,7 +38,7 @@ def execute(options: argparse.Namespace) -> str:
         check_destination(options.output, filter(None, sources), "--output")
         if options.output.suffix.lower() != ".npz":
             raise Error(f"--output must name a .npz file, not {options.output}")
-    labels = chosen_labels(options)
+    labels = labels_for(options)
     model = load_model(options)
     results = model.run(read_feeds(model.inputs, options))
     records = output_records(model.outputs, results, labels, has_values=not options.output)
@@ -47,13 +47,11 @@ def execute(options: argparse.Namespace) -> str:
 
     if options.json:
         return json_text({"outputs": records})
-    if top := [row for record in records for row in record.get("top", ())]:
-        return "\n\n".join(map(_ranking_text, top))
-    return "\n".join(_output_text(info, results[info.name], has_values=not options.output) for info in model.outputs)
-
-
-def chosen_labels(options: argparse.Namespace) -> Labels | None:
-    return read_labels(options.labels) if options.labels else None
+    rankings = "\n\n".join(_ranking_text(row) for record in records for row in record.get("top", ()))
+    if rankings and (options.labels or len(records) == 1):
+        return rankings
+    outputs = "\n".join(_output_text(info, results[info.name], has_values=not options.output) for info in model.outputs)
+    return f"{outputs}\n\n{rankings}" if rankings else outputs
 
 
 def output_records(

@@ -67,7 +67,7 @@ def _multiply_adds(node: Node, sizes: Sizes) -> int | None:
 
 def planned_bytes(assignment: Assignment, sizes: Sizes) -> int | None:
     """Of the inputs, the outputs, and the tensors between them; not of weights or scratch. None as above."""
-    inputs = (port.type.size * port.type.dtype.itemsize for port in assignment.graph.inputs)
+    inputs = (port.type.bytes for port in assignment.graph.inputs)
     return _total([*(size_if_known(each, sizes) for each in inputs), _computed_bytes(assignment, sizes)])
 
 
@@ -76,7 +76,7 @@ def _computed_bytes(assignment: Assignment, sizes: Sizes) -> int | None:
     amounts: list[Dim] = []
     for backend, part in assignment.partitions():
         if backend is not None:
-            amounts += [_arena_bytes(backend, part), *map(_bytes, part.outputs)]
+            amounts += [_arena_bytes(backend, part), *(node.type.bytes for node in part.outputs)]
     of_bodies = (
         each
         for node, bodies in assignment.bodies.items()
@@ -95,14 +95,10 @@ def _arena_bytes(backend: Backend, part: Partition) -> Dim:
 def _unfused_lives(part: Partition) -> Mapping[Node, Life]:
     last, lasting = {each: i for i, node in enumerate(part.nodes) for each in node.inputs}, set(part.outputs)
     return {
-        node: Life(_bytes(node), i, last.get(node, i))
+        node: Life(node.type.bytes, i, last.get(node, i))
         for i, node in enumerate(part.nodes)
         if node.array is None and node not in lasting
     }
-
-
-def _bytes(node: Node) -> Dim:
-    return node.size * node.dtype.itemsize
 
 
 def _sizes_of_bodies(node: Node, sizes: Sizes) -> list[Sizes]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
+from ulna import limits
 from ulna.backend import Backend, Placement
 from ulna.backends import open_backends
 from ulna.errors import Error, InputError, ModelError, Refusal, UnsupportedError
@@ -46,18 +47,21 @@ def inspect(model: object, options: Options, shaped: _Shaper) -> Inspection:
     backends = open_backends(
         options.backend_names, options.thread_count, options.opencl_device, precision=options.precision
     )
-    file = ModelFile(model)
-    outline = outline_of(file.whole()[0], options.signature)
+    file, allowed = ModelFile(model), options.limits_in_force
+    with limits.applied(allowed):
+        outline = outline_of(file.whole()[0], options.signature)
     if outline is None:
         file.read()
         raise AssertionError("the importer says what else the file is")
     found = Inspection(outline)
     request = replace(options.request, signature=outline.signature if options.signature is None else options.signature)
     try:
-        _fill_in(found, file, request, backends, shaped)
+        with limits.applied(allowed):
+            _fill_in(found, file, request, backends, shaped)
     except UnsupportedError as error:
         found.error = error
-        graph = error.rest and optimize(error.rest())
+        with limits.applied(allowed):
+            graph = error.rest and optimize(error.rest())
         found.refusals = [*dict.fromkeys([*error.refusals, *found.refusals, *sorted(_homeless(graph, backends))])]
     except ModelError as error:
         found.error = error
@@ -99,6 +103,7 @@ def _fill_in(
         found.refusals = [*_homeless(graph, backends)]
         raise
     found.placement, found.memory_bytes = assignment.placement(), costs.planned_bytes(assignment, sizes)
+    limits.require("memory_bytes", found.memory_bytes or 0, "a run needs {} bytes of memory")
 
 
 def _with_shapes(file: ModelFile, request: Request, shapes: Shapes) -> Graph:

@@ -15,8 +15,8 @@ from ulna.cli.batch.job import Job, Outcome
 from ulna.cli.batch.on_ray import outcomes_on_ray, require_ray
 from ulna.cli.batch.results import ResultsFile
 from ulna.cli.files import check_destination
+from ulna.cli.labels import labels_for
 from ulna.cli.options import add_model_arguments, add_preparing_arguments, count
-from ulna.cli.run import chosen_labels
 from ulna.cli.terminal import json_text, progress_bar, say, tell
 
 
@@ -51,7 +51,7 @@ def execute(options: argparse.Namespace) -> None:
     if options.ray:
         require_ray()
 
-    job = Job(options, chosen_labels(options))
+    job = Job(options, labels_for(options))
     with contextlib.ExitStack() as stack:
         write, recorded = say, {}
         if options.output:

@@ -18,8 +18,8 @@ from ulna.cli import cache
 from ulna.cli.doctor import probes
 
 ROOT = Path("/")
-VARIABLES = ("ULNA_BACKENDS", "ULNA_CACHE_DIR", "ULNA_CACHE_MB", "ULNA_CPU_ISA", "ULNA_OPENCL_DEVICE")
-_PACKAGES = ("numpy", "ml_dtypes", "llvmlite", "pyopencl", "onnx", "pillow")
+VARIABLES = ("ULNA_BACKENDS", "ULNA_CACHE_DIR", "ULNA_CACHE_MB", "ULNA_CPU_ISA", "ULNA_LIMITS", "ULNA_OPENCL_DEVICE")
+_PACKAGES = ("numpy", "ml_dtypes", "llvmlite", "pyopencl", "onnx", "pillow", "soundfile", "soxr")
 
 
 class Examination:
