@@ -27,7 +27,7 @@ def write_classifiers(folder):
     (folder / "net.tflite").write_bytes(tflite.Model(logits).content)
 
 
-@pytest.mark.parametrize("page", ["python.md", "network.md", "plugins.md", "migrating.md"])
+@pytest.mark.parametrize("page", ["python.md", "network.md", "plugins.md", "migrating.md", "untrusted.md"])
 def test_the_examples_run(page, tmp_path, monkeypatch):
     write_classifiers(tmp_path)
     monkeypatch.chdir(tmp_path)
@@ -42,3 +42,13 @@ def test_the_reference_has_every_public_name():
     names = [*ulna.__all__, *ulna.load.__kwdefaults__, *(name for each in classes for name in vars(each))]
     words = set(re.findall(r"\w+", (DOCS / "python.md").read_text() + (DOCS / "network.md").read_text()))
     assert not {name for name in names if not name.startswith("_")} - words
+
+
+@pytest.mark.parametrize("page", [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))], ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https:)([\w./-]*)#?([\w-]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings], path
