@@ -12,9 +12,12 @@ from dataclasses import dataclass, field, replace
 from ulna import dims
 from ulna.dims import Dim
 from ulna.fusion.affine import row_major
-from ulna.fusion.kernels import Buffer, Kernel, Program, parts_of
+from ulna.fusion.kernels import Buffer, Kernel, Product, Program, parts_of
 from ulna.fusion.products import as_matrices
 from ulna.ir import ops
+
+_LARGEST_HEAD = 256
+"""Each band of rows reads all the keys and values, which with more would cost more than storing the scores."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,20 @@ class Chain(Kernel):
     def operations(self) -> Dim:
         """Those of its products alone, as for any kernel that has one."""
         return self.links[0].operations + self.links[-1].operations
+
+    @property
+    def products(self) -> list[Product]:
+        return [link.product for link in self.links if link.product is not None]
+
+    @property
+    def is_like_attention(self) -> bool:
+        """Whether its right operands are computed, and narrow. Constant weights are better read once by many rows."""
+        scores, values = self.products
+        return (
+            scores.right.buffer.array is None
+            and values.right.buffer.array is None
+            and all(dims.bounds(size)[1] <= _LARGEST_HEAD for size in (scores.depth, self.shape[-1]))
+        )
 
 
 def with_chains(program: Program, is_wanted: Callable[[Chain], bool]) -> Program:

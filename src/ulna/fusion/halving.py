@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from ulna import scalar
-from ulna.fusion.kernels import Buffer, Kernel, Product, Program, View, parts_of
+from ulna.fusion.kernels import Buffer, Kernel, Product, Program, parts_of
 from ulna.fusion.products import is_depthwise
 from ulna.fusion.variation import varying_along_row
 from ulna.scalar import Expr
@@ -26,27 +26,10 @@ def halved(program: Program) -> Program:
     activations = {each: Buffer(FLOAT16, each.size) for each in _activations(program, products)}
     # A depthwise layer's weights are too few to matter.
     weights = dict.fromkeys(each.right.buffer for each in products if not is_depthwise(each))
-    operands = activations | {each: half for each in weights if (half := _rounded(each))}
-
-    def moved(view: View, buffers: dict[Buffer, Buffer]) -> View:
-        return replace(view, buffer=buffers.get(view.buffer, view.buffer))
-
-    def read_half(part: Expr) -> Expr | None:
-        if part.op != "load" or part.data not in activations:
-            return None
-        return scalar.cast(scalar.make("load", FLOAT16, part.args, activations[part.data]), FLOAT32)
-
-    def rewritten(kernel: Kernel) -> Kernel:
-        target, product, order = moved(kernel.target, activations), kernel.product, kernel.order
-        return replace(
-            kernel,
-            target=target,
-            expr=scalar.cast(scalar.transform(kernel.expr, read_half), target.buffer.dtype),
-            product=product and Product(product.op, moved(product.left, operands), moved(product.right, operands)),
-            order=order and replace(order, address=scalar.transform(order.address, read_half)),
-        )
-
-    return replace(program, kernels=tuple(map(rewritten, program.kernels)))
+    halves = {each: half for each in weights if (half := _rounded(each))}
+    # Only products read the rounded weights. Any other use of them keeps float32.
+    kernels = (replace(each, product=each.product and each.product.moved(halves)) for each in program.kernels)
+    return replace(program, kernels=tuple(each.moved(activations) for each in kernels))
 
 
 def _has_float_product(kernel: Kernel) -> bool:

@@ -11,7 +11,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -69,6 +69,9 @@ class View:
             return array.reshape(shape)
         return np.lib.stride_tricks.as_strided(array.ravel()[offset:], shape, [n * array.itemsize for n in strides])
 
+    def moved(self, buffers: Mapping[Buffer, Buffer]) -> View:
+        return replace(self, buffer=buffers.get(self.buffer, self.buffer))
+
 
 @dataclass(frozen=True, eq=False)
 class IndexCheck:
@@ -102,6 +105,9 @@ class Product:
         if isinstance(self.op, ops.Conv):
             return dims.product(self.right.shape[:-1])
         return self.right.shape[-2] if isinstance(self.right.shape[-2], int) else self.left.shape[-1]
+
+    def moved(self, buffers: Mapping[Buffer, Buffer]) -> Product:
+        return Product(self.op, self.left.moved(buffers), self.right.moved(buffers))
 
 
 @dataclass(frozen=True)
@@ -180,6 +186,24 @@ class Kernel:
     @property
     def product_type(self) -> str | None:
         return None if self.product is None else self.product.left.buffer.dtype.name
+
+    def moved(self, buffers: Mapping[Buffer, Buffer]) -> Kernel:
+        """The same work with some buffers replaced. Where the new one has another type, loads and stores convert."""
+
+        def read_moved(part: Expr) -> Expr | None:
+            if part.op != "load" or part.data not in buffers:
+                return None
+            buffer = buffers[part.data]
+            return scalar.cast(scalar.make("load", buffer.dtype, part.args, buffer), part.dtype)
+
+        target, product, order = self.target.moved(buffers), self.product, self.order
+        return replace(
+            self,
+            target=target,
+            expr=scalar.cast(scalar.transform(self.expr, read_moved), target.buffer.dtype),
+            product=product and product.moved(buffers),
+            order=order and replace(order, address=scalar.transform(order.address, read_moved)),
+        )
 
     def reshaped(self, shape: Shape) -> Kernel | None:
         expr, address = reshaped(self.expr, self.shape, shape), self.target.address.reshaped(self.shape, shape)

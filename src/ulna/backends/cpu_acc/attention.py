@@ -14,34 +14,24 @@ from ulna.backends.cpu_acc.gemm import Gemm, Visit
 from ulna.backends.cpu_acc.loops import loop_cycles, write_rows
 from ulna.dims import Dim
 from ulna.fusion.chains import Chain
-from ulna.fusion.kernels import Product
 from ulna.fusion.products import as_matrices
 
 _BAND_ROWS = 48
 """Enough to pay for fetching the panels. With 512 keys, the band and the panels fit a small second-level cache."""
-
-_LARGEST_HEAD = 256
-"""With more, the right operands would take the room in the cache that the scores gave up."""
 
 _ROWS_PER_PACKING = 64
 """Each task packs the panels for itself, so it gets fewer rows than this only if a thread would otherwise be idle."""
 
 
 def suits_attention(chain: Chain) -> bool:
-    """Constant weights are better read once by many rows, and a few rows are better divided by their columns."""
-    scores, values = _products(chain)
-    _, rows = as_matrices(values, chain.shape)
-    return (
-        scores.right.buffer.array is None
-        and values.right.buffer.array is None
-        and all(dims.bounds(size)[1] <= _LARGEST_HEAD for size in (scores.depth, chain.shape[-1]))
-        and dims.bounds(dims.product(rows))[1] > _BAND_ROWS
-    )
+    """A few rows are better divided by their columns."""
+    _, rows = as_matrices(chain.products[-1], chain.shape)
+    return chain.is_like_attention and dims.bounds(dims.product(rows))[1] > _BAND_ROWS
 
 
 def attention_routine(code: Frame, chain: Chain) -> Routine:
     between = chain.links[1:-1]
-    scores, values = (Gemm(code, chain.links[i], product) for i, product in zip((0, -1), _products(chain), strict=True))
+    scores, values = (Gemm(code, chain.links[i], product) for i, product in zip((0, -1), chain.products, strict=True))
     # A tile that overhung a band would leave the scratch, so only the last band may be ragged.
     unit = math.lcm(scores.tile.rows, values.tile.rows)
     units, band = dims.ceil_div(scores.count, unit), max(_BAND_ROWS // unit, 1) * unit
@@ -64,10 +54,6 @@ def attention_routine(code: Frame, chain: Chain) -> Routine:
             write_rows(code, link, above + first, above + stop)
         values.block(batch, first, stop, (0, code.size(values.panels)), capacity, visit)
     return Routine(f"attention {scores.sizes} x {values.columns}", code, scores.batches * stretches)
-
-
-def _products(chain: Chain) -> list[Product]:
-    return [link.product for link in chain.links if link.product is not None]
 
 
 def _stretches(code: Frame, batches: Dim, rows: Dim, cycles: Dim) -> Dim:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from ulna import dims, scalar
+from ulna import dims
 from ulna.backends.gpu_acc.attention import Attention, matrices_of
 from ulna.backends.gpu_acc.bands import dynamic_widths
 from ulna.backends.gpu_acc.device import Limits
@@ -16,12 +16,8 @@ from ulna.backends.gpu_acc.launches import power_of_two
 from ulna.backends.gpu_acc.schedules import Choice, Schedule, Workshop, likeliest
 from ulna.backends.gpu_acc.source import Routine
 from ulna.fusion.chains import Chain
-from ulna.fusion.kernels import Buffer, Kernel, View, is_fold
+from ulna.fusion.kernels import Buffer, Kernel, is_fold
 from ulna.fusion.variation import varying_along_row
-from ulna.scalar import Expr
-
-_LARGEST_HEAD = 256
-"""Each band reads all the keys and values, which with more would cost more than storing the scores."""
 
 _LONGEST = (512, 256, 128, 64, 32)
 """The room that a dynamic width may be given. More would leave few groups on a compute unit, whatever the width."""
@@ -50,20 +46,8 @@ class ByLength:
         buffers = {each: Buffer(each.dtype, each.size * is_long) for each in inner}
         routines = [each.only_if(1 - is_long) for each in self.fused.routines(shop, *kernels)]
         for schedule, link in zip(self.apart, kernels, strict=True):
-            routines += [each.only_if(is_long) for each in schedule.routines(shop, _moved(link, buffers))]
+            routines += [each.only_if(is_long) for each in schedule.routines(shop, link.moved(buffers))]
         return routines
-
-
-def _moved(link: Kernel, buffers: dict[Buffer, Buffer]) -> Kernel:
-    def moved(view: View) -> View:
-        return replace(view, buffer=buffers.get(view.buffer, view.buffer))
-
-    def read_moved(part: Expr) -> Expr | None:
-        is_moved = part.op == "load" and part.data in buffers
-        return scalar.make("load", part.dtype, part.args, buffers[part.data]) if is_moved else None
-
-    product = link.product and replace(link.product, left=moved(link.product.left))
-    return replace(link, target=moved(link.target), expr=scalar.transform(link.expr, read_moved), product=product)
 
 
 def schedules(
@@ -98,15 +82,13 @@ def fitting(chain: Chain, limits: Limits) -> list[Attention]:
 
 
 def _suits(chain: Chain) -> bool:
-    """Constant weights are better read once by many rows. Local memory is not aligned for vectors of 64-bit types."""
+    """Local memory is not aligned for vectors of 64-bit types."""
     links = chain.links
-    scores, values = (link.product for link in links if link.product is not None)
+    scores, values = chain.products
     sizes = [*matrices_of(chain), scores.depth, values.depth, *(link.shape[-1] for link in links)]
     return (
-        scores.right.buffer.array is None
-        and values.right.buffer.array is None
+        chain.is_like_attention
         and isinstance(chain.shape[-1], int)
-        and all(dims.bounds(size)[1] <= _LARGEST_HEAD for size in (scores.depth, chain.shape[-1]))
         and 0 not in sizes
         and all(link.target.buffer.dtype.itemsize <= 4 for link in links[:-1])
         and not any(is_fold(part) for link in links for part in varying_along_row(link.expr))
