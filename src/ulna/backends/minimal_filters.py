@@ -13,11 +13,22 @@ from typing import TypeAlias, TypeVar
 import numpy as np
 from numpy.polynomial.polynomial import polyfromroots
 
+from ulna.fusion.kernels import Product
+from ulna.ir import ops
 from ulna.scalar.dtypes import Array
 
 _Value = TypeVar("_Value")
 Weighted: TypeAlias = Callable[[Iterable[tuple[float, _Value]]], _Value]
 """Prints the sum of factors times values, in a backend's language."""
+
+
+def suitable_weights(product: Product) -> Array | None:
+    """None unless they are constant, and those of a plain 3x3 convolution of stride 1."""
+    op = product.op
+    if not isinstance(op, ops.Conv) or op.groups != 1:
+        return None
+    is_plain = (op.window.size, op.window.strides, op.window.dilations) == ((3, 3), (1, 1), (1, 1))
+    return product.right.array if is_plain else None
 
 
 @dataclass(frozen=True)
@@ -33,10 +44,11 @@ class MinimalFilter:
         return self.results + 2
 
     def tap_matrix(self) -> Array:
-        """`[points, 3]`. It holds all of the interpolation's divisions, since weights are transformed only once."""
+        """`[points**2, 9]`, for both axes. It holds all the divisions, since weights are transformed only once."""
         finite = [0, *(sign * point for point in self.pairs for sign in (1, -1))]
         rows = [np.array([1, p, p * p]) / np.prod([p - q for q in finite if q != p]) for p in finite]
-        return np.array([*rows, [0, 0, 1]])
+        along_one = np.array([*rows, [0, 0, 1]])
+        return np.kron(along_one, along_one)
 
     def of_inputs(self, weighted: Weighted[_Value], inputs: Sequence[_Value]) -> list[_Value]:
         whole = polyfromroots([point**2 for point in self.pairs])
@@ -64,7 +76,7 @@ class MinimalFilter:
 
 
 TWO_RESULTS = MinimalFilter((1,))
-"""It only adds and subtracts, and twice its `tap_matrix` is whole numbers, so on integers it is exact."""
+"""It only adds and subtracts, and four times its `tap_matrix` is whole numbers, so on integers it is exact."""
 
 FOUR_RESULTS = MinimalFilter((5 / 8, 3 / 2))
 """Points nearer to reciprocals of each other than 1 and 2 are keep the factors, and so the rounding, small."""

@@ -23,7 +23,7 @@ from ulna.backends.cpu_acc.epilogue import Epilogue
 from ulna.backends.cpu_acc.frame import CACHE_LINE, Frame, Routine, is_remote
 from ulna.backends.cpu_acc.isa import Isa
 from ulna.backends.cpu_acc.rows import converted, ready_rows
-from ulna.backends.minimal_filters import FOUR_RESULTS, TWO_RESULTS, MinimalFilter
+from ulna.backends.minimal_filters import FOUR_RESULTS, TWO_RESULTS, MinimalFilter, suitable_weights
 from ulna.dims import Shape
 from ulna.fusion.kernels import Kernel, Product, constant_buffer
 from ulna.ir import ops
@@ -43,10 +43,8 @@ _LARGE_PLANE = 32 * 32
 
 def best_filter(isa: Isa, product: Product) -> MinimalFilter | None:
     """None if the template does not apply, or the plain product would be as fast."""
-    op, weights = product.op, product.right.array
-    if not isinstance(op, ops.Conv) or weights is None or op.groups != 1:
-        return None
-    if (op.window.size, op.window.strides, op.window.dilations) != ((3, 3), (1, 1), (1, 1)):
+    weights = suitable_weights(product)
+    if weights is None:
         return None
     channels, columns = map(int, weights.shape[-2:])
     if weights.dtype == FLOAT32:
@@ -105,10 +103,10 @@ class _Winograd:
         self.epilogue = Epilogue(code, kernel)
 
     def _pack(self, weights: Array) -> Array:
-        matrix = self.filter.tap_matrix() * (1 if self.is_float else 2)
+        matrix = self.filter.tap_matrix() * (1 if self.is_float else 4)
         taps = weights.reshape(9, -1).astype(FLOAT64)
         parts = []
-        for row in np.kron(matrix, matrix):
+        for row in matrix:
             transformed = (row @ taps).astype(self.tile.dot.right).reshape(1, self.channels, self.columns)
             packed = panels.pack_constant(transformed, np.zeros((1, self.columns), self.tile.dot.total), self.tile)
             parts.append(packed.reshape(self.panels, -1))

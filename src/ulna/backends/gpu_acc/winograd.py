@@ -18,7 +18,7 @@ from ulna.backends.gpu_acc import elements
 from ulna.backends.gpu_acc.elements import Epilogue, Lanes, Point, is_aligned
 from ulna.backends.gpu_acc.schedules import Schedule, Workshop
 from ulna.backends.gpu_acc.source import Index, Routine, Source
-from ulna.backends.minimal_filters import FOUR_RESULTS, TWO_RESULTS, MinimalFilter
+from ulna.backends.minimal_filters import FOUR_RESULTS, TWO_RESULTS, MinimalFilter, suitable_weights
 from ulna.dims import Shape
 from ulna.fusion.affine import row_major
 from ulna.fusion.kernels import Buffer, Kernel, Product, View, constant_buffer, load, product_leaf
@@ -33,13 +33,10 @@ _CACHED_WEIGHTS = 512
 
 def patch_sides(product: Product) -> list[int]:
     """Empty if the template does not apply."""
-    op, weights = product.op, product.right.array
-    if not isinstance(op, ops.Conv) or weights is None or op.groups != 1 or weights.dtype.kind != "f":
+    weights = suitable_weights(product)
+    if weights is None or weights.dtype.kind != "f":
         return []
-    is_plain = (op.window.size, op.window.strides, op.window.dilations) == ((3, 3), (1, 1), (1, 1))
-    return (
-        list(_FILTERS) if is_plain and min(weights.shape[2:]) >= _LEAST_CHANNELS and np.isfinite(weights).all() else []
-    )
+    return list(_FILTERS) if min(weights.shape[2:]) >= _LEAST_CHANNELS and np.isfinite(weights).all() else []
 
 
 def patches_of(kernel: Kernel, side: int) -> Shape:
@@ -111,7 +108,7 @@ def _new_view(*shape: dims.Dim) -> View:
 
 
 def _transformed(weights: Array, filter_: MinimalFilter) -> View:
-    factors, taps = np.kron(filter_.tap_matrix(), filter_.tap_matrix()), weights.reshape(9, -1)
+    factors, taps = filter_.tap_matrix(), weights.reshape(9, -1)
     matrices = np.empty((len(factors), taps.shape[1]), FLOAT32)
     for start in range(0, taps.shape[1], _CACHED_WEIGHTS):
         stretch = slice(start, start + _CACHED_WEIGHTS)
