@@ -15,6 +15,7 @@ from ulna import Error, Placement
 from ulna.cli.execute_network.formats import as_written
 from ulna.cli.files import check_destination, save_files, text_writer
 from ulna.cli.terminal import json_text, say
+from ulna.compat._debug_layer import tensor_record
 from ulna.scalar.dtypes import BOOL, FLOAT64, UINT8, Array, is_float
 
 _FOLDER = "ArmNNIntermediateLayerOutputs"
@@ -35,15 +36,8 @@ class LayerDump:
     def __call__(self, layer: Placement, name: str, array: Array) -> None:
         values = _short_numbers(array)
         with self._lock:
-            record = {
-                "layerGuid": self._guids.setdefault(layer, len(self._guids)),
-                "layerName": layer.name,
-                "outputSlot": layer.outputs.index(name),
-                "shape": array.shape,
-                "min": values.min() if values.size else None,
-                "max": values.max() if values.size else None,
-                "data": values,
-            }
+            guid = self._guids.setdefault(layer, len(self._guids))
+            record = tensor_record(guid, layer.name, layer.outputs.index(name), values)
             line = f"{{ {json_text(record)[1:-1]} }}"
             if self.folder is None:
                 say(line)

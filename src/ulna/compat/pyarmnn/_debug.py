@@ -8,6 +8,7 @@ from collections.abc import Hashable
 import numpy as np
 
 import ulna
+from ulna.compat._debug_layer import tensor_record
 from ulna.scalar.dtypes import Array
 
 
@@ -25,13 +26,5 @@ class TensorPrinter:
 
     def _print(self, owner: Hashable, name: str, slot: int, array: Array) -> None:
         values = np.atleast_1d(array).astype(np.int64 if array.dtype.kind in "biu" else np.float64)
-        line = {
-            "layerGuid": self._guids.setdefault(owner, len(self._guids)),
-            "layerName": name,
-            "outputSlot": slot,
-            "shape": values.shape,
-            "min": values.min().item() if values.size else None,
-            "max": values.max().item() if values.size else None,
-            "data": values.tolist(),
-        }
-        print(json.dumps(line))
+        record = tensor_record(self._guids.setdefault(owner, len(self._guids)), name, slot, values)
+        print(json.dumps(record, default=np.ndarray.tolist))
