@@ -8,7 +8,7 @@ from ulna import dims
 from ulna.dims import Sizes, Symbol
 
 N, M, SIGNED = Symbol("n"), Symbol("m"), Symbol("signed", -20, 20)
-n, m, signed = N.dim, M.dim, SIGNED.dim
+n, m = N.dim, M.dim
 
 OPERATIONS = [
     (operator.add, operator.add),

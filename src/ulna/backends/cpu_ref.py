@@ -33,13 +33,18 @@ def step_of(node: Node) -> Step:
     return Step(f"{type(node.op).__name__} {node.type}", node.sources, _operations(node), moved, product_type)
 
 
+def product_operations(node: Node) -> Dim:
+    """A multiply and an add for each term of a convolution or matrix product. Any other node has none."""
+    if isinstance(node.op, ops.Conv):
+        return 2 * node.size * product(node.inputs[1].shape[:-1])
+    return 2 * node.size * node.inputs[0].shape[-1] if isinstance(node.op, ops.MatMul) else 0
+
+
 def _operations(node: Node) -> Dim:
-    """A multiply and an add count as two, and anything else that is done to an element as one."""
+    """Outside products, whatever is done to an element counts as one."""
     match node.op:
-        case ops.MatMul():
-            return 2 * node.size * node.inputs[0].shape[-1]
-        case ops.Conv():
-            return 2 * node.size * product(node.inputs[1].shape[:-1])
+        case ops.MatMul() | ops.Conv():
+            return product_operations(node)
         case ops.Pool(_, window):
             return node.size * product(window.size)
         case ops.Reduce():

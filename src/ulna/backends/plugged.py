@@ -9,10 +9,10 @@ from typing import Any, TypeAlias
 
 from ulna import dims, plugin
 from ulna.backend import BuildError, Partition, Span, Step
+from ulna.backends.cpu_ref import product_operations
 from ulna.backends.views import NoViewError, View
-from ulna.dims import Dim, Sizes, Symbol
+from ulna.dims import Sizes, Symbol
 from ulna.errors import DeviceError, UnsupportedError
-from ulna.ir import ops
 from ulna.ir.graph import Node, describe, symbols_in
 from ulna.plugin._border import blaming, fault_in, listed, read_only
 from ulna.scalar.dtypes import Array
@@ -72,8 +72,8 @@ class PluggedWorkload:
             self._compiled = lambda _: compiled  # lets go of the nodes, and so of weights that the plug-in has copied
         kernel = "+".join(dict.fromkeys(layer.op for layer in View().partition_of(partition).layers))
         moved = (*partition.inputs, *partition.outputs, *(node for node in partition.nodes if node.array is not None))
-        traffic = sum(node.size * node.dtype.itemsize for node in moved)
-        self.steps = [Step(kernel, sources, sum(map(_operations, partition.nodes)), traffic)]
+        traffic = sum(node.type.bytes for node in moved)
+        self.steps = [Step(kernel, sources, sum(map(product_operations, partition.nodes)), traffic)]
 
     def working_bytes(self, sizes: Sizes) -> int:
         return 0
@@ -114,10 +114,3 @@ def _compile(
 def _symbols_of(partition: Partition) -> list[Symbol]:
     of_inputs = (dims.symbols_of(dim) for node in partition.inputs for dim in node.shape)
     return sorted(set[Symbol]().union(*of_inputs, *(symbols_in(node.op) for node in partition.nodes)))
-
-
-def _operations(node: Node) -> Dim:
-    """Of products alone, as a multiplication and an addition for each term."""
-    if isinstance(node.op, ops.Conv):
-        return 2 * node.size * dims.product(node.inputs[1].shape[:-1])
-    return 2 * node.size * node.inputs[0].shape[-1] if isinstance(node.op, ops.MatMul) else 0

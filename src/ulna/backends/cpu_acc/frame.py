@@ -19,6 +19,9 @@ CACHE_LINE = 64
 _FAR_BYTES = 192 * 1024
 _REMOTE_BYTES = 4 << 20
 
+_LEAST_TASK_CYCLES = 4000
+"""Handing over less work costs more than it saves."""
+
 Argument: TypeAlias = Buffer | IndexCheck | Formula
 """A buffer's address, the address at which to note a bad index, or a size."""
 
@@ -83,11 +86,11 @@ class Frame(Function, Addressing[Value]):
 
     # Tasks
 
-    def parts_for(self, cycles: Dim, grain: int = 4000) -> Dim:
-        """How many tasks some work deserves. Handing over less than `grain` cycles costs more than it saves."""
+    def parts_for(self, cycles: Dim) -> Dim:
+        """How many tasks some work deserves."""
         if self.threads == 1:
             return 1
-        parts = dims.clamp(cycles // grain, 1, self.threads * _TASKS_PER_THREAD)
+        parts = dims.clamp(cycles // _LEAST_TASK_CYCLES, 1, self.threads * _TASKS_PER_THREAD)
         return dims.if_negative(parts - self.threads, parts, parts // self.threads * self.threads)
 
     def share(self, part: Index, parts: Dim, total: Dim) -> tuple[Index, Index]:

@@ -42,10 +42,6 @@ class Columns:
                 key, lambda: _pack(weights, dot, dims.bounds(self.words)[1], dims.bounds(self.count)[1])
             )
 
-    @property
-    def is_shifted(self) -> bool:
-        return self._packed is not None and self._packed.shifts is not None
-
     def corrections(self, signed_zero: int, bias: Array | None) -> tuple[Buffer, Buffer | None]:
         """For sums of bytes: what each gains, and by what it gains the sum of its row. Both are `[batch][columns]`."""
         assert self._packed is not None

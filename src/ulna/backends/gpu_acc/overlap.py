@@ -51,8 +51,8 @@ def _planned(partition: Partition, limits: Limits) -> tuple[Partition, _Split | 
     has_products = any(isinstance(node.op, ops.Conv | ops.MatMul) for node in partition.nodes)
     if limits.shares_host_memory or not (inputs and has_products):
         return partition, None
-    batch = max(inputs, key=lambda node: typical(node.size) * node.dtype.itemsize).shape[0]
-    size = sum(node.size * node.dtype.itemsize for node in inputs if node.shape[0] == batch)
+    batch = max(inputs, key=lambda node: typical(node.type.bytes)).shape[0]
+    size = sum(node.type.bytes for node in inputs if node.shape[0] == batch)
     if isinstance(batch, int):
         is_suitable = batch % _PARTS == 0 and dims.bounds(size)[0] >= _LEAST_BYTES
     else:

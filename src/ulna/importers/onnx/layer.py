@@ -58,10 +58,10 @@ class Layer:
         value = self.value(position)
         return value.carried if isinstance(value, Narrow) else as_tensor(value)
 
-    def sequence(self, position: int = 0) -> TensorList:
-        value = self.value(position)
+    def sequence(self) -> TensorList:
+        value = self.value(0)
         if not isinstance(value, TensorList):
-            raise ModelError(f"input {position} must be a sequence")
+            raise ModelError("input 0 must be a sequence")
         return value
 
     def inputs(self, count: int | None = None) -> list[Node]:
