@@ -24,7 +24,7 @@ import ulna
         ("run negate.onnx", "takes 1 input (x: float32 [batch, 3]), but got 0"),
         ("run negate.onnx x.npy x.npy", "but got 2"),
         ("run negate.onnx absent.npy", "cannot read absent.npy"),
-        ("run negate.onnx .", "Is a directory"),
+        ("run negate.onnx .", "is a folder; 'ulna batch'"),
         ("run negate.onnx x=~nobody-at-all/x.npy", "No such file"),
         ("run negate.onnx z=x.npy", "no input 'z'"),
         ("run picture.onnx z=photo.png", "no input 'z'"),

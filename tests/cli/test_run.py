@@ -17,6 +17,13 @@ def test_outputs_are_printed_with_their_type_and_shape(command):
     assert command("run negate.onnx x.npy").text == "y: float32 [1, 3]\n  [[-1. -2. -3.]]\n"
 
 
+def test_of_a_large_output_the_largest_value_is_found(command):
+    x = np.ones((30, 3), np.float32)
+    x[17, 1] = -2.5
+    np.save("many.npy", x)
+    assert "\n  the largest is 2.5, at [17, 1];" in command("run negate.onnx many.npy").text
+
+
 @pytest.mark.parametrize(
     "inputs",
     [

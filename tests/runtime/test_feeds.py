@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -62,7 +64,8 @@ def test_numbers_of_the_right_kind_are_converted(feed, dtype, shape):
         ([[0, 1, 256]], np.uint8, "cannot hold values from 0 to 256"),
         (np.full((1, 3), 2**63, np.uint64), np.int64, "cannot hold"),
         ([[1.0], [1.0, 2.0]], np.float32, "not an array of numbers"),
-        ("picture.jpg", np.float32, "takes float32"),
+        ("picture.jpg", np.float32, "takes float32, not text or a file"),
+        (Path("picture.jpg"), np.float32, "takes float32, not text or a file"),
         (None, np.float32, "takes float32"),
         (floats(2, 4), np.float32, r"has shape \[2, 4\], but the model takes \[batch, 3\]"),
         (floats(3), np.float32, r"has shape \[3\]"),
@@ -71,6 +74,21 @@ def test_numbers_of_the_right_kind_are_converted(feed, dtype, shape):
 def test_a_wrong_feed_is_told_what_would_work(feed, dtype, complaint):
     with pytest.raises(ulna.InputError, match=f"input 'x'.*{complaint}"):
         fed(feed, dtype)
+
+
+@pytest.mark.parametrize(
+    ("given", "shape", "ending"),
+    [
+        ((8, 8, 3), (1, 8, 8, 3), "; add a batch axis"),
+        ((1, 8, 6, 3), (1, 3, 8, 6), "; move the channels with transpose(0, 3, 1, 2)"),
+        ((1, 3, 8, 6), (1, 8, 6, 3), "; move the channels with transpose(0, 2, 3, 1)"),
+        ((1, 6, 8, 3), (1, 8, 6, 3), "takes [1, 8, 6, 3]"),
+    ],
+)
+def test_a_picture_in_another_layout_is_told_how_to_mend_it(given, shape, ending):
+    with pytest.raises(ulna.InputError) as caught:
+        fed(floats(*given), np.float32, shape)
+    assert str(caught.value).endswith(ending)
 
 
 @pytest.mark.parametrize("feed", [X, np.ones((2, 3), np.uint8), [[1, 2, 3]]])

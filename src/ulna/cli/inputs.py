@@ -71,6 +71,8 @@ class _Item:
 
 
 def _items(name: str | None, path: Path) -> list[_Item]:
+    if os.path.isdir(path):
+        raise InputError(f"{path} is a folder; 'ulna batch' runs a model on every file in one")
     content = read_input(path)
     arrays = read_arrays(content, path)
     if arrays is None:

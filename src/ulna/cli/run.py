@@ -17,7 +17,7 @@ from ulna.cli.inputs import name_and_path, read_feeds
 from ulna.cli.labels import Labels, labels_for, rank
 from ulna.cli.options import add_input_arguments, add_json_argument, add_model_arguments, load_model
 from ulna.cli.terminal import json_text, tensor_text
-from ulna.scalar.dtypes import Array
+from ulna.scalar.dtypes import Array, is_float, is_integer
 from ulna.tables import escaped
 
 _MOST_SHOWN = 64
@@ -83,4 +83,8 @@ def _output_text(info: TensorInfo, array: Array, *, has_values: bool) -> str:
     if not has_values:
         return heading
     values = np.array2string(array, max_line_width=100, precision=5, threshold=_MOST_SHOWN)
+    if array.size > _MOST_SHOWN and (is_float(array.dtype) or is_integer(array.dtype)):
+        # The corners say nothing of a classifier's answer.
+        place = [int(index) for index in np.unravel_index(array.argmax(), array.shape)]
+        values += f"\nthe largest is {array.max()!s}, at {place}; --json or --output gives them all"
     return f"{heading}\n{textwrap.indent(values, '  ')}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -119,6 +120,8 @@ class Inputs(Ports):
 def _conformed(info: TensorInfo, feed: Any) -> Handle:
     if isinstance(feed, DeviceArray) and feed.dtype == info.dtype and fits(feed.shape, info):
         return handle_of(feed)
+    if isinstance(feed, str | bytes | PathLike):
+        raise InputError(f"input {info.name!r} takes {info.dtype}, not text or a file; decode it into an array first")
     try:
         array = np.asarray(feed)
     except (TypeError, ValueError, RuntimeError) as error:
@@ -129,9 +132,21 @@ def _conformed(info: TensorInfo, feed: Any) -> Handle:
         array = array.astype(info.dtype) if is_untyped else _converted(info, array)
     if array.shape != info.shape and not fits(array.shape, info):
         wanted = ", ".join("?" if dim is None else str(dim) for dim in info.shape)
-        raise InputError(f"input {info.name!r} has shape {list(array.shape)}, but the model takes [{wanted}]")
+        advice = _rearrangement(array.shape, info)
+        raise InputError(f"input {info.name!r} has shape {list(array.shape)}, but the model takes [{wanted}]{advice}")
     flags = array.flags
     return array if flags.c_contiguous and flags.aligned else np.array(array, order="C")
+
+
+def _rearrangement(shape: tuple[int, ...], info: TensorInfo) -> str:
+    """Advice for the usual slips: no batch axis, or a picture's channels at the wrong end."""
+    if fits((1, *shape), info):
+        return "; add a batch axis"
+    if len(shape) == 4:
+        for channels, order in ((shape[3], (0, 3, 1, 2)), (shape[1], (0, 2, 3, 1))):
+            if channels in (1, 3) and fits([shape[axis] for axis in order], info):
+                return f"; move the channels with transpose{order}"
+    return ""
 
 
 def fits(shape: Sequence[int], info: TensorInfo) -> bool:
