@@ -1,7 +1,7 @@
 """Rank sentences by how near their meaning is to a query's, with all-MiniLM-L6-v2.
 
-The model (90 MB) is downloaded from Hugging Face the first time. Run this with `make demo`, or with a query of your
-own: python examples/rank_sentences.py "Where can I get lunch?"
+The model (90 MB) is downloaded from Hugging Face the first time. Run this with `make demo`, or after
+`pip install '.[demo]'` with a query of your own: python examples/rank_sentences.py "Where can I get lunch?"
 """
 
 import statistics

@@ -41,6 +41,7 @@ def test_a_plain_install_classifies_a_photo(source, tmp_path):
     output_of(scripts / "pip", "install", source(tmp_path), folder=tmp_path)
 
     assert "macaw" in output_of(scripts / "ulna", "run", *files, folder=tmp_path).splitlines()[0]
-    assert list(scripts.parent.glob("lib/*/site-packages/ulna/py.typed"))
+    for data in ("py.typed", "cli/profile/page.css", "cli/profile/page.js"):
+        assert list(scripts.parent.glob(f"lib/*/site-packages/ulna/{data}")), data
     installed = output_of(scripts / "pip", "freeze", folder=tmp_path).lower()
     assert not [peer for peer in ("litert", "onnxruntime", "openvino") if peer in installed]
