@@ -2,6 +2,8 @@
 
 import argparse
 import io
+import os
+import shutil
 import struct
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +17,7 @@ from ai_edge_litert import schema_py_generated as schema
 from PIL import Image
 
 import ulna
+from tests.support.batch import records_in
 from tests.support.tflite import Model, feed, op, pack
 from ulna import Quantization
 from ulna.cli import metadata, run
@@ -201,3 +204,36 @@ def test_many_files_read_the_model_once_and_get_one_note(capsys, monkeypatch):
         assert len(list(pool.map(lambda _: read_feeds(infos, argparse.Namespace(**vars(given))), range(20)))) == 20
     assert len(reads) == 1
     assert capsys.readouterr().err.count("assuming") == 1
+
+
+@pytest.mark.parametrize(
+    ("has_two_outputs", "flags", "best_label", "shows_values"),
+    [(False, "", "cat", False), (True, "", "cat", True), (True, "--labels own.txt", "c", False)],
+)
+def test_run_prints_its_labels(command, has_two_outputs, flags, best_label, shows_values):
+    Path("own.txt").write_text("a\nb\nc")
+    x = feed(np.zeros((1, 3), np.float32))
+    tensors = [op("ABS", x, name="same"), op("NEG", x, name="negated")][: 1 + has_two_outputs]
+    write(*tensors, outputs=[labelled(), {}][: len(tensors)], labels="ant\nbee\x1b[2J\ncat")
+    text = command(f"run m.tflite x.npy --backends CpuRef {flags}").text
+    assert text.splitlines()[-3].split() == ["3.0000", "2", best_label]
+    assert ("[[-1. -2. -3.]]" in text) == shows_values
+    assert "\x1b" not in text
+
+
+def test_a_batch_of_sound_text_and_arrays_gets_its_rate_and_labels(command):
+    write(op("ABS", feed(np.zeros((1, 3), np.float32))), inputs=[audio(8000)], outputs=[labelled()])
+    os.mkdir("in")
+    soundfile.write("in/a.wav", [0.5, 0.25, 0], 8000)
+    Path("in/b.csv").write_text("1;7;2")
+    shutil.copy("x.npy", "in")
+    records = records_in(command("batch m.tflite in --backends CpuRef").text)
+    best_ones = [record["outputs"][0]["top"][0][0] for record in records]
+    assert [(each["label"], each["score"]) for each in best_ones] == [("ant", 0.5), ("bee", 7), ("cat", 3)]
+
+
+@pytest.mark.parametrize("line", ["run m.tflite x.npy", "batch m.tflite ."])
+def test_a_model_that_is_cut_short_is_one_error_and_no_warning_about_labels(command, line):
+    content = write(op("ABS", feed(np.zeros((1, 3), np.float32))), outputs=[labelled()])
+    Path("m.tflite").write_bytes(content[: content.index(b"TFLITE_METADATA") + 20])
+    assert "cut short" in command(line).complaint

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageCms
 
 from ulna import InputError, Quantization, TensorInfo
 from ulna.cli.pictures import Scaling, picture_array
@@ -115,6 +115,17 @@ def grey_inks():
 def test_inks_follow_their_profile():
     cyan = Image.new("CMYK", (2, 2), (255, 0, 0, 0))
     np.testing.assert_allclose(prepared(cyan, format="TIFF", icc_profile=grey_inks()), 119, atol=1)
+
+
+def test_inks_pass_over_the_profile_of_their_rgb_original():
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    np.testing.assert_array_equal(prepared(COLOUR.convert("CMYK"), format="TIFF", icc_profile=profile), PIXELS)
+
+
+@pytest.mark.parametrize(("brightest", "has_note"), [(0, False), (255, True), (4095, True), (4096, False)])
+def test_sixteen_bits_of_which_few_are_used_get_a_note(capsys, brightest, has_note):
+    prepared(Image.fromarray(np.uint16([[0, brightest]] * 2)))
+    assert ("nearly black" in capsys.readouterr().out) == has_note
 
 
 @pytest.mark.parametrize("format_", ["JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP"])

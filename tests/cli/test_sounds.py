@@ -1,5 +1,6 @@
 """Sound gives the same samples however it was saved."""
 
+import io
 import struct
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import soundfile
 
 from tests.support.onnx import Net
 from ulna import InputError, Quantization, TensorInfo
-from ulna.cli.sounds import Format, sound_array
+from ulna.cli.sounds import Format, is_sound, sound_array
 
 STEPS = np.random.default_rng(0).integers(-128, 128, 12)
 SAMPLES = np.float32(STEPS / 128)
@@ -135,3 +136,25 @@ def test_the_rate_is_assumed_aloud_or_given(command, format_):
     assert (given.json["outputs"][0]["values"], given.err) == ([(-SAMPLES).tolist()], "")
     Path("in.bin").write_bytes(Path("in.bin").read_bytes()[:-6])
     assert "cut short" in command("run sound.onnx in.bin").complaint
+
+
+def test_big_endian_wav_is_read_and_refused_if_cut_short():
+    file = io.BytesIO()
+    soundfile.write(file, np.int16(STEPS * 256), 16000, format="WAV", endian="BIG")
+    assert is_sound(file.getvalue())
+    np.testing.assert_array_equal(prepared(file.getvalue()), SAMPLES)
+    with pytest.raises(InputError, match="has 20 of its 24 bytes"):
+        prepared(file.getvalue()[:-4])
+
+
+def test_floats_may_pass_full_scale_but_not_be_unscaled_integers():
+    np.testing.assert_array_equal(prepared(wav((2 * SAMPLES).tobytes(), 32, code=3)), 2 * SAMPLES)
+    with pytest.raises(InputError, match="whose range is unknown"):
+        prepared(wav((32768 * SAMPLES).tobytes(), 32, code=3))
+
+
+@pytest.mark.parametrize(("gain", "count"), [(-1, 1), (0, 0), (1, 0)])
+def test_channels_that_cancel_get_a_note(gain, count):
+    notes = []
+    prepared(wav(np.stack([SAMPLES, gain * SAMPLES], 1).tobytes(), 32, code=3, channels=2), note=notes.append)
+    assert ["opposite phase" in each for each in notes] == [True] * count

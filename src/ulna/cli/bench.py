@@ -17,8 +17,8 @@ import numpy as np
 from ulna.backends import names_in_environment
 from ulna.backends.topology import default_threads
 from ulna.cli.comparison import Comparison
-from ulna.cli.inputs import made_up_feeds, read_feeds
-from ulna.cli.options import add_input_arguments, add_json_argument, add_model_arguments, count, load_model
+from ulna.cli.inputs import feed_maker
+from ulna.cli.options import add_input_arguments, add_json_argument, add_model_arguments, add_runs_argument, load_model
 from ulna.cli.terminal import json_text, progress_bar
 from ulna.cli.timing import WARM_UP_SECONDS, feed_records, feeds_text, latencies
 from ulna.tables import escaped, table
@@ -35,24 +35,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_model_arguments(parser)
     add_input_arguments(parser)
-    parser.add_argument(
-        "--runs",
-        type=count,
-        metavar="N",
-        help=f"how many to time (default: a second's worth, and at least {_FEWEST_RUNS})",
-    )
+    add_runs_argument(parser, f"and at least {_FEWEST_RUNS}")
     add_json_argument(parser)
 
 
 def execute(options: argparse.Namespace) -> str:
     # With no list of backends, a device can only be meant for the comparison.
     device = options.opencl_device if options.backends or names_in_environment() else None
-    start = time.perf_counter()
-    model = load_model(argparse.Namespace(**{**vars(options), "opencl_device": device}))
-    load_seconds = time.perf_counter() - start
-    feeds = (read_feeds if options.inputs else made_up_feeds)(model.inputs, options)
-    first_seconds, *_ = latencies(model, feeds, 1, WARM_UP_SECONDS)
-    timed = latencies(model, feeds, options.runs or _FEWEST_RUNS, 0 if options.runs else _TIMED_SECONDS)
+    with feed_maker(options) as feeds_for, progress_bar("timing") as show_progress:
+        start = time.perf_counter()
+        model = load_model(argparse.Namespace(**{**vars(options), "opencl_device": device}))
+        load_seconds = time.perf_counter() - start
+        feeds = feeds_for(model.inputs)
+        first_seconds, *_ = latencies(model, feeds, 1, WARM_UP_SECONDS)
+        fewest, seconds = (options.runs, 0) if options.runs else (_FEWEST_RUNS, _TIMED_SECONDS)
+        timed = latencies(model, feeds, fewest, seconds, show_progress=show_progress)
     median, p90 = np.percentile(timed, [50, 90])
     figures: dict[str, Any] = {
         "backends": list(dict.fromkeys(name for layer in model.placement for name in layer.backends)),

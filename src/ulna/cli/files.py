@@ -90,6 +90,19 @@ def _array(content: bytes) -> Array:
     return array
 
 
+def model_files(path: Path) -> list[Path]:
+    """It, and the files that an ONNX model keeps its weights in. A pipe is left for `load`, which alone may read it."""
+    content = read_file(path) if os.path.isfile(path) else b""
+    if content[4:8] == b"TFL3" or b"location" not in content:
+        return [path]
+    from ulna.importers.onnx import parse_onnx
+    from ulna.importers.onnx.locations import external_files
+
+    parsed = parse_onnx(content)
+    found = {} if parsed is None else external_files(parsed, path.absolute().parent)
+    return [path, *(file for file, _ in found.values())]
+
+
 def check_destination(path: Path, sources: Iterable[Path], flag: str) -> None:
     """Raises what can be foreseen, before time goes into a run."""
     if any(os.path.exists(path) and os.path.exists(source) and path.samefile(source) for source in sources):

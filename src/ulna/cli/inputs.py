@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import dataclasses
 import functools
 import math
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from ulna import InputError, ModelError, TensorInfo
-from ulna.cli.files import read_arrays, read_input, text_of
+from ulna.cli.files import check_destination, model_files, read_arrays, read_input, text_of
 from ulna.cli.metadata import metadata_for
 from ulna.cli.numbers import numbers_array
-from ulna.cli.pictures import Scaling, picture_array
-from ulna.cli.sounds import RATES, USUAL_RATE, Format, is_sound, sound_array
+from ulna.cli.pictures import Scaling, picture_array, prepared
+from ulna.cli.sounds import RATES, USUAL_RATE, Format, is_sound, sound_array, sound_layout
 from ulna.cli.terminal import shape_text, tell, tensor_text
 from ulna.runtime.feeds import fits
 from ulna.scalar.dtypes import BOOL, BYTES, Array, integer_limits, is_integer
@@ -37,10 +39,53 @@ def name_and_path(argument: str) -> tuple[str | None, Path]:
     return name, Path(os.path.expanduser(path))
 
 
+def check_output(path: Path, options: argparse.Namespace, flag: str, *others: Path | None) -> None:
+    """It must be writable, and be none of the model's files, the inputs or the `others`."""
+    model = model_files(Path(options.model)) if os.path.exists(path) else []
+    check_destination(path, [*model, *(name_and_path(each)[1] for each in options.inputs), *filter(None, others)], flag)
+
+
+@contextlib.contextmanager
+def feed_maker(options: argparse.Namespace) -> Iterator[Callable[[Sequence[TensorInfo]], dict[str, Array]]]:
+    """Gives a function that reads the feeds, or makes them up. If the model refuses the latter, the error says so."""
+    are_made_up = False
+
+    def feeds_for(inputs: Sequence[TensorInfo]) -> dict[str, Array]:
+        nonlocal are_made_up
+        feeds = (read_feeds if options.inputs else made_up_feeds)(inputs, options)
+        are_made_up = not options.inputs
+        return feeds
+
+    try:
+        yield feeds_for
+    except InputError as error:
+        if not are_made_up:
+            raise
+        raise InputError(f"{error}; the inputs were made up, so give real ones, such as a .npz file") from None
+
+
+def check_preparation(inputs: Sequence[TensorInfo], options: argparse.Namespace) -> None:
+    """Raises the faults of flags with which no single file could feed the model, whatever it held."""
+    infos = with_shapes(inputs, options.shape)
+    scaling = Scaling(options.mean, options.std)
+    if len(infos) > 1 and (scaling.is_given or options.sample_rate or options.shape):
+        raise InputError(
+            f"the model takes {len(infos)} inputs, so each file must be a .npz; "
+            "--mean, --std, --sample-rate and --shape do not apply to arrays"
+        )
+    if scaling.is_given and options.sample_rate:
+        raise InputError("--mean and --std are for pictures and --sample-rate is for sound, and no file is both")
+    for info in infos:
+        if scaling.is_given:
+            prepared(Image.new("RGB", (1, 1)), info, scaling, lambda _: None)
+        if options.sample_rate:
+            sound_layout(info)
+
+
 def read_feeds(inputs: Sequence[TensorInfo], options: argparse.Namespace) -> dict[str, Array]:
     """Whatever has no name goes to the inputs that are left, in order. The model checks the arrays when it runs."""
     infos = with_shapes(inputs, options.shape)
-    items = [item for argument in options.inputs for item in _items(*name_and_path(argument))]
+    items = [item for argument in options.inputs for item in _items(*name_and_path(argument), infos)]
     names = [item.name for item in items if item.name is not None]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise InputError(f"input {repeated[0]!r} is given twice")
@@ -70,12 +115,13 @@ class _Item:
     content: Array | str | bytes
 
 
-def _items(name: str | None, path: Path) -> list[_Item]:
-    content = read_input(path)
+def _items(name: str | None, path: Path, infos: Sequence[TensorInfo]) -> list[_Item]:
+    content, name = read_input(path), name and _own_name(infos, name)
     arrays = read_arrays(content, path)
     if arrays is None:
         text = None if _NETPBM.match(content) else text_of(content)
         return [_Item(name, path, content if text is None else text)]
+    arrays = [(key and _own_name(infos, key), array) for key, array in arrays]
     if name is None:
         return [_Item(key, path, array) for key, array in arrays]
     chosen = arrays if len(arrays) == 1 else [(key, array) for key, array in arrays if key == name]
@@ -158,9 +204,15 @@ def _counted(inputs: int) -> str:
     return "1 input" if inputs == 1 else f"{inputs} inputs"
 
 
+def _own_name(infos: Sequence[TensorInfo], name: str) -> str:
+    """As for `Model.run`, an input's own name comes before another's alias."""
+    names = {alias: info.name for info in infos for alias in info.aliases} | {info.name: info.name for info in infos}
+    return names.get(name, name)
+
+
 def _named(infos: Sequence[TensorInfo], name: str) -> TensorInfo:
     for info in infos:
-        if info.name == name:
+        if info.name == _own_name(infos, name):
             return info
     raise InputError(f"the model has no input {name!r}; its inputs are {', '.join(repr(info.name) for info in infos)}")
 

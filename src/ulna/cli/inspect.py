@@ -8,10 +8,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
-from ulna import Error, Placement, Quantization
+from ulna import Error, Placement
 from ulna.cli.inputs import with_shapes
 from ulna.cli.options import add_json_argument, add_model_arguments, add_shape_argument, loading_options
-from ulna.cli.terminal import json_text, say, shape_text
+from ulna.cli.terminal import json_text, quantization_text, say, shape_text
 from ulna.errors import Refusal
 from ulna.tables import table
 
@@ -112,15 +112,7 @@ def _amount(number: int, unit: str) -> str:
 def _port_rows(kind: str, ports: Sequence[PortOutline]) -> Iterable[tuple[str, ...]]:
     for port in ports:
         shape = "any shape" if port.shape is None else shape_text(port.shape)
-        yield kind, port.name, port.dtype or "?", shape, _quantization_text(port.quantization)
-
-
-def _quantization_text(quantization: Quantization | None) -> str:
-    if quantization is None:
-        return ""
-    if isinstance(quantization.scale, tuple):
-        return f"{len(quantization.scale)} scales along axis {quantization.axis}"
-    return f"scale {quantization.scale:g}, zero point {quantization.zero_point}"
+        yield kind, port.name, port.dtype or "?", shape, quantization_text(port.quantization)
 
 
 def _placement_text(placement: Sequence[Placement]) -> str:

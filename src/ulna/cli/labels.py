@@ -67,14 +67,14 @@ class Labels:
 
 
 def labels_for(options: argparse.Namespace) -> Labels | None:
-    """Those of --labels, or else of the model's metadata. Nobody asked for the latter, so they never fail a run."""
+    """Those of --labels, or else of the model's metadata. Nobody asked for the latter, so they never fail a run.
+
+    The model is loaded first, so that damage to it is not taken for damage to its labels.
+    """
     if options.labels:
         return read_labels(options.labels)
     try:
         metadata = metadata_for(options)
-    except ModelError:
-        return None  # The model itself is damaged, which loading it will say.
-    try:
         if found := metadata and metadata.labels():
             output, name, content = found
             return replace(_parsed(content, Path(name)), output=output)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import math
 import re
+from collections.abc import Callable
 
 import ulna
 from ulna.backends import NAMES, PRECISIONS
@@ -89,6 +91,24 @@ def add_shape_argument(group: argparse._ActionsContainer) -> None:
 
 def add_json_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def add_runs_argument(parser: argparse.ArgumentParser, bounds: str) -> None:
+    parser.add_argument(
+        "--runs", type=count, metavar="N", help=f"how many to time (default: a second's worth, {bounds})"
+    )
+
+
+def real(what: str, is_allowed: Callable[[float], bool]) -> Callable[[str], float]:
+    """The type of a flag that takes `what`."""
+
+    def parse(text: str) -> float:
+        with contextlib.suppress(ValueError):
+            if is_allowed(number := float(text)):
+                return number
+        raise argparse.ArgumentTypeError(f"{text!r} is not {what}")
+
+    return parse
 
 
 def count(text: str) -> int:

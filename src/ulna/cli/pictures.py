@@ -18,6 +18,8 @@ from ulna.scalar.dtypes import BYTES, FLOAT32, INT8, UINT8, Array, integer_limit
 _LAYOUTS = ("NHWC", "NCHW", "HWC", "CHW", "NHW", "HW")
 """Batch, height, width and channels. The first layout that fits an input's shape is taken."""
 _MODES = {1: "L", 3: "RGB"}
+_PROFILE_SPACE = slice(16, 20)
+"""Where an ICC profile says which colours it describes."""
 _MOST_CLIPPED = 64
 """The steps by which black or white may miss an 8-bit input's range before metadata is taken to be mistaken."""
 
@@ -47,7 +49,10 @@ _PYTORCH = Scaling((123.675, 116.28, 103.53), (58.395, 57.12, 57.375))
 
 
 def picture_array(content: bytes, path: Path, info: TensorInfo, scaling: Scaling, note: Callable[[str], None]) -> Array:
-    picture = _decoded(content, path)
+    return prepared(_decoded(content, path, note), info, scaling, note)
+
+
+def prepared(picture: Image.Image, info: TensorInfo, scaling: Scaling, note: Callable[[str], None]) -> Array:
     layout = layout_of(info, _LAYOUTS, _MODES, "one grey or colour picture", "1,3,224,224")
     if not (is_float(info.dtype) or is_integer(info.dtype)):
         raise InputError(f"input {info.name!r} is {info.dtype}, which cannot hold a picture; give a .npy file")
@@ -57,7 +62,7 @@ def picture_array(content: bytes, path: Path, info: TensorInfo, scaling: Scaling
     try:
         picture = picture.convert(_MODES[channels]).resize(size, Image.Resampling.BILINEAR)
     except (ValueError, OverflowError) as error:
-        raise InputError(f"cannot resize {path} to {size[0]} by {size[1]}: {error}") from None
+        raise InputError(f"cannot resize the picture to {size[0]} by {size[1]}: {error}") from None
     pixels = np.asarray(picture).reshape(1, picture.height, picture.width, channels)
     if _takes_raw_pixels(info, scaling, layout, channels, note):
         return _laid_out(pixels.astype(np.int16) - (128 if info.dtype == INT8 else 0), layout).astype(info.dtype)
@@ -72,7 +77,7 @@ def _laid_out(pixels: Array, layout: str) -> Array:
     return array
 
 
-def _decoded(content: bytes, path: Path) -> Image.Image:
+def _decoded(content: bytes, path: Path, note: Callable[[str], None]) -> Image.Image:
     """Upright, opaque and with 8 bits a channel, as a viewer with a white page shows it."""
     try:
         picture: Image.Image = Image.open(io.BytesIO(content))
@@ -80,8 +85,10 @@ def _decoded(content: bytes, path: Path) -> Image.Image:
             raise InputError(f"{path} is PostScript, which is a program and is not run; save it as PNG")
         picture = ImageOps.exif_transpose(picture)
         if picture.mode.startswith("I") or picture.mode == "F":
-            picture = _eight_bit(picture, path)
-        if picture.mode == "CMYK" and picture.info.get("icc_profile"):
+            picture = _eight_bit(picture, path, note)
+        profile = picture.info.get("icc_profile")
+        # A picture that was converted to CMYK often keeps the profile of its RGB original.
+        if picture.mode == "CMYK" and profile and profile[_PROFILE_SPACE] != b"RGB ":
             picture = _as_printed(picture)
         if picture.has_transparency_data:
             picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
@@ -102,11 +109,13 @@ def _decoded(content: bytes, path: Path) -> Image.Image:
         raise InputError(f"cannot decode the picture {path}, which is damaged or cut short: {error}") from None
 
 
-def _eight_bit(picture: Image.Image, path: Path) -> Image.Image:
+def _eight_bit(picture: Image.Image, path: Path, note: Callable[[str], None]) -> Image.Image:
     """Pillow's own conversion clips 16-bit grey at 255, which turns nearly all of it white."""
     levels = np.asarray(picture)
     if picture.mode == "F" or levels.min() < 0 or levels.max() > 0xFFFF:
         raise InputError(f"{path} has 32-bit pixels, whose range is unknown; scale them, and give a .npy file")
+    if 0 < levels.max() < 1 << 12:
+        note("assuming that 65535 is white, so a 16-bit picture is nearly black; if it uses fewer bits, scale it up")
     if "transparency" in picture.info:
         levels = np.where(levels == picture.info["transparency"], 0xFFFF, levels)
     return Image.fromarray(np.rint(levels / 257).astype(UINT8))

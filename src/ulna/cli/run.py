@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from ulna import Error, TensorInfo
-from ulna.cli.files import check_destination, save_arrays
-from ulna.cli.inputs import name_and_path, read_feeds
+from ulna.cli.files import save_arrays
+from ulna.cli.inputs import check_output, read_feeds
 from ulna.cli.labels import Labels, labels_for, rank
 from ulna.cli.options import add_input_arguments, add_json_argument, add_model_arguments, load_model
-from ulna.cli.terminal import json_text, tensor_text
+from ulna.cli.terminal import json_text, quantization_text, tensor_text
 from ulna.scalar.dtypes import Array
 from ulna.tables import escaped
 
@@ -34,12 +34,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> str:
     if options.output:
-        sources = [Path(options.model), *(name_and_path(each)[1] for each in options.inputs), options.labels]
-        check_destination(options.output, filter(None, sources), "--output")
+        check_output(options.output, options, "--output", options.labels)
         if options.output.suffix.lower() != ".npz":
             raise Error(f"--output must name a .npz file, not {options.output}")
-    labels = labels_for(options)
-    model = load_model(options)
+    model, labels = load_model(options), labels_for(options)
     results = model.run(read_feeds(model.inputs, options))
     records = output_records(model.outputs, results, labels, has_values=not options.output)
     if options.output:
@@ -78,8 +76,8 @@ def _ranking_text(ranking: Sequence[Mapping[str, Any]]) -> str:
 
 def _output_text(info: TensorInfo, array: Array, *, has_values: bool) -> str:
     heading = tensor_text(info.name, array.dtype, array.shape)
-    if info.quantization is not None and isinstance(info.quantization.scale, float):
-        heading += f", scale {info.quantization.scale:g}, zero point {info.quantization.zero_point}"
+    if info.quantization is not None:
+        heading += f", {quantization_text(info.quantization)}"
     if not has_values:
         return heading
     values = np.array2string(array, max_line_width=100, precision=5, threshold=_MOST_SHOWN)

@@ -13,11 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from ulna import Error
+from ulna import Error, Quantization
 from ulna.scalar.dtypes import DType
 from ulna.tables import escaped
 
 _BAR_WIDTH = 30
+_BAR = [""]
+"""What the progress bar shows now, if there is one."""
 _HELD: ContextVar[list[tuple[str, str]] | None] = ContextVar("held", default=None)
 
 
@@ -38,7 +40,10 @@ def tell(kind: str, message: str) -> None:
     if (held := _HELD.get()) is not None:
         held.append((kind, message))
     else:
+        bar = _BAR[0]
+        _draw("")
         print(f"ulna: {kind}: {escaped(message)}", file=sys.stderr)
+        _draw(bar)
 
 
 @contextlib.contextmanager
@@ -55,18 +60,21 @@ def holding(messages: list[tuple[str, str]]) -> Iterator[None]:
 def progress_bar(title: str) -> Iterator[Callable[[float], None]]:
     """Gives a function that shows the share that is done, if standard error is a terminal. The bar is then erased."""
 
-    def draw(line: str) -> None:
-        if sys.stderr.isatty():
-            print(f"\r{line}", end="", file=sys.stderr, flush=True)
+    def show(share: float) -> None:
+        _draw(f"{title} [{'#' * int(share * _BAR_WIDTH):<{_BAR_WIDTH}}] {share:4.0%}")
 
-    def bar(share: float) -> str:
-        return f"{title} [{'#' * int(share * _BAR_WIDTH):<{_BAR_WIDTH}}] {share:4.0%}"
-
-    draw(bar(0))
+    show(0)
     try:
-        yield lambda share: draw(bar(share))
+        yield show
     finally:
-        draw(" " * len(bar(0) + "^C") + "\r")
+        _draw("")
+
+
+def _draw(bar: str) -> None:
+    """Only a change is written, so showing progress often costs nothing that could be timed."""
+    if bar != _BAR[0] and sys.stderr.isatty():
+        print(f"\r{bar}" if bar else f"\r{' ' * len(_BAR[0] + '^C')}\r", end="", file=sys.stderr, flush=True)
+        _BAR[0] = bar
 
 
 def shape_text(shape: Iterable[int | str | None]) -> str:
@@ -75,6 +83,14 @@ def shape_text(shape: Iterable[int | str | None]) -> str:
 
 def tensor_text(name: str, dtype: DType, shape: Iterable[int | str | None]) -> str:
     return escaped(f"{name}: {dtype} {shape_text(shape)}")
+
+
+def quantization_text(quantization: Quantization | None) -> str:
+    if quantization is None:
+        return ""
+    if isinstance(quantization.scale, tuple):
+        return f"{len(quantization.scale)} scales along axis {quantization.axis}"
+    return f"scale {quantization.scale:g}, zero point {quantization.zero_point}"
 
 
 def json_text(value: Any) -> str:

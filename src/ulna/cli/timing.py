@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from ulna import Model
@@ -19,13 +19,20 @@ _NAP_SECONDS, _MOST_NAPS = 0.02, 50
 
 
 def latencies(
-    model: Model, feeds: Mapping[str, Array], fewest: int, seconds: float, most: float = math.inf
+    model: Model,
+    feeds: Mapping[str, Array],
+    fewest: int,
+    seconds: float,
+    most: float = math.inf,
+    show_progress: Callable[[float], None] | None = None,
 ) -> list[float]:
     found: list[float] = []
     deadline = time.perf_counter() + seconds
     while ((start := time.perf_counter()) < deadline or len(found) < fewest) and len(found) < most:
         model.run(feeds)
         found.append(time.perf_counter() - start)
+        if show_progress:
+            show_progress(min(1, len(found) / fewest, 1 - (deadline - start) / seconds if seconds else 1))
     return found
 
 

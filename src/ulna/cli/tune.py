@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -11,8 +10,8 @@ from typing import Any
 from ulna import Error, cache
 from ulna.backend import TunedLayer
 from ulna.backends import open_backends
-from ulna.cli.inputs import made_up_feeds, read_feeds
-from ulna.cli.options import add_input_arguments, add_json_argument, add_model_arguments
+from ulna.cli.inputs import feed_maker
+from ulna.cli.options import add_input_arguments, add_json_argument, add_model_arguments, real
 from ulna.cli.terminal import json_text, progress_bar
 from ulna.importers import ModelFile
 from ulna.runtime.options import Options
@@ -32,22 +31,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_input_arguments(parser)
     parser.add_argument(
         "--seconds",
-        type=_duration,
+        type=real("a number of seconds above 0", lambda seconds: 0 < seconds < math.inf),
         default=DEFAULT_SECONDS,
         metavar="S",
         help=f"start no more trials after this long (default: {DEFAULT_SECONDS})",
     )
     add_json_argument(parser)
-
-
-def _duration(text: str) -> float:
-    try:
-        seconds = float(text)
-    except ValueError:
-        seconds = math.nan
-    if not 0 < seconds < math.inf:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds above 0")
-    return seconds
 
 
 def execute(options: argparse.Namespace) -> str:
@@ -60,12 +49,10 @@ def execute(options: argparse.Namespace) -> str:
         *open_backends(["GpuAcc"], 1, options.opencl_device, precision=options.precision),
         *open_backends(["CpuRef"], 1),
     ]
-    feeds_for = None
-    if options.inputs or options.shape or options.mean or options.std:
-        feeds_for = functools.partial(read_feeds if options.inputs else made_up_feeds, options=options)
-    with progress_bar("tuning") as show_progress:
+    has_sizes = options.inputs or options.shape or options.mean or options.std or options.sample_rate
+    with feed_maker(options) as feeds_for, progress_bar("tuning") as show_progress:
         recipe = Recipe(ModelFile(options.model), Options(signature=options.signature), backends)
-        layers = recipe.tune(Tuning(options.seconds, show_progress), feeds_for)
+        layers = recipe.tune(Tuning(options.seconds, show_progress), feeds_for if has_sizes else None)
     figures = {
         "before_ms": sum(each.uses * (each.seconds_before or 0) for each in layers) * 1e3,
         "after_ms": sum(each.uses * (each.seconds_after or 0) for each in layers) * 1e3,

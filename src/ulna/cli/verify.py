@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import argparse
-import math
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ulna import Error
-from ulna.cli.inputs import made_up_feeds, read_feeds
-from ulna.cli.options import add_input_arguments, add_json_argument, add_model_arguments, loading_options
+from ulna.cli.inputs import feed_maker
+from ulna.cli.options import add_input_arguments, add_json_argument, add_model_arguments, loading_options, real
 from ulna.cli.terminal import json_text, progress_bar, say, shape_text, tell
 from ulna.ir.graph import Source, describe
 from ulna.scalar.dtypes import is_float
@@ -29,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_input_arguments(parser)
     parser.add_argument(
         "--tolerance",
-        type=_share,
+        type=real("a number between 0 and 1, such as 1e-3", lambda share: 0 < share < 1),
         metavar="T",
         help="for floats, as a share of a tensor's largest element (default: 1e-4, or 1e-2 with float16)",
     )
@@ -39,27 +38,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(options: argparse.Namespace) -> None:
     from ulna.runtime.verification import verify
 
-    feeds = read_feeds if options.inputs else made_up_feeds
-    with progress_bar("verifying") as show:
-        found = verify(
-            options.model, loading_options(options), lambda infos: feeds(infos, options), options.tolerance, show
-        )
+    with feed_maker(options) as feeds_for, progress_bar("verifying") as show:
+        found = verify(options.model, loading_options(options), feeds_for, options.tolerance, show)
     for name, array, difference in found.outputs:
         if difference.is_allowed and is_float(array.dtype) and array.size and np.isnan(array).all():
             tell("warning", f"output {name!r} is all NaN, on CpuRef too, so it shows little; try other inputs")
     say(json_text(_record(found, options)) if options.json else _text(found, options))
     if found.divergence:
         raise Error(f"{found.backend} does not match CpuRef, first at {describe(found.divergence.layers)}")
-
-
-def _share(text: str) -> float:
-    try:
-        number = float(text)
-    except ValueError:
-        number = math.nan
-    if not 0 < number < 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number between 0 and 1, such as 1e-3")
-    return number
 
 
 def _verdict(found: Verification) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,8 @@ class TensorInfo:
     quantization: Quantization | None = None
     has_rank: bool = True
     """False if the file gives no shape at all. Then `shape` is empty, and says nothing."""
+    aliases: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    """Other names that it answers to, such as that of the tensor behind a TFLite signature's input."""
 
 
 class Ports:
@@ -64,7 +66,7 @@ def _info(port: Port | Declaration) -> TensorInfo:
         return TensorInfo(port.name, port.shape or (), dtype, has_rank=port.shape is not None)
     labels = port.labels if len(port.labels) == port.type.rank else (None,) * port.type.rank
     shape = tuple(dim if isinstance(dim, int) else label for dim, label in zip(port.type.shape, labels, strict=True))
-    return TensorInfo(port.name, shape, port.type.dtype, port.type.quantization)
+    return TensorInfo(port.name, shape, port.type.dtype, port.type.quantization, aliases=port.aliases)
 
 
 def _names(infos: Sequence[TensorInfo]) -> str:

@@ -171,6 +171,12 @@ def test_a_terminal_gets_a_bar_and_a_redirected_output_is_no_input(arrays):
         ("batch negate.onnx in --output empty", "not a writable file"),
         (f"batch negate.onnx in --output {os.devnull}", "a file of its own"),
         (f"{JOB} --labels two.txt", "has 2 labels"),
+        (f"{JOB} --shape 1,4", "does not fit"),
+        (f"{JOB} --mean 1,2,3", "takes a grey picture"),
+        ("batch picture.onnx in --output out.jsonl --mean 0.5 --std 0.5", "meant for pixels of 0 to 1"),
+        ("batch picture.onnx in --output out.jsonl --sample-rate 8000", "not that of sound"),
+        ("batch picture.onnx in --output out.jsonl --sample-rate 8000 --std 2", "no file is both"),
+        ("batch subtract.onnx in --output out.jsonl --shape 1,3", "do not apply to arrays"),
         (f"{JOB} --workers 2", "is for --ray"),
         (f"{JOB} --ray", "pip install '.[ray]'"),
     ],
@@ -183,3 +189,20 @@ def test_a_mistake_stops_the_job_before_it_writes(command, arrays, monkeypatch, 
     Path("two.txt").write_text("ant\nbee\n")
     assert cause in command(line).complaint
     assert not os.path.exists("out.jsonl")
+
+
+def test_a_job_in_which_no_file_succeeds_does_not_bind_its_results_to_its_flags(command, arrays):
+    names = arrays(3)
+    outcome = command(JOB, "--shape", "1,3")
+    assert (outcome.status, outcome.err.count("do not apply to arrays")) == (1, 3)
+    assert "nothing was recorded" in outcome.err
+    assert command(JOB).text
+    assert paths_of(stored()) == names
+
+
+def test_failures_before_the_first_success_keep_their_places(command, arrays):
+    names = arrays(4)
+    for name in names[:2]:
+        Path("in", name).write_text("words")
+    assert command(JOB).status == 1
+    assert [(each["path"], "error" in each) for each in stored()] == [(name, name in names[:2]) for name in names]

@@ -17,6 +17,9 @@ from PIL import Image
 from tests.support.batch import ULNA
 from tests.support.sampling import IS_FULL
 from tests.support.targets import lacking
+from ulna.cli import batch
+from ulna.cli.batch.job import Outcome
+from ulna.cli.batch.on_ray import _Worker
 
 ISOLATED = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 
@@ -88,3 +91,17 @@ def test_a_local_ray_has_no_dashboard_and_reports_no_usage(command, arrays, monk
     arrays(4)
     assert command("batch negate.onnx in --ray --workers 3").complaint.endswith("Ray failed: refused")
     assert asked == [("local", False, 6, "0")]
+
+
+def test_a_worker_gives_the_lines_of_a_job_without_ray(command, arrays, monkeypatch):
+    """Ray itself is not started."""
+
+    def on_one_worker(job, paths):
+        worker = _Worker(job.options, job.labels, job.identity, os.getcwd())
+        for row in worker({"json": [json.dumps(path) for path in paths]}):
+            yield Outcome(*json.loads(row["json"][0]))
+
+    arrays(3)
+    monkeypatch.setattr(batch, "require_ray", lambda: None)
+    monkeypatch.setattr(batch, "outcomes_on_ray", on_one_worker)
+    assert command("batch negate.onnx in --ray").text == command("batch negate.onnx in").text

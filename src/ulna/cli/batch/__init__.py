@@ -14,9 +14,9 @@ from ulna.cli.batch.folder import list_files
 from ulna.cli.batch.job import Job, Outcome
 from ulna.cli.batch.on_ray import outcomes_on_ray, require_ray
 from ulna.cli.batch.results import ResultsFile
-from ulna.cli.files import check_destination
+from ulna.cli.files import check_destination, model_files
 from ulna.cli.labels import labels_for
-from ulna.cli.options import add_model_arguments, add_preparing_arguments, count
+from ulna.cli.options import add_model_arguments, add_preparing_arguments, count, load_model
 from ulna.cli.terminal import json_text, progress_bar, say, tell
 
 
@@ -41,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> None:
     start = time.perf_counter()
-    sources = [Path(options.model), *filter(None, [options.labels])]
+    sources = [*model_files(Path(options.model)), *filter(None, [options.labels])]
     if not options.folder.is_dir():
         raise Error(f"there is no folder {options.folder}")
     if options.output:
@@ -51,7 +51,7 @@ def execute(options: argparse.Namespace) -> None:
     if options.ray:
         require_ray()
 
-    job = Job(options, labels_for(options))
+    job = Job(options, load_model(options), labels_for(options))
     with contextlib.ExitStack() as stack:
         write, recorded = say, {}
         if options.output:
@@ -65,7 +65,8 @@ def execute(options: argparse.Namespace) -> None:
         # Records that go to the terminal show the progress themselves.
         has_bar = sys.stderr.isatty() and (options.output or not sys.stdout.isatty())
         show = stack.enter_context(progress_bar("batch")) if has_bar else None
-        failed = _record_all(outcomes, write, show and (lambda done: show(1 - (len(left) - done) / len(paths))))
+        is_new = bool(options.output and not recorded)
+        failed = _record_all(outcomes, write, show and (lambda done: show(1 - (len(left) - done) / len(paths))), is_new)
 
     failed_before = sum(recorded.get(path, False) for path in paths)
     summary = {
@@ -82,22 +83,32 @@ def execute(options: argparse.Namespace) -> None:
         tell("note", text)
     if summary["failed"]:
         advice = f"; to try one again, delete its line from {options.output}" if options.output else ""
+        if is_new and failed == len(paths):
+            advice = "; nothing was recorded, so mend the files or the flags and run it again"
         raise Error(f"{summary['failed']} of {len(paths)} files could not be used{advice}")
 
 
-def _record_all(outcomes: Iterable[Outcome], write: Callable[[str], None], show: Callable[[int], None] | None) -> int:
-    """Gives the number that failed. A message that many files share is told once."""
-    failed, told = 0, set[tuple[str, str]]()
+def _record_all(
+    outcomes: Iterable[Outcome], write: Callable[[str], None], show: Callable[[int], None] | None, is_new: bool
+) -> int:
+    """Gives the number that failed. A message that many files share is told once.
+
+    A new file of results gets no failure until there is a success. Till then the fault may be a flag's, and one record
+    would bind the file to that flag.
+    """
+    failed, told, waiting = 0, set[tuple[str, str]](), list[str]()
     for done, (path, line, error, messages) in enumerate(outcomes, 1):
-        if line is not None:
-            write(line)
+        waiting += filter(None, [line])
+        is_new = is_new and error is not None
+        if not is_new:
+            for record in waiting:
+                write(record)
+            waiting.clear()
         news = [each for each in dict.fromkeys(messages) if each not in told]
         told.update(news)
         if error is not None:
             failed += 1
             news.append(("warning", f"skipped {path}: {error}"))
-        if news and show:
-            print("\r\x1b[K", end="", file=sys.stderr)  # erases the bar
         for kind, message in news:
             tell(kind, message)
         if show:

@@ -10,14 +10,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from ulna import DeviceError, Error
+from ulna import DeviceError, Error, Model
 from ulna.backends import names_in_environment
 from ulna.backends.topology import default_threads
 from ulna.cli.batch.folder import check_readable, located, portable
 from ulna.cli.batch.results import Identity, record_line
-from ulna.cli.inputs import read_feeds
+from ulna.cli.inputs import check_preparation, read_feeds
 from ulna.cli.labels import Labels, rank
-from ulna.cli.options import load_model
 from ulna.cli.run import output_records
 from ulna.cli.terminal import holding
 from ulna.runtime.model import digests_of
@@ -41,8 +40,9 @@ class Outcome(NamedTuple):
 
 
 class Job:
-    def __init__(self, options: argparse.Namespace, labels: Labels | None) -> None:
-        self.options, self.labels, self.model = options, labels, load_model(options)
+    def __init__(self, options: argparse.Namespace, model: Model, labels: Labels | None) -> None:
+        self.options, self.model, self.labels = options, model, labels
+        check_preparation(model.inputs, options)
         if labels:
             self._try_labels(labels)
         settings = {name: value for name, value in vars(options).items() if name not in _NOT_SETTINGS} | {

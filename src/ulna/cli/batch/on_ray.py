@@ -18,6 +18,7 @@ from ulna.backends.topology import default_threads
 from ulna.cli.batch.job import Job, Outcome
 from ulna.cli.batch.results import Identity
 from ulna.cli.labels import Labels
+from ulna.cli.options import load_model
 from ulna.cli.terminal import tell
 from ulna.scalar.dtypes import Array
 
@@ -98,7 +99,7 @@ def _connected(cores: int) -> Iterator[None]:
 
 class _Worker:
     def __init__(self, options: argparse.Namespace, labels: Labels | None, identity: Identity, directory: str) -> None:
-        self._arguments, self._identity, self._directory = (options, labels), identity, directory
+        self._options, self._labels, self._identity, self._directory = options, labels, identity, directory
         self._job: Job | None = None
 
     def __call__(self, batch: Mapping[str, Array]) -> Iterator[dict[str, Array]]:
@@ -114,7 +115,7 @@ class _Worker:
         warnings.showwarning = lambda message, *_: tell("warning", str(message))
         with contextlib.suppress(OSError):  # Absolute paths do without it.
             os.chdir(self._directory)
-        job = Job(*self._arguments)
+        job = Job(self._options, load_model(self._options), self._labels)
         if job.identity.model != self._identity.model:
             raise Error(f"{job.options.model} is not the model that the job began with")
         job.identity = self._identity

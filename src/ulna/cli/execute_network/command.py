@@ -19,7 +19,7 @@ from ulna.cli.execute_network.feeds import feed_sets
 from ulna.cli.execute_network.iterations import Arrays
 from ulna.cli.execute_network.layers import LayerDump, profile_text
 from ulna.cli.execute_network.network import Binding, in_sets
-from ulna.cli.files import Writer, check_destination, is_stream, save_files, text_writer
+from ulna.cli.files import Writer, check_destination, is_stream, model_files, save_files, text_writer
 from ulna.cli.terminal import say, tell
 from ulna.compat._backends import chosen_backends
 from ulna.ir.types import quantization_arrays
@@ -71,7 +71,7 @@ def _prepare_destinations(options: argparse.Namespace) -> LayerDump | None:
         destinations.append(("-v", _dot_path(options)))
     sources = [options.model_path, *options.input_tensor_data, *options.compare_output]
     if options.print_intermediate_layers_to_file or any(os.path.exists(path) for _, path in destinations):
-        sources += network.external_data(options.model_path)
+        sources += model_files(Path(options.model_path))
     taken = set()
     for flag, path in destinations:
         check_destination(path, sources, flag)

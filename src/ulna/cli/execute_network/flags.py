@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import argparse
-import math
 from pathlib import Path
 from typing import Any
 
 from ulna import Error
 from ulna.backends import NAMES
+from ulna.cli.options import real
 from ulna.cli.terminal import tell
+
+_TIME = real("a number of milliseconds", lambda milliseconds: milliseconds >= 0)
 
 _CACHED = "compiled models are kept in ULNA_CACHE_DIR"
 _TUNED = "the tuner's winners are kept in ULNA_CACHE_DIR"
@@ -91,7 +93,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     group = parser.add_argument_group("running")
     _add(group, "-I --iterations N", "how many runs (default: 1)", type=_whole, default=1)
-    _add(group, "-r --threshold-time MS", "fail if a run takes longer (default: 0, no limit)", type=_time, default=0)
+    _add(group, "-r --threshold-time MS", "fail if a run takes longer (default: 0, no limit)", type=_TIME, default=0)
     _add(group, "-P --thread-pool-size N", "how many runs may overlap (default: 0, none)", type=_whole, default=0)
     _add(group, "-n --concurrent", "the same as -P 1")
     _add(group, "-R --reuse-buffers", "write each run's outputs over an earlier run's")
@@ -167,13 +169,3 @@ def _whole(text: str) -> int:
     if not text.isdecimal():
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 0 or more")
     return int(text)
-
-
-def _time(text: str) -> float:
-    try:
-        milliseconds = float(text)
-    except ValueError:
-        milliseconds = math.nan
-    if not milliseconds >= 0:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number of milliseconds")
-    return milliseconds

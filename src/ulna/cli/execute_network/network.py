@@ -69,18 +69,6 @@ def read_subgraph(path: Path, number: int) -> Subgraph:
     )
 
 
-def external_data(path: Path) -> list[Path]:
-    """The other files that an ONNX model keeps its weights in."""
-    content = read_file(path)
-    if content[_IDENTIFIER] == b"TFL3":
-        return []
-    from ulna.importers.onnx import parse_onnx
-    from ulna.importers.onnx.locations import external_files
-
-    parsed = parse_onnx(content)
-    return [] if parsed is None else [file for file, _ in external_files(parsed, path.absolute().parent).values()]
-
-
 def load(
     options: argparse.Namespace,
     subgraph: Subgraph,

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import argparse
-import os
 from pathlib import Path
 
-from ulna.cli.execute_network.network import external_data
-from ulna.cli.files import check_destination, save_files, text_writer
-from ulna.cli.inputs import made_up_feeds, name_and_path, read_feeds
-from ulna.cli.options import add_input_arguments, add_json_argument, add_model_arguments, count, load_model
+from ulna.cli.files import save_files, text_writer
+from ulna.cli.inputs import check_output, feed_maker
+from ulna.cli.options import add_input_arguments, add_json_argument, add_model_arguments, add_runs_argument, load_model
 from ulna.cli.profile import figures, wording
 from ulna.cli.terminal import json_text, progress_bar
 from ulna.tables import escaped, table
@@ -19,30 +17,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = f"Inputs are made up if none are given. {wording.EXPLANATION}"
     add_model_arguments(parser)
     add_input_arguments(parser)
-    parser.add_argument(
-        "--runs",
-        type=count,
-        metavar="N",
-        help=f"how many to time (default: a second's worth, from {figures.FEWEST_RUNS} to {figures.MOST_RUNS})",
-    )
+    add_runs_argument(parser, f"from {figures.FEWEST_RUNS} to {figures.MOST_RUNS}")
     parser.add_argument("--html", type=Path, metavar="FILE", help="write a page with a timeline and a sortable table")
     add_json_argument(parser)
 
 
 def execute(options: argparse.Namespace) -> str:
-    path = Path(options.model)
     if options.html:
-        sources = [path, *(name_and_path(each)[1] for each in options.inputs)]
-        sources += external_data(path) if os.path.exists(options.html) else []
-        check_destination(options.html, sources, "--html")
-    model = load_model(options)
-    feeds = (read_feeds if options.inputs else made_up_feeds)(model.inputs, options)
-    with progress_bar("profiling") as show_progress:
-        report, timeline = figures.measure(model, feeds, options, show_progress)
+        check_output(options.html, options, "--html")
+    with feed_maker(options) as feeds_for, progress_bar("profiling") as show_progress:
+        model = load_model(options)
+        report, timeline = figures.measure(model, feeds_for(model.inputs), options, show_progress)
     if options.html:
         from ulna.cli.profile.page import page
 
-        save_files({options.html: text_writer(page(path.name, report, timeline))})
+        save_files({options.html: text_writer(page(Path(options.model).name, report, timeline))})
     return json_text(report) if options.json else _text(report)
 
 
