@@ -2,7 +2,7 @@ import pickle
 
 import numpy as np
 import pytest
-from onnx import helper
+from onnx import TensorProto, helper, numpy_helper
 
 import ulna
 from tests.support.onnx import Net, body, floats
@@ -16,11 +16,13 @@ def spread(*shape):
     return net.build(y=net.Expand(net.input("x", [1]), sizes))
 
 
-def doubling_functions(depth):
+def doubling_functions(depth, weights=None):
     """Each function calls the one before it twice."""
     opsets, functions, op = [helper.make_opsetid("", 21), helper.make_opsetid("own", 1)], [], "Identity"
     for level in range(depth):
         calls = [helper.make_node(op, [a], [b], domain="own" if level else "") for a, b in ("xt", "ty")]
+        if weights is not None and not level:
+            calls.append(helper.make_node("Constant", [], ["weights"], value=numpy_helper.from_array(weights)))
         op = f"Twice{level}"
         functions.append(helper.make_function("own", op, ["x"], ["y"], calls, opsets))
     net = Net()
@@ -122,6 +124,129 @@ def test_a_constant_that_is_doubled_again_and_again_is_not_folded_without_end():
         x = net.Concat(x, net.Neg(x), axis=0)
     with pytest.raises(ulna.UnsupportedError, match="memory_bytes"):
         ulna.load(net.build(y=x), backends=["CpuRef"])
+
+
+def repeated(rounds, initial, step):
+    """A model whose loop carries one tensor. `initial` makes it from the input `x`."""
+    net, inputs = Net(), {"i": (np.int64, []), "holds": (bool, []), "carried": (np.float32, None)}
+    inside = body("loop", inputs, lambda net, _, holds, carried: [holds, step(net, carried)])
+    return net.build(y=net.Loop(rounds, True, initial(net, net.input("x", [1])), body=inside))
+
+
+def unrolled(step):
+    """A loop that carries a sequence goes through its rounds on import."""
+    net, inputs = Net(), {"i": (np.int64, []), "holds": (bool, []), "items": (np.float32, list)}
+    inside = body("loop", inputs, lambda net, _, holds, items: [holds, step(net, items)])
+    return net.build(y=net.SequenceAt(net.Loop(50, True, net.SequenceConstruct(net.input("x", [1])), body=inside), 0))
+
+
+@pytest.mark.parametrize(
+    ("content", "limits", "message"),
+    [
+        (repeated(2**40, lambda net, x: x, lambda net, x: net.Neg(x)), {}, "would come to round 1,099,511,627,776"),
+        (
+            repeated(100, lambda net, x: net.Expand(x, [10, 10]), lambda net, x: net.MatMul(x, x)),
+            {"operations": 20_000},
+            "a loop has come to [0-9,]+ operations",
+        ),
+        (
+            repeated(100, lambda net, x: x, lambda net, x: net.Concat(x, x, axis=0)),
+            {"memory_bytes": 10**6},
+            "bytes of memory",
+        ),
+    ],
+    ids=["too many rounds", "too much arithmetic in all", "a tensor that grows"],
+)
+def test_a_loop_is_stopped(content, limits, message):
+    with pytest.raises(ulna.InputError, match=message):
+        ulna.load(content, limits=ulna.Limits(**limits)).run(np.float32([0]))
+
+
+def test_memory_adds_up_over_sizes_that_depend_on_data():
+    net, results = Net(), {}
+    x, shape = net.input("x", [1]), net.input("shape", [1], np.int64)
+    for number in range(10):
+        results[f"y{number}"] = wide = net.Expand(x, shape)
+        shape = net.Cast(net.ReduceSum(wide), to=TensorProto.INT64)
+    model = ulna.load(net.build(**results), backends=["CpuRef"], limits=ulna.Limits(memory_bytes=200_000))
+    assert model.run({"x": np.float32([1]), "shape": np.int64([1000])})["y9"].tolist() == [1] * 1000
+    with pytest.raises(ulna.InputError, match="memory_bytes"):
+        model.run({"x": np.float32([1]), "shape": np.int64([10_000])})
+
+
+def test_a_broadcast_takes_no_memory():
+    net = Net()
+    content = net.build(y=net.Slice(net.Expand(net.input("x", [1]), [2**19, 2**19]), [0, 0], [1, 2]))
+    for backend in ("CpuRef", "CpuAcc"):
+        model = ulna.load(content, backends=[backend], limits=ulna.Limits(memory_bytes=10**6))
+        assert model.run(np.float32([7]))["y"].tolist() == [[7, 7]]
+
+
+def test_a_long_product_of_constants_is_left_to_the_run_and_its_limits():
+    net = Net()
+    square = net.Expand([1.0], [256, 256])
+    for axis in (0, 1) * 3:
+        square = net.Concat(square, square, axis=axis)
+    with pytest.raises(ulna.UnsupportedError, match="operations"):
+        ulna.load(net.build(y=net.MatMul(square, square)), backends=["CpuRef"], limits=ulna.Limits(operations=10**9))
+
+
+def test_functions_that_double_at_each_level_are_refused_before_they_are_expanded():
+    with pytest.raises(ulna.UnsupportedError, match="expands to 1,073,741,824 layers"):
+        ulna.load(doubling_functions(30))
+
+
+def shared_external_data(folder):
+    net = Net()
+    for number in range(50):
+        tensor = TensorProto(name=f"w{number}", data_type=TensorProto.FLOAT, dims=[10_000], data_location="EXTERNAL")
+        tensor.external_data.add(key="location", value="weights")
+        net.constants.append(tensor)
+    zero = net.ReduceMax(net.Sum(*(each.name for each in net.constants)))
+    (folder / "weights").write_bytes(bytes(40_000))
+    (folder / "net.onnx").write_bytes(net.build(y=net.Add(net.input("x", [1]), zero)))
+    return folder / "net.onnx"
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda _: doubling_functions(6, floats(10_000)),
+        lambda _: unrolled(lambda net, items: net.SequenceInsert(items, floats(10_000))),
+        shared_external_data,
+    ],
+    ids=["a function", "an unrolled loop", "external data"],
+)
+def test_weights_that_are_read_again_and_again_count_as_memory(make, tmp_path):
+    model = make(tmp_path)
+    with pytest.raises(ulna.UnsupportedError, match="uses again"):
+        ulna.load(model, backends=["CpuRef"], limits=ulna.Limits(memory_bytes=10**6))
+    assert ulna.load(model, backends=["CpuRef"], limits=ulna.Limits(memory_bytes=10**7)).run(np.float32([7]))["y"] == 7
+
+
+def test_a_layer_that_is_refused_in_every_round_is_listed_once():
+    content = unrolled(lambda net, items: [net.Mystery("x", name="odd"), items][1])
+    with pytest.raises(ulna.UnsupportedError, match=r"Mystery \('loop/odd'\)"):
+        ulna.load(content)
+
+
+@pytest.mark.parametrize("setting", ["strides", "dilations"])
+def test_a_gpu_refuses_windows_whose_positions_need_more_than_32_bits(gpu, setting):
+    net = Net()
+    x = net.input("x", [1, 1, 2])
+    content = net.build(y=net.Conv(x, np.float32([[[1, 1]]]), pads=[2**32, 0], **{setting: [2**32]}))
+    with pytest.raises(ulna.UnsupportedError, match="its windows span"):
+        gpu.load(content)
+
+
+def test_a_gpu_refuses_a_run_whose_padding_needs_more_than_32_bits(gpu):
+    net = Net()
+    front = net.Shape(net.input("empty", [None, 0]), end=1)
+    padded = net.Pad(net.input("x", [1, 1, 1]), net.Concat([0, 0], front, [0] * 3, axis=0))
+    model = gpu.load(net.build(y=net.Conv(padded, np.float32([[[2]]]), strides=[2**30])))
+    assert model.run({"x": np.float32([[[3]]]), "empty": floats(0, 0)})["y"].tolist() == [[[6]]]
+    with pytest.raises(ulna.DeviceError, match="windows span"):
+        model.run({"x": np.float32([[[3]]]), "empty": np.zeros((2**32, 0), np.float32)})
 
 
 def test_the_environment_gives_the_default(monkeypatch):

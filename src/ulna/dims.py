@@ -18,7 +18,7 @@ LARGEST_SIZE = 2**40
 """No axis is longer. The bound lets `minimum(size, 2**63 - 1)`, which is how files say "to the end", fold away."""
 
 _LONGEST_TEXT = 120
-_MOST_TERMS, _HIGHEST_DEGREE = 4096, 256
+_MOST_TERMS, _HIGHEST_DEGREE = 2**14, 256
 _serials = itertools.count()
 
 

@@ -28,7 +28,7 @@ class Limits:
     memory_bytes: int | None = None
     """Planned for a run's results and working memory. By default this machine's memory, and all of a GPU's."""
     operations: int = 10**15
-    """Planned for a run, or for one round of a loop."""
+    """Of a run, and of a loop with all its rounds."""
     loop_rounds: int = 10_000_000
     """Of a loop and all the loops inside it."""
 
@@ -60,7 +60,10 @@ def limits_in_environment() -> Limits:
             given[name] = float(value)
         except ValueError:
             raise Error(f"ULNA_LIMITS must give {name} a number, as in {name}=32, not {value!r}") from None
-    return Limits(**given)  # type: ignore[arg-type]
+    try:
+        return Limits(**given)  # type: ignore[arg-type]
+    except Error as error:
+        raise Error(f"in ULNA_LIMITS, {error}") from None
 
 
 @functools.cache

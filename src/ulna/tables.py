@@ -5,6 +5,9 @@ from __future__ import annotations
 import unicodedata
 from collections.abc import Iterable, Sequence
 
+_WIDEST_COLUMN = 200
+"""A longer cell pushes on the rest of its own row, and pads no other."""
+
 
 def escaped(text: str) -> str:
     return "".join(each if _is_harmless(each) else each.encode("unicode_escape").decode() for each in text)
@@ -17,7 +20,10 @@ def _is_harmless(character: str) -> bool:
 def table(rows: Iterable[Sequence[str]], sides: str) -> str:
     """`sides` has a `<` or a `>` for each column."""
     cells = [[escaped(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    widths = [
+        max((len(cell) for cell in column if len(cell) <= _WIDEST_COLUMN), default=1)
+        for column in zip(*cells, strict=True)
+    ]
     return "\n".join(
         "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, sides, widths, strict=True)).rstrip()
         for row in cells

@@ -123,6 +123,7 @@ def test_having_no_gpu_is_no_failure(command, answers, monkeypatch, tmp_path):
         "an absent device": ("ULNA_OPENCL_DEVICE", "mali", "error: GpuAcc has no device, though ULNA_OPENCL_DEVICE"),
         "an unknown instruction set": ("ULNA_CPU_ISA", "mmx", "error: CpuAcc failed: .*correct ULNA_CPU_ISA"),
         "a senseless cap": ("ULNA_CACHE_MB", "2GB", "error: ULNA_CACHE_MB is '2GB'"),
+        "a senseless limit": ("ULNA_LIMITS", "rank=0", "error: in ULNA_LIMITS, the limit rank must be"),
         "a misspelt name": ("ULNA_BACKEND", "CpuRef", "warning: ULNA_BACKEND means nothing.* is ULNA_BACKENDS"),
         "a file for a cache": ("ULNA_CACHE_DIR", "x.npy", "warning: .*x.npy is not a folder"),
     }

@@ -64,7 +64,8 @@ class ReferenceWorkload:
         held: dict[Node, int] = {}
         live = most = 0
         for node in self._nodes:
-            held[node] = sizes(node.type.bytes)
+            source = node.inputs[0] if isinstance(node.op, ops.Broadcast) else node  # a broadcast is a view
+            held[node] = sizes(source.type.bytes)
             live += held[node]
             most = max(most, live)
             live -= sum(held.pop(each, 0) for each in node.inputs if self._last_reader.get(each) is node)

@@ -37,7 +37,8 @@ class Builder:
         self.made: weakref.WeakSet[Node] = weakref.WeakSet()
         self.budget = Budget()
         self._layers: dict[Hashable, Source] = {}
-        self._refusals: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+        self._refusals: defaultdict[tuple[str, str], dict[Source, None]] = defaultdict(dict)
+        """Each layer once, however often it is lowered."""
 
     def __enter__(self) -> Self:
         self._token = _current.set(self)
@@ -58,7 +59,7 @@ class Builder:
             with crediting([source]):
                 yield
         except UnsupportedError as error:
-            self._refusals[op, str(error)].append(name)
+            self._refusals[op, str(error)][source] = None
         except ModelError as error:
             if not (isinstance(error, MissingTensorError) and self._refusals):
                 raise ModelError(f"{source}: {error}") from None
@@ -69,14 +70,15 @@ class Builder:
         try:
             yield
         except UnsupportedError as error:
-            self._refusals["input", str(error)].append(name)
+            self._refusals["input", str(error)][Source(0, name, "input")] = None
         except ModelError as error:
             raise ModelError(f"input {name!r}: {error}") from None
 
     def raise_refusals(self) -> None:
         """Report every refused layer at once. Call it after the last layer, before looking for the outputs."""
         if self._refusals:
-            raise refusing("the model has layers that Ulna cannot run", self._refusals, self._so_far)
+            names = {key: [each.name for each in layers] for key, layers in self._refusals.items()}
+            raise refusing("the model has layers that Ulna cannot run", names, self._so_far)
 
     def _so_far(self) -> Graph:
         """Whatever nothing reads is an output."""

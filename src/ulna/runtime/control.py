@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import contextvars
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -17,8 +16,19 @@ from ulna.ir import control
 from ulna.limits import Limits
 from ulna.scalar.dtypes import INT64, Array
 
-_rounds = contextvars.ContextVar[Iterator[int] | None]("rounds", default=None)
-"""Counts those of the outermost loop that is running, and of all inside it."""
+_ARRAY_BYTES = 128
+"""What NumPy takes for an array, besides its elements."""
+
+
+@dataclass(slots=True)
+class Tally:
+    """Of the outermost loop that is running, with all inside it."""
+
+    rounds: int = 0
+    operations: int = 0
+
+
+tally = contextvars.ContextVar[Tally | None]("tally", default=None)
 
 
 class Body(Protocol):
@@ -43,34 +53,42 @@ class Loop:
     carried: int
     stacked: int
     limits: Limits
+    stops_early: bool
+    """False if only its count can end it."""
 
     def run(self, inputs: list[Array], times: Any) -> Sequence[Array | None]:
         """A stack of no rounds is None, since only the graph can say what shape it has."""
-        counter = _rounds.get() or itertools.count(1)
-        token = _rounds.set(counter)
+        spent = tally.get() or Tally()
+        token = tally.set(spent)
         try:
-            return self._repeat(inputs, times, counter)
+            return self._repeat(inputs, times, spent)
         finally:
-            _rounds.reset(token)
+            tally.reset(token)
 
-    def _repeat(self, inputs: list[Array], times: Any, counter: Iterator[int]) -> Sequence[Array | None]:
+    def _require(self, name: str, amount: int, what: str) -> None:
+        if reason := self.limits.excess(name, amount, what):
+            raise InputError(reason)
+
+    def _repeat(self, inputs: list[Array], times: Any, spent: Tally) -> Sequence[Array | None]:
         most, goes_on, *rest = inputs
         carried, captured = rest[: self.carried], rest[self.carried :]
         rounds: list[list[Array]] = []
         stacked_bytes = 0
+        if goes_on and not self.stops_early:
+            self._require("loop_rounds", int(most), "a loop would come to round {}")
         for number in range(int(most)):
             if not goes_on:
                 break
             interruption.checkpoint()
-            if reason := self.limits.excess("loop_rounds", next(counter), "a loop has come to round {}"):
-                raise InputError(reason)
+            spent.rounds += 1
+            self._require("loop_rounds", spent.rounds, "a loop has come to round {}")
+            self._require("operations", spent.operations, "a loop has come to {} operations")
             goes_on, *results = self.body.run([np.array(number, INT64), *carried, *captured], None, times)
             carried = results[: self.carried]
             if self.stacked:
                 rounds.append(results[self.carried :])
-                stacked_bytes += sum(each.nbytes for each in rounds[-1])
-                if reason := self.limits.excess("memory_bytes", 2 * stacked_bytes, "a loop's stacks need {} bytes"):
-                    raise InputError(reason)
+                stacked_bytes += sum(2 * each.nbytes + _ARRAY_BYTES for each in rounds[-1])
+                self._require("memory_bytes", stacked_bytes, "a loop's stacks need {} bytes")
         if not rounds:
             return [*carried, *[None] * self.stacked]
         return [*carried, *map(_stacked, zip(*rounds, strict=True))]
@@ -78,7 +96,8 @@ class Loop:
 
 def runner_of(op: control.Control, bodies: tuple[Body, ...]) -> Branch | Loop:
     if isinstance(op, control.While):
-        return Loop(bodies[0], op.carried, len(op.bodies[0].outputs) - 1 - op.carried, limits.current())
+        goes_on, *results = (port.node for port in op.bodies[0].outputs)
+        return Loop(bodies[0], op.carried, len(results) - op.carried, limits.current(), not goes_on.array)
     return Branch(bodies, len(op.bodies[0].inputs))
 
 

@@ -13,10 +13,11 @@ from ulna import dims, limits
 from ulna.backend import Handle, OnDevice, Space
 from ulna.dims import Sizes, Symbol
 from ulna.errors import InputError, UnsupportedError
+from ulna.ir import ops
 from ulna.ir.control import Control, If, Result
 from ulna.ir.graph import Check, Node, describe, symbols_in
 from ulna.limits import Limits
-from ulna.runtime.control import runner_of
+from ulna.runtime.control import runner_of, tally
 from ulna.runtime.stages import Action, Allocator, Choose, Compute, Generate, Pick, Run, Stage, StepTime
 
 if TYPE_CHECKING:
@@ -108,7 +109,7 @@ class Plan:
     def require_room(self) -> None:
         """Refuses now what no run could get past."""
         legs, *_, allowed = self._recipe
-        if not self._dynamic_axes and (reason := _excess(legs[0], Sizes({}), allowed)):
+        if not self._dynamic_axes and (reason := _excess(*_cost(legs[0], Sizes({}), allowed), allowed)):
             raise UnsupportedError(reason)
 
     def output_space(self, position: int) -> Space | None:
@@ -135,9 +136,14 @@ class Plan:
         if allocators:
             run.allocators = {self._outputs[i]: each for i, each in allocators.items() if i not in self._copied}
         values = tuple([inputs[i].shape[axis] for i, axis in self._dynamic_axes]) if self._dynamic_axes else ()
+        all_bytes = all_operations = 0
         try:
             for leg, measured in self._measured:
-                for action in self._actions(leg, values):
+                actions, planned, operations = self._actions(leg, values)
+                all_bytes, all_operations = all_bytes + planned, all_operations + operations
+                if leg:
+                    _require_within(all_bytes, all_operations, self._recipe[-1])
+                for action in actions:
                     action(run)
                 if measured is not None:
                     values += tuple(slots[measured].ravel().tolist())
@@ -146,6 +152,8 @@ class Plan:
         finally:
             run.slots, run.allocators, run.times = [], {}, None
             self._idle.append(run)
+        if spent := tally.get():
+            spent.operations += all_operations
         results = [slots[slot] for slot in self._outputs]
         for position in self._copied:
             results[position] = results[position].copy()
@@ -188,24 +196,34 @@ def _bound(
     allowed: Limits,
     leg: int,
     values: tuple[int, ...],
-) -> list[Action]:
+) -> tuple[list[Action], int, int]:
+    """With the bytes and the operations that they take."""
     sizes = _checked_sizes(symbols, checks, values)
-    if reason := _excess(legs[leg], sizes, allowed):
-        raise InputError(f"for these inputs, {reason}")
-    return [stage.bind(sizes) for stage in legs[leg].stages]
+    planned, operations = _cost(legs[leg], sizes, allowed)
+    _require_within(planned, operations, allowed)
+    return [stage.bind(sizes) for stage in legs[leg].stages], planned, operations
 
 
-def _excess(leg: _Leg, sizes: Sizes, allowed: Limits) -> str | None:
-    """Within these limits no size or address can overflow 64 bits."""
+def _cost(leg: _Leg, sizes: Sizes, allowed: Limits) -> tuple[int, int]:
     planned = operations = 0
     for stage in leg.stages:
-        if isinstance(stage, Generate):
+        if isinstance(stage, Generate) and not isinstance(stage.op, ops.Const):
             planned += sizes(stage.op.infer().bytes)
         elif isinstance(stage, Compute):
             planned += sum(sizes(type_.bytes) for _, type_ in stage.outputs)
             if allowed.memory_bytes or not isinstance(stage.workload, OnDevice):
                 planned += stage.workload.working_bytes(sizes)
             operations += sum(sizes(step.operations) for step in stage.workload.steps)
+    return planned, operations
+
+
+def _require_within(planned: int, operations: int, allowed: Limits) -> None:
+    if reason := _excess(planned, operations, allowed):
+        raise InputError(f"for these inputs, {reason}")
+
+
+def _excess(planned: int, operations: int, allowed: Limits) -> str | None:
+    """Within these limits no size or address can overflow 64 bits."""
     too_large = allowed.excess("memory_bytes", planned, "a run needs {} bytes of memory")
     return too_large or allowed.excess("operations", operations, "a run takes {} operations")
 

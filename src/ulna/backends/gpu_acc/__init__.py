@@ -49,6 +49,8 @@ class GpuAcc:
             least = dims.bounds(each.size)[0]
             if least > min(MOST_ELEMENTS, limits.buffer_bytes // each.dtype.itemsize):
                 return f"{each.type} exceeds a buffer's {limits.buffer_bytes} bytes or {MOST_ELEMENTS} elements"
+        if any(dims.bounds(span)[0] > MOST_ELEMENTS for span in _window_spans(node)):
+            return f"its windows span more than {MOST_ELEMENTS} positions"
         return None
 
     def validate_island(self, partition: Partition) -> str | None:
@@ -72,9 +74,10 @@ class GpuAcc:
 
         program, device = self.program(partition), self._device
         choose = functools.partial(winner_or_likeliest, self._winners.names)
+        spans = {span for node in partition.nodes for span in _window_spans(node)}
         while True:
             routines = written(Workshop(device.limits), choices_for(program, device.limits), choose)
-            workload = GpuWorkload(device, program.inputs, program.outputs, routines, self._threads)
+            workload = GpuWorkload(device, program.inputs, program.outputs, routines, self._threads, spans)
             with device.in_use():
                 limit = exceeded_limit(device, (each for built in workload.programs for each in built.all_kernels()))
             if limit is None:
@@ -99,6 +102,14 @@ class GpuAcc:
     def program(self, partition: Partition) -> Program:
         program = fuse(partition.inputs, partition.nodes, partition.outputs)
         return halved(program) if self._precision == "float16" else program
+
+
+def _window_spans(node: Node) -> list[dims.Dim]:
+    """Padding is never stored, so no buffer's size keeps a position in it within 32 bits."""
+    if not isinstance(node.op, ops.Conv | ops.Pool):
+        return []
+    window = node.op.window
+    return [*window.before, *map(window.reach, range(len(window.size)))]
 
 
 def _computes_in_float64(node: Node) -> bool:

@@ -16,6 +16,7 @@ from ulna.backends import NAMES, gpu_drivers, names_in_environment
 from ulna.backends.discovery import plug_in_names
 from ulna.cli import cache
 from ulna.cli.doctor import probes
+from ulna.limits import limits_in_environment
 
 ROOT = Path("/")
 VARIABLES = ("ULNA_BACKENDS", "ULNA_CACHE_DIR", "ULNA_CACHE_MB", "ULNA_CPU_ISA", "ULNA_LIMITS", "ULNA_OPENCL_DEVICE")
@@ -98,6 +99,10 @@ class Examination:
         for name in names_in_environment():
             if name not in backends:
                 self._note("error", f"ULNA_BACKENDS has {name!r}, which is no backend", f"use {', '.join(backends)}")
+        try:
+            limits_in_environment()
+        except ulna.Error as error:
+            self._note("error", str(error), "correct ULNA_LIMITS, or unset it")
         variables = {name: value for name, value in sorted(os.environ.items()) if name.startswith("ULNA_")}
         for name in variables:
             if name not in VARIABLES and not name.startswith("ULNA_TEST_"):

@@ -112,7 +112,7 @@ def trial(backend: str) -> tuple[str, str]:
             open_backends([backend], 1)
         except ulna.DeviceError as error:
             return "failed" if backend in ("CpuAcc", "CpuRef") else "absent", str(error)
-        model = ulna.load(net, backends=[backend] if backend in NAMES else [backend, "CpuRef"])
+        model = ulna.load(net, backends=[backend] if backend in NAMES else [backend, "CpuRef"], limits=ulna.Limits())
         found = model.run(image)["scores"]
     except ulna.Error as error:
         return "failed", str(error)

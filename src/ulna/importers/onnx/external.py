@@ -10,6 +10,7 @@ from onnx import TensorProto
 
 from ulna.errors import ModelError
 from ulna.importers.recognition import HEAD_BYTES, stand_in
+from ulna.layers.builder import current_builder
 
 Folder: TypeAlias = Path | Mapping[str, bytes]
 """Where the model's file is. A model that came as bytes has the contents of its other files instead, if any."""
@@ -27,6 +28,7 @@ def external_content(tensor: TensorProto, length: int, folder: Folder) -> bytes:
     if not isinstance(folder, Path):
         if not 0 <= offset <= len(folder[location]) - length:
             raise too_short
+        current_builder().budget.count_reading(location, len(folder[location]), length)
         return folder[location][offset : offset + length]
     try:
         path = confined(Path(str(location)), folder.resolve())
@@ -39,6 +41,7 @@ def external_content(tensor: TensorProto, length: int, folder: Folder) -> bytes:
                 raise ModelError(f"{where}, which is {what}")
             if not 0 <= offset <= path.stat().st_size - length:
                 raise too_short
+            current_builder().budget.count_reading(path, path.stat().st_size, length)
             file.seek(offset)
             return file.read(length)
     except (OSError, RuntimeError) as error:  # a loop of links is a RuntimeError before Python 3.13

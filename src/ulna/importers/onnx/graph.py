@@ -164,6 +164,8 @@ def _lower_node(node: NodeProto, scope: Scope) -> Sequence[Value]:
     function = None if has_lowering else function_for(node, scope)
     if function is not None:
         nodes, inner = inlined(function, node, scope)
+        size = sum(each.ByteSize() for each in nodes)
+        current_builder().budget.count_reading((domain, node.op_type, node.overload), size, size)
         _lower_nodes(nodes, inner)
         return [
             inner[name] if wanted else constant(0) for name, wanted in zip(function.output, node.output, strict=False)

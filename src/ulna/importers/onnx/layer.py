@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeAlias, TypeVar
 
-from onnx import AttributeProto, NodeProto
+from onnx import AttributeProto, GraphProto, NodeProto
 
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.onnx import halves
@@ -117,9 +117,10 @@ class Layer:
 
     def inline_body(self, name: str) -> Callable[..., list[Value]]:
         """A graph that becomes part of the one round it, and so may take and give more than tensors."""
-        return partial(
-            self._lower_body, self._attribute(name, AttributeProto.GRAPH, lambda found: found.g, None), self._scope
-        )
+        return partial(self._lower_body, self.graph(name), self._scope)
+
+    def graph(self, name: str) -> GraphProto:
+        return self._attribute(name, AttributeProto.GRAPH, lambda found: found.g, None)
 
     def dtype(self, name: str, default: DType | None = None) -> DType:
         """An element type. Files write 0 for the default."""

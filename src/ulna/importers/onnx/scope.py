@@ -20,9 +20,10 @@ class Scope:
     """An initializer is decoded when it is first read, so an unused one costs nothing and refuses nothing."""
 
     def __init__(self, model: ModelProto, folder: Folder, graph: GraphProto | None = None) -> None:
-        graph = model.graph if graph is None else graph
+        graph, functions = (model.graph, model.functions) if graph is None else (graph, ())
         self.opsets: Mapping[str, int] = _opsets(model.opset_import)
-        self.functions = {(domain_of(each.domain), each.name, each.overload): each for each in model.functions}
+        self.functions = {(domain_of(each.domain), each.name, each.overload): each for each in functions}
+        self._expanded_counts: dict[tuple[str, str, str], int] = {}
         self.folder, self.is_in_function = folder, False
         self.operators: Mapping[str, CustomLowering] = {}
         """The user's own, by `operator_name`."""
@@ -39,13 +40,24 @@ class Scope:
         limits.require("nesting", self._depth + 1, "bodies and functions are nested {} deep")
         inner = Scope(self._model, self.folder, graph)
         inner.opsets, inner.is_in_function, inner.operators = self.opsets, self.is_in_function, self.operators
+        inner.functions, inner._expanded_counts = self.functions, self._expanded_counts
         inner._outer, inner._depth = self, self._depth + 1
         return inner
 
     def for_function(self, function: FunctionProto) -> Scope:
+        count = self._expanded_count((domain_of(function.domain), function.name, function.overload), self._depth)
+        limits.require("nodes", count, "the function expands to {} layers")
         inner = self.for_body(GraphProto())
         inner.opsets, inner.is_in_function, inner._outer = {**self.opsets, **_opsets(function.opset_import)}, True, None
         return inner
+
+    def _expanded_count(self, key: tuple[str, str, str], depth: int) -> int:
+        """So that a function which doubles at each level is refused before the work is done."""
+        if key in self.functions and key not in self._expanded_counts and depth < limits.current().nesting:
+            calls = [(domain_of(each.domain), each.op_type, each.overload) for each in self.functions[key].node]
+            self._expanded_counts[key] = 1  # if it calls itself, its nesting is refused
+            self._expanded_counts[key] = sum(self._expanded_count(each, depth + 1) for each in calls)
+        return self._expanded_counts.get(key, 1)
 
     @property
     def is_outermost(self) -> bool:

@@ -85,6 +85,7 @@ class Subgraphs:
         self._reached: dict[int, frozenset[int]] = {}
         """For each subgraph, itself and all that it runs, less what they run only once."""
         self._heights: dict[int, int] = {}
+        self._expanded_counts: dict[int, int] = {}
         self._assignments: dict[int, set[Resource | None]] = {}
         self._visit((main,))
 
@@ -144,13 +145,17 @@ class Subgraphs:
         limits.require("nesting", len(callers) + self._heights.get(number, 0), "subgraphs are nested {} deep")
         if number in self._reached:
             return
-        reached, height = {number}, 0
+        reached, height, count = {number}, 0, 0
         for op, operator in self.operators(number):
             for callee in _callees(op, operator):
                 self._visit((*path, callee))
                 height = max(height, 1 + self._heights[callee])
                 if op != "CALL_ONCE":
                     reached |= self._reached[callee]
+            counts = [self._expanded_counts[each] for each in _callees(op, operator) if op != "CALL_ONCE"]
+            count += 1 + (min(counts) if op == "IF" else sum(counts))  # a constant condition lowers one branch
+        limits.require("nodes", count, "a subgraph expands to {} layers")
+        self._expanded_counts[number] = count
         self._reached[number], self._heights[number] = frozenset(reached), height
 
 

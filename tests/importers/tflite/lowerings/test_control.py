@@ -151,6 +151,15 @@ def test_nesting_is_bounded():
         REFERENCE.load(nested(33).content)
 
 
+def test_subgraphs_that_double_at_each_level_are_refused_before_they_are_expanded():
+    x = feed(X)
+    inner = body(lambda y: [op("NEG", y)], x)
+    for _ in range(12):
+        inner = body(lambda y, inner=inner: composite(inner, *composite(inner, y)), x)
+    with pytest.raises(ulna.UnsupportedError, match=r"expands to 1,534 layers, and the limit is 1,000"):
+        REFERENCE.load(Program([x], composite(inner, x)).content, limits=ulna.Limits(nodes=1000))
+
+
 def test_arguments_must_suit_the_subgraph():
     x = feed(X)
     with pytest.raises(ulna.ModelError, match="takes 1 inputs, but is given 2"):

@@ -9,7 +9,7 @@ from ulna.importers.onnx.layer import Layer, Lowering
 from ulna.importers.onnx.values import TensorList, Value, as_tensor
 from ulna.ir.graph import Node
 from ulna.layers import control, recurrent
-from ulna.layers.builder import constant, require_equal
+from ulna.layers.builder import constant, current_builder, require_equal
 from ulna.layers.indexing import Range, subscript
 from ulna.layers.movement import move_axis, reshape, stack
 from ulna.scalar.dtypes import BOOL, INT64
@@ -46,7 +46,10 @@ def _unrolled(layer: Layer, holds: Node, carried: list[Value]) -> list[Value]:
     """A sequence exists only on import, so a loop that carries one has to go through its rounds now."""
     body, count, condition = layer.inline_body("body"), layer.optional(0), layer.optional(1)
     outputs: list[list[Node]] = []
+    budget, size = current_builder().budget, layer.graph("body").ByteSize()
     while _goes_on(len(outputs), count, condition):
+        budget.count_node()
+        budget.count_reading(body, size, size)
         results = body(constant(len(outputs), INT64), holds, *carried)
         if len(results) <= len(carried):
             raise ModelError("a loop's body must give back a condition, and all that it carries")
