@@ -235,7 +235,7 @@ def test_a_gpu_refuses_windows_whose_positions_need_more_than_32_bits(gpu, setti
     net = Net()
     x = net.input("x", [1, 1, 2])
     content = net.build(y=net.Conv(x, np.float32([[[1, 1]]]), pads=[2**32, 0], **{setting: [2**32]}))
-    with pytest.raises(ulna.UnsupportedError, match="its windows span"):
+    with pytest.raises(ulna.UnsupportedError, match="it spans"):
         gpu.load(content)
 
 
@@ -245,8 +245,16 @@ def test_a_gpu_refuses_a_run_whose_padding_needs_more_than_32_bits(gpu):
     padded = net.Pad(net.input("x", [1, 1, 1]), net.Concat([0, 0], front, [0] * 3, axis=0))
     model = gpu.load(net.build(y=net.Conv(padded, np.float32([[[2]]]), strides=[2**30])))
     assert model.run({"x": np.float32([[[3]]]), "empty": floats(0, 0)})["y"].tolist() == [[[6]]]
-    with pytest.raises(ulna.DeviceError, match="windows span"):
+    with pytest.raises(ulna.DeviceError, match="a layer spans"):
         model.run({"x": np.float32([[[3]]]), "empty": np.zeros((2**32, 0), np.float32)})
+
+
+def test_a_gpu_refuses_a_run_that_reduces_more_elements_than_32_bits_count(gpu):
+    net = Net()
+    model = gpu.load(net.build(y=net.ReduceMax(net.Expand(net.input("x", [1]), net.input("shape", [2], np.int64)))))
+    assert model.run({"x": np.float32([7]), "shape": np.int64([2, 3])})["y"].tolist() == [[7]]
+    with pytest.raises(ulna.DeviceError, match="a layer spans"):
+        model.run({"x": np.float32([7]), "shape": np.int64([2**16, 2**16])})
 
 
 def test_the_environment_gives_the_default(monkeypatch):

@@ -49,8 +49,8 @@ class GpuAcc:
             least = dims.bounds(each.size)[0]
             if least > min(MOST_ELEMENTS, limits.buffer_bytes // each.dtype.itemsize):
                 return f"{each.type} exceeds a buffer's {limits.buffer_bytes} bytes or {MOST_ELEMENTS} elements"
-        if any(dims.bounds(span)[0] > MOST_ELEMENTS for span in _window_spans(node)):
-            return f"its windows span more than {MOST_ELEMENTS} positions"
+        if any(dims.bounds(span)[0] > MOST_ELEMENTS for span in _spans(node)):
+            return f"it spans more than {MOST_ELEMENTS} positions"
         return None
 
     def validate_island(self, partition: Partition) -> str | None:
@@ -74,7 +74,7 @@ class GpuAcc:
 
         program, device = self.program(partition), self._device
         choose = functools.partial(winner_or_likeliest, self._winners.names)
-        spans = {span for node in partition.nodes for span in _window_spans(node)}
+        spans = {span for node in partition.nodes for span in _spans(node)}
         while True:
             routines = written(Workshop(device.limits), choices_for(program, device.limits), choose)
             workload = GpuWorkload(device, program.inputs, program.outputs, routines, self._threads, spans)
@@ -104,8 +104,10 @@ class GpuAcc:
         return halved(program) if self._precision == "float16" else program
 
 
-def _window_spans(node: Node) -> list[dims.Dim]:
-    """Padding is never stored, so no buffer's size keeps a position in it within 32 bits."""
+def _spans(node: Node) -> list[dims.Dim]:
+    """Of its sums and windows. Broadcasts and padding are not stored, so no buffer keeps these within 32 bits."""
+    if isinstance(node.op, ops.Reduce):
+        return [dims.product(node.inputs[0].shape[axis] for axis in node.op.axes)]
     if not isinstance(node.op, ops.Conv | ops.Pool):
         return []
     window = node.op.window

@@ -121,8 +121,8 @@ class GpuMemory:
         self._trips.clear()
         needed = sizes.of(workload.handle_bytes)
         buffers.require_room(self._device, max(needed), max(sizes.of(workload.element_counts)))
-        if max(sizes.of(workload.window_spans), default=0) > buffers.MOST_ELEMENTS:
-            raise DeviceError(f"for these inputs a layer's windows span more than {buffers.MOST_ELEMENTS} positions")
+        if max(sizes.of(workload.spans), default=0) > buffers.MOST_ELEMENTS:
+            raise DeviceError(f"for these inputs a layer spans more than {buffers.MOST_ELEMENTS} positions")
         for number in range(workload.port_count, len(needed)):
             self._provide(number, needed[number], cl.mem_flags.READ_WRITE)
         self._arguments.set_sizes(sizes)

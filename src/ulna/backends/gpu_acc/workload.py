@@ -49,7 +49,7 @@ class GpuWorkload:
         outputs: Sequence[Buffer],
         written: Iterable[Routine],
         threads: int,
-        window_spans: Iterable[Dim],
+        spans: Iterable[Dim],
     ) -> None:
         """`written` may be lazy. `threads` build kernels, and copy large arrays on the host."""
         abandon_after_fork(self)
@@ -71,7 +71,7 @@ class GpuWorkload:
         slots = [(port.bytes, [port]) for port in ports] + list(plan_arena(lives, buffers.SMALLEST_BUFFER).slots)
         self.handle_bytes = [size for size, _ in slots]
         self.element_counts = {buffer.size for buffer in (*ports, *lives)}
-        self.window_spans = tuple(window_spans)
+        self.spans = tuple(spans)
         places = {each: i for i, (_, tenants) in enumerate(slots) for each in tenants}
         arguments = dict.fromkeys(each for routine in routines for each in routine.code.arguments)
         self.checks = [each for each in arguments if isinstance(each, IndexCheck)]
