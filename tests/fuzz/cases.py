@@ -1,0 +1,72 @@
+"""One case: a damaged model, its feeds, and how loading and running it ends. The seed and the corpus decide all."""
+
+import random
+
+import numpy as np
+
+import ulna
+from tests.fuzz import damage
+from tests.fuzz.corpus import FORMATS
+
+_SHARE_OF_BYTES = 0.15
+"""Of cases, those whose damage knows nothing of the format."""
+
+_SHARE_ON_CPU_ACC = 0.2
+"""Of the models that load. Compiling one takes as long as many other cases."""
+
+
+class DisagreementError(Exception):
+    pass
+
+
+def format_of(seed):
+    return list(FORMATS)[seed % len(FORMATS)]
+
+
+def outcome_of(seed, corpus):
+    """Any exception is a fault."""
+    rng, name = random.Random(seed), format_of(seed)
+    groups = list(corpus[name].values())
+    sample, other = (rng.choice(rng.choice(groups)) for _ in range(2))
+    if rng.random() < _SHARE_OF_BYTES:
+        content = damage.content(rng, sample.content, other.content)
+    else:
+        content = FORMATS[name].mutated(rng, sample, other)
+    try:
+        model = _load(content, ["CpuRef"])
+    except ulna.Error:
+        return "load refused"
+    feeds = {info.name: _feed(rng, info, sample.feeds) for info in model.inputs}
+    expected = _types_of_results(model, feeds)
+    if rng.random() >= _SHARE_ON_CPU_ACC:
+        return "answered" if expected else "run refused"
+    try:
+        found = _types_of_results(_load(content, ["CpuAcc", "CpuRef"]), feeds)
+    except ulna.Error:
+        found = None
+    if found and expected and found != expected:
+        raise DisagreementError(f"CpuAcc gives {found}, but CpuRef {expected}")
+    return "answered, CpuAcc too" if found else "run refused, CpuAcc too"
+
+
+def _load(content, backends):
+    return ulna.load(content, backends=backends, threads=1)
+
+
+def _types_of_results(model, feeds):
+    try:
+        return [f"{array.dtype}{list(array.shape)}" for array in model.run(feeds).values()]
+    except ulna.Error:
+        return None
+
+
+def _feed(rng, info, sound_feeds):
+    """Mostly as like the sound model's as the input allows, so that a run gets past its checks."""
+    sound = sound_feeds.get(info.name, sound_feeds.get(None, np.arange(1, 4)))
+    sizes = list(sound.shape)
+    if info.has_rank:
+        usual = sizes if len(sizes) == len(info.shape) else [2] * len(info.shape)
+        dynamic = [size if rng.random() < 0.85 else rng.randrange(4) for size in usual]
+        sizes = [dim if isinstance(dim, int) else size for dim, size in zip(info.shape, dynamic, strict=True)]
+    feed = damage.converted(damage.resized(sound, sizes) if damage.is_small(sizes) else sound, info.dtype)
+    return damage.elements(rng, feed) if rng.random() < 0.25 else feed
