@@ -14,6 +14,8 @@ _SHARE_OF_BYTES = 0.15
 _SHARE_ON_CPU_ACC = 0.2
 """Of the models that load. Compiling one takes as long as many other cases."""
 
+_LIMITS = ulna.Limits(rank=64, nodes=20_000, memory_bytes=2**24, operations=10**8, loop_rounds=200)
+
 
 class DisagreementError(Exception):
     pass
@@ -32,32 +34,35 @@ def outcome_of(seed, corpus):
         content = damage.content(rng, sample.content, other.content)
     else:
         content = FORMATS[name].mutated(rng, sample, other)
-    try:
-        model = _load(content, ["CpuRef"])
-    except ulna.Error:
+    model = _attempt(_load, content, ["CpuRef"])
+    if model is None:
         return "load refused"
     feeds = {info.name: _feed(rng, info, sample.feeds) for info in model.inputs}
-    expected = _types_of_results(model, feeds)
+    expected = _attempt(_types_of_results, model, feeds)
     if rng.random() >= _SHARE_ON_CPU_ACC:
         return "answered" if expected else "run refused"
-    try:
-        found = _types_of_results(_load(content, ["CpuAcc", "CpuRef"]), feeds)
-    except ulna.Error:
-        found = None
+    found = _attempt(lambda: _types_of_results(_load(content, ["CpuAcc", "CpuRef"]), feeds))
     if found and expected and found != expected:
         raise DisagreementError(f"CpuAcc gives {found}, but CpuRef {expected}")
     return "answered, CpuAcc too" if found else "run refused, CpuAcc too"
 
 
+def _attempt(function, *arguments):
+    """None if Ulna refuses. Running out of memory or stack does not count, since a limit should have come first."""
+    try:
+        return function(*arguments)
+    except ulna.Error as error:
+        if isinstance(error.__context__, MemoryError | RecursionError):
+            raise error.__context__ from None
+        return None
+
+
 def _load(content, backends):
-    return ulna.load(content, backends=backends, threads=1)
+    return ulna.load(content, backends=backends, threads=1, limits=_LIMITS)
 
 
 def _types_of_results(model, feeds):
-    try:
-        return [f"{array.dtype}{list(array.shape)}" for array in model.run(feeds).values()]
-    except ulna.Error:
-        return None
+    return [f"{array.dtype}{list(array.shape)}" for array in model.run(feeds).values()]
 
 
 def _feed(rng, info, sound_feeds):

@@ -45,7 +45,7 @@ def items(rng, old, change):
 def shape(rng, old, bits=64):
     """Most are small enough to be given data."""
     if rng.random() < 0.03:
-        return [1] * rng.choice([6, 28, 62]) + list(old)
+        return [1] * rng.choice([6, 14, 30, 60, 62]) + list(old)
     return items(rng, old, lambda size: rng.choice([0, 0, 1, 1, 2, 3, size + 1, integer(rng, size, bits)]))
 
 

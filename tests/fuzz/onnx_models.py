@@ -1,5 +1,7 @@
 """Takes ONNX models apart, and damages them in ways that still parse."""
 
+import functools
+
 import onnx
 from onnx import AttributeProto, helper, numpy_helper
 
@@ -30,12 +32,12 @@ def parts(content):
 def mutated(rng, sample, other):
     """`other` is a sample to borrow from."""
     model, donor = (onnx.load_model_from_string(each.content) for each in (sample, other))
-    for _ in range(rng.choice([1, 1, 1, 2, 2, 3])):
+    versions, count = {sample.content}, rng.choice([1, 1, 1, 2, 2, 3])
+    while len(versions) <= count:  # many a mutation finds nothing to change
         graph = rng.choice(list(_graphs(model.graph)))
-        if graph.node:
-            rng.choice(_MUTATIONS)(
-                rng, model=model, graph=graph, node=rng.choice(graph.node), donor=donor, sample=sample
-            )
+        node, mutation = rng.choice(graph.node or [onnx.NodeProto()]), rng.choice(_MUTATIONS)
+        mutation(rng, model=model, graph=graph, node=node, donor=donor, sample=sample)
+        versions.add(model.SerializeToString())
     return model.SerializeToString()
 
 
@@ -52,7 +54,7 @@ def _sources(graph):
 def _array(tensor):
     """None if an earlier change has spoiled it."""
     try:
-        return numpy_helper.to_array(tensor)
+        return None if tensor.data_type == tensor.STRING else numpy_helper.to_array(tensor)
     except (ValueError, TypeError, KeyError, onnx.checker.ValidationError):
         return None
 
@@ -206,7 +208,7 @@ def _change_fields(rng, message, names=None):
         elif isinstance(value, int | float | str | bytes):
             setattr(message, field.name, _changed(rng, field, value))
         else:
-            value[:] = damage.items(rng, value, lambda old: _changed(rng, field, old))
+            value[:] = damage.items(rng, value, functools.partial(_changed, rng, field))
 
 
 def _changed(rng, field, old):

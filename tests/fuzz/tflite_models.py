@@ -63,11 +63,12 @@ def mutated(rng, sample, other):
     """`other` is a sample to borrow from."""
     while True:
         model, donor = (pickle.loads(_pickled(each.content)) for each in (sample, other))
-        for _ in range(rng.choice([1, 1, 1, 2, 2, 3])):
-            graph = rng.choice(model.subgraphs)
-            if graph.operators and graph.tensors:
-                operator, mutation = rng.choice(graph.operators), rng.choice(_MUTATIONS)
-                mutation(rng, model=model, graph=graph, operator=operator, donor=donor, sample=sample)
+        versions, count = {pickle.dumps(model)}, rng.choice([1, 1, 1, 2, 2, 3])
+        while len(versions) <= count:  # many a mutation finds nothing to change
+            graph = rng.choice([each for each in model.subgraphs if each.tensors])
+            operator, mutation = rng.choice(graph.operators or [schema.OperatorT()]), rng.choice(_MUTATIONS)
+            mutation(rng, model=model, graph=graph, operator=operator, donor=donor, sample=sample)
+            versions.add(pickle.dumps(model))
         if rng.random() < 0.1:  # last, since the other changes rely on the indices
             _change_field(rng, rng.choice(list(_tables(model))))
         try:
@@ -128,7 +129,7 @@ def _change_elements(rng, model, graph, **rest):
 
 def _reshape(rng, model, graph, **rest):
     """An input, a constant or a variable; often with all those of its shape, which may have to agree."""
-    results = {index for operator in graph.operators for index in _listed(operator.outputs)}
+    results = {index for operator in graph.operators or () for index in _listed(operator.outputs)}
     sources = [tensor for index, tensor in enumerate(graph.tensors) if index not in results]
     for chosen in _some(rng, sources):
         old = _listed(chosen.shape)
@@ -210,9 +211,8 @@ def _change_field(rng, table, names=None):
         elif isinstance(old, np.ndarray) and old.dtype.kind == "f":
             new = damage.items(rng, old.tolist(), lambda _: damage.real(rng))
         elif isinstance(old, np.ndarray):
-            bits = 8 * old.itemsize
-            new = np.array(damage.items(rng, old.tolist(), lambda each: damage.integer(rng, each, bits)), np.int64)
-            new = new.astype(old.dtype)
+            change = functools.partial(damage.integer, rng, bits=8 * old.itemsize)
+            new = np.array(damage.items(rng, old.tolist(), change), np.int64).astype(old.dtype)
         else:
             new = old[:-1] if isinstance(old, list) else None
         setattr(table, name, new)

@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import resource
 import signal
+import sys
 import tempfile
 import traceback
 import warnings
@@ -13,11 +14,14 @@ from pathlib import Path
 
 import ulna
 from tests.fuzz.cases import outcome_of
+from tests.support.guards import guard_every_buffer
 
-_PATIENCE_SECONDS = 10
+_PATIENCE_SECONDS = 4
 """Of CPU time for one case, so that a busy machine makes no difference."""
 
-_ADDRESS_SPACE_BYTES = 2**32
+_MOST_BYTES = 2**30
+"""Of address space, beyond what a worker has when it starts."""
+
 _PACKAGE = Path(ulna.__file__).parent
 
 
@@ -60,9 +64,12 @@ def results(seeds, corpus, run_case=outcome_of, patience=_PATIENCE_SECONDS):
 
 def _work(sender, seeds, corpus, run_case, patience, cache):
     os.environ["ULNA_CACHE_DIR"] = cache
-    resource.setrlimit(resource.RLIMIT_AS, (_ADDRESS_SPACE_BYTES, resource.getrlimit(resource.RLIMIT_AS)[1]))
+    if sys.platform == "linux":
+        mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (mapped + _MOST_BYTES, resource.getrlimit(resource.RLIMIT_AS)[1]))
     warnings.simplefilter("error", RuntimeWarning)
     faulthandler.enable()
+    guard_every_buffer()
     signal.signal(signal.SIGVTALRM, _give_up)
     for seed in seeds:
         # The first timer shows where Python was. Native code never hears it, so the second ends the process.

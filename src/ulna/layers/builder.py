@@ -179,7 +179,7 @@ def sizes_in(node: Node) -> tuple[Dim, ...]:
         raise ModelError(f"sizes must be integers, not {node.dtype}")
     known = folding.elements_of(node)
     if known is not None:
-        return tuple(known.flat)
+        return tuple(known.ravel())
     count = node.size
     if not isinstance(count, int):
         raise UnsupportedError("a list of sizes must have a constant length")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -18,6 +19,9 @@ from ulna.scalar.dtypes import BOOL, INT32, INT64, Array, DType, is_integer
 
 _FREE_GROWTH = 1 << 16
 """A folded result may have this many elements, or as many as its inputs. Larger ones are cheaper to generate."""
+
+_MOST_TAPS = 1 << 12
+"""The work of a window is not bounded by its tensors' sizes, so a larger one is left to the run and its limits."""
 
 _LONGEST_SIZE_LIST = 256
 
@@ -41,6 +45,8 @@ def fold(op: ops.Op, inputs: Sequence[Node], result: TensorType, budget: Budget)
         return None
     size = result.size
     if not isinstance(size, int) or symbols_in(op):
+        return None
+    if isinstance(op, ops.Pool | ops.Conv) and math.prod(op.window.size) > _MOST_TAPS:
         return None
     arrays = [each.array for each in inputs if each.array is not None]
     try:
@@ -77,7 +83,7 @@ def _fold_sizes(op: ops.Op, inputs: Sequence[Node], dtype: DType) -> ops.Const |
         result = np.asarray(np.frompyfunc(lambda *each: _compute(op.expr, each), len(known), 1)(*known), object)
     else:
         return None
-    values = tuple(result.flat)
+    values = tuple(result.ravel())
     if any(value is None for value in values):
         return None
     if any(isinstance(value, dims.Formula) for value in values):

@@ -107,7 +107,7 @@ def _check_types(x: Node, zero_point: Node) -> None:
 
 
 def _single_constant(zero_points: Node) -> int | None:
-    distinct = set() if zero_points.array is None else set(zero_points.array.flat)
+    distinct = set() if zero_points.array is None else set(zero_points.array.ravel())
     return int(distinct.pop()) if len(distinct) == 1 else None
 
 

@@ -11,8 +11,9 @@ from ulna.ir.graph import Node
 from ulna.ir.types import Quantization, quantization_of
 from ulna.layers.builder import emit, require_equal
 from ulna.layers.elementwise import apply, cast, divide, multiply, subtract
-from ulna.layers.movement import with_rank
+from ulna.layers.movement import common_shape, with_rank
 from ulna.layers.reduction import reduce
+from ulna.reference.movement import numbers
 from ulna.scalar import Expr, functions
 from ulna.scalar.dtypes import FLOAT32, INT64, UINT8, DType, integer_limits, is_float, is_integer
 
@@ -110,7 +111,8 @@ def _constant_quantization(scale: Node, zero_point: Node, rank: int) -> Quantiza
     scales, zero_points = with_rank(cast(scale, FLOAT32), rank).array, with_rank(zero_point, rank).array
     if scales is None or zero_points is None:
         return None
-    scales, zero_points = np.broadcast_arrays(scales, zero_points)
+    shape = numbers(common_shape(scales.shape, zero_points.shape))
+    scales, zero_points = np.broadcast_to(scales, shape), np.broadcast_to(zero_points, shape)
     axes = [axis for axis, size in enumerate(scales.shape) if size != 1]
     if len(axes) > 1 or not (scales.size and np.all(np.isfinite(scales) & (scales > 0))):
         return None

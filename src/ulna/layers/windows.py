@@ -93,5 +93,5 @@ def average_pool(x: Node, window: ops.Window, counted_padding: Sequence[tuple[Di
     before = tuple(amount - front for amount, (front, _) in zip(window.before, margins, strict=True))
     counts = pool("add", broadcast_to(constant(1, total.dtype), [1, *counted, 1]), replace(window, before=before))
     if counts.array is not None and counts.array.size and counts.array.min() == counts.array.max():
-        counts = constant(counts.array.flat[0])
+        counts = constant(counts.array.min())
     return cast(divide(total, counts), x.dtype)

@@ -164,7 +164,7 @@ def _elements_and_scales(node: Node) -> Sequence[Array] | None:
         return None if node.array.any() else [np.zeros(node.array.shape, INT32), node.array]
     if isinstance(node.op, ops.Dequantize) and node.inputs[0].array is not None and node.inputs[0].dtype in BYTES:
         scales, zero_points = quantization_arrays(node.op.quantization, node.rank)
-        return np.broadcast_arrays(node.inputs[0].array - zero_points, scales)
+        return [node.inputs[0].array - zero_points, np.broadcast_to(scales, node.inputs[0].array.shape)]
     if not isinstance(node.op, ops.Reshape | ops.Transpose | ops.Concat | ops.Gather) or symbols_in(node.op):
         return None
     count = 1 if isinstance(node.op, ops.Gather) else len(node.inputs)
@@ -187,7 +187,7 @@ def _integer_map(node: Node) -> Node | None:
     scales, zero_points = quantization_arrays(quantization, x.rank)
     if operation in ("mul", "div") and other.array is not None and other.array.size == 1:
         with np.errstate(all="ignore"):
-            factor = other.array.flat[0]
+            factor = other.array.ravel()[0]
             return _scaled(
                 x, scales * factor if operation == "mul" else scales / factor, zero_points, quantization.axis
             )

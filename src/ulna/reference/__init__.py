@@ -27,7 +27,8 @@ def _evaluate(op: ops.Op, *inputs: Array) -> Array:
         case ops.DimValue(values, shape, dtype):
             return np.array(values, INT64).astype(dtype).reshape(shape)
         case ops.Map(expr):
-            return np.broadcast_to(scalar.evaluate(expr, inputs), np.broadcast_shapes(*(x.shape for x in inputs)))
+            shape = ops.broadcast_shape(*(x.shape for x in inputs))  # NumPy's own takes only 32 axes
+            return np.broadcast_to(scalar.evaluate(expr, inputs), movement.numbers(shape))
         case ops.Reshape(shape):
             return inputs[0].reshape(movement.numbers(shape))
         case ops.Transpose(order):

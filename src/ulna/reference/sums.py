@@ -23,14 +23,28 @@ def reduce(op: ops.Reduce, x: Array) -> Array:
 
 
 def _taps(window: ops.Window, x: Array, fill: float) -> Iterator[tuple[tuple[int, ...], Array]]:
-    """For each position in the window, the element that it covers in every output."""
-    before, output = numbers(window.before), numbers(window.output)
-    reach = numbers(tuple(window.reach(axis) for axis in range(len(output))))
-    margins = [(b, max(0, r - b - n)) for b, r, n in zip(before, reach, x.shape[1:-1], strict=True)]
-    padded = np.pad(x, [(0, 0), *margins, (0, 0)], constant_values=x.dtype.type(fill))
-    for tap in np.ndindex(*window.size):
-        axes = zip(tap, window.dilations, window.strides, output, strict=True)
-        yield tap, padded[(slice(None), *(slice(t * d, t * d + n * s, s) for t, d, s, n in axes))]
+    """For each position in the window, the element that it covers in every output.
+
+    No padded input is made, since strides and dilations can make one far larger than the input and the result.
+    """
+    shape = (len(x), *numbers(window.output), x.shape[-1])
+    for tap in np.ndindex(*window.size) if all(shape) else ():
+        targets, sources = zip(
+            *(_overlap(window, axis, at, x.shape[1 + axis]) for axis, at in enumerate(tap)), strict=True
+        )
+        covered = inside = x[:, *sources]
+        if inside.shape != shape:
+            covered = np.full(shape, fill, x.dtype)
+            covered[:, *targets] = inside
+        yield tap, covered
+
+
+def _overlap(window: ops.Window, axis: int, tap: int, length: int) -> tuple[slice, slice]:
+    """The outputs at which a tap lies on the input, and where it lies."""
+    stride, start = window.strides[axis], tap * window.dilations[axis] - numbers(window.before)[axis]
+    first = max(-(start // stride), 0)
+    end = max(min(-((start - length) // stride), numbers(window.output)[axis]), first)
+    return slice(first, end), slice(start + first * stride, start + end * stride, stride)
 
 
 def pool(op: ops.Pool, x: Array) -> Array:

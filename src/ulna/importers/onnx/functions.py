@@ -46,8 +46,7 @@ def function_for(node: NodeProto, scope: Scope) -> FunctionProto | None:
     if fixed is not None:
         content = schema.get_function_with_opset_version(fixed)  # type: ignore[attr-defined, unused-ignore]
     elif contextual is not None:
-        types = [_declared(scope[name]) if name else b"" for name in node.input]
-        content = schema.get_context_dependent_function_with_opset_version(contextual, node.SerializeToString(), types)  # type: ignore[attr-defined, unused-ignore]
+        content = _body_for(node, schema, contextual, scope)
     else:
         return None
     function: FunctionProto = FunctionProto.FromString(content)
@@ -57,6 +56,21 @@ def function_for(node: NodeProto, scope: Scope) -> FunctionProto | None:
         each.default_value for each in schema.attributes.values() if each.default_value.name
     )
     return function
+
+
+def _body_for(node: NodeProto, schema: onnx.defs.OpSchema, version: int, scope: Scope) -> bytes:
+    """Native code of `onnx` writes it, and trusts the node to have the operator's form."""
+    types = [_declared(scope[name]) if name else b"" for name in node.input]
+    if len(node.input) < schema.min_input or not all(node.input[: schema.min_input]):
+        raise ModelError(f"the operator needs its first {schema.min_input} inputs")
+    for attribute in node.attribute:
+        known = schema.attributes.get(attribute.name)
+        if known is not None and attribute.type != int(known.type):
+            raise ModelError(f"attribute {attribute.name!r} must be of type {known.type.name.lower()}")
+    try:
+        return bytes(schema.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), types))  # type: ignore[attr-defined, unused-ignore]
+    except (onnx.shape_inference.InferenceError, ValueError) as error:
+        raise ModelError(str(error).removeprefix("[ShapeInferenceError] ")) from None
 
 
 def _declared(value: Value) -> bytes:

@@ -8,6 +8,7 @@ import sys
 import numpy as np
 from onnx import TensorProto, TypeProto, helper, numpy_helper
 
+from ulna import limits
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.onnx.external import Folder, external_content
 from ulna.importers.onnx.values import Narrow, NarrowType
@@ -122,6 +123,7 @@ def bit_fields(packed: Array, bits: int) -> Array:
 
 
 def _shape_of(tensor: TensorProto) -> tuple[int, ...]:
+    limits.require("rank", len(tensor.dims), "a tensor has {} axes")
     if min(tensor.dims, default=0) < 0:
         raise ModelError(f"tensor {tensor.name!r} has the impossible shape {list(tensor.dims)}")
     return tuple(tensor.dims)

@@ -12,6 +12,7 @@ from ulna.importers.tflite import schema
 from ulna.importers.tflite.flatbuffer import Integer, Numbers, String, item
 from ulna.importers.tflite.option_reading import options_of
 from ulna.importers.tflite.options import Options
+from ulna.importers.tflite.stablehlo_options import StablehloReduceWindowOptions, StablehloScatterOptions
 
 
 class IfOptions(Options):
@@ -162,4 +163,8 @@ def _callees(op: str, operator: schema.Operator) -> tuple[int, ...]:
             return (options_of(operator, CallOnceOptions).init_subgraph_index,)
         case "STABLEHLO_COMPOSITE":
             return (options_of(operator, StableHLOCompositeOptions).decomposition_subgraph_index,)
+        case "STABLEHLO_REDUCE_WINDOW":
+            return (options_of(operator, StablehloReduceWindowOptions).body_subgraph_index,)
+        case "STABLEHLO_SCATTER":
+            return (options_of(operator, StablehloScatterOptions).update_computation_subgraph_index,)
     return ()

@@ -40,9 +40,10 @@ def dequantize_blocks(
         return numbers.astype(FLOAT32).reshape(grid)
 
     reals = integers.astype(FLOAT32).reshape([size for pair in pairs for size in pair])
-    if zero_points is not None:
-        reals -= for_each_block(zero_points)
-    reals *= for_each_block(scales)
+    with np.errstate(all="ignore"):
+        if zero_points is not None:
+            reals -= for_each_block(zero_points)
+        reals *= for_each_block(scales)
     return reals.reshape(shape)
 
 
