@@ -14,8 +14,13 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import TypeAlias
 
+from ulna.errors import UnsupportedError
+
 LARGEST_SIZE = 2**40
 """No axis is longer. The bound lets `minimum(size, 2**63 - 1)`, which is how files say "to the end", fold away."""
+
+_MOST_TERMS = 2**14
+"""Of a product of formulas. It grows exponentially with the rank, if every axis is a sum."""
 
 _LONGEST_TEXT = 120
 _serials = itertools.count()
@@ -96,6 +101,8 @@ class Formula:
     def __mul__(self, other: Dim) -> Dim:
         if isinstance(other, int):
             return self if other == 1 else _from_terms({atoms: c * other for atoms, c in self.terms.items()})
+        if len(self.terms) * len(other.terms) > _MOST_TERMS:
+            raise UnsupportedError("too many of a tensor's sizes are sums that only a run can work out")
         total: defaultdict[tuple[Atom, ...], int] = defaultdict(int)
         for (left, a), (right, b) in itertools.product(self.terms.items(), _terms(other).items()):
             total[tuple(sorted(left + right))] += a * b

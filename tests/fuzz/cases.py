@@ -72,6 +72,7 @@ def _feed(rng, info, sound_feeds):
     if info.has_rank:
         usual = sizes if len(sizes) == len(info.shape) else [2] * len(info.shape)
         dynamic = [size if rng.random() < 0.85 else rng.randrange(4) for size in usual]
+        dynamic = damage.hollow(rng, dynamic) if len(usual) > 1 and rng.random() < 0.1 else dynamic
         sizes = [dim if isinstance(dim, int) else size for dim, size in zip(info.shape, dynamic, strict=True)]
     feed = damage.converted(damage.resized(sound, sizes) if damage.is_small(sizes) else sound, info.dtype)
     return damage.elements(rng, feed) if rng.random() < 0.25 else feed

@@ -61,7 +61,8 @@ class _Recorder:
     def run(self, feeds):
         if isinstance(self._content, bytes):
             named = feeds if isinstance(feeds, dict) else {None: feeds}
-            self._samples.append(Sample(self._content, {name: np.asarray(feed) for name, feed in named.items()}))
+            arrays = {name: np.asarray(feed) for name, feed in named.items()}
+            self._samples.append(Sample(self._content, {name: x for name, x in arrays.items() if x.dtype != object}))
         raise NotImplementedError
 
     def __getattr__(self, name):

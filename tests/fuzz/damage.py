@@ -10,7 +10,7 @@ _HUGE = [2**31, 2**32, 2**32 + 1, 2**40, -(2**40), 2**61, 2**62, 2**63 - 1, -(2*
 _REALS = [0.0, -0.0, 1.0, -1.0, 0.5, 2.5, 1e-45, 1e-30, 1e-9, 1e9, 1e30, 3e38, -3e38, math.inf, -math.inf, math.nan]
 
 DTYPES = [np.dtype(each) for each in "f4 f4 f2 f8 i1 i1 i2 i4 i4 i8 u1 u2 u4 u8 ? c8".split()]  # noqa: SIM905
-MOST_ELEMENTS = 2**14
+_MOST_ELEMENTS = 2**14
 """Of an array that is made for a case."""
 
 
@@ -46,11 +46,21 @@ def shape(rng, old, bits=64):
     """Most are small enough to be given data."""
     if rng.random() < 0.03:
         return [1] * rng.choice([6, 14, 30, 60, 62]) + list(old)
+    if len(old) > 1 and rng.random() < 0.1:
+        return hollow(rng, old, bits)
     return items(rng, old, lambda size: rng.choice([0, 0, 1, 1, 2, 3, size + 1, integer(rng, size, bits)]))
 
 
+def hollow(rng, old, bits=64):
+    """A shape with a long axis but no elements, which no limit on memory stops."""
+    new, (empty, long) = list(old), rng.sample(range(len(old)), 2)
+    new[empty], new[long] = 0, rng.choice([2**31 - 1, 2**30, 2**36] if bits == 64 else [2**31 - 1, 2**30])
+    return new
+
+
 def is_small(sizes):
-    return len(sizes) <= 64 and min(sizes, default=0) >= 0 and math.prod(filter(None, sizes)) <= MOST_ELEMENTS
+    is_possible = len(sizes) <= 64 and min(sizes, default=0) >= 0 and math.prod(filter(None, sizes)) < 2**56
+    return is_possible and math.prod(sizes) <= _MOST_ELEMENTS
 
 
 def resized(array, sizes):

@@ -12,6 +12,8 @@ from tests.support.onnx import element_type
 def parts(content):
     """A model for each output, with the operators that it stands for."""
     whole = onnx.load_model_from_string(content)
+    if any(isinstance(name, bytes) for node in whole.graph.node for name in (node.name, *node.output)):
+        return  # protobuf cannot write a name that is not UTF-8
     if len(list(_graphs(whole.graph))) > 1 or len(whole.graph.output) == 1:
         yield {node.op_type for graph in _graphs(whole.graph) for node in graph.node}, content
         return

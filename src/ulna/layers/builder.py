@@ -183,6 +183,8 @@ def sizes_in(node: Node) -> tuple[Dim, ...]:
     count = node.size
     if not isinstance(count, int):
         raise UnsupportedError("a list of sizes must have a constant length")
+    if count > folding.LONGEST_SIZE_LIST:
+        raise UnsupportedError(f"a list of sizes that a run supplies may have {folding.LONGEST_SIZE_LIST}, not {count}")
     measures = _current.get().measures
     if node not in measures:
         symbols = (Symbol(f"value{len(measures)}[{i}]", *integer_limits(node.dtype)) for i in range(count))

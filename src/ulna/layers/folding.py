@@ -23,7 +23,7 @@ _FREE_GROWTH = 1 << 16
 _MOST_TAPS = 1 << 12
 """The work of a window is not bounded by its tensors' sizes, so a larger one is left to the run and its limits."""
 
-_LONGEST_SIZE_LIST = 256
+LONGEST_SIZE_LIST = 256
 
 _NEVER_FOLDED = (
     ops.Input,
@@ -53,7 +53,7 @@ def fold(op: ops.Op, inputs: Sequence[Node], result: TensorType, budget: Budget)
         if len(arrays) == len(inputs):
             is_small = size <= max(_FREE_GROWTH, sum(array.size for array in arrays))
             return budget.computed(op, inputs, size * result.dtype.itemsize) if is_small else None
-        if size <= _LONGEST_SIZE_LIST:
+        if size <= LONGEST_SIZE_LIST:
             return _fold_sizes(op, inputs, result.dtype)
     except InputError:
         pass  # a bad index is reported by the run that reaches it

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Sequence
 
-from ulna import dims
+from ulna import dims, limits
 from ulna.dims import Dim
 from ulna.errors import ModelError
 from ulna.ir import ops
@@ -17,6 +18,7 @@ def reshape(x: Node, shape: Sequence[Dim]) -> Node:
     shape = tuple(shape)
     if shape == x.shape:
         return x
+    limits.require("rank", len(shape), "a tensor has {} axes")
     if any(dims.bounds(dim)[0] < 0 for dim in shape) and dims.product(shape) != x.size:
         shape = _with_free_size_solved(x.size, shape)
     for dim in shape:
@@ -39,7 +41,7 @@ def _with_free_size_solved(size: Dim, shape: dims.Shape) -> dims.Shape:
     require_at_most(
         sum(dims.if_negative(dim, -dim, 0) for dim in shape), 1, "only one size may be negative, and it must be -1"
     )
-    rest = dims.product(dims.if_negative(dim, 1, dim) for dim in shape)
+    rest = dims.product(dims.maximum(dim, -dim) for dim in shape)
     # The maximum shows that the result is not negative, so that reshaping to it again does not solve it again.
     return tuple(dims.maximum(dims.if_negative(dim, size // rest if rest != 0 else 0, dim), 0) for dim in shape)
 
@@ -183,7 +185,8 @@ def split(x: Node, axis: int, counts: Sequence[Dim]) -> list[Node]:
     require_equal(
         sum(counts), x.shape[axis_of(axis, x.rank)], "parts that add up to {} cannot split an axis of size {}"
     )
-    return [narrow(x, axis, sum(counts[:i]), count) for i, count in enumerate(counts)]
+    starts = itertools.accumulate(counts, initial=0)
+    return [narrow(x, axis, start, count) for start, count in zip(starts, counts, strict=False)]
 
 
 def concat(parts: Sequence[Node], axis: int) -> Node:

@@ -63,8 +63,12 @@ def reshape(layer: Layer) -> Node:
         return movement.reshape(x, shape)
     # A size of 0 means the input's size on the same axis.
     for axis, (new, old) in enumerate(zip(shape, x.shape, strict=False)):
-        if not (isinstance(wanted.op, ops.DimValue) and isinstance(new, dims.Formula)):
-            shape[axis] = dims.if_zero(new, old, new)
+        if isinstance(new, int):
+            shape[axis] = new or old
+        elif not isinstance(wanted.op, ops.DimValue):
+            require_at_most(-1, new, "only one size may be negative, and it must be -1")
+            # A maximum is opaque, which keeps the product of these sizes short.
+            shape[axis] = dims.maximum(dims.if_zero(new, old, new), -1)
         elif new != old:
             # Following the rule for sizes computed from other sizes would tangle every later formula.
             require_at_most(dims.minimum(old, 1), new * new, f"the size computed for axis {axis} is 0")
