@@ -52,7 +52,8 @@ def _attempt(function, *arguments):
     try:
         return function(*arguments)
     except ulna.Error as error:
-        if isinstance(error.__context__, MemoryError | RecursionError):
+        is_foreseen = isinstance(error, ulna.InputError) and type(error.__context__) is MemoryError  # not NumPy's kind
+        if isinstance(error.__context__, MemoryError | RecursionError) and not is_foreseen:
             raise error.__context__ from None
         return None
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Iterator, Sequence
 
@@ -86,7 +87,7 @@ class ReferenceWorkload:
         for node in self._nodes:
             interruption.checkpoint()
             start = time.perf_counter()
-            if sizes(node.size) > LARGEST_SIZE:
+            if math.prod(filter(None, sizes.of(node.shape))) > LARGEST_SIZE:
                 raise MemoryError
             try:
                 values[node] = reference.evaluate(

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ulna import dims
+from ulna import dims, limits
 from ulna.dims import Dim
 from ulna.errors import ModelError, UnsupportedError
 from ulna.ir import ops
@@ -28,6 +28,9 @@ from ulna.scalar.dtypes import Array
 
 _MOST_WEIGHTS = 2**28
 """Strides and dilations enlarge the weights, so a few bytes of a file could otherwise ask for all the memory."""
+
+_MOST_TAPS = 2**16
+"""Weights that a run supplies can have any shape in a small file."""
 
 
 def conv_transpose(
@@ -59,9 +62,13 @@ def conv_transpose(
     for length in output:
         require_at_most(0, length, "an output size must be at least {}, not {}")
 
+    if max(size) > _MOST_TAPS:
+        raise UnsupportedError(f"a transposed convolution may have {_MOST_TAPS} taps on an axis, not {max(size)}")
     window, starts = _window_over_cells(size, strides, dilations, before, output)
-    if math.prod((*window.size, *strides, depth, outputs)) > _MOST_WEIGHTS:
+    spread_count = math.prod((*window.size, *strides, depth, outputs))
+    if spread_count > _MOST_WEIGHTS:
         raise UnsupportedError(f"strides {list(strides)} are too long for a transposed convolution of this size")
+    limits.require_bytes(spread_count * weights.dtype.itemsize)
     taps = _taps_by_phase(size, strides, dilations, window)
     weights = _spread(weights, taps, math.prod(size), groups, (*window.size, depth))
     if bias is not None:

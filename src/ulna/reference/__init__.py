@@ -8,12 +8,17 @@ import numpy as np
 
 from ulna import scalar
 from ulna.ir import ops
+from ulna.ir.types import TensorType
 from ulna.reference import movement, sums
 from ulna.scalar.dtypes import INT64, Array
 
 
 def evaluate(op: ops.Op, inputs: Sequence[Array]) -> Array:
     """The result of a primitive whose sizes are all numbers. It may be a view of an input."""
+    if not all(x.size for x in inputs):
+        result = op.infer(*(TensorType(x.dtype, x.shape) for x in inputs))
+        if result.size == 0:  # NumPy may walk the other axes, which no limit on memory keeps short
+            return np.empty(movement.numbers(result.shape), result.dtype)
     with np.errstate(all="ignore"):
         return np.asarray(_evaluate(op, *inputs))
 

@@ -6,7 +6,6 @@ from onnx import TensorProto, helper
 import ulna
 from tests.support.onnx import Constant, Net, assert_agrees, assert_close, floats, one_node, run_onnxruntime
 from tests.support.onnx_cases import cases
-from tests.support.sampling import seeds
 from ulna.importers.onnx import parse_onnx, read_onnx
 from ulna.importers.request import Request
 from ulna.layers.ranks import UnknownRankError
@@ -177,29 +176,15 @@ def test_an_inconsistent_graph_is_a_model_error(row):
         load(model)
 
 
-def varied_model():
+def test_operators_of_many_kinds_in_a_row():
     net = Net()
     x = net.Conv(net.input("x", ["n", 2, 4, 4]), floats(2, 1, 1, 1), group=2, pads=[1] * 4, strides=[1, 1])
     x = net.AveragePool(net.BatchNormalization(x, *[[1.0, 2.0]] * 4), kernel_shape=[2, 2], count_include_pad=1)
     x = net.DequantizeLinear(net.QuantizeLinear(net.Pad(x, [0, 1], None, [-1]), 0.5), 0.5)
     x = net.Reshape(x, net.Concat(net.Slice(net.Shape(x), [0], [1], [0], [1]), [-1], axis=0))
     x = net.Gemm(net.Gather(net.Split(x, axis=1, outputs=2, num_outputs=2)[0], [0, 1], axis=1), floats(2, 2))
-    return net.build(y=net.ReduceMax(net.Softmax(net.Transpose(net.Unsqueeze(x, [0]), perm=[1, 0, 2])), [1]))
-
-
-@pytest.mark.parametrize("seed", seeds(1, 3))
-def test_a_damaged_file_loads_or_raises_an_ulna_error(seed):
-    rng, sound = np.random.default_rng(seed), varied_model()
-    assert load(sound).run(floats(1, 2, 4, 4))["y"].shape == (1, 1, 2)
-    refused = 0
-    for _ in range(150):
-        content = bytearray(sound)
-        content[rng.integers(len(content))] = rng.integers(rng.choice([8, 256]))
-        try:
-            load(bytes(content))
-        except ulna.Error:
-            refused += 1
-    assert refused > 0
+    model = net.build(y=net.ReduceMax(net.Softmax(net.Transpose(net.Unsqueeze(x, [0]), perm=[1, 0, 2])), [1]))
+    assert load(model).run(floats(1, 2, 4, 4))["y"].shape == (1, 1, 2)
 
 
 def test_a_changed_file_is_not_read_again(tmp_path):

@@ -7,7 +7,6 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 
 import ulna
-from tests.support.sampling import seeds
 from tests.support.tflite import Model, constant, feed, op, pack, random, random_feed
 from ulna import Quantization, TensorInfo
 from ulna.importers.request import Request
@@ -242,24 +241,11 @@ def small_network():
 
 def test_a_file_cut_short_is_a_model_error():
     content = small_network()
-    load(content)
+    assert [each.shape for each in load(content).run(np.zeros((1, 4, 4, 2), np.int8)).values()] == [(1, 2)]
     # The last bytes are only the terminator and the padding of a string or a vector.
     for length in range(0, len(content) - 4, 3):
         with pytest.raises(ulna.ModelError):
             load(content[:length])
-
-
-@pytest.mark.parametrize("seed", seeds(4, 12))
-def test_random_damage_loads_or_is_reported(seed):
-    rng, content, failures = np.random.default_rng(seed), small_network(), 0
-    for _ in range(100):
-        damaged = bytearray(content)
-        damaged[rng.integers(len(content))] = rng.choice([0, 1, 2, 127, 255, rng.integers(256)])
-        try:
-            load(damaged)
-        except (ulna.ModelError, ulna.UnsupportedError):
-            failures += 1
-    assert failures > 10
 
 
 @pytest.mark.parametrize(

@@ -98,6 +98,10 @@ def _bound(
     nodes: Sequence[NodeProto], attributes: Mapping[str, AttributeProto], absent: set[str]
 ) -> Iterator[NodeProto]:
     for original in nodes:
+        # Protobuf gives bytes for a string that is not UTF-8, but will not take them back.
+        for name in (*original.input, *(each.name for each in original.attribute)):
+            if not isinstance(name, str):
+                raise ModelError(f"a name in the function is not UTF-8: {name!r}")
         node = NodeProto()
         node.CopyFrom(original)
         node.input[:] = ["" if name in absent else name for name in original.input]

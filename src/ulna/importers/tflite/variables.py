@@ -15,6 +15,7 @@ import numpy as np
 
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.tflite.subgraphs import Subgraphs, Variable
+from ulna.importers.tflite.weights import zeros_for
 from ulna.ir.graph import Node, Port
 from ulna.layers import control
 from ulna.layers.builder import MissingTensorError, constant, input_port, output_port
@@ -67,7 +68,7 @@ class Variables:
             shape = [size for size in node.shape if isinstance(size, int)]
             if len(shape) < node.rank:
                 raise UnsupportedError(f"the initial value of {variable} must have a constant shape")
-            kept = self._new_state(variable, np.zeros(shape, node.dtype))
+            kept = self._new_state(variable, zeros_for(tuple(shape), node.dtype).reshape(shape))
             has_run = self._new_state(None, np.array(False))
             (self._values[variable],) = control.branch(has_run, lambda: [kept], lambda: [node])
 

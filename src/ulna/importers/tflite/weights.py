@@ -76,6 +76,9 @@ def _descend(places: Array, level: schema.DimensionMetadata, size: int, stride: 
     if level.format == "DENSE":
         if level.dense_size != size:
             raise ModelError(f"a sparse tensor gives size {level.dense_size} to an axis of size {size}")
+        # Each place goes on to an element or a segment, which takes at least a bit.
+        if max(len(places), 1) * size > 8 * len(level.content):
+            raise ModelError("a sparse tensor lists more elements than its file can hold")
         return np.ravel(places[:, None] + np.arange(size) * stride)
     segments, indices = level.segments.astype(INT64), level.indices.astype(INT64)
     counts = np.diff(segments)

@@ -1,0 +1,109 @@
+"""Models of kinds that the fuzzer once found fault with. A seed's case changes with the corpus, and these do not."""
+
+import numpy as np
+import onnx
+import pytest
+from ai_edge_litert import schema_py_generated as schema
+from onnx import helper
+
+import ulna
+from tests.importers.tflite.lowerings.test_stablehlo import OneLayer
+from tests.importers.tflite.test_blockwise import SCALES, embedding_lookup, in_blocks
+from tests.support.onnx import Constant, Net, feeds_for, floats, one_node
+from tests.support.onnx_cases import cases
+from tests.support.targets import ALWAYS
+from tests.support.tflite import Model, constant, feed, op
+
+X = floats(1, 1, 4)
+LONG = 2**36
+
+
+def ones(*shape):
+    return np.ones(shape, np.int64)
+
+
+def window_whose_body_is_the_model():
+    options = schema.StablehloReduceWindowOptionsT([1] * 3, bodySubgraphIndex=0)
+    return OneLayer(op("STABLEHLO_REDUCE_WINDOW", feed(X), feed(np.float32(0))), options).content
+
+
+def fed_weights(shape):
+    net = Net()
+    return net.build(y=net.ConvTranspose(net.input("x", X.shape), net.input("weights", shape)))
+
+
+def hollow_sparse_tensor():
+    shape = [2**31 - 1, 0]
+    levels = [schema.DimensionMetadataT(denseSize=size) for size in shape]
+    tensor = constant(np.empty(shape, np.float32))
+    tensor.stored_as["sparsity"] = schema.SparsityParametersT([0, 1], None, levels)
+    return Model(op("DENSIFY", tensor)).content
+
+
+def function_with_a_name_that_is_not_utf8():
+    model = onnx.load_model_from_string(one_node("Leak", X, domain="own"))
+    node = helper.make_node("LeakyRelu", ["x"], ["y"], alpha=0.5)
+    model.functions.append(helper.make_function("own", "Leak", ["x"], ["y"], [node], model.opset_import))
+    return model.SerializeToString().replace(b"alpha", b"alph\xff")
+
+
+@cases(
+    {
+        "a body that calls itself": (window_whose_body_is_the_model(), "calls itself"),
+        "a name in a function": (function_with_a_name_that_is_not_utf8(), "not UTF-8"),
+        "a standard function with an input left out": (one_node("Attention", X, None, X, opset=23), "first 3 inputs"),
+        "a standard function with a wrong attribute": (
+            one_node("Attention", X, X, X, opset=23, scale="large"),
+            "'scale' must be of type float",
+        ),
+        "a standard function that onnx refuses": (one_node("SequenceMap", X), "body"),
+        "a long list of sizes from a run": (one_node("ConstantOfShape", ones(10**6)), "may have 256, not 1000000"),
+        "a long list of constant sizes": (one_node("Reshape", X, Constant(ones(10**5) << 62)), "100,000 axes"),
+        "a constant of many axes": (one_node("Shape", Constant(ones(*[1] * 33))), "33 axes"),
+        "sums on many axes": (one_node("Pad", floats(*[1] * 20), ones(40)), "too many of a tensor's sizes"),
+        "a transposed window of many taps": (fed_weights([1, 1, 2**32]), "65536 taps"),
+        "a sparse tensor that is long and empty": (hollow_sparse_tensor(), "more elements than its file"),
+        "a huge window over a constant": (
+            one_node("MaxPool", Constant(X), kernel_shape=[2**60], strides=[2**59], pads=[2**60 - 1] * 2),
+            "operations",
+        ),
+    }
+)
+def test_it_is_refused(row):
+    with pytest.raises((ulna.ModelError, ulna.UnsupportedError), match=row[1]):
+        ulna.load(row[0], backends=["CpuRef"])
+
+
+DEEP = floats(*[1] * 39, 3)
+
+
+@cases(
+    {
+        "a shape of many sizes from a run": ("Reshape", [X, np.int64([0, *[1] * 18, -1])], {}, X.reshape(*[1] * 19, 4)),
+        "more axes than NumPy broadcasts": ("Add", [DEEP, DEEP], {}, 2 * DEEP),
+        "taps that lie far apart": (
+            "Conv",
+            [X, Constant(np.float32([[[5, 2, 7]]]))],
+            {"dilations": [LONG], "pads": [LONG, LONG]},
+            2 * X,
+        ),
+        "a long batch of empty products": (
+            "MatMul",
+            [np.ones((LONG, 0, 4), np.float32), Constant(floats(4, 2))],
+            {},
+            np.ones((LONG, 0, 2), np.float32),
+        ),
+    }
+)
+@pytest.mark.parametrize("on", ALWAYS, ids=str)
+def test_it_is_answered(on, row):
+    operator, operands, attributes, expected = row
+    model = on.load(one_node(operator, *operands, **attributes), limits=ulna.Limits(rank=64))
+    found = model.run(feeds_for(*operands))["y0"]
+    assert (found.shape, found.tobytes()) == (expected.shape, expected.tobytes())
+
+
+def test_a_block_with_an_infinite_scale_warns_of_nothing():
+    content, x = in_blocks(embedding_lookup, np.full_like(SCALES, np.inf))
+    (found,) = ulna.load(content, backends=["CpuRef"]).run(x).values()
+    assert not np.isfinite(found).any()
