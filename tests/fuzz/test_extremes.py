@@ -103,6 +103,13 @@ def test_it_is_answered(on, row):
     assert (found.shape, found.tobytes()) == (expected.shape, expected.tobytes())
 
 
+@pytest.mark.parametrize("on", ALWAYS, ids=str)
+def test_a_sum_over_a_long_axis_and_an_empty_one_is_zero(on):
+    model = on.load(one_node("ReduceSum", X, axes=[0, 2], keepdims=0, opset=11, dynamic=True))
+    assert model.run(np.ones((LONG, 3, 0), np.float32))["y0"].tolist() == [0] * 3
+    assert model.run(np.ones((5, 3, 2), np.float32))["y0"].tolist() == [10] * 3
+
+
 def test_a_block_with_an_infinite_scale_warns_of_nothing():
     content, x = in_blocks(embedding_lookup, np.full_like(SCALES, np.inf))
     (found,) = ulna.load(content, backends=["CpuRef"]).run(x).values()

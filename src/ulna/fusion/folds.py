@@ -34,7 +34,8 @@ def fold_axes(kind: ops.Reduction, expr: Expr, shape: Shape, axes: Sequence[int]
         outer = tuple(0 if axis in axes else stride for axis, stride in enumerate(strides))
         return index(replace(part.data, strides=outer).with_inner(strides[run[-1]] for run in runs))
 
-    extents = tuple(dims.product(shape[axis] for axis in run) for run in runs)
+    first, *rest = (dims.product(shape[axis] for axis in run) for run in runs)
+    extents = (first * dims.minimum(dims.product(rest), 1), *rest)  # no long loop round an empty one
     return scalar.make("fold", expr.dtype, [scalar.transform(expr, bound, stop=is_fold)], Fold(kind, extents))
 
 
