@@ -110,6 +110,12 @@ def test_a_sum_over_a_long_axis_and_an_empty_one_is_zero(on):
     assert model.run(np.ones((5, 3, 2), np.float32))["y0"].tolist() == [10] * 3
 
 
+def test_cpu_ref_visits_only_the_taps_of_a_long_window_that_reach_the_input():
+    content = one_node("MaxPool", X, kernel_shape=[LONG], strides=[LONG // 2], pads=[LONG - 2] * 2, dynamic=True)
+    found = ulna.load(content, backends=["CpuRef"]).run(np.float32([[[1, 2, 4, 3]]]))["y0"]
+    assert found.tolist() == [[[2, 4, 4]]]
+
+
 def test_a_block_with_an_infinite_scale_warns_of_nothing():
     content, x = in_blocks(embedding_lookup, np.full_like(SCALES, np.inf))
     (found,) = ulna.load(content, backends=["CpuRef"]).run(x).values()

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -22,13 +23,15 @@ def reduce(op: ops.Reduce, x: Array) -> Array:
     return np.asarray(COMBINE[op.kind].reduce(x, op.axes, x.dtype, keepdims=True, initial=identity(op.kind, x.dtype)))
 
 
-def _taps(window: ops.Window, x: Array, fill: float) -> Iterator[tuple[tuple[int, ...], Array]]:
-    """For each position in the window, the element that it covers in every output.
+def _taps(
+    window: ops.Window, positions: Iterable[Iterable[int]], x: Array, fill: float
+) -> Iterator[tuple[tuple[int, ...], Array]]:
+    """For each of these positions on each axis of the window, the element that it covers in every output.
 
     No padded input is made, since strides and dilations can make one far larger than the input and the result.
     """
     shape = (len(x), *numbers(window.output), x.shape[-1])
-    for tap in np.ndindex(*window.size) if all(shape) else ():
+    for tap in itertools.product(*positions) if all(shape) else ():
         targets, sources = zip(
             *(_overlap(window, axis, at, x.shape[1 + axis]) for axis, at in enumerate(tap)), strict=True
         )
@@ -47,10 +50,23 @@ def _overlap(window: ops.Window, axis: int, tap: int, length: int) -> tuple[slic
     return slice(first, end), slice(start + first * stride, start + end * stride, stride)
 
 
+def _touching(window: ops.Window, axis: int, length: int) -> Iterator[int]:
+    """The taps that ever lie on the input, since a pool's window can be far longer than any tensor."""
+    size, dilation, done = window.size[axis], window.dilations[axis], 0
+    if size <= length:
+        yield from range(size)
+        return
+    for output in reversed(range(numbers(window.output)[axis])):
+        start = output * window.strides[axis] - numbers(window.before)[axis]
+        first, done = max(-(start // dilation), done), max(min(-((start - length) // dilation), size), 0)
+        yield from range(first, done)
+
+
 def pool(op: ops.Pool, x: Array) -> Array:
     start = identity(op.kind, x.dtype)
     total = np.full((len(x), *numbers(op.window.output), x.shape[-1]), start, x.dtype)
-    for _, covered in _taps(op.window, x, start):
+    positions = [_touching(op.window, axis, length) for axis, length in enumerate(x.shape[1:-1])]
+    for _, covered in _taps(op.window, positions, x, start):
         COMBINE[op.kind](total, covered, out=total)
     return total
 
@@ -78,7 +94,7 @@ def conv(op: ops.Conv, x: Array, weights: Array) -> Array:
     depth, width = weights.shape[-2], weights.shape[-1] // op.groups
     total = np.zeros(numbers(result.shape), x.dtype)
     pixels = int(np.prod(total.shape[:-1]))
-    for tap, covered in _taps(op.window, x, 0):
+    for tap, covered in _taps(op.window, map(range, op.window.size), x, 0):
         if depth == width == 1:
             total += covered * weights[tap][0]
             continue
