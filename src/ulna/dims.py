@@ -14,7 +14,7 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import TypeAlias
 
-from ulna.errors import UnsupportedError
+from ulna.errors import InputError, UnsupportedError
 
 LARGEST_SIZE = 2**40
 """No axis is longer. The bound lets `minimum(size, 2**63 - 1)`, which is how files say "to the end", fold away."""
@@ -271,6 +271,10 @@ def bounds(dim: Dim) -> tuple[int, int]:
     return low, high
 
 
+def fits_int64(value: int) -> bool:
+    return -(2**63) <= value < 2**63
+
+
 def symbols_of(dim: Dim) -> frozenset[Symbol]:
     return frozenset().union(*(atom.symbols for atoms in _terms(dim) for atom in atoms))
 
@@ -325,6 +329,13 @@ class Sizes:
 
     def of(self, shape: Iterable[Dim]) -> tuple[int, ...]:
         return tuple(map(self, shape))
+
+    def as_int64(self, dim: Dim) -> int:
+        """For a tensor or a kernel. Formulas are exact, so one can outgrow both."""
+        value = self(dim)
+        if not fits_int64(value):
+            raise InputError(f"for these inputs a size comes to {value}, which does not fit in 64 bits")
+        return value
 
     def _atom(self, atom: Atom) -> int:
         if atom not in self._known:

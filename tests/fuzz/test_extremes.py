@@ -63,6 +63,8 @@ def function_with_a_name_that_is_not_utf8():
         "sums on many axes": (one_node("Pad", floats(*[1] * 20), ones(40)), "too many of a tensor's sizes"),
         "a transposed window of many taps": (fed_weights([1, 1, 2**32]), "65536 taps"),
         "a sparse tensor that is long and empty": (hollow_sparse_tensor(), "more elements than its file"),
+        "a huge number in an expression": (one_node("Shrink", ones(2), bias=1e30), "64 bits"),
+        "a huge product of sizes": (Model(op("RANDOM_UNIFORM", np.int64([2**62, 64]), dtype="f4")).content, "64 bits"),
         "a huge window over a constant": (
             one_node("MaxPool", Constant(X), kernel_shape=[2**60], strides=[2**59], pads=[2**60 - 1] * 2),
             "operations",
@@ -114,6 +116,15 @@ def test_cpu_ref_visits_only_the_taps_of_a_long_window_that_reach_the_input():
     content = one_node("MaxPool", X, kernel_shape=[LONG], strides=[LONG // 2], pads=[LONG - 2] * 2, dynamic=True)
     found = ulna.load(content, backends=["CpuRef"]).run(np.float32([[[1, 2, 4, 3]]]))["y0"]
     assert found.tolist() == [[[2, 4, 4]]]
+
+
+def test_a_size_that_outgrows_64_bits_in_a_run_is_an_input_error(backend):
+    net = Net()
+    x = net.input("x", [None])
+    model = backend.load(net.build(y=net.Add(net.Cast(x, to=onnx.TensorProto.INT64), net.Mul(net.Shape(x), 2**62))))
+    assert model.run(np.float32([1]))["y"].tolist() == [2**62 + 1]
+    with pytest.raises(ulna.InputError, match="64 bits"):
+        model.run(floats(4))
 
 
 def test_a_block_with_an_infinite_scale_warns_of_nothing():

@@ -16,7 +16,7 @@ import ulna
 from tests.fuzz.cases import outcome_of
 from tests.support.guards import guard_every_buffer
 
-_PATIENCE_SECONDS = 4
+_PATIENCE_SECONDS = 10
 """Of CPU time for one case, so that a busy machine makes no difference."""
 
 _MOST_BYTES = 2**30

@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ulna.dims import Dim, Symbol, bounds, simplest
+from ulna.dims import Dim, Symbol, bounds, fits_int64, simplest
 from ulna.errors import ModelError, UnsupportedError
 from ulna.ir import ops
 from ulna.ir.graph import Check, Graph, Measure, Node, Port, Source
@@ -163,11 +163,17 @@ def output_port(
 
 def size_tensor(values: Sequence[Dim], dtype: DType = INT64) -> Node:
     """A vector that holds these sizes."""
-    return emit(ops.DimValue(tuple(values), (len(values),), dtype))
+    return emit(ops.DimValue(tuple(map(_storable, values)), (len(values),), dtype))
 
 
 def size_scalar(value: Dim, dtype: DType = INT64) -> Node:
-    return emit(ops.DimValue((value,), (), dtype))
+    return emit(ops.DimValue((_storable(value),), (), dtype))
+
+
+def _storable(size: Dim) -> Dim:
+    if isinstance(size, int) and not fits_int64(size):
+        raise ModelError("a size does not fit in 64 bits")
+    return size
 
 
 def sizes_in(node: Node) -> tuple[Dim, ...]:

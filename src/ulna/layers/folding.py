@@ -84,7 +84,7 @@ def _fold_sizes(op: ops.Op, inputs: Sequence[Node], dtype: DType) -> ops.Const |
     else:
         return None
     values = tuple(result.ravel())
-    if any(value is None for value in values):
+    if any(value is None or (isinstance(value, int) and not dims.fits_int64(value)) for value in values):
         return None
     if any(isinstance(value, dims.Formula) for value in values):
         return ops.DimValue(values, result.shape, dtype)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ulna import scalar
+from ulna.dims import Sizes
 from ulna.ir import ops
 from ulna.ir.types import TensorType
 from ulna.reference import movement, sums
@@ -30,7 +31,7 @@ def _evaluate(op: ops.Op, *inputs: Array) -> Array:
         case ops.Iota(int(count)):
             return np.arange(count, dtype=INT64)
         case ops.DimValue(values, shape, dtype):
-            return np.array(values, INT64).astype(dtype).reshape(shape)
+            return np.array([*map(Sizes({}).as_int64, values)], INT64).astype(dtype).reshape(shape)
         case ops.Map(expr):
             shape = ops.broadcast_shape(*(x.shape for x in inputs))  # NumPy's own takes only 32 axes
             return np.broadcast_to(scalar.evaluate(expr, inputs), movement.numbers(shape))

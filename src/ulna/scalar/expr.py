@@ -152,6 +152,8 @@ def _is_lossless(source: DType, target: DType) -> bool:
 
 
 def literal(value: Any, dtype: DType) -> Expr:
+    if isinstance(value, int) and not -(2**63) <= value < 2**64:
+        raise ModelError(f"the number {value} does not fit in 64 bits")
     with np.errstate(all="ignore"):
         return make("literal", dtype, data=np.asarray(value).astype(dtype).tobytes())
 

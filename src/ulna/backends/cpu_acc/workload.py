@@ -173,7 +173,7 @@ class CpuMemory:
             self._block = aligned_zeros(needed)
         base = self._block.ctypes.data
         for place, formula in workload.sizes:
-            self._table[place] = sizes(formula)
+            self._table[place] = sizes.as_int64(formula)
         for place, offset in workload.temporaries:
             self._table[place] = base + sizes(offset)
         self._job[JobField.SCRATCH], self._job[JobField.SCRATCH_BYTES] = base + arena_bytes, scratch_bytes

@@ -35,4 +35,4 @@ class Arguments:
     def set_sizes(self, sizes: Sizes) -> None:
         for meaning in self.uses:
             if isinstance(meaning, Formula):
-                self.set(meaning, INT64.type(sizes(meaning)))
+                self.set(meaning, INT64.type(sizes.as_int64(meaning)))
