@@ -8,6 +8,8 @@ import re
 
 import ulna
 from ulna.backends import NAMES, PRECISIONS
+from ulna.cli.sounds import RATES, USUAL_RATE
+from ulna.runtime.options import Options
 
 
 def add_model_arguments(parser: argparse.ArgumentParser, *, chooses_backends: bool = True) -> None:
@@ -41,21 +43,40 @@ def load_model(options: argparse.Namespace) -> ulna.Model:
     )
 
 
+def loading_options(options: argparse.Namespace) -> Options:
+    """For a command that takes a model apart, rather than loads it."""
+    names = ("backends", "threads", "opencl_device", "precision", "signature")
+    return Options(**{name: getattr(options, name) for name in names})
+
+
 def add_input_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "inputs",
         nargs="*",
         default=[],
         metavar="INPUT",
-        help="a picture, a .npy or a .npz file; in the order of the model's inputs, or as NAME=FILE",
+        help="a picture, sound, text of numbers, .npy or .npz; in the order of the model's inputs, or as NAME=FILE",
     )
-    group = parser.add_argument_group("preparing inputs")
+    add_preparing_arguments(parser)
+
+
+def add_preparing_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("preparing inputs", "These overrule a TFLite model's metadata.")
     group.add_argument(
         "--mean", type=_per_channel, metavar="M", help="subtracted from pixels of 0 to 255: one number, or R,G,B"
     )
     group.add_argument(
         "--std", type=_divisors, metavar="S", help="what pixels are then divided by: one number, or R,G,B"
     )
+    group.add_argument(
+        "--sample-rate", type=_rate, metavar="HZ", help=f"what sound is resampled to (default: {USUAL_RATE})"
+    )
+    add_shape_argument(group)
+    # What has been told. Copies of the options share it, so a note shows once however many files are read.
+    parser.set_defaults(notes={})
+
+
+def add_shape_argument(group: argparse._ActionsContainer) -> None:
     group.add_argument(
         "--shape",
         type=_named_shape,
@@ -73,6 +94,12 @@ def add_json_argument(parser: argparse.ArgumentParser) -> None:
 def count(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def _rate(text: str) -> int:
+    if not text.isdecimal() or int(text) not in RATES:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from {RATES[0]} to {RATES[-1]}")
     return int(text)
 
 
