@@ -32,6 +32,12 @@ def fed_weights(shape):
     return net.build(y=net.ConvTranspose(net.input("x", X.shape), net.input("weights", shape)))
 
 
+def product_of_sums():
+    net = Net()
+    sizes = net.Add(net.Shape(net.input("x", [None] * 30)), 1)
+    return net.build(y=net.Reshape(net.input("flat", [None]), sizes))
+
+
 def hollow_sparse_tensor():
     shape = [2**31 - 1, 0]
     levels = [schema.DimensionMetadataT(denseSize=size) for size in shape]
@@ -60,7 +66,8 @@ def function_with_a_name_that_is_not_utf8():
         "a long list of sizes from a run": (one_node("ConstantOfShape", ones(10**6)), "may have 256, not 1000000"),
         "a long list of constant sizes": (one_node("Reshape", X, Constant(ones(10**5) << 62)), "100,000 axes"),
         "a constant of many axes": (one_node("Shape", Constant(ones(*[1] * 33))), "33 axes"),
-        "sums on many axes": (one_node("Pad", floats(*[1] * 20), ones(40)), "too many of a tensor's sizes"),
+        "sums on many axes": (one_node("Pad", floats(*[1] * 20), ones(40)), "too long a formula"),
+        "a product of many sums": (product_of_sums(), "too many of a tensor's sizes"),
         "a transposed window of many taps": (fed_weights([1, 1, 2**32]), "65536 taps"),
         "a sparse tensor that is long and empty": (hollow_sparse_tensor(), "more elements than its file"),
         "a huge number in an expression": (one_node("Shrink", ones(2), bias=1e30), "64 bits"),

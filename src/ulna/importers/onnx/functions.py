@@ -65,8 +65,9 @@ def _body_for(node: NodeProto, schema: onnx.defs.OpSchema, version: int, scope: 
         raise ModelError(f"the operator needs its first {schema.min_input} inputs")
     for attribute in node.attribute:
         known = schema.attributes.get(attribute.name)
-        if known is not None and attribute.type != int(known.type):
-            raise ModelError(f"attribute {attribute.name!r} must be of type {known.type.name.lower()}")
+        if known is not None and attribute.type != (kind := int(known.type)):  # type: ignore[call-overload, unused-ignore]
+            wanted = AttributeProto.AttributeType.Name(kind).lower()
+            raise ModelError(f"attribute {attribute.name!r} must be of type {wanted}")
     try:
         return bytes(schema.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), types))  # type: ignore[attr-defined, unused-ignore]
     except (onnx.shape_inference.InferenceError, ValueError) as error:
