@@ -9,13 +9,14 @@ from onnx import helper
 import ulna
 from tests.importers.tflite.lowerings.test_stablehlo import OneLayer
 from tests.importers.tflite.test_blockwise import SCALES, embedding_lookup, in_blocks
-from tests.support.onnx import Constant, Net, feeds_for, floats, one_node
+from tests.support.onnx import Constant, Net, body, feeds_for, floats, one_node
 from tests.support.onnx_cases import cases
 from tests.support.targets import ALWAYS
 from tests.support.tflite import Model, constant, feed, op
 
 X = floats(1, 1, 4)
 LONG = 2**36
+SILENT_BODY = body("body", {"round": (np.int64, []), "goes_on": (bool, [])}, lambda *_: [])
 
 
 def ones(*shape):
@@ -56,6 +57,7 @@ def function_with_a_name_that_is_not_utf8():
 @cases(
     {
         "a body that calls itself": (window_whose_body_is_the_model(), "calls itself"),
+        "a body with no outputs": (one_node("Loop", ones(), None, body=SILENT_BODY), "give back a condition"),
         "a name in a function": (function_with_a_name_that_is_not_utf8(), "not UTF-8"),
         "a standard function with an input left out": (one_node("Attention", X, None, X, opset=23), "first 3 inputs"),
         "a standard function with a wrong attribute": (

@@ -123,7 +123,9 @@ def _loop_body(
     number = _parameter(TensorType(INT64, ()))
 
     def round_() -> list[Node]:
-        goes_on, *results = body(number, *carried)
+        if not (given := body(number, *carried)):
+            raise ModelError("a loop's body must give back a condition")
+        goes_on, *results = given
         if [each.dtype for each in results[: len(carried)]] != [each.dtype for each in carried]:
             raise ModelError("a loop's body must give back a tensor of the same type for each that it carries")
         if any(a.rank != b.rank for a, b in zip(carried, results, strict=False)):
