@@ -7,6 +7,7 @@ from onnx import TensorProto, helper, numpy_helper
 import ulna
 from tests.support.onnx import Net, body, floats
 from tests.support.runtime import counter, dense, dense_of
+from ulna.limits import _machine_memory
 
 
 def spread(*shape):
@@ -286,3 +287,9 @@ def test_neither_a_pickle_nor_the_cache_loses_the_limits(monkeypatch):
     for model in (first, second, pickle.loads(pickle.dumps(first))):
         with pytest.raises(ulna.InputError, match="loop_rounds"):
             model.run(np.int64(9))
+
+
+@pytest.mark.parametrize(("text", "is_lower"), [("1000000\n", True), ("max\n", False), (f"{2**63 - 4096}\n", False)])
+def test_a_container_lowers_the_default_for_memory(tmp_path, text, is_lower):
+    (tmp_path / "memory.max").write_text(text)
+    assert _machine_memory(str(tmp_path)) == (1_000_000 if is_lower else _machine_memory(str(tmp_path / "none")))

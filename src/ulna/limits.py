@@ -67,11 +67,15 @@ def limits_in_environment() -> Limits:
 
 
 @functools.cache
-def _machine_memory() -> int:
-    try:
-        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    except (AttributeError, ValueError, OSError):
-        return 2**40
+def _machine_memory(cgroup: str = "/sys/fs/cgroup") -> int:
+    """In a container, its share: going past that kills the process."""
+    amounts = [2**40]
+    with contextlib.suppress(AttributeError, ValueError, OSError):
+        amounts = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        with contextlib.suppress(ValueError, OSError), open(f"{cgroup}/{name}") as file:
+            amounts.append(int(file.read()))
+    return min(amounts)
 
 
 _current = contextvars.ContextVar("limits", default=Limits())  # noqa: B039 - it is frozen

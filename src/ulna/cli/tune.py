@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import math
-from collections.abc import Sequence
 from typing import Any
 
 from ulna import Error, cache
@@ -17,7 +16,7 @@ from ulna.importers import ModelFile
 from ulna.runtime.options import Options
 from ulna.runtime.recipe import Recipe
 from ulna.runtime.tuning import DEFAULT_SECONDS, Tuning
-from ulna.tables import escaped
+from ulna.tables import table
 
 _APART = "apart"
 
@@ -99,7 +98,10 @@ def _text(figures: dict[str, Any]) -> str:
     if not figures["layers"]:
         return "GpuAcc has no layer of this model that it can compute in more than one way"
     rows = [("kernel", "uses", "before, us", "after, us", "tried", "winner"), *map(_row, figures["layers"])]
-    lines = [*_aligned(rows), f"\nthese layers took {figures['before_ms']:.3f} ms, and now {figures['after_ms']:.3f}"]
+    lines = [
+        table(rows, "<>>>><"),
+        f"\nthese layers took {figures['before_ms']:.3f} ms, and now {figures['after_ms']:.3f}",
+    ]
     if rejected := sum(bool(trial["rejected"]) for layer in figures["layers"] for trial in layer["trials"]):
         lines.append(f"schedules rejected: {rejected}; --json says why")
     if figures["untried"]:
@@ -111,9 +113,4 @@ def _row(layer: dict[str, Any]) -> tuple[str, ...]:
     times = ("-" if each is None else f"{each:.1f}" for each in (layer["before_us"], layer["after_us"]))
     tried = f"{len(layer['trials'])}/{len(layer['trials']) + len(layer['untried'])}"
     outcome = layer["winner"] or f"not tuned: {layer['skipped'] or 'time ran out'}"
-    return escaped(layer["kernel"]), str(layer["uses"] or "part"), *times, tried, escaped(outcome)
-
-
-def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    first, *widths, _ = (max(map(len, column)) for column in zip(*rows, strict=True))
-    return ["  ".join([name.ljust(first), *map(str.rjust, numbers, widths), last]) for name, *numbers, last in rows]
+    return layer["kernel"], str(layer["uses"] or "part"), *times, tried, outcome
