@@ -28,7 +28,7 @@ class Limits:
     memory_bytes: int | None = None
     """Planned for a run's results and working memory. By default this machine's memory, and all of a GPU's."""
     operations: int = 10**15
-    """Planned for a run, or for one round of a loop."""
+    """Of a run, and of a loop with all its rounds."""
     loop_rounds: int = 10_000_000
     """Of a loop and all the loops inside it."""
 
@@ -60,15 +60,22 @@ def limits_in_environment() -> Limits:
             given[name] = float(value)
         except ValueError:
             raise Error(f"ULNA_LIMITS must give {name} a number, as in {name}=32, not {value!r}") from None
-    return Limits(**given)  # type: ignore[arg-type]
+    try:
+        return Limits(**given)  # type: ignore[arg-type]
+    except Error as error:
+        raise Error(f"in ULNA_LIMITS, {error}") from None
 
 
 @functools.cache
-def _machine_memory() -> int:
-    try:
-        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    except (AttributeError, ValueError, OSError):
-        return 2**40
+def _machine_memory(cgroup: str = "/sys/fs/cgroup") -> int:
+    """In a container, its share: going past that kills the process."""
+    amounts = [2**40]
+    with contextlib.suppress(AttributeError, ValueError, OSError):
+        amounts = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        with contextlib.suppress(ValueError, OSError), open(f"{cgroup}/{name}") as file:
+            amounts.append(int(file.read()))
+    return min(amounts)
 
 
 _current = contextvars.ContextVar("limits", default=Limits())  # noqa: B039 - it is frozen

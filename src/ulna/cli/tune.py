@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import argparse
-import functools
 import math
-from collections.abc import Sequence
 from typing import Any
 
 from ulna import Error, cache
 from ulna.backend import TunedLayer
 from ulna.backends import open_backends
-from ulna.cli.inputs import made_up_feeds, read_feeds
-from ulna.cli.options import add_input_arguments, add_json_argument, add_model_arguments
+from ulna.cli.inputs import feed_maker
+from ulna.cli.options import add_input_arguments, add_json_argument, add_model_arguments, real
 from ulna.cli.terminal import json_text, progress_bar
 from ulna.importers import ModelFile
 from ulna.runtime.options import Options
 from ulna.runtime.recipe import Recipe
 from ulna.runtime.tuning import DEFAULT_SECONDS, Tuning
-from ulna.tables import escaped
+from ulna.tables import table
 
 _APART = "apart"
 
@@ -32,22 +30,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_input_arguments(parser)
     parser.add_argument(
         "--seconds",
-        type=_duration,
+        type=real("a number of seconds above 0", lambda seconds: 0 < seconds < math.inf),
         default=DEFAULT_SECONDS,
         metavar="S",
         help=f"start no more trials after this long (default: {DEFAULT_SECONDS})",
     )
     add_json_argument(parser)
-
-
-def _duration(text: str) -> float:
-    try:
-        seconds = float(text)
-    except ValueError:
-        seconds = math.nan
-    if not 0 < seconds < math.inf:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds above 0")
-    return seconds
 
 
 def execute(options: argparse.Namespace) -> str:
@@ -60,12 +48,10 @@ def execute(options: argparse.Namespace) -> str:
         *open_backends(["GpuAcc"], 1, options.opencl_device, precision=options.precision),
         *open_backends(["CpuRef"], 1),
     ]
-    feeds_for = None
-    if options.inputs or options.shape or options.mean or options.std:
-        feeds_for = functools.partial(read_feeds if options.inputs else made_up_feeds, options=options)
-    with progress_bar("tuning") as show_progress:
+    has_sizes = options.inputs or options.shape or options.mean or options.std or options.sample_rate
+    with feed_maker(options) as feeds_for, progress_bar("tuning") as show_progress:
         recipe = Recipe(ModelFile(options.model), Options(signature=options.signature), backends)
-        layers = recipe.tune(Tuning(options.seconds, show_progress), feeds_for)
+        layers = recipe.tune(Tuning(options.seconds, show_progress), feeds_for if has_sizes else None)
     figures = {
         "before_ms": sum(each.uses * (each.seconds_before or 0) for each in layers) * 1e3,
         "after_ms": sum(each.uses * (each.seconds_after or 0) for each in layers) * 1e3,
@@ -112,7 +98,10 @@ def _text(figures: dict[str, Any]) -> str:
     if not figures["layers"]:
         return "GpuAcc has no layer of this model that it can compute in more than one way"
     rows = [("kernel", "uses", "before, us", "after, us", "tried", "winner"), *map(_row, figures["layers"])]
-    lines = [*_aligned(rows), f"\nthese layers took {figures['before_ms']:.3f} ms, and now {figures['after_ms']:.3f}"]
+    lines = [
+        table(rows, "<>>>><"),
+        f"\nthese layers took {figures['before_ms']:.3f} ms, and now {figures['after_ms']:.3f}",
+    ]
     if rejected := sum(bool(trial["rejected"]) for layer in figures["layers"] for trial in layer["trials"]):
         lines.append(f"schedules rejected: {rejected}; --json says why")
     if figures["untried"]:
@@ -124,9 +113,4 @@ def _row(layer: dict[str, Any]) -> tuple[str, ...]:
     times = ("-" if each is None else f"{each:.1f}" for each in (layer["before_us"], layer["after_us"]))
     tried = f"{len(layer['trials'])}/{len(layer['trials']) + len(layer['untried'])}"
     outcome = layer["winner"] or f"not tuned: {layer['skipped'] or 'time ran out'}"
-    return escaped(layer["kernel"]), str(layer["uses"] or "part"), *times, tried, escaped(outcome)
-
-
-def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    first, *widths, _ = (max(map(len, column)) for column in zip(*rows, strict=True))
-    return ["  ".join([name.ljust(first), *map(str.rjust, numbers, widths), last]) for name, *numbers, last in rows]
+    return layer["kernel"], str(layer["uses"] or "part"), *times, tried, outcome
