@@ -14,6 +14,8 @@ from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import TypeAlias
 
+from ulna.errors import InputError, UnsupportedError
+
 LARGEST_SIZE = 2**40
 """No axis is longer. The bound lets `minimum(size, 2**63 - 1)`, which is how files say "to the end", fold away."""
 
@@ -98,6 +100,8 @@ class Formula:
     def __mul__(self, other: Dim) -> Dim:
         if isinstance(other, int):
             return self if other == 1 else _from_terms({atoms: c * other for atoms, c in self.terms.items()})
+        if len(self.terms) * len(other.terms) > 4 * _MOST_TERMS:  # before any tensor has such a size
+            raise UnsupportedError("too many of a tensor's sizes are sums that only a run can work out")
         total: defaultdict[tuple[Atom, ...], int] = defaultdict(int)
         for (left, a), (right, b) in itertools.product(self.terms.items(), _terms(other).items()):
             total[tuple(sorted(left + right))] += a * b
@@ -266,6 +270,10 @@ def bounds(dim: Dim) -> tuple[int, int]:
     return low, high
 
 
+def fits_int64(value: int) -> bool:
+    return -(2**63) <= value < 2**63
+
+
 def is_unwieldy(shape: Iterable[Dim]) -> bool:
     """Whether the product of these sizes would be too long to work with. A few layers can square one many times."""
     formulas = [dim.terms for dim in shape if isinstance(dim, Formula)]
@@ -343,6 +351,13 @@ class Sizes:
 
     def of(self, shape: Iterable[Dim]) -> tuple[int, ...]:
         return tuple(map(self, shape))
+
+    def as_int64(self, dim: Dim) -> int:
+        """For a tensor or a kernel. Formulas are exact, so one can outgrow both."""
+        value = self(dim)
+        if not fits_int64(value):
+            raise InputError(f"for these inputs a size comes to {value}, which does not fit in 64 bits")
+        return value
 
     def _sum(self, dim: Dim) -> int:
         if not isinstance(dim, Formula):

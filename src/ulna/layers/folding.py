@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -19,7 +20,10 @@ from ulna.scalar.dtypes import BOOL, INT32, INT64, Array, DType, is_integer
 _FREE_GROWTH = 1 << 16
 """A folded result may have this many elements, or as many as its inputs. Larger ones are cheaper to generate."""
 
-_LONGEST_SIZE_LIST = 256
+_MOST_TAPS = 1 << 12
+"""The work of a window is not bounded by its tensors' sizes, so a larger one is left to the run and its limits."""
+
+LONGEST_SIZE_LIST = 256
 
 _NEVER_FOLDED = (
     ops.Input,
@@ -42,12 +46,14 @@ def fold(op: ops.Op, inputs: Sequence[Node], result: TensorType, budget: Budget)
     size = result.size
     if not isinstance(size, int) or symbols_in(op):
         return None
+    if isinstance(op, ops.Pool | ops.Conv) and math.prod(op.window.size) > _MOST_TAPS:
+        return None
     arrays = [each.array for each in inputs if each.array is not None]
     try:
         if len(arrays) == len(inputs):
             is_small = size <= max(_FREE_GROWTH, sum(array.size for array in arrays))
             return budget.computed(op, inputs, size * result.dtype.itemsize) if is_small else None
-        if size <= _LONGEST_SIZE_LIST:
+        if size <= LONGEST_SIZE_LIST:
             return _fold_sizes(op, inputs, result.dtype)
     except InputError:
         pass  # a bad index is reported by the run that reaches it
@@ -77,8 +83,8 @@ def _fold_sizes(op: ops.Op, inputs: Sequence[Node], dtype: DType) -> ops.Const |
         result = np.asarray(np.frompyfunc(lambda *each: _compute(op.expr, each), len(known), 1)(*known), object)
     else:
         return None
-    values = tuple(result.flat)
-    if any(value is None for value in values):
+    values = tuple(result.ravel())
+    if any(value is None or (isinstance(value, int) and not dims.fits_int64(value)) for value in values):
         return None
     if any(isinstance(value, dims.Formula) for value in values):
         return ops.DimValue(values, result.shape, dtype)

@@ -7,13 +7,19 @@ from collections.abc import Sequence
 import numpy as np
 
 from ulna import scalar
+from ulna.dims import Sizes
 from ulna.ir import ops
+from ulna.ir.types import TensorType
 from ulna.reference import movement, sums
 from ulna.scalar.dtypes import INT64, Array
 
 
 def evaluate(op: ops.Op, inputs: Sequence[Array]) -> Array:
     """The result of a primitive whose sizes are all numbers. It may be a view of an input."""
+    if not all(x.size for x in inputs):
+        result = op.infer(*(TensorType(x.dtype, x.shape) for x in inputs))
+        if result.size == 0:  # NumPy may walk the other axes, which no limit on memory keeps short
+            return np.empty(movement.numbers(result.shape), result.dtype)
     with np.errstate(all="ignore"):
         return np.asarray(_evaluate(op, *inputs))
 
@@ -25,9 +31,10 @@ def _evaluate(op: ops.Op, *inputs: Array) -> Array:
         case ops.Iota(int(count)):
             return np.arange(count, dtype=INT64)
         case ops.DimValue(values, shape, dtype):
-            return np.array(values, INT64).astype(dtype).reshape(shape)
+            return np.array([*map(Sizes({}).as_int64, values)], INT64).astype(dtype).reshape(shape)
         case ops.Map(expr):
-            return np.broadcast_to(scalar.evaluate(expr, inputs), np.broadcast_shapes(*(x.shape for x in inputs)))
+            shape = ops.broadcast_shape(*(x.shape for x in inputs))  # NumPy's own takes only 32 axes
+            return np.broadcast_to(scalar.evaluate(expr, inputs), movement.numbers(shape))
         case ops.Reshape(shape):
             return inputs[0].reshape(movement.numbers(shape))
         case ops.Transpose(order):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -22,21 +23,50 @@ def reduce(op: ops.Reduce, x: Array) -> Array:
     return np.asarray(COMBINE[op.kind].reduce(x, op.axes, x.dtype, keepdims=True, initial=identity(op.kind, x.dtype)))
 
 
-def _taps(window: ops.Window, x: Array, fill: float) -> Iterator[tuple[tuple[int, ...], Array]]:
-    """For each position in the window, the element that it covers in every output."""
-    before, output = numbers(window.before), numbers(window.output)
-    reach = numbers(tuple(window.reach(axis) for axis in range(len(output))))
-    margins = [(b, max(0, r - b - n)) for b, r, n in zip(before, reach, x.shape[1:-1], strict=True)]
-    padded = np.pad(x, [(0, 0), *margins, (0, 0)], constant_values=x.dtype.type(fill))
-    for tap in np.ndindex(*window.size):
-        axes = zip(tap, window.dilations, window.strides, output, strict=True)
-        yield tap, padded[(slice(None), *(slice(t * d, t * d + n * s, s) for t, d, s, n in axes))]
+def _taps(
+    window: ops.Window, positions: Iterable[Iterable[int]], x: Array, fill: float
+) -> Iterator[tuple[tuple[int, ...], Array]]:
+    """For each of these positions on each axis of the window, the element that it covers in every output.
+
+    No padded input is made, since strides and dilations can make one far larger than the input and the result.
+    """
+    shape = (len(x), *numbers(window.output), x.shape[-1])
+    for tap in itertools.product(*positions) if all(shape) else ():
+        targets, sources = zip(
+            *(_overlap(window, axis, at, x.shape[1 + axis]) for axis, at in enumerate(tap)), strict=True
+        )
+        covered = inside = x[:, *sources]
+        if inside.shape != shape:
+            covered = np.full(shape, fill, x.dtype)
+            covered[:, *targets] = inside
+        yield tap, covered
+
+
+def _overlap(window: ops.Window, axis: int, tap: int, length: int) -> tuple[slice, slice]:
+    """The outputs at which a tap lies on the input, and where it lies."""
+    stride, start = window.strides[axis], tap * window.dilations[axis] - numbers(window.before)[axis]
+    first = max(-(start // stride), 0)
+    end = max(min(-((start - length) // stride), numbers(window.output)[axis]), first)
+    return slice(first, end), slice(start + first * stride, start + end * stride, stride)
+
+
+def _touching(window: ops.Window, axis: int, length: int) -> Iterator[int]:
+    """The taps that ever lie on the input, since a pool's window can be far longer than any tensor."""
+    size, dilation, done = window.size[axis], window.dilations[axis], 0
+    if size <= length:
+        yield from range(size)
+        return
+    for output in reversed(range(numbers(window.output)[axis])):
+        start = output * window.strides[axis] - numbers(window.before)[axis]
+        first, done = max(-(start // dilation), done), max(min(-((start - length) // dilation), size), 0)
+        yield from range(first, done)
 
 
 def pool(op: ops.Pool, x: Array) -> Array:
     start = identity(op.kind, x.dtype)
     total = np.full((len(x), *numbers(op.window.output), x.shape[-1]), start, x.dtype)
-    for _, covered in _taps(op.window, x, start):
+    positions = [_touching(op.window, axis, length) for axis, length in enumerate(x.shape[1:-1])]
+    for _, covered in _taps(op.window, positions, x, start):
         COMBINE[op.kind](total, covered, out=total)
     return total
 
@@ -64,7 +94,7 @@ def conv(op: ops.Conv, x: Array, weights: Array) -> Array:
     depth, width = weights.shape[-2], weights.shape[-1] // op.groups
     total = np.zeros(numbers(result.shape), x.dtype)
     pixels = int(np.prod(total.shape[:-1]))
-    for tap, covered in _taps(op.window, x, 0):
+    for tap, covered in _taps(op.window, map(range, op.window.size), x, 0):
         if depth == width == 1:
             total += covered * weights[tap][0]
             continue

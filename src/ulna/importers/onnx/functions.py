@@ -46,8 +46,7 @@ def function_for(node: NodeProto, scope: Scope) -> FunctionProto | None:
     if fixed is not None:
         content = schema.get_function_with_opset_version(fixed)  # type: ignore[attr-defined, unused-ignore]
     elif contextual is not None:
-        types = [_declared(scope[name]) if name else b"" for name in node.input]
-        content = schema.get_context_dependent_function_with_opset_version(contextual, node.SerializeToString(), types)  # type: ignore[attr-defined, unused-ignore]
+        content = _body_for(node, schema, contextual, scope)
     else:
         return None
     function: FunctionProto = FunctionProto.FromString(content)
@@ -57,6 +56,22 @@ def function_for(node: NodeProto, scope: Scope) -> FunctionProto | None:
         each.default_value for each in schema.attributes.values() if each.default_value.name
     )
     return function
+
+
+def _body_for(node: NodeProto, schema: onnx.defs.OpSchema, version: int, scope: Scope) -> bytes:
+    """Native code of `onnx` writes it, and trusts the node to have the operator's form."""
+    types = [_declared(scope[name]) if name else b"" for name in node.input]
+    if len(node.input) < schema.min_input or not all(node.input[: schema.min_input]):
+        raise ModelError(f"the operator needs its first {schema.min_input} inputs")
+    for attribute in node.attribute:
+        known = schema.attributes.get(attribute.name)
+        if known is not None and attribute.type != (kind := int(known.type)):  # type: ignore[call-overload, unused-ignore]
+            wanted = AttributeProto.AttributeType.Name(kind).lower()
+            raise ModelError(f"attribute {attribute.name!r} must be of type {wanted}")
+    try:
+        return bytes(schema.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), types))  # type: ignore[attr-defined, unused-ignore]
+    except (onnx.shape_inference.InferenceError, ValueError) as error:
+        raise ModelError(str(error).removeprefix("[ShapeInferenceError] ")) from None
 
 
 def _declared(value: Value) -> bytes:
@@ -84,6 +99,10 @@ def _bound(
     nodes: Sequence[NodeProto], attributes: Mapping[str, AttributeProto], absent: set[str]
 ) -> Iterator[NodeProto]:
     for original in nodes:
+        # Protobuf gives bytes for a string that is not UTF-8, but will not take them back.
+        for name in (*original.input, *(each.name for each in original.attribute)):
+            if not isinstance(name, str):
+                raise ModelError(f"a name in the function is not UTF-8: {name!r}")
         node = NodeProto()
         node.CopyFrom(original)
         node.input[:] = ["" if name in absent else name for name in original.input]
