@@ -72,6 +72,10 @@ def function_with_a_name_that_is_not_utf8():
         "a product of many sums": (product_of_sums(), "too many of a tensor's sizes"),
         "a transposed window of many taps": (fed_weights([1, 1, 2**32]), "65536 taps"),
         "a sparse tensor that is long and empty": (hollow_sparse_tensor(), "more elements than its file"),
+        "empty rotary tables": (
+            one_node("RotaryEmbedding", X, ones(1, 1), floats(3, 0), floats(3, 0), domain="com.microsoft"),
+            "do not suit",
+        ),
         "a huge number in an expression": (one_node("Shrink", ones(2), bias=1e30), "64 bits"),
         "a huge product of sizes": (Model(op("RANDOM_UNIFORM", np.int64([2**62, 64]), dtype="f4")).content, "64 bits"),
         "a huge window over a constant": (

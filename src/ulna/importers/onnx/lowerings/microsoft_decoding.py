@@ -37,7 +37,7 @@ def rotary_embedding(layer: Layer) -> Node:
     x, positions, cosines, sines = layer.inputs(4)
     if layer.flag("is_packed_batching") or layer.real("scale", 1.0) != 1:
         raise UnsupportedError("packed batches and a scale are not supported")
-    if x.rank not in (3, 4) or cosines.rank != 2:
+    if x.rank not in (3, 4) or cosines.rank != 2 or cosines.shape[1] == 0:
         raise ModelError(f"cosines {cosines.type} do not suit an input of {x.type}")
     count, width = layer.integer("num_heads", 0), layer.integer("rotary_embedding_dim", 0)
     if x.rank == 4:
