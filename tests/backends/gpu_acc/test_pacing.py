@@ -69,6 +69,15 @@ def test_no_stretch_is_queued_until_the_last_has_finished(short_stretches, monke
     assert (LAUNCH, LAUNCH) not in itertools.pairwise(log)
 
 
+@pytest.fixture
+def hearing_ctrl_c():
+    """A job that a shell starts in the background ignores it."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("hearing_ctrl_c")
 @pytest.mark.parametrize("run", [ulna.Model.run, time_steps])
 def test_ctrl_c_stops_a_run_and_the_model_lives_on(model, run, monkeypatch):
     log, signals = watch_driver(monkeypatch), [signal.SIGINT]
