@@ -1,3 +1,4 @@
+import linecache
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -6,6 +7,7 @@ import pytest
 import ulna
 from tests.support.gpu_templates import gpu_with, load_on
 from tests.support.onnx import Constant, Net, assert_close, floats, one_node, run_onnxruntime
+from tests.support.runtime import dense
 from ulna import cache
 from ulna.backends.gpu_acc import compiler, driver, open_device
 from ulna.importers import ModelFile
@@ -120,3 +122,11 @@ def test_a_tensor_beyond_the_real_limit_is_refused_at_load(gpu):
 def test_the_arena_may_exceed_the_largest_buffer(gpu):
     found = load_on(repeated_blocks(), gpu_with(buffer_bytes=256)).run(floats(8, 8))
     assert_close(found["y"], run_onnxruntime(repeated_blocks(), {"x": floats(8, 8)})["y"], 1e-4)
+
+
+def test_loading_again_leaves_no_generated_python_behind(gpu):
+    def texts_after_a_run():
+        gpu.load(dense()).run(np.ones((1, 16), np.float32))
+        return [name for name in linecache.cache if "pyopencl invoker" in name]
+
+    assert texts_after_a_run() == texts_after_a_run()

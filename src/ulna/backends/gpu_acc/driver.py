@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import pyopencl as cl
 from pyopencl import _cl
@@ -24,12 +24,25 @@ class DriverError(Exception):
 FAILURES = (cl.Error, DriverError)
 
 
+@functools.cache
 def shun_pyopencls_cache() -> None:
     """Making a kernel would unpickle from an unchecked database in the user's home, and fail if that is read-only.
 
     pyopencl reads `PYOPENCL_NO_CACHE` into this flag when it is imported, which the program may have done already.
+    It then writes a Python function for every kernel object and never frees the text, so equal ones are shared here.
     """
     cl._PYOPENCL_NO_CACHE = True
+    from pyopencl import invoker
+
+    write = getattr(invoker, "_generate_enqueue_and_set_args_module", None)
+    if write is None:
+        return
+    shared = functools.cache(write)
+
+    def write_once(name: str, passed: int, taken: int, types: Any, *flags: Any) -> Any:
+        return (shared if types is None else write)(name, passed, taken, types, *flags)
+
+    invoker._generate_enqueue_and_set_args_module = write_once
 
 
 @functools.cache
