@@ -27,7 +27,7 @@ def test_what_is_no_model_is_a_model_error(tmp_path):
     (tmp_path / "notes.txt").write_text("hello")
     for model, complaint in [
         (tmp_path / "absent.onnx", "cannot read .*absent.onnx"),
-        (tmp_path, "cannot read"),
+        (tmp_path, "is a folder"),
         (tmp_path / "notes.txt", "notes.txt is neither"),
         (42, "not int"),
     ]:
