@@ -109,7 +109,7 @@ LIMITS = {
     "tensors of type complex64": lambda s: s.net.input("z", [1], "complex64"),
     "a mean of bool": lambda s: s.net.mean([True]),
     "may have 32 axes, not 70": lambda s: s.net.fill([1] * 70, 0),
-    "may have 32 axes, not 33": lambda s: s.net.strided_slice(s.whole, (None,) * 32),
+    "has 33 axes, and the limit is 32": lambda s: s.net.strided_slice(s.whole, (None,) * 32),
     "must have a constant shape": lambda s: s.net.convolution_2d(s.x, s.x),
 }
 
