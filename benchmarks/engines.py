@@ -5,6 +5,7 @@ Each engine is imported only when it is opened, so that a process which times on
 
 import importlib.util
 from collections.abc import Callable, Mapping, Sequence
+from importlib import metadata
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,15 @@ Runner = Callable[[Feeds], Outputs]
 ULNA, LITERT, ONNX_RUNTIME, OPENVINO = "Ulna", "LiteRT", "ONNX Runtime", "OpenVINO"
 LITERT_GPU = "LiteRT GPU"
 PACKAGES = {ULNA: "ulna", LITERT: "ai-edge-litert", ONNX_RUNTIME: "onnxruntime", OPENVINO: "openvino"}
+
+
+def version(engine: str) -> str:
+    """Ulna may run from a checkout, where no installer has left metadata."""
+    if engine == ULNA:
+        import ulna
+
+        return ulna.__version__
+    return metadata.version(PACKAGES[engine])
 
 
 def peer_of(model: Path) -> str:

@@ -5,11 +5,10 @@ import re
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from benchmarks.engines import LITERT, LITERT_GPU, ONNX_RUNTIME, OPENVINO, PACKAGES, ULNA
+from benchmarks.engines import LITERT, LITERT_GPU, ONNX_RUNTIME, OPENVINO, PACKAGES, ULNA, version
 from benchmarks.timing import Timing
 
 _RATIOS = {"speed": "Speed", "speed_against_fastest": "Speed against the faster", "memory": "Peak memory"}
@@ -23,7 +22,7 @@ def summarise(
     engines = [name for name in PACKAGES if any(name in by_engine for by_engine in timings.values())]
     return {
         "cpu": cpu_name(),
-        "versions": {name: metadata.version(PACKAGES[name]) for name in engines},
+        "versions": {name: version(name) for name in engines},
         **settings,
         "models": {
             model: {

@@ -12,7 +12,6 @@ import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from importlib import metadata
 from pathlib import Path
 
 import numpy as np
@@ -58,7 +57,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 return 1
             print(*rows[-1], file=sys.stderr)
     used = dict.fromkeys([engines.ULNA, *map(engines.peer_of, models)])
-    versions = ", ".join(f"{name} {metadata.version(engines.PACKAGES[name])}" for name in used)
+    versions = ", ".join(f"{name} {engines.version(name)}" for name in used)
     print(
         f"{report.table(_HEADER, rows)}\n\n"
         "Time and peak memory are those of Ulna's warm start over those of the format's own runtime.\n"

@@ -1,6 +1,7 @@
 import pytest
 
-from benchmarks import cudnn_report, litert_gpu, report
+import ulna
+from benchmarks import cudnn_report, engines, litert_gpu, report
 from benchmarks.cudnn_report import PAGEABLE, PINNED, UNTUNED, Result
 from benchmarks.timing import Timing
 
@@ -56,7 +57,7 @@ def test_the_log_tells_where_litert_ran(log, uses_gpu, words):
 
 
 def test_litert_gpu_has_a_time_or_a_reason(monkeypatch):
-    monkeypatch.setattr(report.metadata, "version", lambda package: "1.0")
+    monkeypatch.setattr(report, "version", lambda engine: "1.0")
     both = {"Ulna": Timing(1, 50), "LiteRT": Timing(8, 100)}
     settings = {"threads": 2, "backends": ["GpuAcc"], "litert_gpu": {"a": "ran", "b": "crashed"}}
     summary = report.summarise({"a": both | {"LiteRT GPU": Timing(3, 100)}, "b": both}, {}, settings)
@@ -66,3 +67,8 @@ def test_litert_gpu_has_a_time_or_a_reason(monkeypatch):
         ["`b`", "1.00", "8.00", "did not run", "8.00x", "0.50x", ""],
     ]
     assert lines[-1] == "- `b`: LiteRT GPU crashed."
+
+
+def test_a_checkout_that_is_not_installed_reports_its_version(monkeypatch):
+    monkeypatch.setitem(engines.PACKAGES, engines.ULNA, "not-installed")
+    assert engines.version(engines.ULNA) == ulna.__version__
