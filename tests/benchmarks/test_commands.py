@@ -42,7 +42,7 @@ def test_a_wrong_answer_fails_the_run(model, monkeypatch, capsys):
 
 
 def test_ratios_and_their_geometric_means(monkeypatch):
-    monkeypatch.setattr(report.metadata, "version", lambda package: "1.0")
+    monkeypatch.setattr(report, "version", lambda engine: "1.0")
     timings = {
         "a": {"Ulna": Timing(1, 50), "LiteRT": Timing(8, 100), "OpenVINO": Timing(2, 300, agrees=False)},
         "b": {"Ulna": Timing(2, 50), "ONNX Runtime": Timing(1, 100)},
