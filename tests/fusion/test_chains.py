@@ -110,6 +110,17 @@ def test_there_is_no_chain_if_heads_share_their_keys_but_not_their_values():
     assert chains_of(program_of(attention.plain, {**SQUARE, "k": shapes(2, 60, 60, key_heads=1)["k"]})) == []
 
 
+@pytest.mark.parametrize(("softmaxes", "chains"), [(40, 1), (400, 0)])
+def test_a_chain_is_of_bounded_length(softmaxes, chains):
+    def form(net, q, k, v):
+        weights = scores_of(net, q, k)
+        for _ in range(softmaxes):
+            weights = net.Softmax(weights)
+        return net.MatMul(weights, v)
+
+    assert len(chains_of(program_of(form, SQUARE))) == chains
+
+
 def test_a_kernel_among_the_links_moves_before_the_chain():
     program = program_of(attention.with_late_values, SQUARE)
     values, chain = with_chains(program, lambda _: True).kernels

@@ -48,9 +48,12 @@ def test_layers_share_kernels(layers, kernels):
     assert [each.step.kernel.split()[0] for each in time_steps(model, x)] == kernels
 
 
-def test_a_long_chain_is_cut_into_kernels_of_bounded_size():
+@pytest.mark.parametrize("follows_a_product", [False, True])
+def test_a_long_chain_is_cut_into_kernels_of_bounded_size(follows_a_product):
     net = Net()
     y = net.input("x", [5])
+    if follows_a_product:
+        y = net.MatMul(y, np.eye(5, dtype=np.float32))
     for _ in range(1000):
         y = net.Add(net.Neg(y), 1.0)
     model, x = ulna.load(net.build(y=y), backends=["CpuAcc"]), np.arange(5, dtype=np.float32)

@@ -13,6 +13,9 @@ from ulna.dims import Dim
 from ulna.fusion.affine import row_major
 from ulna.fusion.kernels import Buffer, Kernel, Program, View
 
+_MOST_PARTS = 32
+"""A bundle is compiled as one function, in a time that grows faster than its length."""
+
 
 @dataclass(frozen=True)
 class Bundle(Kernel):
@@ -48,11 +51,14 @@ def with_bundles(program: Program, is_wanted: Callable[[Kernel], bool]) -> Progr
         writers = list(neighbours)
         for may_join, group in itertools.groupby(writers, key=lambda kernel: len(writers) > 1 and is_wanted(kernel)):
             parts = list(group)
-            kernels += [_joined(parts)] if may_join and len(parts) > 1 else parts
+            size = _MOST_PARTS if may_join else 1
+            kernels += (_joined(parts[start : start + size]) for start in range(0, len(parts), size))
     return replace(program, kernels=tuple(kernels))
 
 
-def _joined(parts: Sequence[Kernel]) -> Bundle:
+def _joined(parts: Sequence[Kernel]) -> Kernel:
+    if len(parts) == 1:
+        return parts[0]
     first, buffer = parts[0], parts[0].target.buffer
     whole = View(buffer, (buffer.size,), row_major((buffer.size,)))
     return Bundle(whole, first.expr, first.sources.union(*(part.sources for part in parts)), parts=tuple(parts))

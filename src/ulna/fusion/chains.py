@@ -19,6 +19,9 @@ from ulna.ir import ops
 _LARGEST_HEAD = 256
 """Each band of rows reads all the keys and values, which with more would cost more than storing the scores."""
 
+_MOST_LINKS = 16
+"""A chain is compiled as one function, in a time that grows faster than its length."""
+
 
 @dataclass(frozen=True)
 class Chain(Kernel):
@@ -102,7 +105,8 @@ class _Finder:
         waiting: set[int] = set()
         while link is first or link.product is None:
             buffer = link.target.buffer
-            if buffer in self._outputs or self._writers[buffer] != 1 or not link.target.is_whole:
+            is_inner = buffer not in self._outputs and self._writers[buffer] == 1 and link.target.is_whole
+            if not is_inner or len(links) == _MOST_LINKS:
                 return None
             widths[buffer] = link.shape[-1]
             waiting |= self._readers[buffer]

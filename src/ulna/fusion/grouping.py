@@ -16,9 +16,6 @@ from ulna.ir.graph import Node, Source
 from ulna.scalar import Expr, functions
 from ulna.scalar.dtypes import INT64, integer_limits, is_arithmetic
 
-_LARGEST_EXPRESSION = 160
-"""In parts. It bounds register pressure, and keeps the time to load linear in the number of layers."""
-
 _MOST_LAYERS = 512
 """In one expression. Movement adds no parts, but each tensor lists the layers before it."""
 
@@ -40,7 +37,7 @@ def group(inputs: Sequence[Node], nodes: Sequence[Node], outputs: Sequence[Node]
     stored = stored_nodes(nodes, outputs)
     for node in nodes:
         grouper.add(node)
-        if node in stored or grouper.parts(node) > _LARGEST_EXPRESSION:
+        if node in stored or not grouper.may_grow(node):
             grouper.view(node)
         if grouper.layers(node) > _MOST_LAYERS:
             grouper.store(node)
@@ -139,8 +136,8 @@ class _Grouper:
 
     # Operands
 
-    def parts(self, node: Node) -> int:
-        return sum(1 for _ in scalar.walk(self._lazy[node].expr))
+    def may_grow(self, node: Node) -> bool:
+        return kernels.may_grow(self._lazy[node].expr)
 
     def layers(self, node: Node) -> int:
         return len(self._lazy[node].sources)
@@ -152,7 +149,7 @@ class _Grouper:
 
     def _cheap(self, node: Node) -> Expr:
         """For a reader that takes each element several times."""
-        return self._unless(node, lambda expr: has_fold(expr) or self.parts(node) > _CHEAP_PARTS)
+        return self._unless(node, lambda expr: has_fold(expr) or kernels.count_parts(expr) > _CHEAP_PARTS)
 
     def _stretched(self, node: Node, shape: Shape) -> Expr:
         """Kernels compute once for each row whatever is the same along it, such as a softmax's sum."""

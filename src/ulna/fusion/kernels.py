@@ -28,6 +28,9 @@ from ulna.scalar.dtypes import INT64, Array, DType
 
 _NO_ARITHMETIC = ("load", "cast", "fold")
 
+_LARGEST_EXPRESSION = 160
+"""In parts. It bounds register pressure, and keeps the time to load linear in the number of layers."""
+
 
 @dataclass(frozen=True, eq=False)
 class Buffer:
@@ -259,6 +262,15 @@ def as_view(expr: Expr, shape: Shape) -> View | None:
 
 def parts_of(expr: Expr, op: str) -> Iterator[Expr]:
     return (part for part in scalar.walk(expr) if part.op == op)
+
+
+def count_parts(expr: Expr) -> int:
+    return sum(1 for _ in scalar.walk(expr))
+
+
+def may_grow(expr: Expr) -> bool:
+    """Whether more work may be fused into it."""
+    return count_parts(expr) <= _LARGEST_EXPRESSION
 
 
 def is_fold(expr: Expr) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from ulna import dims, scalar
-from ulna.fusion.kernels import Buffer, Kernel, Program, as_view, has_fold, parts_of
+from ulna.fusion.kernels import Buffer, Kernel, Program, as_view, has_fold, may_grow, parts_of
 
 _LEAST_ROW = 16
 """A copy with shorter rows would leave lanes idle in the work that it takes in."""
@@ -42,7 +42,8 @@ def _with_merges(program: Program, merge: Callable[[Kernel, Kernel], Kernel | No
 
 
 def _merged(writer: Kernel, reader: Kernel) -> Kernel | None:
-    return _inlined(writer, reader) if writer.product or reader.expr.op == "load" else None
+    is_wanted = reader.expr.op == "load" or (writer.product is not None and may_grow(writer.expr))
+    return _inlined(writer, reader) if is_wanted else None
 
 
 def _absorbed(writer: Kernel, reader: Kernel) -> Kernel | None:
