@@ -76,6 +76,14 @@ def function_with_a_name_that_is_not_utf8():
             one_node("RotaryEmbedding", X, ones(1, 1), floats(3, 0), floats(3, 0), domain="com.microsoft"),
             "do not suit",
         ),
+        "an empty block in an image of unknown size": (
+            one_node("Col2Im", floats(1, 5, 5), ones(2), Constant(np.int64([0, 5])), opset=18),
+            "at least 1, not 0",
+        ),
+        "the aspect ratio of an empty picture": (
+            one_node("Resize", floats(0, 4), None, None, ones(2), keep_aspect_ratio_policy="not_smaller", opset=19),
+            "no aspect ratio",
+        ),
         "a huge number in an expression": (one_node("Shrink", ones(2), bias=1e30), "64 bits"),
         "a huge product of sizes": (Model(op("RANDOM_UNIFORM", np.int64([2**62, 64]), dtype="f4")).content, "64 bits"),
         "a huge window over a constant": (

@@ -66,7 +66,8 @@ def sum_patches(
     taps, windows, counts, is_whole = [], [], [], constant(True)
     for axis, (length, size, stride, dilation) in enumerate(zip(image, block, strides, dilations, strict=True)):
         counts.append((length + sum(padding[axis]) - (size - 1) * dilation - 1) // stride + 1)
-        require_at_most(1, dims.minimum(size, counts[-1]), "a block must have elements, and fit the padded image")
+        require_at_most(1, size, "a block's size must be at least {}, not {}")
+        require_at_most(1, counts[-1], "a block must fit the padded image")
         taps.append(places(size, rank + axis, 2 * rank))
         padded = add(places(length, axis, 2 * rank), size_scalar(padding[axis][0]))
         start = subtract(padded, multiply(taps[-1], size_scalar(dilation)))

@@ -148,6 +148,8 @@ def _sized(x: Node, numbers: Sequence[int], sizes: Sequence[Dim], policy: str) -
     for new, old in ratios:
         filters.require_resizable(old, new)
     if policy != "stretch":
+        for _, old in ratios:
+            require_at_most(1, old, "a tensor with an empty axis has no aspect ratio to keep")
         top, bottom = ratios[0]
         for new, old in ratios[1:]:
             lead = (new * bottom - top * old) * (1 if policy == "not_larger" else -1)
