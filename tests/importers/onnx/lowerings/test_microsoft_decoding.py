@@ -89,3 +89,9 @@ def test_a_length_beyond_the_cache_is_an_input_error():
 def test_refusals(row):
     with pytest.raises(ulna.UnsupportedError, match=row[1]):
         ulna.load(model_of({"y": row[0]}, step(1, 2, [3]), domain=DOMAIN), backends=["CpuRef"])
+
+
+def test_a_bias_with_no_axes_is_refused():
+    table = {"y": attention(None, None, None, floats())}
+    with pytest.raises(ulna.ModelError, match="an axis for the keys"):
+        ulna.load(model_of(table, step(1, 2, [3]), domain=DOMAIN), backends=["CpuRef"])

@@ -160,7 +160,9 @@ def _scores(layer: Layer, queries: Node, keys: Node, longest: Dim) -> Node:
         scores = apply(lambda score: scalar.call("tanh", score / cap) * cap, scores)
     if (bias := layer.optional(10)) is None:
         return scores
-    require_at_most(longest, bias.shape[-1] if bias.rank else 0, "{} keys need more biases than {}")
+    if not bias.rank:
+        raise ModelError("the bias must have an axis for the keys")
+    require_at_most(longest, bias.shape[-1], "{} keys need more biases than {}")
     return with_bias(scores, pad(bias, [0] * bias.rank, [*[0] * (bias.rank - 1), keys.shape[2] - bias.shape[-1]]))
 
 
