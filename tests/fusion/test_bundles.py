@@ -44,10 +44,11 @@ def test_only_light_parts_that_interleave_are_joined(case):
     np.testing.assert_allclose(model.run(feeds)["y"], reference.run(feeds)["y"], rtol=1e-5, atol=1e-6)
 
 
-def test_a_wide_concatenation_is_cut_into_bundles_of_bounded_size():
+def test_a_wide_concatenation_is_cut_into_bundles_of_bounded_size(backend):
     net, x = Net(), floats(5, 8)
     source = net.input("x", ["rows", 8])
     file = net.build(y=net.Concat(*(net.Add(source, float(n)) for n in range(1, 66)), axis=1))
-    model = ulna.load(file, backends=["CpuAcc"])
-    assert sorted(1 + each.step.kernel.count("] + ") for each in time_steps(model, x)) == [1, 32, 32]
+    model = backend.load(file)
+    if backend.backend == "CpuAcc":
+        assert sorted(1 + each.step.kernel.count("] + ") for each in time_steps(model, x)) == [1, 32, 32]
     np.testing.assert_array_equal(model.run(x)["y"], np.hstack([x + n for n in range(1, 66)]))

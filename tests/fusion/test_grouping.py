@@ -59,3 +59,12 @@ def test_a_long_chain_is_cut_into_kernels_of_bounded_size(follows_a_product):
     model, x = ulna.load(net.build(y=y), backends=["CpuAcc"]), np.arange(5, dtype=np.float32)
     assert 5 < len(time_steps(model, x)) < 30
     np.testing.assert_array_equal(model.run(x)["y"], x)
+
+
+def test_a_cut_epilogue_is_right_on_every_backend(backend):
+    net, x = Net(), np.arange(15, dtype=np.float32).reshape(3, 5)
+    weights = np.arange(35, dtype=np.float32).reshape(5, 7)
+    y, expected = net.MatMul(net.input("x", [3, 5]), weights), x @ weights
+    for n in range(1, 200):
+        y, expected = net.Add(net.Neg(y), float(n)), n - expected
+    np.testing.assert_array_equal(backend.load(net.build(y=y)).run(x)["y"], expected)
