@@ -13,7 +13,7 @@ import ulna
 ROOT = Path(ulna.__file__).parent
 
 ROWS = [
-    ["errors"],
+    ["errors", "cgroups", "forks", "heap"],
     ["dims", "cache", "interruption", "limits", "tables"],
     ["scalar"],
     ["ir"],
