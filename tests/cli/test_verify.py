@@ -180,6 +180,17 @@ def test_a_mask_does_not_hide_a_fault_beside_it(verify, npu):
     assert divergence_in(verify(model, "--backends Npu,CpuRef --json"))["layers"] == ["mask"]
 
 
+@pytest.mark.parametrize("value", [-1e9, 1e4, np.nan])
+def test_an_outlier_excuses_no_error_outside_its_windows(verify, monkeypatch, value):
+    net, x = Net(), floats(1, 32, 24, 24)
+    model = net.build(y=net.Conv(net.input("x", x.shape), floats(32, 32, 3, 3) / 17, pads=[1] * 4, name="conv"))
+    x[0, :, 13, 13] = value
+    x[0, :, 14:17, 14:17] = 0
+    assert verify(model, "--json", x=x).json["divergence"] is None
+    monkeypatch.setattr(cpu_acc.winograd._Winograd, "_is_below", lambda self, *_: self.code.constant(0, "i1"))
+    assert divergence_in(verify(model, "--json", x=x))["layers"] == ["conv"]
+
+
 def one_step(x):
     x.flat[0] += 1
     return x

@@ -48,10 +48,17 @@ DEPTHWISE = {
     "bytes": quantized("Conv", (1, 8, 4, 5), (8, 1, 3, 3), np.uint8, group=8, **PADDED),
 }
 
+
+def with_a_nan(case):
+    """The results beside it must be computed again, by the plain method."""
+    case[1]["x"].flat[0] = np.nan
+    return case
+
+
 WINOGRAD = {
     "padded": plain("Conv", floats(2, 16, 5, 3), Constant(floats(18, 16, 3, 3)), pads=[1, 2, 1, 0]),
     "ragged channels": plain("Conv", floats(1, 17, 6, 6), Constant(floats(16, 17, 3, 3)), Constant(floats(16))),
-    "halves": through_halves("Conv", (1, 16, 3, 4), (16, 16, 3, 3), pads=[1, 1, 1, 1]),
+    "halves": with_a_nan(through_halves("Conv", (1, 16, 3, 4), (16, 16, 3, 3), pads=[1, 1, 1, 1])),
 }
 
 
@@ -130,7 +137,7 @@ def check(case, schedule, precision):
         mock.patch.object(products, "pair_schedules", return_value=[schedule]) as paired,
         imitated() if is_missing else contextlib.nullcontext(),
     ):
-        found = load_on(content, gpu_with(precision, compute_units=132)).run(feeds)
+        found = load_on(content, gpu_with(precision, compute_units=132, has_local_memory=True)).run(feeds)
     assert asked.called
     assert paired.called == (content.count(b"Clip") > 0)
     for name, expected in ulna.load(content, backends=["CpuRef"]).run(feeds).items():

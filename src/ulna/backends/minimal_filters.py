@@ -2,6 +2,12 @@
 
 A filter and a stretch of input are both evaluated, as polynomials, at 0, at some pairs of opposite points, and at
 infinity. One product at each point then gives two results for each pair, where the plain way needs three for each.
+
+Each result of a patch is rounded in proportion to the patch's *peak*: the largest magnitude among its results and
+the sums that they come from. An outlier, a NaN or an overflow would therefore spoil results whose windows do not hold
+it, and a window of zeros would give noise. So the templates compare each pixel of the result, by the largest of several
+columns, with the peak of those columns. They compute it again by the plain method if it is under `LEAST_SHARE` of the
+peak, or if the peak is not finite. `keeps_accuracy` rules out the weights for which that test is not enough.
 """
 
 from __future__ import annotations
@@ -13,13 +19,30 @@ from typing import TypeAlias, TypeVar
 import numpy as np
 from numpy.polynomial.polynomial import polyfromroots
 
+from ulna import dims
+from ulna.dims import Shape
 from ulna.fusion.kernels import Product
 from ulna.ir import ops
-from ulna.scalar.dtypes import Array
+from ulna.scalar.dtypes import FLOAT32, FLOAT64, Array, DType
 
 _Value = TypeVar("_Value")
 Weighted: TypeAlias = Callable[[Iterable[tuple[float, _Value]]], _Value]
 """Prints the sum of factors times values, in a backend's language."""
+
+LEAST_SHARE = 2.0**-6
+"""It bounds a pixel's error near 5e-5 of its size, and passes all of ResNet-50 and PP-OCR on their test pictures."""
+
+_WHOLE_BITS = 14
+"""A column whose weights are all whole in units this many bits below the largest was not learned, even in float16."""
+
+_WEIGHT_RANGE, _SHARE_IN_RANGE = 256, 1 / 8
+"""This share of a column's weights must be within that factor of its largest. ResNet-50 needs a factor of 22."""
+
+_SHARE_OF_CHANNELS = 7 / 8
+"""A column that reads fewer has windows of its own, and the other columns say nothing of its accuracy."""
+
+_CACHED_WEIGHTS = 512
+"""Filters that are transformed at a time. Their float64 taps and points, 180 KB at most, then stay in cache."""
 
 
 def suitable_weights(product: Product) -> Array | None:
@@ -29,6 +52,30 @@ def suitable_weights(product: Product) -> Array | None:
         return None
     is_plain = (op.window.size, op.window.strides, op.window.dilations) == ((3, 3), (1, 1), (1, 1))
     return product.right.array if is_plain else None
+
+
+def patches_of(product: Product, side: int) -> Shape:
+    """Counts the images, and the square patches of results down and across each."""
+    assert isinstance(product.op, ops.Conv)
+    return product.left.shape[0], *(dims.ceil_div(size, side) for size in product.op.window.output)
+
+
+def keeps_accuracy(weights: Array) -> bool:
+    """Whether float weights suit the method: finite, with no outliers, dense, and not whole or dyadic numbers.
+
+    Sums of small whole numbers by whole or dyadic weights are exact by the plain method, and the transforms round.
+    """
+    sizes = np.abs(weights, dtype=FLOAT32)
+    filters = sizes.max(axis=(0, 1))
+    largest, is_read = filters.max(axis=0), filters > 0
+    if not np.isfinite(largest).all():
+        return False
+    with np.errstate(under="ignore"):
+        in_range = (sizes >= largest / _WEIGHT_RANGE).mean(axis=(0, 1, 2), dtype=FLOAT32)
+    in_units = np.ldexp(sizes, np.maximum(_WHOLE_BITS - np.frexp(largest)[1], 0), out=sizes)
+    is_whole = (in_units == np.rint(in_units)).all(axis=(0, 1, 2))
+    is_dense = is_read.sum(axis=0) >= _SHARE_OF_CHANNELS * is_read.any(axis=1).sum()
+    return bool(((largest == 0) | (~is_whole & is_dense & (in_range >= _SHARE_IN_RANGE))).all())
 
 
 @dataclass(frozen=True)
@@ -43,7 +90,16 @@ class MinimalFilter:
     def points(self) -> int:
         return self.results + 2
 
-    def tap_matrix(self) -> Array:
+    def of_weights(self, weights: Array, dtype: DType, factor: int = 1) -> Array:
+        """Transforms weights along both axes, into `[points**2, channels, columns]`."""
+        factors, taps = factor * self._tap_matrix(), weights.reshape(9, -1)
+        matrices = np.empty((len(factors), taps.shape[1]), dtype)
+        for start in range(0, taps.shape[1], _CACHED_WEIGHTS):
+            chunk = slice(start, start + _CACHED_WEIGHTS)
+            matrices[:, chunk] = factors @ taps[:, chunk].astype(FLOAT64)
+        return matrices.reshape(-1, *weights.shape[2:])
+
+    def _tap_matrix(self) -> Array:
         """`[points**2, 9]`, for both axes. It holds all the divisions, since weights are transformed only once."""
         finite = [0, *(sign * point for point in self.pairs for sign in (1, -1))]
         rows = [np.array([1, p, p * p]) / np.prod([p - q for q in finite if q != p]) for p in finite]
@@ -75,8 +131,11 @@ class MinimalFilter:
         return [weighted(each) for each in terms]
 
 
+MIXED_POINT = 1
+"""The first point of a pair. Every input that has a part in more than one result has a part in the sum there."""
+
 TWO_RESULTS = MinimalFilter((1,))
-"""It only adds and subtracts, and four times its `tap_matrix` is whole numbers, so on integers it is exact."""
+"""It only adds and subtracts, and four times its transform of whole weights is whole, so on integers it is exact."""
 
 FOUR_RESULTS = MinimalFilter((5 / 8, 3 / 2))
 """Points nearer to reciprocals of each other than 1 and 2 are keep the factors, and so the rounding, small."""

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from ulna import scalar
+from ulna import reference, scalar
 from ulna.ir import ops
 from ulna.ir.graph import Graph, Node
 from ulna.scalar.dtypes import FLOAT16, FLOAT64, Array, is_bfloat16, is_float, is_integer
@@ -65,14 +66,17 @@ class Tolerances:
     def local(self, node: Node, found: Array, expected: Array, known: Mapping[Node, Array]) -> Difference:
         """For a tensor that both sides computed from the same `known` ones."""
         operands = [array for each in node.inputs if (array := known.get(each, each.array)) is not None]
-        terms = 0.0
+        terms, ceiling = 0.0, None
         if _is_float_sum(node) and len(operands) == len(node.inputs):
             terms = math.prod(_largest(_magnitudes(each)) for each in operands)  # they may all but cancel
-            if isinstance(node.op, ops.Conv) and found.shape == expected.shape and not np.isfinite(operands[0]).all():
-                found = np.where(np.isnan(found), expected, found)  # Winograd's method spreads them over a patch
-        return self._difference(found, expected, int(node in self._loose), terms)
+            if isinstance(node.op, ops.Conv):
+                ceiling = _largest_sums(node.op.window, operands[0], operands[1], expected.shape)
+        return self._difference(found, expected, int(node in self._loose), terms, ceiling)
 
-    def _difference(self, found: Array, expected: Array, steps: int, terms: float) -> Difference:
+    def _difference(
+        self, found: Array, expected: Array, steps: int, terms: float, ceiling: Array | None = None
+    ) -> Difference:
+        """Measures a float's error against the largest element or `terms`, but never more than its `ceiling`."""
         dtype, size = expected.dtype, expected.size
         is_whole = not (is_float(dtype) or dtype.kind == "c")
         last_place = 2**-7 if is_bfloat16(dtype) else 2**-10 if dtype == FLOAT16 else 0
@@ -86,7 +90,10 @@ class Tolerances:
         found, expected = (each.astype(complex if dtype.kind == "c" else FLOAT64) for each in (found, expected))
         magnitudes = _magnitudes(expected)
         least = (2**-23 if dtype == FLOAT16 else _SUBNORMAL) / limit
-        scales = np.maximum(magnitudes, max(_largest(magnitudes[magnitudes < _MASKS]), terms, least))
+        shared = np.minimum(
+            max(_largest(magnitudes[magnitudes < _MASKS]), terms), math.inf if ceiling is None else ceiling
+        )
+        scales = np.maximum(np.maximum(magnitudes, shared), least)
         with np.errstate(all="ignore"):
             errors = np.nan_to_num(np.abs(found - expected) / scales, nan=math.inf, posinf=math.inf)
         errors = np.where((found == expected) | (np.isnan(found) & np.isnan(expected)), 0, errors)
@@ -98,6 +105,15 @@ def _is_float_sum(node: Node) -> bool:
     op = node.op
     is_total = isinstance(op, ops.Reduce | ops.Pool | ops.Cumulate) and op.kind == "add"
     return is_float(node.dtype) and (is_total or isinstance(op, ops.Conv | ops.MatMul))
+
+
+def _largest_sums(window: ops.Window, x: Array, weights: Array, shape: tuple[int, ...]) -> Array | None:
+    """Bounds each pixel of a convolution by its own window, so that an outlier elsewhere excuses no error."""
+    if not all(isinstance(each, int) for each in window.before):
+        return None
+    pixels = _magnitudes(x).sum(axis=-1, keepdims=True, dtype=FLOAT64)
+    windows = reference.evaluate(ops.Pool("add", replace(window, output=shape[1:-1])), [pixels])
+    return windows * _largest(_magnitudes(weights))
 
 
 def _magnitudes(array: Array) -> Array:

@@ -89,7 +89,8 @@ def routines_for(content, limits, precision="float32"):
 
 
 def convolution(batch, window):
-    return through_halves("Conv", (batch, 128, 28, 28), (128, 128, window, window))[0]
+    net = Net()
+    return net.build(y=net.Conv(net.Neg(net.input("x", (batch, 128, 28, 28))), floats(128, 128, window, window)))
 
 
 @pytest.mark.parametrize(

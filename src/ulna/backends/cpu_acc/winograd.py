@@ -4,12 +4,15 @@ The result is cut into square patches. The input under a patch becomes one row o
 points, and each point is then a matrix product of its own. A task is a block of patches by a block of panels. It
 holds its rows as `[points][patches][channels]`, and the sums for one panel as `[patches][points][columns]`. The
 weights are `[panels][points]` of what `panels` describes, so that they stream in order.
+
+Float results that the transforms may have spoiled are computed again, from the original weights, before the epilogue.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from functools import partial
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial, reduce
 
 import numpy as np
 
@@ -23,11 +26,19 @@ from ulna.backends.cpu_acc.epilogue import Epilogue
 from ulna.backends.cpu_acc.frame import CACHE_LINE, Frame, Routine, is_remote
 from ulna.backends.cpu_acc.isa import Isa
 from ulna.backends.cpu_acc.rows import converted, ready_rows
-from ulna.backends.minimal_filters import FOUR_RESULTS, TWO_RESULTS, MinimalFilter, suitable_weights
-from ulna.dims import Shape
+from ulna.backends.minimal_filters import (
+    FOUR_RESULTS,
+    LEAST_SHARE,
+    MIXED_POINT,
+    TWO_RESULTS,
+    MinimalFilter,
+    keeps_accuracy,
+    patches_of,
+    suitable_weights,
+)
 from ulna.fusion.kernels import Kernel, Product, constant_buffer
 from ulna.ir import ops
-from ulna.scalar.dtypes import FLOAT32, FLOAT64, INT64, Array
+from ulna.scalar.dtypes import FLOAT32, INT64, Array
 
 _BLOCK_BYTES = 192 * 1024
 _BLOCK_ROWS = (18, 48)
@@ -48,17 +59,18 @@ def best_filter(isa: Isa, product: Product) -> MinimalFilter | None:
         return None
     channels, columns = map(int, weights.shape[-2:])
     if weights.dtype == FLOAT32:
-        filters = [TWO_RESULTS, FOUR_RESULTS] if channels >= isa.lanes and np.isfinite(weights).all() else []
+        filters = [TWO_RESULTS, FOUR_RESULTS] if channels >= isa.lanes else []
     else:
         filters = [TWO_RESULTS] if channels % (2 * isa.lanes) == 0 and _suits_integers(isa, weights) else []
 
-    def cost(points: int, side: int, transform: int) -> float:
-        count = _likely_patches(product, side)
+    def cost(points: int, count: int, transform: int) -> float:
         return points * (channels * columns * max(count + 2, _FETCH_COST) + count * (channels + columns) * transform)
 
-    costs = {each: cost(each.points**2, each.results, _TRANSFORM_COST) for each in filters}
+    costs = {each: cost(each.points**2, _likely_patches(product, each.results), _TRANSFORM_COST) for each in filters}
     best = min(costs, key=costs.__getitem__, default=None)
-    return best if best is not None and costs[best] * _LEAST_GAIN < cost(9, 1, 0) else None
+    if best is None or costs[best] * _LEAST_GAIN >= cost(9, _likely_patches(product, 1), 0):
+        return None
+    return best if weights.dtype != FLOAT32 or keeps_accuracy(weights) else None
 
 
 def _suits_integers(isa: Isa, weights: Array) -> bool:
@@ -69,14 +81,9 @@ def _suits_integers(isa: Isa, weights: Array) -> bool:
     return bool(9 * sizes.max() < PAIRED_LIMIT and 4 * 255 * sizes.sum(axis=(0, 1, 2)).max() < 2**31)
 
 
-def _patches(product: Product, side: int) -> Shape:
-    assert isinstance(product.op, ops.Conv)
-    return product.left.shape[0], *(dims.ceil_div(size, side) for size in product.op.window.output)
-
-
 def _likely_patches(product: Product, side: int) -> int:
     """A picture of dynamic size is taken to be large."""
-    _, down, across = _patches(product, side)
+    _, down, across = patches_of(product, side)
     plane = down * across
     return plane if isinstance(plane, int) else _LARGE_PLANE // side**2
 
@@ -91,7 +98,7 @@ class _Winograd:
         assert isinstance(product.op, ops.Conv) and weights is not None
         self.code, self.product, self.filter, self.window = code, product, filter_, product.op.window
         self.channels, self.columns = weights.shape[-2:]
-        self.points, self.patches = filter_.points**2, _patches(product, filter_.results)
+        self.points, self.patches = filter_.points**2, patches_of(product, filter_.results)
         self.count = dims.product(self.patches)
         self.is_float = weights.dtype == FLOAT32
         dot = code.isa.float_dot if self.is_float else code.isa.paired_dot or code.isa.word_dot
@@ -100,16 +107,15 @@ class _Winograd:
         self.panels = -(-self.columns // self.tile.columns)
         self.row_words = self.steps + (CACHE_LINE // 4 if self.steps % 128 == 0 else 0)  # so that rows share no set
         self.packed = constant_buffer(self._pack(weights))
+        self.zeros = constant_buffer(np.full(self.channels, product.op.zero_point, product.left.buffer.dtype))
+        self.width = min(self.columns, self.tile.columns)
         self.epilogue = Epilogue(code, kernel)
 
     def _pack(self, weights: Array) -> Array:
-        matrix = self.filter.tap_matrix() * (1 if self.is_float else 4)
-        taps = weights.reshape(9, -1).astype(FLOAT64)
-        parts = []
-        for row in matrix:
-            transformed = (row @ taps).astype(self.tile.dot.right).reshape(1, self.channels, self.columns)
-            packed = panels.pack_constant(transformed, np.zeros((1, self.columns), self.tile.dot.total), self.tile)
-            parts.append(packed.reshape(self.panels, -1))
+        dot = self.tile.dot
+        zeros = np.zeros((1, self.columns), dot.total)
+        matrices = self.filter.of_weights(weights, dot.right, 1 if self.is_float else 4)
+        parts = [panels.pack_constant(each[None], zeros, self.tile).reshape(self.panels, -1) for each in matrices]
         return np.stack(parts, axis=1)
 
     def routine(self) -> Routine:
@@ -173,22 +179,21 @@ class _Winograd:
         return tiles.Ahead(code.offset(code.address(view.buffer), "i8", start), step_bytes)
 
     def _pixel_addresses(self, patch: Index) -> Value:
-        """A table of the pixels under a patch. Those in the padding all point to one pixel of zeros."""
-        code, view, side = self.code, self.product.left, self.filter.points
-        zeros = constant_buffer(np.full(self.channels, self.product.op.zero_point, view.buffer.dtype))
+        """Makes a table of the pixels under a patch."""
+        code, side = self.code, self.filter.points
         table, (image, top, left) = code.stack("ptr", self.points), self._corner(patch)
         with code.loop(top, top + side) as y:
             for column in range(side):
-                x = left + column
-                checks = (code.compare("ult", at, code.size(n)) for at, n in zip((y, x), view.shape[1:], strict=False))
-                at = code.dot([image, y, x, 0], view.address.strides, view.address.offset)
-                pixel = code.offset(code.address(view.buffer), storage_of(view.buffer.dtype), at)
-                code.store(
-                    code.select(code.binary("and", *checks), pixel, code.address(zeros)),
-                    table,
-                    (y - top) * side + column,
-                )
+                code.store(self._pixel(image, y, left + column), table, (y - top) * side + column)
         return table
+
+    def _pixel(self, image: Index, y: Index, x: Index) -> Value:
+        """Finds a pixel of the input. All those in the padding are one pixel of zeros."""
+        code, view = self.code, self.product.left
+        checks = (code.compare("ult", at, code.size(n)) for at, n in zip((y, x), view.shape[1:], strict=False))
+        at = code.dot([image, y, x, 0], view.address.strides, view.address.offset)
+        pixel = code.offset(code.address(view.buffer), storage_of(view.buffer.dtype), at)
+        return code.select(code.binary("and", *checks), pixel, code.address(self.zeros))
 
     def _multiply(
         self, panel: Index, point: Index, block: tuple[Index, Index], row_at: Callable[[Index], tiles.Row], sums: Value
@@ -211,14 +216,9 @@ class _Winograd:
                     code.store(each, sums, ((row + down) * self.points + point) * tile.columns + vector * tile.lanes)
 
     def _finish(self, patch: Index, sums: Value, column: Index) -> None:
-        """Transforms a patch's sums where they lie, and hands those inside the picture to the epilogue."""
-        code, tile, side, results = self.code, self.tile, self.filter.points, self.filter.results
-        for lines, between, along in ((side, 1, side), (results, side, 1)):
-            with code.loop(0, lines) as line, code.loop(0, tile.columns, tile.lanes) as lane:
-                places = [(line * between + i * along) * tile.columns + lane for i in range(side)]
-                products = [code.load(sums, self.word, at, tile.lanes) for at in places]
-                for at, each in zip(places, self.filter.to_results(partial(_weighted, code), products), strict=False):
-                    code.store(each, sums, at)
+        """Hands a patch's results that are inside the picture to the epilogue."""
+        code, side, results = self.code, self.filter.points, self.filter.results
+        least = self._transform_sums(sums)
         image, down, across = code.unravel(patch, self.patches)
         height, width = map(code.size, self.window.output)
         top, left = down * results, across * results
@@ -226,10 +226,70 @@ class _Winograd:
             code.loop(0, code.minimum(height - top, results)) as y,
             code.loop(0, code.minimum(width - left, results)) as x,
         ):
-            line_sums = code.load(sums, self.word, (y * side + x) * tile.columns, min(self.columns, tile.columns))
+            line = code.offset(sums, self.word, (y * side + x) * self.tile.columns)
+            if least is not None:
+                with code.when(self._is_below(line, least)):
+                    self._compute_plainly(line, image, top + y, left + x, column)
+            line_sums = code.load(line, self.word, 0, self.width)
             if not self.is_float:
                 line_sums = code.binary("ashr", line_sums, code.constant(2, "i32"))
             self.epilogue.finish(line_sums, (image * height + top + y) * width + left + x, column)
+
+    def _transform_sums(self, sums: Value) -> Value | None:
+        """Turns a patch's sums into its results, where they lie.
+
+        For floats, returns the magnitude that an accurate pixel reaches. It is NaN if the peak is not finite.
+        """
+        code, tile, side = self.code, self.tile, self.filter.points
+        peak = [code.constant(0, "i32", tile.lanes)] * self.is_float
+        for lines, between, along in ((side, 1, side), (self.filter.results, side, 1)):
+            with code.loop(0, lines, carry=peak) as line, code.loop(0, tile.columns, tile.lanes, carry=peak) as lane:
+                places = [(line * between + i * along) * tile.columns + lane for i in range(side)]
+                products = [code.load(sums, self.word, at, tile.lanes) for at in places]
+                results = self.filter.to_results(partial(_weighted, code), products)
+                for at, each in zip(places, results, strict=False):
+                    code.store(each, sums, at)
+                if peak:
+                    seen = [products[MIXED_POINT], *(results if along == 1 else ())]
+                    peak[0] = code.intrinsic("smax", peak[0], _largest_bits(code, seen))
+        if not peak:
+            return None
+        largest = code.call(f"llvm.vector.reduce.smax.{peak[0].suffix}", "i32", 1, peak[0])
+        largest = code.convert("bitcast", largest, "float")
+        return code.intrinsic(
+            "fmuladd", largest, code.constant(LEAST_SHARE, "float"), code.binary("fsub", largest, largest)
+        )
+
+    def _is_below(self, line: Value, least: Value) -> Value:
+        """Tests whether no column of a pixel reaches a magnitude."""
+        code, tile = self.code, self.tile
+        vectors = [code.load(line, "float", at, tile.lanes) for at in range(0, tile.columns, tile.lanes)]
+        is_below = code.compare("ult", code.convert("bitcast", _largest_bits(code, vectors), "float"), least)
+        return code.call(f"llvm.vector.reduce.and.{is_below.suffix}", "i1", 1, is_below)
+
+    def _compute_plainly(self, line: Value, image: Index, y: Index, x: Index, column: Index) -> None:
+        """Computes one pixel of a panel from its own window. Each tap across has its own totals, to hide latency."""
+        code, weights = self.code, self.product.right
+        top, left = (at - code.size(n) for at, n in zip((y, x), self.window.before, strict=True))
+        lanes = min(self.tile.lanes, self.width)
+        starts = [min(at, self.width - lanes) for at in range(0, self.width, lanes)]
+        totals = [code.constant(0, "float", lanes)] * (3 * len(starts))
+        with code.loop(0, 3, carry=totals) as down:
+            pixels = [self._pixel(image, top + down, left + across) for across in range(3)]
+            with code.loop(0, self.channels, carry=totals) as channel:
+                inputs = [code.load(pixel, "float", channel) for pixel in pixels]
+                for i, (start, across) in enumerate(itertools.product(starts, range(3))):
+                    at = code.dot([down, across, channel, column + start], weights.address.strides)
+                    factors = code.load(code.address(weights.buffer), "float", at, lanes)
+                    totals[i] = code.intrinsic("fmuladd", inputs[across], factors, totals[i])
+        for i, start in enumerate(starts):
+            code.store(_weighted(code, [(1, each) for each in totals[3 * i : 3 * i + 3]]), line, start)
+
+
+def _largest_bits(code: Frame, vectors: Sequence[Value]) -> Value:
+    """Finds each lane's largest magnitude, as its bits. Those are in the floats' order, with NaN above infinity."""
+    bits = (code.convert("bitcast", code.intrinsic("fabs", each), "i32") for each in vectors)
+    return reduce(partial(code.intrinsic, "smax"), bits)
 
 
 def _weighted(code: Frame, terms: Iterable[tuple[float, Value]]) -> Value:

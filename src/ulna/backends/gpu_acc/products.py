@@ -17,6 +17,7 @@ from ulna.backends.gpu_acc.rows import unit_of
 from ulna.backends.gpu_acc.schedules import Offers, Schedule, Workshop
 from ulna.backends.gpu_acc.source import Routine
 from ulna.backends.gpu_acc.winograd import Winograd
+from ulna.backends.minimal_filters import patches_of
 from ulna.dims import Dim, Shape
 from ulna.fusion.kernels import Kernel
 from ulna.fusion.products import as_matrices
@@ -129,7 +130,7 @@ def _by_winograd(kernel: Kernel, plain: _Matrices, limits: Limits) -> list[_Matr
     assert kernel.product is not None
     forms = []
     for side in winograd.patch_sides(kernel.product) if not plain.dots[0].is_shared else ():
-        points, patches = (side + 2) ** 2, dims.product(winograd.patches_of(kernel, side))
+        points, patches = (side + 2) ** 2, dims.product(patches_of(kernel.product, side))
         channels, columns = kernel.product.right.shape[2:]
         counts: list[Dim] = [patches * channels, patches * columns, channels * columns]
         if 4 * points * max(dims.bounds(each)[0] for each in counts) <= min(limits.buffer_bytes, 2**32):
