@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import struct
+import weakref
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
@@ -100,7 +101,9 @@ class _Loop:
 
 class Function:
     def __init__(self, parameters: Sequence[str]) -> None:
-        self.parameters = [Value(f"%p{i}", element, 1, self) for i, element in enumerate(parameters)]
+        self._proxy: Function = weakref.proxy(self)
+        """What its values refer to. A cycle would keep a kernel's weights alive until the collector next ran."""
+        self.parameters = [Value(f"%p{i}", element, 1, self._proxy) for i, element in enumerate(parameters)]
         self.declarations: set[str] = set()
         self.result: Value | None = None
         self._entry: list[str] = []
@@ -132,7 +135,7 @@ class Function:
         name = f"%v{next(self._numbers)}"
         if self._loop:
             self._loop.inside.add(name)
-        return Value(name, element, lanes, self)
+        return Value(name, element, lanes, self._proxy)
 
     def at_entry(self) -> contextlib.AbstractContextManager[None]:
         """Instructions written inside run first, so their results may be used anywhere."""
@@ -149,7 +152,7 @@ class Function:
 
     def constant(self, number: float, element: str, lanes: int = 1) -> Value:
         text = f"0x{struct.pack('>d', number).hex()}" if element in ("float", "double") else str(int(number))
-        return self.splat(Value(text, element, 1, self), lanes)
+        return self.splat(Value(text, element, 1, self._proxy), lanes)
 
     def value(self, index: Index) -> Value:
         return index if isinstance(index, Value) else self.constant(index, "i64")
@@ -215,7 +218,7 @@ class Function:
         if x.lanes >= lanes:
             return x
         if not x.text.startswith("%"):
-            return Value(f"splat ({x})", x.element, lanes, self)
+            return Value(f"splat ({x})", x.element, lanes, self._proxy)
         return self.shuffle(x, [0] * lanes)
 
     def matched(self, *values: Value, lanes: int = 1) -> list[Value]:
@@ -275,7 +278,7 @@ class Function:
             result = self._advanced(self._in_loop(self._loop, form.terms), form.constant)
         else:
             result = self.emit("ptr", 1, f"getelementptr {element}, {pointer}, {self.value(count)}")
-        return Value(result.text, "ptr", 1, self, form)
+        return Value(result.text, "ptr", 1, self._proxy, form)
 
     def _in_loop(self, loop: _Loop, terms: Terms) -> Value:
         """An address whose first term is a pointer from outside the loop, as a base plus the terms that move.
@@ -285,7 +288,7 @@ class Function:
         """
         if terms not in self._in_block:
             (root, _), *rest = fixed = tuple(term for term in terms if term[0] not in loop.inside)
-            base = Value(root, "ptr", 1, self)
+            base = Value(root, "ptr", 1, self._proxy)
             if rest and fixed not in loop.bases:
                 with self._writing_to(loop.prelude):
                     base = self._advanced(base, self._total(rest))
@@ -295,7 +298,7 @@ class Function:
         return self._in_block[terms]
 
     def _total(self, terms: Sequence[tuple[str, int]]) -> Index:
-        return sum(Value(name, "i64", 1, self) * factor for name, factor in terms)
+        return sum(Value(name, "i64", 1, self._proxy) * factor for name, factor in terms)
 
     def _advanced(self, pointer: Value, size: Index) -> Value:
         return pointer if size == 0 else self.emit("ptr", 1, f"getelementptr i8, {pointer}, {self.value(size)}")

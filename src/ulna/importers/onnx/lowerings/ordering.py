@@ -7,6 +7,7 @@ from functools import partial
 from typing import TypeAlias
 
 from ulna import scalar
+from ulna.dims import Dim
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.onnx.layer import Layer, Lowering
 from ulna.ir.graph import Node
@@ -33,15 +34,16 @@ def cumulate(kind: Reduction, layer: Layer) -> Node:
         raise ModelError("a scalar has no axis")
     require_at_most(-x.rank, axis, "an axis must be at least {}, not {}")
     require_at_most(axis, x.rank - 1, "an axis of {} is beyond the last, {}")
+    return _along_named_axis(along, axis % x.rank, range(x.rank))[0]
 
-    def from_axis(first: int) -> list[Node]:
-        """A branch for each axis that the run might name."""
-        if first == x.rank - 1:
-            return [along(first)]
-        is_named = apply(lambda named: functions.equal(named, first), size_scalar(axis % x.rank))
-        return control.branch(is_named, lambda: [along(first)], lambda: from_axis(first + 1))
 
-    return from_axis(0)[0]
+def _along_named_axis(along: Callable[[int], Node], axis: Dim, choices: range) -> list[Node]:
+    """Make a branch for each axis that the run might name."""
+    first, rest = choices[0], choices[1:]
+    if not rest:
+        return [along(first)]
+    is_named = apply(lambda named: functions.equal(named, first), size_scalar(axis))
+    return control.branch(is_named, lambda: [along(first)], lambda: _along_named_axis(along, axis, rest))
 
 
 def scatter_nd(layer: Layer) -> Node:
