@@ -289,7 +289,6 @@ def test_neither_a_pickle_nor_the_cache_loses_the_limits(monkeypatch):
             model.run(np.int64(9))
 
 
-@pytest.mark.parametrize(("text", "is_lower"), [("1000000\n", True), ("max\n", False), (f"{2**63 - 4096}\n", False)])
-def test_a_container_lowers_the_default_for_memory(tmp_path, text, is_lower):
-    (tmp_path / "memory.max").write_text(text)
-    assert _machine_memory(str(tmp_path)) == (1_000_000 if is_lower else _machine_memory(str(tmp_path / "none")))
+def test_a_control_group_lowers_the_default_for_memory(monkeypatch):
+    monkeypatch.setattr("ulna.cgroups.memory_limit", lambda: 1_000_000)
+    assert _machine_memory.__wrapped__() == 1_000_000

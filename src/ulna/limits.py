@@ -9,6 +9,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
 
+from ulna import cgroups
 from ulna.errors import Error, UnsupportedError
 
 _HIGHEST = {"rank": 64, "nesting": 64}
@@ -67,15 +68,12 @@ def limits_in_environment() -> Limits:
 
 
 @functools.cache
-def _machine_memory(cgroup: str = "/sys/fs/cgroup") -> int:
-    """In a container, its share: going past that kills the process."""
-    amounts = [2**40]
+def _machine_memory() -> int:
+    """Return the bytes that this process can have: in a container or a systemd unit, its share."""
+    installed = 2**40
     with contextlib.suppress(AttributeError, ValueError, OSError):
-        amounts = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    for name in ("memory.max", "memory/memory.limit_in_bytes"):
-        with contextlib.suppress(ValueError, OSError), open(f"{cgroup}/{name}") as file:
-            amounts.append(int(file.read()))
-    return min(amounts)
+        installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return int(min(installed, cgroups.memory_limit()))
 
 
 _current = contextvars.ContextVar("limits", default=Limits())  # noqa: B039 - it is frozen

@@ -1,16 +1,10 @@
-import math
 import os
 
 import pytest
 
-from ulna.backends.topology import cpu_quota, cpus_for_worker, default_threads, fast_cores, usable_cpus
-
-
-def lay_out(root, files):
-    for name, text in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_text(f"{text}\n")
-    return root
+from tests.support.onnx_cases import cases
+from tests.support.system import lay_out
+from ulna.backends.topology import cpus_for_worker, default_threads, fast_cores, usable_cpus
 
 
 def each_cpu(name, *values):
@@ -31,6 +25,48 @@ def each_cpu(name, *values):
 )
 def test_only_fast_physical_cores_count(tmp_path, files, allowed, expected):
     assert len(fast_cores(allowed, lay_out(tmp_path, files))) == expected
+
+
+def chip(name, *kinds):
+    """Each kind is a number of cores and their rating."""
+    return each_cpu(name, *(rating for count, rating in kinds for _ in range(count)))
+
+
+CAPACITY, FREQUENCY = "cpu_capacity", "cpufreq/cpuinfo_max_freq"
+
+
+@cases(
+    {
+        "1 + 4 + 3": (chip(CAPACITY, (3, 280), (4, 790), (1, 1024)), range(8), range(3, 8)),
+        "1 + 4 + 3, with two kinds of big core": (
+            chip(CAPACITY, (3, 266), (2, 750), (2, 811), (1, 1024)),
+            range(8),
+            range(3, 8),
+        ),
+        "1 + 3 + 4": (chip(CAPACITY, (4, 325), (3, 700), (1, 1024)), range(8), range(4, 8)),
+        "2 + 2 + 4": (chip(CAPACITY, (4, 160), (2, 498), (2, 1024)), range(8), range(4, 8)),
+        "2 + 2 + 4, without the little ones": (
+            chip(CAPACITY, (4, 160), (2, 498), (2, 1024)),
+            range(4, 8),
+            range(4, 8),
+        ),
+        "2 + 2 + 4, without the prime ones": (chip(CAPACITY, (4, 160), (2, 498), (2, 1024)), range(6), range(4, 6)),
+        "2 + 6, with no little ones": (chip(CAPACITY, (6, 765), (2, 1024)), range(8), range(8)),
+        "4 + 4": (chip(CAPACITY, (4, 592), (4, 1024)), range(8), range(4, 8)),
+        "1 + 4 + 3 by frequency": (chip(FREQUENCY, (3, 2000), (4, 2600), (1, 3360)), range(8), range(3, 8)),
+        "favoured cores": (chip(FREQUENCY, (6, 4400), (2, 5000)), range(8), range(8)),
+        "P and E": (chip(FREQUENCY, (2, 5200), (6, 5000), (8, 3900)), range(16), range(8)),
+        "P and E of equal capacity": (
+            chip(CAPACITY, (8, 1024)) | chip(FREQUENCY, (4, 5000), (4, 3600)),
+            range(8),
+            range(4),
+        ),
+        "P, E and low-power E": (chip(FREQUENCY, (6, 4800), (8, 3800), (2, 2500)), range(16), range(14)),
+    }
+)
+def test_only_the_slowest_kind_of_core_can_be_little(tmp_path, row):
+    files, allowed, fast = row
+    assert fast_cores(allowed, lay_out(tmp_path, files)) == [{cpu} for cpu in fast]
 
 
 BIG_AND_LITTLE = each_cpu("cpu_capacity", 414, 414, 1024, 1024, 1000)
@@ -65,22 +101,6 @@ WITH_SIBLINGS = {
 )
 def test_a_worker_keeps_to_the_fast_cores_if_one_is_left_for_it(tmp_path, files, allowed, worker, expected):
     assert cpus_for_worker(worker, allowed, lay_out(tmp_path, files)) == expected
-
-
-@pytest.mark.parametrize(
-    ("files", "membership", "expected"),
-    [
-        ({}, "", math.inf),
-        ({"cpu.max": "max 100000"}, "0::/", math.inf),
-        ({"cpu.max": "250000 100000"}, "0::/", 2.5),
-        ({"a/cpu.max": "100000 100000", "a/b/cpu.max": "400000 100000", "c/cpu.max": "1 2"}, "0::/a/b", 1),
-        ({"cpu/cpu.cfs_quota_us": 300000, "cpu/cpu.cfs_period_us": 100000}, "3:cpu,cpuacct:/", 3),
-        ({"cpu/cpu.cfs_quota_us": -1, "cpu/cpu.cfs_period_us": 100000}, "3:cpu,cpuacct:/", math.inf),
-    ],
-    ids=["no cgroups", "no limit", "version 2", "tighter parent", "version 1", "version 1 without limit"],
-)
-def test_the_tightest_quota_counts(tmp_path, files, membership, expected):
-    assert cpu_quota(lay_out(tmp_path, files), membership) == expected
 
 
 def test_the_default_suits_this_machine():
