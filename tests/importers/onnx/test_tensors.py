@@ -116,6 +116,37 @@ def test_a_snapshot_opens_no_other_way_out(snapshot, tmp_path, location):
         ulna.load(path, backends=["CpuRef"])
 
 
+@pytest.fixture
+def shared_blob(snapshot, tmp_path):
+    """A repository's blob may link on into a store that all repositories share."""
+    (tmp_path / "blobs/c0").mkdir(parents=True)
+    blob = (tmp_path / "ours/blobs/5f1c").rename(tmp_path / "blobs/c0/c0de")
+    (tmp_path / "ours/blobs/5f1c").symlink_to("../../blobs/c0/c0de")
+    return blob
+
+
+def test_a_snapshot_may_reach_shared_blobs_through_its_own(snapshot, shared_blob):
+    path = saved_with_external_data(snapshot, location="data")
+    assert_same_bits(ulna.load(path, backends=["CpuRef"]).run(np.ones((2, 3)))["y"], WEIGHTS)
+
+
+@pytest.mark.parametrize(
+    ("link", "destination"),
+    [
+        ("ours/snapshots/8d2e/onnx/data", "blobs/c0/c0de"),
+        ("ours/blobs/5f1c", "theirs/blobs/5f1c"),
+        ("ours/blobs/5f1c", "ours/token"),
+        ("blobs/c0/c0de", "ours/token"),
+    ],
+    ids=["past its own blobs", "to another repository", "out of its own blobs", "out of the shared blobs"],
+)
+def test_shared_blobs_open_no_other_way_out(snapshot, shared_blob, tmp_path, link, destination):
+    (tmp_path / link).unlink()
+    (tmp_path / link).symlink_to(tmp_path / destination)
+    with pytest.raises(ulna.ModelError, match="outside the model's folder"):
+        ulna.load(saved_with_external_data(snapshot, location="data"), backends=["CpuRef"])
+
+
 def test_blobs_that_are_a_link_lead_nowhere(snapshot, tmp_path):
     path = saved_with_external_data(snapshot, location="data")
     (tmp_path / "ours/blobs").symlink_to((tmp_path / "ours/blobs").rename(tmp_path / "private"))

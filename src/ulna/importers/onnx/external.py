@@ -53,9 +53,19 @@ def confined(location: Path, folder: Path) -> Path | None:
     if location.is_absolute() or ".." in location.parts:
         return None
     path = (folder / location).resolve()
-    return path if path.is_relative_to(folder) or path.parent == _blobs_of(folder) else None
+    return path if path.is_relative_to(folder) or _is_own_blob(folder, folder / location, path) else None
 
 
-def _blobs_of(folder: Path) -> Path | None:
-    """In Hugging Face's cache, each file under `snapshots/REVISION` is a link into the same repository's `blobs`."""
-    return next((each.with_name("blobs") for each in folder.parents if each.name == "snapshots"), None)
+def _is_own_blob(folder: Path, link: Path, path: Path) -> bool:
+    """Whether `link`, which ends at `path`, names a file of the model's own repository in Hugging Face's cache.
+
+    Each file under `REPOSITORY/snapshots/REVISION` links into `REPOSITORY/blobs`. What is there may link on, into the
+    `blobs` that all repositories share.
+    """
+    repository = next((each.parent for each in folder.parents if each.name == "snapshots"), None)
+    if repository is None:
+        return False
+    own, shared = repository / "blobs", repository.parent / "blobs"
+    if path.parent == shared / path.name[:2]:
+        return link.is_symlink() and (link.parent / link.readlink()).parent.resolve() == own
+    return path.parent == own
