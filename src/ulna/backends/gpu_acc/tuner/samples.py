@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ulna import scalar
+from ulna import forks, scalar
 from ulna.dims import Sizes
 from ulna.fusion.kernels import Buffer, Kernel, parts_of
 from ulna.scalar.dtypes import BOOL, FLOAT32, UINT8, Array, DType, integer_limits, is_bfloat16, is_float, is_integer
@@ -88,7 +88,8 @@ def difference(found: Array, expected: Array, tolerance: float) -> str | None:
         if not errors.any():
             return None
         errors /= scale
-        overall, worst = np.linalg.norm(errors) / np.linalg.norm(expected / scale), np.abs(errors).max()
+        with forks.postponed():
+            overall, worst = np.linalg.norm(errors) / np.linalg.norm(expected / scale), np.abs(errors).max()
     if overall <= tolerance and worst <= _WORST_ELEMENT * tolerance:
         return None
     return f"its relative error is {overall:.1e}, and {worst:.1e} at the worst element"

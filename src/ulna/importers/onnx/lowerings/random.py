@@ -7,6 +7,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
+from ulna import forks
 from ulna.dims import Shape
 from ulna.errors import ModelError
 from ulna.importers.onnx.layer import Layer, Lowering
@@ -42,12 +43,14 @@ def bernoulli(layer: Layer) -> Node:
 
 def _standard(kind: _Kind, layer: Layer, shape: Shape) -> Node:
     seed = int(FLOAT32.type(layer.real("seed")).view(np.uint32)) if layer.has("seed") else None
-    generator = np.random.default_rng(seed)
+    seeded = None if seed is None else np.random.default_rng(seed)
 
     def sample(sizes: Array) -> Array:
-        return np.asarray(
-            (generator.standard_normal if kind == "normal" else generator.random)(sizes.tolist(), np.float32)
-        )
+        # Without a seed no state is kept, since forked workers would each inherit it and draw the same numbers.
+        generator = seeded or np.random.default_rng()
+        method = generator.standard_normal if kind == "normal" else generator.random
+        with forks.postponed():  # a generator has a lock
+            return np.asarray(method(sizes.tolist(), np.float32))
 
     return emit(ops.Host(sample, TensorType(FLOAT32, shape)), size_tensor(shape))
 
