@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ulna.backend import Backend, Partition, Workload
+from ulna.backends.executable import NoExecutableMemoryError, require_executable_memory
 from ulna.errors import DeviceError, Error
 from ulna.ir.graph import Node
 
@@ -28,7 +29,7 @@ def open_backends(
     precision: str = "float32",
     tune: bool = False,
 ) -> list[Backend]:
-    """If GpuAcc or a plug-in has no usable device, the rest of the list takes over after a warning."""
+    """Open each backend. If one lacks its device, or may not generate code, the rest take over after a warning."""
     if opencl_device is not None and "GpuAcc" not in names:
         raise Error("opencl_device is for GpuAcc, which is not among the backends")
     if not isinstance(precision, str) or precision not in PRECISIONS:
@@ -42,23 +43,27 @@ def open_backends(
         try:
             opened.append(_open(name, threads, opencl_device, precision))
         except DeviceError as error:
-            if name in ("CpuAcc", "CpuRef") or len(names) == 1:
+            is_forbidden = isinstance(error, NoExecutableMemoryError)
+            if len(names) == 1 or (name == "CpuAcc" and not is_forbidden):
                 raise
             warnings.warn(f"{name} will not be used: {error}", RuntimeWarning, stacklevel=4)
-            opened.append(_Absent(name))
+            opened.append(_Absent(name, "it may not generate code" if is_forbidden else "it has no usable device"))
     return opened
 
 
 def _open(name: str, threads: int, opencl_device: str | int | None, precision: str) -> Backend:
     if name == "GpuAcc":
         try:
-            from ulna.backends.gpu_acc import GpuAcc, open_device
+            from ulna.backends.gpu_acc import GpuAcc, calls, open_device
         except ImportError as error:
             raise DeviceError(f"pyopencl cannot be imported ({error}); install it with pip") from None
-        return GpuAcc(open_device(opencl_device), precision=precision, threads=threads)
+        device = open_device(opencl_device)
+        calls.native_loop()  # now, so that no run compiles
+        return GpuAcc(device, precision=precision, threads=threads)
     if name == "CpuAcc":
         from ulna.backends.cpu_acc import CpuAcc
 
+        require_executable_memory()
         return CpuAcc(threads)
     if name == "CpuRef":
         from ulna.backends.cpu_ref import CpuRef
@@ -74,9 +79,10 @@ class _Absent:
     """Keeps a backend's place in the list, so that `placement` says why nothing ran on it."""
 
     name: str
+    reason: str
 
     def validate(self, node: Node) -> str | None:
-        return "it has no usable device"
+        return self.reason
 
     def validate_island(self, partition: Partition) -> str | None:
         return None

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import functools
 import itertools
-import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import llvmlite.binding as llvm
 from llvmlite.binding import ffi
 
-from ulna import cache
+from ulna import cache, forks
 from ulna.backends.builders import compile_all
 from ulna.backends.cpu_acc import host
 from ulna.backends.cpu_acc.assembler import Function
 from ulna.backends.cpu_acc.isa import Isa
 from ulna.backends.cpu_acc.parallel import emit_object
+from ulna.backends.executable import require_executable_memory
 
 _MODULE_CHARACTERS = 100_000
 """Functions are compiled in modules of about this much text: enough that setting LLVM up for each costs little."""
@@ -28,10 +28,7 @@ _library_numbers = itertools.count()
 
 _lock = getattr(ffi.lib, "_lock", threading.RLock())
 """llvmlite holds it round every call. A fork waits for it, or else the child could neither link nor free any code."""
-
-_release = functools.partial(_lock.__exit__, None, None, None)
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_lock.__enter__, after_in_parent=_release, after_in_child=_release)
+forks.wait_for(_lock)
 
 
 class Library:
@@ -64,6 +61,7 @@ class Library:
             yield module()
 
     def _link(self, imports: Mapping[str, int]) -> None:
+        require_executable_memory()
         builder = llvm.JITLibraryBuilder()
         for each in self._objects:
             builder.add_object_img(each)
@@ -139,5 +137,9 @@ def _machine(triple: str = "") -> llvm.TargetMachine:
 
 @functools.lru_cache(1)
 def _linker(generation: int) -> llvm.LLJIT:
+    """Make a JITLink linker, which maps each object in one piece.
+
+    The default maps code and constants apart, and aborts the process if they land too far apart for an instruction.
+    """
     _machine()
-    return llvm.create_lljit_compiler()
+    return llvm.create_lljit_compiler(use_jit_link=True)

@@ -19,6 +19,7 @@ import llvmlite.binding as llvm
 import numpy as np
 import pyopencl as cl
 
+from ulna.backends.executable import require_executable_memory
 from ulna.backends.gpu_acc.driver import DriverError, address_of
 from ulna.errors import DeviceError
 from ulna.scalar.dtypes import INT64
@@ -133,7 +134,7 @@ class Calls:
         self._table = np.array(recorder.table, INT64)
         self._records = np.array(recorder.records, INT64).reshape(-1, _RECORD_WORDS)
         self._table[_TABLE] = self._table.ctypes.data
-        self._make = functools.partial(_loop(), self._table.ctypes.data, self._records.ctypes.data)
+        self._make = functools.partial(native_loop(), self._table.ctypes.data, self._records.ctypes.data)
 
     def make(self, arrays: Sequence[Any], meanwhile: Meanwhile = None) -> None:
         """Stops at the first that fails. No callback may come before the first wait, if there is a `meanwhile`."""
@@ -207,13 +208,17 @@ _compiling = threading.Lock()
 
 
 @functools.cache
-def _loop() -> Callable[[int, int, int, int], int]:
-    """It compiles in a few milliseconds, so it is not kept on disk, and needs none of CpuAcc to be imported."""
+def native_loop() -> Callable[[int, int, int, int], int]:
+    """Compile the loop that makes the calls, which takes too few milliseconds to be worth the disk or CpuAcc's JIT.
+
+    Its code is one section, with no constants or relocations, so it works wherever MCJIT maps it.
+    """
     global _engine
     if sys.maxsize < 2**32 or sys.byteorder != "little":
         raise DeviceError("GpuAcc needs a 64-bit, little-endian Python")
     with _compiling:
         if _engine is None:
+            require_executable_memory()
             llvm.initialize_native_target()
             llvm.initialize_native_asmprinter()
             machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(opt=1, jit=True)
