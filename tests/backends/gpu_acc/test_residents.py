@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import subprocess
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -165,6 +166,15 @@ def test_a_space_keeps_few_rooms(gpu, row, monkeypatch):
     space = GpuSpace(open_device(None))
     held = [space.allocate((size,), UINT8) for size in sizes]
     assert (len({each.room.buffer.int_ptr for each in held}), len(space._rooms)) == (len(sizes), expected)
+
+
+def test_a_room_that_is_not_used_again_goes(gpu):
+    space = GpuSpace(open_device(None))
+    large = weakref.ref(space.allocate((2**20,), UINT8).room)
+    for _ in range(residents._KEPT_RUNS + 1):
+        assert large() is not None
+        space.allocate((16,), UINT8)
+    assert large() is None
 
 
 def test_a_growing_result_seldom_needs_a_new_room(gpu, monkeypatch):

@@ -17,6 +17,9 @@ _KEPT_ROOMS = 32
 _KEPT_BYTES = 2**28
 """The most that a space keeps for reuse, unless two runs' results are more."""
 
+_KEPT_RUNS = 64
+"""A room is kept only while one of so many runs has had it, so that one large result does not stay for good."""
+
 
 class _Room:
     """A buffer, and the last resident that had it. It is free once that is gone, so no finalizer has to say so."""
@@ -25,6 +28,8 @@ class _Room:
         abandon_after_fork(self)
         self.buffer, self.size = buffers.allocated(device, size), size
         self.tenant: Callable[[], GpuResident | None] = lambda: None
+        self.turn = 0
+        """The number of the allocation that last gave it out."""
 
 
 class GpuResident:
@@ -52,6 +57,7 @@ class GpuSpace:
     def __init__(self, device: Device, results: int = 1) -> None:
         """A run allocates so many `results`."""
         self._device, self._least_kept = device, 2 * results
+        self._turn, self._turns_kept = 0, _KEPT_RUNS * results
         self._rooms: list[_Room] = []
         """In the order in which they were last given out."""
         self._lock = threading.Lock()
@@ -68,7 +74,11 @@ class GpuSpace:
         with device.in_use(), self._lock:
             buffers.require_room(device, elements * dtype.itemsize, elements)
             size = min(_rounded(elements * dtype.itemsize), device.limits.buffer_bytes)
-            return GpuResident(device, self._free_room(size), shape, dtype)
+            room = self._free_room(size)
+            room.turn = self._turn = self._turn + 1
+            while self._rooms[0].turn < self._turn - self._turns_kept:
+                del self._rooms[0]
+            return GpuResident(device, room, shape, dtype)
 
     def _free_room(self, size: int) -> _Room:
         rooms = self._rooms
