@@ -28,6 +28,23 @@ _LEFT_OUT = re.compile(
 )
 """These depend on NumPy's generator, or ONNX's own evaluator fails them."""
 
+_REFUSED = {
+    "no lowering": "adagrad|adam|(nesterov_)?momentum|ai_onnx_ml|(basic_)?deform_conv|dequantizepacked|det_|"
+    "image_decoder|melweightmatrix|tfidfvectorizer",
+    "strings": "equal_string|regex_full_match|string_|strnormalizer",
+    "optionals": "identity_opt|optional_",
+    "a sequence as an input or an output": "identity_sequence|if_seq|loop1[36]_seq|sequence_(map|insert)|split_to_seq",
+    "narrow types as inputs or outputs": "cast.*(FLOAT[48]|INT[24])|(de)?quantizelinear_(e[45]m|float4|u?int[24])",
+    "an old opset": "not_|scan_sum",
+    "an axis that is fed": "dft(?!.*opset19)",
+    "distinct slices": "unique_.*_with_(negative_)?axis",
+    "an ambiguous divisor": "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
+    "branches of different ranks": "affine_grid_3d_align_corners_expanded",
+}
+"""For each reason, how the names of the cases that every backend refuses begin."""
+
+_NEEDS_CPU_REF = "nonmaxsuppression|stft$|top_k|unique"
+
 _LEAST_RTOL = {"float16": 2e-3, "bfloat16": 2e-2}
 
 
@@ -59,7 +76,7 @@ def _assert_matches(found, expected, case):
         return
     rtol = max(case.rtol, _LEAST_RTOL.get(expected.dtype.name, 0))
     found, expected = (each if each.dtype.kind == "c" else each.astype(np.float64) for each in (found, expected))
-    atol = max(case.atol, 1e-6 * np.abs(expected[np.isfinite(expected)]).max(initial=1))
+    atol = max(case.atol, 1e-6 * np.abs(expected[np.isfinite(expected)]).max(initial=0))
     np.testing.assert_allclose(found, expected, rtol=rtol, atol=atol)
 
 
@@ -83,6 +100,19 @@ def judge(case, load):
     except Exception as error:
         return "wrong", f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
     return "passed", ""
+
+
+def expected_verdict(case, backend):
+    """What `judge` must say of a case that is loaded on this backend alone."""
+    patterns = [*_REFUSED.values(), *([] if backend == "CpuRef" else [_NEEDS_CPU_REF])]
+    return "refused" if re.match(f"test_({'|'.join(patterns)})", case.name) else "passed"
+
+
+def surprises(cases, load, backend):
+    """The verdict and reason of each case that is answered wrongly, newly refused, or no longer refused."""
+    assert cases
+    verdicts = ((case, judge(case, load)) for case in cases)
+    return {case.name: verdict for case, verdict in verdicts if verdict[0] != expected_verdict(case, backend)}
 
 
 def main():
