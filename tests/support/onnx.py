@@ -143,13 +143,13 @@ def run_onnxruntime(model, feeds):
 
 
 def assert_close(found, expected, tolerance=1e-5):
-    """Equal shapes, types and integers. Floats may differ by `tolerance` of the larger of 1 and the largest one."""
+    """Equal shapes, types and integers. Floats may differ by `tolerance` of the largest, however small that is."""
     assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
     if expected.dtype.kind != "f":
         np.testing.assert_array_equal(found, expected)
         return
     tolerance = max(tolerance, 2 * float(np.finfo(expected.dtype).eps))
-    largest = float(np.abs(expected[np.isfinite(expected)]).max(initial=1))
+    largest = float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
     np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance * largest)
 
 

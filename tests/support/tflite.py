@@ -4,6 +4,7 @@ A model is an expression: `Model(op("ADD", feed(x), constant(y)))`. Each input c
 any number of unrelated outputs, so one load can check many cases.
 """
 
+import math
 import re
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -257,8 +258,25 @@ def assert_gives(target, cases):
             assert_same_bits(actual, expected, name)
 
 
-def assert_agrees(target, *outputs, steps=1, plain=False, other_feeds=()):
-    """Ulna agrees with LiteRT: floats closely, quantized results within `steps`, and all else exactly.
+def assert_floats_close(actual, expected, tolerance=1e-5, label=""):
+    """Each may be off by `tolerance` of itself, and by as much of the largest one or of 1, whichever is less."""
+    largest = float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
+    np.testing.assert_allclose(actual, expected, tolerance, tolerance * min(largest, 1), err_msg=label, strict=True)
+
+
+def assert_within_steps(actual, expected, steps=1, share=0.1, label=""):
+    """At most `share` of the integers differ, and by at most `steps`.
+
+    LiteRT breaks ties in other ways, and rounds its multipliers, which moves a few results. A bias or a wrong rounding
+    moves half of them or more.
+    """
+    np.testing.assert_allclose(actual.astype(int), expected.astype(int), 0, steps, err_msg=label)
+    count = np.count_nonzero(actual != expected)
+    assert count <= math.ceil(share * expected.size), f"{label}: {count} of {expected.size} differ"
+
+
+def assert_agrees(target, *outputs, steps=1, share=0.1, plain=False, other_feeds=()):
+    """Ulna agrees with LiteRT: floats closely, quantized results but for a `share` within `steps`, all else exactly.
 
     One loaded model runs the tensors' own feeds, each of `other_feeds` laid over them, and then their own again.
     """
@@ -270,8 +288,8 @@ def assert_agrees(target, *outputs, steps=1, plain=False, other_feeds=()):
         for tensor, (name, actual), expected in results:
             assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), name
             if tensor.quantization:
-                np.testing.assert_allclose(actual.astype(int), expected.astype(int), 0, steps, err_msg=name)
+                assert_within_steps(actual, expected, steps, share, name)
             elif actual.dtype.kind == "f":
-                np.testing.assert_allclose(actual, expected, 1e-5, 1e-5, err_msg=name)
+                assert_floats_close(actual, expected, label=name)
             else:
                 np.testing.assert_array_equal(actual, expected, err_msg=name)

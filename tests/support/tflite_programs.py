@@ -6,7 +6,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-from tests.support.tflite import Model, Operator, Tensor, _code_table, constant
+from tests.support.tflite import Model, Operator, Tensor, _code_table, assert_floats_close, constant
 
 
 class Program(Model):
@@ -135,6 +135,6 @@ def assert_streams_agree(target, program, runs, *, tolerance=1e-5, peer=None):
     for results, arrays in zip(actual, [*expected, expected[0]], strict=True):
         for (name, result), array in zip(results.items(), arrays, strict=True):
             if array.dtype.kind == "f":
-                np.testing.assert_allclose(result, array, tolerance, tolerance, err_msg=name, strict=True)
+                assert_floats_close(result, array, tolerance, name)
             else:
                 np.testing.assert_array_equal(result, array, err_msg=name, strict=True)
