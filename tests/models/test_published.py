@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import shutil
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from benchmarks.models import published_keypoints, stored_feeds
 from tests.models.folder import input_path, model_path, models_folder
 from tests.models.table import MODELS
 from tests.support.targets import TARGETS
+from ulna import cache
 
 STORED = "stored"
 
@@ -49,16 +51,27 @@ def outputs_of(model, name):
 
 def forbid_compiling(monkeypatch):
     def refuse(*arguments, **keywords):
-        pytest.fail("something was compiled after load")
+        pytest.fail("something was imported or compiled after the first load")
 
+    monkeypatch.setattr("ulna.importers.ModelFile.read", refuse)
     monkeypatch.setattr("ulna.backends.cpu_acc.CpuAcc.compile", refuse)
     monkeypatch.setattr("ulna.backends.cpu_ref.CpuRef.compile", refuse)
     monkeypatch.setattr("ulna.backends.gpu_acc.compiler.build", refuse)
     monkeypatch.setattr("llvmlite.binding.parse_assembly", refuse)
 
 
+@pytest.fixture
+def cached_models(monkeypatch):
+    """Turns the model cache on, and gives a function that lists it. Kernels stay cached for other tests; models go."""
+    folder = cache.folder() / "models"
+    monkeypatch.setattr("ulna.runtime.store._SMALLEST_BYTES", 0)
+    yield lambda: list(folder.glob("*"))
+    shutil.rmtree(folder, ignore_errors=True)
+
+
 @pytest.mark.parametrize("name", MODELS)
-def test_one_load_gives_the_right_answer_for_every_input(name, target, monkeypatch):
+def test_one_load_gives_the_right_answer_for_every_input(name, target, cached_models, monkeypatch):
+    """So does a second load, which the model cache must serve unless CpuRef has a part in the model."""
     row, model = MODELS[name], target.load_first(model_path(name), threads=2)
     forbid_compiling(monkeypatch)
     outputs = outputs_of(model, name)
@@ -70,6 +83,15 @@ def test_one_load_gives_the_right_answer_for_every_input(name, target, monkeypat
     assert not any(wrong.values()), wrong
     if row.check_answer:
         row.check_answer(*outputs[STORED])
+
+    is_cacheable = target.backend != "CpuRef" and not row.on_cpu_ref
+    assert len(cached_models()) == is_cacheable
+    if is_cacheable:
+        description = model.inputs, model.outputs, model.placement
+        model.close()  # or an address that was stored by mistake would still be valid
+        warm = target.load_first(model_path(name), threads=2)
+        assert (warm.inputs, warm.outputs, warm.placement) == description
+        np.testing.assert_equal(outputs_of(warm, name), outputs)
 
 
 @pytest.mark.parametrize(
