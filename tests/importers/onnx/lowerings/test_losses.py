@@ -14,9 +14,9 @@ def test_losses_agree_with_onnxruntime(target):
         loss=loss,
         logarithms=logarithms,
         each=net.SoftmaxCrossEntropyLoss(x, clean, reduction="none"),
-        mean=net.NegativeLogLikelihoodLoss(x, clean),
-        mean_of_some=net.NegativeLogLikelihoodLoss(x, labels, ignore_index=-100),
-        total=net.NegativeLogLikelihoodLoss(x, clean, weights, reduction="sum", ignore_index=4),
+        mean=net.NegativeLogLikelihoodLoss(logarithms, clean),
+        mean_of_some=net.NegativeLogLikelihoodLoss(logarithms, labels, ignore_index=-100),
+        total=net.NegativeLogLikelihoodLoss(logarithms, clean, weights, reduction="sum", ignore_index=4),
     )
     runs = ({"x": floats(b, 5, n), "labels": np.resize([4, 0, -100, 2, 1], (b, n))} for b, n in [(3, 19), (1, 1)])
     assert_agrees(target, model, *runs)
