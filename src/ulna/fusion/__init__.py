@@ -12,8 +12,11 @@ from collections.abc import Sequence
 from ulna.fusion.grouping import group
 from ulna.fusion.kernels import Program
 from ulna.fusion.merging import merge_kernels
+from ulna.fusion.wide_totals import with_wide_totals
 from ulna.ir.graph import Node
 
 
-def fuse(inputs: Sequence[Node], nodes: Sequence[Node], outputs: Sequence[Node]) -> Program:
-    return merge_kernels(group(inputs, nodes, outputs))
+def fuse(
+    inputs: Sequence[Node], nodes: Sequence[Node], outputs: Sequence[Node], *, has_float64: bool = True
+) -> Program:
+    return with_wide_totals(merge_kernels(group(inputs, nodes, outputs)), has_float64=has_float64)

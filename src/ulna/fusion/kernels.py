@@ -20,6 +20,7 @@ from ulna import dims, scalar
 from ulna.dims import Dim, Shape, Sizes
 from ulna.errors import InputError
 from ulna.fusion.affine import Affine, even_runs, row_major
+from ulna.fusion.summation import FOLDS, Summation
 from ulna.ir import ops
 from ulna.ir.graph import Source, describe
 from ulna.reference.movement import index_error
@@ -93,6 +94,10 @@ class Fold:
     kind: ops.Reduction
     extents: Shape
 
+    @property
+    def summation(self) -> Summation | None:
+        return FOLDS if self.kind == "add" else None
+
 
 @dataclass(frozen=True)
 class Product:
@@ -117,11 +122,13 @@ class Product:
 class Order:
     """Points that differ only on the last `rank` axes are taken one by one, in order, and may read the target.
 
-    Each is stored at `address`, rather than where the kernel's view says.
+    Each is stored at `address`, rather than where the kernel's view says. With a `kind`, the kernel's expression is
+    that operation on a load from the target and a term; or, for a running total, selects between that and the term.
     """
 
     rank: int
     address: Expr
+    kind: ops.Reduction | None = None
 
 
 @dataclass(frozen=True)
@@ -244,7 +251,11 @@ def size_value(size: Dim, rank: int) -> Expr:
 
 
 def load(view: View) -> Expr:
-    return scalar.make("load", view.buffer.dtype, [index(view.address)], view.buffer)
+    return load_at(view.buffer, index(view.address))
+
+
+def load_at(buffer: Buffer, address: Expr) -> Expr:
+    return scalar.make("load", buffer.dtype, [address], buffer)
 
 
 def product_leaf(dtype: DType) -> Expr:

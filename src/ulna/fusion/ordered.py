@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from ulna import scalar
 from ulna.dims import Shape
 from ulna.fusion.affine import Affine
-from ulna.fusion.kernels import Buffer, Kernel, Order, View, index, map_indices, size_value
+from ulna.fusion.kernels import Buffer, Kernel, Order, View, index, load_at, map_indices, size_value
 from ulna.ir import ops
 from ulna.ir.graph import Source
 from ulna.scalar import Expr, functions
@@ -18,8 +18,8 @@ def cumulate_kernel(op: ops.Cumulate, target: View, term: Expr, sources: frozens
     rank, here = len(target.shape), index(target.address)
     step = index(Affine(0, tuple(int(axis == op.axis and size != 1) for axis, size in enumerate(target.shape))))
     before = here - functions.minimum(step, 1) * size_value(target.address.strides[op.axis], rank)
-    total = scalar.select(step > 0, scalar.call(op.kind, _load(target.buffer, before), term), term)
-    return _in_order(target.buffer, target.shape, [op.axis], here, total, sources)
+    total = scalar.select(step > 0, scalar.call(op.kind, load_at(target.buffer, before), term), term)
+    return _in_order(op.kind, target.buffer, target.shape, [op.axis], here, total, sources)
 
 
 def scatter_kernel(
@@ -32,18 +32,20 @@ def scatter_kernel(
     sources: frozenset[Source],
 ) -> Kernel:
     """Over the updates, whose axes `picks` may name one place twice."""
-    value = update if op.kind is None else scalar.call(op.kind, _load(target, address), update)
-    return _in_order(target, shape, picks, address, value, sources)
-
-
-def _load(buffer: Buffer, address: Expr) -> Expr:
-    return scalar.make("load", buffer.dtype, [address], buffer)
+    value = update if op.kind is None else scalar.call(op.kind, load_at(target, address), update)
+    return _in_order(op.kind, target, shape, picks, address, value, sources)
 
 
 def _in_order(
-    target: Buffer, shape: Shape, axes: Sequence[int], address: Expr, expr: Expr, sources: frozenset[Source]
+    kind: ops.Reduction | None,
+    target: Buffer,
+    shape: Shape,
+    axes: Sequence[int],
+    address: Expr,
+    expr: Expr,
+    sources: frozenset[Source],
 ) -> Kernel:
     order = [*(axis for axis in range(len(shape)) if axis not in axes), *axes]
     address, expr = (map_indices(each, lambda affine: affine.transposed(order)) for each in (address, expr))
     view = View(target, tuple(shape[axis] for axis in order), Affine(0, (0,) * len(shape)))
-    return Kernel(view, expr, sources, order=Order(len(axes), address))
+    return Kernel(view, expr, sources, order=Order(len(axes), address, kind))

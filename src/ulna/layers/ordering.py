@@ -69,6 +69,8 @@ def _scatter(op: ops.Scatter, data: Node, updates: Node, coordinates: Sequence[N
     if op.kind is not None and (not is_arithmetic(data.dtype) or (data.dtype == BOOL and op.kind in ("add", "mul"))):
         raise UnsupportedError(f"a scatter that combines {data.dtype} by {op.kind} is not supported")
     require_at_most(dims.minimum(updates.size, 1), data.size, "every index is out of range for data with no elements")
+    if op.kind == "add":
+        return cast(emit(op, widened(data), widened(updates), *coordinates), data.dtype)
     return emit(op, data, updates, *coordinates)
 
 

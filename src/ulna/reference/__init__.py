@@ -51,8 +51,8 @@ def _evaluate(op: ops.Op, *inputs: Array) -> Array:
             return movement.gather(op, *inputs)
         case ops.Scatter():
             return movement.scatter(op, *inputs)
-        case ops.Cumulate(kind, axis):
-            return movement.COMBINE[kind].accumulate(inputs[0], axis, inputs[0].dtype)
+        case ops.Cumulate():
+            return sums.cumulate(op, *inputs)
         case ops.Host(function):
             return function(*inputs)
         case ops.Reduce():

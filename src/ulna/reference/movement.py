@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import typing
 from collections.abc import Sequence
 
@@ -10,6 +11,7 @@ import numpy as np
 from ulna.dims import Shape
 from ulna.errors import InputError
 from ulna.ir import ops
+from ulna.reference.totals import total_type
 from ulna.scalar.dtypes import INT64, Array
 
 COMBINE: dict[ops.Reduction, np.ufunc] = {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}
@@ -44,12 +46,13 @@ def gather(op: ops.Gather, data: Array, *coordinates: Array) -> Array:
 
 
 def scatter(op: ops.Scatter, data: Array, updates: Array, *coordinates: Array) -> Array:
-    result, places = data.copy(), _places(op, updates.shape[: op.axis] + data.shape[op.axis :], coordinates)
+    places = _places(op, updates.shape[: op.axis] + data.shape[op.axis :], coordinates)
+    result = data.astype(total_type(op.kind, data.dtype, math.prod(coordinates[0].shape[op.batch_rank :])), "C")
     if op.kind is None:
         result[places] = updates
     else:
-        COMBINE[op.kind].at(result, places, updates)
-    return result
+        COMBINE[op.kind].at(result, places, updates.astype(result.dtype, copy=False))
+    return result.astype(data.dtype, copy=False)
 
 
 def _places(op: ops.Gather | ops.Scatter, shape: tuple[int, ...], coordinates: Sequence[Array]) -> tuple[Array, ...]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -10,7 +11,8 @@ import numpy as np
 from ulna.ir import ops
 from ulna.ir.types import TensorType
 from ulna.reference.movement import COMBINE, numbers
-from ulna.scalar.dtypes import BYTES, FLOAT64, INT16, Array, DType, limits
+from ulna.reference.totals import PLAIN_PRODUCTS, PRODUCT_BLOCK, total_type
+from ulna.scalar.dtypes import BYTES, FLOAT32, FLOAT64, INT16, Array, DType, limits
 
 
 def identity(kind: ops.Reduction, dtype: DType) -> float:
@@ -20,7 +22,13 @@ def identity(kind: ops.Reduction, dtype: DType) -> float:
 
 
 def reduce(op: ops.Reduce, x: Array) -> Array:
-    return np.asarray(COMBINE[op.kind].reduce(x, op.axes, x.dtype, keepdims=True, initial=identity(op.kind, x.dtype)))
+    wide = total_type(op.kind, x.dtype, math.prod(x.shape[axis] for axis in op.axes))
+    total = COMBINE[op.kind].reduce(x, op.axes, wide, keepdims=True, initial=identity(op.kind, x.dtype))
+    return np.asarray(total, x.dtype)
+
+
+def cumulate(op: ops.Cumulate, x: Array) -> Array:
+    return np.asarray(COMBINE[op.kind].accumulate(x, op.axis, total_type(op.kind, x.dtype, x.shape[op.axis])), x.dtype)
 
 
 def _taps(
@@ -63,12 +71,12 @@ def _touching(window: ops.Window, axis: int, length: int) -> Iterator[int]:
 
 
 def pool(op: ops.Pool, x: Array) -> Array:
-    start = identity(op.kind, x.dtype)
-    total = np.full((len(x), *numbers(op.window.output), x.shape[-1]), start, x.dtype)
+    start, wide = identity(op.kind, x.dtype), total_type(op.kind, x.dtype, math.prod(op.window.size))
+    total = np.full((len(x), *numbers(op.window.output), x.shape[-1]), start, wide)
     positions = [_touching(op.window, axis, length) for axis, length in enumerate(x.shape[1:-1])]
     for _, covered in _taps(op.window, positions, x, start):
         COMBINE[op.kind](total, covered, out=total)
-    return total
+    return total.astype(x.dtype, copy=False)
 
 
 def _factors(op: ops.MatMul | ops.Conv, x: Array, weights: Array) -> tuple[Array, Array, TensorType]:
@@ -81,18 +89,28 @@ def _factors(op: ops.MatMul | ops.Conv, x: Array, weights: Array) -> tuple[Array
 
 def _narrowed(total: Array, dtype: DType) -> Array:
     """Integer sums that overflow wrap round."""
-    return total if total.dtype == dtype else total.astype(np.int64).astype(dtype)
+    is_exact = total.dtype.kind == "f" and dtype.kind != "f"
+    return (total.astype(np.int64) if is_exact else total).astype(dtype, copy=False)
+
+
+def _product(a: Array, b: Array) -> Array:
+    """`a @ b`. Long float32 sums are taken in blocks, whose totals are float64: BLAS would keep those in float32."""
+    depth = a.shape[-1]
+    if a.dtype != FLOAT32 or depth <= PLAIN_PRODUCTS:
+        return np.asarray(a @ b)
+    blocks = (slice(start, start + PRODUCT_BLOCK) for start in range(0, depth, PRODUCT_BLOCK))
+    return np.asarray(sum((a[..., each] @ b[..., each, :]).astype(FLOAT64) for each in blocks))
 
 
 def matmul(op: ops.MatMul, a: Array, b: Array) -> Array:
     a, b, result = _factors(op, a, b)
-    return _narrowed(a @ b, result.dtype)
+    return _narrowed(_product(a, b), result.dtype)
 
 
 def conv(op: ops.Conv, x: Array, weights: Array) -> Array:
     x, weights, result = _factors(op, x, weights)
     depth, width = weights.shape[-2], weights.shape[-1] // op.groups
-    total = np.zeros(numbers(result.shape), x.dtype)
+    total = np.zeros(numbers(result.shape), total_type("add", x.dtype, math.prod(op.window.size)))
     pixels = int(np.prod(total.shape[:-1]))
     for tap, covered in _taps(op.window, map(range, op.window.size), x, 0):
         if depth == width == 1:
@@ -100,5 +118,5 @@ def conv(op: ops.Conv, x: Array, weights: Array) -> Array:
             continue
         rows = covered.reshape(pixels, op.groups, depth).swapaxes(0, 1)
         columns = np.ascontiguousarray(weights[tap]).reshape(depth, op.groups, width).swapaxes(0, 1)
-        total += (rows @ columns).swapaxes(0, 1).reshape(total.shape)
+        total += _product(rows, columns).swapaxes(0, 1).reshape(total.shape)
     return _narrowed(total, result.dtype)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections import ChainMap
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -12,6 +11,7 @@ from ulna.backends.cpu_acc import arithmetic
 from ulna.backends.cpu_acc.arithmetic import storage_of
 from ulna.backends.cpu_acc.assembler import Index, Value
 from ulna.backends.cpu_acc.frame import Frame, is_remote
+from ulna.backends.cpu_acc.summation import summing
 from ulna.dims import Dim
 from ulna.fusion.affine import Affine
 from ulna.fusion.kernels import Fold, View, is_fold
@@ -160,9 +160,11 @@ def _fold_across(code: Frame, expr: Expr, point: Point, start: Value) -> Value:
     (body,), fold = expr.args, expr.data
     piece = point.lanes & -point.lanes if point.lanes % 4 == 0 else point.lanes
     totals = [code.splat(start, piece)] * (point.lanes // piece)
-    with contextlib.ExitStack() as loops:
-        counters = [loops.enter_context(code.loop(0, code.size(extent), carry=totals)) for extent in fold.extents]
-        inside = replace(point, counters=counters, known=point.known.new_child())
+    with (
+        summing(code, fold.summation, totals, fold.extents) as (outer, clip),
+        code.loop(clip(0), clip(fold.extents[-1]), carry=totals) as counter,
+    ):
+        inside = replace(point, counters=[*outer, counter], known=point.known.new_child())
         for load in remote_strided_loads(expr):
             lead = load.args[0].data.inner[-1] * (_LEAD_BYTES // (point.lanes * load.dtype.itemsize))
             code.fetch(load.data, code.at(load.args[0].data, inside) + code.size(lead), point.lanes)
@@ -190,12 +192,11 @@ def _fold_along(code: Frame, expr: Expr, point: Point, start: Value) -> Value:
     count = fold.extents[-1]
     widths = _fold_widths(count, max(1, 4 * code.isa.lanes // max(expr.dtype.itemsize, 2)))
     totals = [code.splat(start, width) for width in widths]
-    with contextlib.ExitStack() as loops:
-        outer = [loops.enter_context(code.loop(0, code.size(extent), carry=totals)) for extent in fold.extents[:-1]]
+    with summing(code, fold.summation, totals, fold.extents, widths[0]) as (outer, clip):
         done: Dim = 0
         for which, width in enumerate(widths):
             end = count // width * width
-            with code.loop(code.size(done), code.size(end), width, carry=totals) as counter:
+            with code.loop(clip(done), clip(end), width, carry=totals) as counter:
                 inside = Point(point.coordinates, width, [*outer, counter], True, point.known.new_child())
                 term = evaluate(code, body, inside)
                 totals[which] = arithmetic.operate(code, fold.kind, expr.dtype, totals[which], term)

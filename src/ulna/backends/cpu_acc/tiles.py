@@ -11,7 +11,9 @@ from ulna.backends.cpu_acc.arithmetic import storage_of
 from ulna.backends.cpu_acc.assembler import Index, Value
 from ulna.backends.cpu_acc.frame import CACHE_LINE, Frame
 from ulna.backends.cpu_acc.isa import Dot
+from ulna.backends.cpu_acc.summation import summing
 from ulna.dims import Dim, Formula
+from ulna.fusion.summation import PRODUCTS
 
 _UNROLL = 4
 
@@ -142,11 +144,12 @@ def _rounds(
 ) -> Iterator[tuple[Index, int]]:
     """A loop over `most` steps at a time, and one over the rest by `least`. Gives the first step, and how many."""
     whole = steps // most * most
-    for start, stop, count, fetched in ((0, whole, most, ahead), (whole, steps, least, ())):
-        if start != stop:
-            with code.loop(code.size(start), code.size(stop), count, carry=sums) as at:
-                _prefetch(code, fetched, at, count)
-                yield at, count
+    with summing(code, PRODUCTS, sums, [steps], most, terms=most) as (_, clip):
+        for start, stop, count, fetched in ((0, whole, most, ahead), (whole, steps, least, ())):
+            if start != stop:
+                with code.loop(clip(start), clip(stop), count, carry=sums) as at:
+                    _prefetch(code, fetched, at, count)
+                    yield at, count
 
 
 def _starting_sums(code: Frame, initial: Sequence[Value], rows: Sequence[Row]) -> list[Value]:

@@ -100,7 +100,8 @@ class GpuAcc:
             return Search(self._device, self._winners, choices).run(seconds, show_progress)
 
     def program(self, partition: Partition) -> Program:
-        program = fuse(partition.inputs, partition.nodes, partition.outputs)
+        has_float64 = self._device.limits.has_float64
+        program = fuse(partition.inputs, partition.nodes, partition.outputs, has_float64=has_float64)
         return halved(program) if self._precision == "float16" else program
 
 

@@ -16,8 +16,10 @@ from ulna.backends.gpu_acc.elements import Epilogue, Lanes, is_aligned, load_pad
 from ulna.backends.gpu_acc.launches import ITEMS_PER_UNIT
 from ulna.backends.gpu_acc.schedules import Workshop
 from ulna.backends.gpu_acc.source import Index, Routine, Source
+from ulna.backends.gpu_acc.summation import Range, summing
 from ulna.fusion.kernels import Kernel, Product
 from ulna.fusion.products import is_depthwise
+from ulna.fusion.summation import PRODUCTS
 from ulna.ir import ops
 from ulna.memory import typical
 from ulna.scalar.dtypes import BYTES
@@ -87,7 +89,8 @@ class Depthwise:
             for number in range(window.size[0]):
                 add_row(number)
         else:
-            with code.loop(0, window.size[0]) as counter:
+            parts = [each for line in sums.values() for each in line]
+            with summing(code, PRODUCTS, type_, parts, [Range(window.size[0])], terms=window.size[1]) as (counter,):
                 add_row(counter)
         return sums
 

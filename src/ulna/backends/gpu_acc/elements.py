@@ -6,7 +6,6 @@ if the lanes agree.
 
 from __future__ import annotations
 
-import contextlib
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,6 +14,7 @@ from typing import TypeAlias
 from ulna import dims, scalar
 from ulna.backends.gpu_acc import arithmetic
 from ulna.backends.gpu_acc.source import Index, Int, Source, all_of
+from ulna.backends.gpu_acc.summation import Range, summing
 from ulna.dims import Dim
 from ulna.fusion.affine import Affine
 from ulna.fusion.kernels import Buffer, Kernel, View, is_fold, parts_of
@@ -255,12 +255,11 @@ def _fold(code: Source, expr: Expr, point: Point) -> Lanes:
         for total, value in _by_lane([totals, values]):
             code.do(f"{total} = {arithmetic.operate(code, fold.kind, expr.dtype, total, value)};")
 
-    with contextlib.ExitStack() as loops:
-        if code.helpers == 1:
-            counters = [loops.enter_context(code.loop(0, code.size(extent))) for extent in extents]
-        else:
-            term = loops.enter_context(code.loop(code.helper, code.size(dims.product(extents)), code.helpers))
-            counters = [code.named(each) for each in code.unravel(term, extents)]
+    shared = Range(dims.product(extents), 1, code.helpers, code.helper)
+    ranges = [Range(each) for each in extents] if code.helpers == 1 else [shared]
+    with summing(code, fold.summation, type_, totals, ranges, terms=run) as counters:
+        if code.helpers != 1:
+            counters = [code.named(each) for each in code.unravel(counters[0], extents)]
         counters[-1:] = [each * run for each in counters[-1:]]
         inside = Point(point.coordinates, point.lanes * run, counters, point.known.new_child(), run > 1)
         combine(evaluate(code, expr.args[0], inside))

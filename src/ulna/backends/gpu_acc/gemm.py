@@ -14,6 +14,7 @@ from ulna.backends.gpu_acc.dots import VECTOR
 from ulna.backends.gpu_acc.elements import Lanes, is_aligned
 from ulna.backends.gpu_acc.schedules import Workshop
 from ulna.backends.gpu_acc.source import Index, Routine
+from ulna.backends.gpu_acc.summation import Range
 from ulna.backends.gpu_acc.sums import Sums, Tile
 from ulna.dims import Dim
 from ulna.fusion.kernels import Kernel, Product
@@ -60,15 +61,17 @@ class Direct:
     def _steps(self, sums: Sums, step: int) -> Iterator[tuple[Index, Index, Index | None]]:
         """A loop over this work-item's steps: each one's word in the row, and then its word in a tap's run."""
         code, left, group = sums.code, sums.left, self.tile.dot.group
+        own_words = step // self.tile.dot.team[1]
         if code.helpers == 1 and left.taps > 1 and is_aligned(step * group, [left.run]):
-            run = code.size(left.run // group)
-            with code.loop(0, left.taps) as tap, code.loop(0, run, step, unroll=self.unroll) as word:
-                yield tap * run + word, word, tap
+            run = left.run // group
+            with sums.loops(Range(left.taps), Range(run, step, unroll=self.unroll), words=own_words) as (tap, word):
+                yield tap * code.size(run) + word, word, tap
             return
         words, own = sums.right.words, code.helper * step
         # When all helpers take as many steps, the compiler knows how many.
         is_even = isinstance(code.helpers, int) and is_aligned(code.helpers * step, [words])
-        with code.loop(0 if is_even else own, code.size(words), code.helpers * step, unroll=self.unroll) as word:
+        steps = Range(words, step, code.helpers, 0 if is_even else own, self.unroll)
+        with sums.loops(steps, words=own_words) as (word,):
             word = code.named(word + own) if is_even else word
             yield word, word, None
 
@@ -106,7 +109,7 @@ class Staged:
         stager.fetch(0)
         stager.keep(0)
         code.barrier()
-        with code.loop(0, code.size(stages), unroll=1) as stage:
+        with sums.loops(Range(stages, unroll=1), words=self.steps * VECTOR) as (stage,):
             with self._unless_last(sums, stage, stages):
                 stager.fetch(stage + 1)
             stager.multiply(stage)

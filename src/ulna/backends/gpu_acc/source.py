@@ -129,6 +129,12 @@ class Source(Addressing[Int]):
         self.do(f"{type_} {name} = {value};")
         return name
 
+    def declared(self, type_: str) -> str:
+        """A variable with no value yet."""
+        name = f"v{next(self._numbers)}"
+        self.do(f"{type_} {name};")
+        return name
+
     def named(self, index: Index | str) -> Index:
         return index if isinstance(index, int) else Int(self.let("int", index))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -14,8 +15,10 @@ from ulna.backends.gpu_acc.rows import Rows
 from ulna.backends.gpu_acc.schedules import Workshop
 from ulna.backends.gpu_acc.separable import DepthwiseRows
 from ulna.backends.gpu_acc.source import Index, Routine, Source, all_of
+from ulna.backends.gpu_acc.summation import Range, summing
 from ulna.fusion.kernels import Buffer, Kernel
 from ulna.fusion.products import as_matrices, split_bias
+from ulna.fusion.summation import PRODUCTS
 from ulna.ir import ops
 
 _PARTS_BYTES = 16 * 1024
@@ -125,6 +128,11 @@ class Sums:
         """Likewise for the last stretch of `lanes` columns."""
         column, count = self.side + column, self.right.count
         return column if count % self._tile.width == 0 else self.code.below(column, count - lanes + 1)
+
+    def loops(self, *ranges: Range, words: int) -> AbstractContextManager[list[Index]]:
+        """The loops along the sums. In each round, a work-item takes so many `words` of each of its rows."""
+        parts = [each for vector in self._sums for line in vector for each in line]
+        return summing(self.code, PRODUCTS, self._tile.dot.total, parts, ranges, terms=words)
 
     def accumulate(self, left: Sequence[Lanes], read: ReadColumns) -> None:
         """Takes one step."""
