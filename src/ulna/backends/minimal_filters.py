@@ -19,7 +19,7 @@ from typing import TypeAlias, TypeVar
 import numpy as np
 from numpy.polynomial.polynomial import polyfromroots
 
-from ulna import dims
+from ulna import dims, forks
 from ulna.dims import Shape
 from ulna.fusion.kernels import Product
 from ulna.ir import ops
@@ -96,7 +96,8 @@ class MinimalFilter:
         matrices = np.empty((len(factors), taps.shape[1]), dtype)
         for start in range(0, taps.shape[1], _CACHED_WEIGHTS):
             chunk = slice(start, start + _CACHED_WEIGHTS)
-            matrices[:, chunk] = factors @ taps[:, chunk].astype(FLOAT64)
+            with forks.postponed():
+                matrices[:, chunk] = factors @ taps[:, chunk].astype(FLOAT64)
         return matrices.reshape(-1, *weights.shape[2:])
 
     def _tap_matrix(self) -> Array:
