@@ -17,8 +17,9 @@ from ulna.ir import ops
 from ulna.ir.control import Control, If, Result
 from ulna.ir.graph import Check, Node, describe, symbols_in
 from ulna.limits import Limits
-from ulna.runtime.control import runner_of, tally
-from ulna.runtime.stages import Action, Allocator, Choose, Compute, Generate, Pick, Run, Stage, StepTime
+from ulna.runtime.control import Branch, runner_of, tally
+from ulna.runtime.idle import IdleRuns
+from ulna.runtime.stages import Action, Allocator, Choose, Compute, Generate, Pick, Stage, StepTime
 
 if TYPE_CHECKING:
     from ulna.optimizer.assignment import Assignment
@@ -96,7 +97,7 @@ class Plan:
     def _start(self) -> None:
         """Makes what belongs to this process alone."""
         self._actions = functools.lru_cache(_REMEMBERED_SIZES)(functools.partial(_bound, *self._recipe))
-        self._idle: list[Run] = []
+        self._idle: IdleRuns = IdleRuns(body._idle for body in _bodies_of(self._recipe[0]))
         self._spaces = _spaces_of(self._recipe[0], [self._outputs[position] for position in self._copied])
 
     def __getstate__(self) -> dict[str, Any]:
@@ -128,18 +129,16 @@ class Plan:
             if type(x) is not np.ndarray:
                 slots[: len(inputs)] = map(self._within_reach, range(len(inputs)), inputs)
                 break
-        try:
-            run = self._idle.pop()
-        except IndexError:
-            run = Run()
+        run = self._idle.take()
         run.slots, run.times = slots, times
         if allocators:
             run.allocators = {self._outputs[i]: each for i, each in allocators.items() if i not in self._copied}
         values = tuple([inputs[i].shape[axis] for i, axis in self._dynamic_axes]) if self._dynamic_axes else ()
-        all_bytes = all_operations = 0
+        all_bytes = all_operations = working_bytes = 0
         try:
             for leg, measured in self._measured:
-                actions, planned, operations = self._actions(leg, values)
+                actions, planned, operations, working = self._actions(leg, values)
+                working_bytes += working
                 all_bytes, all_operations = all_bytes + planned, all_operations + operations
                 if leg:
                     _require_within(all_bytes, all_operations, self._recipe[-1])
@@ -151,7 +150,7 @@ class Plan:
             raise InputError("these inputs need more memory than is free") from None
         finally:
             run.slots, run.allocators, run.times = [], {}, None
-            self._idle.append(run)
+            self._idle.give_back(run, working_bytes)
         if spent := tally.get():
             spent.operations += all_operations
         results = [slots[slot] for slot in self._outputs]
@@ -175,6 +174,12 @@ def _spaces_of(legs: Sequence[_Leg], copied: Iterable[int]) -> dict[int, Space |
     return spaces
 
 
+def _bodies_of(legs: Sequence[_Leg]) -> Iterator[Any]:
+    """Yield the plan of each body of these legs' branches and loops."""
+    for runner in (stage.runner for leg in legs for stage in leg.stages if isinstance(stage, Choose)):
+        yield from runner.bodies if isinstance(runner, Branch) else [runner.body]
+
+
 def _is_branch(node: Node) -> bool:
     """A branch's results are its body's, which are new arrays. A loop of no rounds gives back its inputs."""
     return isinstance(node.op, Result) and isinstance(node.inputs[0].op, If)
@@ -196,12 +201,13 @@ def _bound(
     allowed: Limits,
     leg: int,
     values: tuple[int, ...],
-) -> tuple[list[Action], int, int]:
-    """With the bytes and the operations that they take."""
+) -> tuple[list[Action], int, int, int]:
+    """Return a leg's actions, the bytes and operations that count against the limits, and its working memory."""
     sizes = _checked_sizes(symbols, checks, values)
     planned, operations = _cost(legs[leg], sizes, allowed)
     _require_within(planned, operations, allowed)
-    return [stage.bind(sizes) for stage in legs[leg].stages], planned, operations
+    working = sum(stage.workload.working_bytes(sizes) for stage in legs[leg].stages if isinstance(stage, Compute))
+    return [stage.bind(sizes) for stage in legs[leg].stages], planned, operations, working
 
 
 def _cost(leg: _Leg, sizes: Sizes, allowed: Limits) -> tuple[int, int]:
