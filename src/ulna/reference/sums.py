@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from ulna import forks
 from ulna.ir import ops
 from ulna.ir.types import TensorType
 from ulna.reference.movement import COMBINE, numbers
@@ -96,10 +97,11 @@ def _narrowed(total: Array, dtype: DType) -> Array:
 def _product(a: Array, b: Array) -> Array:
     """`a @ b`. Long float32 sums are taken in blocks, whose totals are float64: BLAS would keep those in float32."""
     depth = a.shape[-1]
-    if a.dtype != FLOAT32 or depth <= PLAIN_PRODUCTS:
-        return np.asarray(a @ b)
-    blocks = (slice(start, start + PRODUCT_BLOCK) for start in range(0, depth, PRODUCT_BLOCK))
-    return np.asarray(sum((a[..., each] @ b[..., each, :]).astype(FLOAT64) for each in blocks))
+    with forks.postponed():
+        if a.dtype != FLOAT32 or depth <= PLAIN_PRODUCTS:
+            return np.asarray(a @ b)
+        blocks = (slice(start, start + PRODUCT_BLOCK) for start in range(0, depth, PRODUCT_BLOCK))
+        return np.asarray(sum((a[..., each] @ b[..., each, :]).astype(FLOAT64) for each in blocks))
 
 
 def matmul(op: ops.MatMul, a: Array, b: Array) -> Array:
