@@ -23,7 +23,7 @@ def test_a_thousand_slices_of_a_dynamic_axis(cpu):
         np.testing.assert_array_equal(model.run(floats(length))["y"], floats(length)[1000:])
 
 
-def test_many_inputs_that_must_have_one_size(cpu):
+def test_many_inputs_that_broadcast_together(cpu):
     net = Net()
     names = [net.input(f"x{number}", [None, 1]) for number in range(200)]
     total = names[-1]
@@ -32,6 +32,7 @@ def test_many_inputs_that_must_have_one_size(cpu):
     model = cpu.load(net.build(y=total))
     feeds = {name: np.float32([[number], [1], [0]]) for number, name in enumerate(names)}
     assert model.run(feeds)["y"].tolist() == [[19_900], [200], [0]]
+    assert model.run(feeds | {"x100": np.float32([[100]])})["y"].tolist() == [[19_900], [299], [100]]
     with pytest.raises(ulna.InputError):
         model.run(feeds | {"x100": floats(2, 1)})
 

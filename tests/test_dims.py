@@ -1,3 +1,4 @@
+import functools
 import operator
 import random
 
@@ -64,6 +65,12 @@ def test_simplifying_bounding_and_substituting_keep_the_value(seed):
         (dims.maximum(n, 0), n),
         (dims.minimum(n, m), dims.minimum(m, n)),
         (dims.if_negative(n, 1, 2), 2),
+        (dims.broadcast(n, m), dims.broadcast(m, n)),
+        (dims.broadcast(dims.broadcast(n, m), n), dims.broadcast(n, m)),
+        (dims.broadcast(n, 1), n),
+        (dims.broadcast(n, 2 * m), 2 * m),
+        (dims.broadcast(dims.minimum(n, 512), n), n),
+        (dims.broadcast(n - dims.maximum(n - 1, 0), n), n),
         (dims.if_zero(n + 1, 1, 2), 2),
     ],
     ids=str,
@@ -71,6 +78,23 @@ def test_simplifying_bounding_and_substituting_keep_the_value(seed):
 def test_equal_sizes_have_one_spelling(left, right):
     assert left == right
     assert hash(left) == hash(right)
+
+
+@pytest.mark.parametrize("seed", seeds(3, 100))
+def test_sizes_that_fit_broadcast_as_in_numpy(seed):
+    rng, fitting = random.Random(seed), 0
+    for _ in range(500):
+        values = {N: rng.randint(0, 3), M: rng.randint(0, 2), SIGNED: rng.randint(-1, 2)}
+        formulas, numbers = zip(*(random_formula(rng, values, rng.randrange(3)) for _ in range(3)), strict=True)
+        for formula, number in zip(formulas, numbers, strict=True):
+            assert number != 1 or dims.may_be_one(formula)
+        if dims.is_one_only_with(*formulas[:2]):
+            assert numbers[0] != 1 or numbers[1] == 1
+        if min(numbers) >= 0 and len({*numbers} - {1}) < 2:
+            fitting += 1
+            common, expected = functools.reduce(dims.broadcast, formulas), min({*numbers} - {1}, default=1)
+            assert Sizes(values)(common) == dims.substitute(common, values) == expected
+    assert fitting > 10
 
 
 def test_symbols_with_one_name_are_distinct():

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import hashlib
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
+
+import numpy as np
 
 from ulna.dims import Dim, Sizes, Symbol
 from ulna.errors import DeviceError
 from ulna.ir.graph import Node, Source
-from ulna.scalar.dtypes import Array, DType
+from ulna.scalar.dtypes import UINT8, Array, DType
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,8 @@ class Partition:
     inputs: tuple[Node, ...]
     nodes: tuple[Node, ...]
     outputs: tuple[Node, ...]
+    has_variants: bool = False
+    """Whether the model may also be compiled for other ranks. A weight's layout should then not depend on them."""
 
 
 @dataclass(frozen=True)
@@ -131,6 +136,24 @@ class OnDevice(Protocol):
 
     @property
     def space(self) -> Space: ...
+
+
+def content_key(array: Array) -> Hashable:
+    """A key for `SharesWeights` that stands for an array's elements, in order, whatever its shape."""
+    return array.dtype, hashlib.sha256(np.ascontiguousarray(array).reshape(-1).view(UINT8).data).digest()
+
+
+@runtime_checkable
+class SharesWeights(Protocol):
+    """A workload that can read the weights which another holds, in place of its own copies of them."""
+
+    def weights(self) -> Mapping[Hashable, Any]:
+        """Each under a key that is equal only for the same content, in the same kind of memory."""
+        ...
+
+    def share_weights(self, held: Mapping[Hashable, Any]) -> None:
+        """Give up those that are among `held`. It must not have run yet, and cannot be stored afterwards."""
+        ...
 
 
 class Backend(Protocol):

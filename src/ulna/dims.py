@@ -1,7 +1,7 @@
 """Sizes that may be unknown until a run.
 
-A `Dim` is an `int` or a `Formula`: a polynomial over symbols, quotients, minima and maxima. Formulas are kept in
-a canonical form, so `==` means "equal for every value of the symbols". `!=` only means "not provably equal".
+A `Dim` is an `int` or a `Formula`: a polynomial over symbols, quotients, minima, maxima and broadcasts. Formulas are
+kept in a canonical form, so `==` means "equal for every value of the symbols". `!=` only means "not provably equal".
 """
 
 from __future__ import annotations
@@ -10,8 +10,8 @@ import itertools
 import math
 import weakref
 from collections import Counter, defaultdict
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
-from functools import cached_property
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping
+from functools import cached_property, reduce
 from typing import TypeAlias
 
 from ulna.errors import InputError, UnsupportedError
@@ -34,6 +34,10 @@ class Atom:
     def __lt__(self, other: Atom) -> bool:
         return self.serial < other.serial
 
+    @property
+    def dim(self) -> Formula:
+        return Formula({(self,): 1})
+
 
 class Symbol(Atom):
     """A number that each run supplies. The name is a label: two symbols may share one."""
@@ -42,24 +46,20 @@ class Symbol(Atom):
         super().__init__(low, high, frozenset([self]))
         self.name = name
 
-    @property
-    def dim(self) -> Formula:
-        return Formula({(self,): 1})
-
     def __repr__(self) -> str:
         return self.name
 
 
 class _Call(Atom):
-    def __init__(self, function: str, left: Dim, right: Dim, low: int, high: int) -> None:
-        super().__init__(low, high, symbols_of(left) | symbols_of(right))
-        self.function, self.left, self.right = function, left, right
-        self.operands = [a for side in (left, right) for atoms in _terms(side) for a in atoms if isinstance(a, _Call)]
+    def __init__(self, function: str, arguments: tuple[Dim, ...], low: int, high: int) -> None:
+        super().__init__(low, high, frozenset().union(*map(symbols_of, arguments)))
+        self.function, self.arguments = function, arguments
+        self.operands = [a for each in arguments for atoms in _terms(each) for a in atoms if isinstance(a, _Call)]
 
     @cached_property
     def _text(self) -> str:
         """Cut short, because formulas share their parts, and spelled out in full they can grow exponentially."""
-        arguments = f"{self.left}, {self.right}"
+        arguments = ", ".join(map(str, self.arguments))
         return f"{self.function}({arguments if len(arguments) <= _LONGEST_TEXT else '...'})"
 
     def __repr__(self) -> str:
@@ -142,7 +142,7 @@ class Formula:
 Dim: TypeAlias = int | Formula
 Shape: TypeAlias = tuple[Dim, ...]
 
-_calls: weakref.WeakValueDictionary[tuple[str, Dim, Dim], _Call] = weakref.WeakValueDictionary()
+_calls: weakref.WeakValueDictionary[Hashable, _Call] = weakref.WeakValueDictionary()
 
 
 def _terms(dim: Dim) -> _Terms:
@@ -154,9 +154,17 @@ def _from_terms(terms: _Terms) -> Dim:
     return Formula(kept) if any(kept) else kept.get((), 0)
 
 
-def _call(function: str, left: Dim, right: Dim, low: int, high: int) -> Dim:
-    atom = _calls.setdefault((function, left, right), _Call(function, left, right, low, high))
-    return low if low == high else Formula({(atom,): 1})
+def _call(function: str, arguments: tuple[Dim, ...], low: int, high: int) -> Dim:
+    key = function, arguments if function == "div" else frozenset(arguments)
+    return (
+        low if low == high else (_calls.get(key) or _calls.setdefault(key, _Call(function, arguments, low, high))).dim
+    )
+
+
+def _arguments(dim: Dim, function: str) -> tuple[Dim, ...]:
+    """The arguments of a size that is one call of this function. Empty for any other size."""
+    atom = as_atom(dim)
+    return atom.arguments if isinstance(atom, _Call) and atom.function == function else ()
 
 
 def _quotient(top: Dim, bottom: Dim) -> Dim:
@@ -170,7 +178,7 @@ def _quotient(top: Dim, bottom: Dim) -> Dim:
         return exact
     low, high = bounds(top)
     reach = max(-low, high)
-    return _call("div", top, bottom, 0 if low >= 0 and bounds(bottom)[0] >= 0 else -reach, reach)
+    return _call("div", (top, bottom), 0 if low >= 0 and bounds(bottom)[0] >= 0 else -reach, reach)
 
 
 def _quotient_by_constant(top: Formula, bottom: int) -> Dim:
@@ -184,11 +192,11 @@ def _quotient_by_constant(top: Formula, bottom: int) -> Dim:
     if common > 1:
         return whole + _quotient(_from_terms({atoms: c // common for atoms, c in rest.terms.items()}), bottom // common)
     offset = rest.terms.get((), 0)
-    inner = _sole_atom(rest - offset)
-    if isinstance(inner, _Call) and inner.function == "div" and isinstance(inner.right, int):
-        return whole + _quotient(inner.left + offset * inner.right, inner.right * bottom)  # chains of strided layers
+    match _arguments(rest - offset, "div"):
+        case inner, int(divisor):  # chains of strided layers
+            return whole + _quotient(inner + offset * divisor, divisor * bottom)
     low, high = bounds(rest)
-    return whole + _call("div", rest, bottom, low // bottom, high // bottom)
+    return whole + _call("div", (rest, bottom), low // bottom, high // bottom)
 
 
 def exact_quotient(top: Dim, bottom: Dim) -> Dim | None:
@@ -207,24 +215,18 @@ def exact_quotient(top: Dim, bottom: Dim) -> Dim | None:
     return quotient
 
 
-def _order(dim: Dim) -> list[tuple[tuple[Atom, ...], int]]:
-    return sorted(_terms(dim).items())
-
-
 def minimum(a: Dim, b: Dim) -> Dim:
     low, high = bounds(a - b)
     if low >= 0 or high <= 0:
         return b if low >= 0 else a
-    a, b = sorted((a, b), key=_order)
-    return _call("min", a, b, *map(min, bounds(a), bounds(b)))
+    return _call("min", (a, b), *map(min, bounds(a), bounds(b)))
 
 
 def maximum(a: Dim, b: Dim) -> Dim:
     low, high = bounds(a - b)
     if low >= 0 or high <= 0:
         return a if low >= 0 else b
-    a, b = sorted((a, b), key=_order)
-    return _call("max", a, b, *map(max, bounds(a), bounds(b)))
+    return _call("max", (a, b), *map(max, bounds(a), bounds(b)))
 
 
 def clamp(dim: Dim, low: Dim, high: Dim) -> Dim:
@@ -285,7 +287,7 @@ def symbols_of(dim: Dim) -> frozenset[Symbol]:
     return frozenset().union(*(atom.symbols for atoms in _terms(dim) for atom in atoms))
 
 
-def _sole_atom(dim: Dim) -> Atom | None:
+def as_atom(dim: Dim) -> Atom | None:
     match list(_terms(dim).items()):
         case [((atom,), 1)]:
             return atom
@@ -293,7 +295,7 @@ def _sole_atom(dim: Dim) -> Atom | None:
 
 
 def as_symbol(dim: Dim) -> Symbol | None:
-    atom = _sole_atom(dim)
+    atom = as_atom(dim)
     return atom if isinstance(atom, Symbol) else None
 
 
@@ -318,18 +320,110 @@ def _calls_in(dim: Dim, known: Container[object]) -> Iterator[_Call]:
                 yield atom
 
 
-def substitute(dim: Dim, replacements: Mapping[Symbol, Dim]) -> Dim:
-    values: dict[Atom, Dim] = {each: replacements.get(each, each.dim) for each in symbols_of(dim)}
-    if replacements.keys().isdisjoint(values):
+def substitute(dim: Dim, replacements: Mapping[Atom, Dim]) -> Dim:
+    if isinstance(dim, int) or not replacements:
         return dim
+    values: dict[Atom, Dim] = {each: replacements.get(each, each.dim) for each in symbols_of(dim)}
 
     def replaced(part: Dim) -> Dim:
         return sum((product(map(values.__getitem__, atoms)) * c for atoms, c in _terms(part).items()), start=0)
 
     for call in _calls_in(dim, values):
-        function = {"div": _quotient, "min": minimum, "max": maximum}[call.function]
-        values[call] = function(replaced(call.left), replaced(call.right))
+        if call in replacements:
+            values[call] = replacements[call]
+        elif (arguments := tuple(map(replaced, call.arguments))) == call.arguments:
+            values[call] = call.dim
+        else:
+            values[call] = reduce(_ON_FORMULAS[call.function], arguments)
     return replaced(dim)
+
+
+# Broadcasting
+
+
+def broadcast(a: Dim, b: Dim) -> Dim:
+    """The size that two axes broadcast to: `b if a == 1 else a`. Whoever broadcasts also requires that they fit."""
+    if a == b:
+        return a
+    if deciders := [size for size, other in ((a, b), (b, a)) if is_one_only_with(size, other)]:
+        return simplest(deciders)
+    lows, highs = zip(bounds(a), bounds(b), strict=True)
+    return _call("broadcast", tuple(members_of(a) | members_of(b)), min(lows), max(highs))
+
+
+def members_of(size: Dim) -> dict[Dim, None]:
+    """The sizes that went into a broadcast, however they were grouped."""
+    return dict.fromkeys(_arguments(size, "broadcast") or [size])
+
+
+def covers(size: Dim, part: Dim) -> bool:
+    """Whether all that went into `part` also went into the broadcast `size`, so that `part` is 1 or equals it."""
+    return members_of(part).keys() <= members_of(size).keys()
+
+
+def has_broadcast(dim: Dim) -> bool:
+    seen: set[_Call] = set()
+    for call in _calls_in(dim, seen):
+        seen.add(call)
+    return any(call.function == "broadcast" for call in seen)
+
+
+def unbroadcast(larger: Dim, smaller: Dim) -> dict[Atom, Dim]:
+    """For each factor of `larger` that is a broadcast, the factor of `smaller` that went into it, if there is one."""
+
+    def factors(dim: Dim) -> list[_Call]:
+        first, *rest = _terms(dim)
+        calls = (atom for atom in first if isinstance(atom, _Call) and atom.function == "broadcast")
+        return [call for call in calls if all(call in each for each in rest)]
+
+    return {
+        call: size
+        for call in factors(larger)
+        for size in (*call.arguments, *(each.dim for each in factors(smaller)))
+        if size != call.dim and covers(call.dim, size) and exact_quotient(smaller, size) is not None
+    }
+
+
+def may_be_one(size: Dim) -> bool:
+    if isinstance(size, int):
+        return size == 1
+    match _arguments(size, "div"):
+        case top, bottom if pairs := unbroadcast(top, bottom):
+            # What a reshape leaves for its -1 is at least what it would be if nothing had been broadcast.
+            least = exact_quotient(substitute(top, pairs), bottom)
+            if isinstance(least, int) and least > 1:
+                return False
+    (low, high), step = bounds(size), math.gcd(*(c for atoms, c in size.terms.items() if atoms))
+    return low <= 1 <= high and (1 - size.terms.get((), 0)) % step == 0
+
+
+def is_one_only_with(size: Dim, other: Dim) -> bool:
+    """Whether `size == 1` provably implies `other == 1`. Then broadcasting against `other` never enlarges `size`."""
+    if other in (1, size) or not may_be_one(size):
+        return True
+    ones = members_of(size)
+    return all(each in ones or any(_implies_one(one, each) for one in ones) for each in members_of(other))
+
+
+def _implies_one(size: Dim, other: Dim) -> bool:
+    if symbols_of(size).isdisjoint(symbols_of(other)):
+        return False
+    size, other = _unclamped(size), _unclamped(other)
+    offset = _terms(size).get((), 0)
+    atom = as_atom(size - offset)
+    return size == other or (atom is not None and substitute(other, {atom: 1 - offset}) == 1)
+
+
+def _unclamped(size: Dim) -> Dim:
+    """The size without the constant bounds that make no difference to whether it is 1."""
+    for function, sign in (("min", 1), ("max", -1)):
+        match _arguments(size, function):
+            case (int(bound), inner) | (inner, int(bound)) if sign * (bound - 1) > 0:
+                return _unclamped(inner)
+    return size
+
+
+# Evaluating
 
 
 class Sizes:
@@ -345,7 +439,7 @@ class Sizes:
         value = self._known.get(dim)
         if value is None:
             for call in _calls_in(dim, self._known):
-                self._known[call] = _ON_NUMBERS[call.function](self._sum(call.left), self._sum(call.right))
+                self._known[call] = reduce(_ON_NUMBERS[call.function], map(self._sum, call.arguments))
             value = self._known[dim] = self._sum(dim)
         return value
 
@@ -365,4 +459,15 @@ class Sizes:
         return sum([c * math.prod(map(self._known.__getitem__, atoms)) for atoms, c in dim.terms.items()])
 
 
-_ON_NUMBERS: dict[str, Callable[[int, int], int]] = {"div": lambda a, b: a // b if b else 0, "min": min, "max": max}
+_ON_FORMULAS: dict[str, Callable[[Dim, Dim], Dim]] = {
+    "div": _quotient,
+    "min": minimum,
+    "max": maximum,
+    "broadcast": broadcast,
+}
+_ON_NUMBERS: dict[str, Callable[[int, int], int]] = {
+    "div": lambda a, b: a // b if b else 0,
+    "min": min,
+    "max": max,
+    "broadcast": lambda a, b: b if a == 1 else a,
+}

@@ -1,8 +1,6 @@
 """What a run does with its arrays and its sizes, on every backend."""
 
-import gc
 import itertools
-import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,7 +9,6 @@ import pytest
 import ulna
 from tests.support.onnx import Net, assert_agrees, assert_same_bits, floats
 from tests.support.onnx_cases import cases
-from ulna.runtime.plan import Plan
 from ulna.runtime.stages import Compute
 
 X = floats(2, 3)
@@ -82,24 +79,6 @@ def dynamic_sum():
     return net.build(y=net.ReduceSum(net.Add(net.input("a", [None, None]), net.input("b", [None, None])), [1]))
 
 
-def test_a_dynamic_size_of_one_is_broadcast(target):
-    shapes = [
-        ((2, 3), (2, 3)),
-        ((1, 3), (2, 3)),
-        ((2, 1), (1, 3)),
-        ((1, 3), (2, 3)),
-        ((0, 3), (1, 3)),
-        ((4, 5), (4, 5)),
-    ]
-    assert_agrees(target, dynamic_sum(), *({"a": floats(*a), "b": floats(*b, seed=1)} for a, b in shapes))
-
-
-@pytest.mark.parametrize("shape", [(4, 3), (1, 4)])
-def test_sizes_that_do_not_broadcast_are_an_input_error(shape):
-    with pytest.raises(ulna.InputError, match=r"Add 'add0': sizes \d and \d do not broadcast"):
-        ulna.load(dynamic_sum(), backends=["CpuRef"]).run({"a": X, "b": floats(*shape)})
-
-
 def test_only_the_latest_128_shapes_stay_bound(monkeypatch):
     bound, bind = [], Compute.bind
     monkeypatch.setattr(Compute, "bind", lambda stage, sizes: bound.append(sizes) or bind(stage, sizes))
@@ -114,21 +93,6 @@ def test_only_the_latest_128_shapes_stay_bound(monkeypatch):
     assert bindings_for(range(2, 131)) == 129
     assert bindings_for(range(3, 131)) == 0
     assert bindings_for([2]) == 1
-
-
-def test_only_the_latest_4_exact_plans_are_kept(monkeypatch):
-    model, alive, start = ulna.load(dynamic_sum(), backends=["CpuRef"]), weakref.WeakSet(), Plan.__init__
-    monkeypatch.setattr(Plan, "__init__", lambda plan, *arguments: alive.add(plan) or start(plan, *arguments))
-
-    def plans_after(lengths):
-        for length in lengths:
-            model.run({"a": floats(1, length), "b": floats(2, length)})
-        gc.collect()
-        return set(alive)
-
-    kept = plans_after(range(2, 12))
-    assert len(kept) == 4
-    assert plans_after(range(8, 12)) == kept
 
 
 def test_sizes_may_be_measured_from_results_in_turn(target):

@@ -106,7 +106,7 @@ def unranked():
         "loop": (loop, {"x": X, "rounds": 3}, {"x": X, "rounds": 0}),
         "measured sizes": (measured, floats(9), floats(40)),
         "bfloat16": (of_halves, [0.5, 3.0]),
-        "planned again for exact shapes": (broadcast, {"a": floats(1), "b": floats(5)}),
+        "a dynamic size of 1": (broadcast, {"a": floats(1), "b": floats(5)}),
     }
 )
 def test_a_warm_start_gives_the_same_bits(row):

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 from ulna import interruption, reference
-from ulna.backend import Partition, Span, Step
+from ulna.backend import Partition, Span, Step, content_key
 from ulna.dims import LARGEST_SIZE, Dim, Sizes, product
 from ulna.errors import InputError
 from ulna.ir import ops
@@ -64,6 +64,14 @@ class ReferenceWorkload:
             each: node for node in self._nodes for each in node.inputs if each not in partition.outputs
         }
         self.steps = list(map(step_of, self._nodes))
+
+    def weights(self) -> dict[Hashable, Array]:
+        return {content_key(array): array for array in self._constants.values()}
+
+    def share_weights(self, held: Mapping[Hashable, Array]) -> None:
+        for node, array in self._constants.items():
+            self._constants[node] = held.get(content_key(array), array).reshape(array.shape)
+            object.__setattr__(node.op, "array", self._constants[node])  # the same elements; this frees the copy
 
     def working_bytes(self, sizes: Sizes) -> int:
         """The most that its tensors take at once. NumPy's own temporaries come on top."""

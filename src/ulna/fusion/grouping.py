@@ -176,7 +176,7 @@ class _Grouper:
             case ops.Map(expr):
                 return scalar.substitute(expr, [self._stretched(each, node.shape) for each in node.inputs])
             case ops.Broadcast(shape):
-                return self._stretched(x, shape)
+                return self._broadcast(x, shape)
             case ops.Transpose(order):
                 return kernels.map_indices(self._unless(x, has_fold), lambda a: a.transposed(order))
             case ops.Slice(starts, steps, shape):
@@ -201,6 +201,16 @@ class _Grouper:
                     op, self._cheap(x), x.shape, self._cheap(weights), weights.shape, node.dtype
                 )
         raise AssertionError(f"{node} has no expression")
+
+    def _broadcast(self, x: Node, shape: Shape) -> Expr:
+        """Along a dynamic axis the stride is 0 or not, as each run's size has it."""
+        steps = tuple(
+            1 if old in (1, new) else dims.clamp(old - 1, 0, 1) for old, new in zip(x.shape, shape, strict=True)
+        )
+        expr = self._stretched(x, shape)
+        if set(steps) <= {1}:
+            return expr
+        return kernels.map_indices(self._unless(x, has_fold), lambda a: a.sliced((0,) * x.rank, steps, shape))
 
     def _reshaped(self, x: Node, shape: Shape) -> Expr:
         keeps_rows = x.shape[-1:] in ((), (1,), shape[-1:])  # else a fold that a row shares would be repeated

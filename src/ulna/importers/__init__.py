@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
+import mmap
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias, cast
 
 from ulna.errors import Error, ModelError
 from ulna.importers.recognition import folder_as_model, no_model
 from ulna.importers.request import Request
 from ulna.ir.graph import Graph
+
+_Content: TypeAlias = bytes | mmap.mmap
+
+_LEAST_SPILLED = 1 << 20
+"""A smaller copy is not worth a file descriptor."""
 
 
 class Attachment(NamedTuple):
@@ -24,7 +31,7 @@ class Attachment(NamedTuple):
 
 
 class ModelFile:
-    """A model that can be imported more than once. A path is read again each time, rather than held in memory.
+    """A model that can be imported more than once. A path is read again each time, until `keep_copy`.
 
     It stands for the content that it first saw, and refuses to import any other.
     """
@@ -43,6 +50,14 @@ class ModelFile:
         self.attachments: tuple[Attachment, ...] | None = None
         """None until they are known."""
         self._digest: str | None = None
+        self._copy: tuple[_Content, Mapping[str, _Content]] | None = None
+        """The file and its external data, as `keep_copy` found them."""
+
+    def keep_copy(self) -> None:
+        """From now on read a private copy, so that the file and its external data may be changed or deleted."""
+        if isinstance(self._source, Path) and self._copy is None:
+            content, data = self.whole()
+            self._copy = _spilled(content), {location: _spilled(each) for location, each in data.items()}
 
     def digest(self) -> str | None:
         """Of the content, since a size and a time can stay the same when it changes. None for a pipe, say."""
@@ -61,6 +76,8 @@ class ModelFile:
             return False
         if isinstance(self._source, bytes):
             return not attachments
+        if self._copy:
+            return attachments == self.attachments
         return all(
             os.path.realpath(self._source.parent / location) == path and _digest_of(Path(path)) == digest
             for location, path, _, digest in attachments
@@ -84,6 +101,8 @@ class ModelFile:
         if request.signature is not None:
             raise Error("signature is for TFLite models; an ONNX model has none")
         del content
+        if self._copy:
+            return read_onnx(parsed, cast("Mapping[str, bytes]", self._copy[1]), request)  # a map slices to bytes
         folder = None if isinstance(source, bytes) else source.parent
         files = {} if folder is None else external_files(parsed, folder)
         attachments = tuple(Attachment(name, str(path), size, _digest_of(path)) for name, (path, size) in files.items())
@@ -96,12 +115,30 @@ class ModelFile:
         """The content that was loaded, and its external data."""
         if isinstance(self._source, bytes):
             return self._source, self._data
+        if self._copy:
+            return self._copy[0][:], {location: each[:] for location, each in self._copy[1].items()}
         data = {each.location: _content(Path(each.path), each.digest)[0] for each in self.attachments or ()}
         return self._content_of(self._source), data
 
     def _content_of(self, path: Path) -> bytes:
+        if self._copy:
+            return self._copy[0][:]
         content, self._digest = _content(path, self._digest)
+        if not path.is_file():  # a pipe can be read only once
+            self._source = content
         return content
+
+
+def _spilled(content: bytes) -> _Content:
+    """Move bytes to a nameless file, where they take no memory. With no room for one, they stay where they are."""
+    import tempfile  # it is slow to import, and few models need it
+
+    if len(content) >= _LEAST_SPILLED:
+        with contextlib.suppress(OSError), tempfile.TemporaryFile() as file:
+            file.write(content)
+            file.flush()
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    return content
 
 
 def _content(path: Path, expected: str | None) -> tuple[bytes, str]:

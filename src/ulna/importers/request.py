@@ -29,6 +29,8 @@ class Request:
     """Whether the graph is to give every inner tensor too."""
     operators: Mapping[str, CustomLowering] = field(default_factory=dict)
     """The user's own, by name."""
+    overridden: tuple[str, ...] = ()
+    """Inputs with a default that must be inputs of the graph, even if the importer would take them for weights."""
 
     def applied_to(self, graph: Graph, inner: InnerTensors) -> Graph:
         """The graph with the outputs that are asked for. Its builder must still be the current one."""

@@ -6,11 +6,15 @@ from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple, TypeAlias
 
 from ulna.dims import Dim, Formula, Shape, Sizes, Symbol, symbols_of
 from ulna.ir.ops import Const, Op, map_formulas
 from ulna.ir.types import TensorType
 from ulna.scalar.dtypes import Array, DType
+
+Guesses: TypeAlias = tuple[bool, ...]
+"""The outcome that is assumed for each condition which decides a rank, in the order that the importer meets them."""
 
 
 @dataclass(frozen=True, order=True)
@@ -79,11 +83,19 @@ class Port:
     aliases: tuple[str, ...] = ()
 
 
+class Declaration(NamedTuple):
+    """What a file says of an input or an output. None stands for whatever it leaves out."""
+
+    name: str
+    shape: tuple[int | str | None, ...] | None
+    dtype: DType | None
+
+
 @dataclass(frozen=True)
 class Check:
     """What the graph assumes of its symbols: `left == right`, or `left <= right`. A run tests it before it computes.
 
-    `message` has a `{}` for each side. `is_broadcast` marks sizes that were taken to be equal, though a 1 would do.
+    `message` has a `{}` for each side.
     """
 
     left: Dim
@@ -91,15 +103,18 @@ class Check:
     is_equality: bool
     message: str
     sources: frozenset[Source] = frozenset()
-    is_broadcast: bool = False
+    when: Dim = 1
+    """The check applies only where this is not 0."""
+    instead: Guesses = ()
+    """For the check of a guess: the guesses to import the model with if it fails."""
 
     @property
     def symbols(self) -> frozenset[Symbol]:
-        return symbols_of(self.left) | symbols_of(self.right)
+        return symbols_of(self.left) | symbols_of(self.right) | symbols_of(self.when)
 
     def holds(self, sizes: Sizes) -> bool:
         left, right = sizes(self.left), sizes(self.right)
-        return left == right if self.is_equality else left <= right
+        return (left == right if self.is_equality else left <= right) or sizes(self.when) == 0
 
 
 @dataclass(frozen=True)
@@ -124,6 +139,20 @@ class Graph:
     layers: tuple[Source, ...] = field(default=(), repr=False)
     initial_state: tuple[Array, ...] = field(default=(), repr=False)
     watched: int = 0
+    guesses: Guesses = ()
+    optional: tuple[Declaration, ...] = ()
+    """The inputs that have a default, and so need not be fed."""
+    defaults: Mapping[str, Array] = field(default_factory=dict, repr=False)
+    """The values of those that are among `inputs`, where they come just before the state. The rest are constants."""
+
+    @property
+    def implicit_feeds(self) -> tuple[Array, ...]:
+        """What a run gives to the inputs that follow the required ones."""
+        return (*self.defaults.values(), *self.initial_state)
+
+    @property
+    def required_inputs(self) -> tuple[Port, ...]:
+        return self.inputs[: len(self.inputs) - len(self.implicit_feeds)]
 
     @cached_property
     def roots(self) -> tuple[Node, ...]:

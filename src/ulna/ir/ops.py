@@ -70,7 +70,7 @@ class DimValue(Op):
 
 
 def broadcast_shape(*shapes: Shape) -> Shape:
-    """The common shape of operands of one rank. Only an axis of constant size 1 is stretched."""
+    """The common shape of operands of one rank. Only an axis of constant size 1 is broadcast: see `Broadcast`."""
     return tuple(simplest([dim for dim in dims if dim != 1] or [1]) for dims in zip(*shapes, strict=True))
 
 
@@ -107,7 +107,7 @@ class Transpose(Op):
 
 @dataclass(frozen=True)
 class Broadcast(Op):
-    """Stretches axes of constant size 1. The rank stays."""
+    """Repeats the axes of size 1, and those of a dynamic size in the runs where that is 1. The rank stays."""
 
     shape: Shape
 

@@ -7,6 +7,7 @@ import contextvars
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -32,8 +33,10 @@ class Builder:
 
     def __init__(self) -> None:
         self.sources: frozenset[Source] = frozenset()
-        self.checks: dict[tuple[Dim, Dim, bool], Check] = {}
+        self.checks: dict[tuple[Dim, Dim, bool, Dim], Check] = {}
         self.measures: dict[Node, Measure] = {}
+        self.guesses: dict[Dim, bool] = {}
+        """The outcome that `layers.guesses` has assumed for each condition, in order."""
         self.made: weakref.WeakSet[Node] = weakref.WeakSet()
         self.budget = Budget()
         self._layers: dict[Hashable, Source] = {}
@@ -89,7 +92,8 @@ class Builder:
 
     def finish(self, inputs: Iterable[Port], outputs: Iterable[Port]) -> Graph:
         checks, measures = tuple(self.checks.values()), tuple(self.measures.values())
-        return Graph(tuple(inputs), tuple(outputs), checks, measures, tuple(self._layers.values()))
+        guesses = tuple(self.guesses.values())
+        return Graph(tuple(inputs), tuple(outputs), checks, measures, tuple(self._layers.values()), guesses=guesses)
 
 
 def current_builder() -> Builder:
@@ -100,7 +104,7 @@ def nested_builder() -> Builder:
     """For the body of a branch or a loop. Its checks and measures are its own, but its layers are the model's."""
     outer, inner = _current.get(), Builder()
     inner.sources, inner._layers, inner._refusals = outer.sources, outer._layers, outer._refusals
-    inner.budget = outer.budget
+    inner.budget, inner.guesses = outer.budget, outer.guesses
     return inner
 
 
@@ -223,26 +227,29 @@ def integers_in(node: Node, what: str) -> tuple[int, ...]:
 # Assumptions. Each is settled now if it can be, and otherwise by every run. A message has a `{}` for each side.
 
 
-def require_equal(left: Dim, right: Dim, message: str, *, is_broadcast: bool = False) -> Dim:
+def require_equal(left: Dim, right: Dim, message: str) -> Dim:
     """Gives the simpler of the two."""
     if left == right:
         return left
-    _require(Check(left, right, True, message, _current.get().sources, is_broadcast))
+    require(Check(left, right, True, message))
     return simplest([left, right])
 
 
 def require_at_most(left: Dim, right: Dim, message: str) -> None:
     if bounds(left)[1] > bounds(right)[0]:
-        _require(Check(left, right, False, message, _current.get().sources))
+        require(Check(left, right, False, message))
 
 
-def _require(check: Check) -> None:
-    excess = check.left - check.right
+def require(check: Check) -> None:
+    """Add a check to the graph, to the credit of the current layer."""
+    excess, builder = check.left - check.right, _current.get()
     low, high = bounds(excess)
-    if isinstance(excess, int) and (low > 0 or (check.is_equality and high < 0)):
+    if check.when == 0 or not (high > 0 or (check.is_equality and low < 0)):
+        return
+    if isinstance(excess, int) and isinstance(check.when, int):
         raise ModelError(check.message.format(check.left, check.right))
-    if high > 0 or (check.is_equality and low < 0):
-        _current.get().checks.setdefault((check.left, check.right, check.is_equality), check)
+    key = check.left, check.right, check.is_equality, check.when
+    builder.checks.setdefault(key, replace(check, sources=builder.sources))
 
 
 def axis_of(axis: int, rank: int) -> int:

@@ -16,6 +16,7 @@ from ulna.ir.types import TensorType
 from ulna.layers import folding
 from ulna.layers.builder import Builder, constant, emit, nested_builder, require_equal, size_tensor, sizes_in
 from ulna.layers.elementwise import cast
+from ulna.layers.guesses import guess
 from ulna.layers.movement import reshape
 from ulna.scalar.dtypes import BOOL, INT64
 
@@ -34,7 +35,7 @@ class _Body:
 
 @contextlib.contextmanager
 def sound_branches() -> Iterator[None]:
-    """For importing with exact shapes a model that has just been imported with its own.
+    """For importing with exact shapes, or other guesses, a model that has been imported with its own.
 
     A branch that then fails is not damaged, but is meant for other shapes. So only a run that takes it is refused.
     """
@@ -68,10 +69,8 @@ def branch(
     if [each.rank for each in types[0]] != [each.rank for each in types[1]]:
         truth = folding.truth_of(condition)
         if truth is None:
-            raise UnsupportedError("branches that data chooses between must give results of one rank")
-        # Exporters guard a squeeze like this. Feeds for which the guess is wrong get a plan for their exact shapes.
-        require_equal(truth, 1, "these sizes take a branch whose results have another rank", is_broadcast=True)
-        return list(if_true())
+            truth = dims.clamp(sizes_in(cast(condition, INT64))[0], 0, 1)
+        return list(if_true() if guess(truth, likely=True) else if_false())  # exporters guard a squeeze like this
     node = emit(control.If((first.graph, second.graph)), condition, *first.captured, *second.captured)
     return [
         _result(

@@ -12,7 +12,7 @@ from ulna.ir.graph import Node
 from ulna.layers.builder import require_equal
 from ulna.layers.elementwise import cast, multiply, widened
 from ulna.layers.linear import matmul
-from ulna.layers.movement import common_shape, reshape, take_ranges, transpose
+from ulna.layers.movement import common_shape, reshape, stretched, take_ranges, transpose
 from ulna.layers.reduction import reduce
 from ulna.scalar.dtypes import INT32, is_integer
 
@@ -101,7 +101,8 @@ def _diagonal(factor: _Factor) -> _Factor:
 def _without_stretched_axes(factor: _Factor, sizes: dict[str, dims.Dim]) -> _Factor:
     """An operand that is broadcast along an axis does not depend on its label."""
     labels = [label for label in factor.labels if factor.sizes([label]) != (1,) or sizes[label] == 1]
-    return _Factor(reshape(factor.node, factor.sizes(labels)), labels)
+    kept = reshape(factor.node, factor.sizes(labels))
+    return _Factor(stretched(kept, tuple(map(sizes.__getitem__, labels))), labels)
 
 
 def _summed(factor: _Factor, needed: Collection[str]) -> _Factor:

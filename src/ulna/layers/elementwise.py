@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
-from ulna import dims, scalar
+from ulna import scalar
 from ulna.errors import UnsupportedError
 from ulna.ir import ops
 from ulna.ir.graph import Node
-from ulna.layers.builder import constant, emit, require_equal, size_scalar
-from ulna.layers.movement import broadcast_to, common_shape, with_rank
+from ulna.layers.builder import constant, emit
+from ulna.layers.movement import broadcast_to, common_shape, stretched
 from ulna.scalar import Expr, functions
 from ulna.scalar.dtypes import FLOAT32, DType, is_arithmetic, is_float, is_half
 
 
 def apply(function: Callable[..., Expr], *operands: Node) -> Node:
     """`function` of the operands' elements, broadcast as in NumPy. One-element constants become literals."""
-    operands = _stretched_by_data(operands)
     shape = common_shape(*(each.shape for each in operands))
     positions: dict[Node, int] = {}
 
@@ -30,35 +29,7 @@ def apply(function: Callable[..., Expr], *operands: Node) -> Node:
         return broadcast_to(constant(expr.value, expr.dtype), shape)
     if expr.op == "operand":
         return broadcast_to(list(positions)[expr.data], shape)
-    return emit(ops.Map(expr), *(with_rank(node, len(shape)) for node in positions))
-
-
-def _stretched_by_data(operands: Sequence[Node]) -> tuple[Node, ...]:
-    """Broadcasts the axes whose size comes from data, and so may or may not be 1, to the other operands' sizes.
-
-    A size that comes from an input's shape needs none of this: if it turns out to stretch, the model is planned anew.
-    """
-    result = list(operands)
-    for axis in range(-max(each.rank for each in operands), 0):
-        sizes = {i: each.shape[axis] for i, each in enumerate(operands) if each.rank >= -axis and each.shape[axis] != 1}
-        firm = [size for size in sizes.values() if not _comes_from_data(size)]
-        for i, size in sizes.items():
-            if firm and size not in firm:
-                result[i] = _stretched(result[i], result[i].rank + axis, dims.simplest(firm))
-    return tuple(result)
-
-
-def _comes_from_data(size: dims.Dim) -> bool:
-    """The symbols for the sizes of inputs are never negative, whereas a tensor may hold anything."""
-    return isinstance(size, dims.Formula) and any(symbol.low < 0 for symbol in dims.symbols_of(size))
-
-
-def _stretched(x: Node, axis: int, count: dims.Dim) -> Node:
-    size = x.shape[axis]
-    require_equal(
-        dims.if_zero(size - 1, count, size), count, "sizes {} and {} do not broadcast together", is_broadcast=True
-    )
-    return emit(ops.Gather(axis), x, call("min", emit(ops.Iota(count)), size_scalar(size - 1)))
+    return emit(ops.Map(expr), *(stretched(node, shape) for node in positions))
 
 
 def apply_to_reals(function: Callable[..., Expr], *operands: Node) -> Node:

@@ -8,7 +8,7 @@ from ulna.ir import ops
 from ulna.ir.graph import Node
 from ulna.layers.builder import emit, require_equal
 from ulna.layers.elementwise import add, cast, widened
-from ulna.layers.movement import broadcast_to, common_shape, expand_dims, reshape, squeeze, with_rank
+from ulna.layers.movement import broadcast_to, expand_dims, reshape, squeeze, with_common_batch
 from ulna.scalar.dtypes import is_float, is_integer
 
 
@@ -29,8 +29,7 @@ def matmul(a: Node, b: Node) -> Node:
     if b.rank == 1:
         return squeeze(matmul(a, expand_dims(b, [1])), [-1])
     require_equal(a.shape[-1], b.shape[-2], "rows of {} elements cannot be multiplied by columns of {}")
-    rank = len(common_shape(a.shape[:-2], b.shape[:-2])) + 2
-    return cast(emit(ops.MatMul(), widened(with_rank(a, rank)), widened(with_rank(b, rank))), a.dtype)
+    return cast(emit(ops.MatMul(), *with_common_batch(widened(a), widened(b))), a.dtype)
 
 
 def conv(x: Node, weights: Node, bias: Node | None, window: ops.Window, groups: int = 1) -> Node:

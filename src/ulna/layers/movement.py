@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Iterable, Sequence
 
@@ -9,8 +10,9 @@ from ulna import dims, limits
 from ulna.dims import Dim
 from ulna.errors import ModelError
 from ulna.ir import ops
-from ulna.ir.graph import Node
-from ulna.layers.builder import axes_of, axis_of, constant, emit, require_at_most, require_equal
+from ulna.ir.graph import Check, Node
+from ulna.layers.builder import axes_of, axis_of, constant, emit, require, require_at_most, require_equal
+from ulna.layers.guesses import guess
 
 
 def reshape(x: Node, shape: Sequence[Dim]) -> Node:
@@ -62,20 +64,19 @@ def expand_dims(x: Node, axes: Sequence[int]) -> Node:
 
 
 def squeeze(x: Node, axes: Iterable[int] | None = None) -> Node:
-    """Drops axes of size 1: by default all of them, which assumes that no dynamic size is 1."""
+    """Drops axes of size 1: by default all of them, so that a dynamic size decides the rank."""
     if axes is None:
-        for dim in x.shape:
-            if isinstance(dim, dims.Formula):
-                require_equal(
-                    dims.clamp((dim - 1) * (dim - 1), 0, 1),
-                    1,
-                    "a dynamic size of 1 changes the rank",
-                    is_broadcast=True,
-                )
-    dropped = [axis for axis, dim in enumerate(x.shape) if dim == 1] if axes is None else axes_of(axes, x.rank)
+        axes = [axis for axis, dim in enumerate(x.shape) if _is_taken_for_one(dim)]
+    dropped = axes_of(axes, x.rank)
     for axis in dropped:
         require_equal(x.shape[axis], 1, "an axis of size {} cannot be squeezed")
     return reshape(x, [dim for axis, dim in enumerate(x.shape) if axis not in dropped])
+
+
+def _is_taken_for_one(size: Dim) -> bool:
+    """A size is likely to be 1 if it stays so when the inputs are large, as that of `x[-1:]` does."""
+    large = dims.substitute(size, dict.fromkeys(dims.symbols_of(size), 1024))
+    return dims.may_be_one(size) and guess(dims.if_zero(size - 1, 1, 0), likely=large == 1)
 
 
 def transpose(x: Node, order: Sequence[int]) -> Node:
@@ -112,15 +113,19 @@ def move_axis(x: Node, source: int, destination: int) -> Node:
 
 
 def common_shape(*shapes: dims.Shape) -> dims.Shape:
-    """The shape that NumPy would broadcast to. Dynamic sizes are assumed not to be stretched."""
+    """The shape that NumPy would broadcast to. It is for `stretched`, since a dynamic size may turn out to be 1."""
     rank = max(map(len, shapes))
-    aligned = [(1,) * (rank - len(shape)) + shape for shape in shapes]
-    common = ops.broadcast_shape(*aligned)
-    for shape in aligned:
-        for dim, size in zip(shape, common, strict=True):
-            if dim != 1:
-                require_equal(dim, size, "sizes {} and {} do not broadcast together", is_broadcast=True)
-    return common
+    common = []
+    for sizes in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):
+        common.append(functools.reduce(dims.broadcast, sizes))
+        for size in sizes:
+            _require_broadcast(size, common[-1], "sizes {} and {} do not broadcast together")
+    return tuple(common)
+
+
+def _require_broadcast(size: Dim, target: Dim, message: str) -> None:
+    if size != target:
+        require(Check(size, target, True, message, when=1 if dims.is_one_only_with(size, target) else size - 1))
 
 
 def require_stretches_to(x: Node, shape: dims.Shape) -> None:
@@ -128,8 +133,22 @@ def require_stretches_to(x: Node, shape: dims.Shape) -> None:
     if x.rank > len(shape):
         raise ModelError(f"{x.type} does not broadcast to a tensor of rank {len(shape)}")
     for dim, size in zip(reversed(x.shape), reversed(shape), strict=False):
-        if dim != 1:
-            require_equal(dim, size, "size {} does not broadcast to {}", is_broadcast=True)
+        _require_broadcast(dim, size, "size {} does not broadcast to {}")
+        require_equal(dims.broadcast(size, dim), size, "size {} does not broadcast to {}")
+
+
+def stretched(x: Node, common: dims.Shape) -> Node:
+    """`x` as an operand that a primitive can broadcast to the `common_shape`, which it does only from a constant 1."""
+    x = with_rank(x, len(common))
+    pairs = zip(x.shape, common, strict=True)
+    shape = tuple(size if size == 1 or dims.is_one_only_with(size, whole) else whole for size, whole in pairs)
+    return x if shape == x.shape else emit(ops.Broadcast(shape), x)
+
+
+def with_common_batch(a: Node, b: Node) -> tuple[Node, Node]:
+    """Two stacks of matrices, as the operands of a MatMul."""
+    batch = common_shape(a.shape[:-2], b.shape[:-2])
+    return stretched(a, batch + a.shape[-2:]), stretched(b, batch + b.shape[-2:])
 
 
 def broadcast_to(x: Node, shape: Sequence[Dim]) -> Node:
@@ -203,6 +222,41 @@ def concat(parts: Sequence[Node], axis: int) -> Node:
             )
     kept = [part for part in parts if part.shape[axis] != 0] or [first]
     return kept[0] if len(kept) == 1 else emit(ops.Concat(axis), *kept)
+
+
+def concat_filled(parts: Sequence[Node], axis: int) -> Node:
+    """As `concat`, but a part with no positions along the axis adds nothing, whatever its other sizes.
+
+    One that is empty in every run may even have another rank.
+    """
+    model = next((part for part in parts if part.size != 0), parts[0])
+    axis = axis_of(axis, model.rank)
+    parts = [part for part in parts if part.rank == model.rank or part.size != 0]
+    if len({(part.dtype, part.rank) for part in parts}) > 1:
+        return concat(parts, axis)  # which says what is wrong
+    parts = [part for part in parts if part.shape[axis] != 0] or parts[:1]
+    lengths = [part.shape[axis] for part in parts]
+    shapes = [list(part.shape) for part in parts]
+    for other in set(range(model.rank)) - {axis}:
+        size = _size_of_filled([shape[other] for shape in shapes], lengths)
+        for shape, length in zip(shapes, lengths, strict=True):
+            message = f"tensors to join have sizes {{}} and {{}} on axis {other}"
+            require(Check(size, shape[other], True, message, when=dims.minimum(length, 1)))
+            shape[other] = size
+    zeros, ones = [0] * model.rank, [1] * model.rank
+    return concat([take_ranges(part, zeros, ones, shape) for part, shape in zip(parts, shapes, strict=True)], axis)
+
+
+def _size_of_filled(sizes: Sequence[Dim], lengths: Sequence[Dim]) -> Dim:
+    """The size, on another axis, of the first part that has a length. A sole constant is kept, as the file's word."""
+    certain = [size for size, length in zip(sizes, lengths, strict=True) if dims.bounds(length)[0] > 0]
+    if certain or len(set(sizes)) == 1 or len({size for size in sizes if isinstance(size, int)}) == 1:
+        return dims.simplest(certain or sizes)
+    result = sizes[0]
+    for size, length in zip(reversed(sizes), reversed(lengths), strict=True):
+        # A maximum is opaque, which keeps later formulas short.
+        result = dims.maximum(result + dims.clamp(length, 0, 1) * (size - result), 0)
+    return result
 
 
 def stack(parts: Sequence[Node], axis: int) -> Node:

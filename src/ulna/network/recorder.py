@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar, cast, get_type_hints
 
-from ulna.dims import Dim, Shape
+from ulna.dims import Dim, Shape, members_of
 from ulna.errors import Error, ModelError, UnsupportedError
 from ulna.ir.graph import Port
 from ulna.layers.builder import Builder, MissingTensorError
@@ -149,7 +149,9 @@ class Recorder:
         return self._values[tensor.name]
 
     def _labelled(self, shape: Shape) -> tuple[int | str | None, ...]:
-        return tuple(dim if isinstance(dim, int) else self._labels.get(dim) for dim in shape)
+        """A size that comes of a broadcast has the first label among the sizes that went into it."""
+        labels = (next(filter(None, map(self._labels.get, members_of(dim))), None) for dim in shape)
+        return tuple(dim if isinstance(dim, int) else label for dim, label in zip(shape, labels, strict=True))
 
     # Pickles and copies
 

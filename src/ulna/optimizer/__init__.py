@@ -8,6 +8,7 @@ from ulna.ir.control import Control
 from ulna.ir.graph import Graph, Node
 from ulna.ir.verifier import verify
 from ulna.passes.absorption import absorb_pads, absorb_scales
+from ulna.passes.broadcasts import hoist_broadcasts
 from ulna.passes.duplicates import merge_duplicates
 from ulna.passes.expansion import expand_composites
 from ulna.passes.quantization import sink_dequantizes
@@ -18,6 +19,7 @@ from ulna.passes.transposes import sink_transposes
 
 PASSES = (
     unify_sizes,
+    hoist_broadcasts,
     sink_transposes,
     sink_dequantizes,
     expand_composites,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from ulna.backend import Backend, BuildError, Partition, Placement, Workload
 from ulna.backends.python import Python
@@ -21,16 +22,23 @@ _PYTHON = Python()
 class Assignment:
     """Raises `UnsupportedError`, naming them all, if there are layers that no backend takes."""
 
-    def __init__(self, graph: Graph, backends: Sequence[Backend], pins: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        backends: Sequence[Backend],
+        pins: Mapping[str, str] | None = None,
+        *,
+        has_variants: bool = False,
+    ) -> None:
         """`pins` has a backend's name for some of the layers' names."""
-        self.graph, self._backends = graph, backends
+        self.graph, self._backends, self._has_variants = graph, backends, has_variants
         nodes = (node for node in graph.nodes if not isinstance(node.op, (ops.Input, Control, Result, *GENERATED)))
         self.refusals: dict[Node, list[str]] = {node: [] for node in nodes}
         """One for each backend that was preferred to a node's own, so their number is that backend's position."""
         self._pins = {node: backend for node in self.refusals if pins and (backend := _pin_of(node, pins))}
         self._settle()
         self.bodies = {
-            node: [Assignment(body, backends, pins) for body in node.op.bodies]
+            node: [Assignment(body, backends, pins, has_variants=has_variants) for body in node.op.bodies]
             for node in graph.nodes
             if isinstance(node.op, Control)
         }
@@ -40,7 +48,8 @@ class Assignment:
 
     def partitions(self) -> list[tuple[Backend | None, Partition]]:
         of_runtime = dict.fromkeys(node for node in self.graph.nodes if isinstance(node.op, Control | Result))
-        return partition(self.graph, {**of_runtime, **{node: self.backend_of(node) for node in self.refusals}})
+        parts = partition(self.graph, {**of_runtime, **{node: self.backend_of(node) for node in self.refusals}})
+        return [(backend, replace(part, has_variants=self._has_variants)) for backend, part in parts]
 
     def choices(self) -> Iterator[tuple[Node, Backend, list[str]]]:
         """Each node that a backend computes, with those in the bodies of branches and loops."""

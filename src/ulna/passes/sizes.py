@@ -1,12 +1,18 @@
-"""Gives sizes that must be equal one spelling."""
+"""Gives sizes that must be equal one spelling, which removes the broadcasts that no valid run makes."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
 from ulna import dims
-from ulna.dims import Dim, Symbol
-from ulna.ir.graph import Graph, Node
-from ulna.ir.ops import map_formulas
+from ulna.dims import Atom, Dim
+from ulna.ir import ops
+from ulna.ir.graph import Check, Graph, Node
 from ulna.passes.rewriting import IsShared, reapply, rewrite
+
+_MOST_ROUNDS = 8
+"""One layer's equality can be what settles an earlier layer's, so the checks are read until they tell no more."""
 
 
 def unify_sizes(graph: Graph) -> Graph:
@@ -14,32 +20,92 @@ def unify_sizes(graph: Graph) -> Graph:
 
     The checks themselves stay as they were, and go on testing the feeds.
     """
-    of_inputs = {dims.as_symbol(dim) for port in graph.inputs for dim in port.type.shape}
-    replacements: dict[Symbol, Dim] = {}
-
-    def resolved(dim: Dim) -> Dim:
-        """A replacement may have been replaced in its turn. Each that is passed is pointed at the last."""
-        for first in dims.symbols_of(dim):
-            passed: list[Symbol] = []
-            last: Dim = first.dim
-            while (symbol := dims.as_symbol(last)) and symbol in replacements:
-                passed.append(symbol)
-                last = replacements[symbol]
-            replacements.update(dict.fromkeys(passed, last))
-        return dims.substitute(dim, replacements)
-
-    for check in graph.checks:
-        if not (check.is_equality and check.symbols <= of_inputs):
-            continue
-        sides = [resolved(check.left), resolved(check.right)]
-        for kept, dropped in (sides, sides[::-1]):
-            symbol = dims.as_symbol(dropped)
-            if symbol and kept != dropped and (isinstance(kept, int) or dims.as_symbol(kept)):
-                replacements[symbol] = kept
-                break
+    spellings, deduced = _Spellings(graph), list[Check]()
+    equalities = [check for check in graph.checks if check.is_equality and not check.instead]
+    for _ in range(_MOST_ROUNDS):
+        known = len(spellings.replacements)
+        for check in equalities:
+            deduced += spellings.learn(check)
+        if len(spellings.replacements) == known:
+            break
 
     def respell(node: Node, _: IsShared) -> Node | None:
-        op = map_formulas(node.op, resolved)
+        op = ops.map_formulas(node.op, spellings.resolved)
+        if isinstance(op, ops.Broadcast) and op.shape == node.inputs[0].shape:
+            return node.inputs[0]
         return None if op is node.op else reapply(node, *node.inputs, op=op)
 
-    return rewrite(graph, respell) if replacements else graph
+    return replace(rewrite(graph, respell), checks=(*graph.checks, *deduced)) if spellings.replacements else graph
+
+
+class _Spellings:
+    """What stands for an input's size, or for a size that comes of a broadcast."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.replacements: dict[Atom, Dim] = {}
+        self._of_inputs = {dims.as_symbol(dim) for port in graph.inputs for dim in port.type.shape}
+        self._targets = {check.right for check in graph.checks if check.when != 1}
+        """Among them is every size that something may be broadcast to."""
+        self._resolved: dict[Dim, Dim] = {}
+
+    def resolved(self, dim: Dim) -> Dim:
+        """A replacement may have been replaced in its turn."""
+        passed: list[Dim] = []
+        while dim not in self._resolved:
+            self._resolved[dim] = dim
+            passed.append(dim)
+            dim = dims.substitute(dim, self.replacements)
+        result = self._resolved[dim]
+        self._resolved.update(dict.fromkeys(passed, result))
+        self.replacements.update((atom, result) for atom in map(dims.as_atom, passed) if atom in self.replacements)
+        return result
+
+    def learn(self, check: Check) -> Iterator[Check]:
+        """Take in an equality. Gives the further checks that this relies on."""
+        when = self.resolved(check.when)
+        if not isinstance(when, int) or when == 0:
+            return
+        left, right = self.resolved(check.left), self.resolved(check.right)
+        if left == right:
+            return
+        for kept, dropped in ((left, right), (right, left)):
+            if self._merge_inputs(kept, dropped, check) or self._settle_broadcast(kept, dropped, check):
+                return
+            # A broadcast never shrinks a tensor, so if a reshape finds as many elements as before, it enlarged nothing.
+            pairs = dims.unbroadcast(dropped, kept)
+            if pairs and dims.substitute(dropped, pairs) == kept:
+                for atom, size in pairs.items():
+                    if self._settle_broadcast(size, atom.dim, check):
+                        # That follows unless another factor is 0, and kernels must be able to count on it even then.
+                        yield replace(check, left=size, right=atom.dim, message="sizes {} and {} must be equal")
+                return
+
+    def _merge_inputs(self, kept: Dim, dropped: Dim, check: Check) -> bool:
+        """Replace an input's size by a number, or by another input's. The two sides may share other terms."""
+        if not check.symbols <= self._of_inputs:
+            return False
+        for symbol in sorted(dims.symbols_of(dropped)):
+            other = kept - dropped + symbol.dim
+            if other >= 0 if isinstance(other, int) else dims.as_symbol(other):
+                self._replace([symbol], other)
+                return True
+        return False
+
+    def _settle_broadcast(self, kept: Dim, dropped: Dim, check: Check) -> bool:
+        """Replace a size that comes of a broadcast by a number, or by one of the sizes that went into it."""
+        atom = dims.as_atom(dropped)
+        # Whatever uses the size waits for all of its symbols, and so for the check.
+        if atom is None or not check.symbols - atom.symbols <= self._of_inputs:
+            return False
+        if isinstance(kept, int) and dims.has_broadcast(dropped):
+            self._replace([atom], kept)
+        elif dropped != kept and dims.covers(dropped, kept):
+            # So are the broadcasts on the way from the one to the other.
+            sizes = {dropped, *map(self.resolved, self._targets)}
+            between = (dims.as_atom(each) for each in sizes if dims.covers(dropped, each) and dims.covers(each, kept))
+            self._replace([each for each in between if each and each.symbols >= check.symbols - self._of_inputs], kept)
+        return atom in self.replacements
+
+    def _replace(self, atoms: Iterable[Atom], size: Dim) -> None:
+        self.replacements.update((atom, size) for atom in atoms if atom.dim != size)
+        self._resolved.clear()

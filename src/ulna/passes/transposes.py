@@ -58,6 +58,8 @@ def _before_transposing(node: Node, order: tuple[int, ...]) -> ops.Op | None:
             return ops.Gather(order[axis])
         case ops.Reduce(kind, axes):
             return ops.Reduce(kind, tuple(sorted(order[axis] for axis in axes)))
+        case ops.Broadcast(shape):
+            return ops.Broadcast(_restored(shape, order))
         case ops.Pad(before, after):
             return ops.Pad(_restored(before, order), _restored(after, order))
         case ops.Slice(starts, steps, shape):

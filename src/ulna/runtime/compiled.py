@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
-from ulna.ir.control import Control
-from ulna.ir.graph import Graph
+from ulna.importers.request import Shapes
+from ulna.ir.graph import Guesses
 from ulna.runtime.feeds import Inputs, Ports
 from ulna.runtime.plan import Plan
 
 if TYPE_CHECKING:
     from ulna.optimizer.assignment import Assignment
+
+
+class Variant(NamedTuple):
+    """What one compilation of a model assumes, beyond what its file declares."""
+
+    shapes: Shapes | None = None
+    overridden: tuple[str, ...] = ()
+    """The inputs with a default that runs feed."""
+    guesses: Guesses = ()
 
 
 class Compiled:
@@ -19,18 +28,13 @@ class Compiled:
 
         graph, states = assignment.graph, len(assignment.graph.initial_state)
         shown = len(graph.outputs) - graph.watched - states
-        self.inputs = Inputs(graph.inputs[: len(graph.inputs) - states])
+        self.inputs = Inputs(graph.required_inputs, graph.optional)
         self.outputs = Ports("output", graph.outputs[:shown])
-        self.initial_state = graph.initial_state
+        self.defaults, self.initial_state = graph.defaults, graph.initial_state
         self.plan = Plan(assignment)
         self.placement, self.dot = assignment.placement(), dot_of(assignment)
         writers = {name: layer for layer in self.placement for name in layer.outputs}
         self.watched = [(writers[port.name], port.name) for port in graph.outputs[shown : shown + graph.watched]]
         """The layer and the name of each result that goes to the debug callback. They follow the outputs."""
-        self.may_replan = _may_replan(graph)
-        """Whether some feeds may need a plan for their exact shapes."""
-
-
-def _may_replan(graph: Graph) -> bool:
-    bodies = (body for node in graph.nodes if isinstance(node.op, Control) for body in node.op.bodies)
-    return any(check.is_broadcast for check in graph.checks) or any(map(_may_replan, bodies))
+        self.guesses = graph.guesses
+        """Those that it was imported with. A run may find them wrong."""

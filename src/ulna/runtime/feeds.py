@@ -12,9 +12,8 @@ import numpy as np
 from ulna.backend import Handle
 from ulna.errors import InputError
 from ulna.importers.request import Shapes
-from ulna.ir.graph import Port
+from ulna.ir.graph import Declaration, Port
 from ulna.ir.types import Quantization
-from ulna.layers.ranks import Declaration
 from ulna.runtime.device_array import DeviceArray, handle_of
 from ulna.scalar.dtypes import Array, DType, integer_limits, is_float, is_integer
 
@@ -77,12 +76,19 @@ def _names(infos: Sequence[TensorInfo]) -> str:
 class Inputs(Ports):
     """Remembers the last feeds that passed, since the next are nearly always like them and need only a glance."""
 
-    def __init__(self, ports: Sequence[Port | Declaration]) -> None:
+    def __init__(self, ports: Sequence[Port | Declaration], optional: Sequence[Declaration] = ()) -> None:
         super().__init__("input", ports)
+        self.optional = {each.name: _info(each) for each in optional}
+        """The inputs that have a default, which are not among `infos`."""
         self._usual: list[tuple[str, DType, tuple[int, ...]]] = []
         """The key, type and shape for each input."""
 
+    @property
+    def names(self) -> str:
+        return super().names + (f", and optionally {_names([*self.optional.values()])}" if self.optional else "")
+
     def arrays(self, feeds: Any) -> list[Handle]:
+        """The feeds of the required inputs, in order."""
         usual = self._usual
         arrays: list[Handle] = []
         if type(feeds) in (np.ndarray, DeviceArray) and len(usual) == 1:
@@ -100,10 +106,15 @@ class Inputs(Ports):
             arrays.append(x)
         return arrays
 
+    def overrides(self, feeds: Any) -> dict[str, Handle]:
+        """The feeds of the inputs that have a default, by name."""
+        names = [name for name in feeds if name in self.optional] if isinstance(feeds, Mapping) else []
+        return {name: _conformed(self.optional[name], feeds[name]) for name in names}
+
     def snapshot(self, feeds: Any) -> dict[str, Array | DeviceArray]:
         """Feeds that the caller can no longer change."""
-        pairs = zip(self.infos, self.arrays(feeds), strict=True)
-        return {info.name: x.copy() if isinstance(x, np.ndarray) else DeviceArray(x) for info, x in pairs}
+        named = dict(zip((info.name for info in self.infos), self.arrays(feeds), strict=True)) | self.overrides(feeds)
+        return {name: x.copy() if isinstance(x, np.ndarray) else DeviceArray(x) for name, x in named.items()}
 
     def _checked(self, feeds: Any) -> list[Handle]:
         infos = self.infos
@@ -111,7 +122,7 @@ class Inputs(Ports):
             if len(infos) != 1:
                 raise InputError(f"the model's inputs are {_names(infos)}: give a dict from their names to arrays")
             feeds = {infos[0].name: feeds}
-        keys = self.by_position({key: key for key in feeds})
+        keys = self.by_position({key: key for key in feeds if key not in self.optional})
         if len(keys) < len(infos):
             raise InputError(f"no value is given for {_names([info for i, info in enumerate(infos) if i not in keys])}")
         arrays = [_conformed(info, feeds[keys[i]]) for i, info in enumerate(infos)]

@@ -12,14 +12,14 @@ from ulna.backends import open_backends
 from ulna.errors import Error, InputError, ModelError, Refusal, UnsupportedError
 from ulna.importers import ModelFile
 from ulna.importers.outline import Outline, PortOutline, outline_of
-from ulna.importers.request import Request, Shapes
+from ulna.importers.request import Request
 from ulna.ir.control import Control
-from ulna.ir.graph import Graph, Port, describe
-from ulna.layers.control import sound_branches
+from ulna.ir.graph import Graph, Port
 from ulna.layers.ranks import UnknownRankError
 from ulna.optimizer import costs, optimize
 from ulna.optimizer.assignment import Assignment
 from ulna.runtime.feeds import Inputs, Ports, TensorInfo
+from ulna.runtime.guesses import read_guessing, require_checks
 from ulna.runtime.options import Options
 
 _Shaper: TypeAlias = Callable[[Sequence[TensorInfo]], Sequence[TensorInfo]]
@@ -72,29 +72,28 @@ def inspect(model: object, options: Options, shaped: _Shaper) -> Inspection:
 def _fill_in(
     found: Inspection, file: ModelFile, request: Request, backends: Sequence[Backend], shaped: _Shaper
 ) -> None:
+    graph: Graph | None
     try:
-        graph = file.read(request)
+        graph = read_guessing(file, request)
     except UnknownRankError as declared:
         infos = shaped(Inputs(declared.inputs).infos)
         found.shapes = {info.name: _known_sizes(info) if info.has_rank else None for info in infos}
         if not all(info.has_rank for info in infos):
             return
-        graph = _with_shapes(file, request, tuple(map(_known_sizes, infos)))
+        request, graph = replace(request, shapes=tuple(map(_known_sizes, infos))), None
     else:
-        inputs, outputs = (_shown(ports, graph) for ports in (graph.inputs, graph.outputs))
+        inputs, outputs = Ports("input", graph.required_inputs).infos, _shown(graph.outputs, graph)
         found.outline = found.outline._replace(inputs=[*map(_outline, inputs)], outputs=[*map(_outline, outputs)])
         infos = shaped(inputs)
         found.shapes = {info.name: _known_sizes(info) for info in infos}
-    shapes = (*map(_known_sizes, infos), *(array.shape for array in graph.initial_state))
-    sizes = costs.sizes_for(graph, shapes)
-    for check in (each for each in graph.checks if each.symbols <= sizes.values.keys() and not each.holds(sizes)):
-        if not check.is_broadcast:
-            complaint = check.message.format(sizes(check.left), sizes(check.right))
-            raise InputError(f"the model cannot take these shapes: {describe(check.sources)}: {complaint}")
-        with sound_branches():  # as a run would
-            graph = _with_shapes(file, request, shapes)
-        sizes = costs.sizes_for(graph, shapes)
-        break
+    shapes = tuple(map(_known_sizes, infos))
+    try:
+        if graph is None or graph.guesses:
+            graph = read_guessing(file, request, (), shapes)
+        sizes = costs.sizes_for(graph, (*shapes, *(array.shape for array in graph.implicit_feeds)))
+        require_checks(graph.checks, sizes)
+    except (ModelError, InputError) as error:
+        raise InputError(f"the model cannot take these shapes: {error}") from None
     graph = optimize(graph)
     found.multiply_adds = costs.multiply_adds(graph, sizes)
     try:
@@ -104,13 +103,6 @@ def _fill_in(
         raise
     found.placement, found.memory_bytes = assignment.placement(), costs.planned_bytes(assignment, sizes)
     limits.require("memory_bytes", found.memory_bytes or 0, "a run needs {} bytes of memory")
-
-
-def _with_shapes(file: ModelFile, request: Request, shapes: Shapes) -> Graph:
-    try:
-        return file.read(replace(request, shapes=shapes))
-    except ModelError as error:
-        raise InputError(f"the model cannot take these shapes: {error}") from None
 
 
 def _shown(ports: Sequence[Port], graph: Graph) -> Sequence[TensorInfo]:

@@ -11,6 +11,7 @@ from ulna.importers import ModelFile
 from ulna.importers.request import Shapes
 from ulna.layers.ranks import UnknownRankError
 from ulna.limits import Limits
+from ulna.runtime.compiled import Variant
 from ulna.runtime.model import Model
 from ulna.runtime.options import Debug, Options
 from ulna.runtime.recipe import Recipe, source_of
@@ -90,6 +91,6 @@ def _loaded(source: ModelFile | NetworkSource, options: Options, shapes: Shapes 
     )
     recipe = Recipe(source, options, backends)
     try:
-        return Model(recipe.compiled(shapes), recipe, shapes)
+        return Model(recipe.compiled(Variant(shapes)), recipe, shapes)
     except UnknownRankError as declared:
         return Model(declared, recipe)

@@ -9,28 +9,25 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any, Literal, Self, overload
 
 from ulna.backend import Handle, Placement
-from ulna.errors import Error, InputError, ModelError
+from ulna.errors import Error
 from ulna.importers import ModelFile
 from ulna.importers.request import Shapes
 from ulna.layers.ranks import UnknownRankError
 from ulna.runtime import destinations
 from ulna.runtime.compiled import Compiled
 from ulna.runtime.device_array import DeviceArray
-from ulna.runtime.feeds import Inputs, Ports, TensorInfo, ranked_shapes
-from ulna.runtime.plan import BroadcastError
+from ulna.runtime.feeds import Inputs, Ports, TensorInfo
 from ulna.runtime.profiling import Profile, Recorders
 from ulna.runtime.recipe import Recipe
 from ulna.runtime.stages import StepTime
 from ulna.runtime.stream import Stream
+from ulna.runtime.variants import Variants
 from ulna.scalar.dtypes import Array
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
     from ulna.runtime.submissions import Submissions
-
-_REMEMBERED_PLANS = 4
-"""Of those for other ranks, and of those for exact shapes."""
 
 
 class Model:
@@ -42,20 +39,17 @@ class Model:
     def __init__(
         self, compiled: Compiled | UnknownRankError, recipe: Recipe | None, shapes: Shapes | None = None
     ) -> None:
-        self._compiled: Compiled | None = None
-        """None if the ranks of the feeds decide, and once the model is closed."""
-        self._latest: Compiled | None = None
-        self._placement: tuple[Placement, ...] = ()
+        first = compiled if isinstance(compiled, Compiled) else None
         if isinstance(compiled, Compiled):
-            self._inputs, self._outputs, self._initial_state = compiled.inputs, compiled.outputs, compiled.initial_state
-            self._compiled, self._latest, self._placement = compiled, compiled, compiled.placement
+            self._inputs, self._outputs = compiled.inputs, compiled.outputs
         else:
-            self._inputs, self._outputs = Inputs(compiled.inputs), Ports("output", compiled.outputs)
-            self._initial_state = ()
+            self._inputs, self._outputs = Inputs(compiled.inputs, compiled.optional), Ports("output", compiled.outputs)
+        self._initial_state, self._placement = (first.initial_state, first.placement) if first else ((), ())
         self._output_names = [info.name for info in self._outputs.infos]
         self._recipe, self._shapes, self._debug = recipe, shapes, recipe.options.debug if recipe else None
-        self._ranked = functools.lru_cache(_REMEMBERED_PLANS)(recipe.compiled) if recipe else None
-        self._exact = functools.lru_cache(_REMEMBERED_PLANS)(recipe.exact) if recipe else None
+        self._compiled = first if first and not (first.guesses or first.inputs.optional) else None
+        """None if each run chooses among `_variants`. Both are None once the model is closed."""
+        self._variants = None if self._compiled else Variants(recipe, self._inputs, first, shapes)
         self._recorders: Recorders = []
         self._submissions: dict[int, Submissions] = {}
         """By process, since a forked child has none of its parent's threads."""
@@ -134,43 +128,18 @@ class Model:
     def _compute(
         self, feeds: Any, out: Any, on_device: Any, state: Sequence[Array], times: list[StepTime] | None
     ) -> tuple[dict[str, Any], list[Array]]:
-        inputs, names = self._inputs.arrays(feeds), self._output_names
-        compiled = self._compiled or self._for_ranks_of(inputs)
-        inputs += state
-        try:
-            if out is None and on_device is False:
-                results = compiled.plan.run(inputs, None, times)
-            else:
-                results = destinations.run(compiled, inputs, out, on_device, times)
-        except BroadcastError as error:
-            compiled = self._for_shapes_of(inputs, compiled, error)
-            results = destinations.run(compiled, inputs, out, on_device, times)
+        names, compiled, variants = self._output_names, self._compiled, self._variants
+        if compiled:
+            results = _execute(out, on_device, times, compiled, [*self._inputs.arrays(feeds), *state])
+        elif variants:
+            compiled, results = variants.run(feeds, state, functools.partial(_execute, out, on_device, times))
+            self._placement = compiled.placement
+        else:
+            raise _closed()
         if self._debug:
             for (layer, name), array in zip(compiled.watched, results[len(names) :], strict=False):
                 self._debug(layer, name, array)
         return dict(zip(names, results, strict=False)), results[-len(state) :] if state else []
-
-    def _for_ranks_of(self, inputs: Sequence[Handle]) -> Compiled:
-        """The first run with each choice of ranks compiles the model, for all sizes."""
-        ranked = self._ranked
-        if ranked is None:
-            raise _closed()
-        try:
-            compiled = ranked(ranked_shapes(self.inputs, inputs))
-        except ModelError as error:
-            ranks = [len(x.shape) for x in inputs]
-            raise InputError(f"the model cannot take inputs of ranks {ranks}: {error}") from None
-        self._latest, self._placement = compiled, compiled.placement
-        return compiled
-
-    def _for_shapes_of(self, inputs: Sequence[Handle], general: Compiled, error: BroadcastError) -> Compiled:
-        exact = self._exact
-        if exact is None or not general.may_replan:
-            raise error
-        try:
-            return exact(tuple(array.shape for array in inputs))
-        except ModelError as cause:
-            raise BroadcastError(f"{error}; for these exact shapes, {cause}") from None
 
     # Seeing inside
 
@@ -181,7 +150,7 @@ class Model:
 
     def to_dot(self) -> str:
         """The optimized graph in Graphviz's language, coloured by backend."""
-        latest = self._latest
+        latest = self._variants.latest if self._variants else self._compiled
         self._require_open()
         if latest is None:
             raise Error("the model's inputs have no declared rank, so it has a graph only after a run")
@@ -199,7 +168,7 @@ class Model:
             if queue := self._submissions.get(os.getpid()):
                 queue.close(is_urgent=is_urgent)
         finally:
-            self._compiled = self._latest = self._recipe = self._ranked = self._exact = None
+            self._compiled = self._variants = self._recipe = None
 
     def _require_open(self) -> None:
         if self._is_closed:
@@ -225,11 +194,24 @@ class Model:
         return f"<ulna.Model {[info.name for info in self.inputs]} -> {self._output_names}>"
 
 
+def optional_inputs(model: Model) -> Mapping[str, TensorInfo]:
+    """The inputs that have a default, by name. It is for the drop-ins, and is not public."""
+    return model._inputs.optional
+
+
 def digests_of(model: Model) -> list[str | None]:
     """Of the file that it was loaded from, and of each file of external data. It is not public."""
     source = model._recipe and model._recipe.source
     assert isinstance(source, ModelFile)
     return [source.digest(), *(each.digest for each in source.attachments or ())]
+
+
+def _execute(
+    out: Any, on_device: Any, times: list[StepTime] | None, compiled: Compiled, inputs: list[Handle]
+) -> list[Any]:
+    if out is None and on_device is False:
+        return compiled.plan.run(inputs, None, times)
+    return destinations.run(compiled, inputs, out, on_device, times)
 
 
 def _closed() -> Error:

@@ -10,14 +10,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ulna import dims, limits
-from ulna.backend import Handle, OnDevice, Space
+from ulna.backend import Handle, OnDevice, Space, Workload
 from ulna.dims import Sizes, Symbol
 from ulna.errors import InputError, UnsupportedError
 from ulna.ir import ops
 from ulna.ir.control import Control, If, Result
-from ulna.ir.graph import Check, Node, describe, symbols_in
+from ulna.ir.graph import Check, Node, symbols_in
 from ulna.limits import Limits
 from ulna.runtime.control import Branch, runner_of, tally
+from ulna.runtime.guesses import WrongGuessError, require_checks
 from ulna.runtime.idle import IdleRuns
 from ulna.runtime.stages import Action, Allocator, Choose, Compute, Generate, Pick, Stage, StepTime
 
@@ -25,10 +26,6 @@ if TYPE_CHECKING:
     from ulna.optimizer.assignment import Assignment
 
 _REMEMBERED_SIZES = 128
-
-
-class BroadcastError(InputError):
-    """The feeds rely on stretching a dynamic size of 1. A plan made for their exact shapes would take them."""
 
 
 @dataclass
@@ -113,6 +110,13 @@ class Plan:
         if not self._dynamic_axes and (reason := _excess(*_cost(legs[0], Sizes({}), allowed), allowed)):
             raise UnsupportedError(reason)
 
+    def workloads(self) -> Iterator[Workload]:
+        """Yield its own workloads, and those of its branches and loops."""
+        legs = self._recipe[0]
+        yield from (stage.workload for leg in legs for stage in leg.stages if isinstance(stage, Compute))
+        for body in _bodies_of(legs):
+            yield from body.workloads()
+
     def output_space(self, position: int) -> Space | None:
         """The device's memory in which an output can stay, if there is one."""
         return self._spaces.get(self._outputs[position])
@@ -148,6 +152,8 @@ class Plan:
                     values += tuple(slots[measured].ravel().tolist())
         except MemoryError:
             raise InputError("these inputs need more memory than is free") from None
+        except InputError as error:
+            raise self._doubted(error, len(values)) from error.__cause__
         finally:
             run.slots, run.allocators, run.times = [], {}, None
             self._idle.give_back(run, working_bytes)
@@ -157,6 +163,15 @@ class Plan:
         for position in self._copied:
             results[position] = results[position].copy()
         return results
+
+    def _doubted(self, error: InputError, bound: int) -> InputError:
+        """A guess that has yet to be checked, with so many symbols bound, may be what led to a fault."""
+        _, symbols, checks, _ = self._recipe
+        unchecked = [check.instead for check in checks if check.instead and not check.symbols <= {*symbols[:bound]}]
+        if not unchecked or (isinstance(error, WrongGuessError) and error.is_certain):
+            return error
+        inner = error.candidates if isinstance(error, WrongGuessError) else ()
+        return WrongGuessError(str(error), [*unchecked, *inner], is_certain=False)
 
     def _within_reach(self, slot: int, x: Handle) -> Handle:
         return x if isinstance(x, np.ndarray) or x.space == self._spaces.get(slot) else x.read()
@@ -203,7 +218,8 @@ def _bound(
     values: tuple[int, ...],
 ) -> tuple[list[Action], int, int, int]:
     """Return a leg's actions, the bytes and operations that count against the limits, and its working memory."""
-    sizes = _checked_sizes(symbols, checks, values)
+    sizes = Sizes(dict(zip(symbols, values, strict=False)))
+    require_checks(checks, sizes)
     planned, operations = _cost(legs[leg], sizes, allowed)
     _require_within(planned, operations, allowed)
     working = sum(stage.workload.working_bytes(sizes) for stage in legs[leg].stages if isinstance(stage, Compute))
@@ -232,15 +248,3 @@ def _excess(planned: int, operations: int, allowed: Limits) -> str | None:
     """Within these limits no size or address can overflow 64 bits."""
     too_large = allowed.excess("memory_bytes", planned, "a run needs {} bytes of memory")
     return too_large or allowed.excess("operations", operations, "a run takes {} operations")
-
-
-def _checked_sizes(symbols: Sequence[Symbol], checks: Iterable[Check], values: tuple[int, ...]) -> Sizes:
-    """The first symbols bound to `values`, once every check that they settle has passed."""
-    sizes = Sizes(dict(zip(symbols, values, strict=False)))
-    for check in checks:
-        if check.symbols <= sizes.values.keys() and not check.holds(sizes):
-            left, right = sizes(check.left), sizes(check.right)
-            error = BroadcastError if check.is_broadcast and 1 in (left, right) else InputError
-            given = ", ".join(f"{symbol} is {sizes.values[symbol]}" for symbol in sorted(check.symbols))
-            raise error(f"{describe(check.sources)}: {check.message.format(left, right)} (where {given})")
-    return sizes

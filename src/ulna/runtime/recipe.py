@@ -1,4 +1,4 @@
-"""All that it takes to compile a model, for the shapes that it declares or for others."""
+"""All that it takes to compile a model, as its file declares it or as a variant."""
 
 from __future__ import annotations
 
@@ -7,21 +7,22 @@ import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeAlias, TypeVar
 
 from ulna import limits
 from ulna.backend import Backend, TunedLayer
-from ulna.errors import Error, InputError
+from ulna.errors import Error, InputError, ModelError
 from ulna.importers import ModelFile
 from ulna.importers.request import Shapes, nearest_names
 from ulna.ir import ops
-from ulna.ir.graph import describe
+from ulna.ir.graph import Guesses, describe
 from ulna.layers.ranks import UnknownRankError
 from ulna.runtime import store
-from ulna.runtime.compiled import Compiled
+from ulna.runtime.compiled import Compiled, Variant
 from ulna.runtime.feeds import Inputs, TensorInfo, ranked_shapes
+from ulna.runtime.guesses import read_guessing, with_right_guesses
 from ulna.runtime.options import Options
-from ulna.runtime.plan import BroadcastError
+from ulna.runtime.plan import Plan
 from ulna.runtime.stages import StepTime
 from ulna.runtime.tuning import Tuning
 from ulna.scalar.dtypes import Array
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
     from ulna.network.source import NetworkSource
     from ulna.optimizer.assignment import Assignment
 
-_FeedMaker: TypeAlias = Callable[[Sequence[TensorInfo]], Mapping[str, Array]]
+FeedMaker: TypeAlias = Callable[[Sequence[TensorInfo]], Mapping[str, Array]]
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
@@ -63,17 +64,17 @@ class Recipe:
         self._tuning = Tuning() if options.tune else None
 
     @_limited
-    def compiled(self, shapes: Shapes | None) -> Compiled:
-        """By way of the disk cache."""
+    def compiled(self, variant: Variant, feed_shapes: Shapes = ()) -> Compiled:
+        """Compile by way of the disk cache. `feed_shapes` are those of a run, which may settle further guesses."""
         assignment, file, backends = None, self.source, self._backends
         if self._tuning:  # first, since the winners are part of the key
-            assignment = self.assignment(shapes)
+            assignment = self.assignment(variant, feed_shapes)
             self._tuning.run(assignment, {})
-        request = replace(self.options.request, shapes=shapes)
-        entry = store.entry_for(file, request, backends, self.options.pin) if isinstance(file, ModelFile) else None
+        options = self.options.request, variant, self.options.pin
+        entry = store.entry_for(file, *options, backends) if isinstance(file, ModelFile) else None
         compiled = entry.recall() if entry else None
         if compiled is None:
-            assignment = assignment or self.assignment(shapes)
+            assignment = assignment or self.assignment(variant, feed_shapes)
             if self.options.has_default_backends and not self.options.pin:
                 _warn_of_slow_products(assignment)
             compiled = Compiled(assignment)
@@ -84,47 +85,57 @@ class Recipe:
         return compiled
 
     @_limited
-    def exact(self, shapes: Shapes) -> Compiled:
-        """For the shapes of one run, which are not worth the disk."""
-        from ulna.layers.control import sound_branches
-
-        with sound_branches():
-            return Compiled(self.assignment(shapes))
-
-    @_limited
-    def assignment(self, shapes: Shapes | None) -> Assignment:
+    def assignment(self, variant: Variant, feed_shapes: Shapes = ()) -> Assignment:
         # A warm start never comes here, and so does not pay for importing the passes.
         from ulna.optimizer import optimize
         from ulna.optimizer.assignment import Assignment
         from ulna.passes.trimming import without_later_measures
 
-        graph = self.source.read(replace(self.options.request, shapes=shapes))
+        request = replace(self.options.request, shapes=variant.shapes, overridden=variant.overridden)
+        graph = read_guessing(self.source, request, variant.guesses, feed_shapes)
         if self.options.outputs:
             graph = without_later_measures(graph)
         names = {layer.name for layer in graph.layers}
         for name in sorted((self.options.pin or {}).keys() - names):
             raise Error(f"the model has no layer {name!r} to pin; {nearest_names(name, names)}")
-        return Assignment(optimize(graph), self._backends, self.options.pin)
+        has_variants = bool(graph.guesses) or any(None in shape for shape in variant.shapes or ())
+        return Assignment(optimize(graph), self._backends, self.options.pin, has_variants=has_variants)
+
+    def try_out(self, feeds_for: FeedMaker, use: Callable[[Assignment, list[Any]], _Result]) -> _Result:
+        """Call `use` with the variant that suits the feeds, and all of its inputs. It may find a guess wrong."""
+        try:
+            first = self.assignment(Variant())
+            declared, ports = {Variant(): first}, Inputs(first.graph.required_inputs, first.graph.optional)
+        except UnknownRankError as error:
+            declared, ports = {}, Inputs(error.inputs, error.optional)
+        feeds = feeds_for(ports.infos)
+        required, overrides = ports.arrays(feeds), ports.overrides(feeds)
+        shapes = None if declared else ranked_shapes(ports.infos, required)
+
+        def attempt(guesses: Guesses) -> _Result:
+            variant = Variant(shapes, tuple(overrides), guesses)
+            try:
+                assignment = declared.get(variant) or self.assignment(variant, tuple(x.shape for x in required))
+            except ModelError as error:
+                raise InputError(f"the model cannot take inputs of these shapes: {error}") from None
+            optional = [overrides.get(name, default) for name, default in assignment.graph.defaults.items()]
+            return use(assignment, [*required, *optional, *assignment.graph.initial_state])
+
+        return with_right_guesses(attempt)
 
     @_limited
-    def tune(self, tuning: Tuning, feeds_for: _FeedMaker | None) -> list[TunedLayer]:
+    def tune(self, tuning: Tuning, feeds_for: FeedMaker | None) -> list[TunedLayer]:
         """For `ulna tune`. With feeds, one run finds every dynamic size, even those that depend on data."""
+
+        def tuned(assignment: Assignment, inputs: list[Any]) -> list[TunedLayer]:
+            times: list[StepTime] = []
+            Plan(assignment).run(inputs, None, times)
+            return tuning.run(assignment, {symbol: n for each in times for symbol, n in each.sizes.values.items()})
+
         try:
-            assignment = self.assignment(None)
-        except UnknownRankError as declared:
-            if feeds_for is None:
-                raise InputError("the model does not give every input a shape; choose them with --shape") from None
-            ports = Inputs(declared.inputs)
-            assignment = self.assignment(ranked_shapes(ports.infos, ports.arrays(feeds_for(ports.infos))))
-        times: list[StepTime] = []
-        if feeds_for:
-            compiled = Compiled(assignment)
-            inputs = [*compiled.inputs.arrays(feeds_for(compiled.inputs.infos)), *compiled.initial_state]
-            try:
-                compiled.plan.run(inputs, None, times)
-            except BroadcastError:
-                assignment = self.assignment(tuple(array.shape for array in inputs))
-        return tuning.run(assignment, {symbol: size for each in times for symbol, size in each.sizes.values.items()})
+            return self.try_out(feeds_for, tuned) if feeds_for else tuning.run(self.assignment(Variant()), {})
+        except UnknownRankError:
+            raise InputError("the model does not give every input a shape; choose them with --shape") from None
 
 
 def _warn_of_slow_products(assignment: Assignment) -> None:

@@ -17,7 +17,7 @@ from ulna import cache, limits
 from ulna.backend import Backend, Storable
 from ulna.importers import ModelFile
 from ulna.importers.request import Request
-from ulna.runtime.compiled import Compiled
+from ulna.runtime.compiled import Compiled, Variant
 from ulna.runtime.freezing import freeze, thaw
 
 _KIND = "models"
@@ -62,14 +62,14 @@ class Entry:
 
 
 def entry_for(
-    file: ModelFile, request: Request, backends: Sequence[Backend], pins: Mapping[str, str] | None
+    file: ModelFile, request: Request, variant: Variant, pins: Mapping[str, str] | None, backends: Sequence[Backend]
 ) -> Entry | None:
     """None if the model is not kept. No key can stand for the user's own operators."""
     first = backends[0]
     if not (isinstance(first, Storable) and cache.capacity() and _OWN_CODE and file.digest()) or request.operators:
         return None
     names = [backend.name for backend in backends]
-    parts = file.digest(), request, pins, limits.current(), names, first.fingerprint, _OWN_CODE, _versions()
+    parts = file.digest(), request, variant, pins, limits.current(), names, first.fingerprint, _OWN_CODE, _versions()
     return Entry(repr(parts), file)
 
 

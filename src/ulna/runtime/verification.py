@@ -11,22 +11,17 @@ from typing import Any, NamedTuple
 
 from ulna.backend import Backend
 from ulna.backends import open_backends
-from ulna.errors import Error, InputError, ModelError, UnsupportedError
+from ulna.errors import Error, UnsupportedError
 from ulna.importers import ModelFile
-from ulna.importers.request import Shapes
 from ulna.ir import ops
 from ulna.ir.control import Control, While
 from ulna.ir.graph import Graph, Node, describe
-from ulna.layers.control import sound_branches
-from ulna.layers.ranks import UnknownRankError
 from ulna.optimizer.assignment import Assignment
 from ulna.optimizer.partitioning import GENERATED
 from ulna.passes.rewriting import IsShared, rewrite
 from ulna.runtime.divergence import Checker, Divergence
-from ulna.runtime.feeds import Inputs, TensorInfo, ranked_shapes
 from ulna.runtime.options import Options
-from ulna.runtime.plan import BroadcastError
-from ulna.runtime.recipe import Recipe
+from ulna.runtime.recipe import FeedMaker, Recipe
 from ulna.runtime.stages import StepTime
 from ulna.runtime.tolerances import TOLERANCES, Difference
 from ulna.scalar.dtypes import INT64, Array
@@ -44,7 +39,7 @@ class Verification(NamedTuple):
 def verify(
     model: object,
     options: Options,
-    feeds_for: Callable[[Sequence[TensorInfo]], Mapping[str, Array]],
+    feeds_for: FeedMaker,
     tolerance: float | None,
     show_progress: Callable[[float], None],
 ) -> Verification:
@@ -60,15 +55,9 @@ def verify(
         count = next(runs)
         show_progress(count / max(5, count + 1))  # a model that matches takes four
 
-    def assigned(shapes: Shapes) -> Assignment:
-        try:
-            return recipe.assignment(shapes)
-        except ModelError as error:
-            raise InputError(f"the model cannot take inputs of these shapes: {error}") from None
-
-    def verified(assignment: Assignment) -> Verification:
+    def verified(assignment: Assignment, inputs: list[Any]) -> Verification:
         assignment = _with_fixed_draws(assignment, backends)
-        checker, inputs = Checker(assignment, tolerance, advance), [*feeds, *assignment.graph.initial_state]
+        checker = Checker(assignment, tolerance, advance)
         trial, times = checker.check(inputs), list[StepTime]()
         checker.plan().run(inputs, None, times)
         layers = Counter(name for name, _ in {(each.backend, one) for each in times for one in each.step.sources})
@@ -77,21 +66,7 @@ def verify(
         outputs = zip((port.name for port in assignment.graph.outputs), trial.outputs, trial.differences, strict=True)
         return Verification(names[0], {name: layers[name] for name in names}, list(outputs), trial.divergence)
 
-    try:
-        general = recipe.assignment(None)
-    except UnknownRankError as declared:
-        ports = Inputs(declared.inputs)
-        feeds: list[Any] = ports.arrays(feeds_for(ports.infos))
-        general = assigned(ranked_shapes(ports.infos, feeds))
-    else:
-        ports = Inputs(general.graph.inputs[: len(general.graph.inputs) - len(general.graph.initial_state)])
-        feeds = ports.arrays(feeds_for(ports.infos))
-    try:
-        return verified(general)
-    except BroadcastError:
-        with sound_branches():  # as a run would
-            exact = assigned(tuple(array.shape for array in (*feeds, *general.graph.initial_state)))
-        return verified(exact)
+    return recipe.try_out(feeds_for, verified)
 
 
 def _reason_for_idleness(assignment: Assignment) -> str:

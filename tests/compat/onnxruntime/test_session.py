@@ -144,6 +144,13 @@ def test_ports_and_metadata_are_described_alike(model, monkeypatch):
     assert described(ort) == described(onnxruntime)
 
 
+def test_an_initializer_may_be_overridden():
+    feeds = FEEDS | {"constant0": floats(4, 3, seed=7)}
+    found, expected = (engine.InferenceSession(MODEL).run(None, feeds) for engine in (ort, onnxruntime))
+    for pair in zip(found, expected, strict=True):
+        assert_close(*pair)
+
+
 def test_a_program_may_edit_what_it_is_told_and_delete_the_file(tmp_path):
     (tmp_path / "net.onnx").write_bytes(MODEL)
     session = ort.InferenceSession(tmp_path / "net.onnx")
@@ -271,7 +278,6 @@ REFUSALS = {
     "user_compute_stream": lambda: with_provider(CUDA, {"user_compute_stream": "0"}),
     "trt_int8_enable": lambda: with_provider(TENSORRT, {"trt_int8_enable": True}),
     "enable_fast_math": lambda: with_provider(ACL, {"enable_fast_math": "true"}),
-    "initializer 'constant0'": lambda: ort.InferenceSession(MODEL).run(None, FEEDS | {"constant0": floats(4, 3)}),
     "device 'cuda'": lambda: ort.OrtValue.ortvalue_from_numpy(X, "cuda"),
     "device 'dml'": lambda: ort.InferenceSession(RELU).io_binding().bind_output("y0", "dml"),
     "Nonesuch": lambda: ort.InferenceSession(one_node("Nonesuch", X)),

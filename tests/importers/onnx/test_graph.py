@@ -1,11 +1,11 @@
 import numpy as np
-import onnx
 import pytest
 from onnx import TensorProto, helper
 
 import ulna
 from tests.support.onnx import Constant, Net, assert_agrees, assert_close, floats, one_node, run_onnxruntime
 from tests.support.onnx_cases import cases
+from tests.support.targets import Target
 from ulna.importers.onnx import parse_onnx, read_onnx
 from ulna.importers.request import Request
 from ulna.layers.ranks import UnknownRankError
@@ -187,13 +187,11 @@ def test_operators_of_many_kinds_in_a_row():
     assert load(model).run(floats(1, 2, 4, 4))["y"].shape == (1, 1, 2)
 
 
-def test_a_changed_file_is_not_read_again(tmp_path):
+def test_microsofts_operators_need_no_opset_import():
     net = Net()
-    onnx.save(net.proto(y=net.Add(net.input("a", [None]), net.input("b", [None]))), tmp_path / "net.onnx")
-    model = ulna.load(tmp_path / "net.onnx", backends=["CpuRef"])
-    onnx.save(biased(), tmp_path / "net.onnx")
-    with pytest.raises(ulna.InputError, match="has changed"):
-        model.run({"a": [1.0], "b": [1.0, 2.0]})
+    model = net.proto(y=net.QuickGelu(net.input("x", [4]), alpha=1.5, domain="com.microsoft"))
+    del model.opset_import[1:]
+    assert_agrees(Target("CpuRef"), model.SerializeToString(), {"x": floats(4)})
 
 
 @pytest.mark.parametrize("name", [b"first", b"last"])

@@ -51,12 +51,15 @@ class CpuAcc:
 
     def compile(self, partition: Partition) -> CpuWorkload:
         program = self.program(partition)
-        return CpuWorkload(program, self.routines(program), self._isa, self._threads)
+        return CpuWorkload(
+            program, self.routines(program, has_variants=partition.has_variants), self._isa, self._threads
+        )
 
-    def routines(self, program: Program) -> Iterator[Routine]:
+    def routines(self, program: Program, *, has_variants: bool = False) -> Iterator[Routine]:
         """Each is written only when it is asked for, so that those before it can be compiled meanwhile."""
         packed: dict[Hashable, Buffer] = {}
-        return (self._routine(Frame(self._isa, self._threads, packed), kernel) for kernel in program.kernels)
+        for kernel in program.kernels:
+            yield self._routine(Frame(self._isa, self._threads, packed, has_variants=has_variants), kernel)
 
     def _routine(self, code: Frame, kernel: Kernel) -> Routine:
         product = kernel.product

@@ -22,6 +22,12 @@ def aligned_zeros(size: int) -> Array:
     return spare[start : start + size]
 
 
+def aligned_copy(content: Array) -> Array:
+    copy = aligned_zeros(content.size)
+    copy[:] = content
+    return copy
+
+
 def gather_constants(buffers: Iterable[Buffer]) -> tuple[Array, dict[Buffer, int]]:
     """One block in the order of use, which suits prefetchers and huge pages, and each buffer's offset in it."""
     arrays = {buffer: buffer.array for buffer in buffers if buffer.array is not None}

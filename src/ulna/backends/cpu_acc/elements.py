@@ -92,6 +92,17 @@ def load_strided(code: Frame, pointer: Value, dtype: DType, first: Index, stride
         low = min(0, stride * (lanes - 1))
         stretch = code.load(pointer, element, first + low, abs(stride) * (lanes - 1) + 1)
         return code.shuffle(stretch, [lane * stride - low for lane in range(lanes)])
+    usual = dims.bounds(stride)[1]
+    if (
+        isinstance(stride, dims.Formula)
+        and (flag := dims.exact_quotient(stride, usual))
+        and dims.bounds(flag) == (0, 1)
+    ):
+        # A dynamic size may be broadcast, so the stride is 0 or its usual self. A loop of 0 or 1 rounds chooses.
+        loaded = [code.splat(code.load(pointer, element, first), lanes)]
+        with code.loop(0, code.minimum(code.size(flag), 1), carry=loaded):
+            loaded[0] = load_strided(code, pointer, dtype, first, usual, lanes)
+        return loaded[0]
     pointer = code.offset(pointer, element, first)
     return code.from_lanes([code.load(pointer, element, lane * code.size(stride)) for lane in range(lanes)])
 

@@ -35,9 +35,9 @@ class Frame(Function, Addressing[Value]):
     The code therefore holds no address and no dynamic size. `scratch` belongs to the calling thread.
     """
 
-    def __init__(self, isa: Isa, threads: int, packed: dict[Hashable, Buffer]) -> None:
+    def __init__(self, isa: Isa, threads: int, packed: dict[Hashable, Buffer], *, has_variants: bool = False) -> None:
         super().__init__(["ptr", "ptr", "i64", "ptr"])
-        self.isa, self.threads = isa, threads
+        self.isa, self.threads, self.has_variants = isa, threads, has_variants
         self._packed = packed
         self._locals: dict[Buffer | IndexCheck, Value] = {}
         self.task = self.parameters[2]

@@ -82,10 +82,12 @@ class Gemm:
         self.batch_shape = tuple(batch_shape)
         self.batches, self.count = dims.product(batch_shape), dims.product(row_shape)
         weights = self.right.array
-        dot = _choose_dot(code.isa, product, weights, self.count)
+        is_shared = code.has_variants and weights is not None and is_far(self.right.buffer)
+        rows = tiles.ANY_SIZE if is_shared else self.count  # so that every variant packs large weights alike
+        dot = _choose_dot(code.isa, product, weights, rows)
         self.steps = dot.steps(self.depth)
         is_long = weights is not None and dims.bounds(self.steps)[1] >= _LONG_SUM
-        self.tile = tile_choice.choose_tile(code.isa, dot, self.count, self.columns, is_long=is_long)
+        self.tile = tile_choice.choose_tile(code.isa, dot, rows, self.columns, is_long=is_long)
         self.shorter = tile_choice.shorter_tiles(self.tile, self.count) if is_long else []
         self.panels = dims.ceil_div(self.columns, self.tile.columns)
         self.rows = Rows(code, product, dot, self.batch_shape, row_shape)

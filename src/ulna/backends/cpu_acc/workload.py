@@ -8,15 +8,15 @@ from __future__ import annotations
 
 import itertools
 import time
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ulna import dims, interruption
-from ulna.backend import Span, Step
-from ulna.backends.cpu_acc.blocks import ALIGNMENT, aligned_zeros, gather_constants
+from ulna.backend import Span, Step, content_key
+from ulna.backends.cpu_acc.blocks import ALIGNMENT, aligned_copy, aligned_zeros, gather_constants
 from ulna.backends.cpu_acc.frame import Routine
 from ulna.backends.cpu_acc.isa import Isa
 from ulna.backends.cpu_acc.jit import Library
@@ -55,7 +55,9 @@ class CpuWorkload:
         place_of = {meaning: place for place, meaning in enumerate(meanings)}
         self._constants, offsets = gather_constants(each for each in meanings if isinstance(each, Buffer))
         self._numbers = np.array([each if isinstance(each, int) else 0 for each in meanings], INT64)
-        self._weights = [(place_of[buffer], offset) for buffer, offset in offsets.items()]
+        self._weights = [(place_of[each], at, at + dims.bounds(each.bytes)[1]) for each, at in offsets.items()]
+        self._shared: dict[int, Array] = {}
+        """By place, the weights that are not in its own block."""
         self.sizes = [(place, each) for each, place in place_of.items() if isinstance(each, Formula)]
         self.checks = [(place, each) for each, place in place_of.items() if isinstance(each, IndexCheck)]
 
@@ -78,8 +80,8 @@ class CpuWorkload:
         """Fills in the addresses. Nothing else in a workload depends on the process."""
         self.pool = shared_pool()
         self.table, base = self._numbers.copy(), self._constants.ctypes.data
-        for place, offset in self._weights:
-            self.table[place] = base + offset
+        for place, start, _ in self._weights:
+            self.table[place] = base + start
         columns = self._library.addresses, [each.ctypes.data for each in self._places], *self._schedule
         self.step_records = np.array(list(zip(*columns, strict=True)), INT64)
 
@@ -89,6 +91,19 @@ class CpuWorkload:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._locate()
+
+    def weights(self) -> dict[Hashable, Array]:
+        arrays = (*(self._constants[start:stop] for _, start, stop in self._weights), *self._shared.values())
+        return {(CpuWorkload, content_key(array)): array for array in arrays}
+
+    def share_weights(self, held: Mapping[Hashable, Array]) -> None:
+        own = {place: self._constants[start:stop] for place, start, stop in self._weights}
+        found = {place: held.get((CpuWorkload, content_key(array))) for place, array in own.items()}
+        # The rest are copied too, since a view would keep the whole block.
+        self._shared = {place: aligned_copy(own[place]) if x is None else x for place, x in found.items()}
+        self._constants, self._weights = np.empty(0, UINT8), []
+        for place, array in self._shared.items():
+            self.table[place] = array.ctypes.data
 
     def working_bytes(self, sizes: Sizes) -> int:
         return sizes(self.arena_bytes) + self.threads * sizes(self.scratch_bytes)

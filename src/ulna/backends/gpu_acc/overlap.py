@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyopencl as cl
@@ -73,6 +73,12 @@ class SplitWorkload:
     @property
     def space(self) -> GpuSpace:
         return self.part.space
+
+    def weights(self) -> Mapping[Hashable, Any]:
+        return self.part.weights()
+
+    def share_weights(self, held: Mapping[Hashable, Any]) -> None:
+        self.part.share_weights(held)
 
     def working_bytes(self, sizes: Sizes) -> int:
         return self.part.working_bytes(sizes) * (_PARTS if isinstance(self.split.batch, int) else 1)

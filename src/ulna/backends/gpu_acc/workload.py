@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyopencl as cl
 
-from ulna.backend import BuildError
+from ulna.backend import BuildError, content_key
 from ulna.backends.gpu_acc import buffers, compiler
 from ulna.backends.gpu_acc.device import Device, abandon_after_fork
 from ulna.backends.gpu_acc.launches import Grid
@@ -94,11 +94,24 @@ class GpuWorkload:
         with self.device.in_use():
             self.constants = [buffers.uploaded(self.device, each, cl.mem_flags.READ_ONLY) for each in constants]
 
+    def _contents(self) -> Iterator[Array]:
+        """Read the weights back, since the host keeps no copy of them."""
+        for each in self.constants:
+            with self.device.in_use():
+                content = buffers.download(self.device, each, np.empty(each.size, UINT8))
+            yield content
+
+    def weights(self) -> dict[Hashable, cl.Buffer]:
+        return dict(zip(self._keys(), self.constants, strict=True))
+
+    def share_weights(self, held: Mapping[Hashable, cl.Buffer]) -> None:
+        self.constants = list(map(held.get, self._keys(), self.constants))
+
+    def _keys(self) -> Iterator[Hashable]:
+        return ((self.device.context.int_ptr, content_key(content)) for content in self._contents())
+
     def __getstate__(self) -> dict[str, Any]:
-        """The host keeps no copy of the weights, so they are read back."""
-        with self.device.in_use():
-            contents = [buffers.download(self.device, each, np.empty(each.size, UINT8)) for each in self.constants]
-        return vars(self) | {"constants": contents, "space": None}
+        return vars(self) | {"constants": list(self._contents()), "space": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         abandon_after_fork(self)

@@ -26,6 +26,7 @@ from ulna.compat.onnxruntime._errors import (
 from ulna.compat.onnxruntime._options import NO_CPU_FALLBACK, RunOptions, SessionOptions
 from ulna.compat.onnxruntime._profiling import Recording
 from ulna.compat.onnxruntime._providers import Options, Providers, choose
+from ulna.runtime.model import optional_inputs
 from ulna.scalar.dtypes import Array
 
 _Names: TypeAlias = Sequence[str] | None
@@ -59,6 +60,7 @@ class InferenceSession:
         self._load(providers, provider_options)
         self._declarations = Declarations(self._source, options._sizes, self._model)
         self._dtypes = {info.name: info.dtype for info in self._model.inputs}
+        self._optional = {name: info.dtype for name, info in optional_inputs(self._model).items()}
         self._output_names = [info.name for info in self._model.outputs]
         self._fixed_shapes = {each.name: each.shape for each in self.get_inputs()} if options._sizes else {}
 
@@ -84,7 +86,7 @@ class InferenceSession:
         return self._declarations.ports("outputs")
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        """The inputs that have a default. Ulna compiles that in, and refuses a feed for one."""
+        """The inputs that have a default, which a feed replaces."""
         return self._declarations.ports("defaults")
 
     def get_modelmeta(self) -> ModelMetadata:
@@ -204,10 +206,8 @@ class InferenceSession:
 
     def _array(self, name: str, feed: Any) -> Array:
         """Unlike `Model.run`, a session casts any list to the input's type, and never an array."""
-        dtype = self._dtypes.get(name)
+        dtype = self._dtypes.get(name, self._optional.get(name))
         if dtype is None:
-            if any(each.name == name for each in self.get_overridable_initializers()):
-                raise Unsupported(f"overriding the initializer {name!r} is not supported; make it a plain input")
             raise InvalidArgument(f"the model has no input {name!r}; its inputs are {list(self._dtypes)}")
         try:
             array = (

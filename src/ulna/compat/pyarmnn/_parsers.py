@@ -193,7 +193,7 @@ def _parse_onnx(path: Path, content: bytes, given: Mapping[str, tuple[int, ...]]
     file = ModelFile(path)
     try:
         graph = file.read()
-        declared = Ports("input", graph.inputs)
+        declared = Ports("input", graph.required_inputs)
     except UnknownRankError as error:
         graph, declared = None, Ports("input", error.inputs)
     chosen = declared.by_position(given)
@@ -203,7 +203,10 @@ def _parse_onnx(path: Path, content: bytes, given: Mapping[str, tuple[int, ...]]
     elif chosen:
         with sound_branches():
             graph = file.read(Request(shapes=shapes))
-    inputs = [bind(input_ids[info.name], info.name, info, is_input=True) for info in Ports("input", graph.inputs).infos]
+    inputs = [
+        bind(input_ids[info.name], info.name, info, is_input=True)
+        for info in Ports("input", graph.required_inputs).infos
+    ]
     outputs = [bind(i, info.name, info, is_input=False) for i, info in enumerate(Ports("output", graph.outputs).infos)]
     return Parsed(path if file.attachments else content, Bindings("input", inputs), Bindings("output", outputs))
 

@@ -9,13 +9,11 @@ from typing import Any
 
 from onnx import GraphProto, ModelProto, ValueInfoProto, checker, helper, shape_inference
 
+from ulna.importers.onnx.defaults import FIRST_IR_WITH_DEFAULTS
 from ulna.importers.onnx.tensors import declared_shape
 
 _LARGEST_SHAPE_OPERAND = 1024
 """In elements. Inference reads the values of shapes, axes and pads, but only the type of anything larger."""
-
-_FIRST_IR_WITH_DEFAULTS = 4
-"""Before it, every weight had to be listed among the inputs. Since then, one that is listed is an input's default."""
 
 
 def declarations_of(model: ModelProto, sizes: Mapping[str, int]) -> dict[str, Any]:
@@ -29,7 +27,7 @@ def declarations_of(model: ModelProto, sizes: Mapping[str, int]) -> dict[str, An
         if dim.dim_param in sizes:
             dim.dim_value = sizes[dim.dim_param]
     stored = {each.name for each in graph.initializer} | {each.values.name for each in graph.sparse_initializer}
-    has_defaults = model.ir_version >= _FIRST_IR_WITH_DEFAULTS
+    has_defaults = model.ir_version >= FIRST_IR_WITH_DEFAULTS
     return {
         "inputs": [_port(value) for value in graph.input if value.name not in stored],
         "defaults": [_port(value) for value in graph.input if value.name in stored and has_defaults],

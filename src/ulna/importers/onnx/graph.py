@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from typing import NoReturn
 
+import numpy as np
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto
 
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.custom import unknown_operator
 from ulna.importers.onnx import custom, halves
+from ulna.importers.onnx.defaults import lists_its_weights, optional_inputs
 from ulna.importers.onnx.external import Folder
 from ulna.importers.onnx.functions import function_for, inlined
 from ulna.importers.onnx.layer import Layer, Lowering
@@ -22,9 +25,9 @@ from ulna.importers.onnx.scope import Scope, domain_of, operator_name
 from ulna.importers.onnx.tensors import declared_shape, dtype_of
 from ulna.importers.onnx.values import Value, as_tensor
 from ulna.importers.request import Request, unknown_tensor
-from ulna.ir.graph import Graph, Port
+from ulna.ir.graph import Declaration, Graph, Port
 from ulna.layers.builder import Builder, constant, current_builder, input_port, output_port
-from ulna.layers.ranks import Declaration, UnknownRankError
+from ulna.layers.ranks import UnknownRankError
 from ulna.scalar.dtypes import DType
 
 
@@ -40,28 +43,44 @@ def parse_onnx(content: bytes) -> ModelProto | None:
 
 def read_onnx(model: ModelProto, folder: Folder, request: Request) -> Graph:
     """`folder` is where the model's external data may be."""
-    graph, shapes = model.graph, request.shapes
+    graph = model.graph
     if not graph.output:
         raise ModelError("the model has no outputs")
     # Protobuf gives bytes for a string that is not UTF-8. A layer's name is only shown, but these are used as keys.
     for name in (value.name for value in (*graph.input, *graph.output) if not isinstance(value.name, str)):
         raise ModelError(f"the name of an input or output is not UTF-8: {name!r}")
-    scope = Scope(model, folder)
+    optional = optional_inputs(model)
+    if optional and not lists_its_weights(model):
+        # If this fails, some default has to be constant, as a list of axes does. The next try reports other faults.
+        with contextlib.suppress(ModelError, UnsupportedError):
+            return _read(model, folder, request, optional, {each.name for each in optional})
+    return _read(model, folder, request, optional, request.overridden)
+
+
+def _read(
+    model: ModelProto, folder: Folder, request: Request, optional: Sequence[Declaration], variable: Collection[str]
+) -> Graph:
+    """Of the `optional` inputs, those that are not `variable` become constants."""
+    graph, shapes, scope = model.graph, request.shapes, Scope(model, folder)
     scope.operators = custom.matched(model, request.operators)
-    # Older files list their weights among the inputs.
-    declared = [value for value in graph.input if not scope.is_initializer(value.name)]
-    inputs = []
+    required = [value for value in graph.input if not scope.is_initializer(value.name)]
+    inputs, defaults = [], {}
     with Builder() as builder:
-        if shapes is None and any(map(_lacks_rank, declared)):
-            _ask_for_ranks(graph, declared, scope, request.outputs)
-        for position, value in enumerate(declared):
+        if shapes is None and any(map(_lacks_rank, required)):
+            _ask_for_ranks(graph, required, optional, scope, request.outputs)
+        for position, value in enumerate(required):
             with builder.port(value.name):
                 shape = declared_shape(value.type) if shapes is None else shapes[position]
                 inputs.append(input_port(value.name, _input_type(value), shape))
                 scope.define(value.name, inputs[-1].node)
+        for name, sizes, _ in (each for each in optional if each.name in variable):
+            defaults[name] = np.require(as_tensor(scope[name]).array, requirements=["C", "A"])
+            inputs.append(input_port(name, defaults[name].dtype, sizes or ()))
+            scope.override(name, inputs[-1].node)
         _lower_nodes(graph.node, scope)
         builder.raise_refusals()
         whole = builder.finish(inputs, [_output_port(value, scope[value.name]) for value in graph.output])
+        whole = replace(whole, optional=tuple(optional), defaults=defaults)
         names = (name for layer in whole.layers for name in layer.outputs)
         return request.applied_to(whole, {name: functools.partial(_inner_port, name, scope) for name in names})
 
@@ -96,7 +115,11 @@ def _lacks_rank(value: ValueInfoProto) -> bool:
 
 
 def _ask_for_ranks(
-    graph: GraphProto, inputs: Sequence[ValueInfoProto], scope: Scope, wanted: Sequence[str] | None
+    graph: GraphProto,
+    inputs: Sequence[ValueInfoProto],
+    optional: Sequence[Declaration],
+    scope: Scope,
+    wanted: Sequence[str] | None,
 ) -> NoReturn:
     """But first refuses the types and operators that no rank could save, rather than leave that to the first run."""
     builder = current_builder()
@@ -113,7 +136,7 @@ def _ask_for_ranks(
     for name in sorted(set(wanted or ()) - outputs.keys()):
         raise unknown_tensor(name, outputs)
     shown = graph.output if wanted is None else [outputs[name] for name in wanted]
-    raise UnknownRankError([*map(_declaration, inputs)], [*map(_declaration, shown)])
+    raise UnknownRankError([*map(_declaration, inputs)], [*map(_declaration, shown)], optional)
 
 
 def _declaration(value: ValueInfoProto) -> Declaration:

@@ -15,13 +15,16 @@ from ulna.importers.onnx.values import Value
 from ulna.ir.graph import Node
 from ulna.layers.builder import MissingTensorError
 
+_IMPLIED_OPSETS = {"com.microsoft": 1}
+"""The domain has only this version, and ONNX Runtime does not ask a file to import it."""
+
 
 class Scope:
     """An initializer is decoded when it is first read, so an unused one costs nothing and refuses nothing."""
 
     def __init__(self, model: ModelProto, folder: Folder, graph: GraphProto | None = None) -> None:
         graph, functions = (model.graph, model.functions) if graph is None else (graph, ())
-        self.opsets: Mapping[str, int] = _opsets(model.opset_import)
+        self.opsets: Mapping[str, int] = _IMPLIED_OPSETS | _opsets(model.opset_import)
         self.functions = {(domain_of(each.domain), each.name, each.overload): each for each in functions}
         self._expanded_counts: dict[tuple[str, str, str], int] = {}
         self.folder, self.is_in_function = folder, False
@@ -74,6 +77,10 @@ class Scope:
     def define(self, name: str, value: Value) -> None:
         if name in self._values or self.is_initializer(name):
             raise ModelError(f"tensor {name!r} is defined twice")
+        self._values[name] = value
+
+    def override(self, name: str, value: Value) -> None:
+        """Let `value` stand for an initializer."""
         self._values[name] = value
 
     def __getitem__(self, name: str) -> Value:

@@ -84,11 +84,11 @@ def test_a_function_that_calls_itself_is_refused():
         ulna.load(with_function([helper.make_node("Leak", ["a"], ["b"], domain="own")]))
 
 
-def test_a_plan_for_exact_shapes_passes_over_a_branch_that_is_meant_for_others():
+def test_a_broadcast_size_need_only_suit_the_branch_that_is_taken():
     net = Net()
     total = net.Add(net.input("x", ["rows", 4]), net.input("shift", ["shifts", 4]))
     halves, whole = body("then", {}, lambda net: [net.Reshape(total, [2, 4])]), body("else", {}, lambda _: [total])
     model = ulna.load(net.build(y=net.If(net.input("flag", [], bool), then_branch=halves, else_branch=whole)))
     np.testing.assert_array_equal(model.run({"x": X, "shift": X[:1], "flag": False})["y"], X + X[:1])
-    with pytest.raises(ulna.InputError, match="cannot take these shapes"):
+    with pytest.raises(ulna.InputError, match="12 elements cannot take a shape that holds 8"):
         model.run({"x": X, "shift": X[:1], "flag": True})

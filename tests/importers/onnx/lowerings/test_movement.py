@@ -2,7 +2,16 @@ import numpy as np
 import pytest
 
 import ulna
-from tests.support.onnx import Constant, Net, assert_agrees, floats, one_node
+from tests.support.onnx import (
+    Constant,
+    Net,
+    assert_agrees,
+    assert_same_bits,
+    feeds_for,
+    floats,
+    one_node,
+    run_onnxruntime,
+)
 from tests.support.onnx_cases import case, cases
 
 X = floats(2, 3, 5)
@@ -70,3 +79,29 @@ def test_heads_are_split_and_joined_for_any_batch_and_length(target):
     heads = net.Transpose(net.Reshape(x, net.Concat(batch, length, [3, -1], axis=0)), perm=[0, 2, 1, 3])
     model = net.build(y=net.Reshape(heads, net.Concat(net.Mul(batch, [3]), [-1], axis=0)))
     assert_agrees(target, model, *({"x": floats(*sizes, 12)} for sizes in [(1, 1), (2, 7), (3, 2)]))
+
+
+@cases(
+    {
+        "first": [(0, 0), (2, 4), (1, 4)],
+        "last": [(2, 4), (1, 4), (0, 9)],
+        "all but one": [(0, 1), (3, 4), (0, 0)],
+        "all": [(0, 3), (0, 4), (0, 0)],
+        "none": [(1, 2), (2, 2), (3, 2)],
+    }
+)
+@pytest.mark.parametrize("is_dynamic", [False, True])
+def test_a_part_of_no_length_is_joined_whatever_its_other_sizes(target, row, is_dynamic):
+    parts = [floats(*shape) for shape in row]
+    model = target.load(case("Concat", *parts, axis=0, dynamic=is_dynamic).model)
+    feeds = feeds_for(*parts)
+    assert_same_bits(
+        model.run(feeds)["y0"], run_onnxruntime(case("Concat", *parts, axis=0, dynamic=True).model, feeds)["y0"]
+    )
+
+
+@pytest.mark.parametrize("shape", [(1, 3), (3, 0)])
+def test_a_part_with_a_length_must_fit_the_others(shape):
+    parts = floats(2, 4), floats(*shape)
+    with pytest.raises(ulna.InputError, match=f"have sizes 4 and {shape[1]} on axis 1"):
+        ulna.load(case("Concat", *parts, axis=0, dynamic=True).model).run(feeds_for(*parts))

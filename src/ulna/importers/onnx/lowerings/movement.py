@@ -115,17 +115,11 @@ def transpose(layer: Layer) -> Node:
 
 def expand(layer: Layer) -> Node:
     x, wanted = layer.inputs(2)
-    shape = list(sizes_in(wanted))
-    if not isinstance(wanted.op, ops.DimValue):
-        # A 1 keeps the input's size. No plan for exact shapes can foresee a 1 that comes from data, so formulas must.
-        for axis in range(-min(x.rank, len(shape)), 0):
-            if x.shape[axis] != 1:
-                shape[axis] = dims.if_zero(shape[axis] - 1, x.shape[axis], shape[axis])
-    return movement.broadcast_to(x, shape)
+    return movement.broadcast_to(x, sizes_in(wanted))
 
 
 def concat(layer: Layer) -> Node:
-    return movement.concat(layer.inputs(), layer.integer("axis"))
+    return movement.concat_filled(layer.inputs(), layer.integer("axis"))
 
 
 def split(layer: Layer) -> list[Node]:

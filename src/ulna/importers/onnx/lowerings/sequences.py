@@ -12,7 +12,7 @@ from ulna.importers.onnx.values import TensorList
 from ulna.ir.graph import Node
 from ulna.layers.builder import axis_of, constant, integers_in, sizes_in
 from ulna.layers.indexing import gather
-from ulna.layers.movement import concat, reshape, split, squeeze, stack
+from ulna.layers.movement import concat_filled, reshape, split, squeeze, stack
 from ulna.scalar.dtypes import FLOAT32, INT64, DType
 
 _MOST_PARTS = 4096
@@ -68,7 +68,7 @@ def concat_from_sequence(layer: Layer) -> Node:
     tensors = layer.sequence().tensors
     if not tensors:
         raise ModelError("an empty sequence cannot be joined")
-    return (stack if layer.flag("new_axis") else concat)(tensors, layer.integer("axis"))
+    return (stack if layer.flag("new_axis") else concat_filled)(tensors, layer.integer("axis"))
 
 
 def _sequence(dtype: DType, tensors: Sequence[Node]) -> TensorList:

@@ -1,0 +1,85 @@
+"""Tests a graph's checks, and corrects the guesses about ranks that they show to be wrong. See `layers.guesses`."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterable, Sequence
+from typing import Protocol, TypeVar
+
+from ulna.dims import Sizes
+from ulna.errors import InputError, ModelError
+from ulna.importers.request import Request, Shapes
+from ulna.ir.graph import Check, Graph, Guesses, describe
+
+_MOST_FAILED_IMPORTS = 8
+
+_Result = TypeVar("_Result")
+
+
+class _Source(Protocol):
+    def read(self, request: Request) -> Graph: ...
+
+
+class WrongGuessError(InputError):
+    """A run cannot go on with the ranks that the model was imported with. One of the `candidates` may suit it."""
+
+    def __init__(self, message: str, candidates: Sequence[Guesses] = (), *, is_certain: bool = False) -> None:
+        """Unless `is_certain`, the run met another fault before it could check its guesses, and `message` is that."""
+        super().__init__(message)
+        self.candidates, self.is_certain = candidates, is_certain
+
+
+def require_checks(checks: Iterable[Check], sizes: Sizes) -> None:
+    """Raise for the first check that fails, among those whose symbols all have values."""
+    for check in checks:
+        if check.symbols <= sizes.values.keys() and not check.holds(sizes):
+            complaint = check.message.format(sizes(check.left), sizes(check.right))
+            given = ", ".join(f"{symbol} is {sizes.values[symbol]}" for symbol in sorted(check.symbols))
+            message = f"{describe(check.sources)}: {complaint} (where {given})"
+            raise WrongGuessError(message, [check.instead], is_certain=True) if check.instead else InputError(message)
+
+
+def with_right_guesses(attempt: Callable[[Guesses], _Result]) -> _Result:
+    """Call `attempt` with no guesses, and then with those that its errors suggest, until it succeeds."""
+    pending: list[Guesses] = [()]
+    errors: dict[Guesses, InputError] = {}
+    while pending:
+        guesses = pending.pop()
+        try:
+            return attempt(guesses)
+        except WrongGuessError as error:
+            errors[guesses] = error
+            pending = [each for each in (*pending, *reversed(error.candidates)) if each not in errors]
+        except InputError as error:
+            if not guesses:
+                raise
+            errors[guesses] = error
+    faults = [error for error in errors.values() if not (isinstance(error, WrongGuessError) and error.is_certain)]
+    raise InputError(str((faults or [*errors.values()])[0]))
+
+
+def read_guessing(source: _Source, request: Request, guesses: Guesses = (), shapes: Shapes = ()) -> Graph:
+    """Import a model with these first guesses. The later ones are chosen to suit the model, and feeds of `shapes`."""
+    from ulna.layers.control import sound_branches  # a warm start imports no layers
+    from ulna.layers.guesses import guessing
+    from ulna.optimizer.costs import sizes_for
+
+    pending, errors, is_variant = [guesses], list[ModelError](), bool(guesses)
+    while pending and len(errors) < _MOST_FAILED_IMPORTS:
+        given = pending.pop()
+        with guessing(given) as made, sound_branches() if is_variant else contextlib.nullcontext():
+            try:
+                graph = source.read(request)
+            except ModelError as error:
+                errors.append(error)
+                pending += [(*made[:i], not made[i]) for i in range(len(given), len(made))]
+                continue
+        try:
+            require_checks(
+                (check for check in graph.checks if len(check.instead) > len(given)), sizes_for(graph, shapes)
+            )
+        except WrongGuessError as error:
+            pending, is_variant = [*error.candidates], True
+        else:
+            return graph
+    raise errors[0]

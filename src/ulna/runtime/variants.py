@@ -1,0 +1,104 @@
+"""The compilations of a model whose runs do not all have the same ranks, or the same constants."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NamedTuple
+
+from ulna.backend import Handle, SharesWeights
+from ulna.errors import InputError, ModelError
+from ulna.importers import ModelFile
+from ulna.importers.request import Shapes
+from ulna.ir.graph import Guesses
+from ulna.runtime.compiled import Compiled, Variant
+from ulna.runtime.feeds import Inputs, ranked_shapes
+from ulna.runtime.guesses import with_right_guesses
+from ulna.runtime.recipe import Recipe
+from ulna.scalar.dtypes import Array
+
+_MOST_VARIANTS = 16
+"""Beyond them the oldest is dropped, though never the first."""
+
+
+class _Entry(NamedTuple):
+    shapes: Shapes | None
+    compiled: Compiled
+
+
+class Variants:
+    """Chooses the compilation for each run, and makes it if there is none. They hold each weight once between them.
+
+    It takes no lock, which a forked child could find held. So runs that need one new variant at once each compile it.
+    """
+
+    def __init__(self, recipe: Recipe | None, inputs: Inputs, first: Compiled | None, shapes: Shapes | None) -> None:
+        """`first` is None if the model leaves the rank of an input open."""
+        self._recipe, self._inputs, self._shapes, self._has_ranks = recipe, inputs, shapes, first is not None
+        self._entries = [] if first is None else [_Entry(shapes, first)]
+        self._latest = self._entries[:]
+        may_compile = first is None or first.guesses or len(first.defaults) < len(inputs.optional)
+        if may_compile and recipe and isinstance(recipe.source, ModelFile):
+            recipe.source.keep_copy()
+
+    @property
+    def latest(self) -> Compiled | None:
+        """The one that the last run took."""
+        return next((entry.compiled for entry in self._latest), None)
+
+    def run(
+        self, feeds: Any, state: Sequence[Array], execute: Callable[[Compiled, list[Handle]], list[Any]]
+    ) -> tuple[Compiled, list[Any]]:
+        """Execute the variant that suits the feeds. A run that finds a guess wrong starts again on another."""
+        required, overrides = self._inputs.arrays(feeds), self._inputs.overrides(feeds)
+        shapes = self._shapes if self._has_ranks else ranked_shapes(self._inputs.infos, required)
+
+        def attempt(guesses: Guesses) -> tuple[Compiled, list[Any]]:
+            variant = Variant(shapes, tuple(sorted(overrides)), guesses)
+            entry = self._find(variant) or self._add(variant, required)
+            self._latest = [entry]
+            optional = [overrides.get(name, default) for name, default in entry.compiled.defaults.items()]
+            return entry.compiled, execute(entry.compiled, [*required, *optional, *state])
+
+        return with_right_guesses(attempt)
+
+    def _find(self, variant: Variant) -> _Entry | None:
+        """Of those that would do, the one with the most constants, and then the latest."""
+        suitable = (
+            entry
+            for entry in (*self._latest, *self._entries)
+            if entry.shapes == variant.shapes
+            and entry.compiled.guesses[: len(variant.guesses)] == variant.guesses
+            and entry.compiled.defaults.keys() >= {*variant.overridden}
+        )
+        return min(suitable, key=lambda entry: len(entry.compiled.defaults), default=None)
+
+    def _add(self, variant: Variant, feeds: Sequence[Handle]) -> _Entry:
+        shapes = tuple(x.shape for x in feeds)
+        what = f"inputs of shapes {[list(shape) for shape in shapes]}"
+        if variant.overridden:
+            what += f", with {', '.join(map(repr, variant.overridden))} overridden"
+        if self._recipe is None:
+            raise InputError(f"the model was not compiled for {what}")
+        logging.getLogger("ulna").info("compiling a variant of the model for %s", what)
+        try:
+            entry = _Entry(variant.shapes, self._recipe.compiled(variant, shapes))
+        except ModelError as error:
+            raise InputError(f"the model cannot take {what}: {error}") from None
+        _share_weights(entry.compiled, [each.compiled for each in self._entries])
+        self._entries.append(entry)
+        del self._entries[1 : 1 - _MOST_VARIANTS]
+        return entry
+
+
+def _share_weights(new: Compiled, others: Collection[Compiled]) -> None:
+    held = {
+        digest: weight
+        for other in others
+        for workload in other.plan.workloads()
+        if isinstance(workload, SharesWeights)
+        for digest, weight in workload.weights().items()
+    }
+    for workload in new.plan.workloads() if held else ():
+        if isinstance(workload, SharesWeights):
+            workload.share_weights(held)
