@@ -11,7 +11,7 @@ from ulna.ir.graph import Node
 from ulna.layers.builder import constant, emit
 from ulna.layers.movement import broadcast_to, common_shape, stretched
 from ulna.scalar import Expr, functions
-from ulna.scalar.dtypes import FLOAT32, DType, is_arithmetic, is_float, is_half
+from ulna.scalar.dtypes import FLOAT32, FLOAT64, INT32, DType, is_arithmetic, is_float, is_half
 
 
 def apply(function: Callable[..., Expr], *operands: Node) -> Node:
@@ -80,15 +80,34 @@ def power(base: Node, exponent: Node) -> Node:
         if y.value in (1, 2, 3):
             return x if y.value == 1 else x * x if y.value == 2 else x * x * x
         if is_float(x.dtype):
-            return scalar.call("pow", x, scalar.cast(y, x.dtype))
-        return _integer_power(x, y)
+            return _float_power(x, y)
+        return _fractional_power(x, y) if is_float(y.dtype) else _integer_power(x, y)
 
     return apply(raised, base, exponent)
 
 
+def _float_power(x: Expr, y: Expr) -> Expr:
+    wide = FLOAT32 if is_half(x.dtype) else x.dtype
+    base, exponent = scalar.cast(x, wide), scalar.cast(y, wide)
+    result = scalar.call("pow", base, exponent)
+    if not (is_float(y.dtype) or (y.op == "literal" and abs(int(y.value)) <= 2**24)):
+        # A large integer rounds to an even float, though an odd one keeps the sign of the base.
+        is_odd = functions.not_equal(y & 1, 0)
+        result = scalar.select(is_odd & (base < 0), -abs(result), result)
+    return scalar.cast(result, x.dtype)
+
+
+def _fractional_power(x: Expr, y: Expr) -> Expr:
+    """An integer to a float's power: exact if that is whole, and otherwise by way of float64."""
+    count = scalar.cast(y, INT32)
+    is_whole = functions.equal(scalar.cast(count, FLOAT64), scalar.cast(y, FLOAT64))
+    if is_whole.op == "literal" and is_whole.value:
+        return _integer_power(x, count)
+    rounded = scalar.call("pow", scalar.cast(x, FLOAT64), scalar.cast(y, FLOAT64))
+    return scalar.select(is_whole, _integer_power(x, count), scalar.cast(rounded, x.dtype))
+
+
 def _integer_power(x: Expr, y: Expr) -> Expr:
-    if is_float(y.dtype):
-        return scalar.cast(scalar.call("pow", scalar.cast(x, y.dtype), y), x.dtype)
     # Square and multiply over six bits: beyond them only 0, 1 and -1 do not overflow, and parity decides those.
     bits = scalar.select(y < 0, y & 1, functions.minimum(y, 62 + (y & 1)))
     result, square = scalar.literal(1, x.dtype), x

@@ -185,3 +185,18 @@ def test_a_size_that_comes_from_data_must_broadcast():
     model = net.build(y=net.Add(net.ConstantOfShape(net.input("shape", [1], np.int64)), floats(5)))
     with pytest.raises(ulna.InputError, match="sizes 2 and 5 do not broadcast"):
         ulna.load(model).run([2])
+
+
+@cases(
+    {
+        "a constant whole exponent": (np.int64([3, 101, -1001]), Constant(4.0), [81, 101**4, 1001**4]),
+        "whole exponents": (np.int64([3, -7, 5, 9]), np.float32([39, 21, 0, -1]), [3**39, (-7) ** 21, 1, 0]),
+        "roots": (np.int64([10**15 + 1, 2**40 + 2**21, 49]), np.float32([0.5] * 3), [31622776, 2**20, 7]),
+        "int32": (np.int32([7, 1290]), np.float32([11, 3]), [7**11, 1290**3]),
+        "a large odd exponent": (np.float32([-1, -1, 1]), np.int64([2**24 + 1, 2**40, 2**40 + 1]), [-1, 1, 1]),
+    }
+)
+def test_a_power_of_mixed_types_is_exact(target, row):
+    *operands, expected = row
+    power = case("Pow", *operands)
+    assert target.load(power.model).run(power.feeds)["y0"].tolist() == expected
