@@ -54,6 +54,18 @@ def test_the_weights_are_held_once(backend, row, tmp_path, without_collector):
         assert copies < (0.2 if backend.backend == "GpuAcc" else 1.2)
 
 
+def test_the_heap_is_trimmed_once_the_other_copies_are_free(monkeypatch):
+    content, copies = onnx_product(), []
+    ulna.load(content)
+    monkeypatch.setattr("ulna.heap.trim", lambda: copies.append(tracemalloc.get_traced_memory()[0] / WEIGHTS.nbytes))
+    tracemalloc.start()
+    try:
+        ulna.load(content)
+    finally:
+        tracemalloc.stop()
+    assert copies == [pytest.approx(1, abs=0.2)]
+
+
 @pytest.mark.skipif(not IS_FULL, reason="compiles every operator; run make test-full")
 def test_no_operator_leaves_its_graph_to_the_collector(without_collector):
     left = []

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeAlias, TypeVar
 
-from ulna import limits
+from ulna import heap, limits
 from ulna.backend import Backend, TunedLayer
 from ulna.errors import Error, InputError, ModelError
 from ulna.importers import ModelFile
@@ -81,6 +81,8 @@ class Recipe:
             # A model that is kept has nothing on a later backend, so a warm start has nothing to warn of.
             if entry and all(backend is backends[0] for _, backend, _ in assignment.choices()):
                 entry.keep(compiled)
+            del assignment  # and with it the file's weights
+            heap.trim()
         compiled.plan.require_room()
         return compiled
 
