@@ -1,6 +1,7 @@
 import io
 import itertools
 import struct
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -122,10 +123,53 @@ def test_inks_pass_over_the_profile_of_their_rgb_original():
     np.testing.assert_array_equal(prepared(COLOUR.convert("CMYK"), format="TIFF", icc_profile=profile), PIXELS)
 
 
-@pytest.mark.parametrize(("brightest", "has_note"), [(0, False), (255, True), (4095, True), (4096, False)])
-def test_sixteen_bits_of_which_few_are_used_get_a_note(capsys, brightest, has_note):
-    prepared(Image.fromarray(np.uint16([[0, brightest]] * 2)))
-    assert ("nearly black" in capsys.readouterr().out) == has_note
+def deep_png(levels):
+    """Pillow cannot save 16-bit colour."""
+
+    def chunk(name, data):
+        return struct.pack(">I", len(data)) + name + data + struct.pack(">I", zlib.crc32(name + data))
+
+    header = struct.pack(">IIBB3x", levels.shape[1], len(levels), 16, {1: 0, 2: 4, 3: 2, 4: 6}[levels.shape[2]])
+    rows = zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in levels))
+    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", rows) + chunk(b"IEND", b"")
+
+
+def deep_tiff(levels):
+    height, width, channels = levels.shape
+    tags = {256: width, 257: height, 258: 16, 262: 1 + (channels > 1), 273: 98, 277: channels, 279: 2 * levels.size}
+    entries = b"".join(struct.pack("<HHII", tag, 4, 1, value) for tag, value in tags.items())
+    return b"II*\0" + struct.pack("<IH", 8, len(tags)) + entries + bytes(4) + levels.astype("<u2").tobytes()
+
+
+def deep_netpbm(levels):
+    return (
+        f"P{5 + (levels.shape[2] > 1)} {levels.shape[1]} {len(levels)} 65535 ".encode() + levels.astype(">u2").tobytes()
+    )
+
+
+@pytest.mark.parametrize(
+    ("save", "channels"),
+    [*itertools.product([deep_png], [1, 2, 3, 4]), *itertools.product([deep_tiff, deep_netpbm], [1, 3])],
+)
+def test_sixteen_bits_of_which_few_are_used_get_a_note(save, channels):
+    info = TensorInfo("image", (8, 8), np.dtype("uint8"))
+    for bits, saturated in itertools.product([8, 10, 12, 13, 14, 15, 16], [0, 1, 9, 400]):
+        levels, notes = np.random.default_rng(0).integers(0, 1 << bits, (30, 30, channels)), []
+        levels.reshape(-1, channels)[:saturated] = 65535
+        if channels in (2, 4):
+            levels[..., -1] = 65535
+        picture_array(save(levels), Path("photo"), info, Scaling(None, None), notes.append)
+        assert ["nearly black" in each for each in notes] == [True] * (bits <= 14 and saturated < 400), (
+            bits,
+            saturated,
+        )
+
+
+@pytest.mark.parametrize("pixels", [np.zeros((9, 9), np.uint16), np.ones((9, 9, 3), np.uint8)])
+@pytest.mark.parametrize("format_", ["PNG", "TIFF", "PPM"])
+def test_a_picture_that_is_dark_at_any_depth_gets_no_note(capsys, pixels, format_):
+    prepared(Image.fromarray(pixels), format=format_)
+    assert not capsys.readouterr().out
 
 
 @pytest.mark.parametrize("format_", ["JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP"])

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import io
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from ulna import InputError, TensorInfo
 from ulna.cli.values import layout_of, steps, stored
@@ -22,6 +23,12 @@ _PROFILE_SPACE = slice(16, 20)
 """Where an ICC profile says which colours it describes."""
 _MOST_CLIPPED = 64
 """The steps by which black or white may miss an 8-bit input's range before metadata is taken to be mistaken."""
+_DARK = 1 << 14
+"""Cameras and scanners save 10 to 14 bits in 16, often without scaling them."""
+_FEW_PIXELS, _HOT_SHARE = 16, 0.02
+"""So many pixels of a dark picture may be brighter: hot or saturated ones, or a caption."""
+_DEEP_DECODER = re.compile(r";16[BLN]|^SGI16|^ppm.* 65535\)")
+"""How Pillow's decoders and their arguments spell 16 bits a channel."""
 
 
 @dataclass(frozen=True)
@@ -83,9 +90,12 @@ def _decoded(content: bytes, path: Path, note: Callable[[str], None]) -> Image.I
         picture: Image.Image = Image.open(io.BytesIO(content))
         if picture.format == "EPS":
             raise InputError(f"{path} is PostScript, which is a program and is not run; save it as PNG")
+        has_deep_colour = _has_16_bit_colour(picture)
         picture = ImageOps.exif_transpose(picture)
         if picture.mode.startswith("I") or picture.mode == "F":
             picture = _eight_bit(picture, path, note)
+        elif has_deep_colour:
+            _note_if_dark(np.asarray(picture.convert("RGB")).max(axis=2) > _DARK >> 8, note)
         profile = picture.info.get("icc_profile")
         # A picture that was converted to CMYK often keeps the profile of its RGB original.
         if picture.mode == "CMYK" and profile and profile[_PROFILE_SPACE] != b"RGB ":
@@ -98,8 +108,8 @@ def _decoded(content: bytes, path: Path, note: Callable[[str], None]) -> Image.I
         if kind == "a picture":
             raise InputError(f"cannot decode the picture {path}, which is damaged or cut short") from None
         raise InputError(
-            f"{path} is {kind or 'of an unknown kind'}; an input is a picture such as JPEG or PNG, WAV or FLAC sound, "
-            "numbers as UTF-8 text, a .npy or a .npz file"
+            f"{path} is {kind or 'of an unknown kind'}; an input is a picture such as JPEG or PNG, "
+            "sound such as WAV or MP3, numbers as UTF-8 text, a .npy or a .npz file"
         ) from None
     except Image.DecompressionBombError:
         raise InputError(f"{path} has too many pixels to decode safely; make it smaller") from None
@@ -114,11 +124,26 @@ def _eight_bit(picture: Image.Image, path: Path, note: Callable[[str], None]) ->
     levels = np.asarray(picture)
     if picture.mode == "F" or levels.min() < 0 or levels.max() > 0xFFFF:
         raise InputError(f"{path} has 32-bit pixels, whose range is unknown; scale them, and give a .npy file")
-    if 0 < levels.max() < 1 << 12:
-        note("assuming that 65535 is white, so a 16-bit picture is nearly black; if it uses fewer bits, scale it up")
+    if levels.any():
+        _note_if_dark(levels >= _DARK, note)
     if "transparency" in picture.info:
         levels = np.where(levels == picture.info["transparency"], 0xFFFF, levels)
     return Image.fromarray(np.rint(levels / 257).astype(UINT8))
+
+
+def _has_16_bit_colour(picture: Image.Image) -> bool:
+    """Whether the file has 16 bits a channel. Pillow keeps the top 8 of colour, and forgets the rest once it loads."""
+    if picture.format == "TIFF":
+        return 16 in np.ravel(picture.getexif().get(ExifTags.Base.BitsPerSample, 1))
+    return any(_DEEP_DECODER.search(f"{codec} {arguments}") for codec, _, _, arguments in getattr(picture, "tile", ()))
+
+
+def _note_if_dark(is_bright: Array, note: Callable[[str], None]) -> None:
+    if np.count_nonzero(is_bright) <= min(max(_FEW_PIXELS, is_bright.size * _HOT_SHARE), is_bright.size / 4):
+        note(
+            "assuming that 65535 is white, so a 16-bit picture is dark or nearly black; "
+            "if it uses fewer bits, scale it up"
+        )
 
 
 def _as_printed(picture: Image.Image) -> Image.Image:
