@@ -40,6 +40,7 @@ def ranking(tmp_path):
         '"0","ant"\n"1","bee, wild"\n"2","crêpe"',
         "Insects;\n;\nid;name;\n0;ant;\n1;bee, wild;\n;\n2;crêpe;",
         'name,id\ncrêpe,2\nant,0\n"bee, wild",1',
+        '0, ant \n1," bee, wild "\n2, crêpe ',
         "0.0,ant\n1.0,bee, wild\n2.0,crêpe",
         "2: crêpe\n0: ant\n1: bee, wild",
         'Label\nant\n"bee, wild"\ncrêpe',
@@ -56,6 +57,46 @@ def test_labels_are_read_as_people_save_them(ranking, content):
 
 
 @pytest.mark.parametrize(
+    "content",
+    [
+        '0,ant,checked\n1,"bee, wild",checked\n2,crêpe,checked',
+        "0,ant,checked\n1,bee, wild,checked\n2,crêpe,unsure",
+        "0;ant;checked\n1;bee, wild;checked\n2;crêpe;checked\n",
+        "0; ant; checked\n1; bee, wild; checked\n2; crêpe; checked",
+        '0, ant, checked\n1, "bee, wild", checked\n2, crêpe, checked',
+        "0\tant\n1\tbee, wild\tchecked\n2\tcrêpe",
+        "0|ant|12|2024-01-02\n1|bee, wild|7|2024-01-03\n2|crêpe|90|2024-01-04",
+        '"0","ant",""\r\n"1","bee, wild",""\r\n"2","crêpe",""\r\n',
+        '0,ant,\n1,"bee, wild","seen twice,\nat dusk"\n2,crêpe,',
+        '0,ant,a;b\n1,"bee, wild",a;b\n2,crêpe,a;b',
+        '1,ant,ok\n2,"bee, wild",ok\n3,crêpe,ok',
+        "0,n02219486,ant\n1,n02206856,bee, wild\n2,n07641138,crêpe",
+        "0,noun,ant\n1,noun,bee, wild\n2,noun,crêpe",
+        'crêpe,2,ok\nant,0,ok\n"bee, wild",1,ok',
+        'ant,checked\n"bee, wild",checked\ncrêpe,checked',
+        "0: ant\tchecked\n1: bee, wild\tchecked\n2: crêpe\tchecked",
+        'index,mid,display_name\n0,/m/01,ant\n1,/m/02,"bee, wild"\n2,/t/03,crêpe',
+        'id,note,Class Name\n0,small,ant\n1,rare,"bee, wild"\n2,flat,crêpe',
+        'id,name,note\n0,ant\n1,"bee, wild",rare\n2,crêpe',
+        ',id,name\n0,2,crêpe\n1,0,ant\n2,1,"bee, wild"',
+        "Insects;;\n;;\nNr;Art;Status\n0;ant;ok\n1;bee, wild;ok\n;;\n2;crêpe;ok",
+        'note, label\nsmall, ant\nrare, "bee, wild"\nflat, crêpe',
+        "| id | name | note |\n|--|--|--|\n| 0 | ant | small |\n| 1 | bee, wild | rare |\n| 2 | crêpe | flat |",
+    ],
+)
+def test_other_columns_are_no_part_of_the_labels(ranking, content):
+    assert [each.label for each in ranking(content, DESCENDING)] == ["ant", "bee, wild", "crêpe"]
+
+
+@pytest.mark.parametrize("line", ["{1}", '"{1}"', "{0},{1}", '{0},"{1}"', "{0}: {1}", "{0}\t{1}", "{0};{1}", "{1},{0}"])
+@pytest.mark.parametrize("last", ["ray, skate", "ray", "ray, skate, flatfish"])
+def test_labels_may_all_have_commas(ranking, line, last):
+    labels = ["tench, Tinca tinca", "goldfish, Carassius auratus", last]
+    content = "\n".join(line.format(*each) for each in enumerate(labels))
+    assert [each.label for each in ranking(content, DESCENDING)] == labels
+
+
+@pytest.mark.parametrize(
     ("content", "expected"),
     [
         ("30 km/h\n50 km/h\n70 km/h", ["30 km/h", "50 km/h", "70 km/h"]),
@@ -68,6 +109,11 @@ def test_labels_are_read_as_people_save_them(ranking, content):
         ("<unk>\n<s>\n</s>", ["<unk>", "<s>", "</s>"]),
         ("0\n1\n2", ["0", "1", "2"]),
         ("[PAD]\na\nb", ["[PAD]", "a", "b"]),
+        ("0,a\n1,,\n2,b", ["a", ",", "b"]),
+        ("a\n1,000\n,", ["a", "1,000", ","]),
+        ("0;a,b\n1;c,d\n2;e,f", ["a,b", "c,d", "e,f"]),
+        ("0,7,ok\n1,9,ok\n2,4,ok", ["7", "9", "4"]),
+        ("0,ant,ok\n2,cat,ok", ["ant", "", "cat"]),
         ("0 ant\n2 cat", ["ant", "", "cat"]),
         ("ant\n\ncat", ["ant", "", "cat"]),
     ],
@@ -83,6 +129,11 @@ def test_labels_keep_their_text_and_their_places(ranking, content, expected):
         ("a\nb\nc\nd", DESCENDING, "has 4 labels.*if 'a' is a heading"),
         ("3 stars\n2 stars\n1 star", DESCENDING, "out of order"),
         ("0 a\n1 b\n1 c\n2 d", DESCENDING, "two labels for class 1"),
+        ("0,a,ok\n1,b,ok\n1,c,ok\n2,d,ok", DESCENDING, "two labels for class 1"),
+        ("0,ant,small\n1,bee,rare\n2,cat,shy", DESCENDING, "several columns.*'ant' and 'small'"),
+        ("0,crane,bird\n1,crane,machine\n2,cat,pet", DESCENDING, "several columns"),
+        ("0,ant\n1,bee,wild\n2,cat", DESCENDING, "more commas in '1,bee,wild'"),
+        ("id,name,status\n0,,ok\n1,,new\n2,,old", DESCENDING, "no column of labels"),
         ("[]", DESCENDING, "no labels"),
         pytest.param("[" * 100_000, DESCENDING, "has 1 labels", id="nested"),
         ("0 a\n1 b\n5 c", DESCENDING, "numbers its labels up to 5"),

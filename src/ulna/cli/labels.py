@@ -17,6 +17,7 @@ import numpy as np
 
 from ulna import InputError, ModelError, TensorInfo
 from ulna.cli.files import read_input, text_of
+from ulna.cli.label_tables import MOST_HEADINGS, label_lines
 from ulna.cli.metadata import metadata_for
 from ulna.cli.terminal import shape_text, tell
 from ulna.importers.recognition import kind_of
@@ -28,7 +29,6 @@ _NUMBERED_LINE = re.compile(r'[,;]?"?(\d{1,6})(?:\.0)?"?(?:\s*[:,;|=]\s*|\s+-\s+
 _NUMBER_LAST = re.compile(r'(.+)[:,;|=\t] ?"?(\d{1,6})"?')
 _BACKGROUND = ("background", "__background__", "_background_", "dummy", "???")
 _HEADING = re.compile(r"(class|category|label|name|display)(es|s)?([ _]?(name|label)s?)?:?|#.+", re.IGNORECASE)
-_MOST_HEADINGS = 3
 _LONGEST_LITERAL = 1 << 20
 """Python's parser takes hundreds of bytes for each character."""
 
@@ -49,6 +49,8 @@ class Labels:
     is_numbered: bool
     output: int | None = None
     """The place of the output that they belong to, if they come from the model's metadata."""
+    rows: Sequence[str] = ()
+    """The labels with their other columns, if the names are one column of a table."""
 
     def fitted(self, classes: int) -> Sequence[str] | None:
         """A heading is dropped, and so is an unnamed or background class 0. Other mismatches would shift names."""
@@ -91,10 +93,15 @@ def _parsed(content: bytes, path: Path) -> Labels:
     if (text := text_of(content)) is None:
         what = f"{kind}, not" if (kind := kind_of(content)) else "not"
         raise InputError(f"{path} is {what} UTF-8 text; save the labels as UTF-8, one on each line")
-    names, is_numbered = _from_json(text, path) or _from_lines(text, path)
+    listed, rows = _from_json(text, path), []
+    if not listed and (lines := label_lines(text, path)):
+        with contextlib.suppress(InputError):
+            rows = _from_lines(text, path)[0]
+        text = "\n".join(lines)
+    names, is_numbered = listed or _from_lines(text, path)
     if not any(names):
         raise InputError(f"{path} holds no labels")
-    return Labels(path, names, is_numbered)
+    return Labels(path, names, is_numbered, rows=rows)
 
 
 def _from_lines(text: str, path: Path) -> tuple[list[str], bool]:
@@ -106,7 +113,7 @@ def _from_lines(text: str, path: Path) -> tuple[list[str], bool]:
     for table in (filled, _numbers_first(filled)):
         # A table may have a title and a heading, but they are not most of it.
         heading = len(list(itertools.takewhile(lambda line: not _NUMBERED_LINE.fullmatch(line), table)))
-        if heading <= min(_MOST_HEADINGS, len(table) // 2) and (numbered := _by_number(table[heading:], path)):
+        if heading <= min(MOST_HEADINGS, len(table) // 2) and (numbered := _by_number(table[heading:], path)):
             return numbered, True
     return lines, False
 
@@ -173,7 +180,9 @@ def _by_number(lines: Sequence[str], path: Path) -> list[str] | None:
 
 
 def _unquoted(label: str) -> str:
-    return label[1:-1].replace('""', '"') if len(label) > 2 and label[0] == label[-1] == '"' else label
+    if len(label) > 2 and label[0] == label[-1] == '"':
+        return label[1:-1].replace('""', '"').strip() or label[1:-1]
+    return label
 
 
 def rank(
