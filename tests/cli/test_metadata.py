@@ -85,7 +85,8 @@ def options(line):
 def best(line):
     model, given = ulna.load("m.tflite", backends=["CpuRef"]), options(line)
     labels = labels_for(given)
-    name, top = rank(model.outputs, model.run(read_feeds(model.inputs, given)), labels) if labels else (None, [])
+    with read_feeds(model.inputs, given) as feeds:
+        name, top = rank(model.outputs, model.run(feeds.for_one_run(print)), labels) if labels else (None, [])
     return (name, top[0][0].label) if top else None
 
 

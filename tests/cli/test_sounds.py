@@ -10,7 +10,8 @@ import soundfile
 
 from tests.support.onnx import Net
 from ulna import InputError, Quantization, TensorInfo
-from ulna.cli.sounds import Format, is_sound, sound_array
+from ulna.cli.pieces import sound_pieces
+from ulna.cli.sounds import Format, is_sound
 
 STEPS = np.random.default_rng(0).integers(-128, 128, 12)
 SAMPLES = np.float32(STEPS / 128)
@@ -33,7 +34,7 @@ def whole(steps, bits=16):
 
 def prepared(content, shape=(None,), dtype="float32", quantization=None, channels=1, note=pytest.fail):
     info = TensorInfo("x", shape, np.dtype(dtype), quantization)
-    array = sound_array(content, Path("sound"), info, lambda: Format(16000, channels), note)
+    ((_, array),) = sound_pieces(io.BytesIO(content), Path("sound"), info, lambda: Format(16000, channels), note)
     assert array.dtype == dtype
     return array
 
@@ -90,18 +91,65 @@ def test_a_stereo_input_keeps_its_channels():
     np.testing.assert_array_equal(prepared(SAVED["stereo"], (2, None)), [SAMPLES + 0.25, SAMPLES - 0.25])
 
 
-@pytest.mark.parametrize(
-    ("shape", "expected", "rule"),
-    [
-        ((16,), np.pad(SAMPLES, (0, 4)), "takes 0.001 s of sound, so a shorter file is padded"),
-        ((1, 8), SAMPLES[None, :8], "the rest of a longer file is left out"),
-        (("batch", 8), np.pad(SAMPLES, (0, 4)).reshape(2, 8), "cut into a batch"),
-    ],
-)
-def test_another_length_is_fitted_and_told(shape, expected, rule):
+def test_a_short_sound_is_padded_and_told():
     notes = []
-    np.testing.assert_array_equal(prepared(SAVED["16-bit"], shape, note=notes.append), expected, strict=True)
-    assert [rule in note for note in notes] == [True]
+    np.testing.assert_array_equal(prepared(SAVED["16-bit"], (16,), note=notes.append), np.pad(SAMPLES, (0, 4)))
+    assert notes == ["input 'x' takes 0.001 s of sound, so a shorter file is padded with silence"]
+
+
+def encoded(kind):
+    """Three blocks of sound. The noise comes first, so that a length estimated from its bit rate is too short."""
+    file, samples = io.BytesIO(), np.sin(np.arange(40000) / 5) / 2
+    samples[:8000] = np.random.default_rng(0).uniform(-0.5, 0.5, 8000)
+    soundfile.write(file, samples, 16000, format=kind.split()[0], subtype=kind.partition(" ")[2] or None)
+    return file.getvalue()
+
+
+# One has no header, one keeps it in a second file, and two have a fixed rate.
+KINDS = sorted(soundfile.available_formats().keys() - {"RAW", "SD2", "WVE", "XI"} | {"OGG OPUS", "WAV GSM610"})
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_whatever_libsndfile_reads_is_read_as_it_reads_it(kind):
+    content = encoded(kind)
+    assert is_sound(io.BytesIO(content))
+    with soundfile.SoundFile(io.BytesIO(content)) as whole:
+        np.testing.assert_allclose(prepared(content), whole.read(whole.frames, "float32"), atol=1e-6)
+
+
+@pytest.mark.parametrize("content", [b"1 2 3\n", ("1 2 3 4\n" * 999).encode("utf-16"), bytes(999)], ids=len)
+def test_other_files_are_not_taken_for_sound(content):
+    assert not is_sound(io.BytesIO(content))
+
+
+@pytest.mark.parametrize("kind", ["AIFF", "AU", "CAF", "FLAC", "RF64", "SVX", "W64"])
+def test_a_sound_that_is_shorter_than_its_header_says_is_refused(kind):
+    with pytest.raises(InputError, match="cut short"):
+        prepared(encoded(kind)[:-9000])
+
+
+@pytest.mark.parametrize("kind", ["MP3", "OGG OPUS"])
+def test_a_stream_that_ends_early_gets_a_warning(capsys, kind):
+    assert len(prepared(encoded(kind)[:-1000])) < 40000
+    assert "may be cut short" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("kind", "change"),
+    [
+        ("MP3", lambda content: content * 2),
+        ("OGG OPUS", lambda content: content * 2),
+        ("MP3", lambda content: content[content.index(content[:2], 4) :]),
+    ],
+    ids=["joined MP3", "joined Ogg", "no stated length"],
+)
+def test_a_stream_that_libsndfile_would_leave_unfinished_is_refused(kind, change):
+    with pytest.raises(InputError, match="reads only the first"):
+        prepared(change(encoded(kind)))
+
+
+def test_tags_after_a_stream_are_no_sound():
+    assert len(prepared(encoded("MP3") + b"APETAGEX" + bytes(999) + b"TAG" + bytes(125))) == 40000
 
 
 @pytest.mark.parametrize(
@@ -141,7 +189,7 @@ def test_the_rate_is_assumed_aloud_or_given(command, format_):
 def test_big_endian_wav_is_read_and_refused_if_cut_short():
     file = io.BytesIO()
     soundfile.write(file, np.int16(STEPS * 256), 16000, format="WAV", endian="BIG")
-    assert is_sound(file.getvalue())
+    assert is_sound(file)
     np.testing.assert_array_equal(prepared(file.getvalue()), SAMPLES)
     with pytest.raises(InputError, match="has 20 of its 24 bytes"):
         prepared(file.getvalue()[:-4])

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import codecs
 import contextlib
-import functools
 import io
 import os
 import re
 import secrets
 import shutil
 import zipfile
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, TypeAlias
 
@@ -19,11 +18,13 @@ import numpy as np
 
 from ulna import Error, InputError
 from ulna.importers.archives import unpacked
-from ulna.importers.recognition import kind_of, stand_in
+from ulna.importers.recognition import HEAD_BYTES, kind_of, stand_in
 from ulna.scalar.dtypes import FLOAT32, Array, is_bfloat16
 
 Writer: TypeAlias = Callable[[IO[bytes]], object]
 """Puts a file's content into it."""
+
+UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 _NPY_MAGIC = b"\x93NUMPY"
 _ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
@@ -33,25 +34,47 @@ _MOST_UNPACKED, _MOST_COMPRESSION = 1 << 28, 100
 """An archive that is past both is refused. Real data shrinks that much only if nearly all of it is one value."""
 
 
-def read_file(path: Path) -> bytes:
+@contextlib.contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turns the system's errors into Ulna's."""
     try:
-        return path.read_bytes()
+        yield
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
 
 
+def read_file(path: Path) -> bytes:
+    with reading(path):
+        return path.read_bytes()
+
+
+def open_input(path: Path) -> IO[bytes]:
+    """Opens a file so that it can seek, and refuses what a failed download leaves in a file's place."""
+    with reading(path), contextlib.ExitStack() as stack:
+        file: IO[bytes] = stack.enter_context(path.open("rb")) if path.is_file() else io.BytesIO(path.read_bytes())
+        if what := stand_in(head_of(file)):
+            raise InputError(f"{path} is {what}")
+        stack.pop_all()
+    return file
+
+
 def read_input(path: Path) -> bytes:
-    """Refuses what a failed download leaves in a file's place."""
-    content = read_file(path)
-    if what := stand_in(content):
-        raise InputError(f"{path} is {what}")
-    return content
+    with open_input(path) as file, reading(path):
+        return file.read()
+
+
+def head_of(file: IO[bytes]) -> bytes:
+    """Reads enough of a file to know its kind, and rewinds it."""
+    file.seek(0)
+    head = file.read(HEAD_BYTES)
+    file.seek(0)
+    return head
 
 
 def text_of(content: bytes) -> str | None:
     """None unless it is UTF-8, or UTF-16 with the mark that Windows gives it."""
     try:
-        text = content.decode("utf-16" if content[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
+        text = content.decode("utf-16" if content.startswith(UTF16_MARKS) else "utf-8-sig")
     except UnicodeDecodeError:
         return None
     return None if "\0" in text else text
@@ -155,17 +178,35 @@ def text_writer(text: str) -> Writer:
 
 
 def array_writer(array: Array) -> Writer:
+    return lambda file: np.save(file, _savable(array), allow_pickle=False)
+
+
+def stack_writer(arrays: Iterable[Array], count: int) -> Writer:
+    """Writes `count` arrays of one shape and type as their stack, with only one in memory at a time."""
+
+    def write(file: IO[bytes]) -> None:
+        for number, array in enumerate(map(_savable, arrays)):
+            if number == 0:
+                header = np.lib.format.header_data_from_array_1_0(array)
+                header |= {"shape": (count, *array.shape), "fortran_order": False}
+                np.lib.format.write_array_header_1_0(file, header)
+            file.write(array.tobytes())
+
+    return write
+
+
+def _savable(array: Array) -> Array:
     # The format has no bfloat16, and float32 holds every such number.
-    return lambda file: np.save(file, array.astype(FLOAT32) if is_bfloat16(array.dtype) else array, allow_pickle=False)
+    return array.astype(FLOAT32) if is_bfloat16(array.dtype) else array
 
 
-def save_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
-    save_files({path: functools.partial(_write_archive, arrays)})
+def archive_writer(members: Mapping[str, Writer]) -> Writer:
+    """Writes a .npz file. `numpy.savez` takes names as keywords, so it cannot save an output that is called "file"."""
 
+    def write(file: IO[bytes]) -> None:
+        with zipfile.ZipFile(file, "w") as archive:
+            for name, write_member in members.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    write_member(member)
 
-def _write_archive(arrays: Mapping[str, Array], file: IO[bytes]) -> None:
-    # numpy.savez takes names as keywords, so it cannot save an output that is called "file".
-    with zipfile.ZipFile(file, "w") as archive:
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                array_writer(array)(member)
+    return write

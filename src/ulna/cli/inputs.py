@@ -6,21 +6,25 @@ import argparse
 import contextlib
 import dataclasses
 import functools
+import io
 import math
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 from PIL import Image
 
 from ulna import InputError, ModelError, TensorInfo
-from ulna.cli.files import check_destination, model_files, read_arrays, read_input, text_of
+from ulna.cli.feeds import Feeds, Sound
+from ulna.cli.files import check_destination, model_files, open_input, read_arrays, reading, text_of
 from ulna.cli.metadata import metadata_for
 from ulna.cli.numbers import numbers_array
 from ulna.cli.pictures import Scaling, picture_array, prepared
-from ulna.cli.sounds import RATES, USUAL_RATE, Format, is_sound, sound_array, sound_layout
+from ulna.cli.pieces import sound_layout, sound_pieces
+from ulna.cli.sounds import RATES, USUAL_RATE, Format, is_sound
 from ulna.cli.terminal import shape_text, tell, tensor_text
 from ulna.runtime.feeds import fits
 from ulna.scalar.dtypes import BOOL, BYTES, Array, integer_limits, is_integer
@@ -52,8 +56,11 @@ def feed_maker(options: argparse.Namespace) -> Iterator[Callable[[Sequence[Tenso
 
     def feeds_for(inputs: Sequence[TensorInfo]) -> dict[str, Array]:
         nonlocal are_made_up
-        feeds = (read_feeds if options.inputs else made_up_feeds)(inputs, options)
-        are_made_up = not options.inputs
+        if options.inputs:
+            with read_feeds(inputs, options) as given:
+                return given.for_one_run(functools.partial(_note, options.notes))
+        feeds = made_up_feeds(inputs, options)
+        are_made_up = True
         return feeds
 
     try:
@@ -82,43 +89,61 @@ def check_preparation(inputs: Sequence[TensorInfo], options: argparse.Namespace)
             sound_layout(info)
 
 
-def read_feeds(inputs: Sequence[TensorInfo], options: argparse.Namespace) -> dict[str, Array]:
-    """Whatever has no name goes to the inputs that are left, in order. The model checks the arrays when it runs."""
-    infos = with_shapes(inputs, options.shape)
-    items = [item for argument in options.inputs for item in _items(*name_and_path(argument), infos)]
+def read_feeds(inputs: Sequence[TensorInfo], options: argparse.Namespace) -> Feeds:
+    """Reads the files that `options` names. The model checks the arrays when it runs."""
+    infos, note = with_shapes(inputs, options.shape), functools.partial(_note, options.notes)
+    with contextlib.ExitStack() as files:
+        items = [item for argument in options.inputs for item in _items(*name_and_path(argument), infos, files)]
+        arrays, sounds = {}, []
+        for name, item in _by_input(items, inputs).items():
+            if isinstance(item.content, np.ndarray):
+                arrays[name] = item.content
+                continue
+            info = _named(infos, name)
+            if isinstance(item.content, str):
+                arrays[name] = numbers_array(item.content, item.path, info, note)
+            elif isinstance(item.content, bytes):
+                arrays[name] = picture_array(item.content, item.path, info, _scaling(infos.index(info), options), note)
+            else:
+                wanted = functools.partial(_sound_format, infos.index(info), name, options, note)
+                pieces = sound_pieces(item.content, item.path, info, wanted, note)
+                sounds.append(Sound(info, item.path, files.enter_context(contextlib.closing(pieces))))
+        _check_flags(items, options)
+        return Feeds(arrays, sounds, files.pop_all())
+
+
+def _by_input(items: Sequence[_Item], inputs: Sequence[TensorInfo]) -> dict[str, _Item]:
+    """Gives each item an input's name. Those that have none go to the inputs that are left, in order."""
     names = [item.name for item in items if item.name is not None]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise InputError(f"input {repeated[0]!r} is given twice")
-    if len(items) != len(infos):
+    if len(items) != len(inputs):
         wanted = "; ".join(map(_input_text, inputs))
         found = f" ({', '.join(item.name or str(item.path) for item in items)})" if items else ""
-        raise InputError(f"the model takes {_counted(len(infos))} ({wanted}), but got {len(items)}{found}")
+        raise InputError(f"the model takes {_counted(len(inputs))} ({wanted}), but got {len(items)}{found}")
 
-    unnamed = (info.name for info in infos if info.name not in names)
-    feeds = {}
-    for item in items:
-        name = next(unnamed) if item.name is None else item.name
-        if isinstance(item.content, np.ndarray):
-            feeds[name] = item.content
-        else:
-            feeds[name] = _decoded(item, _named(infos, name), infos, options)
-    _check_flags(items, options)
-    return feeds
+    unnamed = (info.name for info in inputs if info.name not in names)
+    return {next(unnamed) if item.name is None else item.name: item for item in items}
 
 
 @dataclasses.dataclass(frozen=True)
 class _Item:
-    """An array, text, or the bytes of a picture or sound. All but arrays are decoded when their input is known."""
+    """An array, text, a picture's bytes or an open sound. All but arrays are decoded when their input is known."""
 
     name: str | None
     path: Path
-    content: Array | str | bytes
+    content: Array | str | bytes | IO[bytes]
 
 
-def _items(name: str | None, path: Path, infos: Sequence[TensorInfo]) -> list[_Item]:
+def _items(name: str | None, path: Path, infos: Sequence[TensorInfo], files: contextlib.ExitStack) -> list[_Item]:
     if os.path.isdir(path):
         raise InputError(f"{path} is a folder; 'ulna batch' runs a model on every file in one")
-    content, name = read_input(path), name and _own_name(infos, name)
+    file, name = files.enter_context(open_input(path)), name and _own_name(infos, name)
+    with reading(path):
+        if is_sound(file):
+            return [_Item(name, path, file)]
+        with file:
+            content = file.read()
     arrays = read_arrays(content, path)
     if arrays is None:
         text = None if _NETPBM.match(content) else text_of(content)
@@ -130,17 +155,6 @@ def _items(name: str | None, path: Path, infos: Sequence[TensorInfo]) -> list[_I
     if not chosen:
         raise InputError(f"{path} holds {len(arrays)} arrays, and none is called {name!r}")
     return [_Item(name, path, chosen[0][1])]
-
-
-def _decoded(item: _Item, info: TensorInfo, infos: Sequence[TensorInfo], options: argparse.Namespace) -> Array:
-    note = functools.partial(_note, options.notes)
-    if isinstance(item.content, str):
-        return numbers_array(item.content, item.path, info, note)
-    assert isinstance(item.content, bytes)
-    if is_sound(item.content):
-        wanted = functools.partial(_sound_format, infos.index(info), info.name, options, note)
-        return sound_array(item.content, item.path, info, wanted, note)
-    return picture_array(item.content, item.path, info, _scaling(infos.index(info), options), note)
 
 
 def _note(told: dict[str, object], message: str) -> None:
@@ -183,10 +197,10 @@ def _sound_format(position: int, name: str, options: argparse.Namespace, note: C
 
 def _check_flags(items: Sequence[_Item], options: argparse.Namespace) -> None:
     """A flag that changes nothing is a sign that the user expects something else."""
-    are_sound = [is_sound(item.content) for item in items if isinstance(item.content, bytes)]
     if all(isinstance(item.content, np.ndarray) for item in items) and (options.mean or options.std or options.shape):
         raise InputError("--mean, --std and --shape do not apply to arrays, which the model gets as they are")
-    _check_media(options, has_picture=not all(are_sound), has_sound=any(are_sound))
+    has_picture = any(isinstance(item.content, bytes) for item in items)
+    _check_media(options, has_picture=has_picture, has_sound=any(isinstance(item.content, io.IOBase) for item in items))
 
 
 def _check_media(options: argparse.Namespace, *, has_picture: bool, has_sound: bool) -> None:

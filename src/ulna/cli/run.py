@@ -5,18 +5,18 @@ from __future__ import annotations
 import argparse
 import textwrap
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ulna import Error, TensorInfo
-from ulna.cli.files import save_arrays
+from ulna.cli.files import archive_writer, save_files
 from ulna.cli.inputs import check_output, read_feeds
-from ulna.cli.labels import Labels, labels_for, rank
+from ulna.cli.labels import labels_for
 from ulna.cli.options import add_input_arguments, add_json_argument, add_model_arguments, load_model
-from ulna.cli.terminal import json_text, quantization_text, tensor_text
+from ulna.cli.outputs import Outputs
+from ulna.cli.terminal import json_parts, quantization_text, say, tensor_text
 from ulna.scalar.dtypes import Array, is_float, is_integer
 from ulna.tables import escaped
 
@@ -32,41 +32,31 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_json_argument(parser)
 
 
-def execute(options: argparse.Namespace) -> str:
+def execute(options: argparse.Namespace) -> None:
     if options.output:
         check_output(options.output, options, "--output", options.labels)
         if options.output.suffix.lower() != ".npz":
             raise Error(f"--output must name a .npz file, not {options.output}")
     model, labels = load_model(options), labels_for(options)
-    results = model.run(read_feeds(model.inputs, options))
-    records = output_records(model.outputs, results, labels, has_values=not options.output)
-    if options.output:
-        save_arrays(options.output, results)
+    with read_feeds(model.inputs, options) as feeds, Outputs(model, feeds, labels) as outputs:
+        if options.output:
+            save_files({options.output: archive_writer(outputs.writers())})
+        if options.json:
+            say(json_parts(outputs.report(has_values=not options.output)))
+            return
+        for number, (span, results) in enumerate(outputs):
+            text = _run_text(outputs, results, options)
+            if outputs.count > 1:
+                text = ("\n" if number else "") + f"{span}\n{textwrap.indent(text, '  ')}"
+            say(text)
 
-    if options.json:
-        return json_text({"outputs": records})
-    rankings = "\n\n".join(_ranking_text(row) for record in records for row in record.get("top", ()))
-    if rankings and (options.labels or len(records) == 1):
+
+def _run_text(outputs: Outputs, results: dict[str, Array], options: argparse.Namespace) -> str:
+    rankings = "\n\n".join(map(_ranking_text, outputs.top(results)))
+    if rankings and (options.labels or len(results) == 1):
         return rankings
-    outputs = "\n".join(_output_text(info, results[info.name], has_values=not options.output) for info in model.outputs)
-    return f"{outputs}\n\n{rankings}" if rankings else outputs
-
-
-def output_records(
-    infos: Sequence[TensorInfo], results: Mapping[str, Array], labels: Labels | None, *, has_values: bool = True
-) -> list[dict[str, Any]]:
-    """What JSON has under `outputs`."""
-    records = {info.name: _record(info, results[info.name], has_values=has_values) for info in infos}
-    ranked, top = rank(infos, results, labels) if labels else (None, [])
-    if ranked is not None:
-        records[ranked]["top"] = [[asdict(each) for each in row] for row in top]
-    return list(records.values())
-
-
-def _record(info: TensorInfo, array: Array, *, has_values: bool) -> dict[str, Any]:
-    quantization = info.quantization and asdict(info.quantization)
-    record = {"name": info.name, "dtype": str(array.dtype), "shape": array.shape, "quantization": quantization}
-    return {**record, "values": array} if has_values else record
+    text = "\n".join(_output_text(info, results[info.name], has_values=not options.output) for info in outputs.infos)
+    return f"{text}\n\n{rankings}" if rankings else text
 
 
 def _ranking_text(ranking: Sequence[Mapping[str, Any]]) -> str:

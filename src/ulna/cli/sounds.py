@@ -1,32 +1,43 @@
-"""Decodes sound, and mixes, resamples and lays it out for one input of a model."""
+"""Decodes any sound that libsndfile reads, and mixes and resamples it, a block at a time."""
 
 from __future__ import annotations
 
+import contextlib
 import io
+import itertools
 import re
-from collections.abc import Callable
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import IO, TYPE_CHECKING, Literal
 
 import numpy as np
 
-from ulna import InputError, TensorInfo
-from ulna.cli.values import layout_of, stored
-from ulna.scalar.dtypes import INT16, Array, is_float
+from ulna import InputError
+from ulna.cli.files import UTF16_MARKS, head_of
+from ulna.cli.terminal import tell
+from ulna.importers.recognition import kind_of
+from ulna.scalar.dtypes import FLOAT32, Array
+
+if TYPE_CHECKING:
+    from soundfile import SoundFile
 
 USUAL_RATE = 16_000
 """That of nearly every model for speech, and of most for other sounds."""
 RATES = range(1_000, 768_001)
 
-_LAYOUTS = ("T", "NT", "TC", "CT", "NTC", "NCT")
-"""Batch, time and channels. The first layout that fits an input's shape is taken."""
-_MOST_SAMPLES = 1 << 29
-"""Nine hours at the usual rate, and 2 GB as floats."""
+_BLOCK_SAMPLES = 1 << 16
 _LOUDEST = 16
 """Float samples may pass 1, but 24 dB beyond it they are more likely integers that nobody scaled."""
-_UNKNOWN_SIZE = 0x7FFF0000
-"""A program that writes to a pipe cannot go back to fill in the size. It leaves 0, or one of a few above this."""
+_UNKNOWN_SIZES = range(0x7F000000, 1 << 32)
+"""A program that writes to a pipe cannot go back to fill in the size. It leaves 0, or one of a few of these."""
+_UNKNOWN_FRAMES = (1 << 63) - 1
+_CORRECTED_SIZE = re.compile(r"(?:SSND|BODY|Data Size|riff|Riff size) *: (\d+) \(should be (\d+)\)")
+"""How libsndfile logs that an AIFF, IFF, AU, Wave64 or RF64 file is not as long as it says. It reads on regardless."""
+_MORE_SOUND = {"MP3": rb"(TAG.{125})?(\xff[\xe0-\xff]|ID3)", "OGG": rb".*OggS"}
+"""What tells sound from tags, in the bytes that a decoder has left unread."""
 
 
 @dataclass(frozen=True)
@@ -36,114 +47,143 @@ class Format:
     """Interleaved along the axis of time, if the input has no axis for them."""
 
 
-def is_sound(content: bytes) -> bool:
-    return bool(re.match(rb"(RIFF|RIFX|RF64)....WAVE|fLaC", content, re.DOTALL))
-
-
-def sound_layout(info: TensorInfo) -> str:
-    layout = layout_of(info, _LAYOUTS, (1, 2), "sound's samples", "1,16000")
-    if not (is_float(info.dtype) or info.quantization or info.dtype == INT16):
-        raise InputError(f"input {info.name!r} is {info.dtype}, which cannot hold sound; give a .npy file")
-    return layout
-
-
-def sound_array(
-    content: bytes, path: Path, info: TensorInfo, wanted: Callable[[], Format], note: Callable[[str], None]
-) -> Array:
-    """Short sound is padded. Long sound becomes a batch if the input allows one, and otherwise loses its end."""
-    samples, rate = _decoded(content, path)
-    layout = sound_layout(info)
-    sizes = {axis: size for axis, size in zip(layout, info.shape, strict=True) if isinstance(size, int)}
-    target = wanted()
-    channels = sizes.get("C", target.channels)
-    samples = _resampled(_mixed(samples, channels, note), rate, target.rate, path)
-    length = sizes["T"] * sizes.get("C", 1) if "T" in sizes else samples.size
-    _check_size(length, path)
-    takes = f"input {info.name!r} takes {length / channels / target.rate:.3g} s of sound, so"
-    items = -(-samples.size // length)
-    if items > 1 and "N" in layout and "N" not in sizes:
-        note(f"{takes} a longer file is cut into a batch of such pieces, and the last is padded with silence")
-    elif items > 1:
-        note(f"{takes} the rest of a longer file is left out; cut it into pieces to run them all")
-        items = 1
-    elif samples.size < length:
-        note(f"{takes} a shorter file is padded with silence")
-    flat = samples.ravel()[: items * length]
-    pieces = np.pad(flat, (0, items * length - flat.size)).reshape(items, -1, sizes.get("C", 1))
-    real = np.einsum(f"NTC->{layout}", pieces)
-    if info.dtype == INT16 and info.quantization is None:
-        pulses: Array = np.clip(np.rint(real * 32768), -32768, 32767).astype(INT16)
-        return pulses
-    return stored(real, info)
-
-
-def _decoded(content: bytes, path: Path) -> tuple[Array, int]:
-    """Samples of -1 to 1 as [time, channels], and their rate."""
+def is_sound(file: IO[bytes]) -> bool:
+    """Whether libsndfile opens a file, or the file starts as sound does and may be damaged."""
+    head = head_of(file)
+    if kind := kind_of(head):
+        return kind.endswith("sound")
+    if head.startswith(UTF16_MARKS):  # libsndfile takes one of them for the start of an MPEG frame.
+        return False
     import soundfile
 
     try:
-        with soundfile.SoundFile(io.BytesIO(_with_true_size(content, path))) as file:
-            if file.samplerate not in RATES:
-                raise InputError(f"{path} is damaged: it claims {file.samplerate} samples a second")
-            _check_size(file.frames * file.channels, path)
-            samples, rate = file.read(dtype="float32", always_2d=True), file.samplerate
+        with soundfile.SoundFile(file):
+            return True
+    except soundfile.LibsndfileError:
+        return False
+    finally:
+        file.seek(0)
+
+
+@contextlib.contextmanager
+def decoding(file: IO[bytes], path: Path) -> Iterator[tuple[int, Iterator[Array]]]:
+    """Gives a sound's rate, and its samples of -1 to 1 in blocks of [time, channels]."""
+    import soundfile
+
+    class Sequential(soundfile.SoundFile):  # type: ignore[misc]
+        def seekable(self) -> bool:
+            # Otherwise soundfile seeks after each read, and MP3 then lacks the earlier bits that a frame refers to.
+            return False
+
+    try:
+        with _with_true_size(file, path) as source, Sequential(source) as sound:
+            if sound.samplerate not in RATES:
+                raise InputError(f"{path} is damaged: it claims {sound.samplerate} samples a second")
+            for claimed, found in _CORRECTED_SIZE.findall(sound.extra_info):
+                if int(claimed) - int(found) > 1:  # The byte that pads a chunk is often left out.
+                    _check_length(int(found), int(claimed), path)
+            blocks = _blocks(sound, source, path)
+            first = next(blocks)  # Most damage shows here, before anything is assumed aloud about the model.
+            yield sound.samplerate, itertools.chain([first], blocks)
     except soundfile.LibsndfileError as error:
-        raise InputError(f"cannot decode the sound {path}, which may be cut short: {error.error_string}") from None
-    if not samples.size:
-        raise InputError(f"{path} holds no sound")
-    if not np.isfinite(samples).all():
-        raise InputError(f"{path} is damaged: some samples are NaN or infinite")
-    if (peak := _peak(samples)) > _LOUDEST:
-        raise InputError(f"{path} has float samples of up to {peak:g}, whose range is unknown; scale them to -1 to 1")
-    return samples, rate
+        raise InputError(
+            f"cannot decode the sound {path}, which is damaged, cut short, or in a format that libsndfile lacks: "
+            f"{error.error_string}"
+        ) from None
+
+
+def mixed(blocks: Iterable[Array], channels: int, note: Callable[[str], None]) -> Iterator[Array]:
+    """Mixes blocks to mono and repeats that in each channel, unless they already have `channels`."""
+    loudest = loudest_sum = 0.0
+    for block in blocks:
+        if block.shape[1] == channels:
+            yield block
+            continue
+        mono = block.mean(axis=1, keepdims=True)
+        loudest, loudest_sum = max(loudest, _peak(block)), max(loudest_sum, _peak(mono) * block.shape[1])
+        yield mono.repeat(channels, axis=1)
+    if loudest_sum < loudest / 10:
+        note("the channels of a sound are in opposite phase, so their mix is nearly silent; save one of them alone")
+
+
+def resampled(blocks: Iterable[Array], rate: int, wanted: int, channels: int) -> Iterator[Array]:
+    if rate == wanted:
+        yield from blocks
+        return
+    import soxr
+
+    stream = soxr.ResampleStream(rate, wanted, channels)
+    yield from map(stream.resample_chunk, blocks)
+    yield stream.resample_chunk(np.empty((0, channels), FLOAT32), last=True)
 
 
 def _peak(samples: Array) -> float:
     return float(max(samples.max(), -samples.min()))
 
 
-def _with_true_size(content: bytes, path: Path) -> bytes:
-    """libsndfile takes a WAV file that is cut short for a whole one, and a streamed one for silence."""
-    position = 12
-    order: Literal["big", "little"] = "big" if content.startswith(b"RIFX") else "little"
-    if content.startswith(b"RF64") and (size := int.from_bytes(content[20:28], "little") + 8) > len(content):
-        raise InputError(f"{path} is cut short: it has {len(content)} of its {size} bytes; copy it again")
-    while content.startswith((b"RIFF", b"RIFX")) and position + 8 <= len(content):
-        name, size = content[position : position + 4], int.from_bytes(content[position + 4 : position + 8], order)
-        position += 8
-        left = len(content) - position
-        if name == b"data" and left < size < _UNKNOWN_SIZE:
-            raise InputError(f"{path} is cut short: it has {left} of its {size} bytes of sound; copy it again")
-        if name == b"data":
-            is_streamed = size == 0 and int.from_bytes(content[4:8], order) != len(content) - 8
-            return content[: position - 4] + b"\xff" * 4 + content[position:] if is_streamed else content
-        position += size + size % 2
-    return content
+def _blocks(sound: SoundFile, file: IO[bytes], path: Path) -> Iterator[Array]:
+    frames = 0
+    while len(block := sound.read(min(sound.samplerate, _BLOCK_SAMPLES // sound.channels), "float32", always_2d=True)):
+        if not np.isfinite(block).all():
+            raise InputError(f"{path} is damaged: some samples are NaN or infinite")
+        if (loudest := _peak(block)) > _LOUDEST:
+            raise InputError(f"{path} has float samples of {loudest:g}, whose range is unknown; scale them to -1 to 1")
+        frames += len(block)
+        yield block
+    if not frames:
+        raise InputError(f"{path} holds no sound")
+    _check_end(sound, frames, file, path)
 
 
-def _check_size(samples: int, path: Path) -> None:
-    if samples > _MOST_SAMPLES:
+def _check_end(sound: SoundFile, frames: int, file: IO[bytes], path: Path) -> None:
+    """Checks that a compressed stream ended where its file does. libsndfile reports none of this as an error."""
+    if sound.format == "FLAC" and frames < sound.frames < _UNKNOWN_FRAMES:
+        raise InputError(f"{path} is cut short: it has {frames} of its {sound.frames} samples; copy it again")
+    if sound.format not in _MORE_SOUND:
+        return
+    seconds, position, unread = frames / sound.samplerate, file.tell(), file.read(1 << 16)
+    # The length of an MP3 file that states none is estimated, so a frame or two either way means nothing.
+    if position < 0.99 * file.seek(0, io.SEEK_END) and re.match(_MORE_SOUND[sound.format], unread, re.DOTALL):
         raise InputError(
-            f"{path} would come to over {_MOST_SAMPLES} samples, or gives no length; give a shorter WAV file"
+            f"libsndfile reads only the first {seconds:.3f} s of {path}, which is several files joined or does not "
+            "state its length; convert it to WAV or FLAC"
         )
+    if frames < 0.99 * sound.frames or "ended unexpectedly" in sound.extra_info:
+        tell("warning", f"{path} ends early, after {seconds:.3f} s, so it may be cut short")
 
 
-def _mixed(samples: Array, channels: int, note: Callable[[str], None]) -> Array:
-    if samples.shape[1] == channels:
-        return samples
-    mono = samples.mean(axis=1, keepdims=True)
-    if _peak(mono) * samples.shape[1] < _peak(samples) / 10:
-        note("the channels of a sound are in opposite phase, so their mix is nearly silent; save one of them alone")
-    return np.broadcast_to(mono, (len(samples), channels))
+@contextlib.contextmanager
+def _with_true_size(file: IO[bytes], path: Path) -> Iterator[IO[bytes]]:
+    """Gives the file, or a copy of a streamed WAV file with its size marked unknown. libsndfile takes 0 literally."""
+    place = _place_of_missing_size(file, path)
+    file.seek(0)
+    if place is None:
+        yield file
+        return
+    with tempfile.TemporaryFile() as copy:
+        shutil.copyfileobj(file, copy)
+        copy.seek(place)
+        copy.write(b"\xff" * 4)
+        copy.seek(0)
+        yield copy
 
 
-def _resampled(samples: Array, rate: int, wanted: int, path: Path) -> Array:
-    _check_size(samples.size * wanted // rate, path)
-    if rate == wanted:
-        return samples
-    import soxr
+def _place_of_missing_size(file: IO[bytes], path: Path) -> int | None:
+    """Finds the size of a WAV file's samples if it was left at 0, and refuses a file that is shorter than it says."""
+    head, length = head_of(file), file.seek(0, io.SEEK_END)
+    order: Literal["big", "little"] = "big" if head.startswith(b"RIFX") else "little"
+    position = 12
+    while head.startswith((b"RIFF", b"RIFX")) and position + 8 <= length:
+        file.seek(position)
+        name, size = file.read(4), int.from_bytes(file.read(4), order)
+        position += 8
+        if name == b"data":
+            _check_length(length - position, size, path)
+            return position - 4 if size == 0 and int.from_bytes(head[4:8], order) != length - 8 else None
+        position += size + size % 2
+    return None
 
-    resampled: Array = soxr.resample(np.ascontiguousarray(samples), rate, wanted)
-    if not resampled.size:
-        raise InputError(f"{path} holds less than one sample at {wanted} Hz")
-    return resampled
+
+def _check_length(found: int, claimed: int, path: Path) -> None:
+    if found < claimed and claimed not in _UNKNOWN_SIZES:
+        raise InputError(f"{path} is cut short: it has {found} of its {claimed} bytes of sound; copy it again")

@@ -9,7 +9,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 
@@ -23,13 +23,15 @@ _BAR = [""]
 _HELD: ContextVar[list[tuple[str, str]] | None] = ContextVar("held", default=None)
 
 
-def say(text: str) -> None:
-    """Prints results. Raises BrokenPipeError if their reader has gone."""
+def say(text: str | Iterable[str], stream: TextIO | None = None) -> None:
+    """Prints results, whole or from their parts. Raises BrokenPipeError if their reader has gone."""
     try:
-        print(text, flush=True)
+        for part in [text] if isinstance(text, str) else text:
+            print(part, end="", file=stream)
+        print(file=stream, flush=True)
     except OSError as error:
         # Otherwise Python would try the same write again as it exits, and complain.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        os.dup2(os.open(os.devnull, os.O_WRONLY), (stream or sys.stdout).fileno())
         if isinstance(error, BrokenPipeError):
             raise
         raise Error(f"cannot print the results: {error.strerror}") from None
@@ -96,6 +98,25 @@ def quantization_text(quantization: Quantization | None) -> str:
 def json_text(value: Any) -> str:
     """Strict JSON, which has no NaN or infinity: those become strings that `float` and `Number` read back."""
     return json.dumps(_plain(value), allow_nan=False)
+
+
+def json_parts(value: Any) -> Iterator[str]:
+    """Yields the text of `json_text` in parts. An iterator stands for a list, and is not held in memory."""
+    match value:
+        case dict():
+            yield "{"
+            for number, (key, each) in enumerate(value.items()):
+                yield f"{', ' if number else ''}{json.dumps(key)}: "
+                yield from json_parts(each)
+            yield "}"
+        case list() | Iterator():
+            yield "["
+            for number, each in enumerate(value):
+                yield ", " if number else ""
+                yield from json_parts(each) if isinstance(value, list) else [json_text(each)]
+            yield "]"
+        case _:
+            yield json_text(value)
 
 
 def _plain(value: Any) -> Any:

@@ -47,7 +47,7 @@ _KINDS = [
     (rb"....ARMN", "in Arm NN's own format", "give the .tflite or .onnx file that it came from"),
     (rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|BM....\0{4}|II\*\0|MM\0\*|RIFF....WEBP", "a picture", _INPUT),
     (rb"....ftyp(hei[cx]|mif1)", "a HEIC picture", _INPUT),
-    (rb"(RIFF|RIFX|RF64)....WAVE|fLaC", "sound", _INPUT),
+    (rb"(RIFF|RIFX|RF64)....WAVE|fLaC|FORM....AIF[FC]|caff\0\x01", "sound", _INPUT),
     (rb"ID3[\x02-\x04]|\xff[\xf3\xfb]|OggS|....ftypM4A", "compressed sound", _INPUT),
 ]
 """How each starts, what it is, and the remedy if it is given as a model."""

@@ -1,4 +1,5 @@
 import errno
+import hashlib
 import os
 import pty
 import shutil
@@ -32,7 +33,8 @@ def test_a_record_has_what_run_gives(command, model, name, flags):
     os.mkdir("in")
     shutil.copy(name, "in")
     (record,) = records_in(command(f"batch {model} in {flags}").text)
-    assert record == {"job": record["job"], "path": name, **command(f"run {model} {name} {flags} --json").json}
+    heading = {"job": record["job"], "path": name, "sha256": hashlib.sha256(Path(name).read_bytes()).hexdigest()}
+    assert record == heading | command(f"run {model} {name} {flags} --json").json
 
 
 def test_files_of_any_name_and_depth_get_their_own_results_once(command):
@@ -83,7 +85,7 @@ def test_a_bad_file_is_reported_and_skipped(command, arrays, make, cause):
     outcome = command("batch negate.onnx in")
     first, bad, last = records_in(outcome.out)
     assert (list(first), list(bad), list(last)) == tuple(
-        ["job", "path", key] for key in ("outputs", "error", "outputs")
+        ["job", "path", "sha256", key] for key in ("outputs", "error", "outputs")
     )
     warning, summary, verdict = outcome.err.splitlines()
     assert cause in bad["error"]

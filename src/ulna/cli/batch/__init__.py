@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import functools
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from ulna import Error
 from ulna.cli.batch.folder import list_files
 from ulna.cli.batch.job import Job, Outcome
 from ulna.cli.batch.on_ray import outcomes_on_ray, require_ray
-from ulna.cli.batch.results import ResultsFile
+from ulna.cli.batch.results import Record, ResultsFile
+from ulna.cli.batch.resuming import stale_paths
 from ulna.cli.files import check_destination, model_files
 from ulna.cli.labels import labels_for
 from ulna.cli.options import add_model_arguments, add_preparing_arguments, count, load_model
@@ -22,14 +24,14 @@ from ulna.cli.terminal import json_text, progress_bar, say, tell
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser)
-    parser.add_argument("folder", type=Path, metavar="FOLDER", help="each file in it, or below it, is one run's input")
+    parser.add_argument("folder", type=Path, metavar="FOLDER", help="each file in it, or below it, is an input")
     add_preparing_arguments(parser)
     parser.add_argument("--labels", type=Path, metavar="FILE", help="add the five best classes, with these names")
     parser.add_argument(
         "--output",
         type=Path,
         metavar="FILE",
-        help="add to this file the records that it lacks (default: print them all)",
+        help="add to this file the records that it lacks, and renew those of changed files (default: print them all)",
     )
     parser.add_argument("--json", action="store_true", help="with --output, print the summary as one JSON object")
     group = parser.add_argument_group("several processes")
@@ -53,11 +55,10 @@ def execute(options: argparse.Namespace) -> None:
 
     job = Job(options, load_model(options), labels_for(options))
     with contextlib.ExitStack() as stack:
-        write, recorded = say, {}
-        if options.output:
-            results = stack.enter_context(ResultsFile(options.output))
-            write, recorded = results.add, results.resume(job.identity)
+        results = stack.enter_context(ResultsFile(options.output)) if options.output else None
+        records = results.read(job.identities) if results else []
         paths = list_files(options.folder, [*sources, *filter(None, [options.output])])
+        recorded = _keep_current(job, results, records, paths) if results else {}
         left = [path for path in paths if path not in recorded]
         outcomes = stack.enter_context(
             contextlib.closing(outcomes_on_ray(job, left) if options.ray else job.outcomes(left))
@@ -65,7 +66,8 @@ def execute(options: argparse.Namespace) -> None:
         # Records that go to the terminal show the progress themselves.
         has_bar = sys.stderr.isatty() and (options.output or not sys.stdout.isatty())
         show = stack.enter_context(progress_bar("batch")) if has_bar else None
-        is_new = bool(options.output and not recorded)
+        write = results.add if results else functools.partial(say, stream=sys.stdout)  # Ray runs with it diverted.
+        is_new = bool(results and not records)
         failed = _record_all(outcomes, write, show and (lambda done: show(1 - (len(left) - done) / len(paths))), is_new)
 
     failed_before = sum(recorded.get(path, False) for path in paths)
@@ -82,10 +84,18 @@ def execute(options: argparse.Namespace) -> None:
     else:
         tell("note", text)
     if summary["failed"]:
-        advice = f"; to try one again, delete its line from {options.output}" if options.output else ""
+        advice = f"; to try one again, mend it or delete its line from {options.output}" if options.output else ""
         if is_new and failed == len(paths):
             advice = "; nothing was recorded, so mend the files or the flags and run it again"
         raise Error(f"{summary['failed']} of {len(paths)} files could not be used{advice}")
+
+
+def _keep_current(job: Job, results: ResultsFile, records: Sequence[Record], paths: Sequence[str]) -> dict[str, bool]:
+    """Removes the stale records before any work, so that none outlasts a kill. Gives whether each other file failed."""
+    with progress_bar("checking") as show:
+        stale = stale_paths(job, records, paths, results.status, show)
+    results.resume(stale)
+    return {record.path: record.has_failed for record in records if record.path not in stale}
 
 
 def _record_all(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -53,6 +54,15 @@ def check_readable(file: Path) -> None:
             raise InputError(f"{file} is not a regular file")
     except OSError as error:
         raise InputError(f"cannot read {file}: {error.strerror}") from None
+
+
+def digest_of(file: Path) -> str | None:
+    """Gives the SHA-256 of a file's content, or None if it cannot be read. Sizes and dates can stay as they were."""
+    with contextlib.suppress(OSError):
+        if file.is_file():
+            with file.open("rb") as content:
+                return hashlib.file_digest(content, "sha256").hexdigest()
+    return None
 
 
 def _inode(file: Path | bytes | int) -> tuple[int, int] | None:

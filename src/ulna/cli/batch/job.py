@@ -6,6 +6,7 @@ import argparse
 import collections
 import os
 from collections.abc import Generator, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -13,14 +14,14 @@ import numpy as np
 from ulna import DeviceError, Error, Model
 from ulna.backends import names_in_environment
 from ulna.backends.topology import default_threads
-from ulna.cli.batch.folder import check_readable, located, portable
+from ulna.cli.batch.folder import check_readable, digest_of, located, portable
 from ulna.cli.batch.results import Identity, record_line
+from ulna.cli.feeds import Feeds
 from ulna.cli.inputs import check_preparation, read_feeds
 from ulna.cli.labels import Labels, rank
-from ulna.cli.run import output_records
+from ulna.cli.outputs import Outputs, SpoolError
 from ulna.cli.terminal import holding
 from ulna.runtime.model import digests_of
-from ulna.scalar.dtypes import Array
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -39,6 +40,15 @@ class Outcome(NamedTuple):
     messages: list[tuple[str, str]]
 
 
+@dataclass
+class _Task:
+    """A file on its way to the model, and what is learnt of it even if it fails."""
+
+    path: str
+    digest: str | None = None
+    messages: list[tuple[str, str]] = field(default_factory=list)
+
+
 class Job:
     def __init__(self, options: argparse.Namespace, model: Model, labels: Labels | None) -> None:
         self.options, self.model, self.labels = options, model, labels
@@ -54,6 +64,10 @@ class Job:
         origin = os.path.dirname(os.path.realpath(options.output)) if options.output else os.curdir
         folder = portable(os.path.relpath(os.path.realpath(options.folder), origin))
         self.identity = Identity.of(digests_of(self.model), settings, folder)
+        self.identities = [self.identity]
+        """Those that its results may have. The first release took the whole rows of a table for labels."""
+        if options.labels and labels and labels.rows:
+            self.identities.append(Identity.of(digests_of(self.model), settings | {"labels": labels.rows}, folder))
 
     def _try_labels(self, labels: Labels) -> None:
         """Labels that cannot fit are one mistake, and not one for each file."""
@@ -63,43 +77,50 @@ class Job:
             rank(infos, {x.name: np.zeros(shape, x.dtype) for x, shape in zip(infos, shapes, strict=True)}, labels)
 
     def outcomes(self, paths: Sequence[str]) -> Generator[Outcome]:
-        """In order. Other threads decode a few files ahead of the model."""
+        """Yields each file's outcome, in order. Other threads decode a few files ahead of the model."""
         from concurrent.futures import ThreadPoolExecutor
 
         threads = min(self.options.threads or default_threads(), _MOST_DECODERS)
         decoders = ThreadPoolExecutor(threads, "ulna-decoder")
-        ahead: collections.deque[tuple[str, Future[dict[str, Array]], list[tuple[str, str]]]] = collections.deque()
+        ahead: collections.deque[tuple[_Task, Future[Feeds]]] = collections.deque()
         try:
-            for path in paths:
-                messages: list[tuple[str, str]] = []
-                ahead.append((path, decoders.submit(self._feeds, path, messages), messages))
+            for task in map(_Task, paths):
+                ahead.append((task, decoders.submit(self._prepare, task)))
                 if len(ahead) > 2 * threads:
                     yield self._outcome(*ahead.popleft())
             while ahead:
                 yield self._outcome(*ahead.popleft())
         finally:
             decoders.shutdown(cancel_futures=True)
+            for _, feeds in ahead:
+                if not feeds.cancelled() and not feeds.exception():
+                    feeds.result().close()
 
-    def _feeds(self, path: str, messages: list[tuple[str, str]]) -> dict[str, Array]:
-        file = located(self.options.folder, path)
+    def failure(self, path: str, digest: str | None, reason: str, messages: list[tuple[str, str]]) -> Outcome:
+        """Gives the outcome of a file that could not be used."""
+        if _has_gone(located(self.options.folder, path)):
+            return Outcome(path, None, "it is no longer there", messages)
+        return Outcome(path, record_line(self.identity, path, digest, error=reason), reason, messages)
+
+    def _prepare(self, task: _Task) -> Feeds:
+        file = located(self.options.folder, task.path)
         check_readable(file)
-        with holding(messages):
+        task.digest = digest_of(file)  # First, so that a file which changes from here on no longer matches its record.
+        with holding(task.messages):
             return read_feeds(self.model.inputs, argparse.Namespace(**vars(self.options), inputs=[str(file)]))
 
-    def _outcome(self, path: str, feeds: Future[dict[str, Array]], messages: list[tuple[str, str]]) -> Outcome:
+    def _outcome(self, task: _Task, prepared: Future[Feeds]) -> Outcome:
         try:
-            with holding(messages):
-                outputs = output_records(self.model.outputs, self.model.run(feeds.result()), self.labels)
-            return Outcome(path, record_line(self.identity, path, outputs=outputs), None, messages)
-        except DeviceError:
+            with holding(task.messages), prepared.result() as feeds, Outputs(self.model, feeds, self.labels) as outputs:
+                line = record_line(self.identity, task.path, task.digest, **outputs.report())
+            return Outcome(task.path, line, None, task.messages)
+        except (DeviceError, SpoolError):
             raise  # It is no fault of the file's.
         except Error as error:
             reason = str(error)
         except MemoryError:
             reason = "there is not enough free memory"
-        if _has_gone(located(self.options.folder, path)):
-            return Outcome(path, None, "it is no longer there", messages)
-        return Outcome(path, record_line(self.identity, path, error=reason), reason, messages)
+        return self.failure(task.path, task.digest, reason, task.messages)
 
 
 def _has_gone(file: os.PathLike[str]) -> bool:

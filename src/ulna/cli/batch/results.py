@@ -1,7 +1,8 @@
 """The file of results, which is a job's only state. Users keep it, so every later release must resume it.
 
-Each line is a JSON object with `job`, `path`, and either `outputs` or `error`. Lines are only ever added at the end,
-so a kill can do no more than tear the last.
+Each line is a JSON object with `job`, `path`, `sha256` (which the first release left out), and either `outputs` or
+`error`. Lines are added at the end, so a kill can do no more than tear the last. They are removed by replacing the
+whole file at once.
 """
 
 from __future__ import annotations
@@ -9,15 +10,16 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import hashlib
+import io
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import IO, Any, NamedTuple, Self
 
 from ulna import Error
-from ulna.cli.files import is_stream
-from ulna.cli.terminal import json_text
+from ulna.cli.files import is_stream, save_files
+from ulna.cli.terminal import json_parts, json_text
 
 
 class Identity(NamedTuple):
@@ -40,8 +42,19 @@ class Identity(NamedTuple):
 _DIFFERENCES = Identity("another model", "other options", "another folder")
 
 
-def record_line(identity: Identity, path: str, **result: Any) -> str:
-    return json_text({"job": str(identity), "path": path, **result})
+def record_line(identity: Identity, path: str, digest: str | None, **result: Any) -> str:
+    return "".join(json_parts({"job": str(identity), "path": path, "sha256": digest, **result}))
+
+
+class Record(NamedTuple):
+    """What resuming needs to know of a line."""
+
+    path: str
+    identity: Identity
+    has_failed: bool
+    has_digest: bool
+    digest: str | None
+    """None if the file could not be read."""
 
 
 class ResultsFile:
@@ -49,53 +62,78 @@ class ResultsFile:
 
     def __init__(self, path: Path) -> None:
         self._path = path
+        self._records: list[Record] = []
+        self._size = 0
 
     def __enter__(self) -> Self:
         if is_stream(self._path):
             raise Error(f"--output needs a file of its own, which {self._path} is not; without it, records are printed")
-        with self._writing(), contextlib.ExitStack() as stack:
-            self._file = stack.enter_context(self._path.open("a+b", buffering=0))
-            try:
-                fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise Error(f"another job is writing {self._path}; wait for it, or choose another --output") from None
-            stack.pop_all()
+        self._file = self._locked()
+        self.status = os.fstat(self._file.fileno())
+        """As the previous job left the file."""
         return self
+
+    def _locked(self) -> io.FileIO:
+        with self._writing(), contextlib.ExitStack() as stack:
+            file = stack.enter_context(self._path.open("a+b", buffering=0))
+            with contextlib.suppress(BlockingIOError):
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                if os.path.samestat(os.fstat(file.fileno()), self._path.stat()):  # or another job has just replaced it
+                    stack.pop_all()
+                    return file
+        raise Error(f"another job is writing {self._path}; wait for it, or choose another --output")
 
     def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
         with self._writing(), self._file:
             if kind is None:
                 os.fsync(self._file.fileno())
 
-    def resume(self, identity: Identity) -> dict[str, bool]:
-        """Whether each recorded file failed. A torn last line is cut off, once the rest is known to be this job's."""
-        recorded, self._size = {}, 0
-        opening = json_text({"job": str(identity)}).removesuffix("}").encode()
-        with self._writing(), open(self._file.fileno(), "rb", closefd=False) as lines:
-            lines.seek(0)
+    def read(self, identities: Sequence[Identity]) -> Sequence[Record]:
+        """Gives the records, each of which must have one of `identities`. It changes nothing, not even a date."""
+        openings = [json_text({"job": str(identity)}).removesuffix("}").encode() for identity in identities]
+        with self._writing(), self._lines() as lines:
             for number, line in enumerate(lines, 1):
-                if not line.endswith(b"\n") and opening.startswith(line[: len(opening)]):
-                    self._file.truncate(self._size)
+                if not line.endswith(b"\n") and any(each.startswith(line[: len(each)]) for each in openings):
                     break
-                record = self._checked(line, number, identity)
-                recorded[record["path"]] = "error" in record
+                self._records.append(self._checked(line, number, identities))
                 self._size += len(line)
-                if not line.endswith(b"\n"):  # It is whole, but an editor has been at it.
-                    self.add("")
-                    break
-        return recorded
+        return self._records
 
-    def _checked(self, line: bytes, number: int, identity: Identity) -> dict[str, Any]:
+    def resume(self, stale: Set[str]) -> None:
+        """Readies the file for new records: a torn last line goes, and so do the records of the `stale` paths."""
+
+        def write_others(draft: IO[bytes]) -> None:
+            with self._lines() as lines:
+                pairs = zip(lines, self._records, strict=False)
+                draft.writelines(line for line, record in pairs if record.path not in stale)
+
+        with self._writing():
+            if stale:
+                save_files({self._path: write_others})
+                with self._file:
+                    self._file = self._locked()
+                self._size = os.fstat(self._file.fileno()).st_size
+            elif self._size < self.status.st_size:
+                self._file.truncate(self._size)
+            if self._size and os.pread(self._file.fileno(), 1, self._size - 1) != b"\n":  # An editor has been at it.
+                self.add("")
+
+    def _lines(self) -> IO[bytes]:
+        self._file.seek(0)
+        return open(self._file.fileno(), "rb", closefd=False)
+
+    def _checked(self, line: bytes, number: int, identities: Sequence[Identity]) -> Record:
         try:
-            record = json.loads(line)
+            record = json.loads(line, parse_float=bool)  # A long sound has millions of values, and none is needed.
         except (ValueError, RecursionError):
             record = None
         match record:
-            case {"job": str(job), "path": str()} if job.count("-") == 2 and record.keys() & {"outputs", "error"}:
-                parts = zip(_DIFFERENCES, job.split("-"), identity, strict=True)
-                if not (differences := [difference for difference, theirs, ours in parts if theirs != ours]):
-                    return dict(record)
-                reason = f"its results are for {' and '.join(differences)}"
+            case {"job": str(job), "path": str(path)} if job.count("-") == 2 and record.keys() & {"outputs", "error"}:
+                for identity in identities:
+                    if job == str(identity):
+                        return Record(path, identity, "error" in record, "sha256" in record, record.get("sha256"))
+                parts = zip(_DIFFERENCES, job.split("-"), identities[0], strict=True)
+                reason = f"its results are for {' and '.join(what for what, theirs, ours in parts if theirs != ours)}"
             case _:
                 reason = f"line {number} is not a record of ulna batch"
         raise Error(f"cannot resume {self._path}: {reason}; remove it, or choose another --output")
