@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import argparse
+import collections
 import contextlib
 import importlib
 import json
+import math
 import os
+import sys
 import warnings
 from collections.abc import Generator, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from ulna import Error
+from ulna import DeviceError, Error
 from ulna.backends import names_in_environment
 from ulna.backends.topology import default_threads
+from ulna.cli.batch.folder import digest_of, located
 from ulna.cli.batch.job import Job, Outcome
 from ulna.cli.batch.results import Identity
 from ulna.cli.labels import Labels
@@ -27,6 +32,8 @@ _BLOCKS_PER_WORKER = 8
 """Enough that the workers end at about the same time."""
 _MOST_IN_BLOCK = 64
 """A block's lines come back together, so a kill wastes the work on it."""
+_MOST_DEATHS = 2
+"""Of workers that have only one file in hand. One may be chance, such as a node that was taken away."""
 
 
 def require_ray() -> None:
@@ -60,13 +67,15 @@ def outcomes_on_ray(job: Job, paths: Sequence[str]) -> Generator[Outcome]:
     try:
         with _connected(workers * options.threads):
             # Paths and outcomes travel as JSON, since Arrow's strings cannot hold a name that is not UTF-8.
+            attempts = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)(_Attempts).remote()
             rows = ray.data.from_items([{"json": json.dumps(path)} for path in paths], override_num_blocks=blocks)
             rows = rows.map_batches(
                 _Worker,
-                fn_constructor_args=(options, job.labels, job.identity, os.getcwd()),
+                fn_constructor_args=(options, job.labels, job.identity, os.getcwd(), attempts),
                 batch_size=None,
                 compute=ray.data.ActorPoolStrategy(size=workers),
                 num_cpus=options.threads,
+                **_gpu_request(options, workers),
             )
             for batch in rows.iter_batches(batch_size=None, prefetch_batches=0):
                 for row in batch["json"]:
@@ -77,6 +86,34 @@ def outcomes_on_ray(job: Job, paths: Sequence[str]) -> Generator[Outcome]:
                             raise Error(f"a Ray worker failed: {failure}")
     except (ray.exceptions.RayError, ConnectionError) as error:
         raise Error(f"Ray failed: {str(error).strip().splitlines()[-1]}") from None
+
+
+def _gpu_request(options: argparse.Namespace, workers: int) -> dict[str, Any]:
+    """Gives each GpuAcc worker a share of a GPU. Ray would wait for ever for more than the cluster has."""
+    import ray
+
+    device = options.opencl_device or os.environ.get("ULNA_OPENCL_DEVICE") or "gpu"
+    if "GpuAcc" not in (options.backends or ()) or _is_cpu(device):
+        return {}
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    gpus = sum(node.get("GPU", 0) for node in nodes if node.get("CPU", 0) >= options.threads)
+    if not gpus:
+        if _address() != "local":  # Here, the workers see what this process saw, even a GPU that Ray does not know.
+            tell("warning", f"the Ray cluster lists no GPU beside {options.threads} cores, so the workers ask for none")
+        return {}
+    request: dict[str, Any] = {"num_gpus": 1 / math.ceil(workers / gpus)}
+    if device.strip().isdecimal():  # Hiding the other GPUs from a worker would change what an index means.
+        request["runtime_env"] = {"env_vars": {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}}
+    return request
+
+
+def _is_cpu(device: str) -> bool:
+    """Whether an OpenCL device is a CPU. One that this machine lacks is taken for a GPU of the cluster's."""
+    with contextlib.suppress(ImportError, DeviceError):
+        from ulna.backends.gpu_acc import open_device
+
+        return open_device(device).limits.is_cpu
+    return device.strip().lower() == "cpu"
 
 
 @contextlib.contextmanager
@@ -91,25 +128,80 @@ def _connected(cores: int) -> Iterator[None]:
     context.execution_options.preserve_order = True
     context.enable_progress_bars = context.print_on_execution_start = False
     try:
-        ray.init(_address(), logging_level=logging.ERROR, log_to_driver=False, **local)
-        yield
+        with contextlib.redirect_stdout(sys.stderr):  # Ray would report a worker's death among the records.
+            ray.init(_address(), logging_level=logging.ERROR, log_to_driver=False, **local)
+            yield
     finally:
         ray.shutdown()
 
 
+class _Attempts:
+    """An actor that counts the workers' deaths: work that was begun and never finished has killed one.
+
+    Ray Data retries a dead worker's block for ever, and a limit on that would end the whole job for one file's fault.
+    """
+
+    def __init__(self) -> None:
+        self._unfinished = collections.Counter[tuple[str, str]]()
+
+    def begin(self, work: tuple[str, str]) -> int:
+        """Gives the number of earlier attempts that did not finish."""
+        self._unfinished[work] += 1
+        return self._unfinished[work] - 1
+
+    def finish(self, work: tuple[str, str]) -> None:
+        self._unfinished[work] -= 1
+
+
 class _Worker:
-    def __init__(self, options: argparse.Namespace, labels: Labels | None, identity: Identity, directory: str) -> None:
+    def __init__(
+        self, options: argparse.Namespace, labels: Labels | None, identity: Identity, directory: str, attempts: Any
+    ) -> None:
         self._options, self._labels, self._identity, self._directory = options, labels, identity, directory
+        self._attempts = attempts
         self._job: Job | None = None
 
     def __call__(self, batch: Mapping[str, Array]) -> Iterator[dict[str, Array]]:
-        """An error that ends the job is a row too, and so reaches the user without Ray's tracebacks."""
+        """Yields a row for each file. An error that ends the job is a row too, so the user sees no Ray traceback."""
         try:
-            self._job = self._job or self._loaded()
-            for outcome in self._job.outcomes([json.loads(row) for row in batch["json"]]):
-                yield _row(outcome)
+            yield from map(_row, self._outcomes([json.loads(row) for row in batch["json"]]))
         except Error as error:
             yield _row(str(error))
+
+    def _outcomes(self, paths: Sequence[str]) -> Iterator[Outcome]:
+        """Runs a block. If Ray is retrying it, each file runs alone, so that a death can be blamed on one."""
+        import ray
+
+        # A block is never marked finished, since its worker may yet die while it hands the rows over.
+        retries = ray.get(self._attempts.begin.remote(("block", paths[0])))
+        if retries > (_MOST_DEATHS + 1) * (len(paths) + 2):
+            raise Error(f"workers keep dying on the files from {paths[0]} to {paths[-1]}")
+        if self._job is None:
+            with self._attempt("load", paths[0]) as deaths:
+                if deaths >= _MOST_DEATHS:
+                    raise Error(f"workers keep dying as they load {self._options.model}; try fewer --workers")
+                self._job = self._loaded()
+        if not retries:
+            yield from self._job.outcomes(paths)
+            return
+        for path in paths:
+            with self._attempt("file", path) as deaths:
+                if deaths < _MOST_DEATHS:
+                    (outcome,) = self._job.outcomes([path])
+                else:
+                    reason = f"{deaths} Ray workers died on it, from a crash or for lack of memory"
+                    # One more death means that even reading it kills.
+                    digest = digest_of(located(self._options.folder, path)) if deaths == _MOST_DEATHS else None
+                    outcome = self._job.failure(path, digest, reason, [])
+            yield outcome
+
+    @contextlib.contextmanager
+    def _attempt(self, kind: str, path: str) -> Iterator[int]:
+        """Marks work as begun until it ends, and gives the number of workers that have died in it."""
+        import ray
+
+        yield ray.get(self._attempts.begin.remote((kind, path)))
+        ray.get(self._attempts.finish.remote((kind, path)))
 
     def _loaded(self) -> Job:
         warnings.showwarning = lambda message, *_: tell("warning", str(message))
