@@ -68,8 +68,9 @@ def label_lines(text: str, path: Path) -> list[str] | None:
     if separator == "," and not table.is_regular:
         if len(table.others) == 1 or (table.numbering is None and not table.heading):
             return None
+        widest = next(row for row in table.rows if len(row) == table.width)
         raise InputError(
-            f"{path} has more commas in {','.join(max(table.rows, key=len))!r} than in other lines, and they may be "
+            f"{path} has more commas in {','.join(widest)!r} than in other lines, and they may be "
             "part of the label or start another column; put such labels in quotes, or give every line every column"
         )
     labels = table.column(_label_column(table, path))
