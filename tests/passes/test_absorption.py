@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tests.support.graphs import census, optimized
-from tests.support.onnx import Net, floats
+from tests.support.onnx import Net, assert_agrees, floats
 
 FEEDS = {"x": floats(2, 3, 6, 5)}
 WEIGHTS = floats(4, 3, 3, 3)
@@ -56,3 +56,14 @@ def test_a_window_absorbs_neutral_padding(net, op, pads, fill, is_absorbed):
     weights = [WEIGHTS] if op == "Conv" else []
     y = net.node(op, net.Pad("x", pads, fill), *weights, kernel_shape=[3, 3], pads=[1, 0, 0, 1])
     assert census(optimized(net.build(y=y), FEEDS))["Pad"] == (not is_absorbed)
+
+
+@pytest.mark.parametrize(("op", "outputs", "groups"), [("AveragePool", 0, 0), ("Conv", 4, 1), ("Conv", 3, 3)])
+def test_padding_may_be_all_that_a_window_covers(target, op, outputs, groups):
+    net = Net()
+    padded = net.Pad(net.input("x", [1, 3, None, 5]), [0, 0, 2, 2] * 2)
+    if op == "Conv":
+        y = net.Conv(padded, floats(outputs, 3 // groups, 3, 3), floats(outputs), group=groups)
+    else:
+        y = net.AveragePool(padded, kernel_shape=[3, 3])
+    assert_agrees(target, net.build(y=y), {"x": floats(1, 3, 2, 5)}, {"x": floats(1, 3, 0, 5)})

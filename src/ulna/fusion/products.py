@@ -10,7 +10,11 @@ from ulna import scalar
 from ulna.dims import Shape
 from ulna.fusion.kernels import Kernel, Product, View, as_view
 from ulna.ir import ops
-from ulna.scalar.dtypes import Array
+from ulna.layers.weights import has_exact_output, is_ordinary
+from ulna.scalar.dtypes import FLOAT32, Array
+
+_EXACT_BITS = 8
+"""Few enough to leave out trained weights that were stored as float16."""
 
 
 def is_depthwise(product: Product) -> bool:
@@ -55,6 +59,12 @@ def split_bias(kernel: Kernel) -> tuple[Kernel, Array | None]:
         bias = np.full(columns, addend.value)
     elif view is not None and set(view.address.strides[:-1]) <= {0}:
         bias = replace(view, shape=(columns,), address=replace(view.address, strides=view.address.strides[-1:])).array
-    if bias is None:
+    if bias is None or (bias.dtype == FLOAT32 and not _may_come_first(bias, kernel.product)):
         return kernel, None
     return replace(kernel, expr=scalar.transform(kernel.expr, lambda part: product if part is users[0] else None)), bias
+
+
+def _may_come_first(bias: Array, product: Product | None) -> bool:
+    """Whether sums that start from a float bias are as accurate. It would round exact ones, and a large one any."""
+    weights = product.right.array if product else None
+    return weights is not None and is_ordinary(bias) and not has_exact_output(weights, _EXACT_BITS)

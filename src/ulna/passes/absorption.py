@@ -6,13 +6,21 @@ from dataclasses import replace
 
 import numpy as np
 
+from ulna import dims
 from ulna.ir import ops
 from ulna.ir.graph import Graph, Node
 from ulna.layers import elementwise
-from ulna.layers.builder import crediting
+from ulna.layers.builder import constant, crediting
+from ulna.layers.weights import has_exact_output, is_ordinary
 from ulna.passes.rewriting import IsShared, as_binary, reapply, rewrite
 from ulna.reference.sums import identity
-from ulna.scalar.dtypes import is_float
+from ulna.scalar.dtypes import BYTES, FLOAT32
+
+_EXACT_BITS = 16
+"""Weights of so few significant bits have exact products with bytes."""
+
+_LEAST_SCALE = 2.0**-24
+"""Far below the factors of the published models' batch norms, which go down to 4e-5."""
 
 
 def absorb_pads(graph: Graph) -> Graph:
@@ -30,6 +38,10 @@ def _absorb_pad(node: Node, _: IsShared) -> Node | None:
     neutral = op.zero_point if isinstance(op, ops.Conv) else identity(op.kind, x.dtype)
     if fill.array != neutral or {pad.before[0], pad.after[0], pad.before[-1], pad.after[-1]} != {0}:
         return None
+    # A window that becomes a fold reads the nearest element in place of its padding, so there must be one.
+    is_fold = isinstance(op, ops.Pool) or x.dtype not in (FLOAT32, *BYTES)
+    if any(dims.bounds(length)[0 if is_fold else 1] == 0 for length in x.shape[1:-1]):
+        return None
     before = tuple(a + b for a, b in zip(op.window.before, pad.before[1:-1], strict=True))
     return reapply(node, x, *node.inputs[1:], op=replace(op, window=replace(op.window, before=before)))
 
@@ -44,15 +56,20 @@ def _with_padding_last(x: Node) -> Node:
 
 
 def absorb_scales(graph: Graph) -> Graph:
-    """Any run of per-channel scales and shifts after a product ends up in its weights and one bias."""
+    """Moves a run of per-channel scales and shifts after a product into its weights and one bias.
+
+    That rounds them anew, so it is done only to trained weights, with constants of ordinary size. The rest stay as the
+    model has them, and become the product's epilogue.
+    """
     return rewrite(graph, _absorb_scale)
 
 
 def _with_channel_constant(node: Node) -> tuple[str, Node, Node] | None:
+    """The operation, tensor and constant of a Map by one number for each channel. A difference comes back as a sum."""
     match as_binary(node):
-        case (operation, x, other) if other.array is not None and is_float(node.dtype) and x.shape == node.shape:
-            if set(other.shape[:-1]) <= {1} and np.isfinite(other.array).all():
-                return operation, x, other
+        case (operation, x, other) if other.array is not None and node.dtype == FLOAT32 and x.shape == node.shape:
+            if set(other.shape[:-1]) <= {1} and is_ordinary(other.array):
+                return ("add", x, constant(-other.array)) if operation == "sub" else (operation, x, other)
     return None
 
 
@@ -65,13 +82,28 @@ def _absorb_scale(node: Node, is_shared: IsShared) -> Node | None:
     match _with_channel_constant(x):
         case ("add", inner, inner_bias) if not is_shared(inner):
             product, bias = inner, inner_bias
-    if not isinstance(product.op, ops.Conv | ops.MatMul) or product.inputs[1].array is None:
+    is_scale = operation in ("mul", "div")
+    if not (isinstance(product.op, ops.Conv | ops.MatMul) and (is_scale or (operation == "add" and bias is not None))):
         return None
-    if operation == "mul" or (operation == "div" and np.all(amount.array != 0)):
-        product = reapply(product, product.inputs[0], elementwise.call(operation, product.inputs[1], amount))
-        if bias is None:
-            return product
-    elif operation not in ("add", "sub") or bias is None:
+    source, weights = product.inputs
+    if weights.array is None or has_exact_output(weights.array, _EXACT_BITS):
         return None
+    if is_scale:
+        weights = elementwise.call(operation, weights, amount)
+        if not _keeps_range(weights, amount):
+            return None
+        product = reapply(product, source, weights)
+    if bias is None:
+        return product
+    bias = elementwise.call(operation, bias, amount)
     with crediting(x.sources):
-        return elementwise.add(product, elementwise.call(operation, bias, amount))
+        return elementwise.add(product, bias) if bias.array is not None and is_ordinary(bias.array) else None
+
+
+def _keeps_range(weights: Node, amount: Node) -> bool:
+    """Whether weights that were scaled by `amount` are still far from overflow and from underflow."""
+    assert amount.array is not None
+    if weights.array is None or np.any((amount.array != 0) & (np.abs(amount.array) < _LEAST_SCALE)):
+        return False
+    ends = np.array([weights.array.min(initial=0), weights.array.max(initial=0)])
+    return is_ordinary(ends) and bool(np.abs(ends).max() >= _LEAST_SCALE)

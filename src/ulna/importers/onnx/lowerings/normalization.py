@@ -39,7 +39,7 @@ def _stashed(layer: Layer) -> Node:
 
 
 def batch_normalization(layer: Layer) -> list[Node]:
-    """One product and one sum, each a Map of its own, so that a convolution before them can absorb both."""
+    """Standardizes each channel. Each step is a Map of its own, so that a convolution before them can absorb it."""
     x, *parameters = layer.inputs(5)
     epsilon, momentum, wide = layer.real("epsilon", 1e-5), layer.real("momentum", 0.9), reals(x)
     varying = (x.shape[1:2] if layer.flag("spatial", True) else x.shape[1:]) or (1,)
@@ -52,7 +52,7 @@ def batch_normalization(layer: Layer) -> list[Node]:
             running.append(cast(reshape(blend, given.shape), given.dtype))
         mean, variance = moments
     factor = apply(lambda s, v: s / scalar.call("sqrt", v + epsilon), scale, variance)
-    return [cast(add(multiply(wide, factor), subtract(bias, multiply(mean, factor))), x.dtype), *running]
+    return [cast(add(multiply(subtract(wide, mean), factor), bias), x.dtype), *running]
 
 
 def layer_normalization(layer: Layer) -> list[Node]:
