@@ -6,29 +6,39 @@ one by one, so every backend gets the same integers. `docs/numerics.md` lists th
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
 from ulna import scalar
 from ulna.ir import ops
 from ulna.ir.graph import Graph, Node
 from ulna.ir.types import quantization_arrays
-from ulna.layers import elementwise
+from ulna.layers import elementwise, wide_sums
 from ulna.layers.builder import constant, crediting, emit
 from ulna.layers.elementwise import apply
 from ulna.layers.reduction import reduce
-from ulna.passes.rewriting import IsShared, as_binary, rewrite
+from ulna.passes.requantized import free_in_last_bit, rounded_to_steps
+from ulna.passes.rewriting import IsShared, as_binary, rewrite, rewrite_by_node
 from ulna.passes.settling import settle
 from ulna.scalar import Expr, meaning
 from ulna.scalar.dtypes import BYTES, FLOAT32, INT32, INT64, UINT8, Array, integer_limits
 
 _ONE = np.ones((), FLOAT32)
 
+_FINEST_TABLED_STEP = 2.0**-16
+"""The table of a softmax is good to 2**-31 of the largest chance, which finer results would come to show."""
+
+_MOST_STEPS = 2**20
+"""Terms of a sum that span more steps of the result could be rounded by a good part of a step, and then cancel."""
+
 
 def expand_composites(graph: Graph) -> Graph:
     from_integers: set[Node] = set()
     rounded: set[Node] = set()
+    free, coarse = free_in_last_bit(graph), rounded_to_steps(graph, _FINEST_TABLED_STEP)
 
-    def expand(node: Node, _: IsShared) -> Node | None:
+    def expand(original: Node, node: Node, _: IsShared) -> Node | None:
         is_product = isinstance(node.op, ops.Conv | ops.MatMul)
         is_derived = isinstance(node.op, ops.Dequantize) or (
             not is_product and not from_integers.isdisjoint(node.inputs)
@@ -38,8 +48,8 @@ def expand_composites(graph: Graph) -> Graph:
             result = expand_quantize(node, may_divide=not is_derived)
             rounded.add(result)
         elif isinstance(node.op, ops.Softmax):
-            result = _softmax(node.inputs[0], node.op.axis)
-        elif is_derived and (found := as_binary(node)) and found[0] == "div" and node.dtype == FLOAT32:
+            result = _softmax(node.inputs[0], node.op.axis, may_use_table=original in coarse)
+        elif is_derived and original in free and (found := as_binary(node)) and found[0] == "div":
             result = _quotient(*found[1:])
         if is_derived:
             from_integers.add(result or node)
@@ -49,7 +59,8 @@ def expand_composites(graph: Graph) -> Graph:
         return _in_units(node, _ONE, may_divide=False) if isinstance(node.op, ops.Dequantize) else None
 
     # Dequantize goes last, because the formulas of the others start from the integers behind it.
-    return rewrite(settle(rewrite(graph, expand), rounded), expand_dequantize)
+    expanded = rewrite_by_node(graph, lambda original: partial(expand, original))
+    return rewrite(settle(expanded, rounded), expand_dequantize)
 
 
 def expand_quantize(node: Node, *, may_divide: bool = True) -> Node:
@@ -90,7 +101,8 @@ def _centred(x: Node) -> tuple[Node, Array]:
 
     def centred(integer: Expr, zero_point: Expr) -> Expr:
         if integer.dtype.itemsize > 2:
-            return scalar.cast(integer - scalar.cast(zero_point, integer.dtype), FLOAT32)
+            wide = INT64 if zero_points.any() else integer.dtype
+            return scalar.cast(scalar.cast(integer, wide) - scalar.cast(zero_point, wide), FLOAT32)
         return scalar.cast(integer, FLOAT32) - scalar.cast(zero_point, FLOAT32)
 
     with crediting(x.sources):
@@ -98,37 +110,71 @@ def _centred(x: Node) -> tuple[Node, Array]:
 
 
 def _in_units(x: Node, unit: Array, may_divide: bool) -> Node:
-    """`x / unit`, with the division done on the scales where `x` is made of dequantized tensors."""
+    """`x / unit`."""
     with np.errstate(all="ignore"):
-        if isinstance(x.op, ops.Dequantize):
-            integers, scales = _centred(x)
-            return elementwise.multiply(integers, constant(scales / unit))
-        found = as_binary(x)
-        if (
-            found
-            and found[0] in ("add", "sub", "mul")
-            and all(isinstance(each.op, ops.Dequantize) for each in found[1:])
-        ):
-            operation, a, b = found
-            with crediting(x.sources):
-                if operation != "mul":
-                    return elementwise.call(operation, _in_units(a, unit, may_divide), _in_units(b, unit, may_divide))
-                (a, a_scales), (b, b_scales) = _centred(a), _centred(b)
-                return elementwise.multiply(elementwise.multiply(a, b), constant(a_scales * b_scales / unit))
-        return elementwise.divide(x, constant(unit)) if may_divide else elementwise.multiply(x, constant(1 / unit))
+        if (rescaled := _rescaled(x, unit)) is not None:
+            return rescaled
+        if may_divide:
+            return elementwise.divide(x, constant(unit))
+        # The reciprocal of an extreme unit is out of range, so an exact power of two goes first.
+        shift = np.select([unit < 2.0**-120, unit > 2.0**120], [2.0**32, 2.0**-32], 1).astype(FLOAT32)
+        x = x if np.all(shift == 1) else elementwise.multiply(x, constant(shift))
+        return elementwise.multiply(x, constant(1 / (unit * shift)))
+
+
+def _rescaled(x: Node, unit: Array) -> Node | None:
+    """`x / unit` with the division done on the scales, if `x` is made of dequantized tensors whose scales allow it."""
+    if isinstance(x.op, ops.Dequantize):
+        integers, scales = _centred(x)
+        return _times(integers, scales / unit)
+    found = as_binary(x)
+    if not (found and all(isinstance(each.op, ops.Dequantize) for each in found[1:])):
+        return None
+    operation, a, b = found
+    with crediting(x.sources):
+        if operation == "mul":
+            (a, a_scales), (b, b_scales) = _centred(a), _centred(b)
+            scales = a_scales * b_scales
+            return _times(elementwise.multiply(a, b), scales / unit) if _is_normal(scales) else None
+        if operation not in ("add", "sub") or not all(np.all(_reach(each) / unit <= _MOST_STEPS) for each in (a, b)):
+            return None
+        return elementwise.call(operation, *(_in_units(each, unit, may_divide=False) for each in (a, b)))
+
+
+def _times(integers: Node, factors: Array) -> Node | None:
+    """The product, unless an infinite factor would make NaN of 0."""
+    return elementwise.multiply(integers, constant(factors)) if np.isfinite(factors).all() else None
+
+
+def _reach(x: Node) -> Array:
+    """A bound on the size of a Dequantize's results, for each of its scales."""
+    assert isinstance(x.op, ops.Dequantize)
+    scales, zero_points = quantization_arrays(x.op.quantization, x.rank)
+    reach: Array = scales * (float(wide_sums.largest(x.inputs[0])) + np.abs(zero_points, dtype=FLOAT32))
+    return reach
+
+
+def _is_normal(numbers: Array) -> bool:
+    """Whether these and their reciprocals have all the bits of a float32."""
+    return bool(np.all((np.abs(numbers) >= 2.0**-126) & (np.abs(numbers) <= 2.0**126)))
 
 
 def _quotient(top: Node, bottom: Node) -> Node | None:
-    """A product with the reciprocal, where that is a constant or can become a table."""
-    is_tabled = isinstance(bottom.op, ops.Dequantize) and bottom.inputs[0].dtype in BYTES
-    if top.array is not None or not (is_tabled or bottom.array is not None):
+    """A product with the reciprocal, where that is in range, and is a constant or can become a table."""
+    divisors = bottom.array
+    if isinstance(bottom.op, ops.Dequantize) and bottom.inputs[0].dtype in BYTES:
+        with np.errstate(over="ignore"):
+            divisors = np.outer(np.array(bottom.op.quantization.scale, FLOAT32), FLOAT32.type([1, 255]))
+    if top.array is not None or divisors is None or not _is_normal(divisors):
         return None
     return elementwise.multiply(top, apply(lambda y: 1 / y, bottom))
 
 
-def _softmax(x: Node, axis: int) -> Node:
-    if isinstance(x.op, ops.Dequantize) and x.inputs[0].dtype in BYTES and isinstance(x.op.quantization.scale, float):
-        return _integer_softmax(x.inputs[0], x.op.quantization.scale, axis)
+def _softmax(x: Node, axis: int, *, may_use_table: bool) -> Node:
+    if may_use_table and isinstance(x.op, ops.Dequantize) and x.inputs[0].dtype in BYTES:
+        scale = x.op.quantization.scale
+        if isinstance(scale, float):
+            return _integer_softmax(x.inputs[0], scale, axis)
     powers = apply(lambda y, top: scalar.call("exp", y - top), x, reduce("max", x, [axis]))
     return elementwise.multiply(powers, apply(lambda total: 1 / total, reduce("add", powers, [axis])))
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -16,26 +17,27 @@ from ulna.errors import InputError
 from ulna.ir import ops
 from ulna.ir.graph import Graph, Node, symbols_in
 from ulna.ir.types import Quantization, quantization_arrays, quantization_of
-from ulna.layers import elementwise
+from ulna.layers import elementwise, integer, wide_sums
 from ulna.layers.builder import constant, crediting, emit
-from ulna.layers.integer import centred_weights
 from ulna.passes.expansion import expand_quantize
-from ulna.passes.rewriting import IsShared, as_binary, reapply, rewrite
-from ulna.scalar.dtypes import BYTES, FLOAT32, INT16, INT32, INT64, Array, DType
+from ulna.passes.requantized import free_in_last_bit
+from ulna.passes.rewriting import IsShared, as_binary, reapply, rewrite_by_node
+from ulna.scalar.dtypes import BYTES, FLOAT32, FLOAT64, INT16, INT32, INT64, Array, DType
 
 
 def sink_dequantizes(graph: Graph) -> Graph:
-    return rewrite(graph, _sink)
+    free = free_in_last_bit(graph)
+    return rewrite_by_node(graph, lambda node: partial(_sink, may_round=node in free))
 
 
-def _sink(node: Node, _: IsShared) -> Node | None:
+def _sink(node: Node, _: IsShared, *, may_round: bool) -> Node | None:
     match node.op:
         case ops.Quantize():
             return _quantized(node)
         case ops.Conv() | ops.MatMul():
             return _integer_product(node)
         case ops.Map():
-            return _integer_map(node)
+            return _with_factor(node, may_round) or _with_bias(node)
         case ops.Concat():
             return _integer_concat(node)
     source = _integers_of(node.inputs[0]) if node.inputs else None
@@ -90,7 +92,9 @@ def _on_integers(node: Node, x: Node, quantization: Quantization) -> Node | None
             quantization,
         ):
             return _real(reapply(node, x, fill[0]), quantization)
-        case ops.Reduce(kind="min" | "max") | ops.Pool(kind="min" | "max"):
+        case ops.Reduce(kind="min" | "max", axes=axes) if all(dims.bounds(x.shape[each])[0] for each in axes):
+            return _real(reapply(node, x), quantization)  # no integer stands for the infinity of an empty axis
+        case ops.Pool(kind="min" | "max"):
             return _real(reapply(node, x), quantization)
         case ops.Reduce(kind="add") | ops.Pool(kind="add") if x.dtype.itemsize <= 2:
             count = dims.product(op.window.size if isinstance(op, ops.Pool) else (x.shape[each] for each in op.axes))
@@ -132,9 +136,10 @@ def _integer_product(node: Node) -> Node | None:
     (x, of_x), (weights, of_weights) = left, right
     assert isinstance(of_x.zero_point, int)
     scales, zero_points = quantization_arrays(of_weights, node.rank)
-    weights = centred_weights(weights, constant(zero_points))
-    total = reapply(node, x, weights, op=replace(node.op, zero_point=of_x.zero_point))
-    return _scaled(total, FLOAT32.type(of_x.scale) * scales, axis=last)
+    weights = integer.centred_weights(weights, constant(zero_points))
+    total = wide_sums.product(replace(node.op, zero_point=of_x.zero_point), x, weights)
+    with np.errstate(all="ignore"):
+        return _scaled(total, FLOAT32.type(of_x.scale) * scales, axis=last)
 
 
 def _may_multiply(dtype: DType, weights_dtype: DType, of_weights: Quantization) -> bool:
@@ -178,26 +183,36 @@ def _elements_and_scales(node: Node) -> Sequence[Array] | None:
         return None  # a bad index is reported by the run that reaches it
 
 
-def _integer_map(node: Node) -> Node | None:
-    """A bias joins the integer sum that it follows, and a constant factor joins the scale."""
+def _with_factor(node: Node, may_round: bool) -> Node | None:
+    """Joins a constant factor or divisor to the scale. Unless `may_round`, the new scale must be exact."""
     found = as_binary(node)
-    if found is None or (left := _integers_of(found[1])) is None:
+    if found is None or found[0] not in ("mul", "div") or (left := _integers_of(found[1])) is None:
         return None
     (operation, _, other), (x, quantization) = found, left
+    if other.array is None or other.array.size != 1:
+        return None
     scales, zero_points = quantization_arrays(quantization, x.rank)
-    if operation in ("mul", "div") and other.array is not None and other.array.size == 1:
-        with np.errstate(all="ignore"):
-            factor = other.array.ravel()[0]
-            return _scaled(
-                x, scales * factor if operation == "mul" else scales / factor, zero_points, quantization.axis
-            )
-    right = _integers_of(other)
-    if operation != "add" or right is None:
+    with np.errstate(all="ignore"):
+        exact = (np.multiply if operation == "mul" else np.divide)(scales, other.array.ravel()[0], dtype=FLOAT64)
+        rounded = exact.astype(FLOAT32)
+    return _scaled(x, rounded, zero_points, quantization.axis) if may_round or np.all(rounded == exact) else None
+
+
+def _with_bias(node: Node) -> Node | None:
+    """Joins a bias to the integer sum that it follows, unless they are better added as floats."""
+    found = as_binary(node)
+    if found is None or found[0] != "add":
+        return None
+    left, right = map(_integers_of, found[1:])
+    if left is None or right is None:
         return None
     for (total, of_total), (bias, of_bias) in ((left, right), (right, left)):
-        if isinstance(total.op, ops.Conv | ops.MatMul) and bias.array is not None and bias.dtype.itemsize >= 4:
-            bias_scales, bias_zeros = quantization_arrays(of_bias, node.rank)
-            same_scale = np.allclose(bias_scales, quantization_arrays(of_total, node.rank)[0], rtol=1e-6, atol=0)
-            if same_scale and not bias_zeros.any() and total.shape == node.shape:
-                return _real(elementwise.add(total, elementwise.cast(bias, total.dtype)), of_total)
+        is_sum = isinstance(total.op, ops.Conv | ops.MatMul) or total.dtype == INT64
+        if is_sum and bias.array is not None and bias.dtype.itemsize >= 4 and total.shape == node.shape:
+            (scales, zeros), (bias_scales, bias_zeros) = (
+                quantization_arrays(q, node.rank) for q in (of_total, of_bias)
+            )
+            if np.allclose(bias_scales, scales, rtol=1e-6, atol=0) and not (zeros.any() or bias_zeros.any()):
+                biased = wide_sums.with_bias(total, bias)
+                return None if biased.dtype == FLOAT32 else _real(biased, of_total)
     return None

@@ -20,7 +20,12 @@ Rule: TypeAlias = Callable[[Node, IsShared], Node | None]
 
 
 def rewrite(graph: Graph, rule: Rule) -> Graph:
-    """Visits each node after its inputs. `rule` sees it on its rewritten inputs, and may give a replacement.
+    """Visits each node after its inputs. `rule` sees it on its rewritten inputs, and may give a replacement."""
+    return rewrite_by_node(graph, lambda _: rule)
+
+
+def rewrite_by_node(graph: Graph, rule_for: Callable[[Node], Rule | None]) -> Graph:
+    """Rewrites each node by the rule, if any, that `rule_for` picks for it as it stands in `graph`.
 
     A rule assumes nothing new, so whatever checks the layer functions add on the way are dropped.
     """
@@ -31,8 +36,9 @@ def rewrite(graph: Graph, rule: Rule) -> Graph:
         for old in graph.nodes:
             inputs = tuple(new[each] for each in old.inputs)
             node = old if inputs == old.inputs else reapply(old, *inputs)
+            rule = rule_for(old)
             with crediting(old.sources):
-                new[old] = rule(node, lambda each: uses[each] > 1) or node
+                new[old] = (rule(node, lambda each: uses[each] > 1) if rule else None) or node
             uses[new[old]] += old_uses[old]
     return replace(
         graph,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ulna.ir import control, ops
 from ulna.ir.graph import Graph, Node, ordered
 from ulna.layers import reproducible
-from ulna.passes.rewriting import reapply, rewrite
+from ulna.passes.rewriting import IsShared, reapply, rewrite_by_node
 from ulna.scalar.dtypes import BYTES, FLOAT32, INT16, is_integer
 
 _OPAQUE = (ops.Input, ops.Conv, ops.MatMul, ops.Host, control.Control)
@@ -20,8 +20,7 @@ def settle(graph: Graph, rounded: set[Node]) -> Graph:
     chosen = set(filter(_may_differ, _between_integers(graph, rounded) - _left_to_tables(graph)))
     if not chosen:
         return graph
-    originals = iter(graph.nodes)  # the rule sees these in order, each on its rewritten inputs
-    return rewrite(graph, lambda node, _: _reproducible(node) if next(originals) in chosen else None)
+    return rewrite_by_node(graph, lambda node: _reproducible if node in chosen else None)
 
 
 def _between_integers(graph: Graph, rounded: set[Node]) -> set[Node]:
@@ -52,7 +51,7 @@ def _may_differ(node: Node) -> bool:
     return isinstance(node.op, ops.Reduce | ops.Pool) and node.op.kind in ("add", "mul") and node.dtype == FLOAT32
 
 
-def _reproducible(node: Node) -> Node | None:
+def _reproducible(node: Node, _: IsShared) -> Node | None:
     match node.op:
         case ops.Map(expr):
             return reapply(node, *node.inputs, op=ops.Map(reproducible.expression(expr)))

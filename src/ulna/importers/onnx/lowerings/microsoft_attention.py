@@ -30,7 +30,7 @@ def quantized_attention(layer: Layer) -> list[Node]:
     """Only the projection is quantized."""
     x, weights, bias, x_scale, weights_scale = layer.inputs(5)
     x_zero, weights_zero = zero_point_of(layer, 6, x.dtype), zero_point_of(layer, 7, weights.dtype)
-    total = integer.matmul(x, single(x_zero), weights, by_column(weights_zero))
+    total = integer.matmul(x, single(x_zero), weights, by_column(weights_zero), may_widen=True)
     projected = with_bias(rescaled(total, single(x_scale), by_column(weights_scale)), bias)
     results = _attend(layer, projected, mask=layer.optional(5), past=layer.optional(8), bias=None)
     return [cast(each, bias.dtype) for each in results]

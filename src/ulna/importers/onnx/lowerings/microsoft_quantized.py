@@ -20,6 +20,7 @@ from ulna.importers.onnx.lowerings.quantized import (
     quantize_linear,
     rescaled,
     single,
+    with_integer_bias,
     zero_point_of,
 )
 from ulna.importers.onnx.values import Value
@@ -124,10 +125,10 @@ def qgemm(layer: Layer) -> Node:
     if not a.rank == b.rank == 2:
         raise ModelError(f"{a.type} and {b.type} are not both matrices")
     a, b = (move_axis(x, 0, 1) if layer.flag(name) else x for x, name in ((a, "transA"), (b, "transB")))
-    total = integer.matmul(a, single(a_zero), b, by_column(b_zero))
+    total = integer.matmul(a, single(a_zero), b, by_column(b_zero), may_widen=True)
     if bias is not None:
         require_stretches_to(bias, total.shape)
-        total = add(total, bias)
+        total = with_integer_bias(total, bias)
     a_scale = multiply(single(a_scale), constant(layer.real("alpha", 1.0), FLOAT32))
     if layer.optional(7) is None and layer.optional(8) is None:
         return rescaled(total, a_scale, by_column(b_scale))
@@ -141,7 +142,8 @@ def dynamic_quantize_matmul(layer: Layer) -> Node:
 
 def _dynamic_product(weights: Node, scale: Node, zero_point: Node, x: Node) -> Node:
     x, x_scale, x_zero = quantized.quantize_dynamically(x)
-    return rescaled(integer.matmul(x, x_zero, weights, by_column(zero_point)), x_scale, by_column(scale))
+    total = integer.matmul(x, x_zero, weights, by_column(zero_point), may_widen=True)
+    return rescaled(total, x_scale, by_column(scale))
 
 
 def dynamic_quantize_lstm(layer: Layer) -> list[Node]:
@@ -157,7 +159,8 @@ def dynamic_quantize_lstm(layer: Layer) -> list[Node]:
 def matmul_integer_to_float(layer: Layer) -> Node:
     """The scales only broadcast against the result, as they did in the Mul that this operator replaces."""
     a, b, a_scale, b_scale = layer.inputs(4)
-    total = integer.matmul(a, single(zero_point_of(layer, 4, a.dtype)), b, by_column(zero_point_of(layer, 5, b.dtype)))
+    a_zero, b_zero = zero_point_of(layer, 4, a.dtype), zero_point_of(layer, 5, b.dtype)
+    total = integer.matmul(a, single(a_zero), b, by_column(b_zero), may_widen=True)
     return cast(with_bias(rescaled(total, by_column(a_scale), by_column(b_scale)), layer.optional(6)), a_scale.dtype)
 
 

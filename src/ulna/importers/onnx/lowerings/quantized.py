@@ -12,14 +12,16 @@ from ulna.importers.onnx.lowerings import windows
 from ulna.importers.onnx.tensors import narrow_type_of
 from ulna.importers.onnx.values import Narrow, NarrowType
 from ulna.ir.graph import Node
-from ulna.layers import integer, quantized
+from ulna.layers import integer, quantized, wide_sums
 from ulna.layers.builder import axis_of, constant, require_equal
-from ulna.layers.elementwise import add, cast, clamp, divide, multiply, subtract
+from ulna.layers.elementwise import cast, clamp, divide, multiply, subtract
 from ulna.layers.movement import expand_dims, narrow, pad, require_stretches_to, reshape, transpose
-from ulna.scalar.dtypes import FLOAT32, UINT8, DType, is_integer
+from ulna.scalar.dtypes import FLOAT32, INT32, UINT8, DType, is_integer
 
 _Conversion: TypeAlias = Callable[[Node, Node, Node], Node]
 """Of a tensor, its scales and its zero points."""
+
+_LARGEST_FACTOR = 2.0**64
 
 # Conversions
 
@@ -153,12 +155,20 @@ def by_column(parameter: Node) -> Node:
 def rescaled(total: Node, a_scale: Node, b_scale: Node, y_scale: Node | None = None) -> Node:
     """An integer product in units of `y_scale`, or without that as real numbers. Gives float32."""
     factor = multiply(cast(a_scale, FLOAT32), cast(b_scale, FLOAT32))
-    factor = factor if y_scale is None else divide(factor, cast(single(y_scale), FLOAT32))
+    if y_scale is not None:
+        # Any sum but 0 saturates long before the factor is infinite, and 0 must stay 0.
+        factor = clamp(divide(factor, cast(single(y_scale), FLOAT32)), -_LARGEST_FACTOR, _LARGEST_FACTOR)
     require_stretches_to(factor, total.shape)
     return multiply(cast(total, FLOAT32), factor)
 
 
 # Products
+
+
+def with_integer_bias(total: Node, bias: Node) -> Node:
+    if bias.dtype != INT32:
+        raise ModelError(f"the bias must be int32, not {bias.dtype}")
+    return wide_sums.with_bias(total, bias)
 
 
 def matmul_integer(layer: Layer) -> Node:
@@ -170,29 +180,30 @@ def qlinear_matmul(layer: Layer) -> Node:
     a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero = layer.inputs(8)
     if 1 in (a.rank, b.rank) and not a_scale.size == b_scale.size == 1:
         raise UnsupportedError("a product with a vector must have one scale for each operand")
-    total = integer.matmul(a, by_row(a_zero), b, by_column(b_zero))
+    total = integer.matmul(a, by_row(a_zero), b, by_column(b_zero), may_widen=True)
     return quantized.rounded(rescaled(total, by_row(a_scale), by_column(b_scale), y_scale), single(y_zero))
 
 
 def conv_integer(layer: Layer) -> Node:
     x, weights = layer.inputs(2)
     x_zero, weights_zero = zero_point_of(layer, 2, x.dtype), zero_point_of(layer, 3, weights.dtype)
-    return windows.channels_first(_convolved(layer, windows.channels_last(x), x_zero, weights, weights_zero))
+    total = _convolved(layer, windows.channels_last(x), x_zero, weights, weights_zero, may_widen=False)
+    return windows.channels_first(total)
 
 
 def qlinear_conv(layer: Layer, *, has_channels_last: bool = False) -> Node:
     (x, x_scale, x_zero, weights, weights_scale, weights_zero, y_scale, y_zero) = layer.inputs(8)
     x = x if has_channels_last else windows.channels_last(x)
-    total, bias = _convolved(layer, x, x_zero, weights, weights_zero), layer.optional(8)
+    total, bias = _convolved(layer, x, x_zero, weights, weights_zero, may_widen=True), layer.optional(8)
     if bias is not None:
         require_equal(bias.size, total.shape[-1], "a bias of {} elements does not suit {} outputs")
-        total = add(total, reshape(bias, total.shape[-1:]))
+        total = with_integer_bias(total, reshape(bias, total.shape[-1:]))
     units = rescaled(total, single(x_scale), by_column(weights_scale), y_scale)
     y = quantized.rounded(units, single(y_zero))
     return y if has_channels_last else windows.channels_first(y)
 
 
-def _convolved(layer: Layer, x: Node, x_zero: Node, weights: Node, weights_zero: Node) -> Node:
+def _convolved(layer: Layer, x: Node, x_zero: Node, weights: Node, weights_zero: Node, *, may_widen: bool) -> Node:
     """The input and the result have their channels last, and the weights are as in the file."""
     if not weights.rank == x.rank >= 3:
         raise ModelError(f"{x.type} cannot be convolved with {weights.type}")
@@ -201,7 +212,8 @@ def _convolved(layer: Layer, x: Node, x_zero: Node, weights: Node, weights_zero:
         raise UnsupportedError("the weights of a convolution must have a constant shape")
     window = windows.window_of(layer, x, layer.integers("kernel_shape", size))
     weights = transpose(weights, [*range(2, weights.rank), 1, 0])
-    return integer.conv(x, single(x_zero), weights, by_column(weights_zero), window, layer.integer("group", 1))
+    groups = layer.integer("group", 1)
+    return integer.conv(x, single(x_zero), weights, by_column(weights_zero), window, groups, may_widen=may_widen)
 
 
 LOWERINGS: dict[str, Lowering] = {
