@@ -30,6 +30,10 @@ MIDDLES = {
     "activation": (lambda net, x: net.Relu(x), [16, 32]),
     "softmax": (lambda net, x: net.Softmax(x), [32, 16, 32]),
     "masked softmax": (lambda net, x: net.Softmax(net.Add(x, np.full(32, -1e30, np.float32))), [32, 16, 32]),
+    "mask from a product": (
+        lambda net, x: net.Softmax(net.Add(net.Add(x, -1e30), net.MatMul("x", WEIGHTS.T))),
+        [32, 32, 16, 32],
+    ),
     "norm": (lambda net, x: net.LayerNormalization(net.Mul(x, 1e6), floats(32)), [32, 16, 32]),
     "largest": (lambda net, x: net.ReduceMax(x, [0]), [16, 16, 32]),
     "sum": (lambda net, x: net.ReduceSum(net.Mul(x, 1e6), [0]), [32, 32, 32]),

@@ -45,6 +45,10 @@ def _activations(program: Program, products: list[Product]) -> set[Buffer]:
         summed.update(part.data for fold in sums for part in parts_of(fold, "load"))
         if kernel.order is not None or (sums and not _normalizes(kernel, sums)):
             exact.add(kernel.target.buffer)
+    # Scores and masks may pass through several kernels on their way into a softmax.
+    for kernel in reversed(program.kernels):
+        if kernel.target.buffer in summed and kernel.target.buffer not in operands:
+            summed.update(part.data for part in parts_of(kernel.expr, "load"))
     chosen = (operands | (results - summed)) - exact
     return {each for each in chosen if each.dtype == FLOAT32 and each.array is None}
 

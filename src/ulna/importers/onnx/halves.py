@@ -1,54 +1,66 @@
 """A chain of float16 arithmetic keeps its float32 results from one layer to the next, as in ONNX Runtime.
 
 Converted models rely on that. The sum of squares in a spelled-out normalization may pass 65504, and only the mean
-that is taken from it fits float16 again.
+that is taken from it fits float16 again. So may scores of attention, and their sum with a mask, before the softmax.
 """
 
 from __future__ import annotations
 
+import weakref
+
 from onnx import NodeProto
 
-from ulna.importers.onnx.scope import Scope, domain_of
+from ulna.importers.onnx.scope import Scope, operator_name
 from ulna.importers.onnx.values import Value, as_tensor
 from ulna.ir.graph import Node
 from ulna.layers.elementwise import cast
-from ulna.scalar.dtypes import FLOAT16, FLOAT32
+from ulna.scalar.dtypes import FLOAT16, FLOAT32, is_float
 
-# Each of these has one result, of its first input's type.
+# Given float32 for all their float16 inputs, these give float32 for their float16 result.
 _ARITHMETIC = {
     *("Abs", "Add", "Div", "Exp", "Log", "Max", "Mean", "Min", "Mul", "Neg", "Pow", "Reciprocal", "Sqrt", "Sub", "Sum"),
     *("ReduceL1", "ReduceL2", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum", "ReduceSumSquare"),
+    *("CumSum", "ReduceLogSum", "ReduceLogSumExp", "AveragePool", "GlobalAveragePool", "GlobalMaxPool", "MaxPool"),
+    *("Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul", "com.microsoft.FusedMatMul"),
+    *("Clip", "Elu", "Erf", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "PRelu", "Relu", "Sigmoid", "Tanh"),
+    *("Softplus", "Cos", "Sin", "com.microsoft.BiasGelu", "com.microsoft.FastGelu", "com.microsoft.Gelu"),
+    *("LogSoftmax", "Softmax", "com.microsoft.Attention", "com.microsoft.MultiHeadAttention"),
+    *("BatchNormalization", "GroupNormalization", "InstanceNormalization", "LayerNormalization", "LpNormalization"),
+    *("RMSNormalization", "SimplifiedLayerNormalization"),
 }
-_MOVEMENT = {"Expand", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
+_MOVEMENT = {
+    *("Concat", "Dropout", "Expand", "Flatten", "Gather", "GatherElements", "GatherND", "Identity", "Pad", "Reshape"),
+    *("Slice", "Split", "Squeeze", "Tile", "Transpose", "Trilu", "Unsqueeze", "Where"),
+}
 """These carry a chain on, but start none."""
+
+_unrounded: weakref.WeakKeyDictionary[Node, Node] = weakref.WeakKeyDictionary()
+"""The float32 numbers that float16 tensors were rounded from. They follow a tensor into functions and bodies."""
 
 
 def is_in_chain(node: NodeProto, scope: Scope) -> bool:
-    # The standard's function bodies say with casts which precision they want.
-    if domain_of(node.domain) or scope.is_in_function or not (node.input and node.input[0] and len(node.output) == 1):
+    """Whether a layer reads `unrounded` inputs, and its result must be `rounded`."""
+    op = operator_name(node)
+    if len(node.output) != 1 or not (op in _ARITHMETIC or op in _MOVEMENT):
         return False
-    if node.op_type in _MOVEMENT:
-        return node.input[0] in scope.unrounded
-    return node.op_type in _ARITHMETIC and all(_is_half(scope[name]) for name in _operands(node))
-
-
-def _operands(node: NodeProto) -> list[str]:
-    """The inputs that must share the result's type, which axes and exponents need not."""
-    is_mixed = node.op_type == "Pow" or node.op_type.startswith("Reduce")
-    return [name for name in (node.input[:1] if is_mixed else node.input) if name]
-
-
-def _is_half(value: Value) -> bool:
-    return isinstance(value, Node) and value.dtype == FLOAT16
+    # A power's exponent may have a type of its own.
+    inputs = (scope[name] for name in (node.input[:1] if op == "Pow" else node.input) if name)
+    floats = [each for each in inputs if isinstance(each, Node) and is_float(each.dtype)]
+    is_started = op in _ARITHMETIC or any(each in _unrounded for each in floats)
+    return is_started and {each.dtype for each in floats} == {FLOAT16}
 
 
 def unrounded(name: str, scope: Scope) -> Value:
     """An input of a layer in a chain."""
-    value = scope.unrounded.get(name, scope[name])
-    return cast(as_tensor(value), FLOAT32) if _is_half(value) else value
+    value = scope[name]
+    if not (isinstance(value, Node) and value.dtype == FLOAT16):
+        return value
+    return _unrounded.get(value) or cast(value, FLOAT32)
 
 
 def rounded(name: str, result: Value, scope: Scope) -> Node:
     """The result of a layer in a chain, as the layers outside the chain read it."""
-    scope.unrounded[name] = as_tensor(result)
-    return cast(scope.unrounded[name], FLOAT16)
+    wide = as_tensor(result)
+    half = cast(wide, FLOAT16)
+    _unrounded[half] = wide
+    return half
