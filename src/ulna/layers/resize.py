@@ -120,11 +120,17 @@ def blend_neighbours(x: Node, axis: int, sources: Node) -> Node:
     """Linear interpolation at a vector of coordinates, which lie within the axis."""
     below, above = apply(round_down, sources), apply(round_up, sources)
     weights = cast(apply(lambda source, whole: source - whole, sources, below), x.dtype)
+
+    def blend(first: Expr, second: Expr, weight: Expr, rest: Expr) -> Expr:
+        """Equal neighbours give their value exactly. A step between them is not taken, since it might be infinite."""
+        return scalar.select(functions.equal(first, second), first, first * rest + second * weight)
+
     return apply(
-        lambda first, second, weight: first + (second - first) * weight,
+        blend,
         gather(x, cast(below, INT32), axis),
         gather(x, cast(above, INT32), axis),
         along(weights, axis, x.rank),
+        along(apply(lambda weight: 1 - weight, weights), axis, x.rank),
     )
 
 

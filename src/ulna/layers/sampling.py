@@ -39,7 +39,7 @@ def sample_filtered(x: Node, coordinates: Sequence[Node], edges: EdgeMode | None
         distance = apply(lambda at, whole, step: abs(at - whole - step), centre, below, cast(offset, centre.dtype))
         weights.append(apply(kind.weight, distance))
     weight = expand_dims(functools.reduce(multiply, weights), [-1])
-    terms = multiply(widened(_read(x, taps, edges)), cast(weight, widened(x).dtype))
+    terms = apply(resize.weighted, widened(_read(x, taps, edges)), weight)
     return cast(reduce("add", terms, range(first, first + count), keep_axes=False), x.dtype)
 
 

@@ -60,7 +60,7 @@ def prelu(x: Expr, slope: Term) -> Expr:
 
 
 def hard_swish(x: Expr) -> Expr:
-    return x * clamp(x + 3, 0, 6) * (1 / 6)
+    return x * (clamp(x + 3, 0, 6) * (1 / 6))
 
 
 def gelu(x: Expr) -> Expr:

@@ -12,10 +12,10 @@ from ulna.backends.cpu_acc.elements import Point
 from ulna.backends.cpu_acc.frame import Frame, is_far
 from ulna.fusion.kernels import Kernel, as_view, parts_of
 from ulna.scalar import Expr
-from ulna.scalar.dtypes import FLOAT32
+from ulna.scalar.dtypes import FLOAT32, is_float
 
-_JUMPS = frozenset(["floor", "ceil", "trunc", "rint", "rem", "cast", "quantize", "lt", "le", "eq", "ne"])
-"""Operations whose result can change by a whole step when the last bit of an operand does."""
+_JUMPS = frozenset(["floor", "ceil", "trunc", "rint", "rem", "quantize", "lt", "le", "eq", "ne"])
+"""Operations whose result can change by a whole step when the last bit of an operand does. So can a float's cast."""
 
 
 class Epilogue:
@@ -46,11 +46,11 @@ class Epilogue:
 
 
 def _without_divisions(root: Expr) -> Expr:
-    """Hard swish and GELU, as files spell them, divide by a constant. On float sums its reciprocal is as accurate.
+    """Multiplies by the reciprocal of the constant that hard swish and GELU, as files spell them, divide by.
 
     Sums of whole numbers are exact, so any other division stays, as do all where something is rounded or compared.
     """
-    if any(part.op in _JUMPS for part in scalar.walk(root)):
+    if any(part.op in _JUMPS or (part.op == "cast" and is_float(part.args[0].dtype)) for part in scalar.walk(root)):
         return root
 
     def multiplied(x: Expr) -> Expr:
@@ -60,7 +60,8 @@ def _without_divisions(root: Expr) -> Expr:
     def rule(part: Expr) -> Expr | None:
         if part.op == "erf":
             return scalar.call("erf", multiplied(part.args[0]))
-        is_gated = part.op == "div" and part.args[0].op == "mul" and any(arg.op == "min" for arg in part.args[0].args)
-        return multiplied(part) if is_gated else None
+        # A sixth is rounded so little that every exact quotient stays exact, which is not so for most divisors.
+        is_sixth = part.op == "div" and part.args[1].value == 6 and part.args[0].op == "mul"
+        return multiplied(part) if is_sixth and any(arg.op == "min" for arg in part.args[0].args) else None
 
     return scalar.transform(root, rule)
