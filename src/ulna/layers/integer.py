@@ -19,13 +19,12 @@ from ulna.layers.builder import constant, emit, require_equal
 from ulna.layers.elementwise import apply, cast, subtract
 from ulna.layers.movement import (
     broadcast_to,
-    common_shape,
     expand_dims,
     pad,
     require_stretches_to,
     reshape,
     squeeze,
-    with_rank,
+    with_common_batch,
 )
 from ulna.layers.reduction import reduce
 from ulna.scalar.dtypes import BYTES, INT8, INT16, INT32, INT64, DType, integer_limits
@@ -47,11 +46,10 @@ def matmul(a: Node, a_zero: Node, b: Node, b_zero: Node, *, may_widen: bool = Fa
     require_equal(a.shape[-1], b.shape[-2], "rows of {} elements cannot be multiplied by columns of {}")
     require_stretches_to(a_zero, (*a.shape[:-1], 1))
     require_stretches_to(b_zero, (*b.shape[:-2], 1, b.shape[-1]))
-    rank = len(common_shape(a.shape[:-2], b.shape[:-2])) + 2
-    a, b = with_rank(a, rank), with_rank(b, rank)
+    a, b = with_common_batch(a, b)
 
     weights, b_rest, known = centred_weights(b, b_zero), None, _single_constant(a_zero)
-    dtype = INT64 if may_widen and not wide_sums.fits_int32(a, known, weights, (rank - 2,)) else INT32
+    dtype = INT64 if may_widen and not wide_sums.fits_int32(a, known, weights, (b.rank - 2,)) else INT32
     if b.array is not None and weights.dtype != INT8:
         middle = constant(0 if b.dtype == INT8 else _MIDDLE, b.dtype)
         weights, b_rest = centred_weights(b, middle), _centred(b_zero, middle, dtype)
