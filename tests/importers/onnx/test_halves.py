@@ -9,6 +9,10 @@ CHAINS = {
     "a power": (lambda net, x: net.Sqrt(net.ReduceMean(net.Pow(x, 2))), [300]),
     "through a reshape": (lambda net, x: net.Div(net.Reshape(net.Mul(x, x), [2, 2]), HALF(300)), [[300] * 2] * 2),
     "an output is rounded": (lambda net, x: net.Mul(x, x), [np.inf] * 4),
+    "a cast there and back": (
+        lambda net, x: net.Cast(net.IsInf(net.Cast(net.Cast(net.Cast(net.Mul(x, x), to=1), to=10), to=1)), to=10),
+        [1] * 4,
+    ),
     "a cast is obeyed": (lambda net, x: net.Sub(net.Cast(net.Add(net.Cast(x, to=1), 0.0625), to=10), x), [0] * 4),
 }
 
@@ -30,6 +34,9 @@ BEFORE_SOFTMAX = {
     "a bound": lambda net, x: net.Clip(net.Add(x, MASK), None, HALF(0)),
     "movement": lambda net, x: net.Slice(net.Add(x, MASK), [1], [4], [1]),
     "a concatenation": lambda net, x: net.Concat(net.Add(x, MASK), net.Add(MASK, x), axis=1),
+    "a split": lambda net, x: net.Split(net.Add(x, MASK), axis=1, num_outputs=2, outputs=2)[1],
+    "a cast of the sum": lambda net, x: net.Cast(net.Add(x, MASK), to=1),
+    "a cast of the mask": lambda net, x: net.Add(x, net.Cast(np.full(4, -1e5, np.float32), to=10)),
     "a product": lambda net, x: net.MatMul(net.MatMul(x, KEYS), KEYS.T),
     "an einsum": lambda net, x: net.Einsum(net.MatMul(x, KEYS), KEYS, equation="id,jd->ij"),
 }
@@ -50,3 +57,10 @@ def test_a_chain_goes_on_into_fused_attention(target):
     x, mask = net.input("x", [1, 4, 8], HALF), np.tile(MASK, (1, 1, 4, 1))
     y = net.MultiHeadAttention(x, x, x, None, None, net.Add(mask, mask), num_heads=1, domain="com.microsoft")
     np.testing.assert_array_equal(target.load(net.build(y=y)).run(KEYS[None])["y"], KEYS[None], strict=True)
+
+
+@pytest.mark.parametrize("attributes", [{}, {"softmax_precision": 1, "is_causal": 1}], ids=["plain", "causal"])
+def test_the_attention_operator_takes_large_scores_and_masks(target, attributes):
+    net, x = Net(23), KEYS[None, None]
+    y = net.Attention(net.input("x", x.shape, HALF), -x, x, np.tile(MASK, (4, 1)), **attributes)
+    np.testing.assert_array_equal(target.load(net.build(y=y)).run(x)["y"], x, strict=True)

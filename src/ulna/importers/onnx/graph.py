@@ -198,7 +198,7 @@ def _lower_node(node: NodeProto, scope: Scope) -> Sequence[Value]:
     results = lowering(layer)
     layer.refuse_unread()
     values = results if isinstance(results, Sequence) else [results]
-    return [halves.rounded(node.output[0], values[0], scope)] if layer.is_in_half_chain else values
+    return [*map(halves.rounded, values[: len(node.output)])] if layer.is_in_half_chain else values
 
 
 def _lower_body(graph: GraphProto, outer: Scope, *inputs: Value) -> list[Value]:

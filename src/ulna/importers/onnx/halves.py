@@ -6,15 +6,18 @@ that is taken from it fits float16 again. So may scores of attention, and their 
 
 from __future__ import annotations
 
+import math
 import weakref
 
 from onnx import NodeProto
 
+from ulna import scalar
 from ulna.importers.onnx.scope import Scope, operator_name
 from ulna.importers.onnx.values import Value, as_tensor
 from ulna.ir.graph import Node
-from ulna.layers.elementwise import cast
-from ulna.scalar.dtypes import FLOAT16, FLOAT32, is_float
+from ulna.layers.elementwise import apply, cast
+from ulna.scalar import Expr
+from ulna.scalar.dtypes import FLOAT16, FLOAT32, FLOAT64, DType, is_float
 
 # Given float32 for all their float16 inputs, these give float32 for their float16 result.
 _ARITHMETIC = {
@@ -34,14 +37,17 @@ _MOVEMENT = {
 }
 """These carry a chain on, but start none."""
 
+_WITH_LIKE_RESULTS = {"Split", "com.microsoft.Attention", "com.microsoft.MultiHeadAttention"}
+"""All their results have one type. Those of other layers may be indices or statistics."""
+
 _unrounded: weakref.WeakKeyDictionary[Node, Node] = weakref.WeakKeyDictionary()
 """The float32 numbers that float16 tensors were rounded from. They follow a tensor into functions and bodies."""
 
 
 def is_in_chain(node: NodeProto, scope: Scope) -> bool:
-    """Whether a layer reads `unrounded` inputs, and its result must be `rounded`."""
+    """Whether a layer reads `unrounded` inputs, and its results must be `rounded`."""
     op = operator_name(node)
-    if len(node.output) != 1 or not (op in _ARITHMETIC or op in _MOVEMENT):
+    if not (op in _ARITHMETIC or op in _MOVEMENT) or (len(node.output) != 1 and op not in _WITH_LIKE_RESULTS):
         return False
     # A power's exponent may have a type of its own.
     inputs = (scope[name] for name in (node.input[:1] if op == "Pow" else node.input) if name)
@@ -50,17 +56,33 @@ def is_in_chain(node: NodeProto, scope: Scope) -> bool:
     return is_started and {each.dtype for each in floats} == {FLOAT16}
 
 
-def unrounded(name: str, scope: Scope) -> Value:
+def unrounded(value: Value) -> Value:
     """An input of a layer in a chain."""
-    value = scope[name]
     if not (isinstance(value, Node) and value.dtype == FLOAT16):
         return value
     return _unrounded.get(value) or cast(value, FLOAT32)
 
 
-def rounded(name: str, result: Value, scope: Scope) -> Node:
-    """The result of a layer in a chain, as the layers outside the chain read it."""
+def rounded(result: Value) -> Node:
+    """A result of a layer in a chain, as the layers outside the chain read it."""
     wide = as_tensor(result)
     half = cast(wide, FLOAT16)
     _unrounded[half] = wide
     return half
+
+
+def converted(x: Node, dtype: DType) -> Node:
+    """A cast that the file asks for, which a chain passes through.
+
+    One to float16 does round, but a chain goes on with the numbers that would have become infinite.
+    """
+    result, wide = cast(x, dtype), _unrounded.get(x)
+    if (x.dtype, dtype) == (FLOAT32, FLOAT16):
+        _unrounded[result] = apply(_rounded_if_finite, x)
+    # Only a chain's own rounding is undone, since a cast there and back can have no other purpose than to round.
+    return cast(wide, dtype) if wide and x.inputs == (wide,) and dtype in (FLOAT32, FLOAT64) else result
+
+
+def _rounded_if_finite(x: Expr) -> Expr:
+    nearest = scalar.cast(scalar.cast(x, FLOAT16), FLOAT32)
+    return scalar.select(abs(nearest) < math.inf, nearest, x)

@@ -41,8 +41,8 @@ class Layer:
         if position not in self._inputs:
             raise ModelError(f"input {position} is missing")
         self._unread_inputs.discard(position)
-        name = self._inputs[position]
-        return halves.unrounded(name, self._scope) if self.is_in_half_chain else self._scope[name]
+        value = self._scope[self._inputs[position]]
+        return halves.unrounded(value) if self.is_in_half_chain else value
 
     def is_given(self, position: int) -> bool:
         return position in self._inputs

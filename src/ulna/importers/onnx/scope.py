@@ -12,7 +12,6 @@ from ulna.importers.custom import CustomLowering
 from ulna.importers.onnx.external import Folder
 from ulna.importers.onnx.tensors import value_of
 from ulna.importers.onnx.values import Value
-from ulna.ir.graph import Node
 from ulna.layers.builder import MissingTensorError
 
 _IMPLIED_OPSETS = {"com.microsoft": 1}
@@ -33,8 +32,6 @@ class Scope:
         self._model, self._graph, self._depth = model, graph, 0
         self._outer: Scope | None = None
         self._values: dict[str, Value] = {}
-        self.unrounded: dict[str, Node] = {}
-        """The float32 numbers that some float16 tensors were rounded from."""
         self._initializers = {tensor.name: tensor for tensor in graph.initializer}
         self._sparse = {tensor.values.name for tensor in graph.sparse_initializer}
 

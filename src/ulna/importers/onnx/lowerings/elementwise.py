@@ -10,6 +10,7 @@ from functools import partial
 
 from ulna import scalar
 from ulna.errors import ModelError, UnsupportedError
+from ulna.importers.onnx import halves
 from ulna.importers.onnx.layer import Layer, Lowering
 from ulna.importers.onnx.lowerings import activations
 from ulna.ir import ops
@@ -101,7 +102,7 @@ def cast_like(layer: Layer) -> Node:
 
 def _cast(layer: Layer, dtype: DType) -> Node:
     layer.disregard("saturate", "round_mode")  # these concern only 8-bit floats
-    return elementwise.cast(layer.numbers(), dtype)
+    return halves.converted(layer.numbers(), dtype)
 
 
 def bit_cast(layer: Layer) -> Node:
