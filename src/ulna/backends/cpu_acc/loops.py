@@ -18,10 +18,14 @@ from ulna.backends.cpu_acc.frame import Frame, Routine, best_width, is_remote
 from ulna.backends.cpu_acc.streaming import Stream, may_stream
 from ulna.dims import Dim, Shape
 from ulna.fusion.bundles import Bundle
+from ulna.fusion.dense import dense_form
 from ulna.fusion.kernels import Kernel, Order, has_fold, map_indices, parts_of
 from ulna.fusion.memos import with_memo
 from ulna.fusion.variation import fixed_along_row, shares_a_fold, varying_along_row
 from ulna.scalar import Expr
+
+_LONG_ROW = 64
+"""Longer rows gain under a tenth from being merged."""
 
 _LONGEST_NARROW = 4
 _SHORT_ROW_BYTES = (16, 512)
@@ -34,7 +38,18 @@ _HEAVY_PARTS = 40
 
 
 def loop_routine(code: Frame, kernel: Kernel) -> Routine:
-    kernel = _oriented(kernel.coalesced(), code.isa.lanes)
+    kernel = kernel.coalesced()
+    found = dense_form(kernel) if dims.bounds(kernel.shape[-1])[0] < _LONG_ROW else None
+    if found is None:
+        return _strided_routine(code, kernel)
+    dense, misfit = found
+    arms = code.either(code.compare("eq", code.size(misfit), 0))
+    usual, other = (_strided_routine(code, dense if is_dense else kernel) for is_dense in arms)
+    return replace(usual, tasks=dims.if_zero(misfit, usual.tasks, other.tasks))
+
+
+def _strided_routine(code: Frame, kernel: Kernel) -> Routine:
+    kernel = _oriented(kernel, code.isa.lanes)
     if _is_narrow(kernel, code.isa.lanes):
         return _interleaving_routine(code, kernel)
     passes = _passes(code, kernel)
