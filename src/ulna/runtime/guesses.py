@@ -39,23 +39,25 @@ def require_checks(checks: Iterable[Check], sizes: Sizes) -> None:
             raise WrongGuessError(message, [check.instead], is_certain=True) if check.instead else InputError(message)
 
 
-def with_right_guesses(attempt: Callable[[Guesses], _Result]) -> _Result:
-    """Call `attempt` with no guesses, and then with those that its errors suggest, until it succeeds."""
-    pending: list[Guesses] = [()]
-    errors: dict[Guesses, InputError] = {}
+def with_right_guesses(attempt: Callable[[Guesses], _Result], first: WrongGuessError | None = None) -> _Result:
+    """Call `attempt` with no guesses, unless that has raised `first`, and then with those that errors suggest."""
+    if first is None:
+        try:
+            return attempt(())
+        except WrongGuessError as error:
+            first = error
+    errors: dict[Guesses, InputError] = {(): first}
+    pending = list(first.candidates)
     while pending:
-        guesses = pending.pop()
+        guesses = pending.pop(0)
         try:
             return attempt(guesses)
-        except WrongGuessError as error:
-            errors[guesses] = error
-            pending = [each for each in (*pending, *reversed(error.candidates)) if each not in errors]
         except InputError as error:
-            if not guesses:
-                raise
             errors[guesses] = error
+            more = error.candidates if isinstance(error, WrongGuessError) else ()
+            pending = [each for each in (*more, *pending) if each not in errors]
     faults = [error for error in errors.values() if not (isinstance(error, WrongGuessError) and error.is_certain)]
-    raise InputError(str((faults or [*errors.values()])[0]))
+    raise InputError(str((faults or [first])[0])) from None
 
 
 def read_guessing(source: _Source, request: Request, guesses: Guesses = (), shapes: Shapes = ()) -> Graph:

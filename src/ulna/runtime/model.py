@@ -17,6 +17,7 @@ from ulna.runtime import destinations
 from ulna.runtime.compiled import Compiled
 from ulna.runtime.device_array import DeviceArray
 from ulna.runtime.feeds import Inputs, Ports, TensorInfo
+from ulna.runtime.guesses import WrongGuessError
 from ulna.runtime.profiling import Profile, Recorders
 from ulna.runtime.recipe import Recipe
 from ulna.runtime.stages import StepTime
@@ -128,14 +129,17 @@ class Model:
     def _compute(
         self, feeds: Any, out: Any, on_device: Any, state: Sequence[Array], times: list[StepTime] | None
     ) -> tuple[dict[str, Any], list[Array]]:
-        names, compiled, variants = self._output_names, self._compiled, self._variants
-        if compiled:
-            results = _execute(out, on_device, times, compiled, [*self._inputs.arrays(feeds), *state])
-        elif variants:
-            compiled, results = variants.run(feeds, state, functools.partial(_execute, out, on_device, times))
+        names, variants, failure = self._output_names, self._variants, None
+        if compiled := variants.usual if variants else self._compiled:
+            try:
+                results = _execute(out, on_device, times, compiled, [*self._inputs.arrays(feeds), *state])
+            except WrongGuessError as error:
+                compiled, failure = None, error.with_traceback(None)
+        if compiled is None:
+            if variants is None:
+                raise _closed()
+            compiled, results = variants.run(feeds, state, functools.partial(_execute, out, on_device, times), failure)
             self._placement = compiled.placement
-        else:
-            raise _closed()
         if self._debug:
             for (layer, name), array in zip(compiled.watched, results[len(names) :], strict=False):
                 self._debug(layer, name, array)

@@ -13,7 +13,7 @@ from ulna.importers.request import Shapes
 from ulna.ir.graph import Guesses
 from ulna.runtime.compiled import Compiled, Variant
 from ulna.runtime.feeds import Inputs, ranked_shapes
-from ulna.runtime.guesses import with_right_guesses
+from ulna.runtime.guesses import WrongGuessError, with_right_guesses
 from ulna.runtime.recipe import Recipe
 from ulna.scalar.dtypes import Array
 
@@ -35,38 +35,52 @@ class Variants:
     def __init__(self, recipe: Recipe | None, inputs: Inputs, first: Compiled | None, shapes: Shapes | None) -> None:
         """`first` is None if the model leaves the rank of an input open."""
         self._recipe, self._inputs, self._shapes, self._has_ranks = recipe, inputs, shapes, first is not None
-        self._entries = [] if first is None else [_Entry(shapes, first)]
-        self._latest = self._entries[:]
+        self._entries: list[_Entry] = []
+        self._latest: _Entry | None = None
+        self.usual: Compiled | None = None
+        """The latest, if variants differ only in their guesses. A run may try it without looking at its feeds."""
+        if first is not None:
+            self._entries.append(_Entry(shapes, first))
+            self._use(self._entries[0])
         may_compile = first is None or first.guesses or len(first.defaults) < len(inputs.optional)
         if may_compile and recipe and isinstance(recipe.source, ModelFile):
             recipe.source.keep_copy()
 
-    @property
-    def latest(self) -> Compiled | None:
-        """The one that the last run took."""
-        return next((entry.compiled for entry in self._latest), None)
-
     def run(
-        self, feeds: Any, state: Sequence[Array], execute: Callable[[Compiled, list[Handle]], list[Any]]
+        self,
+        feeds: Any,
+        state: Sequence[Array],
+        execute: Callable[[Compiled, list[Handle]], list[Any]],
+        failure: WrongGuessError | None,
     ) -> tuple[Compiled, list[Any]]:
-        """Execute the variant that suits the feeds. A run that finds a guess wrong starts again on another."""
+        """Execute the variant that suits the feeds. `failure` is what came of trying the `usual` one."""
         required, overrides = self._inputs.arrays(feeds), self._inputs.overrides(feeds)
         shapes = self._shapes if self._has_ranks else ranked_shapes(self._inputs.infos, required)
 
         def attempt(guesses: Guesses) -> tuple[Compiled, list[Any]]:
             variant = Variant(shapes, tuple(sorted(overrides)), guesses)
-            entry = self._find(variant) or self._add(variant, required)
-            self._latest = [entry]
-            optional = [overrides.get(name, default) for name, default in entry.compiled.defaults.items()]
-            return entry.compiled, execute(entry.compiled, [*required, *optional, *state])
+            compiled = self._use(self._find(variant) or self._add(variant, required))
+            optional = [overrides.get(name, default) for name, default in compiled.defaults.items()]
+            return compiled, execute(compiled, [*required, *optional, *state])
 
-        return with_right_guesses(attempt)
+        return with_right_guesses(attempt, failure)
+
+    def _use(self, entry: _Entry) -> Compiled:
+        self._latest = entry
+        if self._has_ranks and not self._inputs.optional:
+            self.usual = entry.compiled
+        return entry.compiled
+
+    @property
+    def latest(self) -> Compiled | None:
+        """The one that the last run took."""
+        return self._latest.compiled if self._latest else None
 
     def _find(self, variant: Variant) -> _Entry | None:
         """Of those that would do, the one with the most constants, and then the latest."""
         suitable = (
             entry
-            for entry in (*self._latest, *self._entries)
+            for entry in filter(None, (self._latest, *self._entries))
             if entry.shapes == variant.shapes
             and entry.compiled.guesses[: len(variant.guesses)] == variant.guesses
             and entry.compiled.defaults.keys() >= {*variant.overridden}
