@@ -60,3 +60,12 @@ def test_l2_normalization_counts_its_axes_from_the_end(target):
 def test_nonsense_is_refused(layer, message):
     with pytest.raises(ModelError, match=message):
         graph_of(lambda x: [layer(x)], X)
+
+
+def test_batch_normalization_gives_the_bias_at_a_large_mean(target):
+    centre, variance, scale, bias = (np.full(3, each, np.float32) for each in (1000.1, 1e-6, 1, 0.25))
+
+    def layers(x):
+        return [batch_normalization(x, *map(constant, (centre, variance, scale, bias)), epsilon=0)]
+
+    assert_computes(target, layers, [centre[None]], [bias[None]])

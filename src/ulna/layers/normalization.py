@@ -47,7 +47,7 @@ def standardize(x: Node, axes: Sequence[int], epsilon: float) -> Standardized:
 def batch_normalization(
     x: Node, centre: Node, variance: Node, scale: Node, bias: Node, *, epsilon: float = 1e-4, layout: Layout = "NHWC"
 ) -> Node:
-    """Each parameter has one number for each channel. A convolution before it can absorb the product and the sum."""
+    """Each parameter has one number for each channel. The mean is taken off first, lest two large terms cancel."""
     axis, wide = channel_axis(layout), reals(x)
 
     def by_channel(parameter: Node) -> Node:
@@ -56,7 +56,7 @@ def batch_normalization(
         return along(cast(reals(parameter), wide.dtype), axis, x.rank)
 
     factor = apply(lambda s, v: s / scalar.call("sqrt", v + epsilon), by_channel(scale), by_channel(variance))
-    return cast(add(multiply(wide, factor), subtract(by_channel(bias), multiply(by_channel(centre), factor))), x.dtype)
+    return cast(add(multiply(subtract(wide, by_channel(centre)), factor), by_channel(bias)), x.dtype)
 
 
 def instance_normalization(
