@@ -145,6 +145,17 @@ def test_a_bright_frame_is_standardized_after_a_convolution(target):
     np.testing.assert_allclose(target.load(model).run({"x": x})["y"], expected, atol=5e-5)
 
 
+def test_a_variance_that_the_file_takes_in_one_pass_survives_equal_rows(target):
+    """Flax's layer norms are exported so. Over padding, each rounding of a plain sum errs the same way."""
+    net, x = Net(), np.tile(np.linspace(1, 2, 32, dtype=np.float32), (512, 1))
+    x[:50] *= np.float32(0.5)
+    rows = net.input("x", x.shape)
+    mean = net.ReduceMean(rows, [0])
+    model = target.load(net.build(y=net.Sub(net.ReduceMean(net.Mul(rows, rows), [0]), net.Mul(mean, mean))))
+    error = model.run({"x": x})["y"][0] - x.var(0, np.float64)
+    np.testing.assert_array_less(abs(error), 3 * SUMS * np.square(x).mean(0))  # one sum, and the square of another
+
+
 def test_attention_over_many_equal_keys_gives_their_value(target):
     net, count = Net(), 50_000
     queries, keys, values = net.input("q", [None, 4]), net.input("k", [4, None]), net.input("v", [None, 4])

@@ -14,9 +14,9 @@ from ulna.optimizer import optimize
 from ulna.optimizer.assignment import Assignment
 
 
-def product(is_quantized):
+def product(is_quantized, depth=512):
     net = Net()
-    x, weights = net.input("x", [96, 512], np.int8 if is_quantized else np.float32), floats(512, 192)
+    x, weights = net.input("x", [96, depth], np.int8 if is_quantized else np.float32), floats(depth, 192)
     if not is_quantized:
         return net.build(y=net.Relu(net.MatMul(x, weights)))
     y = net.MatMul(net.DequantizeLinear(x, 0.1), net.DequantizeLinear(weights.astype(np.int8), 0.1))
@@ -49,6 +49,14 @@ def test_the_inner_loop_uses_its_instruction_and_spills_nothing(name, is_quantiz
     lines = inner_loop(product(is_quantized), name, instruction).splitlines()
     assert sum(instruction in line and register in line for line in lines) >= 40
     assert not [line for line in lines if "(%rsp" in line]
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="these instruction sets belong to x86-64")
+@pytest.mark.parametrize("name", ["avx512", "avx2"])
+def test_summing_in_blocks_spills_nothing_in_the_inner_loop(name):
+    loop = inner_loop(product(False, depth=4608), name, "vfmadd")
+    assert loop.count("vfmadd") >= 40
+    assert "(%rsp" not in loop
 
 
 @pytest.mark.parametrize(
