@@ -144,6 +144,12 @@ def test_a_quantized_logarithm_sees_the_small_chances(target):
     np.testing.assert_allclose(found, -4 * np.log(POWERS / POWERS.sum()), atol=0.501)
 
 
+def test_a_long_softmax_of_bytes_is_right_to_16_bits(target):
+    x = np.uint8([255] + [147] * 2**18)
+    found = answer(target, lambda net, x: net.QuantizeLinear(net.Softmax(real(net, x, 0.2)), 2.0**-16, np.uint16(0)), x)
+    assert found[0] == round(2**16 / (1 + 2**18 * POWERS[147]))
+
+
 def test_a_softmax_that_is_requantized_uses_a_table():
     def build(net, x):
         return as_bytes(net, net.Flatten(net.Softmax(real(net, x, 0.2))), 1 / 256)
@@ -168,6 +174,13 @@ A, B = np.uint8([0, 1, 40, 85]), np.uint8([255, 255, 255, 1])
         "terms that cancel": (binary("Sub", 3, 1, 1.1e-7), A, 3 * A, 9),
         "multiply by zero": (binary("Mul", 1e30, 1e30, 1), A, np.uint8([5, 0, 0, 1]), [9, 9, 9, 255]),
         "divide by little": (binary("Div", 2e-30, 2e-30, 1), A, np.uint8([1, 1, 2, 5]), [9, 10, 29, 26]),
+        "divide a mask by the lowest float": (
+            lambda net, x: as_bytes(
+                net, net.Div(net.Add(*[real(net, each, 2.0**119) for each in (x, A)]), LOWEST), 2**-9, 200
+            ),
+            A,
+            [200, 198, 120, 30],
+        ),
         "requantize": (lambda net, x: as_bytes(net, real(net, x, 1e30), 1e-30, 9), A, [9, 255, 255, 255]),
         "subnormal step": (lambda net, x: as_bytes(net, net.Abs(real(net, x)), 1e-40, 9), A, [9, 255, 255, 255]),
         "product": (

@@ -27,6 +27,9 @@ from ulna.scalar.functions import clamp, equal, is_nan, not_equal
 _TINY = 2.0**-126
 """The least normal number. Some devices take anything smaller for zero, so these functions all do."""
 
+_LONGEST_SHORT_SUM = 2**10
+"""Up to so many terms, rounding each to 30 bits loses no more than a pairwise sum of floats may."""
+
 _FRACTION_BITS = 23
 _EXPONENT_FIELD = 0xFF << _FRACTION_BITS
 
@@ -67,6 +70,8 @@ def _reciprocal(x: Expr) -> Expr:
 
 def _quotient(a: Expr, b: Expr) -> Expr:
     """The correction makes it exact where float32 can hold the answer, which a floor or a tie after it relies on."""
+    if b.op == "literal" and 2.0**125 < abs(b.value) < math.inf:
+        a, b = a * 2.0**-8, b * 2.0**-8  # a mask is divided by the lowest float, whose reciprocal is out of range
     reciprocal = _reciprocal(b)
     rough = a * reciprocal
     corrected = rough + _residual(a, rough, b) * reciprocal
@@ -131,22 +136,30 @@ _FORMULAS: dict[str, Callable[..., Expr]] = {
 
 
 def total(x: Node, axes: Sequence[int]) -> Node:
-    """A sum in fixed point, with 30 bits below the leading one of its largest term."""
+    """A sum in fixed point, with 30 bits below the leading one of its largest term, or 60 if it may be long."""
 
     def leading_power(largest: Expr) -> Expr:
         return clamp(bitcast(bitcast(largest, INT32) & _EXPONENT_FIELD, FLOAT32), _TINY * 2**30, 2.0**127)
 
     def in_units(term: Expr, unit: Expr) -> Expr:
-        inverse = bitcast(2 * _bits_of(1) - bitcast(unit, INT32), FLOAT32)
-        return cast(_nearest_integer(term * inverse), INT64)
+        return term * bitcast(2 * _bits_of(1) - bitcast(unit, INT32), FLOAT32)
+
+    def whole_sum(terms: Node) -> Node:
+        count = reduce("add", apply(lambda term: cast(_nearest_integer(term), INT64), terms), axes)
+        return apply(lambda each: cast(each, FLOAT32), count)
 
     def in_reals(count: Expr, unit: Expr, low: Expr, high: Expr) -> Expr:
         # If a term is infinite or NaN, the extremes alone decide the sum.
-        return select((low > -math.inf) & (high < math.inf), cast(count, FLOAT32) * unit, low + high)
+        return select((low > -math.inf) & (high < math.inf), count * unit, low + high)
 
     least, greatest = reduce("min", x, axes), reduce("max", x, axes)
     unit = apply(lambda low, high: leading_power(call("max", -low, high)) * 2.0**-30, least, greatest)
-    return apply(in_reals, reduce("add", apply(in_units, x, unit), axes), unit, least, greatest)
+    terms = apply(in_units, x, unit)
+    count = whole_sum(terms)
+    if dims.bounds(dims.product(x.shape[axis] for axis in axes))[1] > _LONGEST_SHORT_SUM:
+        fractions = whole_sum(apply(lambda term: (term - call("rint", term)) * 2.0**30, terms))
+        count = apply(lambda whole, rest: whole + rest * 2.0**-30, count, fractions)
+    return apply(in_reals, count, unit, least, greatest)
 
 
 def _nearest_integer(x: Expr) -> Expr:

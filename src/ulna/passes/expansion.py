@@ -18,7 +18,7 @@ from ulna.layers import elementwise, wide_sums
 from ulna.layers.builder import constant, crediting, emit
 from ulna.layers.elementwise import apply
 from ulna.layers.reduction import reduce
-from ulna.passes.requantized import free_in_last_bit, rounded_to_steps
+from ulna.passes.requantized import free_in_last_bit, rounded_to_bytes
 from ulna.passes.rewriting import IsShared, as_binary, rewrite, rewrite_by_node
 from ulna.passes.settling import settle
 from ulna.scalar import Expr, meaning
@@ -26,7 +26,7 @@ from ulna.scalar.dtypes import BYTES, FLOAT32, INT32, INT64, UINT8, Array, integ
 
 _ONE = np.ones((), FLOAT32)
 
-_FINEST_TABLED_STEP = 2.0**-16
+_FINEST_TABLED_STEP = 2.0**-24
 """The table of a softmax is good to 2**-31 of the largest chance, which finer results would come to show."""
 
 _MOST_STEPS = 2**20
@@ -36,7 +36,7 @@ _MOST_STEPS = 2**20
 def expand_composites(graph: Graph) -> Graph:
     from_integers: set[Node] = set()
     rounded: set[Node] = set()
-    free, coarse = free_in_last_bit(graph), rounded_to_steps(graph, _FINEST_TABLED_STEP)
+    free, coarse = free_in_last_bit(graph), rounded_to_bytes(graph, _FINEST_TABLED_STEP)
 
     def expand(original: Node, node: Node, _: IsShared) -> Node | None:
         is_product = isinstance(node.op, ops.Conv | ops.MatMul)

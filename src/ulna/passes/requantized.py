@@ -1,4 +1,4 @@
-"""Finds the floats that are only ever quantized again, where a cheaper formula cannot show in a result."""
+"""Finds the floats that are only ever rounded again, so that a cheaper formula for them cannot show in a result."""
 
 from __future__ import annotations
 
@@ -7,18 +7,19 @@ from collections.abc import Callable
 from ulna import scalar
 from ulna.ir import ops
 from ulna.ir.graph import Graph, Node, readers_of
-from ulna.scalar.dtypes import FLOAT32
+from ulna.scalar.dtypes import BYTES, FLOAT32
 
 _MOVES = (ops.Reshape, ops.Transpose, ops.Broadcast, ops.Slice, ops.Pad, ops.Concat, ops.Gather)
 _CLAMPS = frozenset(["operand", "literal", "min", "max"])
 _PROPORTIONAL = _CLAMPS | {"mul", "div", "neg", "abs", "sqrt"}
+_SATURATING = frozenset(["operand", "erf", "tanh"])
 
 
-def rounded_to_steps(graph: Graph, least_step: float) -> set[Node]:
-    """The floats that are at most moved and clamped before they are quantized, with a scale of at least this."""
+def rounded_to_bytes(graph: Graph, least_step: float) -> set[Node]:
+    """The floats that are at most moved and clamped before they are quantized to 8 bits, by at least this scale."""
 
     def is_coarse(node: Node) -> bool:
-        if not isinstance(node.op, ops.Quantize):
+        if not (isinstance(node.op, ops.Quantize) and node.dtype in BYTES):
             return False
         scale = node.op.quantization.scale
         return (min(scale) if isinstance(scale, tuple) else scale) >= least_step
@@ -27,15 +28,16 @@ def rounded_to_steps(graph: Graph, least_step: float) -> set[Node]:
 
 
 def free_in_last_bit(graph: Graph) -> set[Node]:
-    """The floats whose last bit stays a last bit until a Quantize, or a product or softmax that is quantized later.
+    """The floats whose last bit stays a last bit until something rounds it away.
 
-    A sum of two tensors would not do, since it may cancel, and nor would a floor or a comparison.
+    A Quantize does, as do erf and tanh, and a product or softmax that is quantized later. No sum of two tensors may
+    come before that, since it could cancel, and no floor or comparison.
     """
     quantized = _leading_only_to(graph, lambda node: isinstance(node.op, ops.Quantize), lambda _: True)
 
     def is_end(node: Node) -> bool:
         is_rounded_anyway = isinstance(node.op, ops.Conv | ops.MatMul | ops.Softmax) and node in quantized
-        return is_rounded_anyway or isinstance(node.op, ops.Quantize)
+        return is_rounded_anyway or isinstance(node.op, ops.Quantize) or _uses_only(node, _SATURATING)
 
     def keeps_proportions(node: Node) -> bool:
         return isinstance(node.op, (*_MOVES, ops.Reduce, ops.Pool)) or _uses_only(node, _PROPORTIONAL)
