@@ -114,8 +114,7 @@ done.set()
 
 
 @pytest.mark.parametrize("name", ["CpuAcc", "CpuRef"])
-def test_a_child_that_is_forked_amid_other_runs_can_use_the_model(tmp_path, monkeypatch, name):
-    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")  # its own threads hang a fork that catches them at work
+def test_a_child_that_is_forked_amid_other_runs_can_use_the_model(tmp_path, name):
     (tmp_path / "model.onnx").write_bytes(dense())
     assert output_of(FORK, tmp_path / "model.onnx", name) == ["0"] * 8
 
