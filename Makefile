@@ -9,12 +9,13 @@ THREADS ?= 2
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 
-.PHONY: help demo test test-full lint docs opencl armnn opencv chromium namespaces aarch64 bench clean
+.PHONY: help demo test test-full test-floors lint docs opencl armnn opencv chromium namespaces aarch64 bench clean
 
 help:
 	@echo "make demo               rank sentences against a query with MiniLM"
 	@echo "make test               ruff, mypy and the tests; set ULNA_TEST_MODELS to test whole models too"
-	@echo "make test-full          the same, with every seeded case, the install tests, a browser and Ray"
+	@echo "make test-full          the same, with every seeded case, the install tests, a browser, Ray and test-floors"
+	@echo "make test-floors        some tests on the lowest version of each dependency; needs Python 3.11"
 	@echo "make lint               ruff and mypy alone"
 	@echo "make aarch64            unpack qemu, llvm-mca and an AArch64 Python, for Arm's tests"
 	@echo "make docs               write docs/operators.md and docs/network.md from the source"
@@ -29,7 +30,27 @@ test: lint opencl armnn opencv aarch64
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 test-full: export ULNA_TEST_FULL = 1
-test-full: chromium namespaces $(VENV)/has-ray test
+test-full: chromium namespaces $(VENV)/has-ray test test-floors
+
+# Between them these use every dependency: NumPy, onnx and ml_dtypes; llvmlite; pyopencl; Pillow, soundfile and soxr.
+FLOOR_TESTS := tests/scalar tests/importers tests/runtime/test_feeds.py tests/runtime/test_freezing.py \
+	tests/backends/cpu_acc/test_jit.py tests/backends/cpu_acc/test_parallel.py \
+	$(patsubst %,tests/backends/gpu_acc/test_%.py,device loans memory storing timing transfers) \
+	tests/cli/test_pictures.py tests/cli/test_sounds.py
+FLOORS := $(VENV)/floors
+FLOORS_PIP := $(FLOORS)/bin/python -m pip --quiet --disable-pip-version-check
+
+test-floors: opencl $(FLOORS)/installed
+	ULNA_TEST_FULL= $(FLOORS)/bin/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal \
+		-W error -k "not (importers and (CpuAcc or GpuAcc))" $(FLOOR_TESTS)
+
+# Without isolation, the build uses the lowest hatchling too.
+$(FLOORS)/installed: pyproject.toml constraints.txt tests/support/floors.py
+	$(PYTHON) -m venv --clear $(FLOORS)
+	$(FLOORS)/bin/python -m tests.support.floors > $(FLOORS)/constraints.txt
+	$(FLOORS_PIP) install --constraint $(FLOORS)/constraints.txt hatchling editables
+	$(FLOORS_PIP) install --constraint $(FLOORS)/constraints.txt --no-build-isolation --editable ".[test]"
+	@touch $@
 
 # Each of these installs Debian's packages if it may. Without them its tests skip, except in CI, where they fail.
 opencl: PACKAGES := pocl-opencl-icd oclgrind

@@ -50,7 +50,6 @@ _NARROW_TYPES = {
         NarrowType("float8e8m0", 8, dtypes.FLOAT32),
     )
 }
-"""By name, since older releases of `onnx` do not have them all."""
 
 _NAMES = {code: name.lower() for name, code in TensorProto.DataType.items()}
 
