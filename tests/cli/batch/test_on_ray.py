@@ -74,6 +74,15 @@ def test_ray_resumes_a_job_that_began_without_it(on_ray, alone):
     assert json.loads(result.stdout).items() >= {"files": 43, "computed": 38, "resumed": 4, "failed": 1}.items()
 
 
+def test_more_gpu_workers_than_gpus_all_run(on_ray, alone):
+    """Ray is told that there is a GPU. The workers find none of that name, and go on with the CPU."""
+    line = "batch picture.onnx in --backends GpuAcc,CpuAcc --opencl-device 99"
+    result = on_ray(line, RAY_OVERRIDE_RESOURCES='{"GPU": 1}')
+    assert [each.get("outputs") for each in records_in(result.stdout)] == [
+        each.get("outputs") for each in records_in(alone.out)
+    ], result.stderr
+
+
 CRASHING = """
 import os, signal, sys
 def crash(event, arguments):
@@ -98,14 +107,14 @@ class Death(BaseException):
 
 @pytest.fixture
 def ray(monkeypatch):
-    """A stand-in with one worker, which is replaced when it dies. Ray itself is not started."""
+    """A stand-in with one block and one worker, which is replaced when it dies. Ray itself is not started."""
 
     def run_blocks(**options):
         (worker_class,), asked = rows.map_batches.call_args
-        paths = [item["json"] for item in ray.data.from_items.call_args.args[0]]
+        paths = [path for item in ray.data.from_items.call_args.args[0] for path in json.loads(item["json"])]
         for _ in range(100):
             with contextlib.suppress(Death):
-                return list(worker_class(*asked["fn_constructor_args"])({"json": paths}))
+                return list(worker_class(*asked["fn_constructor_args"])({"json": [json.dumps(paths)]}))
         pytest.fail("the block is retried for ever")
 
     ray, attempts = mock.MagicMock(get=lambda value: value), _Attempts()

@@ -63,16 +63,16 @@ def outcomes_on_ray(job: Job, paths: Sequence[str]) -> Generator[Outcome]:
     workers = min(options.workers or _WORKERS, len(paths))
     options.threads = options.threads or max(1, default_threads() // workers)
     options.backends = options.backends or names_in_environment() or None
-    blocks = min(len(paths), max(workers * _BLOCKS_PER_WORKER, -(-len(paths) // _MOST_IN_BLOCK)))
+    size = min(_MOST_IN_BLOCK, math.ceil(len(paths) / (workers * _BLOCKS_PER_WORKER)))
+    # Paths and outcomes travel as JSON, since Arrow's strings cannot hold a name that is not UTF-8.
+    blocks = [{"json": json.dumps(paths[start : start + size])} for start in range(0, len(paths), size)]
     try:
         with _connected(workers * options.threads):
-            # Paths and outcomes travel as JSON, since Arrow's strings cannot hold a name that is not UTF-8.
             attempts = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)(_Attempts).remote()
-            rows = ray.data.from_items([{"json": json.dumps(path)} for path in paths], override_num_blocks=blocks)
-            rows = rows.map_batches(
+            rows = ray.data.from_items(blocks, override_num_blocks=len(blocks)).map_batches(
                 _Worker,
                 fn_constructor_args=(options, job.labels, job.identity, os.getcwd(), attempts),
-                batch_size=None,
+                batch_size=1,
                 compute=ray.data.ActorPoolStrategy(size=workers),
                 num_cpus=options.threads,
                 **_gpu_request(options, workers),
@@ -164,7 +164,8 @@ class _Worker:
     def __call__(self, batch: Mapping[str, Array]) -> Iterator[dict[str, Array]]:
         """Yields a row for each file. An error that ends the job is a row too, so the user sees no Ray traceback."""
         try:
-            yield from map(_row, self._outcomes([json.loads(row) for row in batch["json"]]))
+            (block,) = batch["json"]
+            yield from map(_row, self._outcomes(json.loads(block)))
         except Error as error:
             yield _row(str(error))
 
