@@ -1,6 +1,7 @@
 """Sound gives the same samples however it was saved."""
 
 import io
+import os
 import struct
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import soundfile
 
 from tests.support.onnx import Net
 from ulna import InputError, Quantization, TensorInfo
+from ulna.cli.files import open_input
 from ulna.cli.pieces import sound_pieces
 from ulna.cli.sounds import Format, is_sound
 
@@ -146,6 +148,22 @@ def test_a_stream_that_ends_early_gets_a_warning(capsys, kind):
 def test_a_stream_that_libsndfile_would_leave_unfinished_is_refused(kind, change):
     with pytest.raises(InputError, match="reads only the first"):
         prepared(change(encoded(kind)))
+
+
+def test_a_file_that_shrinks_as_it_is_read_is_refused(tmp_path):
+    (path := tmp_path / "sound").write_bytes(encoded("WAV"))
+    with open_input(path) as file:
+        pieces = sound_pieces(file, path, TensorInfo("x", (99,), np.dtype("float32")), lambda: Format(16000), print)
+        next(pieces)
+        os.truncate(path, 50000)
+        with pytest.raises(InputError, match="cut short"):
+            list(pieces)
+
+
+@pytest.mark.parametrize("name", ["a.mp3", "a.ogg"])
+def test_a_whole_stream_of_one_page_gets_no_warning(capsys, tmp_path, name):
+    soundfile.write(tmp_path / name, SAMPLES, 16000)
+    assert (len(prepared((tmp_path / name).read_bytes())), capsys.readouterr().err) == (12, "")
 
 
 def test_tags_after_a_stream_are_no_sound():

@@ -51,7 +51,10 @@ def read_file(path: Path) -> bytes:
 def open_input(path: Path) -> IO[bytes]:
     """Opens a file so that it can seek, and refuses what a failed download leaves in a file's place."""
     with reading(path), contextlib.ExitStack() as stack:
-        file: IO[bytes] = stack.enter_context(path.open("rb")) if path.is_file() else io.BytesIO(path.read_bytes())
+        file: IO[bytes] = stack.enter_context(path.open("rb", buffering=0))
+        if not file.seekable():
+            with file:
+                file = io.BytesIO(file.read())
         if what := stand_in(head_of(file)):
             raise InputError(f"{path} is {what}")
         stack.pop_all()

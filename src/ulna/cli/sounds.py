@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import io
 import itertools
+import os
 import re
 import shutil
 import tempfile
@@ -36,6 +37,8 @@ _UNKNOWN_SIZES = range(0x7F000000, 1 << 32)
 _UNKNOWN_FRAMES = (1 << 63) - 1
 _CORRECTED_SIZE = re.compile(r"(?:SSND|BODY|Data Size|riff|Riff size) *: (\d+) \(should be (\d+)\)")
 """How libsndfile logs that an AIFF, IFF, AU, Wave64 or RF64 file is not as long as it says. It reads on regardless."""
+_TORN_OGG = re.compile("Junk after the last page|Last page lacks an end-of-stream bit")
+"""How it logs an Ogg file that was cut within a page, or between two."""
 _MORE_SOUND = {"MP3": rb"(TAG.{125})?(\xff[\xe0-\xff]|ID3)", "OGG": rb".*OggS"}
 """What tells sound from tags, in the bytes that a decoder has left unread."""
 
@@ -76,7 +79,8 @@ def decoding(file: IO[bytes], path: Path) -> Iterator[tuple[int, Iterator[Array]
             return False
 
     try:
-        with _with_true_size(file, path) as source, Sequential(source) as sound:
+        # A descriptor, since soundfile's callbacks for a file object turn Ctrl-C or a failed read into the file's end.
+        with _on_disk(file, path) as source, Sequential(os.dup(source.fileno())) as sound:
             if sound.samplerate not in RATES:
                 raise InputError(f"{path} is damaged: it claims {sound.samplerate} samples a second")
             for claimed, found in _CORRECTED_SIZE.findall(sound.extra_info):
@@ -136,10 +140,10 @@ def _blocks(sound: SoundFile, file: IO[bytes], path: Path) -> Iterator[Array]:
 
 
 def _check_end(sound: SoundFile, frames: int, file: IO[bytes], path: Path) -> None:
-    """Checks that a compressed stream ended where its file does. libsndfile reports none of this as an error."""
-    if sound.format == "FLAC" and frames < sound.frames < _UNKNOWN_FRAMES:
-        raise InputError(f"{path} is cut short: it has {frames} of its {sound.frames} samples; copy it again")
+    """Checks that the sound ended where its file does. libsndfile reports none of this as an error."""
     if sound.format not in _MORE_SOUND:
+        if frames < sound.frames < _UNKNOWN_FRAMES:
+            raise InputError(f"{path} is cut short: it has {frames} of its {sound.frames} samples; copy it again")
         return
     seconds, position, unread = frames / sound.samplerate, file.tell(), file.read(1 << 16)
     # The length of an MP3 file that states none is estimated, so a frame or two either way means nothing.
@@ -148,24 +152,27 @@ def _check_end(sound: SoundFile, frames: int, file: IO[bytes], path: Path) -> No
             f"libsndfile reads only the first {seconds:.3f} s of {path}, which is several files joined or does not "
             "state its length; convert it to WAV or FLAC"
         )
-    if frames < 0.99 * sound.frames or "ended unexpectedly" in sound.extra_info:
+    if frames < 0.99 * sound.frames or _TORN_OGG.search(sound.extra_info):
         tell("warning", f"{path} ends early, after {seconds:.3f} s, so it may be cut short")
 
 
 @contextlib.contextmanager
-def _with_true_size(file: IO[bytes], path: Path) -> Iterator[IO[bytes]]:
-    """Gives the file, or a copy of a streamed WAV file with its size marked unknown. libsndfile takes 0 literally."""
+def _on_disk(file: IO[bytes], path: Path) -> Iterator[IO[bytes]]:
+    """Gives the sound as an unbuffered file. What came from a pipe is copied, and a size of 0 is marked unknown."""
     place = _place_of_missing_size(file, path)
     file.seek(0)
-    if place is None:
+    if place is None and isinstance(file, io.FileIO):
         yield file
         return
     with tempfile.TemporaryFile() as copy:
         shutil.copyfileobj(file, copy)
-        copy.seek(place)
-        copy.write(b"\xff" * 4)
-        copy.seek(0)
-        yield copy
+        if place is not None:
+            copy.seek(place)
+            copy.write(b"\xff" * 4)
+        copy.flush()
+        with io.FileIO(copy.fileno(), closefd=False) as unbuffered:
+            unbuffered.seek(0)
+            yield unbuffered
 
 
 def _place_of_missing_size(file: IO[bytes], path: Path) -> int | None:
