@@ -69,3 +69,13 @@ def test_batch_normalization_gives_the_bias_at_a_large_mean(target):
         return [batch_normalization(x, *map(constant, (centre, variance, scale, bias)), epsilon=0)]
 
     assert_computes(target, layers, [centre[None]], [bias[None]])
+
+
+@pytest.mark.parametrize(("size", "variance", "scale"), [(1e-10, 1e-6, 1e38), (1e30, 1e36, 1e-30)])
+def test_batch_normalization_holds_where_scale_over_deviation_is_out_of_range(target, size, variance, scale):
+    x, parameters = np.float32([[0, size, -size]]), [np.full(3, each, np.float32) for each in (0, variance, scale, 0)]
+
+    def layers(x):
+        return [batch_normalization(x, *map(constant, parameters), epsilon=0)]
+
+    assert_computes(target, layers, [x], [x.astype(float) / variance**0.5 * scale])

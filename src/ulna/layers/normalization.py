@@ -6,6 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from ulna import dims, scalar
 from ulna.errors import ModelError
 from ulna.ir.graph import Node
@@ -55,8 +57,23 @@ def batch_normalization(
         require_equal(parameter.size, channels, "{} parameters do not suit {} channels")
         return along(cast(reals(parameter), wide.dtype), axis, x.rank)
 
-    factor = apply(lambda s, v: s / scalar.call("sqrt", v + epsilon), by_channel(scale), by_channel(variance))
-    return cast(add(multiply(subtract(wide, by_channel(centre)), factor), by_channel(bias)), x.dtype)
+    return cast(renormalize(wide, *map(by_channel, (centre, variance, scale, bias)), epsilon), x.dtype)
+
+
+def renormalize(x: Node, centre: Node, variance: Node, scale: Node, bias: Node, epsilon: float) -> Node:
+    """Applies a batch norm's parameters. Each step is a Map of its own, so that a convolution before can absorb it."""
+    centred, deviation = subtract(x, centre), apply(lambda each: scalar.call("sqrt", each + epsilon), variance)
+    factor = divide(scale, deviation)
+    scaled = multiply(centred, factor) if _is_in_range(factor, scale) else multiply(divide(centred, deviation), scale)
+    return add(scaled, bias)
+
+
+def _is_in_range(quotient: Node, dividend: Node) -> bool:
+    """Whether a quotient is a constant that has neither overflowed nor underflowed."""
+    if quotient.array is None:
+        return False
+    sizes, limits = np.abs(quotient.array), np.finfo(quotient.dtype)
+    return bool(np.all((sizes <= limits.max) & ((sizes >= limits.smallest_normal) | (dividend.array == 0))))
 
 
 def instance_normalization(
