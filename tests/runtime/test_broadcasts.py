@@ -88,25 +88,35 @@ def test_a_skip_connection_between_convolutions(target):
     assert_agrees(target, model, *pairs(shapes, shapes))
 
 
-def attention():
+def softmax_in_steps(net, x):
+    powers = net.Exp(net.Sub(x, net.ReduceMax(x, [-1])))
+    return net.Div(powers, net.ReduceSum(powers, [-1]))
+
+
+SOFTMAXES = {"one layer": lambda net, x: net.Softmax(x), "in steps": softmax_in_steps}
+
+
+def attention(softmax):
     net = Net()
     queries, keys, values = (net.input(name, [None, 2, None, 8]) for name in "qkv")
     scores = net.Mul(net.MatMul(queries, net.Transpose(keys, perm=[0, 1, 3, 2])), 0.3)
-    return net.build(y=net.MatMul(net.Softmax(net.Add(scores, net.input("mask", [None, 1, None, None]))), values))
+    return net.build(y=net.MatMul(softmax(net, net.Add(scores, net.input("mask", [None, 1, None, None]))), values))
 
 
-def test_attention_and_its_mask(target):
+@cases(SOFTMAXES)
+def test_attention_and_its_mask(target, row):
     def runs():
         for (q, k, v, mask), (rows, keys) in itertools.product(with_ones([2] * 4), [(70, 70), (1, 70), (70, 1)]):
             own = {"q": floats(q, 2, rows, 8), "k": floats(k, 2, keys, 8, seed=1), "v": floats(v, 2, 70, 8, seed=2)}
             yield own | {"mask": floats(mask, 1, 70, 70)}
         yield {name: floats(2, 2, 70, 8) for name in "qkv"} | {"mask": floats(1, 1, 1, 1)}
 
-    assert_agrees(target, attention(), *runs())
+    assert_agrees(target, attention(row), *runs())
 
 
-def test_attention_stays_one_kernel():
-    model = ulna.load(attention(), backends=["CpuAcc"])
+@cases(SOFTMAXES)
+def test_attention_stays_one_kernel(row):
+    model = ulna.load(attention(row), backends=["CpuAcc"])
     with model.profile() as profile:
         model.run({name: floats(2, 2, 70, 8) for name in "qkv"} | {"mask": floats(2, 1, 70, 70)})
     assert [event.kernel.split()[0] for event in profile.events] == ["attention"]

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from ulna.dims import Shape
 from ulna.ir import ops
-from ulna.ir.graph import Graph, Node
+from ulna.ir.graph import Graph, Node, ordered, readers_of
 from ulna.layers.builder import emit
 from ulna.passes.rewriting import IsShared, reapply, rewrite
 
 _ELEMENTWISE = (ops.Map, ops.Quantize, ops.Dequantize)
-_FURTHEST = 8
-"""The most layers between the scores and their broadcast."""
+_MOST_NODES = 64
+"""Between the scores and their broadcast."""
 
 
 def hoist_broadcasts(graph: Graph) -> Graph:
@@ -27,35 +29,55 @@ def _hoist(node: Node, is_shared: IsShared) -> Node | None:
     (x,) = node.inputs
     if any(old == 1 != new for old, new in zip(x.shape, node.shape, strict=True)):
         return None
-    return _enlarged(x, node.shape, is_shared, _FURTHEST)
+    axes = [axis for axis in range(x.rank) if x.shape[axis] != node.shape[axis]]
+    region = _from_scores(x, axes)
+    readers = readers_of(region)
+    # What another layer reads as well would be computed twice.
+    if x not in region or any(is_shared(each) and len(readers[each]) < 2 for each in region):
+        return None
+    enlarged: dict[Node, Node] = {}
+    for each in region:
+        shape = tuple(node.shape[axis] if axis in axes else size for axis, size in enumerate(each.shape))
+        if isinstance(each.op, ops.MatMul):
+            a, b = each.inputs
+            inputs = [_broadcast(a, (*shape[:-1], a.shape[-1])), _broadcast(b, (*shape[:-2], b.shape[-2], shape[-1]))]
+        else:
+            inputs = [enlarged.get(old) or _broadcast(old, shape) for old in each.inputs]
+        enlarged[each] = reapply(each, *inputs)
+    return enlarged[x]
 
 
-def _enlarged(x: Node, shape: Shape, is_shared: IsShared, reach: int) -> Node | None:
-    """`x` computed with this shape. None unless it comes from a product of two computed tensors."""
-    if is_shared(x) or not reach:
-        return None
-    if isinstance(x.op, ops.MatMul) and not any(map(_is_weight, x.inputs)):
-        a, b = x.inputs
-        return reapply(
-            x, _broadcast(a, (*shape[:-1], a.shape[-1])), _broadcast(b, (*shape[:-2], b.shape[-2], shape[-1]))
-        )
-    keeps_rows = isinstance(x.op, ops.Softmax) and x.shape[x.op.axis] == shape[x.op.axis]
-    if not (keeps_rows or isinstance(x.op, _ELEMENTWISE)):
-        return None
-    found = [_enlarged(each, _along_own_axes(each, shape), is_shared, reach - 1) for each in x.inputs]
-    if not any(found):
-        return None
-    return reapply(x, *(new or _broadcast(old, shape) for old, new in zip(x.inputs, found, strict=True)))
+def _from_scores(x: Node, axes: Sequence[int]) -> list[Node]:
+    """The nodes that lead to `x` from products of two computed tensors, and keep the places along `axes` apart."""
+    passable: set[Node] = set()
+    pending = [x]
+    while pending and len(passable) < _MOST_NODES:
+        if _keeps_apart(node := pending.pop(0), axes) and node not in passable:
+            passable.add(node)
+            pending += node.inputs
+    region: list[Node] = []
+    for node in ordered([x], within=passable):
+        is_scores = isinstance(node.op, ops.MatMul) and not any(map(_is_weight, node.inputs))
+        is_dynamic = all(node.shape[axis] != 1 for axis in axes)
+        if is_dynamic and (is_scores or (node in passable and any(each in region for each in node.inputs))):
+            region.append(node)
+    return region
+
+
+def _keeps_apart(node: Node, axes: Sequence[int]) -> bool:
+    match node.op:
+        case ops.Softmax(axis):
+            return axis not in axes
+        case ops.Reduce(_, reduced):
+            return set(reduced).isdisjoint(axes)
+    return isinstance(node.op, _ELEMENTWISE)
 
 
 def _is_weight(x: Node) -> bool:
     return x.array is not None or (bool(x.inputs) and all(each.array is not None for each in x.inputs))
 
 
-def _along_own_axes(x: Node, shape: Shape) -> Shape:
-    return tuple(old if isinstance(old, int) else new for old, new in zip(x.shape, shape, strict=True))
-
-
 def _broadcast(x: Node, shape: Shape) -> Node:
-    shape = _along_own_axes(x, shape)
+    """Broadcast the dynamic axes of `x`, and leave the others to the primitive that reads it."""
+    shape = tuple(old if isinstance(old, int) else new for old, new in zip(x.shape, shape, strict=True))
     return x if shape == x.shape else emit(ops.Broadcast(shape), x)
