@@ -40,7 +40,7 @@ def quantized(net, q, k, v):
 
     q, k, v = (rounded(each, 1 / 32, 120 + i) for i, each in enumerate((q, k, v)))
     scores = rounded(scores_of(net, q, k), 1 / 8, 130)
-    return net.MatMul(rounded(net.Sub(scores, net.ReduceMax(scores, [-1])), 1 / 4, 255), v)
+    return net.MatMul(rounded(net.Softmax(scores), 1 / 256, 0), v)
 
 
 def masked(net, q, k, v, mask):

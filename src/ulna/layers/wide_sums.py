@@ -83,7 +83,7 @@ def _steps_in_softmax(x: Node, zero_point: int | None) -> int | None:
 
     This keeps attention over a dynamic length in one product.
     """
-    while isinstance(x.op, ops.Reshape) and x.inputs[0].shape[-1:] == x.shape[-1:]:
+    while isinstance(x.op, ops.Reshape | ops.Broadcast) and x.inputs[0].shape[-1:] == x.shape[-1:]:
         x = x.inputs[0]
     if not (isinstance(x.op, ops.Quantize) and x.inputs[0].op == ops.Softmax(x.rank - 1)):
         return None
