@@ -78,6 +78,11 @@ WHOLE = np.arange(64, dtype=F).reshape(4, 16)
             np.full((2, 1, 4), 1000.1, F),
             0.25,
         ),
+        "batch norm with a large factor": (
+            lambda net, x: net.BatchNormalization(x, F([2.0**126]), F([0]), F([0]), F([2.0**-20]), epsilon=0.0),
+            np.full((2, 1, 4), 2.0**-30, F),
+            2.0**106,
+        ),
         "gate with a divisor": (
             lambda net, x: net.Div(net.Mul(y := net.MatMul(x, EYE), net.Min(y, 41.0)), 41.0),
             WHOLE + 41,

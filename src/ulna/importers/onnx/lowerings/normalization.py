@@ -12,7 +12,7 @@ from ulna.importers.onnx.lowerings.movement import as_matrix
 from ulna.ir.graph import Node
 from ulna.layers import normalization, reduction
 from ulna.layers.builder import axis_of, require_equal
-from ulna.layers.elementwise import add, apply, cast, multiply, reals, subtract
+from ulna.layers.elementwise import add, apply, cast, multiply, reals
 from ulna.layers.movement import require_stretches_to, reshape
 from ulna.scalar.dtypes import FLOAT32, FLOAT64
 
@@ -39,7 +39,7 @@ def _stashed(layer: Layer) -> Node:
 
 
 def batch_normalization(layer: Layer) -> list[Node]:
-    """Standardizes each channel. Each step is a Map of its own, so that a convolution before them can absorb it."""
+    """Standardizes each channel, by given statistics or, in training, by its own."""
     x, *parameters = layer.inputs(5)
     epsilon, momentum, wide = layer.real("epsilon", 1e-5), layer.real("momentum", 0.9), reals(x)
     varying = (x.shape[1:2] if layer.flag("spatial", True) else x.shape[1:]) or (1,)
@@ -51,8 +51,7 @@ def batch_normalization(layer: Layer) -> list[Node]:
             blend = apply(lambda a, b: a * momentum + b * (1 - momentum), old, new)
             running.append(cast(reshape(blend, given.shape), given.dtype))
         mean, variance = moments
-    factor = apply(lambda s, v: s / scalar.call("sqrt", v + epsilon), scale, variance)
-    return [cast(add(multiply(subtract(wide, mean), factor), bias), x.dtype), *running]
+    return [cast(normalization.renormalize(wide, mean, variance, scale, bias, epsilon), x.dtype), *running]
 
 
 def layer_normalization(layer: Layer) -> list[Node]:
