@@ -89,6 +89,14 @@ def test_each_outside_package_is_used_only_where_it_belongs(imports):
     assert not strays
 
 
+def test_no_nested_function_calls_itself():
+    """One that does is a cycle, which keeps all that it closes over, such as weights, until the collector runs."""
+    trees = (ast.parse(path.read_text()) for path in ROOT.rglob("*.py"))
+    functions = (each for tree in trees for each in ast.walk(tree) if isinstance(each, ast.FunctionDef))
+    nested = (each for function in functions for each in function.body if isinstance(each, ast.FunctionDef))
+    assert not [each.name for each in nested if any(getattr(part, "id", "") == each.name for part in ast.walk(each))]
+
+
 def test_heavy_packages_are_imported_only_when_used():
     script = "import sys, ulna; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()

@@ -15,7 +15,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -170,17 +170,6 @@ def _by_cells(
     ]
     counts = [dims.ceil_div(axis.before + axis.length, axis.stride) - at for axis, at in zip(axes, firsts, strict=True)]
 
-    def joined(*chosen: _Run) -> Node:
-        """Gives `[batch, cells, phases, cells, phases..., outputs]`, for these runs of the first axes."""
-        if len(chosen) == rank:
-            return convolved(chosen)
-        own = runs[len(chosen)]
-        parts = [joined(*chosen, run) for run in own]
-        if sum(len(run.phases) for run in own) == axes[len(chosen)].stride:
-            return concat(parts, 2 * len(chosen) + 2)
-        whole, rest = parts
-        return add(whole, pad(rest, [0] * rest.rank, [a - b for a, b in zip(whole.shape, rest.shape, strict=True)]))
-
     def convolved(chosen: Sequence[_Run]) -> Node:
         is_added = any(run.phases.start == 0 and run is not each[0] for run, each in zip(chosen, runs, strict=True))
         own_bias = None if is_added else bias
@@ -197,9 +186,26 @@ def _by_cells(
         interleaved = itertools.chain.from_iterable((1 + axis, rank + 2 + axis) for axis in range(rank))
         return reshape(transpose(cells, [0, *interleaved, rank + 1, -1]), shape)
 
-    whole = reshape(joined(), (batch, *(n * axis.stride for n, axis in zip(counts, axes, strict=True)), outputs))
+    whole = reshape(
+        _joined(convolved, axes, runs),
+        (batch, *(n * axis.stride for n, axis in zip(counts, axes, strict=True)), outputs),
+    )
     starts = [axis.before - first * axis.stride for axis, first in zip(axes, firsts, strict=True)]
     return take_ranges(whole, [0, *starts, 0], [1] * x.rank, (batch, *(axis.length for axis in axes), outputs))
+
+
+def _joined(
+    convolved: Callable[[Sequence[_Run]], Node], axes: Sequence[_Axis], runs: Sequence[Sequence[_Run]], *chosen: _Run
+) -> Node:
+    """Gives `[batch, cells, phases, cells, phases..., outputs]`, for these runs of the first axes."""
+    if len(chosen) == len(axes):
+        return convolved(chosen)
+    own = runs[len(chosen)]
+    parts = [_joined(convolved, axes, runs, *chosen, run) for run in own]
+    if sum(len(run.phases) for run in own) == axes[len(chosen)].stride:
+        return concat(parts, 2 * len(chosen) + 2)
+    whole, rest = parts
+    return add(whole, pad(rest, [0] * rest.rank, [a - b for a, b in zip(whole.shape, rest.shape, strict=True)]))
 
 
 def _taps_by_phase(axes: Sequence[_Axis], runs: Sequence[_Run]) -> Array:
