@@ -57,7 +57,8 @@ def batch_normalization(
         require_equal(parameter.size, channels, "{} parameters do not suit {} channels")
         return along(cast(reals(parameter), wide.dtype), axis, x.rank)
 
-    return cast(renormalize(wide, *map(by_channel, (centre, variance, scale, bias)), epsilon), x.dtype)
+    centre, variance, scale, bias = map(by_channel, (centre, variance, scale, bias))
+    return cast(renormalize(wide, centre, variance, scale, bias, epsilon), x.dtype)
 
 
 def renormalize(x: Node, centre: Node, variance: Node, scale: Node, bias: Node, epsilon: float) -> Node:
