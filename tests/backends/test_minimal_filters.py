@@ -108,6 +108,9 @@ UNSUITABLE = {
     "an infinity": changed(WEIGHTS, (3, 4, 0, 1), np.inf),
     "a NaN": changed(WEIGHTS, (3, 4, 0, 1), np.nan),
     "a column that reads half the channels": changed(WEIGHTS, np.s_[3, :16], 0),
+    "a column that lacks a tap": changed(WEIGHTS, np.s_[3, :, 1, 1], 0),
+    "pruned": np.where(np.abs(WEIGHTS) < 0.04, 0, WEIGHTS),
+    "positive, with a few zeros": np.where(np.abs(WEIGHTS) < 0.0005, 0, np.abs(WEIGHTS)),
 }
 SUITABLE = {
     "learned": WEIGHTS,
@@ -115,7 +118,9 @@ SUITABLE = {
     "halves": WEIGHTS.astype(np.float16),
     "dead columns": changed(WEIGHTS, np.s_[:9], 0),
     "dead channels": changed(WEIGHTS, np.s_[:, :9], 0),
-    "pruned": np.where(np.abs(WEIGHTS) < 0.04, 0, WEIGHTS),
+    "a few rounded to zero": np.where(np.abs(WEIGHTS) < 0.0005, 0, WEIGHTS),
+    "a tap that no column reads": changed(WEIGHTS, np.s_[:, :, 1, 1], 0),
+    "positive": np.abs(WEIGHTS),
 }
 
 
@@ -128,6 +133,12 @@ def test_the_weights_decide_where_the_method_is_used(name):
 def test_sums_of_whole_numbers_are_exact(target, name):
     x, weights = np.rint(X * 20), UNSUITABLE[name]
     np.testing.assert_array_equal(target.load(convolution(weights)).run(x)["y0"], plain_sums(x, weights))
+
+
+@pytest.mark.parametrize("name", ["a column that lacks a tap", "pruned", "positive, with a few zeros"])
+def test_a_mask_that_meets_only_zero_weights_gives_zero(target, name):
+    x, weights = INPUTS["a sparse mask"], UNSUITABLE[name]
+    np.testing.assert_array_equal(target.load(convolution(weights)).run(x)["y0"] == 0, plain_sums(x, weights) == 0)
 
 
 def test_an_outlying_weight_that_meets_zeros_leaves_no_noise(target):

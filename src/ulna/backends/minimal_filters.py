@@ -39,7 +39,10 @@ _WEIGHT_RANGE, _SHARE_IN_RANGE = 256, 1 / 8
 """This share of a column's weights must be within that factor of its largest. ResNet-50 needs a factor of 22."""
 
 _SHARE_OF_CHANNELS = 7 / 8
-"""A column that reads fewer has windows of its own, and the other columns say nothing of its accuracy."""
+"""A column that reads fewer at some tap has windows of its own, and the other columns say nothing of its accuracy.
+
+The rest allows for learned weights that were rounded to zero.
+"""
 
 _CACHED_WEIGHTS = 512
 """Filters that are transformed at a time. Their float64 taps and points, 180 KB at most, then stay in cache."""
@@ -66,16 +69,25 @@ def keeps_accuracy(weights: Array) -> bool:
     Sums of small whole numbers by whole or dyadic weights are exact by the plain method, and the transforms round.
     """
     sizes = np.abs(weights, dtype=FLOAT32)
-    filters = sizes.max(axis=(0, 1))
-    largest, is_read = filters.max(axis=0), filters > 0
+    largest = sizes.max(axis=(0, 1, 2))
     if not np.isfinite(largest).all():
         return False
     with np.errstate(under="ignore"):
         in_range = (sizes >= largest / _WEIGHT_RANGE).mean(axis=(0, 1, 2), dtype=FLOAT32)
     in_units = np.ldexp(sizes, np.maximum(_WHOLE_BITS - np.frexp(largest)[1], 0), out=sizes)
     is_whole = (in_units == np.rint(in_units)).all(axis=(0, 1, 2))
-    is_dense = is_read.sum(axis=0) >= _SHARE_OF_CHANNELS * is_read.any(axis=1).sum()
-    return bool(((largest == 0) | (~is_whole & is_dense & (in_range >= _SHARE_IN_RANGE))).all())
+    return bool(((largest == 0) | (~is_whole & _is_dense(weights) & (in_range >= _SHARE_IN_RANGE))).all())
+
+
+def _is_dense(weights: Array) -> Array:
+    """Tells which columns read about all that the others do.
+
+    One whose weights have a single sign may miss nothing, since its result says exactly whether a mask meets them.
+    """
+    is_read = weights != 0
+    has_both_signs = (weights.min(axis=(0, 1, 2)) < 0) & (weights.max(axis=(0, 1, 2)) > 0)
+    least = np.where(has_both_signs, _SHARE_OF_CHANNELS, 1) * is_read.any(axis=3).sum(axis=2)[..., None]
+    return np.asarray((is_read.sum(axis=2) >= least).all(axis=(0, 1)))
 
 
 @dataclass(frozen=True)
