@@ -5,7 +5,13 @@ from tests.layers.harness import assert_computes, graph_of
 from tests.support.onnx import floats
 from ulna import ModelError
 from ulna.layers.builder import constant
-from ulna.layers.normalization import batch_normalization, instance_normalization, l2_normalization, local_brightness
+from ulna.layers.normalization import (
+    batch_normalization,
+    instance_normalization,
+    l2_normalization,
+    local_brightness,
+    log_softmax,
+)
 
 X = floats(2, 5, 6, 7)
 RESPONSE = {"alpha": 0.3, "beta": 0.6, "bias": 2.0}
@@ -79,3 +85,10 @@ def test_batch_normalization_holds_where_scale_over_deviation_is_out_of_range(ta
         return [batch_normalization(x, *map(constant, parameters), epsilon=0)]
 
     assert_computes(target, layers, [x], [x.astype(float) / variance**0.5 * scale])
+
+
+def test_log_softmax_keeps_the_small_loss_of_a_confident_answer(target):
+    rows = np.float32([[0, -17, -18], [5, -40, -np.inf], [2, 2, -30]])
+    losses = np.log1p([np.exp(-17) + np.exp(-18), np.exp(-45), 1])
+    model = target.compile(graph_of(lambda x: [log_softmax(x, 1)], rows))
+    np.testing.assert_allclose(model.run({"x0": rows})["y0"][:, 0], -losses, rtol=1e-5)

@@ -58,7 +58,7 @@ def _normalizes(kernel: Kernel, sums: list[Expr]) -> bool:
     if not kernel.shape or kernel.shape[-1] == 1 or not varying_along_row(kernel.expr).isdisjoint(sums):
         return False
     parts = scalar.walk(kernel.expr)
-    shrunk = (each.args[-1 if each.op == "div" else 0] for each in parts if each.op in ("div", "log", "pow"))
+    shrunk = (each.args[-1 if each.op == "div" else 0] for each in parts if each.op in ("div", "log", "log1p", "pow"))
     return any(fold in sums for each in shrunk for fold in parts_of(each, "fold"))
 
 

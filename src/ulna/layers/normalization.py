@@ -140,9 +140,13 @@ def _inverse_power(x: scalar.Expr, exponent: float) -> scalar.Expr:
 
 
 def log_softmax(x: Node, axis: int) -> Node:
+    """Takes the logarithm of a softmax. The largest term, 1, stays out of the sum, where it would hide small ones."""
     wide = reals(x)
     shifted = subtract(wide, reduce("max", wide, [axis]))
-    return cast(subtract(shifted, call("log", reduce("add", call("exp", shifted), [axis]))), x.dtype)
+    is_largest = apply(lambda each: functions.equal(each, 0), shifted)
+    smaller = apply(lambda skip, each: scalar.select(skip, 0, scalar.call("exp", each)), is_largest, shifted)
+    rest, ties = (reduce("add", each, [axis]) for each in (smaller, cast(is_largest, wide.dtype)))
+    return cast(apply(lambda each, r, t: each - scalar.call("log1p", r + (t - 1)), shifted, rest, ties), x.dtype)
 
 
 def hardmax(x: Node, axis: int) -> Node:
