@@ -39,7 +39,6 @@ _REFUSED = {
     "an axis that is fed": "dft(?!.*opset19)",
     "distinct slices": "unique_.*_with_(negative_)?axis",
     "an ambiguous divisor": "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
-    "branches of different ranks": "affine_grid_3d_align_corners_expanded",
 }
 """For each reason, how the names of the cases that every backend refuses begin."""
 
