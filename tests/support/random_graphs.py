@@ -3,6 +3,7 @@
 Each graph has two runs. A size is therefore a pair, one number for each run, and a shape is an array `[rank, 2]`.
 """
 
+import contextlib
 import math
 from dataclasses import dataclass
 
@@ -10,8 +11,16 @@ import numpy as np
 
 from tests.support.onnx import Net
 
-SIZES = [1, 1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 24, 33, 70]
-MOST_ELEMENTS = 60_000
+SIZES = (1, 1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 24, 33, 70)
+
+
+class UnfitError(Exception):
+    """The layer that was drawn cannot take this tensor, so another is drawn."""
+
+
+def require(condition):
+    if not condition:
+        raise UnfitError
 
 
 def shape_of(*sizes):
@@ -45,16 +54,21 @@ class RandomGraph:
     most layers; its `probed_model` has every one of those as an output.
     """
 
+    sizes = SIZES
+    most_elements = 60_000
+    interpolated_share = 0.6
+
     def __init__(self, seed, length=10, *, is_quantized=False):
         self.random, self.net, self.runs = np.random.default_rng(seed), Net(), ({}, {})
         self.is_dynamic, self.is_quantized = seed % 2 == 1, is_quantized
-        self.tensors = [self.operand(self.new_shape(self.pick([2, 3, 4, 4]), may_vary=self.is_dynamic), is_fed=True)]
-        steps = [getattr(self, name) for name in dir(self) if name.startswith("add_")]
+        self.tensors = [self.operand(self.first_shape(), is_fed=True)]
+        steps = self.steps()
         while len(self.tensors) <= length:
-            made = self.pick(steps)(self.tensors[-1] if self.chance(0.8) else self.pick(self.tensors))
-            if made is not None and made.shape.prod(0).max() <= MOST_ELEMENTS:
+            with contextlib.suppress(UnfitError):
+                made = self.pick(steps)(self.tensors[-1] if self.chance(0.8) else self.pick(self.tensors))
+                require(made.shape.prod(0).max() <= self.most_elements)
                 self.tensors.append(self.rounded(made) if self.chance(0.8) else made)
-        outputs = {f"y{i}": self.rounded(self.tensors[i]) for i in (self.pick(range(1, length)), length)}
+        outputs = {f"y{i}": self.output(self.tensors[i]) for i in (self.pick(range(1, length)), length)}
         names = {name: each.integers or each.name for name, each in outputs.items()}
         probes = [node.output[0] for node in self.net.nodes if node.op_type == "QuantizeLinear"]
         self.model = self.net.build(**names)
@@ -68,18 +82,30 @@ class RandomGraph:
     def chance(self, probability):
         return self.random.random() < probability
 
+    def steps(self):
+        return [getattr(self, name) for name in dir(self) if name.startswith("add_")]
+
+    def first_shape(self):
+        return self.new_shape(self.pick([2, 3, 4, 4]), may_vary=self.is_dynamic)
+
     def new_shape(self, rank, *, may_vary=False):
         while True:
-            shape = shape_of(*(self.random.choice(SIZES, 1 + (may_vary and self.chance(0.5))) for _ in range(rank)))
-            if shape.prod(0).max() <= MOST_ELEMENTS // 4:
+            counts = (1 + (may_vary and self.chance(0.5)) for _ in range(rank))
+            shape = shape_of(*(self.random.choice(self.sizes, count) for count in counts))
+            if shape.prod(0).max() <= self.most_elements // 4:
                 return shape
 
     def indices(self, size, *shape):
         """They are in range in both runs, and count from either end."""
+        require(size.min())
         return self.random.integers(-size.min(), size.min(), shape)
+
+    def reduced_axes(self, x):
+        return sorted({self.pick(range(x.rank)) for _ in range(self.pick([1, 2]))})
 
     def window(self, x, *, dilations):
         """Attributes of a window that fits, and the spatial shape that it gives."""
+        require(x.rank >= 3 and x.shape[1:].all())
         axes = []
         for length in x.shape[2:]:
             size, stride, dilation = self.pick([1, 2, 3, 3, 5]), self.pick([1, 1, 2, 3]), self.pick(dilations)
@@ -95,36 +121,42 @@ class RandomGraph:
         """How many groups a convolution has, and how many outputs."""
         channels = int(x.shape[1, 0])
         groups = self.pick([1, channels, self.pick([n for n in range(1, channels + 1) if channels % n == 0])])
-        return groups, groups * self.pick([1, 1, 2] if groups == channels > 1 else SIZES)
+        return groups, groups * self.pick([1, 1, 2] if groups == channels > 1 else [n for n in self.sizes if n])
 
     # Operands
 
     def values(self, *shape, scale=1.0):
         return np.asarray(self.random.standard_normal(shape) * scale, np.float32)
 
-    def feed(self, *arrays):
+    def fill(self):
+        return self.pick([0.0, 0.5])
+
+    def feed(self, *arrays, are_indices=False):
         """An input, with its array for each run."""
         name = f"x{len(self.runs[0])}"
         for feeds, array in zip(self.runs, arrays, strict=True):
             feeds[name] = array
         sizes = zip(*(array.shape for array in arrays), strict=True)
         declared = [None if a != b or (self.is_dynamic and self.chance(0.3)) else a for a, b in sizes]
-        if arrays[0].dtype == np.int64:
+        if are_indices:
             declared[-1] = arrays[0].shape[-1]  # for GatherND and ScatterND, this size decides a rank
         return self.net.input(name, declared, arrays[0].dtype)
 
-    def fed_or_constant(self, array):
-        return array if self.chance(0.5) else self.feed(array, array)
+    def fed_or_constant(self, indices):
+        return indices if self.chance(0.5) else self.feed(indices, indices, are_indices=True)
 
     def quantization(self, scale=1.0):
         dtype, middle = self.pick([(np.int8, 0), (np.uint8, 128)])
         return np.float32(self.pick([0.02, 0.025, 0.03, 2**-5]) * scale), dtype(middle + self.random.integers(-9, 10))
 
+    def quantized(self, array, unit, zero):
+        return np.asarray(np.clip(np.rint(array / unit), -110, 110) + int(zero), zero.dtype)
+
     def operand(self, shape, scale=1.0, *, is_fed=False):
         arrays = [self.values(*sizes, scale=scale) for sizes in shape.T]
         if self.is_quantized:
             unit, zero = self.quantization(scale)
-            arrays = [np.asarray(np.clip(np.rint(each / unit), -110, 110) + int(zero), zero.dtype) for each in arrays]
+            arrays = [self.quantized(each, unit, zero) for each in arrays]
         is_constant = is_fixed(shape) and not is_fed and self.chance(0.6)
         name = self.net.constant(arrays[0]) if is_constant else self.feed(*arrays)
         return (
@@ -140,6 +172,10 @@ class RandomGraph:
         scales = np.float32(self.random.uniform(0.01, 0.02, shape[axis] if self.chance(0.6) else ()) * terms**-0.5)
         return self.net.DequantizeLinear(self.random.integers(-127, 128, shape, np.int8), scales, axis=axis)
 
+    def biased(self, x, weights, outputs):
+        """A convolution's three operands."""
+        return self.rounded(x).name, weights, self.values(outputs)
+
     def rounded(self, x):
         """In a quantized graph, `x` after a trip through integers."""
         if not self.is_quantized or x.integers:
@@ -147,6 +183,9 @@ class RandomGraph:
         quantization = self.quantization()
         integers = self.net.QuantizeLinear(x.name, *quantization)
         return Tensor(self.net.DequantizeLinear(integers, *quantization), x.shape, integers)
+
+    def output(self, x):
+        return self.rounded(x)
 
     # Elementwise layers
 
@@ -185,8 +224,9 @@ class RandomGraph:
 
     def add_pad(self, x):
         amounts = self.random.choice([0, 0, 1, 3], (2, x.rank))
-        name = self.net.Pad(x.name, amounts.ravel(), self.pick([0.0, 0.5]), mode=self.pick(["constant"] * 3 + ["edge"]))
-        return Tensor(name, x.shape + amounts.sum(0)[:, None])
+        value, mode = self.fill(), self.pick(["constant"] * 3 + ["edge"])
+        require(mode == "constant" or x.shape.all())
+        return Tensor(self.net.Pad(x.name, amounts.ravel(), value, mode=mode), x.shape + amounts.sum(0)[:, None])
 
     def add_concat(self, x):
         axis = self.pick(range(x.rank))
@@ -194,7 +234,7 @@ class RandomGraph:
         return Tensor(self.net.Concat(x.name, other.name, axis=axis), x.with_axis(axis, 2 * x.shape[axis]))
 
     def add_expand(self, x):
-        sizes = [self.pick(SIZES) if size.max() == 1 else 1 for size in x.shape]
+        sizes = [self.pick(self.sizes) if np.all(size == 1) else 1 for size in x.shape]
         return Tensor(self.net.Expand(x.name, sizes), x.shape * shape_of(*sizes))
 
     # Indexing
@@ -206,7 +246,7 @@ class RandomGraph:
 
     def coordinates(self, x):
         """Indices for GatherND or ScatterND, with duplicates, and the shape of what they pick."""
-        depth, count = 1 + self.pick(range(x.rank)), self.pick(SIZES)
+        depth, count = 1 + self.pick(range(x.rank)), self.pick(self.sizes)
         indices = np.stack([self.indices(size, count) for size in x.shape[:depth]], -1)
         return self.fed_or_constant(indices), shape_of(count, *x.shape[depth:])
 
@@ -220,7 +260,7 @@ class RandomGraph:
 
     def add_by_elements(self, x):
         axis = self.pick(range(x.rank))
-        shape = x.with_axis(axis, self.pick(SIZES)).min(1)
+        shape = x.with_axis(axis, self.pick(self.sizes)).min(1)
         indices = self.fed_or_constant(self.indices(x.shape[axis], *shape))
         if self.chance(0.5):
             return Tensor(self.net.GatherElements(x.name, indices, axis=axis), shape_of(*shape))
@@ -228,28 +268,27 @@ class RandomGraph:
         return Tensor(self.net.ScatterElements(x.name, indices, updates, axis=axis, reduction=kind), x.shape)
 
     def add_resize(self, x):
-        if x.rank != 4:
-            return None
+        require(x.rank == 4 and x.shape.all())
         scales = np.float32([1, 1, *(self.pick([1.5, 2, 3, 0.5 if size.min() > 1 else 1]) for size in x.shape[2:])])
         options = {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-        if self.chance(0.6):
+        if self.chance(self.interpolated_share):
             places = self.pick(["asymmetric", "half_pixel"])
             options = {"mode": self.pick(["linear", "linear", "cubic"]), "coordinate_transformation_mode": places}
         return Tensor(self.net.Resize(x.name, None, scales, **options), (x.shape * scales[:, None]).astype(int))
 
     # Sums
 
-    def add_reduce(self, x):
-        axes = sorted({self.pick(range(x.rank)) for _ in range(self.pick([1, 2]))})
+    def add_reduce(self, x, kinds=("ReduceMean", "ReduceMax", "ReduceMin")):
+        axes = self.reduced_axes(x)
         keep = len(axes) == x.rank or self.chance(0.7)
-        name = self.net.node(self.pick(["ReduceMean", "ReduceMax", "ReduceMin"]), x.name, axes, keepdims=int(keep))
+        name = self.net.node(self.pick(kinds), x.name, axes, keepdims=int(keep))
         sizes = (1 if axis in axes else size for axis, size in enumerate(x.shape) if keep or axis not in axes)
         return Tensor(name, shape_of(*sizes))
 
     def add_cumsum(self, x):
         axis = self.pick(range(x.rank))
         name = self.net.CumSum(x.name, axis, exclusive=self.pick([0, 1]), reverse=self.pick([0, 1]))
-        return Tensor(self.net.Mul(name, 1 / int(x.shape[axis].max())), x.shape)
+        return Tensor(self.net.Mul(name, 1 / int(x.shape[axis].max(initial=1))), x.shape)
 
     def add_softmax(self, x):
         kind, axis = self.pick(["Softmax", "Softmax", "LogSoftmax"]), self.pick([-1, -1, *range(x.rank)])
@@ -259,8 +298,6 @@ class RandomGraph:
         return Tensor(self.net.LayerNormalization(x.name, self.operand(x.shape[-1:]).name, epsilon=0.1), x.shape)
 
     def add_pool(self, x):
-        if x.rank < 3:
-            return None
         attributes, output = self.window(x, dilations=[1])
         name = self.net.node(self.pick(["MaxPool", "AveragePool"]), x.name, **attributes)
         return Tensor(name, shape_of(*x.shape[:2], *output))
@@ -268,25 +305,22 @@ class RandomGraph:
     # Products
 
     def add_matmul(self, x):
-        if x.rank < 2:
-            return None
-        depth, columns = x.shape[-1], self.pick(SIZES)
+        require(x.rank >= 2)
+        depth, columns = x.shape[-1], self.pick(self.sizes)
         batch = [size if self.chance(0.4) else 1 for size in x.shape[:-2]]
-        other = self.operand(shape_of(*batch, depth, columns), scale=depth.max() ** -0.5)
+        other = self.operand(shape_of(*batch, depth, columns), scale=max(depth.max(), 1) ** -0.5)
         return Tensor(self.net.MatMul(self.rounded(x).name, other.name), x.with_axis(x.rank - 1, columns))
 
     def add_conv(self, x):
-        if not has_channels(x):
-            return None
+        require(has_channels(x))
         (attributes, output), (groups, outputs) = self.window(x, dilations=[1, 1, 2]), self.grouping(x)
         filter_ = (x.shape[1, 0] // groups, *attributes["kernel_shape"])
         weights = self.weights(outputs, *filter_, terms=math.prod(filter_), axis=0)
-        name = self.net.Conv(self.rounded(x).name, weights, self.values(outputs), group=groups, **attributes)
+        name = self.net.Conv(*self.biased(x, weights, outputs), group=groups, **attributes)
         return Tensor(name, shape_of(x.shape[0], outputs, *output))
 
     def add_transposed_conv(self, x):
-        if not has_channels(x):
-            return None
+        require(has_channels(x))
         (groups, outputs), channels = self.grouping(x), x.shape[1, 0]
         size, strides, dilations = (
             self.random.choice(each, x.rank - 2) for each in ([1, 2, 3, 4], [1, 2, 3], [1, 1, 2])
@@ -295,9 +329,9 @@ class RandomGraph:
         output = (x.shape[2:] - 1) * strides[:, None] + ((size - 1) * dilations + 1 - pads.sum(0))[:, None]
         weights = self.weights(channels, outputs // groups, *size, terms=channels // groups * size.prod(), axis=1)
         attributes = {"strides": strides.tolist(), "dilations": dilations.tolist(), "pads": pads.ravel().tolist()}
-        name = self.net.ConvTranspose(self.rounded(x).name, weights, self.values(outputs), group=groups, **attributes)
+        name = self.net.ConvTranspose(*self.biased(x, weights, outputs), group=groups, **attributes)
         return Tensor(name, shape_of(x.shape[0], outputs, *output))
 
 
 def has_channels(x):
-    return x.rank >= 3 and is_fixed(x.shape[1]) and x.shape[1, 0] <= 200
+    return x.rank >= 3 and is_fixed(x.shape[1]) and x.shape[1, 0] <= 200 and x.shape[1:].all()
