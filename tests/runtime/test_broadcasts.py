@@ -131,6 +131,16 @@ def test_sizes_that_come_from_data(target):
     assert_agrees(target, net.build(y=net.Sub(first, second)), *runs)
 
 
+def test_no_layer_counts_on_a_size_from_data_before_it_is_checked(target):
+    net = Net()
+    kept = net.Compress(net.input("rows", [3, 4]), net.input("keep", [3], bool), axis=0)
+    model = net.build(y=net.Concat(net.Add(net.input("x", [None, 4]), kept), floats(2**16, 1), axis=1))
+    feeds = {"x": floats(2**16, 4), "rows": floats(3, 4), "keep": np.array([False, True, False])}
+    assert_agrees(target, model, feeds)
+    with pytest.raises(ulna.InputError, match="tensors to join have sizes"):
+        target.load(model).run(feeds | {"x": floats(2, 4)})
+
+
 def test_a_size_that_a_loop_carries(target):
     ports = {"number": (np.int64, []), "holds": (bool, []), "total": (np.float32, [None, 4])}
     step = body("step", ports, lambda net, number, holds, total: [holds, net.Add(total, net.Gather("x", number))])

@@ -94,8 +94,8 @@ class _Spellings:
     def _settle_broadcast(self, kept: Dim, dropped: Dim, check: Check) -> bool:
         """Replace a size that comes of a broadcast by a number, or by one of the sizes that went into it."""
         atom = dims.as_atom(dropped)
-        # Whatever uses the size waits for all of its symbols, and so for the check.
-        if atom is None or not check.symbols - atom.symbols <= self._of_inputs:
+        # A layer waits only for the symbols in its sizes, and it must not run before the check has been made.
+        if atom is None or not check.symbols - dims.symbols_of(kept) <= self._of_inputs:
             return False
         if isinstance(kept, int) and dims.has_broadcast(dropped):
             self._replace([atom], kept)
@@ -103,7 +103,7 @@ class _Spellings:
             # So are the broadcasts on the way from the one to the other.
             sizes = {dropped, *map(self.resolved, self._targets)}
             between = (dims.as_atom(each) for each in sizes if dims.covers(dropped, each) and dims.covers(each, kept))
-            self._replace([each for each in between if each and each.symbols >= check.symbols - self._of_inputs], kept)
+            self._replace(list(filter(None, between)), kept)
         return atom in self.replacements
 
     def _replace(self, atoms: Iterable[Atom], size: Dim) -> None:
