@@ -94,6 +94,17 @@ def test_what_a_guessed_branch_assumes_is_not_asked_of_the_other(backend):
         backend.load(model).run({"x": X, "flag": True})
 
 
+def test_a_guess_in_a_branch_may_be_why_later_sizes_do_not_fit(backend):
+    net = Net()
+    net.input("x", [None, None])
+    plain = body("then", {}, lambda net: [net.Squeeze("x")])
+    negated = body("else", {}, lambda net: [net.Neg(net.Squeeze("x"))])
+    chosen = net.If(net.input("flag", [], bool), then_branch=plain, else_branch=negated)
+    model = net.build(y=net.MatMul(chosen, net.input("weights", [None, 2])))
+    runs = ({"x": x, "flag": np.array(True), "weights": floats(n, 2)} for x, n in [(X[:, :1], 3), (X, 4), (X[:1], 4)])
+    assert_agrees(backend, model, *runs)
+
+
 def test_a_rank_in_a_loop_must_be_the_same_in_every_round():
     def step(net, number, holds):
         return [holds, net.ReduceSum(net.Squeeze(net.Compress("x", net.Gather("keep", number), axis=0)), keepdims=0)]

@@ -15,7 +15,7 @@ from ulna.dims import Sizes, Symbol
 from ulna.errors import InputError, UnsupportedError
 from ulna.ir import ops
 from ulna.ir.control import Control, If, Result
-from ulna.ir.graph import Check, Node, symbols_in
+from ulna.ir.graph import Check, Guesses, Node, symbols_in
 from ulna.limits import Limits
 from ulna.runtime.control import Branch, runner_of, tally
 from ulna.runtime.guesses import WrongGuessError, require_checks
@@ -138,7 +138,7 @@ class Plan:
         if allocators:
             run.allocators = {self._outputs[i]: each for i, each in allocators.items() if i not in self._copied}
         values = tuple([inputs[i].shape[axis] for i, axis in self._dynamic_axes]) if self._dynamic_axes else ()
-        all_bytes = all_operations = working_bytes = 0
+        all_bytes = all_operations = working_bytes = started = 0
         try:
             for leg, measured in self._measured:
                 actions, planned, operations, working = self._actions(leg, values)
@@ -146,6 +146,7 @@ class Plan:
                 all_bytes, all_operations = all_bytes + planned, all_operations + operations
                 if leg:
                     _require_within(all_bytes, all_operations, self._recipe[-1])
+                started += 1
                 for action in actions:
                     action(run)
                 if measured is not None:
@@ -153,7 +154,7 @@ class Plan:
         except MemoryError:
             raise InputError("these inputs need more memory than is free") from None
         except InputError as error:
-            raise self._doubted(error, len(values)) from error.__cause__
+            raise self._doubted(error, len(values), started) from error.__cause__
         finally:
             run.slots, run.allocators, run.times = [], {}, None
             self._idle.give_back(run, working_bytes)
@@ -164,10 +165,16 @@ class Plan:
             results[position] = results[position].copy()
         return results
 
-    def _doubted(self, error: InputError, bound: int) -> InputError:
-        """A guess that has yet to be checked, with so many symbols bound, may be what led to a fault."""
-        _, symbols, checks, _ = self._recipe
-        unchecked = [check.instead for check in checks if check.instead and not check.symbols <= {*symbols[:bound]}]
+    def _unchecked(self, bound: int = 0, started: int = 0) -> Iterator[Guesses]:
+        """Yield the alternative to each guess that is still open, with so many symbols bound and legs started."""
+        legs, symbols, checks, _ = self._recipe
+        yield from (check.instead for check in checks if check.instead and not check.symbols <= {*symbols[:bound]})
+        for body in _bodies_of(legs[started:]):
+            yield from body._unchecked()
+
+    def _doubted(self, error: InputError, bound: int, started: int) -> InputError:
+        """A guess that has yet to be checked may be what led to a fault."""
+        unchecked = list(dict.fromkeys(self._unchecked(bound, started)))
         if not unchecked or (isinstance(error, WrongGuessError) and error.is_certain):
             return error
         inner = error.candidates if isinstance(error, WrongGuessError) else ()
