@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import operator
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
@@ -56,10 +57,12 @@ class Variants:
         """Execute the variant that suits the feeds. `failure` is what came of trying the `usual` one."""
         required, overrides = self._inputs.arrays(feeds), self._inputs.overrides(feeds)
         shapes = self._shapes if self._has_ranks else ranked_shapes(self._inputs.infos, required)
+        variable = set(overrides)
 
         def attempt(guesses: Guesses) -> tuple[Compiled, list[Any]]:
-            variant = Variant(shapes, tuple(sorted(overrides)), guesses)
+            variant = Variant(shapes, tuple(sorted(variable)), guesses)
             compiled = self._use(self._find(variant) or self._add(variant, required))
+            variable.update(compiled.defaults)  # with other constants, the guesses would answer other conditions
             optional = [overrides.get(name, default) for name, default in compiled.defaults.items()]
             return compiled, execute(compiled, [*required, *optional, *state])
 
@@ -78,12 +81,13 @@ class Variants:
 
     def _find(self, variant: Variant) -> _Entry | None:
         """Of those that would do, the one with the most constants, and then the latest."""
+        has_inputs = operator.eq if variant.guesses else operator.ge
         suitable = (
             entry
             for entry in filter(None, (self._latest, *self._entries))
             if entry.shapes == variant.shapes
             and entry.compiled.guesses[: len(variant.guesses)] == variant.guesses
-            and entry.compiled.defaults.keys() >= {*variant.overridden}
+            and has_inputs(entry.compiled.defaults.keys(), {*variant.overridden})
         )
         return min(suitable, key=lambda entry: len(entry.compiled.defaults), default=None)
 

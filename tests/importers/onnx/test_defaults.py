@@ -51,6 +51,34 @@ def test_listed_weights_stay_constants_until_one_is_fed(backend):
         assert len(model._variants.latest.defaults) == count
 
 
+def test_a_rank_that_a_default_settles_is_not_guessed(caplog):
+    caplog.set_level(logging.INFO, "ulna")
+    net = Net()
+    shape = default(net, np.array([2, 1, 6]), [3])
+    model = ulna.load(net.build(y=net.Squeeze(net.Reshape(net.input("x", X.shape), shape))))
+    assert model.outputs[0].shape == model.run(X)["y"].shape == (2, 6)
+    assert not caplog.messages
+    assert_close(model.run({"x": X, shape: [2, 3, 2]})["y"], X.reshape(2, 3, 2))
+
+
+def test_a_guess_elsewhere_does_not_make_a_default_constant(caplog):
+    caplog.set_level(logging.INFO, "ulna")
+    net = Net()
+    shift = default(net, floats(4), [4])
+    model = ulna.load(net.build(y=net.Add(net.Squeeze(net.input("x", [None, 4])), shift)))
+    assert_close(model.run({"x": X, shift: X[0]})["y"], X + X[0])
+    assert not caplog.messages
+
+
+def test_guesses_are_kept_apart_for_each_choice_of_constants():
+    net = Net()
+    shape = default(net, np.array([2, 6]), [2])
+    first = net.Squeeze(net.Reshape(net.input("x", X.shape), shape))
+    model = ulna.load(net.build(a=first, b=net.Squeeze(net.NonZero(net.input("z", [None])))), backends=["CpuRef"])
+    for fed, count, shapes in [({shape: [1, 12]}, 2, [(12,), (2,)]), ({}, 1, [(2, 6), ()]), ({}, 2, [(2, 6), (2,)])]:
+        assert [y.shape for y in model.run({"x": X, "z": floats(count)} | fed).values()] == shapes
+
+
 def test_a_default_that_has_to_be_constant_serves_but_cannot_be_fed():
     net = Net()
     position = default(net, np.array(1), [])

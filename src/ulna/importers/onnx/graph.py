@@ -50,11 +50,15 @@ def read_onnx(model: ModelProto, folder: Folder, request: Request) -> Graph:
     for name in (value.name for value in (*graph.input, *graph.output) if not isinstance(value.name, str)):
         raise ModelError(f"the name of an input or output is not UTF-8: {name!r}")
     optional = optional_inputs(model)
+    read = functools.partial(_read, model, folder, request, optional)
     if optional and not lists_its_weights(model):
         # If this fails, some default has to be constant, as a list of axes does. The next try reports other faults.
         with contextlib.suppress(ModelError, UnsupportedError):
-            return _read(model, folder, request, optional, {each.name for each in optional})
-    return _read(model, folder, request, optional, request.overridden)
+            general = read({each.name for each in optional})
+            # Nor should it have to guess a rank that a default settles.
+            if not general.guesses or len(general.guesses) == len(read(request.overridden).guesses):
+                return general
+    return read(request.overridden)
 
 
 def _read(
