@@ -13,8 +13,8 @@ PLAIN_TERMS = 64
 PLAIN_PRODUCTS = 4096
 """The same for the sums of a matrix product or convolution, so that those of ordinary layers lose no speed."""
 
-PRODUCT_BLOCK = 256
-"""The terms in each block of a longer one, about as in BLAS libraries."""
+PRODUCT_BLOCK = 128
+"""The terms in each block of a longer one, which keeps even a sum of equal terms within about 4e-6."""
 
 _WIDER: dict[DType, DType] = {FLOAT32: FLOAT64, FLOAT64: np.dtype(np.longdouble)}
 
