@@ -43,7 +43,7 @@ LIMITS: dict[str, str] = {
     "GatherND": "The last axis of the indices must have a constant size.",
     "Gemm": "Integers must have 32 or 64 bits, and for them alpha and beta must be whole numbers.",
     "GridSample": "Only floats can be interpolated; mode nearest takes any type.",
-    "If": "If data decides the condition, both branches must give tensors, not sequences, and of the same ranks.",
+    "If": "If data decides the condition, both branches must give tensors, not sequences.",
     "LSTM": _RECURRENT,
     "Loop": (
         "A carried tensor may change its sizes but not its rank. A loop that carries a sequence is unrolled, so it "
