@@ -438,9 +438,13 @@ class Sizes:
             return dim
         value = self._known.get(dim)
         if value is None:
-            for call in _calls_in(dim, self._known):
-                self._known[call] = reduce(_ON_NUMBERS[call.function], map(self._sum, call.arguments))
-            value = self._known[dim] = self._sum(dim)
+            try:
+                value = self._sum(dim)  # formulas share their calls, so most find them all known
+            except KeyError:
+                for call in _calls_in(dim, self._known):
+                    self._known[call] = reduce(_ON_NUMBERS[call.function], map(self._sum, call.arguments))
+                value = self._sum(dim)
+            self._known[dim] = value
         return value
 
     def of(self, shape: Iterable[Dim]) -> tuple[int, ...]:

@@ -108,7 +108,7 @@ class Check:
     instead: Guesses = ()
     """For the check of a guess: the guesses to import the model with if it fails."""
 
-    @property
+    @cached_property
     def symbols(self) -> frozenset[Symbol]:
         return symbols_of(self.left) | symbols_of(self.right) | symbols_of(self.when)
 

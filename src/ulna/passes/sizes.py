@@ -44,8 +44,8 @@ class _Spellings:
     def __init__(self, graph: Graph) -> None:
         self.replacements: dict[Atom, Dim] = {}
         self._of_inputs = {dims.as_symbol(dim) for port in graph.inputs for dim in port.type.shape}
-        self._targets = {check.right for check in graph.checks if check.when != 1}
-        """Among them is every size that something may be broadcast to."""
+        self._targets = {check.right: dims.symbols_of(check.right) for check in graph.checks if check.when != 1}
+        """Among them is every size that something may be broadcast to, with its symbols."""
         self._resolved: dict[Dim, Dim] = {}
 
     def resolved(self, dim: Dim) -> Dim:
@@ -101,7 +101,8 @@ class _Spellings:
             self._replace([atom], kept)
         elif dropped != kept and dims.covers(dropped, kept):
             # So are the broadcasts on the way from the one to the other.
-            sizes = {dropped, *map(self.resolved, self._targets)}
+            near = check.symbols | atom.symbols  # resolving all the others each time would take quadratic time
+            sizes = {dropped, *(self.resolved(each) for each, symbols in self._targets.items() if symbols <= near)}
             between = (dims.as_atom(each) for each in sizes if dims.covers(dropped, each) and dims.covers(each, kept))
             self._replace(list(filter(None, between)), kept)
         return atom in self.replacements
