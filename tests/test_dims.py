@@ -5,8 +5,8 @@ import random
 import pytest
 
 from tests.support.sampling import seeds
-from ulna import dims
-from ulna.dims import Sizes, Symbol
+from ulna.ir import dims
+from ulna.ir.dims import Sizes, Symbol
 
 N, M, SIGNED = Symbol("n"), Symbol("m"), Symbol("signed", -20, 20)
 n, m = N.dim, M.dim

@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
-from ulna.dims import Sizes, Symbol
+from ulna.ir.dims import Sizes, Symbol
 from ulna.memory import Life, plan_arena
 
 

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 
-from ulna.dims import Dim, Sizes, Symbol
 from ulna.errors import DeviceError
+from ulna.ir.dims import Dim, Sizes, Symbol
 from ulna.ir.graph import Node, Source
-from ulna.scalar.dtypes import UINT8, Array, DType
+from ulna.ir.scalar.dtypes import UINT8, Array, DType
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from functools import reduce
 from typing import Generic, TypeVar
 
-from ulna import dims
-from ulna.dims import Dim
+from ulna.ir import dims
+from ulna.ir.dims import Dim
 
 _Key = TypeVar("_Key", bound=Hashable)
 

@@ -11,8 +11,8 @@ import ulna
 from tests.support import attention, tflite
 from tests.support.onnx import Net, body, floats
 from tests.support.runtime import counter, dense, till
-from ulna import dims
 from ulna.backends.cpu_acc import CpuAcc
+from ulna.ir import dims
 
 
 @pytest.fixture

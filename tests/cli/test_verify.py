@@ -9,10 +9,10 @@ from tests.plugin import interpreter
 from tests.support import attention
 from tests.support.onnx import Net, body, floats
 from tests.support.runtime import dense, till
-from ulna import scalar
 from ulna.backends import cpu_acc
 from ulna.backends.cpu_acc.epilogue import Epilogue
 from ulna.backends.plugged import Plugged
+from ulna.ir import scalar
 
 
 @pytest.fixture

@@ -3,11 +3,11 @@ import pytest
 
 from ulna.ir.control import While
 from ulna.ir.graph import ordered
+from ulna.ir.scalar.dtypes import FLOAT32
 from ulna.layers.builder import Builder, constant, input_port
 from ulna.layers.elementwise import add
 from ulna.layers.linear import matmul
 from ulna.layers.recurrent import scan
-from ulna.scalar.dtypes import FLOAT32
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,7 @@
 from tests.support.graphs import nodes_of, optimized
 from tests.support.onnx import Net, floats
 from tests.support.onnx_cases import cases
-from ulna import dims
-from ulna.ir import ops
+from ulna.ir import dims, ops
 
 
 def test_sizes_that_must_be_equal_become_one_symbol():

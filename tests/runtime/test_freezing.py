@@ -4,7 +4,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from ulna import dims
+from ulna.ir import dims
 from ulna.runtime import freezing
 from ulna.runtime.freezing import freeze, thaw
 

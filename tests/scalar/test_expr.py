@@ -3,9 +3,9 @@ import pytest
 
 import ulna
 from tests.support.onnx import assert_same_bits
-from ulna import scalar
-from ulna.scalar import meaning
-from ulna.scalar.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT8, INT16, INT32, INT64, UINT8, UINT64, bfloat16
+from ulna.ir import scalar
+from ulna.ir.scalar import meaning
+from ulna.ir.scalar.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT8, INT16, INT32, INT64, UINT8, UINT64, bfloat16
 
 x, y, i = scalar.operand(0, FLOAT32), scalar.operand(1, FLOAT32), scalar.operand(0, INT32)
 

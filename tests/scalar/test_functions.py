@@ -3,8 +3,8 @@ import math
 import numpy as np
 import pytest
 
-from ulna import scalar
-from ulna.scalar import functions
+from ulna.ir import scalar
+from ulna.ir.scalar import functions
 
 
 def evaluated(function, *arrays):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tests.support.onnx import assert_same_bits
-from ulna.scalar.meaning import compute
+from ulna.ir.scalar.meaning import compute
 
 NAN, INF = np.nan, np.inf
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Generic, Protocol, Self, TypeVar
 
-from ulna.dims import Dim
 from ulna.fusion.affine import Affine
+from ulna.ir.dims import Dim
 
 
 class _Integer(Protocol):

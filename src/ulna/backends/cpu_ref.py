@@ -6,13 +6,13 @@ import math
 import time
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 
-from ulna import interruption, reference
+from ulna import interruption
 from ulna.backend import Partition, Span, Step, content_key
-from ulna.dims import LARGEST_SIZE, Dim, Sizes, product
 from ulna.errors import InputError
-from ulna.ir import ops
+from ulna.ir import ops, reference
+from ulna.ir.dims import LARGEST_SIZE, Dim, Sizes, product
 from ulna.ir.graph import Node, describe
-from ulna.scalar.dtypes import Array
+from ulna.ir.scalar.dtypes import Array
 
 
 class CpuRef:

@@ -7,15 +7,16 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from ulna import dims, plugin
+from ulna import plugin
 from ulna.backend import BuildError, Partition, Span, Step
 from ulna.backends.cpu_ref import product_operations
 from ulna.backends.views import NoViewError, View
-from ulna.dims import Sizes, Symbol
 from ulna.errors import DeviceError, UnsupportedError
+from ulna.ir import dims
+from ulna.ir.dims import Sizes, Symbol
 from ulna.ir.graph import Node, describe, symbols_in
+from ulna.ir.scalar.dtypes import Array
 from ulna.plugin._border import blaming, fault_in, listed, read_only
-from ulna.scalar.dtypes import Array
 
 _REMEMBERED_SIZES = 16
 """Each has a workload of the plug-in's, which may hold a copy of the weights."""

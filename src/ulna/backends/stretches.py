@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from ulna.backend import Step
-from ulna.dims import Dim
+from ulna.ir.dims import Dim
 
 _OPERATIONS_PER_BYTE = 8
 """What a core or a GPU could have computed while it moved a byte, roughly."""

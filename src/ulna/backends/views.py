@@ -12,14 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from ulna import plugin, reference, scalar
+from ulna import plugin
 from ulna.backend import Partition
-from ulna.dims import Dim, Shape, Sizes
-from ulna.ir import ops
+from ulna.ir import ops, reference, scalar
+from ulna.ir.dims import Dim, Shape, Sizes
 from ulna.ir.graph import Node, symbols_in
+from ulna.ir.scalar import Expr
 from ulna.plugin import Layer, Tensor
 from ulna.plugin._border import number_or_none, tensor_of
-from ulna.scalar import Expr
 
 ELEMENTWISE = {
     **{name: name for name in ("add", "abs", "floor", "ceil", "trunc", "rint", "sqrt", "cast", "quantize", "select")},

@@ -18,7 +18,7 @@ from ulna import interruption
 from ulna.backends import NAMES, names_in_environment, open_backends
 from ulna.backends.topology import MOST_THREADS, default_threads, usable_cpus
 from ulna.cli.timing import latencies, wait_for_quiet
-from ulna.scalar.dtypes import Array
+from ulna.ir.scalar.dtypes import Array
 
 _ROUNDS = 3
 _TURN_SECONDS = 0.25

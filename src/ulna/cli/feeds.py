@@ -10,7 +10,7 @@ from typing import Self
 
 from ulna import InputError, TensorInfo
 from ulna.cli.pieces import Piece, Span, for_one_run
-from ulna.scalar.dtypes import Array
+from ulna.ir.scalar.dtypes import Array
 
 
 class Sound:

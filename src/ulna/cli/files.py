@@ -19,7 +19,7 @@ import numpy as np
 from ulna import Error, InputError
 from ulna.importers.archives import unpacked
 from ulna.importers.recognition import HEAD_BYTES, kind_of, stand_in
-from ulna.scalar.dtypes import FLOAT32, Array, is_bfloat16
+from ulna.ir.scalar.dtypes import FLOAT32, Array, is_bfloat16
 
 Writer: TypeAlias = Callable[[IO[bytes]], object]
 """Puts a file's content into it."""

@@ -26,8 +26,8 @@ from ulna.cli.pictures import Scaling, picture_array, prepared
 from ulna.cli.pieces import sound_layout, sound_pieces
 from ulna.cli.sounds import RATES, USUAL_RATE, Format, is_sound
 from ulna.cli.terminal import shape_text, tell, tensor_text
+from ulna.ir.scalar.dtypes import BOOL, BYTES, Array, integer_limits, is_integer
 from ulna.runtime.feeds import fits
-from ulna.scalar.dtypes import BOOL, BYTES, Array, integer_limits, is_integer
 from ulna.tables import escaped
 
 _NETPBM = re.compile(rb"P[1-6]\s+[\d#]")

@@ -21,8 +21,8 @@ from ulna.cli.label_tables import MOST_HEADINGS, label_lines
 from ulna.cli.metadata import metadata_for
 from ulna.cli.terminal import shape_text, tell
 from ulna.importers.recognition import kind_of
+from ulna.ir.scalar.dtypes import Array, is_float, is_integer
 from ulna.ir.types import quantization_arrays
-from ulna.scalar.dtypes import Array, is_float, is_integer
 
 _TOP = 5
 _NUMBERED_LINE = re.compile(r'[,;]?"?(\d{1,6})(?:\.0)?"?(?:\s*[:,;|=]\s*|\s+-\s+|[.)]?\s+)(.*)')

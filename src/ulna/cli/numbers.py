@@ -13,7 +13,7 @@ import numpy as np
 
 from ulna import InputError, TensorInfo
 from ulna.cli.terminal import shape_text
-from ulna.scalar.dtypes import BOOL, Array, DType, integer_limits, is_float, is_integer
+from ulna.ir.scalar.dtypes import BOOL, Array, DType, integer_limits, is_float, is_integer
 
 _WORD = re.compile(r'[^\s,;:|\[\]"]+')
 _WORD_WITH_COMMAS = re.compile(r'(?!,)[^\s;:|\[\]"]+(?<!,)')

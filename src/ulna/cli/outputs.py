@@ -15,7 +15,7 @@ from ulna.cli.feeds import Feeds
 from ulna.cli.files import Writer, array_writer, stack_writer
 from ulna.cli.labels import Labels, rank
 from ulna.cli.pieces import Span
-from ulna.scalar.dtypes import Array
+from ulna.ir.scalar.dtypes import Array
 
 _MOST_IN_MEMORY = 1 << 22
 """Bytes of a long sound's outputs. More go to a temporary file."""

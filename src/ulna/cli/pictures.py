@@ -14,7 +14,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from ulna import InputError, TensorInfo
 from ulna.cli.values import layout_of, steps, stored
 from ulna.importers.recognition import kind_of
-from ulna.scalar.dtypes import BYTES, FLOAT32, INT8, UINT8, Array, integer_limits, is_float, is_integer
+from ulna.ir.scalar.dtypes import BYTES, FLOAT32, INT8, UINT8, Array, integer_limits, is_float, is_integer
 
 _LAYOUTS = ("NHWC", "NCHW", "HWC", "CHW", "NHW", "HW")
 """Batch, height, width and channels. The first layout that fits an input's shape is taken."""

@@ -13,7 +13,7 @@ from ulna import InputError, TensorInfo
 from ulna.cli.files import reading
 from ulna.cli.sounds import Format, decoding, mixed, resampled
 from ulna.cli.values import layout_of, stored
-from ulna.scalar.dtypes import INT16, Array, is_float
+from ulna.ir.scalar.dtypes import INT16, Array, is_float
 
 _LAYOUTS = ("T", "NT", "TC", "CT", "NTC", "NCT")
 """Batch, time and channels. The first layout that fits an input's shape is taken."""

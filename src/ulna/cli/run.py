@@ -17,7 +17,7 @@ from ulna.cli.labels import labels_for
 from ulna.cli.options import add_input_arguments, add_json_argument, add_model_arguments, load_model
 from ulna.cli.outputs import Outputs
 from ulna.cli.terminal import json_parts, quantization_text, say, tensor_text
-from ulna.scalar.dtypes import Array, is_float, is_integer
+from ulna.ir.scalar.dtypes import Array, is_float, is_integer
 from ulna.tables import escaped
 
 _MOST_SHOWN = 64

@@ -20,7 +20,7 @@ from ulna import InputError
 from ulna.cli.files import UTF16_MARKS, head_of
 from ulna.cli.terminal import tell
 from ulna.importers.recognition import kind_of
-from ulna.scalar.dtypes import FLOAT32, Array
+from ulna.ir.scalar.dtypes import FLOAT32, Array
 
 if TYPE_CHECKING:
     from soundfile import SoundFile

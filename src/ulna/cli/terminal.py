@@ -14,7 +14,7 @@ from typing import Any, TextIO
 import numpy as np
 
 from ulna import Error, Quantization
-from ulna.scalar.dtypes import DType
+from ulna.ir.scalar.dtypes import DType
 from ulna.tables import escaped
 
 _BAR_WIDTH = 30

@@ -9,7 +9,7 @@ from typing import Any
 
 from ulna import Model
 from ulna.cli.terminal import shape_text
-from ulna.scalar.dtypes import Array
+from ulna.ir.scalar.dtypes import Array
 
 WARM_UP_SECONDS = 0.2
 """Long enough for caches to fill and for an idle core to reach its clock speed."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ulna.scalar.dtypes import Array
+from ulna.ir.scalar.dtypes import Array
 
 
 def tensor_record(guid: int, layer_name: str, slot: int, values: Array) -> dict[str, Any]:

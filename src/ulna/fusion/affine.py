@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from ulna import dims
-from ulna.dims import Dim, Shape
+from ulna.ir import dims
+from ulna.ir.dims import Dim, Shape
 
 
 @dataclass(frozen=True)

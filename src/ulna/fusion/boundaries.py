@@ -5,10 +5,9 @@ from __future__ import annotations
 import heapq
 from collections.abc import Hashable, Mapping, Sequence
 
-from ulna import scalar
-from ulna.ir import ops
+from ulna.ir import ops, scalar
 from ulna.ir.graph import Node, readers_of
-from ulna.scalar.dtypes import BYTES, FLOAT32
+from ulna.ir.scalar.dtypes import BYTES, FLOAT32
 
 _COMPUTING = (ops.Map, ops.Gather, ops.Reduce, ops.Pool)
 _CHEAP_STEPS = 4

@@ -9,9 +9,9 @@ import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-from ulna.dims import Dim
 from ulna.fusion.affine import row_major
 from ulna.fusion.kernels import Buffer, Kernel, Program, View
+from ulna.ir.dims import Dim
 
 _MOST_PARTS = 32
 """A bundle is compiled as one function, in a time that grows faster than its length."""

@@ -9,12 +9,11 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-from ulna import dims
-from ulna.dims import Dim
 from ulna.fusion.affine import row_major
 from ulna.fusion.kernels import Buffer, Kernel, Product, Program, parts_of
 from ulna.fusion.products import as_matrices
-from ulna.ir import ops
+from ulna.ir import dims, ops
+from ulna.ir.dims import Dim
 
 _LARGEST_HEAD = 256
 """Each band of rows reads all the keys and values, which with more would cost more than storing the scores."""

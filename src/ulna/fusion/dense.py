@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ulna import dims
-from ulna.dims import Dim
 from ulna.fusion.affine import Affine, row_major
 from ulna.fusion.kernels import Kernel, has_fold, map_indices, parts_of
+from ulna.ir import dims
+from ulna.ir.dims import Dim
 
 
 def dense_form(kernel: Kernel) -> tuple[Kernel, Dim] | None:

@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ulna import dims, scalar
-from ulna.dims import Dim, Shape
 from ulna.fusion.affine import Affine, even_runs
 from ulna.fusion.kernels import Fold, index, is_fold, parts_of, size_value
-from ulna.ir import ops
-from ulna.reference.sums import identity
-from ulna.scalar import Expr, functions
-from ulna.scalar.dtypes import BOOL, DType
+from ulna.ir import dims, ops, scalar
+from ulna.ir.dims import Dim, Shape
+from ulna.ir.reference.sums import identity
+from ulna.ir.scalar import Expr, functions
+from ulna.ir.scalar.dtypes import BOOL, DType
 
 
 def can_fold(expr: Expr, axes: Sequence[int]) -> bool:

@@ -5,16 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from ulna import dims, scalar
-from ulna.dims import Dim, Shape
 from ulna.fusion import folds, kernels, ordered
 from ulna.fusion.affine import row_major
 from ulna.fusion.boundaries import has_template, stored_nodes
 from ulna.fusion.kernels import Buffer, IndexCheck, Kernel, Product, Program, View, as_view, has_fold, size_value
-from ulna.ir import ops
+from ulna.ir import dims, ops, scalar
+from ulna.ir.dims import Dim, Shape
 from ulna.ir.graph import Node, Source
-from ulna.scalar import Expr, functions
-from ulna.scalar.dtypes import INT64, integer_limits, is_arithmetic
+from ulna.ir.scalar import Expr, functions
+from ulna.ir.scalar.dtypes import INT64, integer_limits, is_arithmetic
 
 _MOST_LAYERS = 512
 """In one expression. Movement adds no parts, but each tensor lists the layers before it."""

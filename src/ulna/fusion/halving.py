@@ -10,12 +10,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from ulna import scalar
 from ulna.fusion.kernels import Buffer, Kernel, Product, Program, parts_of
 from ulna.fusion.products import is_depthwise
 from ulna.fusion.variation import varying_along_row
-from ulna.scalar import Expr
-from ulna.scalar.dtypes import FLOAT16, FLOAT32
+from ulna.ir import scalar
+from ulna.ir.scalar import Expr
+from ulna.ir.scalar.dtypes import FLOAT16, FLOAT32
 
 _LARGEST_WEIGHT = 2**-10, 65504
 """Below this range, as when a mean's divisor is folded into them, most of a layer's weights would be subnormal."""

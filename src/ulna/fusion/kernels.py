@@ -16,16 +16,15 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ulna import dims, scalar
-from ulna.dims import Dim, Shape, Sizes
 from ulna.errors import InputError
 from ulna.fusion.affine import Affine, even_runs, row_major
 from ulna.fusion.summation import FOLDS, Summation
-from ulna.ir import ops
+from ulna.ir import dims, ops, scalar
+from ulna.ir.dims import Dim, Shape, Sizes
 from ulna.ir.graph import Source, describe
-from ulna.reference.movement import index_error
-from ulna.scalar import Expr
-from ulna.scalar.dtypes import INT64, Array, DType
+from ulna.ir.reference.movement import index_error
+from ulna.ir.scalar import Expr
+from ulna.ir.scalar.dtypes import INT64, Array, DType
 
 _NO_ARITHMETIC = ("load", "cast", "fold")
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from ulna import scalar
 from ulna.fusion.affine import Affine
 from ulna.fusion.kernels import Buffer, Kernel, View, index, is_fold, load, parts_of
 from ulna.fusion.variation import is_scattered, varying_along_row
-from ulna.scalar import Expr, meaning
+from ulna.ir import scalar
+from ulna.ir.scalar import Expr, meaning
 
 
 @dataclass(frozen=True)

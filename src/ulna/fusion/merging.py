@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 
-from ulna import dims, scalar
 from ulna.fusion.kernels import Buffer, Kernel, Program, as_view, has_fold, may_grow, parts_of
+from ulna.ir import dims, scalar
 
 _LEAST_ROW = 16
 """A copy with shorter rows would leave lanes idle in the work that it takes in."""

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ulna import scalar
-from ulna.dims import Shape
 from ulna.fusion.affine import Affine
 from ulna.fusion.kernels import Buffer, Kernel, Order, View, index, load_at, map_indices, size_value
-from ulna.ir import ops
+from ulna.ir import ops, scalar
+from ulna.ir.dims import Shape
 from ulna.ir.graph import Source
-from ulna.scalar import Expr, functions
+from ulna.ir.scalar import Expr, functions
 
 
 def cumulate_kernel(op: ops.Cumulate, target: View, term: Expr, sources: frozenset[Source]) -> Kernel:

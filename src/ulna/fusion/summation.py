@@ -11,9 +11,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ulna import dims
-from ulna.dims import Dim
-from ulna.reference.totals import PLAIN_PRODUCTS, PLAIN_TERMS, PRODUCT_BLOCK
+from ulna.ir import dims
+from ulna.ir.dims import Dim
+from ulna.ir.reference.totals import PLAIN_PRODUCTS, PLAIN_TERMS, PRODUCT_BLOCK
 
 
 @dataclass(frozen=True)

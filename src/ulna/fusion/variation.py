@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ulna import scalar
 from ulna.fusion.kernels import is_fold, parts_of
-from ulna.scalar import Expr
+from ulna.ir import scalar
+from ulna.ir.scalar import Expr
 
 
 def varying_along_row(root: Expr) -> set[Expr]:

@@ -9,12 +9,12 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-from ulna import dims, scalar
 from ulna.fusion.affine import row_major
 from ulna.fusion.kernels import Buffer, Kernel, Order, Program, View, index, load_at, size_value
-from ulna.reference.totals import PLAIN_TERMS
-from ulna.scalar import Expr, bitcast, cast, select
-from ulna.scalar.dtypes import FLOAT32, FLOAT64, UINT32, UINT64, DType
+from ulna.ir import dims, scalar
+from ulna.ir.reference.totals import PLAIN_TERMS
+from ulna.ir.scalar import Expr, bitcast, cast, select
+from ulna.ir.scalar.dtypes import FLOAT32, FLOAT64, UINT32, UINT64, DType
 
 _SPARSE = 8
 """A scatter into a tensor this many times the size of its updates converts only the places that it touches."""

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from ulna.errors import Error, UnsupportedError
 from ulna.ir.graph import Node
-from ulna.scalar.dtypes import DType
+from ulna.ir.scalar.dtypes import DType
 
 
 class Declared(NamedTuple):

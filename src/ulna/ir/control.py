@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 from ulna.ir.graph import Graph
 from ulna.ir.ops import Op
+from ulna.ir.scalar.dtypes import BOOL
 from ulna.ir.types import TensorType
-from ulna.scalar.dtypes import BOOL
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
-from ulna.dims import Dim, Formula, Shape, Sizes, Symbol, symbols_of
+from ulna.ir.dims import Dim, Formula, Shape, Sizes, Symbol, symbols_of
 from ulna.ir.ops import Const, Op, map_formulas
+from ulna.ir.scalar.dtypes import Array, DType
 from ulna.ir.types import TensorType
-from ulna.scalar.dtypes import Array, DType
 
 Guesses: TypeAlias = tuple[bool, ...]
 """The outcome that is assumed for each condition which decides a rank, in the order that the importer meets them."""

@@ -1,4 +1,4 @@
-"""The primitives. Each says what type its result has; `ulna.reference` says what its elements are.
+"""The primitives. Each says what type its result has; `ulna.ir.reference` says what its elements are.
 
 `infer` trusts its operands. The functions of `ulna.layers` check what a model supplies before they emit a primitive.
 """
@@ -10,10 +10,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, TypeVar
 
-from ulna.dims import Dim, Formula, Shape, bounds, simplest
+from ulna.ir.dims import Dim, Formula, Shape, bounds, simplest
+from ulna.ir.scalar import Expr
+from ulna.ir.scalar.dtypes import BYTES, FLOAT32, INT16, INT32, INT64, Array, DType
 from ulna.ir.types import Quantization, TensorType
-from ulna.scalar import Expr
-from ulna.scalar.dtypes import BYTES, FLOAT32, INT16, INT32, INT64, Array, DType
 
 Reduction: TypeAlias = Literal["add", "mul", "min", "max"]
 """The scalar operation that combines two elements."""

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ulna.dims import Dim, Shape, product
 from ulna.errors import ModelError
-from ulna.scalar.dtypes import FLOAT32, INT32, Array, DType
+from ulna.ir.dims import Dim, Shape, product
+from ulna.ir.scalar.dtypes import FLOAT32, INT32, Array, DType
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from ulna.dims import symbols_of
 from ulna.ir import ops
+from ulna.ir.dims import symbols_of
 from ulna.ir.graph import Graph, Node, describe, symbols_in
-from ulna.scalar import walk
+from ulna.ir.scalar import walk
 
 
 def verify(graph: Graph) -> None:

@@ -9,8 +9,8 @@ import numpy as np
 
 from ulna.errors import ModelError
 from ulna.ir.graph import Node
+from ulna.ir.scalar import Expr, call, functions
 from ulna.layers.elementwise import apply_to_reals
-from ulna.scalar import Expr, call, functions
 
 ACTIVATIONS: dict[str, Callable[[Expr, float, float], Expr]] = {
     "abs": lambda x, a, b: abs(x),

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
-from ulna import dims
-from ulna.dims import Dim
 from ulna.errors import ModelError
+from ulna.ir import dims
+from ulna.ir.dims import Dim
 from ulna.ir.graph import Node
 from ulna.layers.builder import require_at_most, require_equal
 from ulna.layers.movement import pad, reshape, take_ranges, transpose

@@ -6,13 +6,13 @@ import math
 import weakref
 from collections.abc import Hashable, Sequence
 
-from ulna import limits, reference
-from ulna.dims import LARGEST_SIZE, is_unwieldy
+from ulna import limits
 from ulna.errors import UnsupportedError
-from ulna.ir import ops
+from ulna.ir import ops, reference
+from ulna.ir.dims import LARGEST_SIZE, is_unwieldy
 from ulna.ir.graph import Node
+from ulna.ir.scalar.dtypes import Array
 from ulna.ir.types import TensorType
-from ulna.scalar.dtypes import Array
 
 _FREE_BYTES = 2**27
 _BYTES_PER_BYTE = 256

@@ -12,14 +12,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from ulna.dims import Dim, Symbol, bounds, fits_int64, simplest
 from ulna.errors import ModelError, Refusal, UnsupportedError
 from ulna.ir import ops
+from ulna.ir.dims import Dim, Symbol, bounds, fits_int64, simplest
 from ulna.ir.graph import Check, Graph, Measure, Node, Port, Source, ordered
+from ulna.ir.scalar.dtypes import INT64, DType, integer_limits, is_integer
 from ulna.ir.types import Quantization, TensorType
 from ulna.layers import folding
 from ulna.layers.budget import Budget, require_possible
-from ulna.scalar.dtypes import INT64, DType, integer_limits, is_integer
 
 _current: contextvars.ContextVar[Builder] = contextvars.ContextVar("builder")
 

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from ulna import scalar
 from ulna.errors import UnsupportedError
-from ulna.ir import ops
+from ulna.ir import ops, scalar
 from ulna.ir.graph import Node
+from ulna.ir.scalar import Expr, functions
+from ulna.ir.scalar.dtypes import FLOAT32, FLOAT64, UINT32, UINT64, DType
 from ulna.ir.types import TensorType
 from ulna.layers.builder import emit
 from ulna.layers.elementwise import apply
-from ulna.scalar import Expr, functions
-from ulna.scalar.dtypes import FLOAT32, FLOAT64, UINT32, UINT64, DType
 
 COMPLEX64: DType = np.dtype(np.complex64)
 

@@ -7,18 +7,17 @@ import contextvars
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from ulna import dims
-from ulna.dims import Dim, Shape, Symbol
 from ulna.errors import ModelError, UnsupportedError
-from ulna.ir import control, ops
+from ulna.ir import control, dims, ops
+from ulna.ir.dims import Dim, Shape, Symbol
 from ulna.ir.graph import Graph, Measure, Node, Port, ordered, symbols_in
+from ulna.ir.scalar.dtypes import BOOL, INT64
 from ulna.ir.types import TensorType
 from ulna.layers import folding
 from ulna.layers.builder import Builder, constant, emit, nested_builder, require_equal, size_tensor, sizes_in
 from ulna.layers.elementwise import cast
 from ulna.layers.guesses import guess
 from ulna.layers.movement import reshape
-from ulna.scalar.dtypes import BOOL, INT64
 
 _are_branches_sound = contextvars.ContextVar("are_branches_sound", default=False)
 

@@ -9,11 +9,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ulna import dims, scalar
-from ulna.dims import Dim
 from ulna.errors import ModelError
-from ulna.ir import ops
+from ulna.ir import dims, ops, scalar
+from ulna.ir.dims import Dim
 from ulna.ir.graph import Node
+from ulna.ir.reference import host
+from ulna.ir.scalar import functions
+from ulna.ir.scalar.dtypes import FLOAT32, INT32, INT64
 from ulna.ir.types import TensorType
 from ulna.layers.builder import constant, emit, require_at_most, require_equal, size_scalar
 from ulna.layers.elementwise import apply, cast, clamp, multiply
@@ -32,9 +34,6 @@ from ulna.layers.movement import (
     transpose,
 )
 from ulna.layers.reduction import arg_reduce, reduce
-from ulna.reference import host
-from ulna.scalar import functions
-from ulna.scalar.dtypes import FLOAT32, INT32, INT64
 
 
 @dataclass(frozen=True)

@@ -6,15 +6,15 @@ import re
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from ulna import dims
 from ulna.errors import ModelError
+from ulna.ir import dims
 from ulna.ir.graph import Node
+from ulna.ir.scalar.dtypes import INT32, is_integer
 from ulna.layers.builder import require_equal
 from ulna.layers.elementwise import cast, multiply, widened
 from ulna.layers.linear import matmul
 from ulna.layers.movement import common_shape, reshape, stretched, take_ranges, transpose
 from ulna.layers.reduction import reduce
-from ulna.scalar.dtypes import INT32, is_integer
 
 _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from ulna import scalar
 from ulna.errors import UnsupportedError
-from ulna.ir import ops
+from ulna.ir import ops, scalar
 from ulna.ir.graph import Node
+from ulna.ir.scalar import Expr, functions
+from ulna.ir.scalar.dtypes import FLOAT32, FLOAT64, INT32, DType, is_arithmetic, is_float, is_half
 from ulna.layers.builder import constant, emit
 from ulna.layers.movement import broadcast_to, common_shape, stretched
-from ulna.scalar import Expr, functions
-from ulna.scalar.dtypes import FLOAT32, FLOAT64, INT32, DType, is_arithmetic, is_float, is_half
 
 
 def apply(function: Callable[..., Expr], *operands: Node) -> Node:

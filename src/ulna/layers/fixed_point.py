@@ -13,14 +13,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ulna import scalar
 from ulna.errors import ModelError, UnsupportedError
-from ulna.ir import ops
+from ulna.ir import ops, scalar
 from ulna.ir.graph import Node
+from ulna.ir.scalar import Expr, Term, functions
+from ulna.ir.scalar.dtypes import INT16, INT32, INT64, UINT16, DType, integer_limits
 from ulna.layers import elementwise
 from ulna.layers.builder import constant, emit
-from ulna.scalar import Expr, Term, functions
-from ulna.scalar.dtypes import INT16, INT32, INT64, UINT16, DType, integer_limits
 
 ONE = 2**15 - 1
 """As near to 1 as an int16 with 15 bits of fraction comes."""

@@ -8,14 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from ulna import dims, reference, scalar
-from ulna.dims import Dim
 from ulna.errors import InputError
-from ulna.ir import control, ops
+from ulna.ir import control, dims, ops, reference, scalar
+from ulna.ir.dims import Dim
 from ulna.ir.graph import Node, symbols_in
+from ulna.ir.scalar.dtypes import BOOL, INT32, INT64, Array, DType, is_integer
 from ulna.ir.types import TensorType
 from ulna.layers.budget import Budget
-from ulna.scalar.dtypes import BOOL, INT32, INT64, Array, DType, is_integer
 
 _FREE_GROWTH = 1 << 16
 """A folded result may have this many elements, or as many as its inputs. Larger ones are cheaper to generate."""

@@ -6,17 +6,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ulna import dims
-from ulna.dims import Dim
 from ulna.errors import ModelError, UnsupportedError
-from ulna.ir import ops
+from ulna.ir import dims, ops
+from ulna.ir.dims import Dim
 from ulna.ir.graph import Node
+from ulna.ir.scalar.dtypes import FLOAT64, Array
 from ulna.ir.types import TensorType
 from ulna.layers.builder import constant, emit, require_at_most, require_equal, size_scalar
 from ulna.layers.elementwise import cast, reals
 from ulna.layers.linear import matmul
 from ulna.layers.movement import pad, reshape
-from ulna.scalar.dtypes import FLOAT64, Array
 
 _LONGEST_PRODUCT = 512
 """Up to this constant length a transform is a matrix product, which every backend takes, with at most 4 MB of float32

@@ -10,7 +10,7 @@ import contextlib
 import contextvars
 from collections.abc import Iterator
 
-from ulna.dims import Dim
+from ulna.ir.dims import Dim
 from ulna.ir.graph import Check, Guesses
 from ulna.layers.builder import current_builder, require
 

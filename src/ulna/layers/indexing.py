@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ulna import dims
-from ulna.dims import Dim
 from ulna.errors import ModelError, UnsupportedError
-from ulna.ir import ops
+from ulna.ir import dims, ops
+from ulna.ir.dims import Dim
 from ulna.ir.graph import Node
+from ulna.ir.scalar.dtypes import is_integer
 from ulna.layers.builder import axis_of, emit, require_at_most, require_equal
 from ulna.layers.movement import broadcast_to, narrow, reshape, squeeze, take_ranges
-from ulna.scalar.dtypes import is_integer
 
 
 def gather(data: Node, indices: Node, axis: int = 0, batch_rank: int = 0) -> Node:

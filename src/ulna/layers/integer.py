@@ -10,10 +10,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ulna import dims, scalar
 from ulna.errors import ModelError, UnsupportedError
-from ulna.ir import ops
+from ulna.ir import dims, ops, scalar
 from ulna.ir.graph import Node
+from ulna.ir.scalar.dtypes import BYTES, INT8, INT16, INT32, INT64, DType, integer_limits
 from ulna.layers import wide_sums
 from ulna.layers.builder import constant, emit, require_equal
 from ulna.layers.elementwise import apply, cast, subtract
@@ -27,7 +27,6 @@ from ulna.layers.movement import (
     with_common_batch,
 )
 from ulna.layers.reduction import reduce
-from ulna.scalar.dtypes import BYTES, INT8, INT16, INT32, INT64, DType, integer_limits
 
 _MIDDLE = 128
 """A uint8 less this is an int8."""

@@ -11,10 +11,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ulna import scalar
 from ulna.errors import ModelError, UnsupportedError
-from ulna.ir import ops
+from ulna.ir import ops, scalar
 from ulna.ir.graph import Node
+from ulna.ir.scalar import Expr
+from ulna.ir.scalar.dtypes import INT8, INT16, INT32, INT64, UINT8, DType, integer_limits
 from ulna.layers import fixed_point, integer
 from ulna.layers.builder import constant, emit
 from ulna.layers.elementwise import add, cast, clamp, multiply, subtract
@@ -33,8 +34,6 @@ from ulna.layers.lstm import (
 from ulna.layers.movement import concat, split, transpose, with_rank
 from ulna.layers.recurrent import scan
 from ulna.layers.reduction import reduce
-from ulna.scalar import Expr
-from ulna.scalar.dtypes import INT8, INT16, INT32, INT64, UINT8, DType, integer_limits
 
 GATE_SCALE = 2.0**-12
 """Of what a gate's sigmoid or tanh takes, which therefore lies between -8 and 8."""

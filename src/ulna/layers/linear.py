@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from ulna import dims
 from ulna.errors import ModelError, UnsupportedError
-from ulna.ir import ops
+from ulna.ir import dims, ops
 from ulna.ir.graph import Node
+from ulna.ir.scalar.dtypes import is_float, is_integer
 from ulna.layers.builder import emit, require_equal
 from ulna.layers.elementwise import add, cast, widened
 from ulna.layers.movement import broadcast_to, expand_dims, reshape, squeeze, with_common_batch
-from ulna.scalar.dtypes import is_float, is_integer
 
 
 def _check_types(x: Node, weights: Node) -> None:

@@ -9,17 +9,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-from ulna import scalar
-from ulna.dims import Dim
 from ulna.errors import ModelError
+from ulna.ir import scalar
+from ulna.ir.dims import Dim
 from ulna.ir.graph import Node
+from ulna.ir.scalar import Expr, functions
 from ulna.layers.builder import require_equal
 from ulna.layers.elementwise import add, apply, clamp, multiply
 from ulna.layers.linear import matmul
 from ulna.layers.movement import concat, places, reshape, split, transpose
 from ulna.layers.normalization import standardize
 from ulna.layers.recurrent import scan
-from ulna.scalar import Expr, functions
 
 Activation: TypeAlias = Callable[[Expr], Expr]
 

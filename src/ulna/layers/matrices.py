@@ -9,13 +9,13 @@ import numpy as np
 
 from ulna.errors import ModelError, UnsupportedError
 from ulna.ir.graph import Node
+from ulna.ir.scalar.dtypes import INT32
 from ulna.layers.builder import constant, require_equal
 from ulna.layers.elementwise import cast, multiply, reals
 from ulna.layers.indexing import gather
 from ulna.layers.linear import matmul
 from ulna.layers.movement import broadcast_to, move_axis, reshape
 from ulna.layers.reduction import reduce
-from ulna.scalar.dtypes import INT32
 
 Form: TypeAlias = Literal["plain", "transpose", "adjoint"]
 """Arm NN's adjoint is the adjugate. What TFLite calls an adjoint is a transpose."""

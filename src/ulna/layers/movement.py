@@ -6,10 +6,10 @@ import functools
 import itertools
 from collections.abc import Iterable, Sequence
 
-from ulna import dims, limits
-from ulna.dims import Dim
+from ulna import limits
 from ulna.errors import ModelError
-from ulna.ir import ops
+from ulna.ir import dims, ops
+from ulna.ir.dims import Dim
 from ulna.ir.graph import Check, Node
 from ulna.layers.builder import axes_of, axis_of, constant, emit, require, require_at_most, require_equal
 from ulna.layers.guesses import guess

@@ -8,17 +8,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ulna import dims, scalar
 from ulna.errors import ModelError
+from ulna.ir import dims, scalar
 from ulna.ir.graph import Node
+from ulna.ir.scalar import functions
+from ulna.ir.scalar.dtypes import INT64
 from ulna.layers.builder import axis_of, require_equal
 from ulna.layers.elementwise import add, apply, call, cast, divide, multiply, reals, subtract
 from ulna.layers.layouts import Layout, channel_axis, in_layout
 from ulna.layers.movement import along, reshape, with_rank
 from ulna.layers.reduction import arg_reduce, mean, places_along, reduce
 from ulna.layers.windows import pool, window_over
-from ulna.scalar import functions
-from ulna.scalar.dtypes import INT64
 
 
 class Standardized(NamedTuple):

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ulna import dims
-from ulna.dims import Dim
 from ulna.errors import ModelError, UnsupportedError
-from ulna.ir import ops
+from ulna.ir import dims, ops
+from ulna.ir.dims import Dim
 from ulna.ir.graph import Node
+from ulna.ir.reference import host
+from ulna.ir.reference.sums import identity
+from ulna.ir.scalar.dtypes import BOOL, INT64, is_arithmetic, is_integer
 from ulna.ir.types import TensorType
 from ulna.layers.builder import axis_of, constant, emit, require_at_most, require_equal
 from ulna.layers.elementwise import cast, widened
 from ulna.layers.indexing import Range, gather, slice_axes
 from ulna.layers.movement import move_axis, narrow, pad, squeeze
-from ulna.reference import host
-from ulna.reference.sums import identity
-from ulna.scalar.dtypes import BOOL, INT64, is_arithmetic, is_integer
 
 
 def cumulate(kind: ops.Reduction, x: Node, axis: int, *, exclusive: bool = False, reverse: bool = False) -> Node:

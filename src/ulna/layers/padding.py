@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Literal, TypeAlias
 
-from ulna import dims
-from ulna.dims import Dim
 from ulna.errors import ModelError
+from ulna.ir import dims
+from ulna.ir.dims import Dim
 from ulna.ir.graph import Node
+from ulna.ir.scalar import Expr, functions
 from ulna.layers.builder import require_at_most, size_scalar
 from ulna.layers.elementwise import apply
 from ulna.layers.indexing import gather
 from ulna.layers.movement import expand_dims, narrow, pad, places, reshape
-from ulna.scalar import Expr, functions
 
 EdgeMode: TypeAlias = Literal["reflect", "symmetric", "edge", "wrap"]
 """As in `numpy.pad`."""

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ulna import dims, scalar
-from ulna.dims import Dim
 from ulna.errors import ModelError
-from ulna.ir import ops
+from ulna.ir import dims, ops, scalar
+from ulna.ir.dims import Dim
 from ulna.ir.graph import Node
+from ulna.ir.scalar import Expr, functions
+from ulna.ir.scalar.dtypes import INT64, is_float
 from ulna.layers.builder import constant, require_at_most, require_equal, size_scalar
 from ulna.layers.elementwise import add, apply, call, cast, divide, multiply, subtract, widened
 from ulna.layers.indexing import gather
 from ulna.layers.movement import expand_dims, places, reshape
 from ulna.layers.reduction import reduce
-from ulna.scalar import Expr, functions
-from ulna.scalar.dtypes import INT64, is_float
 
 
 def flat_index(coordinates: Sequence[Node], lengths: Sequence[Dim]) -> tuple[Node, Node]:

@@ -6,16 +6,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal, TypeAlias, get_args
 
-from ulna import dims, scalar
 from ulna.errors import ModelError
-from ulna.ir import ops
+from ulna.ir import dims, ops, scalar
 from ulna.ir.graph import Node
+from ulna.ir.scalar.dtypes import INT32
 from ulna.layers.builder import constant, require_at_most
 from ulna.layers.elementwise import apply, call, cast, multiply, reals
 from ulna.layers.layouts import Layout, in_layout
 from ulna.layers.movement import broadcast_to
 from ulna.layers.windows import average_pool, pool, window_over
-from ulna.scalar.dtypes import INT32
 
 Algorithm: TypeAlias = Literal["max", "average", "l2"]
 """The last is the root of the mean square."""

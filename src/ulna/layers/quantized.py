@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import numpy as np
 
-from ulna import scalar
 from ulna.errors import ModelError, UnsupportedError
-from ulna.ir import ops
+from ulna.ir import ops, scalar
 from ulna.ir.graph import Node
+from ulna.ir.reference.movement import numbers
+from ulna.ir.scalar import Expr, functions
+from ulna.ir.scalar.dtypes import FLOAT32, INT64, UINT8, DType, integer_limits, is_float, is_integer
 from ulna.ir.types import Quantization, quantization_of
 from ulna.layers.builder import emit, require_equal
 from ulna.layers.elementwise import apply, cast, divide, multiply, subtract
 from ulna.layers.movement import common_shape, with_rank
 from ulna.layers.reduction import reduce
-from ulna.reference.movement import numbers
-from ulna.scalar import Expr, functions
-from ulna.scalar.dtypes import FLOAT32, INT64, UINT8, DType, integer_limits, is_float, is_integer
 
 
 def quantize(x: Node, dtype: DType, quantization: Quantization) -> Node:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from ulna import scalar
+from ulna.ir import scalar
 from ulna.ir.graph import Node
+from ulna.ir.scalar.dtypes import INT64
 from ulna.layers import control
 from ulna.layers.builder import constant, size_scalar
 from ulna.layers.elementwise import apply
 from ulna.layers.indexing import gather
 from ulna.layers.movement import stack
-from ulna.scalar.dtypes import INT64
 
 _LONGEST_UNROLLED = 64
 """Unrolled steps share their kernels and run in one native call, but each adds to the time to load."""

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 
-from ulna import dims, scalar
-from ulna.dims import Dim
 from ulna.errors import UnsupportedError
-from ulna.ir import ops
+from ulna.ir import dims, ops, scalar
+from ulna.ir.dims import Dim
 from ulna.ir.graph import Node
+from ulna.ir.scalar import Expr, functions
+from ulna.ir.scalar.dtypes import BOOL, INT32, INT64, DType, is_arithmetic, is_float
 from ulna.layers.builder import axes_of, axis_of, emit, require_at_most, require_equal, size_scalar
 from ulna.layers.elementwise import apply, cast, divide, widened
 from ulna.layers.movement import reshape, squeeze
-from ulna.scalar import Expr, functions
-from ulna.scalar.dtypes import BOOL, INT32, INT64, DType, is_arithmetic, is_float
 
 
 def reduce(kind: ops.Reduction, x: Node, axes: Iterable[int], *, keep_axes: bool = True) -> Node:

@@ -11,18 +11,17 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ulna import dims, scalar
-from ulna.ir import ops
+from ulna.ir import dims, ops, scalar
 from ulna.ir.graph import Node
+from ulna.ir.scalar import Expr, Term, bitcast, call, cast, select
+from ulna.ir.scalar.approximations import APPROXIMATIONS, ROUNDER
+from ulna.ir.scalar.dtypes import FLOAT32, INT32, INT64
+from ulna.ir.scalar.functions import clamp, equal, is_nan, not_equal
 from ulna.layers.builder import constant, emit
 from ulna.layers.elementwise import add, apply, multiply
 from ulna.layers.indexing import gather
 from ulna.layers.movement import narrow, pad, places, squeeze
 from ulna.layers.reduction import reduce
-from ulna.scalar import Expr, Term, bitcast, call, cast, select
-from ulna.scalar.approximations import APPROXIMATIONS, ROUNDER
-from ulna.scalar.dtypes import FLOAT32, INT32, INT64
-from ulna.scalar.functions import clamp, equal, is_nan, not_equal
 
 _TINY = 2.0**-126
 """The least normal number. Some devices take anything smaller for zero, so these functions all do."""

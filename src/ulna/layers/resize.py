@@ -10,17 +10,17 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from ulna import dims, scalar
-from ulna.dims import Dim
 from ulna.errors import ModelError, UnsupportedError
+from ulna.ir import dims, scalar
+from ulna.ir.dims import Dim
 from ulna.ir.graph import Node
+from ulna.ir.scalar import Expr, functions
+from ulna.ir.scalar.dtypes import FLOAT32, INT32, INT64, is_float
 from ulna.layers.builder import axis_of, require_at_most, size_scalar
 from ulna.layers.elementwise import apply, cast, widened
 from ulna.layers.indexing import gather
 from ulna.layers.movement import along, places, reshape
 from ulna.layers.reduction import reduce
-from ulna.scalar import Expr, functions
-from ulna.scalar.dtypes import FLOAT32, INT32, INT64, is_float
 
 Coordinates: TypeAlias = Callable[[Expr, Expr, Expr], Expr]
 """Where on an input axis a position of the output lies, from that position and the old and new sizes, in float32."""

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from ulna.dims import Dim
 from ulna.errors import ModelError
+from ulna.ir.dims import Dim
 from ulna.ir.graph import Node
+from ulna.ir.scalar.dtypes import INT8, INT16, INT32
 from ulna.layers import fixed_point, integer
 from ulna.layers.builder import constant, require_at_most
 from ulna.layers.elementwise import add, apply, cast, multiply
@@ -16,7 +17,6 @@ from ulna.layers.lstm import Activation, as_state, batch_and_features, require_s
 from ulna.layers.movement import concat, expand_dims, narrow, reshape, transpose
 from ulna.layers.recurrent import scan
 from ulna.layers.reduction import reduce
-from ulna.scalar.dtypes import INT8, INT16, INT32
 
 
 def rnn(

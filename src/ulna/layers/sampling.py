@@ -5,10 +5,12 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from ulna import dims, scalar
-from ulna.dims import Dim
 from ulna.errors import UnsupportedError
+from ulna.ir import dims, scalar
+from ulna.ir.dims import Dim
 from ulna.ir.graph import Node
+from ulna.ir.scalar import Expr, functions
+from ulna.ir.scalar.dtypes import FLOAT32, INT32, INT64, is_float
 from ulna.layers import resize
 from ulna.layers.builder import constant, size_scalar, sizes_in
 from ulna.layers.elementwise import add, apply, call, cast, divide, multiply, widened
@@ -17,8 +19,6 @@ from ulna.layers.movement import along, expand_dims, places, reshape
 from ulna.layers.padding import EDGE_SOURCES, EdgeMode
 from ulna.layers.patches import flat_index
 from ulna.layers.reduction import reduce
-from ulna.scalar import Expr, functions
-from ulna.scalar.dtypes import FLOAT32, INT32, INT64, is_float
 
 
 def sample_nearest(x: Node, coordinates: Sequence[Node], edges: EdgeMode | None) -> Node:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ulna.dims import Dim
 from ulna.errors import ModelError
 from ulna.ir import ops
+from ulna.ir.dims import Dim
 from ulna.ir.graph import Node
 from ulna.layers.builder import constant
 from ulna.layers.elementwise import call

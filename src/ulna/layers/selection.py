@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from ulna import dims, scalar
 from ulna.errors import ModelError
-from ulna.ir import ops
+from ulna.ir import dims, ops, scalar
 from ulna.ir.graph import Node
+from ulna.ir.reference import host
+from ulna.ir.scalar import functions
+from ulna.ir.scalar.dtypes import BOOL, FLOAT32, INT64
 from ulna.ir.types import TensorType
 from ulna.layers.builder import constant, emit, require_equal, size_scalar, sizes_in
 from ulna.layers.elementwise import apply, cast, widened
@@ -13,9 +15,6 @@ from ulna.layers.indexing import gather
 from ulna.layers.movement import broadcast_to, narrow, places, reshape, stack
 from ulna.layers.ordering import cumulate, scatter_nd
 from ulna.layers.reduction import reduce
-from ulna.reference import host
-from ulna.scalar import functions
-from ulna.scalar.dtypes import BOOL, FLOAT32, INT64
 
 
 def _count(flags: Node) -> dims.Dim:

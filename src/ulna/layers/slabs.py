@@ -8,18 +8,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ulna import scalar
-from ulna.dims import Dim
 from ulna.errors import ModelError
-from ulna.ir import ops
+from ulna.ir import ops, scalar
+from ulna.ir.dims import Dim
 from ulna.ir.graph import Node
+from ulna.ir.scalar import functions
+from ulna.ir.scalar.dtypes import INT64
 from ulna.layers.builder import constant, require_at_most, require_equal, size_scalar
 from ulna.layers.elementwise import add, apply, cast
 from ulna.layers.indexing import gather_nd
 from ulna.layers.movement import broadcast_to, narrow, pad, places, reshape, stack, transpose
 from ulna.layers.ordering import scatter_nd
-from ulna.scalar import functions
-from ulna.scalar.dtypes import INT64
 
 
 def gather_slabs(x: Node, starts: Node, axes: Sequence[int], sizes: Sequence[Dim]) -> Node:

@@ -20,11 +20,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ulna import dims, limits, scalar
-from ulna.dims import Dim
+from ulna import limits
 from ulna.errors import ModelError, UnsupportedError
-from ulna.ir import ops
+from ulna.ir import dims, ops, scalar
+from ulna.ir.dims import Dim
 from ulna.ir.graph import Node
+from ulna.ir.scalar import functions
+from ulna.ir.scalar.dtypes import Array, is_float
 from ulna.ir.types import Quantization, quantization_arrays, quantization_of
 from ulna.layers.builder import constant, emit, require_at_most, require_equal, size_scalar
 from ulna.layers.elementwise import add, apply, call, cast, widened
@@ -33,8 +35,6 @@ from ulna.layers.linear import conv
 from ulna.layers.movement import broadcast_to, concat, pad, places, reshape, take_ranges, transpose
 from ulna.layers.patches import flat_index
 from ulna.layers.reduction import reduce
-from ulna.scalar import functions
-from ulna.scalar.dtypes import Array, is_float
 
 _MOST_WEIGHTS = 2**28
 """Strides and dilations enlarge the weights, so a few bytes of a file could otherwise ask for all the memory."""

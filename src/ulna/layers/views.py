@@ -6,8 +6,8 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ulna.dims import Dim
 from ulna.errors import ModelError, UnsupportedError
+from ulna.ir.dims import Dim
 from ulna.ir.graph import Node
 from ulna.layers.movement import concat, narrow
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ulna.scalar.dtypes import FLOAT32, UINT32, Array
+from ulna.ir.scalar.dtypes import FLOAT32, UINT32, Array
 
 _SIGNIFICANT_BITS = 24
 

@@ -6,15 +6,14 @@ from functools import partial
 
 import numpy as np
 
-from ulna import dims
-from ulna.dims import Dim
-from ulna.ir import ops
+from ulna.ir import dims, ops
+from ulna.ir.dims import Dim
 from ulna.ir.graph import Node
+from ulna.ir.scalar.dtypes import BYTES, FLOAT32, INT8, INT16, INT32, INT64, DType, integer_limits
 from ulna.layers.builder import emit
 from ulna.layers.elementwise import add, cast
 from ulna.layers.movement import move_axis, narrow, reshape
 from ulna.layers.reduction import reduce
-from ulna.scalar.dtypes import BYTES, FLOAT32, INT8, INT16, INT32, INT64, DType, integer_limits
 
 _ROOM = 2**31 - 1
 _WIDEST = 255

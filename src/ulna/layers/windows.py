@@ -6,16 +6,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal, TypeAlias
 
-from ulna import dims
-from ulna.dims import Dim
 from ulna.errors import ModelError, UnsupportedError
-from ulna.ir import ops
+from ulna.ir import dims, ops
+from ulna.ir.dims import Dim
 from ulna.ir.graph import Node
+from ulna.ir.scalar.dtypes import is_float, is_integer
 from ulna.layers.builder import constant, emit, require_at_most
 from ulna.layers.elementwise import cast, divide, widened
 from ulna.layers.movement import broadcast_to
 from ulna.layers.reduction import reduce
-from ulna.scalar.dtypes import is_float, is_integer
 
 Padding: TypeAlias = Literal["valid", "same", "same_lower"] | Sequence[tuple[int, int]]
 """A rule, or the amounts before and after each spatial axis. "same" puts an odd one at the end."""

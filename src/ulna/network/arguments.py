@@ -13,9 +13,9 @@ import numpy as np
 import numpy.typing as npt
 
 from ulna.errors import ModelError, UnsupportedError
+from ulna.ir.scalar.dtypes import DType, bfloat16, is_arithmetic
 from ulna.ir.types import Quantization, quantization_of
 from ulna.network.tensor import Tensor
-from ulna.scalar.dtypes import DType, bfloat16, is_arithmetic
 
 _LARGEST_INTEGER = 2**31 - 1
 """Of a size, an axis or a stride, as in Arm NN's descriptors and in the files."""

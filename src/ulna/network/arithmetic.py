@@ -8,14 +8,14 @@ from typing import Literal
 
 from ulna.errors import ModelError
 from ulna.ir.graph import Node
+from ulna.ir.scalar import call
+from ulna.ir.scalar.dtypes import BOOL
 from ulna.ir.types import Quantization
 from ulna.layers import activations, elementwise
 from ulna.network.arguments import Operand
 from ulna.network.operands import Operands
 from ulna.network.recorder import layer
 from ulna.network.tensor import Tensor, Value
-from ulna.scalar import call
-from ulna.scalar.dtypes import BOOL
 
 _PARAMETERS: dict[str, dict[str, float]] = {
     "bounded_relu": {"a": 6, "b": 0},

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from ulna.dims import Dim
 from ulna.errors import ModelError
+from ulna.ir.dims import Dim
 from ulna.ir.graph import Node
 from ulna.ir.types import Quantization
 from ulna.layers import indexing

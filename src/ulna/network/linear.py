@@ -7,10 +7,11 @@ from typing import Literal
 
 import numpy as np
 
-from ulna import dims
-from ulna.dims import Dim
 from ulna.errors import ModelError, UnsupportedError
+from ulna.ir import dims
+from ulna.ir.dims import Dim
 from ulna.ir.graph import Node
+from ulna.ir.scalar.dtypes import INT16, INT32, INT64, is_integer
 from ulna.ir.types import Quantization
 from ulna.layers import elementwise, linear, matrices
 from ulna.layers.builder import require_equal
@@ -23,7 +24,6 @@ from ulna.network.arguments import Operand, Padding, PictureLayout, VolumeLayout
 from ulna.network.operands import Operands
 from ulna.network.recorder import layer
 from ulna.network.tensor import Tensor
-from ulna.scalar.dtypes import INT16, INT32, INT64, is_integer
 
 _WEIGHT_ORDERS = {"NHWC": (1, 2, 3, 0), "NCHW": (2, 3, 1, 0)}
 """From the weights of a layer on pictures to `[height, width, channels, outputs]`."""

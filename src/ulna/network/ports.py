@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from ulna.errors import ModelError
 from ulna.ir.graph import Node
+from ulna.ir.scalar.dtypes import FLOAT32, INT32, is_integer
 from ulna.ir.types import Quantization
 from ulna.layers import activations, elementwise, movement, quantized
 from ulna.layers.builder import constant, input_port, size_tensor
@@ -13,7 +14,6 @@ from ulna.network.arguments import Constant, ElementType, Operand, element_type
 from ulna.network.operands import Operands, constant_of
 from ulna.network.recorder import layer
 from ulna.network.tensor import Tensor, Value
-from ulna.scalar.dtypes import FLOAT32, INT32, is_integer
 
 
 class Ports(Operands):

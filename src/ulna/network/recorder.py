@@ -8,8 +8,8 @@ import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar, cast, get_type_hints
 
-from ulna.dims import Dim, Shape, members_of
 from ulna.errors import Error, ModelError, UnsupportedError
+from ulna.ir.dims import Dim, Shape, members_of
 from ulna.ir.graph import Port
 from ulna.layers.builder import Builder, MissingTensorError
 from ulna.network.arguments import checked

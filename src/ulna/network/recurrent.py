@@ -7,6 +7,8 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from ulna.errors import ModelError, UnsupportedError
 from ulna.ir.graph import Node
+from ulna.ir.scalar import functions
+from ulna.ir.scalar.dtypes import INT32, is_float
 from ulna.ir.types import Quantization
 from ulna.layers import lstm
 from ulna.layers.integer_lstm import Intermediates, integer_basic_lstm, integer_lstm
@@ -16,8 +18,6 @@ from ulna.network.arguments import Operand
 from ulna.network.operands import Operands, shared_quantization
 from ulna.network.recorder import layer
 from ulna.network.tensor import Tensor, Value
-from ulna.scalar import functions
-from ulna.scalar.dtypes import INT32, is_float
 
 CellActivation: TypeAlias = Literal["tanh", "sigmoid", "relu", "relu6", "none"]
 

@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Protocol, runtime_checkable
 
-from ulna import dims
 from ulna.backend import Backend, Partition
-from ulna.dims import Dim, Shape, Sizes
 from ulna.fusion.kernels import Program
 from ulna.fusion.lifetimes import phases_of, temporary_lives
-from ulna.ir import ops
+from ulna.ir import dims, ops
 from ulna.ir.control import Control, While
+from ulna.ir.dims import Dim, Shape, Sizes
 from ulna.ir.graph import Graph, Node
 from ulna.layers.folding import elements_of
 from ulna.memory import Life, plan_arena

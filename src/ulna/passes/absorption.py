@@ -6,15 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from ulna import dims
-from ulna.ir import ops
+from ulna.ir import dims, ops
 from ulna.ir.graph import Graph, Node
+from ulna.ir.reference.sums import identity
+from ulna.ir.scalar.dtypes import BYTES, FLOAT32
 from ulna.layers import elementwise
 from ulna.layers.builder import constant, crediting
 from ulna.layers.weights import has_exact_output, is_ordinary
 from ulna.passes.rewriting import IsShared, as_binary, reapply, rewrite
-from ulna.reference.sums import identity
-from ulna.scalar.dtypes import BYTES, FLOAT32
 
 _EXACT_BITS = 16
 """Weights of so few significant bits have exact products with bytes."""

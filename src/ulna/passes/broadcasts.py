@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ulna.dims import Shape
 from ulna.ir import ops
+from ulna.ir.dims import Shape
 from ulna.ir.graph import Graph, Node, ordered, readers_of
 from ulna.layers.builder import emit
 from ulna.passes.rewriting import reapply, rewrite

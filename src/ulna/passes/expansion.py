@@ -10,9 +10,10 @@ from functools import partial
 
 import numpy as np
 
-from ulna import scalar
-from ulna.ir import ops
+from ulna.ir import ops, scalar
 from ulna.ir.graph import Graph, Node
+from ulna.ir.scalar import Expr, meaning
+from ulna.ir.scalar.dtypes import BYTES, FLOAT32, INT32, INT64, UINT8, Array, integer_limits
 from ulna.ir.types import quantization_arrays
 from ulna.layers import elementwise, wide_sums
 from ulna.layers.builder import constant, crediting, emit
@@ -21,8 +22,6 @@ from ulna.layers.reduction import reduce
 from ulna.passes.requantized import free_in_last_bit, rounded_to_bytes
 from ulna.passes.rewriting import IsShared, as_binary, rewrite, rewrite_by_node
 from ulna.passes.settling import settle
-from ulna.scalar import Expr, meaning
-from ulna.scalar.dtypes import BYTES, FLOAT32, INT32, INT64, UINT8, Array, integer_limits
 
 _ONE = np.ones((), FLOAT32)
 

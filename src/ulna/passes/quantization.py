@@ -12,17 +12,16 @@ from functools import partial
 
 import numpy as np
 
-from ulna import dims, reference
 from ulna.errors import InputError
-from ulna.ir import ops
+from ulna.ir import dims, ops, reference
 from ulna.ir.graph import Graph, Node, symbols_in
+from ulna.ir.scalar.dtypes import BYTES, FLOAT32, FLOAT64, INT16, INT32, INT64, Array, DType
 from ulna.ir.types import Quantization, quantization_arrays, quantization_of
 from ulna.layers import elementwise, integer, wide_sums
 from ulna.layers.builder import constant, crediting, emit
 from ulna.passes.expansion import expand_quantize
 from ulna.passes.requantized import free_in_last_bit
 from ulna.passes.rewriting import IsShared, as_binary, reapply, rewrite_by_node
-from ulna.scalar.dtypes import BYTES, FLOAT32, FLOAT64, INT16, INT32, INT64, Array, DType
 
 
 def sink_dequantizes(graph: Graph) -> Graph:

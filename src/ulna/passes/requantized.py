@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from ulna import scalar
-from ulna.ir import ops
+from ulna.ir import ops, scalar
 from ulna.ir.graph import Graph, Node, readers_of
-from ulna.scalar.dtypes import BYTES, FLOAT32
+from ulna.ir.scalar.dtypes import BYTES, FLOAT32
 
 _MOVES = (ops.Reshape, ops.Transpose, ops.Broadcast, ops.Slice, ops.Pad, ops.Concat, ops.Gather)
 _CLAMPS = frozenset(["operand", "literal", "min", "max"])

@@ -7,8 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeAlias
 
-from ulna import scalar
-from ulna.ir import ops
+from ulna.ir import ops, scalar
 from ulna.ir.graph import Graph, Node
 from ulna.layers import elementwise, movement
 from ulna.layers.builder import Builder, constant, crediting, emit

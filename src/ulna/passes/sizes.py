@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from ulna import dims
-from ulna.dims import Atom, Dim
-from ulna.ir import ops
+from ulna.ir import dims, ops
+from ulna.ir.dims import Atom, Dim
 from ulna.ir.graph import Check, Graph, Node
 from ulna.passes.rewriting import IsShared, reapply, rewrite
 

@@ -6,14 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ulna import reference, scalar
-from ulna.ir import ops
+from ulna.ir import ops, reference, scalar
 from ulna.ir.graph import Graph, Node, Source
+from ulna.ir.scalar import meaning
+from ulna.ir.scalar.dtypes import BYTES, UINT8, Array
 from ulna.layers import elementwise
 from ulna.layers.builder import constant, crediting, emit
 from ulna.passes.rewriting import IsShared, rewrite
-from ulna.scalar import meaning
-from ulna.scalar.dtypes import BYTES, UINT8, Array
 
 _LOOKUP_COST = 32
 """In vector operations for each element. Vector units compute faster than they look up, so short chains stay."""

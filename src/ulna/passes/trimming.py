@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ulna.dims import Symbol, symbols_of
+from ulna.ir.dims import Symbol, symbols_of
 from ulna.ir.graph import Graph, ordered, symbols_in
 
 

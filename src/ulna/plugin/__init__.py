@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Protocol
 import numpy as np
 
 from ulna.errors import Error
-from ulna.scalar.dtypes import Array, DType
+from ulna.ir.scalar.dtypes import Array, DType
 
 __all__ = ["API_VERSION", "Backend", "Layer", "Operator", "Partition", "Tensor"]
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ulna.dims import Dim, Shape
 from ulna.errors import Error, InputError
+from ulna.ir.dims import Dim, Shape
+from ulna.ir.scalar.dtypes import Array, DType
 from ulna.plugin import Tensor
-from ulna.scalar.dtypes import Array, DType
 
 
 def read_only(array: Array) -> Array:

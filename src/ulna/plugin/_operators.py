@@ -14,17 +14,16 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ulna import dims
-from ulna.dims import Dim
 from ulna.errors import Error, UnsupportedError
 from ulna.importers.custom import CustomLayer, Declared
-from ulna.ir import ops
+from ulna.ir import dims, ops
+from ulna.ir.dims import Dim
 from ulna.ir.graph import Node, describe
+from ulna.ir.scalar.dtypes import INT64, Array, DType, is_arithmetic
 from ulna.ir.types import TensorType
 from ulna.layers.builder import current_builder, emit, sizes_in
 from ulna.plugin import Operator, Tensor
 from ulna.plugin._border import blaming, fault_in, listed, read_only, tensor_of
-from ulna.scalar.dtypes import INT64, Array, DType, is_arithmetic
 
 _BUNDLE = TensorType(np.dtype(object), ())
 _HIGHEST_RANK = 64

@@ -10,11 +10,11 @@ from typing import Any, Protocol
 import numpy as np
 
 from ulna import interruption, limits
-from ulna.dims import Sizes
 from ulna.errors import InputError
 from ulna.ir import control
+from ulna.ir.dims import Sizes
+from ulna.ir.scalar.dtypes import INT64, Array
 from ulna.limits import Limits
-from ulna.scalar.dtypes import INT64, Array
 
 _ARRAY_BYTES = 128
 """What NumPy takes for an array, besides its elements."""

@@ -11,11 +11,11 @@ import numpy as np
 
 from ulna.backend import Handle
 from ulna.errors import InputError
+from ulna.ir.scalar.dtypes import Array, DType
 from ulna.runtime.compiled import Compiled
 from ulna.runtime.device_array import DeviceArray
 from ulna.runtime.feeds import Ports
 from ulna.runtime.stages import Allocator, StepTime
-from ulna.scalar.dtypes import Array, DType
 
 
 def run(compiled: Compiled, inputs: list[Handle], out: Any, on_device: Any, times: list[StepTime] | None) -> list[Any]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ulna.backend import Handle
-from ulna.scalar.dtypes import Array, DType
+from ulna.ir.scalar.dtypes import Array, DType
 
 
 class DeviceArray:

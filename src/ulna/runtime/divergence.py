@@ -22,12 +22,12 @@ from ulna.fusion.chains import Chain, with_chains
 from ulna.ir import ops
 from ulna.ir.control import Control, Result
 from ulna.ir.graph import Node, Port, Source, ordered, readers_of
+from ulna.ir.scalar.dtypes import Array
 from ulna.optimizer.assignment import Assignment
 from ulna.optimizer.partitioning import GENERATED
 from ulna.runtime.control import runner_of
 from ulna.runtime.plan import Plan
 from ulna.runtime.tolerances import Difference, Tolerances
-from ulna.scalar.dtypes import Array
 
 _Values: TypeAlias = dict[Node, Array]
 

@@ -13,9 +13,9 @@ from ulna.backend import Handle
 from ulna.errors import InputError
 from ulna.importers.request import Shapes
 from ulna.ir.graph import Declaration, Port
+from ulna.ir.scalar.dtypes import Array, DType, integer_limits, is_float, is_integer
 from ulna.ir.types import Quantization
 from ulna.runtime.device_array import DeviceArray, handle_of
-from ulna.scalar.dtypes import Array, DType, integer_limits, is_float, is_integer
 
 _PLAIN = 0x101
 """NumPy's flags for an array that is C-contiguous and aligned."""

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from ulna.cache import Part
-from ulna.scalar.dtypes import UINT8, Array, DType, bfloat16, is_bfloat16
+from ulna.ir.scalar.dtypes import UINT8, Array, DType, bfloat16, is_bfloat16
 
 _ALIGNMENT = 128
 """As much as any backend asks of its weights."""
@@ -28,7 +28,7 @@ _ALLOWED = {
     "ulna.backends.gpu_acc.launches": {"Grid"},
     "ulna.backends.gpu_acc.overlap": {"SplitWorkload", "_Split"},
     "ulna.backends.gpu_acc.workload": {"GpuWorkload", "_Launch"},
-    "ulna.dims": {"Formula", "Symbol", "_Call"},
+    "ulna.ir.dims": {"Formula", "Symbol", "_Call"},
     "ulna.fusion.kernels": {"IndexCheck"},
     "ulna.importers": {"Attachment"},
     "ulna.ir.control": {"Result"},

@@ -6,9 +6,9 @@ import contextlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import Protocol, TypeVar
 
-from ulna.dims import Sizes
 from ulna.errors import InputError, ModelError
 from ulna.importers.request import Request, Shapes
+from ulna.ir.dims import Sizes
 from ulna.ir.graph import Check, Graph, Guesses, describe
 
 _MOST_FAILED_IMPORTS = 8

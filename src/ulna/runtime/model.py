@@ -12,6 +12,7 @@ from ulna.backend import Handle, Placement
 from ulna.errors import Error
 from ulna.importers import ModelFile
 from ulna.importers.request import Shapes
+from ulna.ir.scalar.dtypes import Array
 from ulna.layers.ranks import UnknownRankError
 from ulna.runtime import destinations
 from ulna.runtime.compiled import Compiled
@@ -23,7 +24,6 @@ from ulna.runtime.recipe import Recipe
 from ulna.runtime.stages import StepTime
 from ulna.runtime.stream import Stream
 from ulna.runtime.variants import Variants
-from ulna.scalar.dtypes import Array
 
 if TYPE_CHECKING:
     from concurrent.futures import Future

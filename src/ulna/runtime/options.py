@@ -12,8 +12,8 @@ from ulna.backends import names_in_environment
 from ulna.backends.topology import MOST_THREADS, default_threads
 from ulna.errors import Error
 from ulna.importers.request import Request
+from ulna.ir.scalar.dtypes import Array
 from ulna.limits import Limits, limits_in_environment
-from ulna.scalar.dtypes import Array
 
 if TYPE_CHECKING:
     from ulna.importers.custom import CustomLowering

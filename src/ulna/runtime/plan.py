@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ulna import dims, limits
+from ulna import limits
 from ulna.backend import Handle, OnDevice, Space, Workload
-from ulna.dims import Sizes, Symbol
 from ulna.errors import InputError, UnsupportedError
-from ulna.ir import ops
+from ulna.ir import dims, ops
 from ulna.ir.control import Control, If, Result
+from ulna.ir.dims import Sizes, Symbol
 from ulna.ir.graph import Check, Guesses, Node, symbols_in
 from ulna.limits import Limits
 from ulna.runtime.control import Branch, runner_of, tally

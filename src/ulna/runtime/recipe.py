@@ -16,6 +16,7 @@ from ulna.importers import ModelFile
 from ulna.importers.request import Shapes, nearest_names
 from ulna.ir import ops
 from ulna.ir.graph import Guesses, describe
+from ulna.ir.scalar.dtypes import Array
 from ulna.layers.ranks import UnknownRankError
 from ulna.runtime import store
 from ulna.runtime.compiled import Compiled, Variant
@@ -25,7 +26,6 @@ from ulna.runtime.options import Options
 from ulna.runtime.plan import Plan
 from ulna.runtime.stages import StepTime
 from ulna.runtime.tuning import Tuning
-from ulna.scalar.dtypes import Array
 
 if TYPE_CHECKING:
     from ulna.network.source import NetworkSource

@@ -10,14 +10,13 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
-from ulna import reference
 from ulna.backend import Handle, Span, Step, WorkingMemory, Workload
-from ulna.dims import Sizes
-from ulna.ir import ops
+from ulna.ir import ops, reference
 from ulna.ir.control import Result
+from ulna.ir.dims import Sizes
+from ulna.ir.scalar.dtypes import Array, DType
 from ulna.ir.types import TensorType
 from ulna.runtime.control import Branch, Loop, pick
-from ulna.scalar.dtypes import Array, DType
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from ulna.scalar.dtypes import Array
+from ulna.ir.scalar.dtypes import Array
 
 _Advance: TypeAlias = Callable[[Any, Any, Any, Sequence[Array]], tuple[dict[str, Any], list[Array]]]
 """From feeds, `out`, `on_device` and a state, the outputs and the next state. It changes no array of that state."""

@@ -9,11 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ulna import reference, scalar
-from ulna.ir import ops
+from ulna.ir import ops, reference, scalar
 from ulna.ir.graph import Graph, Node
-from ulna.scalar.dtypes import FLOAT16, FLOAT64, Array, is_bfloat16, is_float, is_integer
-from ulna.scalar.meaning import INEXACT
+from ulna.ir.scalar.dtypes import FLOAT16, FLOAT64, Array, is_bfloat16, is_float, is_integer
+from ulna.ir.scalar.meaning import INEXACT
 
 TOLERANCES = {"float32": 1e-4, "float16": 1e-2}
 """By precision, as shares of a tensor's largest element. Each leaves room for many layers' errors."""

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from time import monotonic
 from typing import TYPE_CHECKING
 
-from ulna import dims
 from ulna.backend import Partition, Tunable, TunedLayer, TuningSizes
-from ulna.dims import Sizes, Symbol
+from ulna.ir import dims
+from ulna.ir.dims import Sizes, Symbol
 from ulna.ir.graph import Graph
 from ulna.memory import typical
 

@@ -16,6 +16,7 @@ from ulna.importers import ModelFile
 from ulna.ir import ops
 from ulna.ir.control import Control, While
 from ulna.ir.graph import Graph, Node, describe
+from ulna.ir.scalar.dtypes import INT64, Array
 from ulna.optimizer.assignment import Assignment
 from ulna.optimizer.partitioning import GENERATED
 from ulna.passes.rewriting import IsShared, rewrite
@@ -24,7 +25,6 @@ from ulna.runtime.options import Options
 from ulna.runtime.recipe import FeedMaker, Recipe
 from ulna.runtime.stages import StepTime
 from ulna.runtime.tolerances import TOLERANCES, Difference
-from ulna.scalar.dtypes import INT64, Array
 
 
 class Verification(NamedTuple):

@@ -8,7 +8,7 @@ from tests.support.onnx import floats
 from ulna.backends.gpu_acc import templates
 from ulna.backends.gpu_acc.schedules import Workshop, likeliest, written
 from ulna.backends.gpu_acc.templates import choices_for
-from ulna.dims import Sizes, symbols_of
+from ulna.ir.dims import Sizes, symbols_of
 
 DESKTOP = {"compute_units": 132, "has_local_memory": True, "local_bytes": 48 * 1024, "group_size": 256}
 

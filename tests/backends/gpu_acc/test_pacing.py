@@ -18,7 +18,7 @@ from ulna import interruption
 from ulna.backend import Step
 from ulna.backends.gpu_acc import overlap, pacing
 from ulna.backends.gpu_acc.launches import Grid
-from ulna.dims import Sizes
+from ulna.ir.dims import Sizes
 from ulna.runtime.model import time_steps
 
 X = counting(6, 8)

@@ -20,8 +20,8 @@ from tests.support.onnx_cases import cases
 from tests.support.sampling import IS_FULL
 from ulna.backends.gpu_acc import GpuAcc, open_device, overlap, residents
 from ulna.backends.gpu_acc.residents import GpuSpace
+from ulna.ir.scalar.dtypes import FLOAT32, UINT8, bfloat16
 from ulna.runtime.freezing import freeze, thaw
-from ulna.scalar.dtypes import FLOAT32, UINT8, bfloat16
 
 X = counting(6, 8)
 

@@ -18,10 +18,10 @@ from ulna.backends.cpu_ref import CpuRef
 from ulna.backends.gpu_acc import intrinsics, open_device, templates
 from ulna.backends.gpu_acc.device import Limits
 from ulna.backends.gpu_acc.schedules import Workshop, likeliest, written
-from ulna.dims import Sizes, symbols_of
 from ulna.fusion import fuse
 from ulna.fusion.halving import halved
 from ulna.importers import ModelFile
+from ulna.ir.dims import Sizes, symbols_of
 from ulna.optimizer import optimize
 from ulna.optimizer.assignment import Assignment
 

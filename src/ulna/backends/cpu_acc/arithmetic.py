@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 
-from ulna import scalar
 from ulna.backends.cpu_acc import neon
 from ulna.backends.cpu_acc.assembler import Value
 from ulna.backends.cpu_acc.frame import Frame
 from ulna.backends.cpu_acc.isa import Isa
-from ulna.scalar import Expr
-from ulna.scalar.approximations import APPROXIMATIONS, ROUNDER
-from ulna.scalar.dtypes import BOOL, FLOAT32, FLOAT64, INT16, DType, integer_limits
-from ulna.scalar.halves import expand_cast
+from ulna.ir import scalar
+from ulna.ir.scalar import Expr
+from ulna.ir.scalar.approximations import APPROXIMATIONS, ROUNDER
+from ulna.ir.scalar.dtypes import BOOL, FLOAT32, FLOAT64, INT16, DType, integer_limits
+from ulna.ir.scalar.halves import expand_cast
 
 _INSTRUCTIONS = {"add": "add", "sub": "sub", "mul": "mul", "and": "and", "or": "or", "xor": "xor"}
 _FLOAT_INSTRUCTIONS = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv", "rem": "frem"}

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import math
 
-from ulna import dims
 from ulna.backends.cpu_acc.frame import Frame, Routine
 from ulna.backends.cpu_acc.gemm import Gemm, Visit
 from ulna.backends.cpu_acc.loops import loop_cycles, write_rows
-from ulna.dims import Dim
 from ulna.fusion.chains import Chain
 from ulna.fusion.products import as_matrices
+from ulna.ir import dims
+from ulna.ir.dims import Dim
 
 _BAND_ROWS = 48
 """Enough to pay for fetching the panels. With 512 keys, the band and the panels fit a small second-level cache."""

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ulna.dims import LARGEST_SIZE
 from ulna.fusion.kernels import Buffer
-from ulna.scalar.dtypes import UINT8, Array
+from ulna.ir.dims import LARGEST_SIZE
+from ulna.ir.scalar.dtypes import UINT8, Array
 
 ALIGNMENT = 128
 

@@ -12,7 +12,7 @@ from ulna.backends.cpu_acc.isa import ISAS
 from ulna.backends.cpu_acc.jit import Library
 from ulna.backends.cpu_acc.pool import shared_pool
 from ulna.backends.cpu_acc.walker import LINE_WORDS, JobField
-from ulna.scalar.dtypes import INT64, Array
+from ulna.ir.scalar.dtypes import INT64, Array
 
 _TASK_BYTES = 2**16
 _LINE_BYTES = 64

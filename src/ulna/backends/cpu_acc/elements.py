@@ -6,19 +6,19 @@ from collections import ChainMap
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from ulna import dims, scalar
 from ulna.backends.cpu_acc import arithmetic
 from ulna.backends.cpu_acc.arithmetic import storage_of
 from ulna.backends.cpu_acc.assembler import Index, Value
 from ulna.backends.cpu_acc.frame import Frame, is_remote
 from ulna.backends.cpu_acc.summation import summing
-from ulna.dims import Dim
 from ulna.fusion.affine import Affine
 from ulna.fusion.kernels import Fold, View, is_fold
 from ulna.fusion.variation import address_terms, fixed_in_fold, varying_along_row
-from ulna.reference.sums import identity
-from ulna.scalar import Expr
-from ulna.scalar.dtypes import BOOL, DType
+from ulna.ir import dims, scalar
+from ulna.ir.dims import Dim
+from ulna.ir.reference.sums import identity
+from ulna.ir.scalar import Expr
+from ulna.ir.scalar.dtypes import BOOL, DType
 
 _FOLD_VECTORS = 4
 """Independent sums, to hide the latency of an addition."""

@@ -7,13 +7,13 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from ulna import dims
 from ulna.backends.addressing import Addressing
 from ulna.backends.cpu_acc.assembler import Function, Index, Value
 from ulna.backends.cpu_acc.isa import Isa
-from ulna.dims import Dim, Formula
 from ulna.fusion.kernels import Buffer, IndexCheck, constant_buffer
-from ulna.scalar.dtypes import Array
+from ulna.ir import dims
+from ulna.ir.dims import Dim, Formula
+from ulna.ir.scalar.dtypes import Array
 
 CACHE_LINE = 64
 _FAR_BYTES = 192 * 1024

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ulna import dims
 from ulna.backends.cpu_acc import panels, tile_choice, tiles
 from ulna.backends.cpu_acc.arithmetic import storage_of
 from ulna.backends.cpu_acc.assembler import Index, Value
@@ -21,11 +20,11 @@ from ulna.backends.cpu_acc.epilogue import Epilogue
 from ulna.backends.cpu_acc.frame import Frame, Routine, is_far, is_remote
 from ulna.backends.cpu_acc.isa import Dot, Isa
 from ulna.backends.cpu_acc.rows import Rows, staged_zero_point
-from ulna.dims import Dim
 from ulna.fusion.kernels import Kernel, Product
 from ulna.fusion.products import as_matrices, split_bias
-from ulna.ir import ops
-from ulna.scalar.dtypes import FLOAT32, INT64, Array
+from ulna.ir import dims, ops
+from ulna.ir.dims import Dim
+from ulna.ir.scalar.dtypes import FLOAT32, INT64, Array
 
 _BLOCK_BYTES = 128 * 1024
 """Of the left operand: a quarter of a small second-level cache."""

@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 
 import llvmlite.binding as llvm
 
-from ulna import dims
 from ulna.backends.cpu_acc import host
-from ulna.dims import Dim
 from ulna.errors import DeviceError, Error
-from ulna.scalar.dtypes import FLOAT32, INT8, INT16, INT32, UINT8, DType
+from ulna.ir import dims
+from ulna.ir.dims import Dim
+from ulna.ir.scalar.dtypes import FLOAT32, INT8, INT16, INT32, UINT8, DType
 
 
 @dataclass(frozen=True)

@@ -9,20 +9,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ulna import dims, scalar
 from ulna.backends.cpu_acc import elements
 from ulna.backends.cpu_acc.arithmetic import lowered, storage_of
 from ulna.backends.cpu_acc.assembler import Index
 from ulna.backends.cpu_acc.elements import Point
 from ulna.backends.cpu_acc.frame import Frame, Routine, best_width, is_remote
 from ulna.backends.cpu_acc.streaming import Stream, may_stream
-from ulna.dims import Dim, Shape
 from ulna.fusion.bundles import Bundle
 from ulna.fusion.dense import dense_form
 from ulna.fusion.kernels import Kernel, Order, has_fold, map_indices, parts_of
 from ulna.fusion.memos import with_memo
 from ulna.fusion.variation import fixed_along_row, shares_a_fold, varying_along_row
-from ulna.scalar import Expr
+from ulna.ir import dims, scalar
+from ulna.ir.dims import Dim, Shape
+from ulna.ir.scalar import Expr
 
 _LONG_ROW = 64
 """Longer rows gain under a tenth from being merged."""

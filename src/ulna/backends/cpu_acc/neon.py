@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from ulna.backends.cpu_acc.assembler import Function, Value
 from ulna.backends.cpu_acc.isa import Dot
-from ulna.scalar.dtypes import DType
+from ulna.ir.scalar.dtypes import DType
 
 LANES = 4
 

@@ -16,8 +16,8 @@ from ulna.backends.cpu_acc.arithmetic import storage_of
 from ulna.backends.cpu_acc.assembler import Index, Value
 from ulna.backends.cpu_acc.frame import Frame
 from ulna.backends.cpu_acc.tiles import Tile
-from ulna.dims import Dim
-from ulna.scalar.dtypes import UINT8, Array, DType
+from ulna.ir.dims import Dim
+from ulna.ir.scalar.dtypes import UINT8, Array, DType
 
 
 def pack_constant(weights: Array, initial: Array, tile: Tile) -> Array:

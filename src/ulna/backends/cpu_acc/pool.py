@@ -16,7 +16,7 @@ from ulna.backends.cpu_acc.isa import ISAS
 from ulna.backends.cpu_acc.jit import Library
 from ulna.backends.cpu_acc.walker import LINE_WORDS, PoolField, WorkerField
 from ulna.errors import DeviceError
-from ulna.scalar.dtypes import Array
+from ulna.ir.scalar.dtypes import Array
 
 _METH_FASTCALL = 0x80
 _IMPORTS = (

@@ -11,18 +11,17 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 
-from ulna import dims
 from ulna.backends.cpu_acc.arithmetic import storage_of
 from ulna.backends.cpu_acc.assembler import Index, Value
 from ulna.backends.cpu_acc.dots import row_excess
 from ulna.backends.cpu_acc.frame import Frame, best_width
 from ulna.backends.cpu_acc.isa import Dot
 from ulna.backends.cpu_acc.tiles import Row
-from ulna.dims import Dim, Shape
 from ulna.fusion.affine import Affine
 from ulna.fusion.kernels import Product
 from ulna.fusion.products import is_pointwise
-from ulna.ir import ops
+from ulna.ir import dims, ops
+from ulna.ir.dims import Dim, Shape
 
 _UNROLLED_RUNS = 7
 """A window of up to this many runs is copied without a loop, which matters where each run is a few elements."""

@@ -8,16 +8,16 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ulna import dims, scalar
 from ulna.backends.cpu_acc import elements
 from ulna.backends.cpu_acc.arithmetic import storage_of
 from ulna.backends.cpu_acc.assembler import Index
 from ulna.backends.cpu_acc.elements import Point
 from ulna.backends.cpu_acc.frame import CACHE_LINE, Frame
-from ulna.dims import Dim
 from ulna.fusion.kernels import Kernel, as_view, has_fold
 from ulna.fusion.variation import is_scattered, varying_along_row
-from ulna.scalar import Expr
+from ulna.ir import dims, scalar
+from ulna.ir.dims import Dim
+from ulna.ir.scalar import Expr
 
 _STREAMED_BYTES = 16 << 20
 """With its input, a result this large fills the last-level cache of most CPUs."""

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ulna import dims
 from ulna.backends.cpu_acc.isa import Dot, Isa
 from ulna.backends.cpu_acc.tiles import ANY_SIZE, Tile, likely
-from ulna.dims import Dim
-from ulna.scalar.dtypes import INT8, Array
+from ulna.ir import dims
+from ulna.ir.dims import Dim
+from ulna.ir.scalar.dtypes import INT8, Array
 
 _MOST_ROWS = 8
 """Each row has a pointer, and x86-64 has few registers for them."""

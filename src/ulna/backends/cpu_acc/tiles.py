@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ulna import dims
 from ulna.backends.cpu_acc import dots, neon
 from ulna.backends.cpu_acc.arithmetic import storage_of
 from ulna.backends.cpu_acc.assembler import Index, Value
 from ulna.backends.cpu_acc.frame import CACHE_LINE, Frame
 from ulna.backends.cpu_acc.isa import Dot
 from ulna.backends.cpu_acc.summation import summing
-from ulna.dims import Dim, Formula
 from ulna.fusion.summation import PRODUCTS
+from ulna.ir import dims
+from ulna.ir.dims import Dim, Formula
 
 _UNROLL = 4
 

@@ -16,7 +16,6 @@ from functools import partial, reduce
 
 import numpy as np
 
-from ulna import dims
 from ulna.backends.cpu_acc import panels, tile_choice, tiles
 from ulna.backends.cpu_acc.arithmetic import storage_of
 from ulna.backends.cpu_acc.assembler import Index, Value
@@ -37,8 +36,8 @@ from ulna.backends.minimal_filters import (
     suitable_weights,
 )
 from ulna.fusion.kernels import Kernel, Product, constant_buffer
-from ulna.ir import ops
-from ulna.scalar.dtypes import FLOAT32, INT64, Array
+from ulna.ir import dims, ops
+from ulna.ir.scalar.dtypes import FLOAT32, INT64, Array
 
 _BLOCK_BYTES = 192 * 1024
 _BLOCK_ROWS = (18, 48)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ulna import dims, interruption
+from ulna import interruption
 from ulna.backend import Span, Step, content_key
 from ulna.backends.cpu_acc.blocks import ALIGNMENT, aligned_copy, aligned_zeros, gather_constants
 from ulna.backends.cpu_acc.frame import Routine
@@ -23,12 +23,13 @@ from ulna.backends.cpu_acc.jit import Library
 from ulna.backends.cpu_acc.pool import shared_pool
 from ulna.backends.cpu_acc.walker import ALL_TASKS, LINE_WORDS, JobField, StepField
 from ulna.backends.stretches import effort_of, stretches
-from ulna.dims import Dim, Formula, Sizes
 from ulna.errors import InputError
 from ulna.fusion.kernels import Buffer, IndexCheck, Kernel, Program
 from ulna.fusion.lifetimes import phases_of, temporary_lives
+from ulna.ir import dims
+from ulna.ir.dims import Dim, Formula, Sizes
+from ulna.ir.scalar.dtypes import INT32, INT64, UINT8, Array
 from ulna.memory import plan_arena
-from ulna.scalar.dtypes import INT32, INT64, UINT8, Array
 
 _STRETCH_EFFORT = 2**31
 """For each thread: a twentieth of a second on a desktop's core, and half a second on a small board's."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 
-from ulna import dims, scalar
 from ulna.backend import Partition, TunedLayer, TuningSizes, Workload
 from ulna.backends.gpu_acc import overlap
 from ulna.backends.gpu_acc.buffers import MOST_ELEMENTS
@@ -16,10 +15,10 @@ from ulna.backends.gpu_acc.workload import GpuWorkload
 from ulna.fusion import fuse
 from ulna.fusion.halving import halved
 from ulna.fusion.kernels import Program
-from ulna.ir import ops
+from ulna.ir import dims, ops, scalar
 from ulna.ir.graph import Node
+from ulna.ir.scalar.dtypes import FLOAT64
 from ulna.memory import typical
-from ulna.scalar.dtypes import FLOAT64
 
 __all__ = ["GpuAcc", "open_device"]
 

@@ -7,9 +7,9 @@ from collections.abc import Hashable, Iterable, Sequence
 import numpy as np
 import pyopencl as cl
 
-from ulna.dims import Formula, Sizes
 from ulna.fusion.kernels import IndexCheck
-from ulna.scalar.dtypes import INT32, INT64
+from ulna.ir.dims import Formula, Sizes
+from ulna.ir.scalar.dtypes import INT32, INT64
 
 
 class Arguments:

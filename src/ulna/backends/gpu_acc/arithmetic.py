@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from ulna import scalar
 from ulna.backends.gpu_acc.source import Source
-from ulna.scalar import Expr
-from ulna.scalar.dtypes import BOOL, FLOAT32, DType
-from ulna.scalar.halves import expand_cast
+from ulna.ir import scalar
+from ulna.ir.scalar import Expr
+from ulna.ir.scalar.dtypes import BOOL, FLOAT32, DType
+from ulna.ir.scalar.halves import expand_cast
 
 _OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "rem": "%", "and": "&", "or": "|", "xor": "^"}
 _COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}

@@ -16,7 +16,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ulna import dims
 from ulna.backends.gpu_acc.bands import Band, Link
 from ulna.backends.gpu_acc.columns import Columns
 from ulna.backends.gpu_acc.dots import VECTOR, dots_for
@@ -24,9 +23,10 @@ from ulna.backends.gpu_acc.elements import Lanes, is_aligned, load_run, widened
 from ulna.backends.gpu_acc.rows import Rows
 from ulna.backends.gpu_acc.schedules import Workshop
 from ulna.backends.gpu_acc.source import Index, Routine, Source
-from ulna.dims import Dim
 from ulna.fusion.kernels import Kernel, Product, parts_of
 from ulna.fusion.products import as_matrices
+from ulna.ir import dims
+from ulna.ir.dims import Dim
 
 _VALUE_ROWS = 4
 

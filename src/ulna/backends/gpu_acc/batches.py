@@ -9,10 +9,9 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import replace
 
-from ulna import dims
 from ulna.backend import Partition
-from ulna.dims import Dim, Shape
-from ulna.ir import ops
+from ulna.ir import dims, ops
+from ulna.ir.dims import Dim, Shape
 from ulna.ir.graph import Node, symbols_in
 
 

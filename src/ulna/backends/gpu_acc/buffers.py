@@ -7,7 +7,7 @@ import pyopencl as cl
 
 from ulna.backends.gpu_acc.device import Device
 from ulna.errors import DeviceError
-from ulna.scalar.dtypes import UINT8, Array
+from ulna.ir.scalar.dtypes import UINT8, Array
 
 MOST_ELEMENTS = 2**31 - 2**16
 """Addresses are 32-bit, and the grid is rounded up."""

@@ -22,7 +22,7 @@ import pyopencl as cl
 from ulna.backends.executable import require_executable_memory
 from ulna.backends.gpu_acc.driver import DriverError, address_of
 from ulna.errors import DeviceError
-from ulna.scalar.dtypes import INT64
+from ulna.ir.scalar.dtypes import INT64
 
 _OPERANDS = 10
 _RECORD_WORDS = 3 + 2 * _OPERANDS

@@ -7,7 +7,6 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ulna import dims
 from ulna.backends.gpu_acc.attention import Attention, matrices_of
 from ulna.backends.gpu_acc.bands import dynamic_widths
 from ulna.backends.gpu_acc.device import Limits
@@ -18,6 +17,7 @@ from ulna.backends.gpu_acc.source import Routine
 from ulna.fusion.chains import Chain
 from ulna.fusion.kernels import Buffer, Kernel, is_fold
 from ulna.fusion.variation import varying_along_row
+from ulna.ir import dims
 
 _LONGEST = (512, 256, 128, 64, 32)
 """The room that a dynamic width may be given. More would leave few groups on a compute unit, whatever the width."""

@@ -10,7 +10,6 @@ import functools
 import itertools
 from dataclasses import dataclass
 
-from ulna import dims
 from ulna.backends.gpu_acc.device import Limits
 from ulna.backends.gpu_acc.elements import Epilogue, Lanes, is_aligned, load_padded, load_run, widened
 from ulna.backends.gpu_acc.launches import ITEMS_PER_UNIT
@@ -20,9 +19,9 @@ from ulna.backends.gpu_acc.summation import Range, summing
 from ulna.fusion.kernels import Kernel, Product
 from ulna.fusion.products import is_depthwise
 from ulna.fusion.summation import PRODUCTS
-from ulna.ir import ops
+from ulna.ir import dims, ops
+from ulna.ir.scalar.dtypes import BYTES
 from ulna.memory import typical
-from ulna.scalar.dtypes import BYTES
 
 _WIDEST_WINDOW = 11
 """The taps of a row are written out."""

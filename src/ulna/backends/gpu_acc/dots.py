@@ -15,7 +15,7 @@ from ulna.backends.gpu_acc.device import Limits
 from ulna.backends.gpu_acc.elements import Lanes
 from ulna.backends.gpu_acc.source import Index, Source
 from ulna.fusion.kernels import Product, View
-from ulna.scalar.dtypes import BYTES, FLOAT16, Array
+from ulna.ir.scalar.dtypes import BYTES, FLOAT16, Array
 
 VECTOR = 4
 """Words in a 128-bit load."""

@@ -11,17 +11,17 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
-from ulna import dims, scalar
 from ulna.backends.gpu_acc import arithmetic
 from ulna.backends.gpu_acc.source import Index, Int, Source, all_of
 from ulna.backends.gpu_acc.summation import Range, summing
-from ulna.dims import Dim
 from ulna.fusion.affine import Affine
 from ulna.fusion.kernels import Buffer, Kernel, View, is_fold, parts_of
 from ulna.fusion.variation import address_terms, fixed_in_fold
-from ulna.reference.sums import identity
-from ulna.scalar import Expr
-from ulna.scalar.dtypes import FLOAT16, DType
+from ulna.ir import dims, scalar
+from ulna.ir.dims import Dim
+from ulna.ir.reference.sums import identity
+from ulna.ir.scalar import Expr
+from ulna.ir.scalar.dtypes import FLOAT16, DType
 
 Lanes: TypeAlias = list[str]
 

@@ -16,9 +16,9 @@ from ulna.backends.gpu_acc.schedules import Workshop
 from ulna.backends.gpu_acc.source import Index, Routine
 from ulna.backends.gpu_acc.summation import Range
 from ulna.backends.gpu_acc.sums import Sums, Tile
-from ulna.dims import Dim
 from ulna.fusion.kernels import Kernel, Product
 from ulna.ir import ops
+from ulna.ir.dims import Dim
 
 UNROLLED_SUMS = 128
 """Of a work-item, over the steps that are unrolled. More spill registers, or take long to build and gain little."""

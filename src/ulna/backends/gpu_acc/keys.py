@@ -6,12 +6,12 @@ import dataclasses
 import hashlib
 from collections.abc import Mapping
 
-from ulna import dims, scalar
 from ulna.backends.gpu_acc.schedules import Choice, Schedule, likeliest
-from ulna.dims import Formula, Sizes, Symbol
 from ulna.fusion.affine import Affine
 from ulna.fusion.kernels import Buffer
-from ulna.scalar import Expr
+from ulna.ir import dims, scalar
+from ulna.ir.dims import Formula, Sizes, Symbol
+from ulna.ir.scalar import Expr
 
 _ALIGNMENT = 16
 """An offset matters only for which vector loads it allows."""

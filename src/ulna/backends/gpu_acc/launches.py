@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ulna.backends.gpu_acc.device import Limits
-from ulna.dims import Dim, Sizes
+from ulna.ir.dims import Dim, Sizes
 
 ITEMS_PER_UNIT = 512
 """Work-items in flight that keep one compute unit busy while others wait for memory; fitted to an H100."""

@@ -11,7 +11,7 @@ import pyopencl as cl
 
 from ulna.backends.gpu_acc.buffers import bytes_of
 from ulna.backends.gpu_acc.device import Limits
-from ulna.scalar.dtypes import UINT8, Array
+from ulna.ir.scalar.dtypes import UINT8, Array
 
 _LEAST_BYTES = 2**20
 """The driver pins the pages anew for each run, which for a small array takes longer than copying it."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from ulna import dims
 from ulna.backends.gpu_acc import elements
 from ulna.backends.gpu_acc.arithmetic import lowered
 from ulna.backends.gpu_acc.device import Limits
@@ -13,10 +12,11 @@ from ulna.backends.gpu_acc.elements import Point
 from ulna.backends.gpu_acc.launches import ITEMS_PER_UNIT, PLAIN_GROUP
 from ulna.backends.gpu_acc.schedules import Workshop
 from ulna.backends.gpu_acc.source import Index, Routine, Source
-from ulna.dims import Dim
 from ulna.fusion.affine import Affine
 from ulna.fusion.kernels import Kernel, Order, View, has_fold, map_indices, parts_of
 from ulna.fusion.variation import fixed_along_row, shares_a_fold, varying_along_row
+from ulna.ir import dims
+from ulna.ir.dims import Dim
 
 _TERMS_PER_HELPER = 4
 """With fewer, the barriers would cost more than the helpers save."""

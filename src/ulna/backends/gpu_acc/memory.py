@@ -20,9 +20,9 @@ from ulna.backends.gpu_acc.pacing import paced
 from ulna.backends.gpu_acc.residents import GpuResident
 from ulna.backends.gpu_acc.timing import Stopwatch
 from ulna.backends.gpu_acc.transfers import Port, Trip, transfers_for
-from ulna.dims import Sizes
 from ulna.errors import DeviceError
-from ulna.scalar.dtypes import INT64, Array
+from ulna.ir.dims import Sizes
+from ulna.ir.scalar.dtypes import INT64, Array
 
 if TYPE_CHECKING:
     from ulna.backends.gpu_acc.workload import GpuWorkload

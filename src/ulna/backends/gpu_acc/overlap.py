@@ -11,15 +11,14 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyopencl as cl
 
-from ulna import dims
 from ulna.backend import Partition, Span, Workload
 from ulna.backends.gpu_acc.batches import batched_nodes, divided
 from ulna.backends.gpu_acc.device import Limits
 from ulna.backends.gpu_acc.memory import GpuHandle
 from ulna.backends.gpu_acc.residents import GpuResident, GpuSpace
 from ulna.backends.gpu_acc.workload import GpuWorkload
-from ulna.dims import Dim, Sizes
-from ulna.ir import ops
+from ulna.ir import dims, ops
+from ulna.ir.dims import Dim, Sizes
 from ulna.memory import typical
 
 _PARTS = 2

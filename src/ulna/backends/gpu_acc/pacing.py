@@ -9,7 +9,7 @@ from ulna.backend import Step
 from ulna.backends.gpu_acc.device import Limits
 from ulna.backends.gpu_acc.launches import Grid
 from ulna.backends.stretches import effort_of, stretches
-from ulna.dims import Sizes
+from ulna.ir.dims import Sizes
 
 _GPU_EFFORT = 2**32
 _CPU_EFFORT = 2**29

@@ -7,7 +7,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from ulna import dims
 from ulna.backends.gpu_acc import estimates, tiles, winograd
 from ulna.backends.gpu_acc.device import Limits
 from ulna.backends.gpu_acc.dots import FLOATS, VECTOR, Dot, dots_for
@@ -18,10 +17,10 @@ from ulna.backends.gpu_acc.schedules import Offers, Schedule, Workshop
 from ulna.backends.gpu_acc.source import Routine
 from ulna.backends.gpu_acc.winograd import Winograd
 from ulna.backends.minimal_filters import patches_of
-from ulna.dims import Dim, Shape
 from ulna.fusion.kernels import Kernel
 from ulna.fusion.products import as_matrices
-from ulna.ir import ops
+from ulna.ir import dims, ops
+from ulna.ir.dims import Dim, Shape
 from ulna.memory import typical
 
 _WORTH_TRYING = 2

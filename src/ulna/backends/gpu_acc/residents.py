@@ -11,7 +11,7 @@ import numpy as np
 
 from ulna.backends.gpu_acc import buffers
 from ulna.backends.gpu_acc.device import Device, abandon_after_fork
-from ulna.scalar.dtypes import Array, DType
+from ulna.ir.scalar.dtypes import Array, DType
 
 _KEPT_ROOMS = 32
 _KEPT_BYTES = 2**28

@@ -12,17 +12,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ulna import dims
 from ulna.backends.gpu_acc.dots import Dot
 from ulna.backends.gpu_acc.elements import Lanes, is_aligned, joined_words, load_run, widened
 from ulna.backends.gpu_acc.schedules import Workshop
 from ulna.backends.gpu_acc.source import Index, Source, all_of
-from ulna.dims import Dim, Shape
 from ulna.fusion.affine import Affine
 from ulna.fusion.kernels import Product, constant_buffer
 from ulna.fusion.products import is_pointwise
-from ulna.ir import ops
-from ulna.scalar.dtypes import UINT8
+from ulna.ir import dims, ops
+from ulna.ir.dims import Dim, Shape
+from ulna.ir.scalar.dtypes import UINT8
 
 _SIGNS = "as_int(0x80808080U)"
 

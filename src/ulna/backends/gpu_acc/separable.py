@@ -4,17 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ulna import dims, scalar
 from ulna.backends.gpu_acc import depthwise
 from ulna.backends.gpu_acc.dots import Dot
 from ulna.backends.gpu_acc.elements import Epilogue, Lanes
 from ulna.backends.gpu_acc.rows import Place, Row, Rows
 from ulna.backends.gpu_acc.schedules import Workshop
 from ulna.backends.gpu_acc.source import Index, Source
-from ulna.dims import Shape
 from ulna.fusion.kernels import Kernel, Product, parts_of
 from ulna.fusion.products import is_pointwise
-from ulna.ir import ops
+from ulna.ir import dims, ops, scalar
+from ulna.ir.dims import Shape
 
 _MOST_TAPS = 25
 _LARGEST_EPILOGUE = 40

@@ -9,14 +9,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
-from ulna import dims
 from ulna.backend import Step
 from ulna.backends.addressing import Addressing
 from ulna.backends.gpu_acc.device import Limits
 from ulna.backends.gpu_acc.launches import ITEMS_PER_UNIT, Grid, fitted_group
-from ulna.dims import Dim, Formula
 from ulna.fusion.kernels import Buffer, IndexCheck, Kernel
-from ulna.scalar.dtypes import FLOAT32, FLOAT64, DType
+from ulna.ir import dims
+from ulna.ir.dims import Dim, Formula
+from ulna.ir.scalar.dtypes import FLOAT32, FLOAT64, DType
 
 Argument: TypeAlias = Buffer | IndexCheck | Formula
 """A buffer, the status words together with this check's place among them, or a size."""

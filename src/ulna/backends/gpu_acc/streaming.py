@@ -14,7 +14,7 @@ import numpy as np
 import pyopencl as cl
 
 from ulna.backends.gpu_acc.buffers import bytes_of
-from ulna.scalar.dtypes import UINT8, Array
+from ulna.ir.scalar.dtypes import UINT8, Array
 
 _PIECE_BYTES = 2**22
 _PIECES = 4

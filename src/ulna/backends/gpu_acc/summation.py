@@ -6,10 +6,10 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ulna import dims
 from ulna.backends.gpu_acc.source import Index, Source
-from ulna.dims import Dim
 from ulna.fusion.summation import Summation
+from ulna.ir import dims
+from ulna.ir.dims import Dim
 
 _MOST_IN_REGISTERS = 16
 """More totals than this, as a tile has, are kept in private memory: in registers they would halve the occupancy."""

@@ -7,7 +7,6 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from ulna import dims
 from ulna.backends.gpu_acc.columns import Columns
 from ulna.backends.gpu_acc.dots import VECTOR, Dot
 from ulna.backends.gpu_acc.elements import Epilogue, Lanes, load_run
@@ -19,7 +18,7 @@ from ulna.backends.gpu_acc.summation import Range, summing
 from ulna.fusion.kernels import Buffer, Kernel
 from ulna.fusion.products import as_matrices, split_bias
 from ulna.fusion.summation import PRODUCTS
-from ulna.ir import ops
+from ulna.ir import dims, ops
 
 _PARTS_BYTES = 16 * 1024
 """Helpers add up their parts a few vectors at a time, so as to need no more local memory than this."""

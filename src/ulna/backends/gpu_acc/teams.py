@@ -5,10 +5,10 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 
-from ulna import dims
 from ulna.backends.gpu_acc.launches import PLAIN_GROUP, fitted_group, power_of_two
 from ulna.backends.gpu_acc.source import Index, Source, all_of
-from ulna.dims import Dim
+from ulna.ir import dims
+from ulna.ir.dims import Dim
 
 
 class Team:

@@ -12,7 +12,6 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 
-from ulna import dims
 from ulna.backends.gpu_acc import elements
 from ulna.backends.gpu_acc.elements import Epilogue, Lanes, Point, is_aligned
 from ulna.backends.gpu_acc.schedules import Schedule, Workshop
@@ -30,8 +29,8 @@ from ulna.backends.minimal_filters import (
 )
 from ulna.fusion.affine import row_major
 from ulna.fusion.kernels import Buffer, Kernel, Product, View, constant_buffer, load, product_leaf
-from ulna.ir import ops
-from ulna.scalar.dtypes import FLOAT32, Array
+from ulna.ir import dims, ops
+from ulna.ir.scalar.dtypes import FLOAT32, Array
 
 _FILTERS = {each.results: each for each in (FOUR_RESULTS, TWO_RESULTS)}
 _LEAST_CHANNELS = 16

@@ -25,7 +25,7 @@ from ulna.cli.batch.results import Identity
 from ulna.cli.labels import Labels
 from ulna.cli.options import load_model
 from ulna.cli.terminal import tell
-from ulna.scalar.dtypes import Array
+from ulna.ir.scalar.dtypes import Array
 
 _WORKERS = 2
 _BLOCKS_PER_WORKER = 8

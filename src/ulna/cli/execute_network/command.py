@@ -22,8 +22,8 @@ from ulna.cli.execute_network.network import Binding, in_sets
 from ulna.cli.files import Writer, check_destination, is_stream, model_files, save_files, text_writer
 from ulna.cli.terminal import say, tell
 from ulna.compat._backends import chosen_backends
+from ulna.ir.scalar.dtypes import FLOAT32, INT64, Array
 from ulna.ir.types import quantization_arrays
-from ulna.scalar.dtypes import FLOAT32, INT64, Array
 from ulna.tables import escaped
 
 

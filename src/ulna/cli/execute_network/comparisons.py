@@ -11,7 +11,7 @@ from ulna import InputError
 from ulna.cli.execute_network.feeds import shaped
 from ulna.cli.execute_network.formats import as_written, read_tensor
 from ulna.cli.terminal import shape_text
-from ulna.scalar.dtypes import FLOAT32, FLOAT64, UINT8, Array, is_bfloat16
+from ulna.ir.scalar.dtypes import FLOAT32, FLOAT64, UINT8, Array, is_bfloat16
 
 
 def against_array(name: str, found: Array, expected: Array) -> str:

@@ -13,9 +13,9 @@ from ulna import InputError, Quantization
 from ulna.cli.execute_network.formats import read_tensor
 from ulna.cli.execute_network.network import Binding, in_sets
 from ulna.cli.terminal import shape_text, tell
+from ulna.ir.scalar.dtypes import FLOAT32, FLOAT64, Array, DType, integer_limits, is_float
 from ulna.ir.types import quantization_arrays
 from ulna.runtime.feeds import fits
-from ulna.scalar.dtypes import FLOAT32, FLOAT64, Array, DType, integer_limits, is_float
 
 
 def feed_sets(inputs: Sequence[Binding], options: argparse.Namespace) -> list[dict[str, Array]]:

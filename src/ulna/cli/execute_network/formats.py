@@ -13,7 +13,7 @@ from ulna.cli.execute_network.network import Binding
 from ulna.cli.files import Writer, array_writer, read_arrays, read_input, text_of, text_writer
 from ulna.cli.numbers import chosen, readings
 from ulna.cli.terminal import tell
-from ulna.scalar.dtypes import FLOAT64, Array, DType, is_float
+from ulna.ir.scalar.dtypes import FLOAT64, Array, DType, is_float
 from ulna.tables import escaped
 
 _TYPE_NAMES = {

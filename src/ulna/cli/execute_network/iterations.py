@@ -10,7 +10,7 @@ from concurrent.futures import Future
 from typing import NamedTuple, TypeAlias
 
 import ulna
-from ulna.scalar.dtypes import Array
+from ulna.ir.scalar.dtypes import Array
 
 Arrays: TypeAlias = Mapping[str, Array]
 

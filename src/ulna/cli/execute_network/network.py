@@ -14,7 +14,7 @@ from ulna.cli.files import read_file
 from ulna.cli.terminal import tell
 from ulna.importers.recognition import folder_as_model
 from ulna.importers.tflite import flatbuffer, schema
-from ulna.scalar.dtypes import Array
+from ulna.ir.scalar.dtypes import Array
 
 _IDENTIFIER = slice(4, 8)
 """Where a FlatBuffers file says what it is."""

@@ -14,7 +14,7 @@ import numpy as np
 from ulna import Error, Event, Model
 from ulna.backends.topology import default_threads
 from ulna.cli.timing import WARM_UP_SECONDS, feed_records, latencies, wait_for_quiet
-from ulna.scalar.dtypes import Array
+from ulna.ir.scalar.dtypes import Array
 
 FEWEST_RUNS, MOST_RUNS = 5, 200
 _TIMED_SECONDS = 1.0

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ulna.importers.tflite import flatbuffer, schema
-from ulna.scalar.dtypes import Array, DType, bfloat16
+from ulna.ir.scalar.dtypes import Array, DType, bfloat16
 
 Details: TypeAlias = dict[str, Any]
 

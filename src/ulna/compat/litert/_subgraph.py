@@ -15,7 +15,7 @@ from ulna.compat.litert._errors import RefusalError, RunError
 from ulna.compat.litert._file import Outline
 from ulna.compat.litert._tensors import Tensors
 from ulna.importers.tflite.subgraphs import Resource
-from ulna.scalar.dtypes import Array
+from ulna.ir.scalar.dtypes import Array
 
 
 class Shared:

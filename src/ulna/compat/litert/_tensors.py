@@ -15,7 +15,7 @@ from ulna.compat.litert._file import Outline
 from ulna.errors import Error
 from ulna.importers.request import Request
 from ulna.importers.tflite import read_tflite
-from ulna.scalar.dtypes import Array
+from ulna.ir.scalar.dtypes import Array
 
 
 class Tensors:

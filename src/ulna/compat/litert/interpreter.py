@@ -17,7 +17,7 @@ from ulna.compat.litert._errors import ArgumentError
 from ulna.compat.litert._file import read_outlines
 from ulna.compat.litert._subgraph import Shared, Subgraph
 from ulna.importers.tflite import schema
-from ulna.scalar.dtypes import Array
+from ulna.ir.scalar.dtypes import Array
 
 __all__ = ["Delegate", "Interpreter", "OpResolverType", "SignatureRunner", "load_delegate"]
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from ulna.compat.onnxruntime._errors import BadCallError, Unsupported
 from ulna.compat.onnxruntime._types import code_of, dtype_of, tensor_type
-from ulna.scalar.dtypes import Array, DType
+from ulna.ir.scalar.dtypes import Array, DType
 
 if TYPE_CHECKING:
     from ulna.compat.onnxruntime._session import InferenceSession

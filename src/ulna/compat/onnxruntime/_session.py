@@ -26,8 +26,8 @@ from ulna.compat.onnxruntime._errors import (
 from ulna.compat.onnxruntime._options import NO_CPU_FALLBACK, RunOptions, SessionOptions
 from ulna.compat.onnxruntime._profiling import Recording
 from ulna.compat.onnxruntime._providers import Options, Providers, choose
+from ulna.ir.scalar.dtypes import Array
 from ulna.runtime.model import optional_inputs
-from ulna.scalar.dtypes import Array
 
 _Names: TypeAlias = Sequence[str] | None
 _Feeds: TypeAlias = Mapping[str, Any]

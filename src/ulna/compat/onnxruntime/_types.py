@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ulna.compat.onnxruntime._errors import Unsupported
-from ulna.scalar.dtypes import DType
+from ulna.ir.scalar.dtypes import DType
 
 _CODES = {
     "float32": 1,

@@ -9,7 +9,7 @@ import numpy as np
 
 import ulna
 from ulna.compat._debug_layer import tensor_record
-from ulna.scalar.dtypes import Array
+from ulna.ir.scalar.dtypes import Array
 
 
 class TensorPrinter:

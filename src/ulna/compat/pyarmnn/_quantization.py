@@ -8,7 +8,7 @@ import numpy as np
 
 from ulna.compat.pyarmnn._errors import ArgumentValueError, integer
 from ulna.compat.pyarmnn._types import single
-from ulna.scalar.dtypes import integer_limits
+from ulna.ir.scalar.dtypes import integer_limits
 
 _DTYPE_NAMES = ("uint8", "int8", "int16", "int32")
 

@@ -30,7 +30,7 @@ from ulna.compat.pyarmnn._options import (
 from ulna.compat.pyarmnn._profiler import IProfiler
 from ulna.compat.pyarmnn._tensors import BaseTensor, ConstTensor, Tensor, memory_of
 from ulna.compat.pyarmnn._types import DTYPES, TensorInfo
-from ulna.scalar.dtypes import Array
+from ulna.ir.scalar.dtypes import Array
 
 
 class _Loaded(NamedTuple):

@@ -10,7 +10,7 @@ import numpy as np
 
 from ulna.compat.pyarmnn._errors import ArgumentTypeError, ArgumentValueError, checked
 from ulna.compat.pyarmnn._types import DTYPES, DataType_Boolean, TensorInfo, TensorShape, counts_in
-from ulna.scalar.dtypes import Array, DType
+from ulna.ir.scalar.dtypes import Array, DType
 
 BindingInfo: TypeAlias = tuple[int, TensorInfo]
 

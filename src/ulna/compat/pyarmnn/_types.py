@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ulna.compat.pyarmnn._errors import ArgumentTypeError, ArgumentValueError, Error, checked, integer, unsigned
-from ulna.scalar.dtypes import DType
+from ulna.ir.scalar.dtypes import DType
 
 # As 23.08 numbers them. 20.08 had a type of its own at 6, and so 7 and 8 for the two kinds of int8.
 DataType_Float16 = 0

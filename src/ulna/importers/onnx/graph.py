@@ -26,9 +26,9 @@ from ulna.importers.onnx.tensors import declared_shape, dtype_of
 from ulna.importers.onnx.values import Value, as_tensor
 from ulna.importers.request import Request, unknown_tensor
 from ulna.ir.graph import Declaration, Graph, Port
+from ulna.ir.scalar.dtypes import DType
 from ulna.layers.builder import Builder, constant, current_builder, input_port, output_port
 from ulna.layers.ranks import UnknownRankError
-from ulna.scalar.dtypes import DType
 
 
 def parse_onnx(content: bytes) -> ModelProto | None:

@@ -11,13 +11,13 @@ import weakref
 
 from onnx import NodeProto
 
-from ulna import scalar
 from ulna.importers.onnx.scope import Scope, operator_name
 from ulna.importers.onnx.values import Value, as_tensor
+from ulna.ir import scalar
 from ulna.ir.graph import Node
+from ulna.ir.scalar import Expr
+from ulna.ir.scalar.dtypes import FLOAT16, FLOAT32, FLOAT64, DType, is_float
 from ulna.layers.elementwise import apply, cast
-from ulna.scalar import Expr
-from ulna.scalar.dtypes import FLOAT16, FLOAT32, FLOAT64, DType, is_float
 
 # Given float32 for all their float16 inputs, these give float32 for their float16 result.
 _ARITHMETIC = {

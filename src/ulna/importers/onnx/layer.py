@@ -14,8 +14,8 @@ from ulna.importers.onnx.scope import Scope, domain_of
 from ulna.importers.onnx.tensors import dtype_of, value_of
 from ulna.importers.onnx.values import Narrow, TensorList, Value, as_tensor
 from ulna.ir.graph import Node
+from ulna.ir.scalar.dtypes import DType
 from ulna.layers.builder import integers_in
-from ulna.scalar.dtypes import DType
 
 _Setting = TypeVar("_Setting")
 

@@ -13,9 +13,9 @@ from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.onnx.external import Folder, external_content
 from ulna.importers.onnx.values import Narrow, NarrowType
 from ulna.ir.graph import Node
+from ulna.ir.scalar import dtypes
+from ulna.ir.scalar.dtypes import Array, DType
 from ulna.layers.builder import constant
-from ulna.scalar import dtypes
-from ulna.scalar.dtypes import Array, DType
 
 _DTYPES: dict[int, DType] = {
     TensorProto.BOOL: dtypes.BOOL,

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from ulna.errors import UnsupportedError
 from ulna.ir.graph import Node
-from ulna.scalar.dtypes import DType
+from ulna.ir.scalar.dtypes import DType
 
 
 @dataclass(frozen=True)

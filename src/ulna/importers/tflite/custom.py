@@ -12,7 +12,7 @@ from ulna.importers.tflite.operation import Operation
 from ulna.importers.tflite.operator_names import BUILTIN_NAMES
 from ulna.importers.tflite.tensors import Tensors
 from ulna.ir.graph import Node
-from ulna.scalar.dtypes import FLOAT32
+from ulna.ir.scalar.dtypes import FLOAT32
 
 PREFIX = "CUSTOM:"
 """Of a custom operator's name, as `schema.OperatorCode` gives it."""

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 import numpy as np
 
 from ulna.errors import ModelError, UnsupportedError
-from ulna.scalar.dtypes import Array
+from ulna.ir.scalar.dtypes import Array
 
 _Value = TypeVar("_Value")
 _Table = TypeVar("_Table", bound="Table")

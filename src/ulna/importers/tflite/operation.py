@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Protocol, TypeAlias, TypeVar
 
-from ulna.dims import Dim
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.tflite import flatbuffer, schema
 from ulna.importers.tflite.option_reading import options_of
@@ -13,11 +12,12 @@ from ulna.importers.tflite.options import Options
 from ulna.importers.tflite.subgraphs import Resource, Subgraphs
 from ulna.importers.tflite.tensors import Tensors, Value
 from ulna.importers.tflite.variables import Variables
+from ulna.ir.dims import Dim
 from ulna.ir.graph import Node
+from ulna.ir.scalar.dtypes import DType, is_float, is_integer
 from ulna.ir.types import Quantization
 from ulna.layers.builder import integers_in, sizes_in
 from ulna.layers.movement import reshape
-from ulna.scalar.dtypes import DType, is_float, is_integer
 
 _Options = TypeVar("_Options", bound=Options)
 

@@ -9,7 +9,7 @@ from functools import cached_property
 
 from ulna.importers.tflite.flatbuffer import Boolean, Child, Children, Enum, Integer, Integers, Numbers, String, Table
 from ulna.importers.tflite.operator_names import BUILTIN_NAMES
-from ulna.scalar.dtypes import Array
+from ulna.ir.scalar.dtypes import Array
 
 VERSION = 3
 

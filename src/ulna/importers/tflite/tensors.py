@@ -12,11 +12,11 @@ from ulna.importers.tflite import flatbuffer, schema, weights
 from ulna.importers.tflite.subgraphs import Resource, Subgraphs, VariableTensor
 from ulna.importers.tflite.variables import Variables
 from ulna.ir.graph import Node
+from ulna.ir.scalar import dtypes
+from ulna.ir.scalar.dtypes import BOOL, Array, DType, is_float, is_integer
 from ulna.ir.types import Quantization, quantization_of
 from ulna.layers.builder import MissingTensorError, constant
 from ulna.layers.quantized import dequantize, quantize
-from ulna.scalar import dtypes
-from ulna.scalar.dtypes import BOOL, Array, DType, is_float, is_integer
 
 _DTYPES: dict[str, DType] = {
     dtype.name: dtype

@@ -17,9 +17,9 @@ from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.tflite.subgraphs import Subgraphs, Variable
 from ulna.importers.tflite.weights import zeros_for
 from ulna.ir.graph import Node, Port
+from ulna.ir.scalar.dtypes import Array
 from ulna.layers import control
 from ulna.layers.builder import MissingTensorError, constant, input_port, output_port
-from ulna.scalar.dtypes import Array
 
 StateShape: TypeAlias = tuple[int | None, ...]
 

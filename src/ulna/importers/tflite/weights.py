@@ -9,7 +9,7 @@ import numpy as np
 from ulna import limits
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.tflite import schema
-from ulna.scalar.dtypes import FLOAT32, INT8, INT64, UINT8, Array, DType, is_float, is_integer
+from ulna.ir.scalar.dtypes import FLOAT32, INT8, INT64, UINT8, Array, DType, is_float, is_integer
 
 PACKED_TYPES: dict[str, tuple[DType, int]] = {"int2": (INT8, 2), "int4": (INT8, 4), "uint4": (UINT8, 4)}
 """The type that holds each once it is unpacked, and its bits."""

@@ -17,10 +17,10 @@ from ulna.backends.gpu_acc.device import Device
 from ulna.backends.gpu_acc.groups import exceeded_limit
 from ulna.backends.gpu_acc.tuner import samples
 from ulna.backends.gpu_acc.tuner.candidates import Candidate
-from ulna.dims import Sizes
 from ulna.errors import DeviceError
 from ulna.fusion.kernels import Buffer, IndexCheck, Kernel
-from ulna.scalar.dtypes import INT64, UINT8, Array, is_float
+from ulna.ir.dims import Sizes
+from ulna.ir.scalar.dtypes import INT64, UINT8, Array, is_float
 
 LAUNCH_SECONDS = 2e-6
 """An allowance for the gap between one kernel and the next, which their timestamps leave out."""

@@ -6,14 +6,13 @@ import math
 from collections.abc import Iterable
 from dataclasses import replace
 
-from ulna import dims
 from ulna.backend import Trial, TunedLayer, TuningSizes
 from ulna.backends.gpu_acc.keys import Structure
 from ulna.backends.gpu_acc.schedules import Choice, Schedule, likeliest
 from ulna.backends.gpu_acc.tuner.logs import Log
-from ulna.dims import Sizes
 from ulna.fusion.kernels import Kernel
-from ulna.ir import ops
+from ulna.ir import dims, ops
+from ulna.ir.dims import Sizes
 from ulna.ir.graph import Source
 
 _NOISE = 0.03

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from ulna import scalar
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.onnx.layer import Layer, Lowering
+from ulna.ir import scalar
 from ulna.ir.graph import Node
+from ulna.ir.scalar import Expr, functions, select
+from ulna.ir.scalar.dtypes import BOOL, FLOAT64, is_float
 from ulna.layers import elementwise
 from ulna.layers.builder import constant, require_equal
 from ulna.layers.elementwise import apply, apply_to_reals
 from ulna.layers.movement import broadcast_to, require_stretches_to
-from ulna.scalar import Expr, functions, select
-from ulna.scalar.dtypes import BOOL, FLOAT64, is_float
 
 _Function = Callable[[Expr], Expr]
 

@@ -8,11 +8,11 @@ from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.onnx.layer import Layer, Lowering
 from ulna.importers.onnx.values import TensorList, Value, as_tensor
 from ulna.ir.graph import Node
+from ulna.ir.scalar.dtypes import BOOL, INT64
 from ulna.layers import control, recurrent
 from ulna.layers.builder import constant, current_builder, require_equal
 from ulna.layers.indexing import Range, subscript
 from ulna.layers.movement import move_axis, reshape, stack
-from ulna.scalar.dtypes import BOOL, INT64
 
 _MOST_UNROLLED_ROUNDS = 1024
 """Each round adds its layers to the graph, and so to the time that the model takes to load."""

@@ -8,18 +8,17 @@ import operator
 from collections.abc import Callable
 from functools import partial
 
-from ulna import scalar
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.onnx import halves
 from ulna.importers.onnx.layer import Layer, Lowering
 from ulna.importers.onnx.lowerings import activations
-from ulna.ir import ops
+from ulna.ir import ops, scalar
 from ulna.ir.graph import Node
+from ulna.ir.scalar import Expr, call, functions
+from ulna.ir.scalar.dtypes import BOOL, DType, is_arithmetic
 from ulna.layers import elementwise
 from ulna.layers.builder import constant, size_tensor
 from ulna.layers.movement import common_shape, reshape
-from ulna.scalar import Expr, call, functions
-from ulna.scalar.dtypes import BOOL, DType, is_arithmetic
 
 
 def unary(function: Callable[[Expr], Expr]) -> Lowering:

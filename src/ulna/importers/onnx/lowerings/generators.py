@@ -5,18 +5,18 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from ulna import dims, scalar
-from ulna.dims import Dim
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.onnx.layer import Layer, Lowering
 from ulna.importers.onnx.values import Value, as_tensor
+from ulna.ir import dims, scalar
+from ulna.ir.dims import Dim
 from ulna.ir.graph import Node
+from ulna.ir.scalar import Expr, functions
+from ulna.ir.scalar.dtypes import FLOAT32, FLOAT64, INT64, DType, is_float
 from ulna.layers import builder
 from ulna.layers.elementwise import apply, cast, widened
 from ulna.layers.movement import broadcast_to, expand_dims, reshape, split
 from ulna.layers.reduction import places_along
-from ulna.scalar import Expr, functions
-from ulna.scalar.dtypes import FLOAT32, FLOAT64, INT64, DType, is_float
 
 
 def constant(layer: Layer) -> Value:

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ulna import scalar
-from ulna.dims import Dim
 from ulna.errors import ModelError
 from ulna.importers.onnx.layer import Layer, Lowering
 from ulna.importers.onnx.lowerings.movement import axis_marks, marked
+from ulna.ir import scalar
+from ulna.ir.dims import Dim
 from ulna.ir.graph import Node
+from ulna.ir.scalar import Expr
+from ulna.ir.scalar.dtypes import INT64
 from ulna.layers import indexing
 from ulna.layers.builder import axis_of, constant, require_equal, size_scalar, sizes_in
 from ulna.layers.elementwise import apply, cast
 from ulna.layers.indexing import Range
 from ulna.layers.movement import along, move_axis, narrow, places, reshape
-from ulna.scalar import Expr
-from ulna.scalar.dtypes import INT64
 
 
 def gather(layer: Layer) -> Node:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.onnx.layer import Layer, Lowering
 from ulna.ir.graph import Node
+from ulna.ir.scalar.dtypes import is_float
 from ulna.layers import elementwise, linear
 from ulna.layers.einsum import einsum
 from ulna.layers.elementwise import widened
 from ulna.layers.movement import move_axis, require_stretches_to
-from ulna.scalar.dtypes import is_float
 
 
 def matmul(layer: Layer) -> Node:

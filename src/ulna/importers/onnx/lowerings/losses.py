@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from ulna import scalar
 from ulna.errors import ModelError
 from ulna.importers.onnx.layer import Layer, Lowering
+from ulna.ir import scalar
 from ulna.ir.graph import Node
+from ulna.ir.scalar import functions
+from ulna.ir.scalar.dtypes import INT64, is_integer
 from ulna.layers.builder import constant, require_equal
 from ulna.layers.elementwise import apply, cast, divide, reals
 from ulna.layers.indexing import gather
 from ulna.layers.movement import broadcast_to, move_axis
 from ulna.layers.normalization import log_softmax
 from ulna.layers.reduction import reduce
-from ulna.scalar import functions
-from ulna.scalar.dtypes import INT64, is_integer
 
 
 def negative_log_likelihood(layer: Layer) -> Node:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from ulna import scalar
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.onnx.layer import Layer, Lowering
 from ulna.importers.onnx.lowerings import microsoft_attention, microsoft_decoding, microsoft_packed, microsoft_quantized
@@ -12,16 +11,16 @@ from ulna.importers.onnx.lowerings.linear import gemm
 from ulna.importers.onnx.lowerings.microsoft_quantized import with_bias
 from ulna.importers.onnx.lowerings.quantized import single
 from ulna.importers.onnx.lowerings.windows import conv
-from ulna.ir import ops
+from ulna.ir import ops, scalar
 from ulna.ir.graph import Node
+from ulna.ir.scalar import Expr, functions
+from ulna.ir.scalar.dtypes import FLOAT32, INT32
 from ulna.layers import linear, quantized, reduction
 from ulna.layers.builder import constant, emit
 from ulna.layers.elementwise import apply, cast, multiply, widened
 from ulna.layers.indexing import gather
 from ulna.layers.movement import broadcast_to, move_axis, require_stretches_to
 from ulna.layers.normalization import inverse_root_mean_square, standardize
-from ulna.scalar import Expr, functions
-from ulna.scalar.dtypes import FLOAT32, INT32
 
 _FUSED_ACTIVATIONS: dict[str, tuple[int, Callable[..., Expr]]] = {
     "Clip": (2, functions.clamp),

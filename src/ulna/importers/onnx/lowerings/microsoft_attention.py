@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import numpy as np
 
-from ulna import dims, scalar
-from ulna.dims import Dim
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.onnx.layer import Layer, Lowering
 from ulna.importers.onnx.lowerings.microsoft_quantized import with_bias
 from ulna.importers.onnx.lowerings.quantized import by_column, rescaled, single, zero_point_of
-from ulna.ir import ops
+from ulna.ir import dims, ops, scalar
+from ulna.ir.dims import Dim
 from ulna.ir.graph import Node
+from ulna.ir.scalar.dtypes import INT64
 from ulna.layers import integer, linear, reduction
 from ulna.layers.builder import constant, emit, require_at_most, require_equal, size_scalar
 from ulna.layers.elementwise import add, apply, cast, multiply, widened
 from ulna.layers.movement import concat, expand_dims, require_stretches_to, reshape, split, squeeze, stack, transpose
-from ulna.scalar.dtypes import INT64
 
 
 def attention(layer: Layer) -> list[Node]:

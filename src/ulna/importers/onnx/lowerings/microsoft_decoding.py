@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 
-from ulna import dims, scalar
-from ulna.dims import Dim
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.onnx.layer import Layer, Lowering
 from ulna.importers.onnx.lowerings.microsoft_attention import join_heads, scaled, split_heads
 from ulna.importers.onnx.lowerings.microsoft_quantized import with_bias
+from ulna.ir import dims, scalar
+from ulna.ir.dims import Dim
 from ulna.ir.graph import Node
+from ulna.ir.scalar import Expr, functions
+from ulna.ir.scalar.dtypes import INT64
 from ulna.layers import linear, reduction
 from ulna.layers.builder import constant, require_at_most, require_equal, size_scalar, sizes_in
 from ulna.layers.elementwise import add, apply, cast, reals
@@ -27,8 +29,6 @@ from ulna.layers.movement import (
     reshape,
     split,
 )
-from ulna.scalar import Expr, functions
-from ulna.scalar.dtypes import INT64
 
 # Rotary embeddings
 

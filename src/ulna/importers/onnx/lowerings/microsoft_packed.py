@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import numpy as np
 
-from ulna import scalar
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.onnx.layer import Layer, Lowering
 from ulna.importers.onnx.lowerings.microsoft_quantized import with_bias
 from ulna.importers.onnx.lowerings.quantized import in_blocks
 from ulna.importers.onnx.tensors import bit_fields
 from ulna.importers.onnx.values import Narrow
+from ulna.ir import scalar
 from ulna.ir.graph import Node
+from ulna.ir.scalar import Expr
+from ulna.ir.scalar.dtypes import FLOAT32, INT64, UINT8, Array
 from ulna.layers import linear
 from ulna.layers.builder import axis_of, constant, require_equal, size_scalar
 from ulna.layers.elementwise import apply, cast, multiply, subtract, widened
 from ulna.layers.indexing import gather
 from ulna.layers.movement import broadcast_to, move_axis, narrow, require_stretches_to, reshape
-from ulna.scalar import Expr
-from ulna.scalar.dtypes import FLOAT32, INT64, UINT8, Array
 
 _FP4_MAGNITUDES = np.array([0, 0.0625, 8, 12, 4, 6, 2, 3]) / 12
 _CODE_BOOKS = (

@@ -8,7 +8,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-from ulna import dims, scalar
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.onnx.layer import Layer, Lowering
 from ulna.importers.onnx.lowerings import recurrent
@@ -24,14 +23,15 @@ from ulna.importers.onnx.lowerings.quantized import (
     zero_point_of,
 )
 from ulna.importers.onnx.values import Value
+from ulna.ir import dims, scalar
 from ulna.ir.graph import Node
+from ulna.ir.scalar import functions
+from ulna.ir.scalar.dtypes import FLOAT32, DType
 from ulna.layers import integer, quantized, reduction, windows
 from ulna.layers.builder import axis_of, constant
 from ulna.layers.elementwise import add, apply, cast, multiply, widened
 from ulna.layers.indexing import subscript
 from ulna.layers.movement import concat, move_axis, require_stretches_to, reshape
-from ulna.scalar import functions
-from ulna.scalar.dtypes import FLOAT32, DType
 
 # The QLinear family
 

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ulna import dims
-from ulna.dims import Dim
 from ulna.errors import ModelError
 from ulna.importers.onnx.layer import Layer, Lowering
 from ulna.importers.onnx.values import Value
-from ulna.ir import ops
+from ulna.ir import dims, ops
+from ulna.ir.dims import Dim
 from ulna.ir.graph import Node
 from ulna.layers import elementwise, movement, padding
 from ulna.layers.builder import axis_of, constant, require_at_most, require_equal, sizes_in

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-from ulna import dims, scalar
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.onnx.layer import Layer, Lowering
 from ulna.importers.onnx.lowerings.movement import as_matrix
+from ulna.ir import dims, scalar
 from ulna.ir.graph import Node
+from ulna.ir.scalar.dtypes import FLOAT32, FLOAT64
 from ulna.layers import normalization, reduction
 from ulna.layers.builder import axis_of, require_equal
 from ulna.layers.elementwise import add, apply, cast, multiply, reals
 from ulna.layers.movement import require_stretches_to, reshape
-from ulna.scalar.dtypes import FLOAT32, FLOAT64
 
 
 def _parameter(parameter: Node, shape: dims.Shape, x: Node) -> Node:

@@ -6,18 +6,18 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeAlias
 
-from ulna import scalar
-from ulna.dims import Dim
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.onnx.layer import Layer, Lowering
+from ulna.ir import scalar
+from ulna.ir.dims import Dim
 from ulna.ir.graph import Node
 from ulna.ir.ops import Reduction
+from ulna.ir.scalar import Expr, functions
+from ulna.ir.scalar.dtypes import BOOL, INT64, is_arithmetic, is_float
 from ulna.layers import control, ordering
 from ulna.layers.builder import axis_of, constant, require_at_most, require_equal, size_scalar, sizes_in
 from ulna.layers.elementwise import apply, cast, divide, widened
 from ulna.layers.movement import along, broadcast_to, places, reshape
-from ulna.scalar import Expr, functions
-from ulna.scalar.dtypes import BOOL, INT64, is_arithmetic, is_float
 
 _Scatter: TypeAlias = Callable[[Node, Node, Reduction | None], Node]
 """Of data, updates and how they combine, at indices that it holds."""

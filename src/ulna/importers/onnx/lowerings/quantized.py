@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from ulna import dims
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.onnx.layer import Layer, Lowering
 from ulna.importers.onnx.lowerings import windows
 from ulna.importers.onnx.tensors import narrow_type_of
 from ulna.importers.onnx.values import Narrow, NarrowType
+from ulna.ir import dims
 from ulna.ir.graph import Node
+from ulna.ir.scalar.dtypes import FLOAT32, INT32, UINT8, DType, is_integer
 from ulna.layers import integer, quantized, wide_sums
 from ulna.layers.builder import axis_of, constant, require_equal
 from ulna.layers.elementwise import cast, clamp, divide, multiply, subtract
 from ulna.layers.movement import expand_dims, narrow, pad, require_stretches_to, reshape, transpose
-from ulna.scalar.dtypes import FLOAT32, INT32, UINT8, DType, is_integer
 
 _Conversion: TypeAlias = Callable[[Node, Node, Node], Node]
 """Of a tensor, its scales and its zero points."""

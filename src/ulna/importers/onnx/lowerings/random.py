@@ -8,15 +8,15 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from ulna import forks
-from ulna.dims import Shape
 from ulna.errors import ModelError
 from ulna.importers.onnx.layer import Layer, Lowering
 from ulna.ir import ops
+from ulna.ir.dims import Shape
 from ulna.ir.graph import Node
+from ulna.ir.scalar.dtypes import FLOAT32, Array
 from ulna.ir.types import TensorType
 from ulna.layers.builder import emit, size_tensor
 from ulna.layers.elementwise import apply, call, cast, reals
-from ulna.scalar.dtypes import FLOAT32, Array
 
 _Kind: TypeAlias = Literal["normal", "uniform"]
 

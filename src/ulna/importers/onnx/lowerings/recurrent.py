@@ -7,20 +7,19 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
-from ulna import scalar
-from ulna.dims import Dim
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.onnx.layer import Layer, Lowering
-from ulna.ir import ops
+from ulna.ir import ops, scalar
+from ulna.ir.dims import Dim
 from ulna.ir.graph import Node
+from ulna.ir.scalar import Expr, functions
+from ulna.ir.scalar.dtypes import INT64
 from ulna.layers import recurrent
 from ulna.layers.builder import constant, emit, require_equal
 from ulna.layers.elementwise import add, apply, cast, multiply, widened
 from ulna.layers.indexing import Range, subscript
 from ulna.layers.linear import matmul
 from ulna.layers.movement import broadcast_to, move_axis, narrow, reshape, split, stack, transpose
-from ulna.scalar import Expr, functions
-from ulna.scalar.dtypes import INT64
 
 _Activation: TypeAlias = Callable[[Node], Node]
 

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ulna import dims
-from ulna.dims import Dim
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.onnx.layer import Layer, Lowering
 from ulna.importers.onnx.values import TensorList
+from ulna.ir import dims
+from ulna.ir.dims import Dim
 from ulna.ir.graph import Node
+from ulna.ir.scalar.dtypes import FLOAT32, INT64, DType
 from ulna.layers.builder import axis_of, constant, integers_in, sizes_in
 from ulna.layers.indexing import gather
 from ulna.layers.movement import concat_filled, reshape, split, squeeze, stack
-from ulna.scalar.dtypes import FLOAT32, INT64, DType
 
 _MOST_PARTS = 4096
 """Each part is a node, so a damaged size must not ask for billions."""

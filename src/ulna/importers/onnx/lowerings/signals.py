@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from ulna import dims
-from ulna.dims import Dim
 from ulna.errors import ModelError
 from ulna.importers.onnx.layer import Layer, Lowering
+from ulna.ir import dims
+from ulna.ir.dims import Dim
 from ulna.ir.graph import Node
 from ulna.layers import fourier
 from ulna.layers.builder import axis_of, constant, integers_in, require_at_most, require_equal, size_scalar, sizes_in

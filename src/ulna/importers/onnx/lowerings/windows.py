@@ -7,11 +7,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from ulna import dims, scalar
-from ulna.dims import Dim
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.onnx.layer import Layer, Lowering
-from ulna.ir import ops
+from ulna.ir import dims, ops, scalar
+from ulna.ir.dims import Dim
 from ulna.ir.graph import Node
 from ulna.layers import elementwise, linear, ordering, patches, reduction, transposed, windows
 from ulna.layers.builder import constant, require_at_most, require_equal, size_scalar, sizes_in

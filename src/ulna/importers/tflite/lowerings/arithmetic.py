@@ -6,7 +6,6 @@ import functools
 import math
 from collections.abc import Callable
 
-from ulna import scalar
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.tflite.lowerings.activations import activated
 from ulna.importers.tflite.operation import Lowering, Operation
@@ -18,12 +17,13 @@ from ulna.importers.tflite.options import (
     MulOptions,
     SubOptions,
 )
+from ulna.ir import scalar
 from ulna.ir.graph import Node
+from ulna.ir.scalar import Expr, functions
+from ulna.ir.scalar.dtypes import FLOAT32, is_float
 from ulna.layers import complexes, elementwise
 from ulna.layers.builder import constant
 from ulna.layers.movement import reshape
-from ulna.scalar import Expr, functions
-from ulna.scalar.dtypes import FLOAT32, is_float
 
 
 def unary(function: str | Callable[[Expr], Expr]) -> Lowering:

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import numpy as np
 
-from ulna import scalar
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.tflite.operation import Lowering, Operation
+from ulna.ir import scalar
 from ulna.ir.graph import Node
+from ulna.ir.scalar import functions
+from ulna.ir.scalar.dtypes import DType, is_float, is_integer
 from ulna.layers import elementwise
 from ulna.layers.builder import constant, require_equal
 from ulna.layers.movement import expand_dims
 from ulna.layers.reduction import reduce
-from ulna.scalar import functions
-from ulna.scalar.dtypes import DType, is_float, is_integer
 
 
 def bitwise_xor(op: Operation) -> Node:

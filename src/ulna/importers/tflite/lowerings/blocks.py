@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from ulna.dims import Shape
 from ulna.importers.tflite.operation import Lowering, Operation
 from ulna.importers.tflite.options import DepthToSpaceOptions, SpaceToDepthOptions
+from ulna.ir.dims import Shape
 from ulna.ir.graph import Node
 from ulna.layers import blocks, movement
 

@@ -6,9 +6,9 @@ from ulna.errors import ModelError
 from ulna.importers.tflite import flexbuffer
 from ulna.importers.tflite.operation import Lowering, Operation
 from ulna.ir.graph import Node
+from ulna.ir.scalar.dtypes import FLOAT32
 from ulna.layers import detection
 from ulna.layers.builder import constant
-from ulna.scalar.dtypes import FLOAT32
 
 
 def detection_postprocess(op: Operation) -> list[Node]:

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from ulna import dims, scalar
-from ulna.dims import Dim
 from ulna.importers.tflite.operation import Lowering, Operation
 from ulna.importers.tflite.options import OneHotOptions
-from ulna.ir import ops
+from ulna.ir import dims, ops, scalar
+from ulna.ir.dims import Dim
 from ulna.ir.graph import Node
+from ulna.ir.scalar import Expr, functions
+from ulna.ir.scalar.dtypes import INT32, INT64, is_float
 from ulna.layers import elementwise
 from ulna.layers.builder import axis_of, constant, emit, require_at_most, require_equal, size_tensor, sizes_in
 from ulna.layers.movement import broadcast_to, expand_dims, reshape
-from ulna.scalar import Expr, functions
-from ulna.scalar.dtypes import INT32, INT64, is_float
 
 
 def fill(op: Operation) -> Node:

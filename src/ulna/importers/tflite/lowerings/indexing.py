@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from ulna import dims, scalar
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.tflite.operation import Lowering, Operation
 from ulna.importers.tflite.options import GatherOptions, ReverseSequenceOptions, StridedSliceOptions
+from ulna.ir import dims, scalar
 from ulna.ir.graph import Node
+from ulna.ir.scalar.dtypes import FLOAT32, INT32, INT64, UINT8
 from ulna.ir.types import quantization_arrays
 from ulna.layers import elementwise, indexing
 from ulna.layers.builder import axis_of, constant, require_at_most
 from ulna.layers.movement import expand_dims, places, take_ranges, transpose
-from ulna.scalar.dtypes import FLOAT32, INT32, INT64, UINT8
 
 
 def gather(op: Operation) -> Node:

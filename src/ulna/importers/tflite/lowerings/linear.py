@@ -9,8 +9,6 @@ import struct
 import typing
 from collections.abc import Sequence
 
-from ulna import dims
-from ulna.dims import Dim
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.tflite.lowerings.activations import activated
 from ulna.importers.tflite.operation import Lowering, Operation
@@ -22,14 +20,16 @@ from ulna.importers.tflite.options import (
     FullyConnectedOptions,
     TransposeConvOptions,
 )
+from ulna.ir import dims
+from ulna.ir.dims import Dim
 from ulna.ir.graph import Node
+from ulna.ir.scalar.dtypes import INT8, INT32, is_integer
 from ulna.layers import elementwise, integer, linear
 from ulna.layers.builder import constant, require_equal
 from ulna.layers.movement import move_axis, reshape, transpose
 from ulna.layers.quantized import dequantize_bias
 from ulna.layers.transposed import conv_transpose
 from ulna.layers.windows import window_over
-from ulna.scalar.dtypes import INT8, INT32, is_integer
 
 
 def conv_2d(op: Operation) -> Node:

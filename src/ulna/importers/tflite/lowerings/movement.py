@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from ulna import dims
 from ulna.errors import ModelError
 from ulna.importers.tflite.lowerings.activations import activated
 from ulna.importers.tflite.operation import Lowering, Operation
@@ -14,11 +13,12 @@ from ulna.importers.tflite.options import (
     SqueezeOptions,
     UnpackOptions,
 )
+from ulna.ir import dims
 from ulna.ir.graph import Node
+from ulna.ir.scalar.dtypes import INT32, INT64, is_integer
 from ulna.layers import movement
 from ulna.layers.builder import axis_of, require_at_most, size_tensor
 from ulna.layers.padding import pad_from_edges
-from ulna.scalar.dtypes import INT32, INT64, is_integer
 
 
 def shape(op: Operation) -> Node:

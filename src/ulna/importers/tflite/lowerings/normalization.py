@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from ulna import scalar
 from ulna.errors import ModelError
 from ulna.importers.tflite.lowerings.activations import activated
 from ulna.importers.tflite.operation import Lowering, Operation
 from ulna.importers.tflite.options import L2NormOptions, LocalResponseNormalizationOptions
+from ulna.ir import scalar
 from ulna.ir.graph import Node
+from ulna.ir.scalar import Expr, functions
+from ulna.ir.scalar.dtypes import INT64
 from ulna.layers import elementwise, normalization
 from ulna.layers.builder import constant
 from ulna.layers.reduction import reduce
-from ulna.scalar import Expr, functions
-from ulna.scalar.dtypes import INT64
 
 _LEAST_NORM = 1e-6
 """LiteRT's, which keeps a row of zeros from becoming NaN."""

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import numpy as np
 
-from ulna import dims
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.tflite.operation import Lowering, Operation
 from ulna.importers.tflite.options import BucketizeOptions, CumsumOptions
+from ulna.ir import dims
 from ulna.ir.graph import Node
+from ulna.ir.scalar.dtypes import BOOL, FLOAT32, FLOAT64, INT16, INT32, INT64
 from ulna.layers import elementwise, ordering, selection
 from ulna.layers.builder import constant, require_at_most
 from ulna.layers.movement import broadcast_to, expand_dims
 from ulna.layers.reduction import reduce
-from ulna.scalar.dtypes import BOOL, FLOAT32, FLOAT64, INT16, INT32, INT64
 
 
 def cumsum(op: Operation) -> Node:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from ulna.dims import Dim
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.tflite import flexbuffer
 from ulna.importers.tflite.lowerings.activations import activated
 from ulna.importers.tflite.operation import Lowering, Operation
 from ulna.importers.tflite.options import Pool2DOptions, ResizeBilinearOptions, ResizeNearestNeighborOptions
 from ulna.ir import ops
+from ulna.ir.dims import Dim
 from ulna.ir.graph import Node
 from ulna.layers import elementwise, resize, windows
 

@@ -4,22 +4,21 @@ from __future__ import annotations
 
 import math
 
-from ulna import dims, scalar
-from ulna.dims import Dim, Shape
 from ulna.errors import ModelError
 from ulna.importers.tflite.operation import Lowering, Operation
 from ulna.importers.tflite.options import RandomOptions
-from ulna.ir import ops
+from ulna.ir import dims, ops, scalar
+from ulna.ir.dims import Dim, Shape
 from ulna.ir.graph import Node
+from ulna.ir.reference.philox import Philox
+from ulna.ir.scalar import Expr, functions
+from ulna.ir.scalar.dtypes import FLOAT32, INT32, INT64, UINT32
 from ulna.ir.types import TensorType
 from ulna.layers.builder import emit, require_at_most, size_scalar
 from ulna.layers.elementwise import apply, cast, widened
 from ulna.layers.movement import concat, expand_dims, narrow, reshape, split
 from ulna.layers.ordering import cumulate
 from ulna.layers.reduction import reduce
-from ulna.reference.philox import Philox
-from ulna.scalar import Expr, functions
-from ulna.scalar.dtypes import FLOAT32, INT32, INT64, UINT32
 
 
 def random_uniform(op: Operation) -> Node:

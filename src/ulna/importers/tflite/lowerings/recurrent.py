@@ -8,11 +8,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from ulna import scalar
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.tflite import recurrent_options as tables
 from ulna.importers.tflite.operation import Lowering, Operation
+from ulna.ir import scalar
 from ulna.ir.graph import Node
+from ulna.ir.scalar import functions
+from ulna.ir.scalar.dtypes import FLOAT32, INT8, INT32, UINT8, is_float
 from ulna.ir.types import Quantization, quantization_arrays
 from ulna.layers import elementwise, lstm, rnn
 from ulna.layers.builder import constant
@@ -20,8 +22,6 @@ from ulna.layers.indexing import Range, subscript
 from ulna.layers.integer_lstm import Intermediates, integer_basic_lstm, integer_lstm
 from ulna.layers.movement import concat, expand_dims, squeeze, transpose
 from ulna.layers.quantized import dequantize
-from ulna.scalar import functions
-from ulna.scalar.dtypes import FLOAT32, INT8, INT32, UINT8, is_float
 
 _ACTIVATIONS: dict[str, lstm.Activation] = {
     "NONE": lambda x: x,

@@ -10,9 +10,9 @@ from ulna.importers.tflite.operation import Lowering, Operation
 from ulna.importers.tflite.options import ReducerOptions, SoftmaxOptions
 from ulna.ir import ops
 from ulna.ir.graph import Node
+from ulna.ir.scalar.dtypes import INT32, INT64
 from ulna.layers import elementwise, reduction
 from ulna.layers.movement import squeeze
-from ulna.scalar.dtypes import INT32, INT64
 
 
 def reducer(kind: ops.Reduction) -> Lowering:

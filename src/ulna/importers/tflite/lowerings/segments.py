@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import numpy as np
 
-from ulna import dims, scalar
-from ulna.dims import Dim
 from ulna.errors import UnsupportedError
 from ulna.importers.tflite.operation import Lowering, Operation
-from ulna.ir import ops
+from ulna.ir import dims, ops, scalar
+from ulna.ir.dims import Dim
 from ulna.ir.graph import Node
+from ulna.ir.reference.sums import identity
+from ulna.ir.scalar.dtypes import is_float, is_integer
 from ulna.layers import elementwise, ordering
 from ulna.layers.builder import constant, require_at_most, sizes_in
 from ulna.layers.movement import broadcast_to, expand_dims, stack
 from ulna.layers.reduction import reduce
-from ulna.reference.sums import identity
-from ulna.scalar.dtypes import is_float, is_integer
 
 
 def segment_sum(op: Operation) -> Node:

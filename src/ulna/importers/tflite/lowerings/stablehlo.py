@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ulna import scalar
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.tflite.operation import Lowering, Operation
 from ulna.importers.tflite.stablehlo_options import (
@@ -14,12 +13,12 @@ from ulna.importers.tflite.stablehlo_options import (
     StablehloReduceWindowOptions,
     StablehloScatterOptions,
 )
-from ulna.ir import ops
+from ulna.ir import ops, scalar
 from ulna.ir.graph import Node
+from ulna.ir.scalar.dtypes import BOOL, UINT8
 from ulna.layers import elementwise, movement, padding, slabs, windows
 from ulna.layers.builder import input_port, integers_in
 from ulna.layers.movement import expand_dims, move_axis, squeeze, transpose
-from ulna.scalar.dtypes import BOOL, UINT8
 
 _ON_NUMBERS: dict[str, ops.Reduction] = {"add": "add", "mul": "mul", "min": "min", "max": "max"}
 _ON_BOOLEANS: dict[str, ops.Reduction] = {"and": "min", "or": "max", "min": "min", "max": "max"}

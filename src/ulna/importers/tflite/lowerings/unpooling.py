@@ -7,18 +7,17 @@ from __future__ import annotations
 
 import struct
 
-from ulna import dims, scalar
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.tflite.lowerings.activations import activated
 from ulna.importers.tflite.operation import Lowering, Operation
-from ulna.ir import ops
+from ulna.ir import dims, ops, scalar
 from ulna.ir.graph import Node
+from ulna.ir.scalar.dtypes import FLOAT32, INT64
 from ulna.layers import patches, windows
 from ulna.layers.builder import constant, size_scalar
 from ulna.layers.elementwise import add, apply, call, cast, divide, multiply, subtract
 from ulna.layers.movement import broadcast_to, places, reshape
 from ulna.layers.ordering import scatter_elements
-from ulna.scalar.dtypes import FLOAT32, INT64
 
 _OPTIONS = struct.Struct("<6i")
 """The start of LiteRT's C structure for a pool: padding, strides and size (each across, then down), and activation."""

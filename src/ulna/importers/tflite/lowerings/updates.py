@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import numpy as np
 
-from ulna import dims, scalar
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.tflite.operation import Lowering, Operation
+from ulna.ir import dims, scalar
 from ulna.ir.graph import Node
+from ulna.ir.scalar import functions
+from ulna.ir.scalar.dtypes import INT64
 from ulna.layers import indexing, ordering, padding
 from ulna.layers.builder import constant, require_at_most, require_equal, size_scalar
 from ulna.layers.elementwise import apply, call, cast
 from ulna.layers.movement import along, broadcast_to, expand_dims, pad, places, require_stretches_to, reshape
-from ulna.scalar import functions
-from ulna.scalar.dtypes import INT64
 
 
 def dynamic_update_slice(op: Operation) -> Node:

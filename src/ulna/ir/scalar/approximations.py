@@ -9,9 +9,9 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from ulna.scalar.dtypes import FLOAT32, INT32
-from ulna.scalar.expr import Expr, bitcast, call, literal
-from ulna.scalar.functions import clamp
+from ulna.ir.scalar.dtypes import FLOAT32, INT32
+from ulna.ir.scalar.expr import Expr, bitcast, call, literal
+from ulna.ir.scalar.functions import clamp
 
 ROUNDER = 1.5 * 2**23
 """Adding it to a float32 below 2**22 rounds that to a whole number, which the sum's low bits then hold."""

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from ulna.scalar.dtypes import FLOAT16, FLOAT32, FLOAT64, UINT16, UINT32, DType, bfloat16, is_bfloat16, is_half
-from ulna.scalar.expr import Expr, bitcast, cast, make, select
-from ulna.scalar.functions import is_nan, not_equal
+from ulna.ir.scalar.dtypes import FLOAT16, FLOAT32, FLOAT64, UINT16, UINT32, DType, bfloat16, is_bfloat16, is_half
+from ulna.ir.scalar.expr import Expr, bitcast, cast, make, select
+from ulna.ir.scalar.functions import is_nan, not_equal
 
 
 def expand_cast(x: Expr, dtype: DType, *, has_float16: bool) -> Expr | None:

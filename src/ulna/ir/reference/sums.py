@@ -10,10 +10,10 @@ import numpy as np
 
 from ulna import forks
 from ulna.ir import ops
+from ulna.ir.reference.movement import COMBINE, numbers
+from ulna.ir.reference.totals import PLAIN_PRODUCTS, PRODUCT_BLOCK, total_type
+from ulna.ir.scalar.dtypes import BYTES, FLOAT32, FLOAT64, INT16, Array, DType, limits
 from ulna.ir.types import TensorType
-from ulna.reference.movement import COMBINE, numbers
-from ulna.reference.totals import PLAIN_PRODUCTS, PRODUCT_BLOCK, total_type
-from ulna.scalar.dtypes import BYTES, FLOAT32, FLOAT64, INT16, Array, DType, limits
 
 
 def identity(kind: ops.Reduction, dtype: DType) -> float:

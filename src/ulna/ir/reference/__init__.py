@@ -6,12 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ulna import scalar
-from ulna.dims import Sizes
-from ulna.ir import ops
+from ulna.ir import ops, scalar
+from ulna.ir.dims import Sizes
+from ulna.ir.reference import movement, sums
+from ulna.ir.scalar.dtypes import INT64, Array
 from ulna.ir.types import TensorType
-from ulna.reference import movement, sums
-from ulna.scalar.dtypes import INT64, Array
 
 
 def evaluate(op: ops.Op, inputs: Sequence[Array]) -> Array:

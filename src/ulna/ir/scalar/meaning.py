@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ulna.scalar.dtypes import Array, DType, integer_limits, is_float, is_integer
+from ulna.ir.scalar.dtypes import Array, DType, integer_limits, is_float, is_integer
 
 
 def _divide(a: Array, b: Array) -> Any:

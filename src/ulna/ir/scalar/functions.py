@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from ulna.scalar.dtypes import is_float
-from ulna.scalar.expr import Expr, Term, call, literal, select
+from ulna.ir.scalar.dtypes import is_float
+from ulna.ir.scalar.expr import Expr, Term, call, literal, select
 
 
 def minimum(a: Term, b: Term) -> Expr:

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ulna.dims import Shape
 from ulna.errors import InputError
 from ulna.ir import ops
-from ulna.reference.totals import total_type
-from ulna.scalar.dtypes import INT64, Array
+from ulna.ir.dims import Shape
+from ulna.ir.reference.totals import total_type
+from ulna.ir.scalar.dtypes import INT64, Array
 
 COMBINE: dict[ops.Reduction, np.ufunc] = {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ulna.ir import ops
-from ulna.scalar.dtypes import FLOAT32, FLOAT64, DType
+from ulna.ir.scalar.dtypes import FLOAT32, FLOAT64, DType
 
 PLAIN_TERMS = 64
 """A sum of up to so many terms may be taken one by one in their own type, on any backend."""

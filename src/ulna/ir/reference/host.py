@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ulna.errors import InputError
-from ulna.scalar.dtypes import FLOAT32, INT32, INT64, Array
+from ulna.ir.scalar.dtypes import FLOAT32, INT32, INT64, Array
 
 
 def ascending_order(x: Array) -> Array:

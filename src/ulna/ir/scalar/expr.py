@@ -13,8 +13,18 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ulna.errors import ModelError, UnsupportedError
-from ulna.scalar import meaning
-from ulna.scalar.dtypes import BOOL, FLOAT32, Array, DType, integer_limits, is_arithmetic, is_float, is_half, is_integer
+from ulna.ir.scalar import meaning
+from ulna.ir.scalar.dtypes import (
+    BOOL,
+    FLOAT32,
+    Array,
+    DType,
+    integer_limits,
+    is_arithmetic,
+    is_float,
+    is_half,
+    is_integer,
+)
 
 _COMPARISONS = frozenset(["lt", "le", "eq", "ne"])
 _BITWISE = frozenset(["and", "or", "xor", "not", "shl", "shr"])

@@ -1,6 +1,6 @@
 """One description of an element, which NumPy evaluates and the backends print as code."""
 
-from ulna.scalar.expr import (
+from ulna.ir.scalar.expr import (
     Expr,
     Term,
     bitcast,
