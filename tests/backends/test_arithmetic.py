@@ -8,7 +8,8 @@ import pytest
 from ulna.ir import scalar
 from ulna.ir.scalar import meaning
 from ulna.ir.scalar.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, bfloat16, is_float
-from ulna.layers import builder, elementwise
+from ulna.layers import builder
+from ulna.layers.tensor import elementwise
 
 INTEGERS = [np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)]
 TYPES = [BOOL, *INTEGERS, FLOAT16, bfloat16(), FLOAT32, FLOAT64]

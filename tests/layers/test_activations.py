@@ -6,8 +6,8 @@ import pytest
 from tests.layers.harness import assert_computes, graph_of
 from tests.support.onnx import floats
 from ulna import ModelError, UnsupportedError
-from ulna.layers.activations import ACTIVATIONS, activation, fake_quantization, prelu
-from ulna.layers.elementwise import cast
+from ulna.layers.armnn.activations import ACTIVATIONS, activation, fake_quantization, prelu
+from ulna.layers.tensor.elementwise import cast
 
 X, A, B = floats(3, 37) * 3, 1.5, -0.25
 DEFINITIONS = {

@@ -5,7 +5,7 @@ from tests.support.onnx import assert_close, floats
 from tests.support.targets import Target
 from ulna import ModelError
 from ulna.layers.builder import Builder, constant, input_port, output_port
-from ulna.layers.einsum import einsum
+from ulna.layers.tensor.einsum import einsum
 
 EQUATIONS = {
     "bij, bjk -> bik": [(2, 3, 5), (2, 5, 19)],

@@ -4,7 +4,7 @@ import pytest
 from tests.layers.harness import assert_computes, graph_of
 from tests.support.onnx import floats
 from ulna import ModelError, UnsupportedError
-from ulna.layers.matrices import adjugate, batch_matmul
+from ulna.layers.armnn.matrices import adjugate, batch_matmul
 
 
 def transposed_cofactors(x):

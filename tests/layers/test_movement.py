@@ -4,7 +4,7 @@ import pytest
 from tests.layers.harness import assert_computes, graph_of
 from tests.support.onnx import floats
 from ulna import ModelError
-from ulna.layers.movement import channel_shuffle, permute
+from ulna.layers.tensor.movement import channel_shuffle, permute
 
 X = floats(2, 6, 3, 12)
 

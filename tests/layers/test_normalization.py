@@ -5,7 +5,7 @@ from tests.layers.harness import assert_computes, graph_of
 from tests.support.onnx import floats
 from ulna import ModelError
 from ulna.layers.builder import constant
-from ulna.layers.normalization import (
+from ulna.layers.nn.normalization import (
     batch_normalization,
     instance_normalization,
     l2_normalization,

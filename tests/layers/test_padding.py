@@ -3,7 +3,7 @@ import pytest
 
 from ulna import ModelError
 from ulna.layers.builder import Builder, constant
-from ulna.layers.padding import pad_from_edges
+from ulna.layers.tensor.padding import pad_from_edges
 
 X = np.arange(12).reshape(3, 1, 4)
 

@@ -8,8 +8,8 @@ from tests.layers.harness import assert_computes, graph_of
 from tests.support.onnx import floats, integers
 from tests.support.onnx_cases import cases
 from ulna import ModelError, Quantization
-from ulna.layers.pooling import pooling
-from ulna.layers.quantized import dequantize, quantize
+from ulna.layers.armnn.pooling import pooling
+from ulna.layers.quantized.conversion import dequantize, quantize
 
 METHODS = [("max", False), *itertools.product(["average", "l2"], [False, True])]
 

@@ -5,9 +5,9 @@ from ulna.ir.control import While
 from ulna.ir.graph import ordered
 from ulna.ir.scalar.dtypes import FLOAT32
 from ulna.layers.builder import Builder, constant, input_port
-from ulna.layers.elementwise import add
-from ulna.layers.linear import matmul
-from ulna.layers.recurrent import scan
+from ulna.layers.nn.linear import matmul
+from ulna.layers.recurrent.scanning import scan
+from ulna.layers.tensor.elementwise import add
 
 
 @pytest.mark.parametrize(

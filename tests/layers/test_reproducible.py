@@ -4,8 +4,8 @@ import pytest
 from ulna.ir import scalar
 from ulna.ir.scalar import meaning
 from ulna.ir.scalar.dtypes import FLOAT32
-from ulna.layers import reproducible
 from ulna.layers.builder import Builder, constant
+from ulna.layers.quantized import reproducible
 
 RANDOM = np.random.default_rng(0)
 WIDE = np.float32(RANDOM.choice([-1, 1], 20_000) * 2 ** RANDOM.uniform(-40, 40, 20_000))

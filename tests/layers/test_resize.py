@@ -5,8 +5,8 @@ from ulna import UnsupportedError
 from ulna.ir import ops
 from ulna.ir.graph import ordered
 from ulna.ir.scalar.dtypes import FLOAT32, INT32
-from ulna.layers import resize
 from ulna.layers.builder import Builder, constant, input_port
+from ulna.layers.nn import resize
 
 
 @pytest.fixture(autouse=True)

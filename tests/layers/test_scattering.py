@@ -4,7 +4,7 @@ import pytest
 from tests.layers.harness import assert_computes, graph_of
 from tests.support.onnx import floats
 from ulna import ModelError
-from ulna.layers.scattering import scatter
+from ulna.layers.armnn.scattering import scatter
 
 FUNCTIONS = {
     "update": lambda old, new: new,

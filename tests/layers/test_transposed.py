@@ -6,7 +6,7 @@ import pytest
 from tests.support.onnx import Constant, feeds_for, floats, one_node
 from ulna import ModelError, UnsupportedError
 from ulna.layers.builder import Builder, constant
-from ulna.layers.transposed import conv_transpose
+from ulna.layers.nn.transposed import conv_transpose
 
 
 def scattered(x, weights, bias, strides, dilations, before, lengths, groups):

@@ -5,7 +5,7 @@ from tests.layers.harness import assert_computes, graph_of
 from tests.support.onnx import floats
 from tests.support.onnx_cases import cases
 from ulna import ModelError, UnsupportedError
-from ulna.layers.views import concat_views, split_views
+from ulna.layers.armnn.views import concat_views, split_views
 
 X = floats(2, 5, 6)
 

@@ -10,7 +10,7 @@ from ulna.fusion.kernels import Kernel, Product, View, as_view
 from ulna.ir import ops, scalar
 from ulna.ir.dims import Shape
 from ulna.ir.scalar.dtypes import FLOAT32, Array
-from ulna.layers.weights import has_exact_output, is_ordinary
+from ulna.layers.nn.weights import has_exact_output, is_ordinary
 
 _EXACT_BITS = 8
 """Few enough to leave out trained weights that were stored as float16."""

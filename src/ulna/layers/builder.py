@@ -18,7 +18,7 @@ from ulna.ir.dims import Dim, Symbol, bounds, fits_int64, simplest
 from ulna.ir.graph import Check, Graph, Measure, Node, Port, Source, ordered
 from ulna.ir.scalar.dtypes import INT64, DType, integer_limits, is_integer
 from ulna.ir.types import Quantization, TensorType
-from ulna.layers import folding
+from ulna.layers import constant_folding
 from ulna.layers.budget import Budget, require_possible
 
 _current: contextvars.ContextVar[Builder] = contextvars.ContextVar("builder")
@@ -137,7 +137,7 @@ def emit(op: ops.Op, *inputs: Node) -> Node:
     builder.budget.count_node()
     result = op.infer(*(each.type for each in inputs))
     require_possible(result)
-    folded = folding.fold(op, inputs, result, builder.budget)
+    folded = constant_folding.fold(op, inputs, result, builder.budget)
     if folded is not None:
         op, inputs, result = folded, (), folded.infer()
     node = Node(op, inputs, result, builder.sources)
@@ -200,14 +200,16 @@ def sizes_in(node: Node) -> tuple[Dim, ...]:
     """
     if not is_integer(node.dtype):
         raise ModelError(f"sizes must be integers, not {node.dtype}")
-    known = folding.elements_of(node)
+    known = constant_folding.elements_of(node)
     if known is not None:
         return tuple(known.ravel())
     count = node.size
     if not isinstance(count, int):
         raise UnsupportedError("a list of sizes must have a constant length")
-    if count > folding.LONGEST_SIZE_LIST:
-        raise UnsupportedError(f"a list of sizes that a run supplies may have {folding.LONGEST_SIZE_LIST}, not {count}")
+    if count > constant_folding.LONGEST_SIZE_LIST:
+        raise UnsupportedError(
+            f"a list of sizes that a run supplies may have {constant_folding.LONGEST_SIZE_LIST}, not {count}"
+        )
     measures = _current.get().measures
     if node not in measures:
         symbols = (Symbol(f"value{len(measures)}[{i}]", *integer_limits(node.dtype)) for i in range(count))

@@ -13,11 +13,11 @@ from ulna.ir.dims import Dim, Shape, Symbol
 from ulna.ir.graph import Graph, Measure, Node, Port, ordered, symbols_in
 from ulna.ir.scalar.dtypes import BOOL, INT64
 from ulna.ir.types import TensorType
-from ulna.layers import folding
+from ulna.layers import constant_folding
 from ulna.layers.builder import Builder, constant, emit, nested_builder, require_equal, size_tensor, sizes_in
-from ulna.layers.elementwise import cast
 from ulna.layers.guesses import guess
-from ulna.layers.movement import reshape
+from ulna.layers.tensor.elementwise import cast
+from ulna.layers.tensor.movement import reshape
 
 _are_branches_sound = contextvars.ContextVar("are_branches_sound", default=False)
 
@@ -66,7 +66,7 @@ def branch(
     if [each.dtype for each in types[0]] != [each.dtype for each in types[1]]:
         raise ModelError("the two branches must give as many results, of the same types")
     if [each.rank for each in types[0]] != [each.rank for each in types[1]]:
-        truth = folding.truth_of(condition)
+        truth = constant_folding.truth_of(condition)
         if truth is None:
             truth = dims.clamp(sizes_in(cast(condition, INT64))[0], 0, 1)
         return list(if_true() if guess(truth, likely=True) else if_false())  # exporters guard a squeeze like this

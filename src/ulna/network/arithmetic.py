@@ -11,7 +11,8 @@ from ulna.ir.graph import Node
 from ulna.ir.scalar import call
 from ulna.ir.scalar.dtypes import BOOL
 from ulna.ir.types import Quantization
-from ulna.layers import activations, elementwise
+from ulna.layers.armnn import activations
+from ulna.layers.tensor import elementwise
 from ulna.network.arguments import Operand
 from ulna.network.operands import Operands
 from ulna.network.recorder import layer

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from ulna.ir.scalar.dtypes import FLOAT32
-from ulna.layers import detection
-from ulna.layers.elementwise import cast, reals
+from ulna.layers.nn import detection
+from ulna.layers.tensor.elementwise import cast, reals
 from ulna.network.arguments import Operand
 from ulna.network.operands import Operands
 from ulna.network.recorder import layer

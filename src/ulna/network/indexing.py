@@ -9,10 +9,10 @@ from ulna.errors import ModelError
 from ulna.ir.dims import Dim
 from ulna.ir.graph import Node
 from ulna.ir.types import Quantization
-from ulna.layers import indexing
-from ulna.layers.indexing import Range
-from ulna.layers.movement import narrow
-from ulna.layers.scattering import scatter
+from ulna.layers.armnn.scattering import scatter
+from ulna.layers.tensor import indexing
+from ulna.layers.tensor.indexing import Range
+from ulna.layers.tensor.movement import narrow
 from ulna.network.arguments import Operand, Subscript
 from ulna.network.operands import Operands
 from ulna.network.recorder import layer

@@ -13,13 +13,15 @@ from ulna.ir.dims import Dim
 from ulna.ir.graph import Node
 from ulna.ir.scalar.dtypes import INT16, INT32, INT64, is_integer
 from ulna.ir.types import Quantization
-from ulna.layers import elementwise, linear, matrices
+from ulna.layers.armnn import matrices
+from ulna.layers.armnn.layouts import Layout, channel_axis, in_layout
 from ulna.layers.builder import require_equal
-from ulna.layers.layouts import Layout, channel_axis, in_layout
-from ulna.layers.movement import move_axis, reshape, transpose
-from ulna.layers.quantized import dequantize_bias
-from ulna.layers.transposed import conv_transpose
-from ulna.layers.windows import window_over
+from ulna.layers.nn import linear
+from ulna.layers.nn.transposed import conv_transpose
+from ulna.layers.nn.windows import window_over
+from ulna.layers.quantized.conversion import dequantize_bias
+from ulna.layers.tensor import elementwise
+from ulna.layers.tensor.movement import move_axis, reshape, transpose
 from ulna.network.arguments import Operand, Padding, PictureLayout, VolumeLayout, for_each_axis
 from ulna.network.operands import Operands
 from ulna.network.recorder import layer

@@ -8,9 +8,10 @@ from typing import Literal
 from ulna.errors import ModelError
 from ulna.ir.graph import Node
 from ulna.ir.types import Quantization
-from ulna.layers import movement, views
+from ulna.layers.armnn import views
 from ulna.layers.builder import axis_of, require_equal
-from ulna.layers.padding import pad_from_edges
+from ulna.layers.tensor import movement
+from ulna.layers.tensor.padding import pad_from_edges
 from ulna.network.arguments import Margins, Operand
 from ulna.network.operands import Operands, quantized_like, shared_quantization
 from ulna.network.recorder import layer

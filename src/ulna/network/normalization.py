@@ -6,7 +6,8 @@ from functools import partial
 
 from ulna.ir.graph import Node
 from ulna.ir.types import Quantization
-from ulna.layers import elementwise, normalization, reduction
+from ulna.layers.nn import normalization
+from ulna.layers.tensor import elementwise, reduction
 from ulna.network.arguments import Operand, PictureLayout
 from ulna.network.operands import Operands
 from ulna.network.recorder import layer

@@ -12,7 +12,7 @@ from ulna.ir.graph import Node
 from ulna.ir.scalar.dtypes import BOOL, FLOAT32, INT32, DType, integer_limits, is_float, is_integer
 from ulna.ir.types import Quantization
 from ulna.layers.builder import constant, sizes_in
-from ulna.layers.quantized import quantize
+from ulna.layers.quantized.conversion import quantize
 from ulna.network.arguments import Constant, Operand
 from ulna.network.recorder import Recorder, require_modest_rank
 from ulna.network.tensor import Tensor, Value

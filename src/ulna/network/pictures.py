@@ -8,10 +8,11 @@ from typing import Literal
 from ulna.errors import ModelError
 from ulna.ir.graph import Node
 from ulna.ir.types import Quantization
-from ulna.layers import blocks, resize
-from ulna.layers.layouts import Layout, in_layout
-from ulna.layers.movement import move_axis
-from ulna.layers.pooling import Algorithm, pooling
+from ulna.layers.armnn.layouts import Layout, in_layout
+from ulna.layers.armnn.pooling import Algorithm, pooling
+from ulna.layers.nn import resize
+from ulna.layers.tensor import blocks
+from ulna.layers.tensor.movement import move_axis
 from ulna.network.arguments import Margins, Operand, Padding, PictureLayout, VolumeLayout, for_each_axis
 from ulna.network.operands import Operands
 from ulna.network.recorder import layer

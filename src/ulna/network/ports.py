@@ -8,8 +8,10 @@ from ulna.errors import ModelError
 from ulna.ir.graph import Node
 from ulna.ir.scalar.dtypes import FLOAT32, INT32, is_integer
 from ulna.ir.types import Quantization
-from ulna.layers import activations, elementwise, movement, quantized
+from ulna.layers.armnn import activations
 from ulna.layers.builder import constant, input_port, size_tensor
+from ulna.layers.quantized import conversion
+from ulna.layers.tensor import elementwise, movement
 from ulna.network.arguments import Constant, ElementType, Operand, element_type
 from ulna.network.operands import Operands, constant_of
 from ulna.network.recorder import layer
@@ -93,7 +95,7 @@ class Ports(Operands):
         self, x: Operand, dtype: ElementType, quantization: Quantization, *, name: str | None = None
     ) -> Tensor:
         """The nearest 8- or 16-bit integers to floats, or to another quantized tensor. Ties go to even."""
-        integers = quantized.quantize(self._value(x, FLOAT32).real(), element_type(dtype), quantization)
+        integers = conversion.quantize(self._value(x, FLOAT32).real(), element_type(dtype), quantization)
         return self._give(Value(integers, quantization))
 
     @layer

@@ -10,10 +10,10 @@ from ulna.ir.graph import Node
 from ulna.ir.scalar import functions
 from ulna.ir.scalar.dtypes import INT32, is_float
 from ulna.ir.types import Quantization
-from ulna.layers import lstm
-from ulna.layers.integer_lstm import Intermediates, integer_basic_lstm, integer_lstm
-from ulna.layers.lstm import Lstm
-from ulna.layers.movement import concat, expand_dims, transpose
+from ulna.layers.recurrent import lstm
+from ulna.layers.recurrent.integer_lstm import Intermediates, integer_basic_lstm, integer_lstm
+from ulna.layers.recurrent.lstm import Lstm
+from ulna.layers.tensor.movement import concat, expand_dims, transpose
 from ulna.network.arguments import Operand
 from ulna.network.operands import Operands, shared_quantization
 from ulna.network.recorder import layer

@@ -10,7 +10,7 @@ from ulna.errors import ModelError
 from ulna.ir.graph import Node
 from ulna.ir.scalar.dtypes import INT32, INT64
 from ulna.ir.types import Quantization
-from ulna.layers import reduction
+from ulna.layers.tensor import reduction
 from ulna.network.arguments import ElementType, Operand, element_type
 from ulna.network.operands import Operands
 from ulna.network.recorder import layer

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ulna.ir.graph import Node
 from ulna.ir.scalar.dtypes import FLOAT32, DType
 from ulna.ir.types import Quantization
-from ulna.layers.quantized import dequantize
+from ulna.layers.quantized.conversion import dequantize
 
 if TYPE_CHECKING:
     from ulna.network.recorder import Recorder

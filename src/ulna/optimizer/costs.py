@@ -12,7 +12,7 @@ from ulna.ir import dims, ops
 from ulna.ir.control import Control, While
 from ulna.ir.dims import Dim, Shape, Sizes
 from ulna.ir.graph import Graph, Node
-from ulna.layers.folding import elements_of
+from ulna.layers.constant_folding import elements_of
 from ulna.memory import Life, plan_arena
 from ulna.optimizer.assignment import Assignment
 

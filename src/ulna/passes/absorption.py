@@ -10,9 +10,9 @@ from ulna.ir import dims, ops
 from ulna.ir.graph import Graph, Node
 from ulna.ir.reference.sums import identity
 from ulna.ir.scalar.dtypes import BYTES, FLOAT32
-from ulna.layers import elementwise
 from ulna.layers.builder import constant, crediting
-from ulna.layers.weights import has_exact_output, is_ordinary
+from ulna.layers.nn.weights import has_exact_output, is_ordinary
+from ulna.layers.tensor import elementwise
 from ulna.passes.rewriting import IsShared, as_binary, reapply, rewrite
 
 _EXACT_BITS = 16

@@ -15,10 +15,11 @@ from ulna.ir.graph import Graph, Node
 from ulna.ir.scalar import Expr, meaning
 from ulna.ir.scalar.dtypes import BYTES, FLOAT32, INT32, INT64, UINT8, Array, integer_limits
 from ulna.ir.types import quantization_arrays
-from ulna.layers import elementwise, wide_sums
 from ulna.layers.builder import constant, crediting, emit
-from ulna.layers.elementwise import apply
-from ulna.layers.reduction import reduce
+from ulna.layers.quantized import wide_sums
+from ulna.layers.tensor import elementwise
+from ulna.layers.tensor.elementwise import apply
+from ulna.layers.tensor.reduction import reduce
 from ulna.passes.requantized import free_in_last_bit, rounded_to_bytes
 from ulna.passes.rewriting import IsShared, as_binary, rewrite, rewrite_by_node
 from ulna.passes.settling import settle

@@ -17,8 +17,9 @@ from ulna.ir import dims, ops, reference
 from ulna.ir.graph import Graph, Node, symbols_in
 from ulna.ir.scalar.dtypes import BYTES, FLOAT32, FLOAT64, INT16, INT32, INT64, Array, DType
 from ulna.ir.types import Quantization, quantization_arrays, quantization_of
-from ulna.layers import elementwise, integer, wide_sums
 from ulna.layers.builder import constant, crediting, emit
+from ulna.layers.quantized import integer, wide_sums
+from ulna.layers.tensor import elementwise
 from ulna.passes.expansion import expand_quantize
 from ulna.passes.requantized import free_in_last_bit
 from ulna.passes.rewriting import IsShared, as_binary, reapply, rewrite_by_node

@@ -9,8 +9,8 @@ from typing import TypeAlias
 
 from ulna.ir import ops, scalar
 from ulna.ir.graph import Graph, Node
-from ulna.layers import elementwise, movement
 from ulna.layers.builder import Builder, constant, crediting, emit
+from ulna.layers.tensor import elementwise, movement
 
 IsShared: TypeAlias = Callable[[Node], bool]
 """Whether more than one node reads a tensor, so that rewriting it for one reader would compute it twice."""

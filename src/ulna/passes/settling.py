@@ -5,7 +5,7 @@ from __future__ import annotations
 from ulna.ir import control, ops
 from ulna.ir.graph import Graph, Node, ordered
 from ulna.ir.scalar.dtypes import BYTES, FLOAT32, INT16, is_integer
-from ulna.layers import reproducible
+from ulna.layers.quantized import reproducible
 from ulna.passes.rewriting import IsShared, reapply, rewrite_by_node
 
 _OPAQUE = (ops.Input, ops.Conv, ops.MatMul, ops.Host, control.Control)

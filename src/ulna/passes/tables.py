@@ -10,8 +10,8 @@ from ulna.ir import ops, reference, scalar
 from ulna.ir.graph import Graph, Node, Source
 from ulna.ir.scalar import meaning
 from ulna.ir.scalar.dtypes import BYTES, UINT8, Array
-from ulna.layers import elementwise
 from ulna.layers.builder import constant, crediting, emit
+from ulna.layers.tensor import elementwise
 from ulna.passes.rewriting import IsShared, rewrite
 
 _LOOKUP_COST = 32

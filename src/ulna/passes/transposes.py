@@ -13,7 +13,7 @@ from typing import TypeVar
 from ulna.ir import ops
 from ulna.ir.graph import Graph, Node
 from ulna.layers.builder import crediting
-from ulna.layers.movement import transpose
+from ulna.layers.tensor.movement import transpose
 from ulna.passes.rewriting import IsShared, reapply, rewrite
 
 _Item = TypeVar("_Item")

@@ -17,7 +17,7 @@ from ulna.ir import scalar
 from ulna.ir.graph import Node
 from ulna.ir.scalar import Expr
 from ulna.ir.scalar.dtypes import FLOAT16, FLOAT32, FLOAT64, DType, is_float
-from ulna.layers.elementwise import apply, cast
+from ulna.layers.tensor.elementwise import apply, cast
 
 # Given float32 for all their float16 inputs, these give float32 for their float16 result.
 _ARITHMETIC = {

@@ -17,7 +17,7 @@ from ulna.ir.graph import Node
 from ulna.ir.scalar.dtypes import DType, is_float, is_integer
 from ulna.ir.types import Quantization
 from ulna.layers.builder import integers_in, sizes_in
-from ulna.layers.movement import reshape
+from ulna.layers.tensor.movement import reshape
 
 _Options = TypeVar("_Options", bound=Options)
 

@@ -16,7 +16,7 @@ from ulna.ir.scalar import dtypes
 from ulna.ir.scalar.dtypes import BOOL, Array, DType, is_float, is_integer
 from ulna.ir.types import Quantization, quantization_of
 from ulna.layers.builder import MissingTensorError, constant
-from ulna.layers.quantized import dequantize, quantize
+from ulna.layers.quantized.conversion import dequantize, quantize
 
 _DTYPES: dict[str, DType] = {
     dtype.name: dtype

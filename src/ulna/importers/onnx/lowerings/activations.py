@@ -10,10 +10,10 @@ from ulna.ir import scalar
 from ulna.ir.graph import Node
 from ulna.ir.scalar import Expr, functions, select
 from ulna.ir.scalar.dtypes import BOOL, FLOAT64, is_float
-from ulna.layers import elementwise
 from ulna.layers.builder import constant, require_equal
-from ulna.layers.elementwise import apply, apply_to_reals
-from ulna.layers.movement import broadcast_to, require_stretches_to
+from ulna.layers.tensor import elementwise
+from ulna.layers.tensor.elementwise import apply, apply_to_reals
+from ulna.layers.tensor.movement import broadcast_to, require_stretches_to
 
 _Function = Callable[[Expr], Expr]
 

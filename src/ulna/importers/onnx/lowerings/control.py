@@ -9,10 +9,11 @@ from ulna.importers.onnx.layer import Layer, Lowering
 from ulna.importers.onnx.values import TensorList, Value, as_tensor
 from ulna.ir.graph import Node
 from ulna.ir.scalar.dtypes import BOOL, INT64
-from ulna.layers import control, recurrent
+from ulna.layers import control
 from ulna.layers.builder import constant, current_builder, require_equal
-from ulna.layers.indexing import Range, subscript
-from ulna.layers.movement import move_axis, reshape, stack
+from ulna.layers.recurrent import scanning
+from ulna.layers.tensor.indexing import Range, subscript
+from ulna.layers.tensor.movement import move_axis, reshape, stack
 
 _MOST_UNROLLED_ROUNDS = 1024
 """Each round adds its layers to the graph, and so to the time that the model takes to load."""
@@ -80,7 +81,7 @@ def scan(layer: Layer) -> list[Node]:
     sequences = [_directed(move_axis(x, axis, 0), back) for x, axis, back in _with_settings(layer, "input", scanned)]
     for each in sequences:
         require_equal(each.shape[0], sequences[0].shape[0], "sequences of {} and {} steps cannot be scanned together")
-    results = recurrent.scan(lambda _, *tensors: body(*tensors), sequences, states)
+    results = scanning.scan(lambda _, *tensors: body(*tensors), sequences, states)
     stacks = _with_settings(layer, "output", results[len(states) :])
     return results[: len(states)] + [move_axis(_directed(x, back), 0, axis) for x, axis, back in stacks]
 

@@ -16,9 +16,9 @@ from ulna.ir import ops, scalar
 from ulna.ir.graph import Node
 from ulna.ir.scalar import Expr, call, functions
 from ulna.ir.scalar.dtypes import BOOL, DType, is_arithmetic
-from ulna.layers import elementwise
 from ulna.layers.builder import constant, size_tensor
-from ulna.layers.movement import common_shape, reshape
+from ulna.layers.tensor import elementwise
+from ulna.layers.tensor.movement import common_shape, reshape
 
 
 def unary(function: Callable[[Expr], Expr]) -> Lowering:

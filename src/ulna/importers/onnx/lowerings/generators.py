@@ -14,9 +14,9 @@ from ulna.ir.graph import Node
 from ulna.ir.scalar import Expr, functions
 from ulna.ir.scalar.dtypes import FLOAT32, FLOAT64, INT64, DType, is_float
 from ulna.layers import builder
-from ulna.layers.elementwise import apply, cast, widened
-from ulna.layers.movement import broadcast_to, expand_dims, reshape, split
-from ulna.layers.reduction import places_along
+from ulna.layers.tensor.elementwise import apply, cast, widened
+from ulna.layers.tensor.movement import broadcast_to, expand_dims, reshape, split
+from ulna.layers.tensor.reduction import places_along
 
 
 def constant(layer: Layer) -> Value:

@@ -12,11 +12,11 @@ from ulna.ir.dims import Dim
 from ulna.ir.graph import Node
 from ulna.ir.scalar import Expr
 from ulna.ir.scalar.dtypes import INT64
-from ulna.layers import indexing
 from ulna.layers.builder import axis_of, constant, require_equal, size_scalar, sizes_in
-from ulna.layers.elementwise import apply, cast
-from ulna.layers.indexing import Range
-from ulna.layers.movement import along, move_axis, narrow, places, reshape
+from ulna.layers.tensor import indexing
+from ulna.layers.tensor.elementwise import apply, cast
+from ulna.layers.tensor.indexing import Range
+from ulna.layers.tensor.movement import along, move_axis, narrow, places, reshape
 
 
 def gather(layer: Layer) -> Node:

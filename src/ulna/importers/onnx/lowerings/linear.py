@@ -6,10 +6,11 @@ from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.onnx.layer import Layer, Lowering
 from ulna.ir.graph import Node
 from ulna.ir.scalar.dtypes import is_float
-from ulna.layers import elementwise, linear
-from ulna.layers.einsum import einsum
-from ulna.layers.elementwise import widened
-from ulna.layers.movement import move_axis, require_stretches_to
+from ulna.layers.nn import linear
+from ulna.layers.tensor import elementwise
+from ulna.layers.tensor.einsum import einsum
+from ulna.layers.tensor.elementwise import widened
+from ulna.layers.tensor.movement import move_axis, require_stretches_to
 
 
 def matmul(layer: Layer) -> Node:

@@ -9,11 +9,11 @@ from ulna.ir.graph import Node
 from ulna.ir.scalar import functions
 from ulna.ir.scalar.dtypes import INT64, is_integer
 from ulna.layers.builder import constant, require_equal
-from ulna.layers.elementwise import apply, cast, divide, reals
-from ulna.layers.indexing import gather
-from ulna.layers.movement import broadcast_to, move_axis
-from ulna.layers.normalization import log_softmax
-from ulna.layers.reduction import reduce
+from ulna.layers.nn.normalization import log_softmax
+from ulna.layers.tensor.elementwise import apply, cast, divide, reals
+from ulna.layers.tensor.indexing import gather
+from ulna.layers.tensor.movement import broadcast_to, move_axis
+from ulna.layers.tensor.reduction import reduce
 
 
 def negative_log_likelihood(layer: Layer) -> Node:

@@ -15,12 +15,14 @@ from ulna.ir import ops, scalar
 from ulna.ir.graph import Node
 from ulna.ir.scalar import Expr, functions
 from ulna.ir.scalar.dtypes import FLOAT32, INT32
-from ulna.layers import linear, quantized, reduction
 from ulna.layers.builder import constant, emit
-from ulna.layers.elementwise import apply, cast, multiply, widened
-from ulna.layers.indexing import gather
-from ulna.layers.movement import broadcast_to, move_axis, require_stretches_to
-from ulna.layers.normalization import inverse_root_mean_square, standardize
+from ulna.layers.nn import linear
+from ulna.layers.nn.normalization import inverse_root_mean_square, standardize
+from ulna.layers.quantized import conversion
+from ulna.layers.tensor import reduction
+from ulna.layers.tensor.elementwise import apply, cast, multiply, widened
+from ulna.layers.tensor.indexing import gather
+from ulna.layers.tensor.movement import broadcast_to, move_axis, require_stretches_to
 
 _FUSED_ACTIVATIONS: dict[str, tuple[int, Callable[..., Expr]]] = {
     "Clip": (2, functions.clamp),
@@ -123,7 +125,7 @@ def quantized_embed_layer_normalization(layer: Layer) -> list[Node]:
 
     def real(position: int, rows: Node | None = None) -> Node:
         x, scale, zero_point = (layer.input(position + offset) for offset in (0, 6, 11))
-        return quantized.dequantize_with(x if rows is None else gather(x, rows), single(scale), single(zero_point))
+        return conversion.dequantize_with(x if rows is None else gather(x, rows), single(scale), single(zero_point))
 
     result, _, _ = _normalized(layer, _embedded(layer, None, real), real(5), real(6))
     return [result, _lengths(layer)]

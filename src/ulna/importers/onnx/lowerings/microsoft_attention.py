@@ -12,10 +12,21 @@ from ulna.ir import dims, ops, scalar
 from ulna.ir.dims import Dim
 from ulna.ir.graph import Node
 from ulna.ir.scalar.dtypes import INT64
-from ulna.layers import integer, linear, reduction
 from ulna.layers.builder import constant, emit, require_at_most, require_equal, size_scalar
-from ulna.layers.elementwise import add, apply, cast, multiply, widened
-from ulna.layers.movement import concat, expand_dims, require_stretches_to, reshape, split, squeeze, stack, transpose
+from ulna.layers.nn import linear
+from ulna.layers.quantized import integer
+from ulna.layers.tensor import reduction
+from ulna.layers.tensor.elementwise import add, apply, cast, multiply, widened
+from ulna.layers.tensor.movement import (
+    concat,
+    expand_dims,
+    require_stretches_to,
+    reshape,
+    split,
+    squeeze,
+    stack,
+    transpose,
+)
 
 
 def attention(layer: Layer) -> list[Node]:

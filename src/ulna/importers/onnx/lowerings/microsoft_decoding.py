@@ -13,11 +13,12 @@ from ulna.ir.dims import Dim
 from ulna.ir.graph import Node
 from ulna.ir.scalar import Expr, functions
 from ulna.ir.scalar.dtypes import INT64
-from ulna.layers import linear, reduction
 from ulna.layers.builder import constant, require_at_most, require_equal, size_scalar, sizes_in
-from ulna.layers.elementwise import add, apply, cast, reals
-from ulna.layers.indexing import gather
-from ulna.layers.movement import (
+from ulna.layers.nn import linear
+from ulna.layers.tensor import reduction
+from ulna.layers.tensor.elementwise import add, apply, cast, reals
+from ulna.layers.tensor.indexing import gather
+from ulna.layers.tensor.movement import (
     along,
     broadcast_to,
     concat,

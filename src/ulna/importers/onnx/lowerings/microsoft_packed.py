@@ -14,11 +14,11 @@ from ulna.ir import scalar
 from ulna.ir.graph import Node
 from ulna.ir.scalar import Expr
 from ulna.ir.scalar.dtypes import FLOAT32, INT64, UINT8, Array
-from ulna.layers import linear
 from ulna.layers.builder import axis_of, constant, require_equal, size_scalar
-from ulna.layers.elementwise import apply, cast, multiply, subtract, widened
-from ulna.layers.indexing import gather
-from ulna.layers.movement import broadcast_to, move_axis, narrow, require_stretches_to, reshape
+from ulna.layers.nn import linear
+from ulna.layers.tensor.elementwise import apply, cast, multiply, subtract, widened
+from ulna.layers.tensor.indexing import gather
+from ulna.layers.tensor.movement import broadcast_to, move_axis, narrow, require_stretches_to, reshape
 
 _FP4_MAGNITUDES = np.array([0, 0.0625, 8, 12, 4, 6, 2, 3]) / 12
 _CODE_BOOKS = (

@@ -27,11 +27,13 @@ from ulna.ir import dims, scalar
 from ulna.ir.graph import Node
 from ulna.ir.scalar import functions
 from ulna.ir.scalar.dtypes import FLOAT32, DType
-from ulna.layers import integer, quantized, reduction, windows
 from ulna.layers.builder import axis_of, constant
-from ulna.layers.elementwise import add, apply, cast, multiply, widened
-from ulna.layers.indexing import subscript
-from ulna.layers.movement import concat, move_axis, require_stretches_to, reshape
+from ulna.layers.nn import windows
+from ulna.layers.quantized import conversion, integer
+from ulna.layers.tensor import reduction
+from ulna.layers.tensor.elementwise import add, apply, cast, multiply, widened
+from ulna.layers.tensor.indexing import subscript
+from ulna.layers.tensor.movement import concat, move_axis, require_stretches_to, reshape
 
 # The QLinear family
 
@@ -39,12 +41,12 @@ from ulna.layers.movement import concat, move_axis, require_stretches_to, reshap
 def _real(layer: Layer, position: int = 0) -> Node:
     """An input that is followed by its scale and zero point."""
     x, scale = layer.input(position), single(layer.input(position + 1))
-    return quantized.dequantize_with(x, scale, single(zero_point_of(layer, position + 2, x.dtype)))
+    return conversion.dequantize_with(x, scale, single(zero_point_of(layer, position + 2, x.dtype)))
 
 
 def _integers(layer: Layer, y: Node, position: int, dtype: DType) -> Node:
     """The result, whose scale is the input at `position`, and whose zero point is the next."""
-    return quantized.quantize_with(y, single(layer.input(position)), single(zero_point_of(layer, position + 1, dtype)))
+    return conversion.quantize_with(y, single(layer.input(position)), single(zero_point_of(layer, position + 1, dtype)))
 
 
 def _binary(combine: Callable[[Node, Node], Node], layer: Layer) -> Node:
@@ -132,7 +134,7 @@ def qgemm(layer: Layer) -> Node:
     a_scale = multiply(single(a_scale), constant(layer.real("alpha", 1.0), FLOAT32))
     if layer.optional(7) is None and layer.optional(8) is None:
         return rescaled(total, a_scale, by_column(b_scale))
-    return quantized.rounded(rescaled(total, a_scale, by_column(b_scale), layer.input(7)), single(layer.input(8)))
+    return conversion.rounded(rescaled(total, a_scale, by_column(b_scale), layer.input(7)), single(layer.input(8)))
 
 
 def dynamic_quantize_matmul(layer: Layer) -> Node:
@@ -141,7 +143,7 @@ def dynamic_quantize_matmul(layer: Layer) -> Node:
 
 
 def _dynamic_product(weights: Node, scale: Node, zero_point: Node, x: Node) -> Node:
-    x, x_scale, x_zero = quantized.quantize_dynamically(x)
+    x, x_scale, x_zero = conversion.quantize_dynamically(x)
     total = integer.matmul(x, x_zero, weights, by_column(zero_point), may_widen=True)
     return rescaled(total, x_scale, by_column(scale))
 

@@ -10,8 +10,8 @@ from ulna.importers.onnx.values import Value
 from ulna.ir import dims, ops
 from ulna.ir.dims import Dim
 from ulna.ir.graph import Node
-from ulna.layers import elementwise, movement, padding
 from ulna.layers.builder import axis_of, constant, require_at_most, require_equal, sizes_in
+from ulna.layers.tensor import elementwise, movement, padding
 
 _EDGE_MODES: dict[str, padding.EdgeMode] = {"reflect": "reflect", "edge": "edge", "wrap": "wrap"}
 

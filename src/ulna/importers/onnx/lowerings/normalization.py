@@ -11,10 +11,11 @@ from ulna.importers.onnx.lowerings.movement import as_matrix
 from ulna.ir import dims, scalar
 from ulna.ir.graph import Node
 from ulna.ir.scalar.dtypes import FLOAT32, FLOAT64
-from ulna.layers import normalization, reduction
 from ulna.layers.builder import axis_of, require_equal
-from ulna.layers.elementwise import add, apply, cast, multiply, reals
-from ulna.layers.movement import require_stretches_to, reshape
+from ulna.layers.nn import normalization
+from ulna.layers.tensor import reduction
+from ulna.layers.tensor.elementwise import add, apply, cast, multiply, reals
+from ulna.layers.tensor.movement import require_stretches_to, reshape
 
 
 def _parameter(parameter: Node, shape: dims.Shape, x: Node) -> Node:

@@ -14,10 +14,11 @@ from ulna.ir.graph import Node
 from ulna.ir.ops import Reduction
 from ulna.ir.scalar import Expr, functions
 from ulna.ir.scalar.dtypes import BOOL, INT64, is_arithmetic, is_float
-from ulna.layers import control, ordering
+from ulna.layers import control
 from ulna.layers.builder import axis_of, constant, require_at_most, require_equal, size_scalar, sizes_in
-from ulna.layers.elementwise import apply, cast, divide, widened
-from ulna.layers.movement import along, broadcast_to, places, reshape
+from ulna.layers.tensor import ordering
+from ulna.layers.tensor.elementwise import apply, cast, divide, widened
+from ulna.layers.tensor.movement import along, broadcast_to, places, reshape
 
 _Scatter: TypeAlias = Callable[[Node, Node, Reduction | None], Node]
 """Of data, updates and how they combine, at indices that it holds."""

@@ -9,11 +9,11 @@ from ulna.importers.onnx.lowerings.windows import channels_first, channels_last
 from ulna.ir import dims
 from ulna.ir.graph import Node
 from ulna.ir.scalar import Expr
-from ulna.layers import resize, sampling
 from ulna.layers.builder import require_equal, size_scalar, sizes_in
-from ulna.layers.elementwise import add, apply, cast, clamp, multiply, subtract, widened
-from ulna.layers.movement import narrow, places, reshape, squeeze, transpose
-from ulna.layers.padding import EdgeMode
+from ulna.layers.nn import resize, sampling
+from ulna.layers.tensor.elementwise import add, apply, cast, clamp, multiply, subtract, widened
+from ulna.layers.tensor.movement import narrow, places, reshape, squeeze, transpose
+from ulna.layers.tensor.padding import EdgeMode
 
 
 def _blocks(layer: Layer) -> tuple[Node, int, bool]:

@@ -13,10 +13,10 @@ from ulna.importers.onnx.values import Narrow, NarrowType
 from ulna.ir import dims
 from ulna.ir.graph import Node
 from ulna.ir.scalar.dtypes import FLOAT32, INT32, UINT8, DType, is_integer
-from ulna.layers import integer, quantized, wide_sums
 from ulna.layers.builder import axis_of, constant, require_equal
-from ulna.layers.elementwise import cast, clamp, divide, multiply, subtract
-from ulna.layers.movement import expand_dims, narrow, pad, require_stretches_to, reshape, transpose
+from ulna.layers.quantized import conversion, integer, wide_sums
+from ulna.layers.tensor.elementwise import cast, clamp, divide, multiply, subtract
+from ulna.layers.tensor.movement import expand_dims, narrow, pad, require_stretches_to, reshape, transpose
 
 _Conversion: TypeAlias = Callable[[Node, Node, Node], Node]
 """Of a tensor, its scales and its zero points."""
@@ -57,8 +57,8 @@ def _quantized(layer: Layer, dtype: DType) -> Node:
 
     def convert(x: Node, scale: Node, zero_point: Node) -> Node:
         if precision == FLOAT32 or is_integer(precision):
-            return quantized.quantize_with(x, scale, zero_point)
-        return quantized.rounded(divide(cast(x, precision), cast(scale, precision)), zero_point)
+            return conversion.quantize_with(x, scale, zero_point)
+        return conversion.rounded(divide(cast(x, precision), cast(scale, precision)), zero_point)
 
     return _converted(layer, layer.input(), dtype, convert)
 
@@ -73,12 +73,12 @@ def dequantize_linear(layer: Layer) -> Node:
 def dequantized(x: Node, scale: Node, zero_point: Node) -> Node:
     """Of integers, or of narrow floats in their carrier. Gives float32."""
     if is_integer(x.dtype):
-        return quantized.dequantize_with(x, scale, zero_point)
+        return conversion.dequantize_with(x, scale, zero_point)
     return multiply(subtract(x, zero_point), cast(scale, FLOAT32))
 
 
 def dynamic_quantize_linear(layer: Layer) -> tuple[Node, Node, Node]:
-    return quantized.quantize_dynamically(layer.input())
+    return conversion.quantize_dynamically(layer.input())
 
 
 def _converted(layer: Layer, x: Node, dtype: DType, convert: _Conversion) -> Node:
@@ -181,7 +181,7 @@ def qlinear_matmul(layer: Layer) -> Node:
     if 1 in (a.rank, b.rank) and not a_scale.size == b_scale.size == 1:
         raise UnsupportedError("a product with a vector must have one scale for each operand")
     total = integer.matmul(a, by_row(a_zero), b, by_column(b_zero), may_widen=True)
-    return quantized.rounded(rescaled(total, by_row(a_scale), by_column(b_scale), y_scale), single(y_zero))
+    return conversion.rounded(rescaled(total, by_row(a_scale), by_column(b_scale), y_scale), single(y_zero))
 
 
 def conv_integer(layer: Layer) -> Node:
@@ -199,7 +199,7 @@ def qlinear_conv(layer: Layer, *, has_channels_last: bool = False) -> Node:
         require_equal(bias.size, total.shape[-1], "a bias of {} elements does not suit {} outputs")
         total = with_integer_bias(total, reshape(bias, total.shape[-1:]))
     units = rescaled(total, single(x_scale), by_column(weights_scale), y_scale)
-    y = quantized.rounded(units, single(y_zero))
+    y = conversion.rounded(units, single(y_zero))
     return y if has_channels_last else windows.channels_first(y)
 
 

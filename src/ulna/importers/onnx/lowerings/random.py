@@ -16,7 +16,7 @@ from ulna.ir.graph import Node
 from ulna.ir.scalar.dtypes import FLOAT32, Array
 from ulna.ir.types import TensorType
 from ulna.layers.builder import emit, size_tensor
-from ulna.layers.elementwise import apply, call, cast, reals
+from ulna.layers.tensor.elementwise import apply, call, cast, reals
 
 _Kind: TypeAlias = Literal["normal", "uniform"]
 

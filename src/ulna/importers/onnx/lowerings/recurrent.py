@@ -14,12 +14,12 @@ from ulna.ir.dims import Dim
 from ulna.ir.graph import Node
 from ulna.ir.scalar import Expr, functions
 from ulna.ir.scalar.dtypes import INT64
-from ulna.layers import recurrent
 from ulna.layers.builder import constant, emit, require_equal
-from ulna.layers.elementwise import add, apply, cast, multiply, widened
-from ulna.layers.indexing import Range, subscript
-from ulna.layers.linear import matmul
-from ulna.layers.movement import broadcast_to, move_axis, narrow, reshape, split, stack, transpose
+from ulna.layers.nn.linear import matmul
+from ulna.layers.recurrent import scanning
+from ulna.layers.tensor.elementwise import add, apply, cast, multiply, widened
+from ulna.layers.tensor.indexing import Range, subscript
+from ulna.layers.tensor.movement import broadcast_to, move_axis, narrow, reshape, split, stack, transpose
 
 _Activation: TypeAlias = Callable[[Node], Node]
 
@@ -182,9 +182,7 @@ def _run(
     def directed(sequence: Node) -> Node:
         if not is_backwards or lengths is None:
             return subscript(sequence, [Range(step=-1 if is_backwards else 1)])
-        return move_axis(
-            recurrent.reversed_within(move_axis(sequence, 0, 1), lengths, emit(ops.Iota(x.shape[0]))), 0, 1
-        )
+        return move_axis(scanning.reversed_within(move_axis(sequence, 0, 1), lengths, emit(ops.Iota(x.shape[0]))), 0, 1)
 
     def step(position: Node, *tensors: Node) -> list[Node]:
         *old, element = tensors
@@ -194,7 +192,7 @@ def _run(
         pairs = zip([*new, new[0]], [*old, constant(0, x.dtype)], strict=True)
         return [apply(lambda t, n, a, b: scalar.select(t < n, a, b), position, lengths, *pair) for pair in pairs]
 
-    *last, outputs = recurrent.scan(step, [directed(x)], initial, [weights])
+    *last, outputs = scanning.scan(step, [directed(x)], initial, [weights])
     return [*last, directed(outputs)]
 
 

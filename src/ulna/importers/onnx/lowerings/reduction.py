@@ -12,10 +12,10 @@ from ulna.importers.onnx.lowerings import losses
 from ulna.ir import ops, scalar
 from ulna.ir.graph import Node
 from ulna.ir.scalar.dtypes import FLOAT64, INT64, is_float
-from ulna.layers import reduction
 from ulna.layers.builder import sizes_in
-from ulna.layers.elementwise import add, apply, call, cast, multiply, subtract, widened
-from ulna.layers.movement import squeeze
+from ulna.layers.tensor import reduction
+from ulna.layers.tensor.elementwise import add, apply, call, cast, multiply, subtract, widened
+from ulna.layers.tensor.movement import squeeze
 
 _Reducer: TypeAlias = Callable[[Node, Sequence[int]], Node]
 """Combines the elements along some axes, which stay with size 1. The result may be of a wider type."""

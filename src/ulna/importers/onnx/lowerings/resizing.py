@@ -18,11 +18,11 @@ from ulna.ir.dims import Dim
 from ulna.ir.graph import Node
 from ulna.ir.scalar import Expr, functions
 from ulna.ir.scalar.dtypes import BYTES, FLOAT32, FLOAT64, INT32, DType, is_float
-from ulna.layers import resize as filters
 from ulna.layers.builder import axis_of, constant, require_at_most, size_scalar, sizes_in
-from ulna.layers.elementwise import apply, call, cast, clamp, divide, multiply, widened
-from ulna.layers.indexing import gather
-from ulna.layers.movement import along, narrow, places, reshape
+from ulna.layers.nn import resize as filters
+from ulna.layers.tensor.elementwise import apply, call, cast, clamp, divide, multiply, widened
+from ulna.layers.tensor.indexing import gather
+from ulna.layers.tensor.movement import along, narrow, places, reshape
 
 _CROP = "tf_crop_and_resize"
 _MAPPINGS = (

@@ -8,12 +8,12 @@ from ulna.errors import UnsupportedError
 from ulna.importers.onnx.layer import Layer, Lowering
 from ulna.ir.graph import Node
 from ulna.ir.scalar.dtypes import INT64
-from ulna.layers import selection
 from ulna.layers.builder import axis_of, constant, size_scalar
-from ulna.layers.elementwise import apply
-from ulna.layers.indexing import gather
-from ulna.layers.movement import broadcast_to, concat, places, reshape, split, transpose
-from ulna.layers.ordering import scatter_elements, top_k
+from ulna.layers.tensor import selection
+from ulna.layers.tensor.elementwise import apply
+from ulna.layers.tensor.indexing import gather
+from ulna.layers.tensor.movement import broadcast_to, concat, places, reshape, split, transpose
+from ulna.layers.tensor.ordering import scatter_elements, top_k
 
 
 def non_zero(layer: Layer) -> Node:

@@ -12,8 +12,8 @@ from ulna.ir.dims import Dim
 from ulna.ir.graph import Node
 from ulna.ir.scalar.dtypes import FLOAT32, INT64, DType
 from ulna.layers.builder import axis_of, constant, integers_in, sizes_in
-from ulna.layers.indexing import gather
-from ulna.layers.movement import concat_filled, reshape, split, squeeze, stack
+from ulna.layers.tensor.indexing import gather
+from ulna.layers.tensor.movement import concat_filled, reshape, split, squeeze, stack
 
 _MOST_PARTS = 4096
 """Each part is a node, so a damaged size must not ask for billions."""

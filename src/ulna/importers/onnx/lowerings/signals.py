@@ -7,11 +7,11 @@ from ulna.importers.onnx.layer import Layer, Lowering
 from ulna.ir import dims
 from ulna.ir.dims import Dim
 from ulna.ir.graph import Node
-from ulna.layers import fourier
 from ulna.layers.builder import axis_of, constant, integers_in, require_at_most, require_equal, size_scalar, sizes_in
-from ulna.layers.elementwise import add, cast, multiply, reals
-from ulna.layers.indexing import gather
-from ulna.layers.movement import along, expand_dims, move_axis, places, reshape
+from ulna.layers.tensor import fourier
+from ulna.layers.tensor.elementwise import add, cast, multiply, reals
+from ulna.layers.tensor.indexing import gather
+from ulna.layers.tensor.movement import along, expand_dims, move_axis, places, reshape
 
 
 def dft(layer: Layer) -> Node:

@@ -12,9 +12,10 @@ from ulna.importers.onnx.layer import Layer, Lowering
 from ulna.ir import dims, ops, scalar
 from ulna.ir.dims import Dim
 from ulna.ir.graph import Node
-from ulna.layers import elementwise, linear, ordering, patches, reduction, transposed, windows
 from ulna.layers.builder import constant, require_at_most, require_equal, size_scalar, sizes_in
-from ulna.layers.movement import broadcast_to, move_axis, places, reshape, transpose
+from ulna.layers.nn import linear, patches, transposed, windows
+from ulna.layers.tensor import elementwise, ordering, reduction
+from ulna.layers.tensor.movement import broadcast_to, move_axis, places, reshape, transpose
 
 _AUTOMATIC_PADDING: dict[str, windows.Padding] = {"VALID": "valid", "SAME_UPPER": "same", "SAME_LOWER": "same_lower"}
 

@@ -10,8 +10,8 @@ from ulna.importers.tflite.options import GeluOptions, LeakyReluOptions
 from ulna.ir.graph import Node
 from ulna.ir.scalar import Expr, functions
 from ulna.ir.scalar.dtypes import is_float
-from ulna.layers import elementwise
 from ulna.layers.builder import constant
+from ulna.layers.tensor import elementwise
 
 _BOUNDS = {"RELU": (0, None), "RELU6": (0, 6), "RELU_0_TO_1": (0, 1), "RELU_N1_TO_1": (-1, 1)}
 

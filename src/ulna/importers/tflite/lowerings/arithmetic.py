@@ -21,9 +21,9 @@ from ulna.ir import scalar
 from ulna.ir.graph import Node
 from ulna.ir.scalar import Expr, functions
 from ulna.ir.scalar.dtypes import FLOAT32, is_float
-from ulna.layers import complexes, elementwise
 from ulna.layers.builder import constant
-from ulna.layers.movement import reshape
+from ulna.layers.tensor import complexes, elementwise
+from ulna.layers.tensor.movement import reshape
 
 
 def unary(function: str | Callable[[Expr], Expr]) -> Lowering:

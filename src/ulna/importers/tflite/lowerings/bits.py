@@ -10,10 +10,10 @@ from ulna.ir import scalar
 from ulna.ir.graph import Node
 from ulna.ir.scalar import functions
 from ulna.ir.scalar.dtypes import DType, is_float, is_integer
-from ulna.layers import elementwise
 from ulna.layers.builder import constant, require_equal
-from ulna.layers.movement import expand_dims
-from ulna.layers.reduction import reduce
+from ulna.layers.tensor import elementwise
+from ulna.layers.tensor.movement import expand_dims
+from ulna.layers.tensor.reduction import reduce
 
 
 def bitwise_xor(op: Operation) -> Node:

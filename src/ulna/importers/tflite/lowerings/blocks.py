@@ -6,7 +6,7 @@ from ulna.importers.tflite.operation import Lowering, Operation
 from ulna.importers.tflite.options import DepthToSpaceOptions, SpaceToDepthOptions
 from ulna.ir.dims import Shape
 from ulna.ir.graph import Node
-from ulna.layers import blocks, movement
+from ulna.layers.tensor import blocks, movement
 
 
 def space_to_depth(op: Operation) -> Node:

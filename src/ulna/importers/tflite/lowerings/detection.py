@@ -7,8 +7,8 @@ from ulna.importers.tflite import flexbuffer
 from ulna.importers.tflite.operation import Lowering, Operation
 from ulna.ir.graph import Node
 from ulna.ir.scalar.dtypes import FLOAT32
-from ulna.layers import detection
 from ulna.layers.builder import constant
+from ulna.layers.nn import detection
 
 
 def detection_postprocess(op: Operation) -> list[Node]:

@@ -9,9 +9,9 @@ from ulna.ir.dims import Dim
 from ulna.ir.graph import Node
 from ulna.ir.scalar import Expr, functions
 from ulna.ir.scalar.dtypes import INT32, INT64, is_float
-from ulna.layers import elementwise
 from ulna.layers.builder import axis_of, constant, emit, require_at_most, require_equal, size_tensor, sizes_in
-from ulna.layers.movement import broadcast_to, expand_dims, reshape
+from ulna.layers.tensor import elementwise
+from ulna.layers.tensor.movement import broadcast_to, expand_dims, reshape
 
 
 def fill(op: Operation) -> Node:

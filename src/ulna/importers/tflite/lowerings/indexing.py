@@ -9,9 +9,9 @@ from ulna.ir import dims, scalar
 from ulna.ir.graph import Node
 from ulna.ir.scalar.dtypes import FLOAT32, INT32, INT64, UINT8
 from ulna.ir.types import quantization_arrays
-from ulna.layers import elementwise, indexing
 from ulna.layers.builder import axis_of, constant, require_at_most
-from ulna.layers.movement import expand_dims, places, take_ranges, transpose
+from ulna.layers.tensor import elementwise, indexing
+from ulna.layers.tensor.movement import expand_dims, places, take_ranges, transpose
 
 
 def gather(op: Operation) -> Node:

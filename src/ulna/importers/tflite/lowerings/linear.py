@@ -24,12 +24,14 @@ from ulna.ir import dims
 from ulna.ir.dims import Dim
 from ulna.ir.graph import Node
 from ulna.ir.scalar.dtypes import INT8, INT32, is_integer
-from ulna.layers import elementwise, integer, linear
 from ulna.layers.builder import constant, require_equal
-from ulna.layers.movement import move_axis, reshape, transpose
-from ulna.layers.quantized import dequantize_bias
-from ulna.layers.transposed import conv_transpose
-from ulna.layers.windows import window_over
+from ulna.layers.nn import linear
+from ulna.layers.nn.transposed import conv_transpose
+from ulna.layers.nn.windows import window_over
+from ulna.layers.quantized import integer
+from ulna.layers.quantized.conversion import dequantize_bias
+from ulna.layers.tensor import elementwise
+from ulna.layers.tensor.movement import move_axis, reshape, transpose
 
 
 def conv_2d(op: Operation) -> Node:

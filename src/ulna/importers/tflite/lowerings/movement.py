@@ -16,9 +16,9 @@ from ulna.importers.tflite.options import (
 from ulna.ir import dims
 from ulna.ir.graph import Node
 from ulna.ir.scalar.dtypes import INT32, INT64, is_integer
-from ulna.layers import movement
 from ulna.layers.builder import axis_of, require_at_most, size_tensor
-from ulna.layers.padding import pad_from_edges
+from ulna.layers.tensor import movement
+from ulna.layers.tensor.padding import pad_from_edges
 
 
 def shape(op: Operation) -> Node:

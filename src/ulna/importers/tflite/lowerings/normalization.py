@@ -10,9 +10,10 @@ from ulna.ir import scalar
 from ulna.ir.graph import Node
 from ulna.ir.scalar import Expr, functions
 from ulna.ir.scalar.dtypes import INT64
-from ulna.layers import elementwise, normalization
 from ulna.layers.builder import constant
-from ulna.layers.reduction import reduce
+from ulna.layers.nn import normalization
+from ulna.layers.tensor import elementwise
+from ulna.layers.tensor.reduction import reduce
 
 _LEAST_NORM = 1e-6
 """LiteRT's, which keeps a row of zeros from becoming NaN."""

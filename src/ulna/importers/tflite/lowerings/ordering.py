@@ -10,10 +10,10 @@ from ulna.importers.tflite.options import BucketizeOptions, CumsumOptions
 from ulna.ir import dims
 from ulna.ir.graph import Node
 from ulna.ir.scalar.dtypes import BOOL, FLOAT32, FLOAT64, INT16, INT32, INT64
-from ulna.layers import elementwise, ordering, selection
 from ulna.layers.builder import constant, require_at_most
-from ulna.layers.movement import broadcast_to, expand_dims
-from ulna.layers.reduction import reduce
+from ulna.layers.tensor import elementwise, ordering, selection
+from ulna.layers.tensor.movement import broadcast_to, expand_dims
+from ulna.layers.tensor.reduction import reduce
 
 
 def cumsum(op: Operation) -> Node:

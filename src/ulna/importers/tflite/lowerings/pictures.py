@@ -10,7 +10,8 @@ from ulna.importers.tflite.options import Pool2DOptions, ResizeBilinearOptions, 
 from ulna.ir import ops
 from ulna.ir.dims import Dim
 from ulna.ir.graph import Node
-from ulna.layers import elementwise, resize, windows
+from ulna.layers.nn import resize, windows
+from ulna.layers.tensor import elementwise
 
 
 def average_pool_2d(op: Operation) -> Node:

@@ -15,10 +15,10 @@ from ulna.ir.scalar import Expr, functions
 from ulna.ir.scalar.dtypes import FLOAT32, INT32, INT64, UINT32
 from ulna.ir.types import TensorType
 from ulna.layers.builder import emit, require_at_most, size_scalar
-from ulna.layers.elementwise import apply, cast, widened
-from ulna.layers.movement import concat, expand_dims, narrow, reshape, split
-from ulna.layers.ordering import cumulate
-from ulna.layers.reduction import reduce
+from ulna.layers.tensor.elementwise import apply, cast, widened
+from ulna.layers.tensor.movement import concat, expand_dims, narrow, reshape, split
+from ulna.layers.tensor.ordering import cumulate
+from ulna.layers.tensor.reduction import reduce
 
 
 def random_uniform(op: Operation) -> Node:

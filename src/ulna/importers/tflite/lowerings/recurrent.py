@@ -16,12 +16,13 @@ from ulna.ir.graph import Node
 from ulna.ir.scalar import functions
 from ulna.ir.scalar.dtypes import FLOAT32, INT8, INT32, UINT8, is_float
 from ulna.ir.types import Quantization, quantization_arrays
-from ulna.layers import elementwise, lstm, rnn
 from ulna.layers.builder import constant
-from ulna.layers.indexing import Range, subscript
-from ulna.layers.integer_lstm import Intermediates, integer_basic_lstm, integer_lstm
-from ulna.layers.movement import concat, expand_dims, squeeze, transpose
-from ulna.layers.quantized import dequantize
+from ulna.layers.quantized.conversion import dequantize
+from ulna.layers.recurrent import lstm, rnn
+from ulna.layers.recurrent.integer_lstm import Intermediates, integer_basic_lstm, integer_lstm
+from ulna.layers.tensor import elementwise
+from ulna.layers.tensor.indexing import Range, subscript
+from ulna.layers.tensor.movement import concat, expand_dims, squeeze, transpose
 
 _ACTIVATIONS: dict[str, lstm.Activation] = {
     "NONE": lambda x: x,

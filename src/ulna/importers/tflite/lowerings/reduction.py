@@ -11,8 +11,8 @@ from ulna.importers.tflite.options import ReducerOptions, SoftmaxOptions
 from ulna.ir import ops
 from ulna.ir.graph import Node
 from ulna.ir.scalar.dtypes import INT32, INT64
-from ulna.layers import elementwise, reduction
-from ulna.layers.movement import squeeze
+from ulna.layers.tensor import elementwise, reduction
+from ulna.layers.tensor.movement import squeeze
 
 
 def reducer(kind: ops.Reduction) -> Lowering:

@@ -11,10 +11,10 @@ from ulna.ir.dims import Dim
 from ulna.ir.graph import Node
 from ulna.ir.reference.sums import identity
 from ulna.ir.scalar.dtypes import is_float, is_integer
-from ulna.layers import elementwise, ordering
 from ulna.layers.builder import constant, require_at_most, sizes_in
-from ulna.layers.movement import broadcast_to, expand_dims, stack
-from ulna.layers.reduction import reduce
+from ulna.layers.tensor import elementwise, ordering
+from ulna.layers.tensor.movement import broadcast_to, expand_dims, stack
+from ulna.layers.tensor.reduction import reduce
 
 
 def segment_sum(op: Operation) -> Node:

@@ -9,9 +9,9 @@ from ulna.importers.tflite.operation import Lowering, Operation
 from ulna.ir import ops
 from ulna.ir.graph import Node
 from ulna.ir.types import TensorType
-from ulna.layers import complexes
 from ulna.layers.builder import emit, require_at_most
-from ulna.layers.movement import pad
+from ulna.layers.tensor import complexes
+from ulna.layers.tensor.movement import pad
 
 
 def rfft2d(op: Operation) -> Node:

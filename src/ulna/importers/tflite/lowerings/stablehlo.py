@@ -16,9 +16,10 @@ from ulna.importers.tflite.stablehlo_options import (
 from ulna.ir import ops, scalar
 from ulna.ir.graph import Node
 from ulna.ir.scalar.dtypes import BOOL, UINT8
-from ulna.layers import elementwise, movement, padding, slabs, windows
 from ulna.layers.builder import input_port, integers_in
-from ulna.layers.movement import expand_dims, move_axis, squeeze, transpose
+from ulna.layers.nn import windows
+from ulna.layers.tensor import elementwise, movement, padding, slabs
+from ulna.layers.tensor.movement import expand_dims, move_axis, squeeze, transpose
 
 _ON_NUMBERS: dict[str, ops.Reduction] = {"add": "add", "mul": "mul", "min": "min", "max": "max"}
 _ON_BOOLEANS: dict[str, ops.Reduction] = {"and": "min", "or": "max", "min": "min", "max": "max"}

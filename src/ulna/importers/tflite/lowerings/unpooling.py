@@ -13,11 +13,11 @@ from ulna.importers.tflite.operation import Lowering, Operation
 from ulna.ir import dims, ops, scalar
 from ulna.ir.graph import Node
 from ulna.ir.scalar.dtypes import FLOAT32, INT64
-from ulna.layers import patches, windows
 from ulna.layers.builder import constant, size_scalar
-from ulna.layers.elementwise import add, apply, call, cast, divide, multiply, subtract
-from ulna.layers.movement import broadcast_to, places, reshape
-from ulna.layers.ordering import scatter_elements
+from ulna.layers.nn import patches, windows
+from ulna.layers.tensor.elementwise import add, apply, call, cast, divide, multiply, subtract
+from ulna.layers.tensor.movement import broadcast_to, places, reshape
+from ulna.layers.tensor.ordering import scatter_elements
 
 _OPTIONS = struct.Struct("<6i")
 """The start of LiteRT's C structure for a pool: padding, strides and size (each across, then down), and activation."""

@@ -10,10 +10,10 @@ from ulna.ir import dims, scalar
 from ulna.ir.graph import Node
 from ulna.ir.scalar import functions
 from ulna.ir.scalar.dtypes import INT64
-from ulna.layers import indexing, ordering, padding
 from ulna.layers.builder import constant, require_at_most, require_equal, size_scalar
-from ulna.layers.elementwise import apply, call, cast
-from ulna.layers.movement import along, broadcast_to, expand_dims, pad, places, require_stretches_to, reshape
+from ulna.layers.tensor import indexing, ordering, padding
+from ulna.layers.tensor.elementwise import apply, call, cast
+from ulna.layers.tensor.movement import along, broadcast_to, expand_dims, pad, places, require_stretches_to, reshape
 
 
 def dynamic_update_slice(op: Operation) -> Node:

@@ -1,0 +1,1 @@
+"""Layers that follow Arm NN's own rules, for `ulna.Network`."""

@@ -1,0 +1,1 @@
+"""The layers of neural networks: products, windows, norms, resizing and detection."""

@@ -1,0 +1,152 @@
+"""The last stage of a single-shot detector: from offsets and scores for each anchor to the best few boxes.
+
+Only the suppression is a Host node. It gives a fixed number of rows, so no size here depends on data.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ulna.errors import ModelError
+from ulna.ir import dims, ops, scalar
+from ulna.ir.dims import Dim
+from ulna.ir.graph import Node
+from ulna.ir.reference import host
+from ulna.ir.scalar import functions
+from ulna.ir.scalar.dtypes import FLOAT32, INT32, INT64
+from ulna.ir.types import TensorType
+from ulna.layers.builder import constant, emit, require_at_most, require_equal, size_scalar
+from ulna.layers.tensor.elementwise import apply, cast, clamp, multiply
+from ulna.layers.tensor.indexing import gather
+from ulna.layers.tensor.movement import (
+    along,
+    broadcast_to,
+    concat,
+    expand_dims,
+    narrow,
+    pad,
+    places,
+    reshape,
+    split,
+    squeeze,
+    transpose,
+)
+from ulna.layers.tensor.reduction import arg_reduce, reduce
+
+
+@dataclass(frozen=True)
+class Suppression:
+    most: int
+    least_score: float
+    overlap: float
+    most_per_class: int | None = None
+    """With it, classes are suppressed separately. Otherwise each box stands for its best class, and all compete."""
+    classes_per_box: int = 1
+    """A box that stands for its best class is listed with this many. The results have room for them either way."""
+
+
+def post_process(
+    offsets: Node, scores: Node, anchors: Node, scales: tuple[float, ...], class_count: int, rule: Suppression
+) -> list[Node]:
+    """`detect` for one picture's `[1, boxes, 4]` and `[1, boxes, classes]`, with `[boxes, 4]` anchors."""
+    per_class = 1 if rule.most_per_class is None else rule.most_per_class
+    if min(*scales, rule.most, class_count, rule.classes_per_box, per_class) <= 0:
+        raise ModelError("the scales, and the numbers of detections and classes, must be positive")
+    if not 0 < rule.overlap <= 1:
+        raise ModelError(f"the IoU threshold must be above 0 and at most 1, not {rule.overlap}")
+    if (offsets.rank, scores.rank, anchors.rank) != (3, 3, 2):
+        found = ", ".join(str(each.type) for each in (offsets, scores, anchors))
+        raise ModelError(f"the offsets and the scores must have 3 axes and the anchors 2, not {found}")
+    for each in (offsets, scores):
+        require_equal(each.shape[0], 1, "the batch has size {}, but must have {}")
+    offsets, scores = squeeze(offsets, [0]), squeeze(scores, [0])
+    require_equal(offsets.shape[0], anchors.shape[0], "{} boxes do not suit {} anchors")
+    require_equal(anchors.shape[1], 4, "an anchor has {} numbers, but must have {}")
+    require_at_most(4, offsets.shape[1], "a box needs {} offsets, not {}")
+    require_at_most(class_count, scores.shape[1], "there are {} classes, but a box has {} scores")
+    require_at_most(scores.shape[1], class_count + 1, "a box has {} scores, but the classes and a background make {}")
+    # Keypoints may follow a box's four numbers, and a score for the background may come before the classes'.
+    corners = decode_boxes(narrow(offsets, 1, 0, 4), anchors, scales)
+    return detect(corners, narrow(scores, 1, scores.shape[1] - class_count, class_count), rule)
+
+
+def decode_boxes(offsets: Node, anchors: Node, scales: tuple[float, ...]) -> Node:
+    """From `[anchors, 4]` in the order y, x, height, width, to the corners top, left, bottom, right."""
+    shifts, growths = split(multiply(offsets, constant(1 / np.array(scales), FLOAT32)), -1, [2, 2])
+    centres, sides = split(anchors, -1, [2, 2])
+
+    def corner(half: float) -> Node:
+        return apply(
+            lambda shift, growth, centre, side: shift * side + centre + scalar.call("exp", growth) * side * half,
+            shifts,
+            growths,
+            centres,
+            sides,
+        )
+
+    return concat([corner(-0.5), corner(0.5)], -1)
+
+
+def detect(corners: Node, scores: Node, rule: Suppression) -> list[Node]:
+    """From `[boxes, 4]` and `[boxes, classes]`: the best boxes, classes and scores, padded with 0, and a count."""
+    require_equal(corners.shape[0], scores.shape[0], "there are {} boxes, but scores for {}")
+    is_joint = rule.most_per_class is None
+    contenders = transpose(reduce("max", scores, [1]) if is_joint else scores, [1, 0])
+    just_below = np.nextafter(FLOAT32.type(rule.least_score), FLOAT32.type(-np.inf))  # a score at the limit counts
+    settings = map(constant, (rule.most, rule.most_per_class or rule.most, FLOAT32.type(rule.overlap), just_below))
+    rows = emit(ops.Host(host.best_survivors, TensorType(INT32, (rule.most, 2))), corners, contenders, *settings)
+    classes, boxes = split(rows, 1, [1, 1])
+    is_found, boxes = apply(lambda box: box >= 0, boxes), clamp(squeeze(boxes, [1]), 0)
+    candidates = gather(scores, boxes)
+    classes = _best_classes(candidates, rule.classes_per_box) if is_joint else clamp(classes, 0)
+    results = expand_dims(gather(corners, boxes), [1]), cast(classes, FLOAT32), gather(candidates, classes, 1, 1)
+    count = reduce("add", cast(is_found, FLOAT32), [0], keep_axes=False)
+    return [*(_as_list(each, is_found, classes.shape[1], rule) for each in results), count]
+
+
+def _best_classes(scores: Node, count: int) -> Node:
+    """As `top_k`, but with kernels: the place of a class is the number of classes that beat it."""
+    if count == 1:
+        return arg_reduce("max", scores, 1, INT32, keep_axis=True)
+    total = scores.shape[1]
+    beats = apply(
+        lambda own, other, i, j: scalar.cast((other > own) | (functions.equal(other, own) & (j < i)), INT64),
+        *(expand_dims(scores, [2]), expand_dims(scores, [1]), places(total, 1, 3), places(total, 2, 3)),
+    )
+    is_there = apply(functions.equal, reduce("add", beats, [2]), places(dims.minimum(count, total), 2, 3))
+    return arg_reduce("max", cast(is_there, INT32), 1, INT32, keep_axis=False)
+
+
+def _as_list(x: Node, is_found: Node, used: Dim, rule: Suppression) -> Node:
+    """From `[most, used, ...]` to `[1, most * classes_per_box, ...]`, with 0 in every spare place."""
+    rest = x.shape[2:]
+    room: list[Dim] = [0] * x.rank
+    x = apply(lambda flag, element: scalar.select(flag, element, 0), along(is_found, 0, x.rank), x)
+    x = broadcast_to(x, (rule.most, used, *rest))
+    if rule.most_per_class is None:
+        room[1] = rule.classes_per_box - used
+    else:
+        room[0] = rule.most * (rule.classes_per_box - 1)
+    return reshape(pad(x, [0] * x.rank, room), (1, rule.most * rule.classes_per_box, *rest))
+
+
+def suppress_softly(
+    corners: Node, scores: Node, most: Dim, overlap: Node, least_score: Node, sigma: Node
+) -> tuple[Node, Node, Node]:
+    """From `[boxes, 4]` and `[boxes]`: the survivors and their scores, both padded with 0 to `most`, and a count.
+
+    With a `sigma` of 0 this is plain non-maximum suppression.
+    """
+    require_equal(corners.shape[0], scores.shape[0], "there are {} boxes, but scores for {}")
+    require_equal(corners.shape[1], 4, "a box has {} numbers, but must have {}")
+    require_at_most(0, most, "the number of boxes to keep must be at least {}, not {}")
+    most = dims.maximum(most, 0)
+    corners, scores, *settings = (cast(each, FLOAT32) for each in (corners, scores, overlap, least_score, sigma))
+    result = TensorType(INT32, (most, 2))
+    rows = emit(ops.Host(host.suppress_softly, result), corners, scores, size_scalar(most), *settings)
+    boxes, bits = (squeeze(column, [1]) for column in split(rows, 1, [1, 1]))
+    final = apply(lambda box, score: scalar.select(box >= 0, scalar.bitcast(score, FLOAT32), 0), boxes, bits)
+    count = reduce("add", apply(lambda box: scalar.cast(box >= 0, INT32), boxes), [0], keep_axes=False)
+    return clamp(boxes, 0), final, count

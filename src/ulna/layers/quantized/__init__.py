@@ -1,0 +1,1 @@
+"""Layers on integers that stand for real numbers."""

@@ -1,0 +1,1 @@
+"""Layers that run a cell along a sequence."""

@@ -1,0 +1,1 @@
+"""Layers that compute, move or combine the elements of any tensor."""
