@@ -17,10 +17,10 @@ from benchmarks import arm_tools
 from benchmarks.report import table
 from ulna.backends.cpu_acc import CpuAcc, jit
 from ulna.backends.cpu_acc.isa import ISAS
-from ulna.fusion import fuse
+from ulna.compiler.assignment import Assignment
+from ulna.compiler.fusion import fuse
+from ulna.compiler.pipeline import optimize
 from ulna.importers import ModelFile
-from ulna.optimizer import optimize
-from ulna.optimizer.assignment import Assignment
 
 
 def layer(op: str, dtype: type, shape: Sequence[int | str], weights_shape: Sequence[int], **attributes) -> bytes:

@@ -6,8 +6,8 @@ import pytest
 import ulna
 from tests.support.onnx import Net, assert_agrees, floats
 from tests.support.targets import ALWAYS
-from ulna.fusion.grouping import _MOST_LAYERS as MOST_FUSED
-from ulna.passes.tables import _MOST_LAYERS as MOST_TABULATED
+from ulna.compiler.fusion.grouping import _MOST_LAYERS as MOST_FUSED
+from ulna.compiler.passes.tables import _MOST_LAYERS as MOST_TABULATED
 
 pytestmark = pytest.mark.parametrize("cpu", ALWAYS, ids=str)
 

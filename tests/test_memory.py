@@ -3,8 +3,8 @@ import itertools
 import numpy as np
 import pytest
 
+from ulna.compiler.arena import Life, plan_arena
 from ulna.ir.dims import Sizes, Symbol
-from ulna.memory import Life, plan_arena
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -5,11 +5,11 @@ import pytest
 from tests.support import attention
 from tests.support.attention import model_of, scores_of, shapes
 from ulna.backends.cpu_acc import CpuAcc
-from ulna.fusion import fuse
-from ulna.fusion.chains import Chain, with_chains
+from ulna.compiler.assignment import Assignment
+from ulna.compiler.fusion import fuse
+from ulna.compiler.fusion.attention import Chain, with_chains
+from ulna.compiler.pipeline import optimize
 from ulna.importers import ModelFile
-from ulna.optimizer import optimize
-from ulna.optimizer.assignment import Assignment
 
 SQUARE = shapes(2, 60, 60)
 

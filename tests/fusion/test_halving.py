@@ -7,11 +7,11 @@ import ulna
 from tests.support.onnx import Net, assert_same_bits, floats, run_onnxruntime
 from tests.support.onnx_cases import cases
 from ulna.backends.cpu_ref import CpuRef
-from ulna.fusion import fuse
-from ulna.fusion.halving import halved
+from ulna.compiler.assignment import Assignment
+from ulna.compiler.fusion import fuse
+from ulna.compiler.fusion.mixed_precision import halved
+from ulna.compiler.pipeline import optimize
 from ulna.importers import ModelFile
-from ulna.optimizer import optimize
-from ulna.optimizer.assignment import Assignment
 
 X, WEIGHTS = floats(6, 32), floats(32, 32, seed=1) / 6
 

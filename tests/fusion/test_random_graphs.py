@@ -6,10 +6,10 @@ from tests.support.onnx import assert_close, assert_same_bits, run_onnxruntime
 from tests.support.random_graphs import RandomGraph
 from tests.support.sampling import seeds
 from tests.support.targets import Target
+from ulna.compiler.passes.expansion import expand_composites
 from ulna.importers import ModelFile
 from ulna.importers.request import Request
 from ulna.ir import reference
-from ulna.passes.expansion import expand_composites
 
 
 def run_unoptimized(model, feeds, go_on_from=None):

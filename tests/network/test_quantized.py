@@ -10,11 +10,11 @@ from tests.network.harness import REFERENCE, load, with_outputs
 from tests.support import tflite
 from tests.support.tflite import constant, feed, op, random
 from ulna import ModelError, Network, Quantization
+from ulna.compiler.pipeline import optimize
 from ulna.importers.request import Request
 from ulna.importers.tflite import read_tflite
 from ulna.ir import ops
 from ulna.network.source import NetworkSource
-from ulna.optimizer import optimize
 
 RNG = np.random.default_rng(0)
 IN, OUT, PROBABILITY = Quantization(1 / 32, -7), Quantization(0.06, 5), Quantization(1 / 256, -128)

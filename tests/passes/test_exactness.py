@@ -8,8 +8,8 @@ from tests.support.graphs import census
 from tests.support.onnx import Net, floats
 from tests.support.onnx_cases import cases
 from ulna import Quantization
+from ulna.compiler.pipeline import optimize
 from ulna.importers import ModelFile
-from ulna.optimizer import optimize
 
 F = np.float32
 LOWEST, HIGHEST = np.finfo(F).min, np.finfo(F).max

@@ -10,9 +10,9 @@ from tests.support.onnx_cases import Case, cases
 from tests.support.sampling import IS_FULL
 from tests.support.targets import Target
 from ulna import Quantization
+from ulna.compiler.pipeline import optimize
 from ulna.importers import ModelFile
 from ulna.ir import ops
-from ulna.optimizer import optimize
 
 REFERENCE = Target("CpuRef")
 SHAPE = (2, 8, 21, 19)

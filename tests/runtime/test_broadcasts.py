@@ -10,7 +10,7 @@ from tests.support.onnx import Net, assert_agrees, assert_close, body, floats, i
 from tests.support.onnx_cases import cases
 from tests.support.tflite import feed, op
 from tests.support.tflite_programs import Program
-from ulna.runtime.recipe import Recipe
+from ulna.compiler.compiler import Recipe
 
 
 @pytest.fixture(autouse=True)

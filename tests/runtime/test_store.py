@@ -292,7 +292,14 @@ def modules_of(process):
 
 def test_a_warm_process_imports_no_importer_and_no_pass(path):
     ulna.load(path)
-    heavy = {"onnx", "ml_dtypes", "ulna.importers.onnx", "ulna.importers.tflite", "ulna.passes", "ulna.optimizer"}
+    heavy = {
+        "onnx",
+        "ml_dtypes",
+        "ulna.importers.onnx",
+        "ulna.importers.tflite",
+        "ulna.compiler.passes",
+        "ulna.compiler.pipeline",
+    }
     assert not heavy & modules_of(in_new_process(path))
 
 

@@ -12,7 +12,7 @@ from tests.support import tflite
 from tests.support.onnx import Net, floats
 from tests.support.onnx_cases import cases
 from tests.support.sampling import IS_FULL
-from ulna.fusion.kernels import Buffer
+from ulna.compiler.fusion.kernels import Buffer
 from ulna.ir.graph import Node
 
 WEIGHTS = floats(1024, 1024)

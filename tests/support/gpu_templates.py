@@ -7,9 +7,9 @@ import numpy as np
 import ulna
 from tests.support.onnx import Constant, Net, assert_close, feeds_for, floats, one_node
 from ulna.backends.gpu_acc import GpuAcc, open_device
+from ulna.compiler.assignment import Assignment
+from ulna.compiler.pipeline import optimize
 from ulna.importers import ModelFile
-from ulna.optimizer import optimize
-from ulna.optimizer.assignment import Assignment
 from ulna.runtime.compiled import Compiled
 
 DEVICES = {

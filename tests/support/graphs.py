@@ -4,9 +4,9 @@ from collections import Counter
 
 from tests.support.onnx import assert_agrees
 from tests.support.targets import Target
+from ulna.compiler.pipeline import optimize
 from ulna.importers import ModelFile
 from ulna.ir import ops
-from ulna.optimizer import optimize
 
 
 def optimized(model, *runs):

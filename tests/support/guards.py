@@ -8,7 +8,7 @@ import numpy as np
 
 from ulna.backends.cpu_acc.walker import JobField
 from ulna.backends.cpu_acc.workload import CpuMemory, CpuWorkload
-from ulna.fusion.kernels import Buffer
+from ulna.compiler.fusion.kernels import Buffer
 
 _libc = ctypes.CDLL(None)
 _libc.mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]

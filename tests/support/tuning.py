@@ -9,7 +9,7 @@ from ulna.backends.gpu_acc.loops import Loops
 from ulna.backends.gpu_acc.schedules import Choice
 from ulna.backends.gpu_acc.source import Source
 from ulna.backends.gpu_acc.tuner import bench, search
-from ulna.fusion.kernels import parts_of
+from ulna.compiler.fusion.kernels import parts_of
 from ulna.ir.scalar import transform
 
 X = floats(4, 8)

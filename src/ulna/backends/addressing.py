@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Generic, Protocol, Self, TypeVar
 
-from ulna.fusion.affine import Affine
+from ulna.compiler.fusion.affine import Affine
 from ulna.ir.dims import Dim
 
 

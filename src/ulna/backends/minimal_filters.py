@@ -20,7 +20,7 @@ import numpy as np
 from numpy.polynomial.polynomial import polyfromroots
 
 from ulna import forks
-from ulna.fusion.kernels import Product
+from ulna.compiler.fusion.kernels import Product
 from ulna.ir import dims, ops
 from ulna.ir.dims import Shape
 from ulna.ir.scalar.dtypes import FLOAT32, FLOAT64, Array, DType

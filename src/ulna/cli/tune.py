@@ -12,10 +12,10 @@ from ulna.backends import open_backends
 from ulna.cli.inputs import feed_maker
 from ulna.cli.options import add_input_arguments, add_json_argument, add_model_arguments, real
 from ulna.cli.terminal import json_text, progress_bar
+from ulna.compiler.compiler import Recipe
+from ulna.compiler.tuning import DEFAULT_SECONDS, Tuning
 from ulna.importers import ModelFile
 from ulna.runtime.options import Options
-from ulna.runtime.recipe import Recipe
-from ulna.runtime.tuning import DEFAULT_SECONDS, Tuning
 from ulna.tables import table
 
 _APART = "apart"

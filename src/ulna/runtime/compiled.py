@@ -10,7 +10,7 @@ from ulna.runtime.feeds import Inputs, Ports
 from ulna.runtime.plan import Plan
 
 if TYPE_CHECKING:
-    from ulna.optimizer.assignment import Assignment
+    from ulna.compiler.assignment import Assignment
 
 
 class Variant(NamedTuple):
@@ -24,7 +24,7 @@ class Variant(NamedTuple):
 
 class Compiled:
     def __init__(self, assignment: Assignment) -> None:
-        from ulna.optimizer.drawing import dot_of
+        from ulna.compiler.drawing import dot_of
 
         graph, states = assignment.graph, len(assignment.graph.initial_state)
         shown = len(graph.outputs) - graph.watched - states

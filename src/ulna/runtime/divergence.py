@@ -16,15 +16,15 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
 from ulna.backends.cpu_ref import CpuRef
-from ulna.fusion import fuse
-from ulna.fusion.boundaries import stored_nodes
-from ulna.fusion.chains import Chain, with_chains
+from ulna.compiler.assignment import Assignment
+from ulna.compiler.fusion import fuse
+from ulna.compiler.fusion.attention import Chain, with_chains
+from ulna.compiler.fusion.boundaries import stored_nodes
+from ulna.compiler.partitioning import GENERATED
 from ulna.ir import ops
 from ulna.ir.control import Control, Result
 from ulna.ir.graph import Node, Port, Source, ordered, readers_of
 from ulna.ir.scalar.dtypes import Array
-from ulna.optimizer.assignment import Assignment
-from ulna.optimizer.partitioning import GENERATED
 from ulna.runtime.control import runner_of
 from ulna.runtime.plan import Plan
 from ulna.runtime.tolerances import Difference, Tolerances

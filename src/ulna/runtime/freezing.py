@@ -29,7 +29,7 @@ _ALLOWED = {
     "ulna.backends.gpu_acc.overlap": {"SplitWorkload", "_Split"},
     "ulna.backends.gpu_acc.workload": {"GpuWorkload", "_Launch"},
     "ulna.ir.dims": {"Formula", "Symbol", "_Call"},
-    "ulna.fusion.kernels": {"IndexCheck"},
+    "ulna.compiler.fusion.kernels": {"IndexCheck"},
     "ulna.importers": {"Attachment"},
     "ulna.ir.control": {"Result"},
     "ulna.ir.graph": {"Check", "Source"},

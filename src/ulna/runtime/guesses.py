@@ -62,9 +62,9 @@ def with_right_guesses(attempt: Callable[[Guesses], _Result], first: WrongGuessE
 
 def read_guessing(source: _Source, request: Request, guesses: Guesses = (), shapes: Shapes = ()) -> Graph:
     """Import a model with these first guesses. The later ones are chosen to suit the model, and feeds of `shapes`."""
+    from ulna.compiler.costs import sizes_for
     from ulna.layers.control import sound_branches  # a warm start imports no layers
     from ulna.layers.guesses import guessing
-    from ulna.optimizer.costs import sizes_for
 
     pending, errors, is_variant = [guesses], list[ModelError](), bool(guesses)
     while pending and len(errors) < _MOST_FAILED_IMPORTS:

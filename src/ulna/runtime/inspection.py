@@ -9,6 +9,9 @@ from typing import TypeAlias
 from ulna import limits
 from ulna.backend import Backend, Placement
 from ulna.backends import open_backends
+from ulna.compiler import costs
+from ulna.compiler.assignment import Assignment
+from ulna.compiler.pipeline import optimize
 from ulna.errors import Error, InputError, ModelError, Refusal, UnsupportedError
 from ulna.importers import ModelFile
 from ulna.importers.outline import Outline, PortOutline, outline_of
@@ -16,8 +19,6 @@ from ulna.importers.request import Request
 from ulna.ir.control import Control
 from ulna.ir.graph import Graph, Port
 from ulna.layers.ranks import UnknownRankError
-from ulna.optimizer import costs, optimize
-from ulna.optimizer.assignment import Assignment
 from ulna.runtime.feeds import Inputs, Ports, TensorInfo
 from ulna.runtime.guesses import read_guessing, require_checks
 from ulna.runtime.options import Options

@@ -9,6 +9,7 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any, Literal, Self, overload
 
 from ulna.backend import Handle, Placement
+from ulna.compiler.compiler import Recipe
 from ulna.errors import Error
 from ulna.importers import ModelFile
 from ulna.importers.request import Shapes
@@ -20,7 +21,6 @@ from ulna.runtime.device_array import DeviceArray
 from ulna.runtime.feeds import Inputs, Ports, TensorInfo
 from ulna.runtime.guesses import WrongGuessError
 from ulna.runtime.profiling import Profile, Recorders
-from ulna.runtime.recipe import Recipe
 from ulna.runtime.stages import StepTime
 from ulna.runtime.stream import Stream
 from ulna.runtime.variants import Variants

@@ -23,7 +23,7 @@ from ulna.runtime.idle import IdleRuns
 from ulna.runtime.stages import Action, Allocator, Choose, Compute, Generate, Pick, Stage, StepTime
 
 if TYPE_CHECKING:
-    from ulna.optimizer.assignment import Assignment
+    from ulna.compiler.assignment import Assignment
 
 _REMEMBERED_SIZES = 128
 
@@ -40,7 +40,7 @@ class Plan:
     """It holds no node of the graph, so weights that a backend has repacked are not kept twice."""
 
     def __init__(self, assignment: Assignment) -> None:
-        from ulna.optimizer.partitioning import GENERATED  # a plan from the cache needs no optimizer
+        from ulna.compiler.partitioning import GENERATED  # a plan from the cache needs no optimizer
 
         graph = assignment.graph
         axes = [

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 from ulna.backend import Handle, SharesWeights
+from ulna.compiler.compiler import Recipe
 from ulna.errors import InputError, ModelError
 from ulna.importers import ModelFile
 from ulna.importers.request import Shapes
@@ -16,7 +17,6 @@ from ulna.ir.scalar.dtypes import Array
 from ulna.runtime.compiled import Compiled, Variant
 from ulna.runtime.feeds import Inputs, ranked_shapes
 from ulna.runtime.guesses import WrongGuessError, with_right_guesses
-from ulna.runtime.recipe import Recipe
 
 _MOST_VARIANTS = 16
 """Beyond them the oldest is dropped, though never the first."""

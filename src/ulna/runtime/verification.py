@@ -11,18 +11,18 @@ from typing import Any, NamedTuple
 
 from ulna.backend import Backend
 from ulna.backends import open_backends
+from ulna.compiler.assignment import Assignment
+from ulna.compiler.compiler import FeedMaker, Recipe
+from ulna.compiler.partitioning import GENERATED
+from ulna.compiler.passes.rewriting import IsShared, rewrite
 from ulna.errors import Error, UnsupportedError
 from ulna.importers import ModelFile
 from ulna.ir import ops
 from ulna.ir.control import Control, While
 from ulna.ir.graph import Graph, Node, describe
 from ulna.ir.scalar.dtypes import INT64, Array
-from ulna.optimizer.assignment import Assignment
-from ulna.optimizer.partitioning import GENERATED
-from ulna.passes.rewriting import IsShared, rewrite
 from ulna.runtime.divergence import Checker, Divergence
 from ulna.runtime.options import Options
-from ulna.runtime.recipe import FeedMaker, Recipe
 from ulna.runtime.stages import StepTime
 from ulna.runtime.tolerances import TOLERANCES, Difference
 

@@ -5,11 +5,11 @@ from tests.support.cpu import kernels_that_agree
 from tests.support.gpu_templates import load_on
 from tests.support.onnx import Net, floats, integers
 from ulna.backends.cpu_acc import CpuAcc
-from ulna.fusion import fuse
-from ulna.fusion.kernels import Buffer
+from ulna.compiler.assignment import Assignment
+from ulna.compiler.fusion import fuse
+from ulna.compiler.fusion.kernels import Buffer
+from ulna.compiler.pipeline import optimize
 from ulna.importers import ModelFile
-from ulna.optimizer import optimize
-from ulna.optimizer.assignment import Assignment
 
 
 @pytest.mark.parametrize(("depth", "columns"), [(24, 24), (25, 33), (26, 100), (27, 47), (203, 64), (400, 17)])

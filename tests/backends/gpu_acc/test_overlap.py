@@ -11,10 +11,10 @@ from ulna.backends.cpu_ref import CpuRef
 from ulna.backends.gpu_acc import overlap
 from ulna.backends.gpu_acc.batches import batched_nodes, divided
 from ulna.backends.gpu_acc.memory import GpuMemory
+from ulna.compiler.assignment import Assignment
+from ulna.compiler.pipeline import optimize
 from ulna.importers import ModelFile
 from ulna.ir.dims import Sizes
-from ulna.optimizer import optimize
-from ulna.optimizer.assignment import Assignment
 from ulna.runtime.freezing import freeze, thaw
 from ulna.runtime.model import time_steps
 

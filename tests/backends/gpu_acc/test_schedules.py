@@ -18,12 +18,12 @@ from ulna.backends.cpu_ref import CpuRef
 from ulna.backends.gpu_acc import intrinsics, open_device, templates
 from ulna.backends.gpu_acc.device import Limits
 from ulna.backends.gpu_acc.schedules import Workshop, likeliest, written
-from ulna.fusion import fuse
-from ulna.fusion.halving import halved
+from ulna.compiler.assignment import Assignment
+from ulna.compiler.fusion import fuse
+from ulna.compiler.fusion.mixed_precision import halved
+from ulna.compiler.pipeline import optimize
 from ulna.importers import ModelFile
 from ulna.ir.dims import Sizes, symbols_of
-from ulna.optimizer import optimize
-from ulna.optimizer.assignment import Assignment
 
 H100 = Limits(132, 1024, (1024, 1024, 64), 48 * 1024, 2**34, frozenset(), True, True, False, 90)
 MALI = Limits(4, 384, (256, 256, 256), 32 * 1024, 2**30, frozenset(["cl_khr_fp16"]), False, False, True, 0)

@@ -92,7 +92,7 @@ print(ulna.load(sys.argv[1], backends=["GpuAcc"]).run(numpy.ones((1, 128)))["y"]
     command = [sys.executable, "-c", script, tmp_path / "dense.onnx"]
     total, *modules = subprocess.check_output(command, text=True, env=os.environ | {"PYTHONHASHSEED": "1"}).split()
     np.testing.assert_allclose(float(total), WEIGHTS.sum(), atol=1e-2)
-    assert not {"onnx", "ulna.passes", "ulna.optimizer", "ulna.backends.cpu_acc"} & set(modules)
+    assert not {"onnx", "ulna.compiler.passes", "ulna.compiler.pipeline", "ulna.backends.cpu_acc"} & set(modules)
 
 
 def test_different_programs_are_built_at_once_and_equal_ones_once(monkeypatch):

@@ -16,14 +16,14 @@ from ulna.backends.gpu_acc.keys import Structure
 from ulna.backends.gpu_acc.schedules import Choice
 from ulna.backends.gpu_acc.tuner import bench, samples
 from ulna.backends.gpu_acc.winners import Winners
-from ulna.fusion import fuse
+from ulna.compiler.assignment import Assignment
+from ulna.compiler.compiler import Recipe
+from ulna.compiler.fusion import fuse
+from ulna.compiler.pipeline import optimize
+from ulna.compiler.tuning import DEFAULT_SECONDS, Tuning
 from ulna.importers import ModelFile
-from ulna.optimizer import optimize
-from ulna.optimizer.assignment import Assignment
 from ulna.runtime.model import time_steps
 from ulna.runtime.options import Options
-from ulna.runtime.recipe import Recipe
-from ulna.runtime.tuning import DEFAULT_SECONDS, Tuning
 
 NEGATE = negations(X.shape)
 

@@ -10,9 +10,9 @@ from tests.support.onnx import Constant, Net, assert_close, floats, one_node, ru
 from tests.support.runtime import dense
 from ulna import cache
 from ulna.backends.gpu_acc import compiler, driver, open_device
+from ulna.compiler.assignment import Assignment
+from ulna.compiler.pipeline import optimize
 from ulna.importers import ModelFile
-from ulna.optimizer import optimize
-from ulna.optimizer.assignment import Assignment
 from ulna.runtime.freezing import freeze, thaw
 from ulna.runtime.model import time_steps
 

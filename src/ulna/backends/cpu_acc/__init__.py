@@ -16,11 +16,11 @@ from ulna.backends.cpu_acc.jit import compiler_fingerprint
 from ulna.backends.cpu_acc.loops import bundle_routine, loop_routine, may_bundle, ordered_routine
 from ulna.backends.cpu_acc.winograd import best_filter, winograd_routine
 from ulna.backends.cpu_acc.workload import CpuWorkload
-from ulna.fusion import fuse
-from ulna.fusion.bundles import Bundle, with_bundles
-from ulna.fusion.chains import Chain, with_chains
-from ulna.fusion.kernels import Buffer, Kernel, Program
-from ulna.fusion.merging import absorb_copies
+from ulna.compiler.fusion import fuse
+from ulna.compiler.fusion.attention import Chain, with_chains
+from ulna.compiler.fusion.concat import Bundle, with_bundles
+from ulna.compiler.fusion.kernels import Buffer, Kernel, Program
+from ulna.compiler.fusion.merging import absorb_copies
 from ulna.ir import ops
 from ulna.ir.graph import Node
 

@@ -11,8 +11,8 @@ import math
 from ulna.backends.cpu_acc.frame import Frame, Routine
 from ulna.backends.cpu_acc.gemm import Gemm, Visit
 from ulna.backends.cpu_acc.loops import loop_cycles, write_rows
-from ulna.fusion.chains import Chain
-from ulna.fusion.products import as_matrices
+from ulna.compiler.fusion.attention import Chain
+from ulna.compiler.fusion.products import as_matrices
 from ulna.ir import dims
 from ulna.ir.dims import Dim
 

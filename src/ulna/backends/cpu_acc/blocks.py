@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ulna.fusion.kernels import Buffer
+from ulna.compiler.fusion.kernels import Buffer
 from ulna.ir.dims import LARGEST_SIZE
 from ulna.ir.scalar.dtypes import UINT8, Array
 

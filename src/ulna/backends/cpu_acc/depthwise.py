@@ -23,13 +23,13 @@ from ulna.backends.cpu_acc.arithmetic import storage_of
 from ulna.backends.cpu_acc.assembler import Index, Value
 from ulna.backends.cpu_acc.epilogue import Epilogue
 from ulna.backends.cpu_acc.frame import Frame, Routine, best_width, is_far, is_remote
-from ulna.fusion.kernels import Kernel, Product, constant_buffer, product_leaf
-from ulna.fusion.products import is_depthwise, split_bias
+from ulna.compiler.arena import typical
+from ulna.compiler.fusion.kernels import Kernel, Product, constant_buffer, product_leaf
+from ulna.compiler.fusion.products import is_depthwise, split_bias
 from ulna.ir import dims, ops, scalar
 from ulna.ir.dims import Dim
 from ulna.ir.scalar import Expr
 from ulna.ir.scalar.dtypes import FLOAT32, FLOAT64, INT32, Array
-from ulna.memory import typical
 
 _RING_BYTES = 24 * 1024
 _BAND_ROWS = 16

@@ -11,9 +11,9 @@ from ulna.backends.cpu_acc.arithmetic import storage_of
 from ulna.backends.cpu_acc.assembler import Index, Value
 from ulna.backends.cpu_acc.frame import Frame, is_remote
 from ulna.backends.cpu_acc.summation import summing
-from ulna.fusion.affine import Affine
-from ulna.fusion.kernels import Fold, View, is_fold
-from ulna.fusion.variation import address_terms, fixed_in_fold, varying_along_row
+from ulna.compiler.fusion.affine import Affine
+from ulna.compiler.fusion.kernels import Fold, View, is_fold
+from ulna.compiler.fusion.variation import address_terms, fixed_in_fold, varying_along_row
 from ulna.ir import dims, scalar
 from ulna.ir.dims import Dim
 from ulna.ir.reference.sums import identity

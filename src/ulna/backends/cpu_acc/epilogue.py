@@ -9,7 +9,7 @@ from ulna.backends.cpu_acc.arithmetic import lowered
 from ulna.backends.cpu_acc.assembler import Index, Value
 from ulna.backends.cpu_acc.elements import Point
 from ulna.backends.cpu_acc.frame import Frame, is_far
-from ulna.fusion.kernels import Kernel, as_view, parts_of
+from ulna.compiler.fusion.kernels import Kernel, as_view, parts_of
 from ulna.ir import scalar
 from ulna.ir.scalar import Expr
 from ulna.ir.scalar.dtypes import FLOAT32, is_float

@@ -10,7 +10,7 @@ from typing import TypeAlias
 from ulna.backends.addressing import Addressing
 from ulna.backends.cpu_acc.assembler import Function, Index, Value
 from ulna.backends.cpu_acc.isa import Isa
-from ulna.fusion.kernels import Buffer, IndexCheck, constant_buffer
+from ulna.compiler.fusion.kernels import Buffer, IndexCheck, constant_buffer
 from ulna.ir import dims
 from ulna.ir.dims import Dim, Formula
 from ulna.ir.scalar.dtypes import Array

@@ -20,8 +20,8 @@ from ulna.backends.cpu_acc.epilogue import Epilogue
 from ulna.backends.cpu_acc.frame import Frame, Routine, is_far, is_remote
 from ulna.backends.cpu_acc.isa import Dot, Isa
 from ulna.backends.cpu_acc.rows import Rows, staged_zero_point
-from ulna.fusion.kernels import Kernel, Product
-from ulna.fusion.products import as_matrices, split_bias
+from ulna.compiler.fusion.kernels import Kernel, Product
+from ulna.compiler.fusion.products import as_matrices, split_bias
 from ulna.ir import dims, ops
 from ulna.ir.dims import Dim
 from ulna.ir.scalar.dtypes import FLOAT32, INT64, Array

@@ -15,11 +15,11 @@ from ulna.backends.cpu_acc.assembler import Index
 from ulna.backends.cpu_acc.elements import Point
 from ulna.backends.cpu_acc.frame import Frame, Routine, best_width, is_remote
 from ulna.backends.cpu_acc.streaming import Stream, may_stream
-from ulna.fusion.bundles import Bundle
-from ulna.fusion.dense import dense_form
-from ulna.fusion.kernels import Kernel, Order, has_fold, map_indices, parts_of
-from ulna.fusion.memos import with_memo
-from ulna.fusion.variation import fixed_along_row, shares_a_fold, varying_along_row
+from ulna.compiler.fusion.concat import Bundle
+from ulna.compiler.fusion.dense import dense_form
+from ulna.compiler.fusion.kernels import Kernel, Order, has_fold, map_indices, parts_of
+from ulna.compiler.fusion.memos import with_memo
+from ulna.compiler.fusion.variation import fixed_along_row, shares_a_fold, varying_along_row
 from ulna.ir import dims, scalar
 from ulna.ir.dims import Dim, Shape
 from ulna.ir.scalar import Expr

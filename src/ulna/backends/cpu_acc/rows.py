@@ -17,9 +17,9 @@ from ulna.backends.cpu_acc.dots import row_excess
 from ulna.backends.cpu_acc.frame import Frame, best_width
 from ulna.backends.cpu_acc.isa import Dot
 from ulna.backends.cpu_acc.tiles import Row
-from ulna.fusion.affine import Affine
-from ulna.fusion.kernels import Product
-from ulna.fusion.products import is_pointwise
+from ulna.compiler.fusion.affine import Affine
+from ulna.compiler.fusion.kernels import Product
+from ulna.compiler.fusion.products import is_pointwise
 from ulna.ir import dims, ops
 from ulna.ir.dims import Dim, Shape
 

@@ -13,8 +13,8 @@ from ulna.backends.cpu_acc.arithmetic import storage_of
 from ulna.backends.cpu_acc.assembler import Index
 from ulna.backends.cpu_acc.elements import Point
 from ulna.backends.cpu_acc.frame import CACHE_LINE, Frame
-from ulna.fusion.kernels import Kernel, as_view, has_fold
-from ulna.fusion.variation import is_scattered, varying_along_row
+from ulna.compiler.fusion.kernels import Kernel, as_view, has_fold
+from ulna.compiler.fusion.variation import is_scattered, varying_along_row
 from ulna.ir import dims, scalar
 from ulna.ir.dims import Dim
 from ulna.ir.scalar import Expr

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from ulna.backends.cpu_acc.assembler import Index, Value
 from ulna.backends.cpu_acc.frame import Frame
-from ulna.fusion.summation import Summation
+from ulna.compiler.fusion.summation import Summation
 from ulna.ir import dims
 from ulna.ir.dims import Dim
 

@@ -11,7 +11,7 @@ from ulna.backends.cpu_acc.assembler import Index, Value
 from ulna.backends.cpu_acc.frame import CACHE_LINE, Frame
 from ulna.backends.cpu_acc.isa import Dot
 from ulna.backends.cpu_acc.summation import summing
-from ulna.fusion.summation import PRODUCTS
+from ulna.compiler.fusion.summation import PRODUCTS
 from ulna.ir import dims
 from ulna.ir.dims import Dim, Formula
 

@@ -35,7 +35,7 @@ from ulna.backends.minimal_filters import (
     patches_of,
     suitable_weights,
 )
-from ulna.fusion.kernels import Kernel, Product, constant_buffer
+from ulna.compiler.fusion.kernels import Kernel, Product, constant_buffer
 from ulna.ir import dims, ops
 from ulna.ir.scalar.dtypes import FLOAT32, INT64, Array
 

@@ -23,13 +23,13 @@ from ulna.backends.cpu_acc.jit import Library
 from ulna.backends.cpu_acc.pool import shared_pool
 from ulna.backends.cpu_acc.walker import ALL_TASKS, LINE_WORDS, JobField, StepField
 from ulna.backends.stretches import effort_of, stretches
+from ulna.compiler.arena import plan_arena
+from ulna.compiler.fusion.kernels import Buffer, IndexCheck, Kernel, Program
+from ulna.compiler.fusion.lifetimes import phases_of, temporary_lives
 from ulna.errors import InputError
-from ulna.fusion.kernels import Buffer, IndexCheck, Kernel, Program
-from ulna.fusion.lifetimes import phases_of, temporary_lives
 from ulna.ir import dims
 from ulna.ir.dims import Dim, Formula, Sizes
 from ulna.ir.scalar.dtypes import INT32, INT64, UINT8, Array
-from ulna.memory import plan_arena
 
 _STRETCH_EFFORT = 2**31
 """For each thread: a twentieth of a second on a desktop's core, and half a second on a small board's."""

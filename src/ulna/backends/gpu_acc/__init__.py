@@ -12,13 +12,13 @@ from ulna.backends.gpu_acc.device import Device, open_device
 from ulna.backends.gpu_acc.groups import exceeded_limit, held_to
 from ulna.backends.gpu_acc.winners import Winners
 from ulna.backends.gpu_acc.workload import GpuWorkload
-from ulna.fusion import fuse
-from ulna.fusion.halving import halved
-from ulna.fusion.kernels import Program
+from ulna.compiler.arena import typical
+from ulna.compiler.fusion import fuse
+from ulna.compiler.fusion.kernels import Program
+from ulna.compiler.fusion.mixed_precision import halved
 from ulna.ir import dims, ops, scalar
 from ulna.ir.graph import Node
 from ulna.ir.scalar.dtypes import FLOAT64
-from ulna.memory import typical
 
 __all__ = ["GpuAcc", "open_device"]
 

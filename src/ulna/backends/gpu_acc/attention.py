@@ -23,8 +23,8 @@ from ulna.backends.gpu_acc.elements import Lanes, is_aligned, load_run, widened
 from ulna.backends.gpu_acc.rows import Rows
 from ulna.backends.gpu_acc.schedules import Workshop
 from ulna.backends.gpu_acc.source import Index, Routine, Source
-from ulna.fusion.kernels import Kernel, Product, parts_of
-from ulna.fusion.products import as_matrices
+from ulna.compiler.fusion.kernels import Kernel, Product, parts_of
+from ulna.compiler.fusion.products import as_matrices
 from ulna.ir import dims
 from ulna.ir.dims import Dim
 

@@ -13,8 +13,8 @@ from ulna.backends.gpu_acc.dots import VECTOR
 from ulna.backends.gpu_acc.elements import Epilogue
 from ulna.backends.gpu_acc.loops import write_row
 from ulna.backends.gpu_acc.source import Index, Source
-from ulna.fusion.affine import Affine
-from ulna.fusion.kernels import Buffer, Kernel, View, index, is_fold, map_indices, parts_of
+from ulna.compiler.fusion.affine import Affine
+from ulna.compiler.fusion.kernels import Buffer, Kernel, View, index, is_fold, map_indices, parts_of
 from ulna.ir import dims, scalar
 from ulna.ir.dims import Dim
 from ulna.ir.scalar import Expr

@@ -14,9 +14,9 @@ from ulna.backends.gpu_acc.dots import VECTOR
 from ulna.backends.gpu_acc.launches import power_of_two
 from ulna.backends.gpu_acc.schedules import Choice, Schedule, Workshop, likeliest
 from ulna.backends.gpu_acc.source import Routine
-from ulna.fusion.chains import Chain
-from ulna.fusion.kernels import Buffer, Kernel, is_fold
-from ulna.fusion.variation import varying_along_row
+from ulna.compiler.fusion.attention import Chain
+from ulna.compiler.fusion.kernels import Buffer, Kernel, is_fold
+from ulna.compiler.fusion.variation import varying_along_row
 from ulna.ir import dims
 
 _LONGEST = (512, 256, 128, 64, 32)

@@ -13,7 +13,7 @@ from ulna.backends.gpu_acc.dots import VECTOR, Dot
 from ulna.backends.gpu_acc.elements import Lanes, is_aligned, load_run, widened
 from ulna.backends.gpu_acc.schedules import Workshop
 from ulna.backends.gpu_acc.source import Index, Source
-from ulna.fusion.kernels import Buffer, View, constant_buffer
+from ulna.compiler.fusion.kernels import Buffer, View, constant_buffer
 from ulna.ir import dims
 from ulna.ir.scalar.dtypes import INT8, INT32, INT64, Array
 

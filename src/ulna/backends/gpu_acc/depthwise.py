@@ -16,12 +16,12 @@ from ulna.backends.gpu_acc.launches import ITEMS_PER_UNIT
 from ulna.backends.gpu_acc.schedules import Workshop
 from ulna.backends.gpu_acc.source import Index, Routine, Source
 from ulna.backends.gpu_acc.summation import Range, summing
-from ulna.fusion.kernels import Kernel, Product
-from ulna.fusion.products import is_depthwise
-from ulna.fusion.summation import PRODUCTS
+from ulna.compiler.arena import typical
+from ulna.compiler.fusion.kernels import Kernel, Product
+from ulna.compiler.fusion.products import is_depthwise
+from ulna.compiler.fusion.summation import PRODUCTS
 from ulna.ir import dims, ops
 from ulna.ir.scalar.dtypes import BYTES
-from ulna.memory import typical
 
 _WIDEST_WINDOW = 11
 """The taps of a row are written out."""

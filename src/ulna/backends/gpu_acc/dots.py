@@ -14,7 +14,7 @@ from ulna.backends.gpu_acc import intrinsics
 from ulna.backends.gpu_acc.device import Limits
 from ulna.backends.gpu_acc.elements import Lanes
 from ulna.backends.gpu_acc.source import Index, Source
-from ulna.fusion.kernels import Product, View
+from ulna.compiler.fusion.kernels import Product, View
 from ulna.ir.scalar.dtypes import BYTES, FLOAT16, Array
 
 VECTOR = 4

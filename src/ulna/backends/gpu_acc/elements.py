@@ -14,9 +14,9 @@ from typing import TypeAlias
 from ulna.backends.gpu_acc import arithmetic
 from ulna.backends.gpu_acc.source import Index, Int, Source, all_of
 from ulna.backends.gpu_acc.summation import Range, summing
-from ulna.fusion.affine import Affine
-from ulna.fusion.kernels import Buffer, Kernel, View, is_fold, parts_of
-from ulna.fusion.variation import address_terms, fixed_in_fold
+from ulna.compiler.fusion.affine import Affine
+from ulna.compiler.fusion.kernels import Buffer, Kernel, View, is_fold, parts_of
+from ulna.compiler.fusion.variation import address_terms, fixed_in_fold
 from ulna.ir import dims, scalar
 from ulna.ir.dims import Dim
 from ulna.ir.reference.sums import identity

@@ -16,7 +16,7 @@ from ulna.backends.gpu_acc.schedules import Workshop
 from ulna.backends.gpu_acc.source import Index, Routine
 from ulna.backends.gpu_acc.summation import Range
 from ulna.backends.gpu_acc.sums import Sums, Tile
-from ulna.fusion.kernels import Kernel, Product
+from ulna.compiler.fusion.kernels import Kernel, Product
 from ulna.ir import ops
 from ulna.ir.dims import Dim
 

@@ -7,8 +7,8 @@ import hashlib
 from collections.abc import Mapping
 
 from ulna.backends.gpu_acc.schedules import Choice, Schedule, likeliest
-from ulna.fusion.affine import Affine
-from ulna.fusion.kernels import Buffer
+from ulna.compiler.fusion.affine import Affine
+from ulna.compiler.fusion.kernels import Buffer
 from ulna.ir import dims, scalar
 from ulna.ir.dims import Formula, Sizes, Symbol
 from ulna.ir.scalar import Expr

@@ -12,9 +12,9 @@ from ulna.backends.gpu_acc.elements import Point
 from ulna.backends.gpu_acc.launches import ITEMS_PER_UNIT, PLAIN_GROUP
 from ulna.backends.gpu_acc.schedules import Workshop
 from ulna.backends.gpu_acc.source import Index, Routine, Source
-from ulna.fusion.affine import Affine
-from ulna.fusion.kernels import Kernel, Order, View, has_fold, map_indices, parts_of
-from ulna.fusion.variation import fixed_along_row, shares_a_fold, varying_along_row
+from ulna.compiler.fusion.affine import Affine
+from ulna.compiler.fusion.kernels import Kernel, Order, View, has_fold, map_indices, parts_of
+from ulna.compiler.fusion.variation import fixed_along_row, shares_a_fold, varying_along_row
 from ulna.ir import dims
 from ulna.ir.dims import Dim
 

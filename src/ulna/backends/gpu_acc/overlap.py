@@ -17,9 +17,9 @@ from ulna.backends.gpu_acc.device import Limits
 from ulna.backends.gpu_acc.memory import GpuHandle
 from ulna.backends.gpu_acc.residents import GpuResident, GpuSpace
 from ulna.backends.gpu_acc.workload import GpuWorkload
+from ulna.compiler.arena import typical
 from ulna.ir import dims, ops
 from ulna.ir.dims import Dim, Sizes
-from ulna.memory import typical
 
 _PARTS = 2
 _LEAST_BYTES = 2**24

@@ -17,11 +17,11 @@ from ulna.backends.gpu_acc.schedules import Offers, Schedule, Workshop
 from ulna.backends.gpu_acc.source import Routine
 from ulna.backends.gpu_acc.winograd import Winograd
 from ulna.backends.minimal_filters import patches_of
-from ulna.fusion.kernels import Kernel
-from ulna.fusion.products import as_matrices
+from ulna.compiler.arena import typical
+from ulna.compiler.fusion.kernels import Kernel
+from ulna.compiler.fusion.products import as_matrices
 from ulna.ir import dims, ops
 from ulna.ir.dims import Dim, Shape
-from ulna.memory import typical
 
 _WORTH_TRYING = 2
 """A template is offered unless its estimate is this many times the first one's."""

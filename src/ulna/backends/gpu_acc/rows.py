@@ -16,9 +16,9 @@ from ulna.backends.gpu_acc.dots import Dot
 from ulna.backends.gpu_acc.elements import Lanes, is_aligned, joined_words, load_run, widened
 from ulna.backends.gpu_acc.schedules import Workshop
 from ulna.backends.gpu_acc.source import Index, Source, all_of
-from ulna.fusion.affine import Affine
-from ulna.fusion.kernels import Product, constant_buffer
-from ulna.fusion.products import is_pointwise
+from ulna.compiler.fusion.affine import Affine
+from ulna.compiler.fusion.kernels import Product, constant_buffer
+from ulna.compiler.fusion.products import is_pointwise
 from ulna.ir import dims, ops
 from ulna.ir.dims import Dim, Shape
 from ulna.ir.scalar.dtypes import UINT8

@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeAlias, TypeVar, cast
 
 from ulna.backends.gpu_acc.device import Limits
 from ulna.backends.gpu_acc.source import Routine
-from ulna.fusion.kernels import Kernel
+from ulna.compiler.fusion.kernels import Kernel
 
 _Packed = TypeVar("_Packed")
 

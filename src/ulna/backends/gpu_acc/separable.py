@@ -10,8 +10,8 @@ from ulna.backends.gpu_acc.elements import Epilogue, Lanes
 from ulna.backends.gpu_acc.rows import Place, Row, Rows
 from ulna.backends.gpu_acc.schedules import Workshop
 from ulna.backends.gpu_acc.source import Index, Source
-from ulna.fusion.kernels import Kernel, Product, parts_of
-from ulna.fusion.products import is_pointwise
+from ulna.compiler.fusion.kernels import Kernel, Product, parts_of
+from ulna.compiler.fusion.products import is_pointwise
 from ulna.ir import dims, ops, scalar
 from ulna.ir.dims import Shape
 

@@ -13,7 +13,7 @@ from ulna.backend import Step
 from ulna.backends.addressing import Addressing
 from ulna.backends.gpu_acc.device import Limits
 from ulna.backends.gpu_acc.launches import ITEMS_PER_UNIT, Grid, fitted_group
-from ulna.fusion.kernels import Buffer, IndexCheck, Kernel
+from ulna.compiler.fusion.kernels import Buffer, IndexCheck, Kernel
 from ulna.ir import dims
 from ulna.ir.dims import Dim, Formula
 from ulna.ir.scalar.dtypes import FLOAT32, FLOAT64, DType

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ulna.backends.gpu_acc.source import Index, Source
-from ulna.fusion.summation import Summation
+from ulna.compiler.fusion.summation import Summation
 from ulna.ir import dims
 from ulna.ir.dims import Dim
 

@@ -15,9 +15,9 @@ from ulna.backends.gpu_acc.schedules import Workshop
 from ulna.backends.gpu_acc.separable import DepthwiseRows
 from ulna.backends.gpu_acc.source import Index, Routine, Source, all_of
 from ulna.backends.gpu_acc.summation import Range, summing
-from ulna.fusion.kernels import Buffer, Kernel
-from ulna.fusion.products import as_matrices, split_bias
-from ulna.fusion.summation import PRODUCTS
+from ulna.compiler.fusion.kernels import Buffer, Kernel
+from ulna.compiler.fusion.products import as_matrices, split_bias
+from ulna.compiler.fusion.summation import PRODUCTS
 from ulna.ir import dims, ops
 
 _PARTS_BYTES = 16 * 1024

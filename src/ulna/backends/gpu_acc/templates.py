@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from ulna.backends.gpu_acc import chains, depthwise, loops, products, separable
 from ulna.backends.gpu_acc.device import Limits
 from ulna.backends.gpu_acc.schedules import Choice
-from ulna.fusion.chains import Chain, with_chains
-from ulna.fusion.kernels import Kernel, Program
+from ulna.compiler.fusion.attention import Chain, with_chains
+from ulna.compiler.fusion.kernels import Kernel, Program
 
 
 def choices_for(program: Program, limits: Limits) -> Iterator[Choice]:

@@ -27,8 +27,8 @@ from ulna.backends.minimal_filters import (
     patches_of,
     suitable_weights,
 )
-from ulna.fusion.affine import row_major
-from ulna.fusion.kernels import Buffer, Kernel, Product, View, constant_buffer, load, product_leaf
+from ulna.compiler.fusion.affine import row_major
+from ulna.compiler.fusion.kernels import Buffer, Kernel, Product, View, constant_buffer, load, product_leaf
 from ulna.ir import dims, ops
 from ulna.ir.scalar.dtypes import FLOAT32, Array
 

@@ -16,11 +16,11 @@ from ulna.backends.gpu_acc.device import Device, abandon_after_fork
 from ulna.backends.gpu_acc.launches import Grid
 from ulna.backends.gpu_acc.memory import GpuMemory
 from ulna.backends.gpu_acc.residents import GpuSpace
-from ulna.fusion.kernels import Buffer, IndexCheck
-from ulna.fusion.lifetimes import lives_of
+from ulna.compiler.arena import plan_arena
+from ulna.compiler.fusion.kernels import Buffer, IndexCheck
+from ulna.compiler.fusion.lifetimes import lives_of
 from ulna.ir.dims import Dim, Formula, Sizes
 from ulna.ir.scalar.dtypes import UINT8, Array
-from ulna.memory import plan_arena
 
 if TYPE_CHECKING:  # a stored model needs none of the templates
     from ulna.backends.gpu_acc.source import Routine

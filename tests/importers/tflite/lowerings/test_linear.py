@@ -21,10 +21,10 @@ from tests.support.tflite import (
     type_code,
 )
 from ulna import Quantization
+from ulna.compiler.pipeline import optimize
 from ulna.importers.request import Request
 from ulna.importers.tflite import read_tflite
 from ulna.ir import ops
-from ulna.optimizer import optimize
 
 KINDS = {"float": np.float32, "int8": np.int8, "per-channel": np.int8, "uint8": np.uint8}
 

@@ -16,9 +16,9 @@ from tests.support.tflite import (
     random_feed,
     type_code,
 )
+from ulna.compiler.pipeline import optimize
 from ulna.importers.request import Request
 from ulna.importers.tflite import read_tflite
-from ulna.optimizer import optimize
 
 
 def reshapes(x, _):

@@ -17,8 +17,8 @@ from ulna.backends.gpu_acc.device import Device
 from ulna.backends.gpu_acc.groups import exceeded_limit
 from ulna.backends.gpu_acc.tuner import samples
 from ulna.backends.gpu_acc.tuner.candidates import Candidate
+from ulna.compiler.fusion.kernels import Buffer, IndexCheck, Kernel
 from ulna.errors import DeviceError
-from ulna.fusion.kernels import Buffer, IndexCheck, Kernel
 from ulna.ir.dims import Sizes
 from ulna.ir.scalar.dtypes import INT64, UINT8, Array, is_float
 

@@ -10,7 +10,7 @@ from ulna.backend import Trial, TunedLayer, TuningSizes
 from ulna.backends.gpu_acc.keys import Structure
 from ulna.backends.gpu_acc.schedules import Choice, Schedule, likeliest
 from ulna.backends.gpu_acc.tuner.logs import Log
-from ulna.fusion.kernels import Kernel
+from ulna.compiler.fusion.kernels import Kernel
 from ulna.ir import dims, ops
 from ulna.ir.dims import Sizes
 from ulna.ir.graph import Source

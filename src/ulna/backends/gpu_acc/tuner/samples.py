@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ulna import forks
-from ulna.fusion.kernels import Buffer, Kernel, parts_of
+from ulna.compiler.fusion.kernels import Buffer, Kernel, parts_of
 from ulna.ir import scalar
 from ulna.ir.dims import Sizes
 from ulna.ir.scalar.dtypes import BOOL, FLOAT32, UINT8, Array, DType, integer_limits, is_bfloat16, is_float, is_integer

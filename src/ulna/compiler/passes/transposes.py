@@ -1,0 +1,67 @@
+"""Moves transposes down the graph until they meet their inverses.
+
+ONNX keeps channels first and Ulna keeps them last, so the importer wraps each convolution in two transposes.
+Sinking them leaves one at the model's input and, for picture-shaped results, one at its output.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from ulna.compiler.passes.rewriting import IsShared, reapply, rewrite
+from ulna.ir import ops
+from ulna.ir.graph import Graph, Node
+from ulna.layers.builder import crediting
+from ulna.layers.tensor.movement import transpose
+
+_Item = TypeVar("_Item")
+
+
+def sink_transposes(graph: Graph) -> Graph:
+    return rewrite(graph, _sink)
+
+
+def _sink(node: Node, _: IsShared) -> Node | None:
+    moved = node.inputs if isinstance(node.op, ops.Map | ops.Concat) else node.inputs[:1]
+    candidates = (each for each in moved if each.shape == node.shape or not isinstance(node.op, ops.Map))
+    leader = next((each for each in candidates if isinstance(each.op, ops.Transpose)), None)
+    if leader is None or not isinstance(leader.op, ops.Transpose):
+        return None
+    order = leader.op.order
+    op = _before_transposing(node, order)
+    if op is None:
+        return None
+    inverse = _restored(range(len(order)), order)
+    result = reapply(node, *(transpose(each, inverse) for each in moved), *node.inputs[len(moved) :], op=op)
+    with crediting(leader.sources):
+        return transpose(result, order)
+
+
+def _restored(items: Sequence[_Item], order: Sequence[int]) -> tuple[_Item, ...]:
+    """Settings for each axis of a transposed tensor, in the order of the axes that it had before."""
+    return tuple(items[order.index(axis)] for axis in range(len(order)))
+
+
+def _before_transposing(node: Node, order: tuple[int, ...]) -> ops.Op | None:
+    """The op that does the same work on the tensor as it was before a transpose by `order`."""
+    match op := node.op:
+        case ops.Map():
+            return op
+        case ops.Quantize(quantization=quantization) | ops.Dequantize(quantization=quantization):
+            axis = quantization.axis
+            return op if axis is None else replace(op, quantization=replace(quantization, axis=order[axis]))
+        case ops.Concat(axis) | ops.Softmax(axis):
+            return replace(op, axis=order[axis])
+        case ops.Gather(axis, batch_rank=0) if len(node.inputs) == 2 and node.inputs[1].rank == 1:
+            return ops.Gather(order[axis])
+        case ops.Reduce(kind, axes):
+            return ops.Reduce(kind, tuple(sorted(order[axis] for axis in axes)))
+        case ops.Broadcast(shape):
+            return ops.Broadcast(_restored(shape, order))
+        case ops.Pad(before, after):
+            return ops.Pad(_restored(before, order), _restored(after, order))
+        case ops.Slice(starts, steps, shape):
+            return ops.Slice(_restored(starts, order), _restored(steps, order), _restored(shape, order))
+    return None
