@@ -15,12 +15,13 @@ from onnx import helper, numpy_helper
 
 from benchmarks import arm_tools
 from benchmarks.report import table
-from ulna.backends.cpu_acc import CpuAcc, jit
+from ulna.backends.cpu_acc import CpuAcc
 from ulna.backends.cpu_acc.isa import ISAS
 from ulna.compiler.assignment import Assignment
 from ulna.compiler.fusion import fuse
 from ulna.compiler.pipeline import optimize
 from ulna.importers import ModelFile
+from ulna.native import jit
 
 
 def layer(op: str, dtype: type, shape: Sequence[int | str], weights_shape: Sequence[int], **attributes) -> bytes:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import ulna
 from benchmarks.models import stored_feeds
-from ulna.runtime.peaks import Peaks
+from ulna.tools.peaks import Peaks
 
 ONE_CORE = Peaks("CpuAcc", threads=1, seconds=0.5)
 

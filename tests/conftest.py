@@ -46,7 +46,7 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("ULNA_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         patch.delenv("ULNA_CACHE_MB", raising=False)
-        patch.setattr("ulna.runtime.store._SMALLEST_BYTES", math.inf)
+        patch.setattr("ulna.compiled.store._SMALLEST_BYTES", math.inf)
         yield
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.onnx_cases import cases
 from tests.support.system import lay_out
-from ulna.cgroups import cpu_quota, memory_limit
+from ulna.native.cgroups import cpu_quota, memory_limit
 
 UNIFIED = "30 24 0:26 / {root}/v2 rw,nosuid shared:4 - cgroup2 cgroup2 rw,nsdelegate"
 SEPARATE = (

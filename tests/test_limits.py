@@ -281,7 +281,7 @@ def test_bad_limits_are_refused(make):
 
 
 def test_neither_a_pickle_nor_the_cache_loses_the_limits(monkeypatch):
-    monkeypatch.setattr("ulna.runtime.store._SMALLEST_BYTES", 0)
+    monkeypatch.setattr("ulna.compiled.store._SMALLEST_BYTES", 0)
     assert ulna.load(counter()).run(np.int64(9))["total"] == 9
     first, second = (ulna.load(counter(), limits=ulna.Limits(loop_rounds=5)) for _ in range(2))
     for model in (first, second, pickle.loads(pickle.dumps(first))):
@@ -290,5 +290,5 @@ def test_neither_a_pickle_nor_the_cache_loses_the_limits(monkeypatch):
 
 
 def test_a_control_group_lowers_the_default_for_memory(monkeypatch):
-    monkeypatch.setattr("ulna.cgroups.memory_limit", lambda: 1_000_000)
+    monkeypatch.setattr("ulna.native.cgroups.memory_limit", lambda: 1_000_000)
     assert _machine_memory.__wrapped__() == 1_000_000

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import tflite
 from tests.support.onnx import Net, floats
-from ulna.backends.cpu_acc import jit
+from ulna.native import jit
 
 HOSTILE = 'marked */ "; }\n#include </dev/zero>\n@f(%x) \\ \x1b[2J <b>&'
 X, PICKS = floats(2, 4, 6, 6), np.int32([1, 0])

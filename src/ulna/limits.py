@@ -9,8 +9,8 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
 
-from ulna import cgroups
 from ulna.errors import Error, UnsupportedError
+from ulna.native import cgroups
 
 _HIGHEST = {"rank": 64, "nesting": 64}
 """NumPy has no more axes, and each level of nesting takes some frames of Python's stack."""

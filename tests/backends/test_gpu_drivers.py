@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.onnx_cases import cases
-from ulna.backends.gpu_drivers import icd_libraries, lacks
+from ulna.tools.gpu_drivers import icd_libraries, lacks
 
 LIBMALI = "/usr/lib/aarch64-linux-gnu/libmali.so.1"
 

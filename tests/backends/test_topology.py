@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.onnx_cases import cases
 from tests.support.system import lay_out
-from ulna.backends.topology import cpus_for_worker, default_threads, fast_cores, usable_cpus
+from ulna.native.topology import cpus_for_worker, default_threads, fast_cores, usable_cpus
 
 
 def each_cpu(name, *values):

@@ -12,7 +12,7 @@ from tests.support.onnx import Net, floats
 from tests.support.runtime import counter
 from tests.support.sampling import IS_FULL
 from ulna.cli.profile.wording import short_layers
-from ulna.runtime.peaks import Peaks
+from ulna.tools.peaks import Peaks
 
 HOSTILE = [
     "</script><script>window.owned = 1</script>",

@@ -64,7 +64,7 @@ def forbid_compiling(monkeypatch):
 def cached_models(monkeypatch):
     """Turns the model cache on, and gives a function that lists it. Kernels stay cached for other tests; models go."""
     folder = cache.folder() / "models"
-    monkeypatch.setattr("ulna.runtime.store._SMALLEST_BYTES", 0)
+    monkeypatch.setattr("ulna.compiled.store._SMALLEST_BYTES", 0)
     yield lambda: list(folder.glob("*"))
     shutil.rmtree(folder, ignore_errors=True)
 

@@ -90,7 +90,7 @@ def test_the_callback_passes_over_handles_and_leaves_the_state_alone():
 
 
 def test_the_cache_tells_these_options_apart(monkeypatch):
-    monkeypatch.setattr("ulna.runtime.store._SMALLEST_BYTES", 0)
+    monkeypatch.setattr("ulna.compiled.store._SMALLEST_BYTES", 0)
     for _ in range(2):
         seen = []
         assert list(ulna.load(dense()).run(X)) == ["y"]

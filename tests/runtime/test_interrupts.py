@@ -10,8 +10,8 @@ import pytest
 import ulna
 from tests.support.onnx import Net, floats
 from tests.support.runtime import counter
-from ulna.backends.cpu_acc import pool
-from ulna.backends.stretches import stretches
+from ulna.backends.chunks import stretches
+from ulna.native import pool
 from ulna.runtime.model import time_steps
 
 

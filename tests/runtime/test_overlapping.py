@@ -7,9 +7,9 @@ import pytest
 import ulna
 from tests.support.onnx import Net, assert_close, floats
 from tests.support.runtime import counter, dense, dense_of
-from ulna.backends.cpu_acc.pool import shared_pool
-from ulna.backends.cpu_acc.walker import PoolField
-from ulna.backends.topology import usable_cpus
+from ulna.native.pool import shared_pool
+from ulna.native.scheduler import PoolField
+from ulna.native.topology import usable_cpus
 from ulna.runtime.submissions import MOST_WAITING
 
 X = floats(2, 16)

@@ -4,8 +4,8 @@ import pytest
 import ulna
 from tests.support.onnx import Net, floats
 from tests.support.sampling import IS_FULL
-from ulna.runtime import peaks
-from ulna.runtime.peaks import Peaks
+from ulna.tools import peaks
+from ulna.tools.peaks import Peaks
 
 
 @pytest.mark.parametrize(

@@ -20,8 +20,8 @@ from tests.support.onnx import Net, assert_same_bits, body, floats
 from tests.support.onnx_cases import cases
 from tests.support.tflite import constant, feed, op
 from tests.support.tflite_programs import Program, assign, handle, initializer, read
+from ulna.compiled import store
 from ulna.importers import ModelFile
-from ulna.runtime import store
 from ulna.runtime.model import time_steps
 
 X, WEIGHTS = floats(3, 128), floats(128, 128, seed=1)
@@ -206,7 +206,7 @@ def test_the_cache_does_not_stand_in_for_external_data_that_may_not_be_read(tmp_
         "threads": ({"threads": 3}, {}),
         "backends": ({"backends": ["CpuAcc"]}, {}),
         "CPU": ({}, {"llvmlite.binding.get_host_cpu_name": lambda: "generic"}),
-        "packages": ({}, {"ulna.runtime.store._versions": lambda: ("later",)}),
+        "packages": ({}, {"ulna.compiled.store._versions": lambda: ("later",)}),
     }
 )
 def test_other_circumstances_have_another_entry(row, path, entries, monkeypatch):

@@ -151,7 +151,7 @@ def test_variants_hold_the_weights_once(backend, tmp_path, monkeypatch, is_warm)
     weights, path = floats(1024, 1024), tmp_path / "net.onnx"
     onnx.save(projection(weights, [None, None, 1024]), path)
     if is_warm:
-        monkeypatch.setattr("ulna.runtime.store._SMALLEST_BYTES", 0)
+        monkeypatch.setattr("ulna.compiled.store._SMALLEST_BYTES", 0)
         backend.load(path).run(floats(2, 1, 1024))
     model = backend.load(path)
     tracemalloc.start()

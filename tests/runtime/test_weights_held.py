@@ -57,7 +57,9 @@ def test_the_weights_are_held_once(backend, row, tmp_path, without_collector):
 def test_the_heap_is_trimmed_once_the_other_copies_are_free(monkeypatch):
     content, copies = onnx_product(), []
     ulna.load(content)
-    monkeypatch.setattr("ulna.heap.trim", lambda: copies.append(tracemalloc.get_traced_memory()[0] / WEIGHTS.nbytes))
+    monkeypatch.setattr(
+        "ulna.native.heap.trim", lambda: copies.append(tracemalloc.get_traced_memory()[0] / WEIGHTS.nbytes)
+    )
     tracemalloc.start()
     try:
         ulna.load(content)

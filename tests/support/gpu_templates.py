@@ -7,10 +7,10 @@ import numpy as np
 import ulna
 from tests.support.onnx import Constant, Net, assert_close, feeds_for, floats, one_node
 from ulna.backends.gpu_acc import GpuAcc, open_device
+from ulna.compiled.model import Compiled
 from ulna.compiler.assignment import Assignment
 from ulna.compiler.pipeline import optimize
 from ulna.importers import ModelFile
-from ulna.runtime.compiled import Compiled
 
 DEVICES = {
     "one work-item for each sum": {"compute_units": 0, "has_local_memory": False},

@@ -6,9 +6,9 @@ import weakref
 
 import numpy as np
 
-from ulna.backends.cpu_acc.walker import JobField
 from ulna.backends.cpu_acc.workload import CpuMemory, CpuWorkload
 from ulna.compiler.fusion.kernels import Buffer
+from ulna.native.scheduler import JobField
 
 _libc = ctypes.CDLL(None)
 _libc.mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]

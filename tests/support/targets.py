@@ -10,9 +10,9 @@ import pytest
 import ulna
 from ulna.backends import open_backends
 from ulna.backends.cpu_acc.isa import chosen_isa, runnable_isas
+from ulna.compiled.model import Compiled
 from ulna.compiler.assignment import Assignment
 from ulna.compiler.pipeline import optimize
-from ulna.runtime.compiled import Compiled
 
 INSTALL_OPENCL = "sudo apt-get install pocl-opencl-icd oclgrind"
 _FASTEST_FIRST = ["GpuAcc", "CpuAcc", "CpuRef"]

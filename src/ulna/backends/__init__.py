@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ulna.backend import Backend, Partition, Workload
-from ulna.backends.executable import NoExecutableMemoryError, require_executable_memory
 from ulna.errors import DeviceError, Error
 from ulna.ir.graph import Node
+from ulna.native.executable import NoExecutableMemoryError, require_executable_memory
 
 NAMES = ("GpuAcc", "CpuAcc", "CpuRef")
 PRECISIONS = ("float32", "float16")

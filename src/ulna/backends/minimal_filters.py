@@ -19,11 +19,11 @@ from typing import TypeAlias, TypeVar
 import numpy as np
 from numpy.polynomial.polynomial import polyfromroots
 
-from ulna import forks
 from ulna.compiler.fusion.kernels import Product
 from ulna.ir import dims, ops
 from ulna.ir.dims import Shape
 from ulna.ir.scalar.dtypes import FLOAT32, FLOAT64, Array, DType
+from ulna.native import forks
 
 _Value = TypeVar("_Value")
 Weighted: TypeAlias = Callable[[Iterable[tuple[float, _Value]]], _Value]

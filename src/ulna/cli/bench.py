@@ -15,12 +15,12 @@ from typing import Any
 import numpy as np
 
 from ulna.backends import names_in_environment
-from ulna.backends.topology import default_threads
 from ulna.cli.comparison import Comparison
 from ulna.cli.inputs import feed_maker
 from ulna.cli.options import add_input_arguments, add_json_argument, add_model_arguments, add_runs_argument, load_model
 from ulna.cli.terminal import json_text, progress_bar
 from ulna.cli.timing import WARM_UP_SECONDS, feed_records, feeds_text, latencies
+from ulna.native.topology import default_threads
 from ulna.tables import escaped, table
 
 _TIMED_SECONDS = 1.0

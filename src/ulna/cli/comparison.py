@@ -16,9 +16,9 @@ import numpy as np
 import ulna
 from ulna import interruption
 from ulna.backends import NAMES, names_in_environment, open_backends
-from ulna.backends.topology import MOST_THREADS, default_threads, usable_cpus
 from ulna.cli.timing import latencies, wait_for_quiet
 from ulna.ir.scalar.dtypes import Array
+from ulna.native.topology import MOST_THREADS, default_threads, usable_cpus
 
 _ROUNDS = 3
 _TURN_SECONDS = 0.25

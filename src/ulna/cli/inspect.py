@@ -17,7 +17,7 @@ from ulna.tables import table
 
 if TYPE_CHECKING:
     from ulna.importers.outline import PortOutline
-    from ulna.runtime.inspection import Inspection
+    from ulna.tools.inspection import Inspection
 
 _MOST_NAMED = 4
 """Of the operators in one row of the placement."""
@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> None:
-    from ulna.runtime.inspection import inspect
+    from ulna.tools.inspection import inspect
 
     found = inspect(options.model, loading_options(options), lambda infos: with_shapes(infos, options.shape))
     say(json_text(_record(found)) if options.json else _text(found))

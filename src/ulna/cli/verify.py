@@ -17,9 +17,9 @@ from ulna.ir.scalar.dtypes import is_float
 from ulna.tables import escaped, table
 
 if TYPE_CHECKING:
-    from ulna.runtime.divergence import Divergence
-    from ulna.runtime.tolerances import Difference
-    from ulna.runtime.verification import Verification
+    from ulna.tools.divergence import Divergence
+    from ulna.tools.tolerances import Difference
+    from ulna.tools.verification import Verification
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> None:
-    from ulna.runtime.verification import verify
+    from ulna.tools.verification import verify
 
     with feed_maker(options) as feeds_for, progress_bar("verifying") as show:
         found = verify(options.model, loading_options(options), feeds_for, options.tolerance, show)

@@ -9,8 +9,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeAlias, TypeVar
 
-from ulna import heap, limits
+from ulna import limits
 from ulna.backend import Backend, TunedLayer
+from ulna.compiled import store
+from ulna.compiled.model import Compiled, Variant
 from ulna.compiler.tuning import Tuning
 from ulna.errors import Error, InputError, ModelError
 from ulna.importers import ModelFile
@@ -19,8 +21,7 @@ from ulna.ir import ops
 from ulna.ir.graph import Guesses, describe
 from ulna.ir.scalar.dtypes import Array
 from ulna.layers.ranks import UnknownRankError
-from ulna.runtime import store
-from ulna.runtime.compiled import Compiled, Variant
+from ulna.native import heap
 from ulna.runtime.feeds import Inputs, TensorInfo, ranked_shapes
 from ulna.runtime.guesses import read_guessing, with_right_guesses
 from ulna.runtime.options import Options

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from ulna.backend import Handle
+from ulna.compiled.model import Compiled
 from ulna.errors import InputError
 from ulna.ir.scalar.dtypes import Array, DType
-from ulna.runtime.compiled import Compiled
 from ulna.runtime.device_array import DeviceArray
 from ulna.runtime.feeds import Ports
 from ulna.runtime.stages import Allocator, StepTime

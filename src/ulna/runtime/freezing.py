@@ -21,7 +21,7 @@ _ALIGNMENT = 128
 
 _ALLOWED = {
     "ulna.backend": {"Placement", "Step"},
-    "ulna.backends.cpu_acc.jit": {"Library"},
+    "ulna.native.jit": {"Library"},
     "ulna.backends.cpu_acc.workload": {"CpuWorkload"},
     "ulna.backends.gpu_acc.compiler": {"Program", "_thawed"},
     "ulna.backends.gpu_acc.device": {"Device", "Limits", "_reopened"},
@@ -36,7 +36,7 @@ _ALLOWED = {
     "ulna.ir.ops": {"Const", "DimValue", "Iota"},
     "ulna.ir.types": {"Quantization", "TensorType"},
     "ulna.limits": {"Limits"},
-    "ulna.runtime.compiled": {"Compiled"},
+    "ulna.compiled.model": {"Compiled"},
     "ulna.runtime.control": {"Branch", "Loop"},
     "ulna.runtime.feeds": {"Inputs", "Ports", "TensorInfo"},
     "ulna.runtime.freezing": {"_array", "_dtype", "_number"},

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable, Iterator
 from time import monotonic
 
-from ulna import heap
+from ulna.native import heap
 from ulna.runtime.stages import Run
 
 _WINDOW = 64

@@ -7,12 +7,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ulna.backends import open_backends
+from ulna.compiled.model import Variant
 from ulna.compiler.compiler import Recipe, source_of
 from ulna.importers import ModelFile
 from ulna.importers.request import Shapes
 from ulna.layers.ranks import UnknownRankError
 from ulna.limits import Limits
-from ulna.runtime.compiled import Variant
 from ulna.runtime.model import Model
 from ulna.runtime.options import Debug, Options
 

@@ -9,6 +9,7 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any, Literal, Self, overload
 
 from ulna.backend import Handle, Placement
+from ulna.compiled.model import Compiled
 from ulna.compiler.compiler import Recipe
 from ulna.errors import Error
 from ulna.importers import ModelFile
@@ -16,7 +17,6 @@ from ulna.importers.request import Shapes
 from ulna.ir.scalar.dtypes import Array
 from ulna.layers.ranks import UnknownRankError
 from ulna.runtime import destinations
-from ulna.runtime.compiled import Compiled
 from ulna.runtime.device_array import DeviceArray
 from ulna.runtime.feeds import Inputs, Ports, TensorInfo
 from ulna.runtime.guesses import WrongGuessError

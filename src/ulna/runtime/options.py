@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ulna.backend import Placement
 from ulna.backends import names_in_environment
-from ulna.backends.topology import MOST_THREADS, default_threads
 from ulna.errors import Error
 from ulna.importers.request import Request
 from ulna.ir.scalar.dtypes import Array
 from ulna.limits import Limits, limits_in_environment
+from ulna.native.topology import MOST_THREADS, default_threads
 
 if TYPE_CHECKING:
     from ulna.importers.custom import CustomLowering

@@ -11,8 +11,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from ulna import interruption
-from ulna.backends.topology import usable_cpus
 from ulna.errors import Error
+from ulna.native.topology import usable_cpus
 
 MOST_WAITING = 16
 """Beyond those that are running. Each holds a copy of its feeds."""

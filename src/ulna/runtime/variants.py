@@ -8,13 +8,13 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 from ulna.backend import Handle, SharesWeights
+from ulna.compiled.model import Compiled, Variant
 from ulna.compiler.compiler import Recipe
 from ulna.errors import InputError, ModelError
 from ulna.importers import ModelFile
 from ulna.importers.request import Shapes
 from ulna.ir.graph import Guesses
 from ulna.ir.scalar.dtypes import Array
-from ulna.runtime.compiled import Compiled, Variant
 from ulna.runtime.feeds import Inputs, ranked_shapes
 from ulna.runtime.guesses import WrongGuessError, with_right_guesses
 

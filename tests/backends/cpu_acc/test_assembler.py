@@ -6,9 +6,9 @@ import itertools
 import numpy as np
 import pytest
 
-from ulna.backends.cpu_acc.assembler import Function
 from ulna.backends.cpu_acc.isa import ISAS
-from ulna.backends.cpu_acc.jit import Library
+from ulna.native.ir_builder import Function
+from ulna.native.jit import Library
 
 SIZE = 7
 PLACES = {

@@ -3,8 +3,8 @@ import itertools
 import numpy as np
 import pytest
 
-from ulna.backends.cpu_acc.blocks import aligned_zeros
-from ulna.backends.cpu_acc.copying import Copier
+from ulna.native.aligned import aligned_zeros
+from ulna.native.copying import Copier
 
 
 @pytest.mark.parametrize("threads", [1, 3])

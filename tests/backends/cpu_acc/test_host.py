@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from ulna.backends.cpu_acc.host import arm_features
+from ulna.native.cpu import arm_features
 
 
 @pytest.mark.parametrize(

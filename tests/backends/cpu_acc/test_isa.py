@@ -7,11 +7,12 @@ import ulna
 from benchmarks.arm_loops import assembly_of, layer
 from tests.support.onnx import Net, floats
 from ulna.backends import cpu_acc
-from ulna.backends.cpu_acc import isa, jit
+from ulna.backends.cpu_acc import isa
 from ulna.compiler.assignment import Assignment
 from ulna.compiler.fusion import fuse
 from ulna.compiler.pipeline import optimize
 from ulna.importers import ModelFile
+from ulna.native import jit
 
 
 def product(is_quantized, depth=512):

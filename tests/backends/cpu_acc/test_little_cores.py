@@ -7,8 +7,8 @@ import threading
 import numpy as np
 import pytest
 
-from ulna.backends.cpu_acc.pool import shared_pool
-from ulna.backends.cpu_acc.walker import LINE_WORDS, JobField
+from ulna.native.pool import shared_pool
+from ulna.native.scheduler import LINE_WORDS, JobField
 
 KERNEL = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
 TASKS = 8
@@ -50,7 +50,7 @@ def test_a_slow_thread_holds_up_only_the_task_in_its_hands(is_caller_slow):
 AFFINITIES = """
 import os
 from ulna.backends import topology
-from ulna.backends.cpu_acc.pool import shared_pool
+from ulna.native.pool import shared_pool
 
 first = min(os.sched_getaffinity(0))
 topology.fast_cores = lambda allowed, system: [{first}, {first}]

@@ -5,8 +5,8 @@ from llvmlite.binding import ffi
 
 import ulna
 from tests.support.onnx import Net, assert_same_bits, floats
-from ulna.backends.builders import compile_all
-from ulna.backends.cpu_acc import jit
+from ulna.native import jit
+from ulna.native.threads import compile_all
 
 SOURCES = [str(number) for number in range(20)]
 

@@ -18,7 +18,7 @@ from tests.support.onnx import floats
 from ulna.backends.gpu_acc import GpuAcc, compiler, driver, open_device
 from ulna.backends.gpu_acc.device import Device
 from ulna.backends.gpu_acc.winners import Winners
-from ulna.runtime import store
+from ulna.compiled import store
 
 ON_GPU = {"backends": ["GpuAcc"]}
 

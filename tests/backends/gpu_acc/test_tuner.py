@@ -92,7 +92,7 @@ def test_a_fused_pair_must_beat_its_tuned_parts(stage, fused, used, order):
 
 
 def test_a_stored_model_gives_way_to_new_winners(stage, monkeypatch, tmp_path):
-    monkeypatch.setattr("ulna.runtime.store._SMALLEST_BYTES", 0)
+    monkeypatch.setattr("ulna.compiled.store._SMALLEST_BYTES", 0)
     assert schedules_used() == [repr(Fake(30))]
     assert schedules_used(tune=True) == schedules_used() == [repr(Fake(10))]
     assert len(list(tmp_path.glob("models/*"))) == 2

@@ -12,7 +12,6 @@ from ulna.backends.cpu_acc.depthwise import depthwise_routine, suits_depthwise
 from ulna.backends.cpu_acc.frame import Frame, Routine
 from ulna.backends.cpu_acc.gemm import gemm_routine
 from ulna.backends.cpu_acc.isa import Isa, chosen_isa
-from ulna.backends.cpu_acc.jit import compiler_fingerprint
 from ulna.backends.cpu_acc.loops import bundle_routine, loop_routine, may_bundle, ordered_routine
 from ulna.backends.cpu_acc.winograd import best_filter, winograd_routine
 from ulna.backends.cpu_acc.workload import CpuWorkload
@@ -23,6 +22,7 @@ from ulna.compiler.fusion.kernels import Buffer, Kernel, Program
 from ulna.compiler.fusion.merging import absorb_copies
 from ulna.ir import ops
 from ulna.ir.graph import Node
+from ulna.native.jit import compiler_fingerprint
 
 
 class CpuAcc:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 
 from ulna.backends.cpu_acc import neon
-from ulna.backends.cpu_acc.assembler import Value
 from ulna.backends.cpu_acc.frame import Frame
 from ulna.backends.cpu_acc.isa import Isa
 from ulna.ir import scalar
@@ -13,6 +12,7 @@ from ulna.ir.scalar import Expr
 from ulna.ir.scalar.approximations import APPROXIMATIONS, ROUNDER
 from ulna.ir.scalar.dtypes import BOOL, FLOAT32, FLOAT64, INT16, DType, integer_limits
 from ulna.ir.scalar.halves import expand_cast
+from ulna.native.ir_builder import Value
 
 _INSTRUCTIONS = {"add": "add", "sub": "sub", "mul": "mul", "and": "and", "or": "or", "xor": "xor"}
 _FLOAT_INSTRUCTIONS = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv", "rem": "frem"}

@@ -20,7 +20,6 @@ from functools import cached_property
 import numpy as np
 
 from ulna.backends.cpu_acc.arithmetic import storage_of
-from ulna.backends.cpu_acc.assembler import Index, Value
 from ulna.backends.cpu_acc.epilogue import Epilogue
 from ulna.backends.cpu_acc.frame import Frame, Routine, best_width, is_far, is_remote
 from ulna.compiler.arena import typical
@@ -30,6 +29,7 @@ from ulna.ir import dims, ops, scalar
 from ulna.ir.dims import Dim
 from ulna.ir.scalar import Expr
 from ulna.ir.scalar.dtypes import FLOAT32, FLOAT64, INT32, Array
+from ulna.native.ir_builder import Index, Value
 
 _RING_BYTES = 24 * 1024
 _BAND_ROWS = 16

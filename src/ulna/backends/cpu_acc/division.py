@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from ulna.backends.cpu_acc.assembler import Index
 from ulna.backends.cpu_acc.frame import Frame
 from ulna.backends.cpu_acc.tiles import Tile
 from ulna.ir import dims
 from ulna.ir.dims import Dim
+from ulna.native.ir_builder import Index
 
 _STAGED_COLUMNS = 128
 """Beside this many columns, staging the rows once more costs less than a slow thread would."""

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ulna.backends.cpu_acc.arithmetic import storage_of
-from ulna.backends.cpu_acc.assembler import Value
 from ulna.backends.cpu_acc.frame import Frame
 from ulna.backends.cpu_acc.isa import Dot
+from ulna.native.ir_builder import Value
 
 PAIRED_LIMIT = 2**14
 """A paired dot adds its operands in 16 bits, so each must be smaller than this."""

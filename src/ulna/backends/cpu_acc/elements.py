@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 
 from ulna.backends.cpu_acc import arithmetic
 from ulna.backends.cpu_acc.arithmetic import storage_of
-from ulna.backends.cpu_acc.assembler import Index, Value
 from ulna.backends.cpu_acc.frame import Frame, is_remote
 from ulna.backends.cpu_acc.summation import summing
 from ulna.compiler.fusion.affine import Affine
@@ -19,6 +18,7 @@ from ulna.ir.dims import Dim
 from ulna.ir.reference.sums import identity
 from ulna.ir.scalar import Expr
 from ulna.ir.scalar.dtypes import BOOL, DType
+from ulna.native.ir_builder import Index, Value
 
 _FOLD_VECTORS = 4
 """Independent sums, to hide the latency of an addition."""

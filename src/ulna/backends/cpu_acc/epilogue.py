@@ -6,13 +6,13 @@ from dataclasses import replace
 
 from ulna.backends.cpu_acc import elements
 from ulna.backends.cpu_acc.arithmetic import lowered
-from ulna.backends.cpu_acc.assembler import Index, Value
 from ulna.backends.cpu_acc.elements import Point
 from ulna.backends.cpu_acc.frame import Frame, is_far
 from ulna.compiler.fusion.kernels import Kernel, as_view, parts_of
 from ulna.ir import scalar
 from ulna.ir.scalar import Expr
 from ulna.ir.scalar.dtypes import FLOAT32, is_float
+from ulna.native.ir_builder import Index, Value
 
 _JUMPS = frozenset(["floor", "ceil", "trunc", "rint", "rem", "quantize", "lt", "le", "eq", "ne"])
 """Operations whose result can change by a whole step when the last bit of an operand does. So can a float's cast."""

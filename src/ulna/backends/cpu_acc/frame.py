@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from ulna.backends.addressing import Addressing
-from ulna.backends.cpu_acc.assembler import Function, Index, Value
 from ulna.backends.cpu_acc.isa import Isa
 from ulna.compiler.fusion.kernels import Buffer, IndexCheck, constant_buffer
 from ulna.ir import dims
 from ulna.ir.dims import Dim, Formula
 from ulna.ir.scalar.dtypes import Array
+from ulna.native.ir_builder import Function, Index, Value
 
 CACHE_LINE = 64
 _FAR_BYTES = 192 * 1024

@@ -13,7 +13,6 @@ import numpy as np
 
 from ulna.backends.cpu_acc import panels, tile_choice, tiles
 from ulna.backends.cpu_acc.arithmetic import storage_of
-from ulna.backends.cpu_acc.assembler import Index, Value
 from ulna.backends.cpu_acc.division import Blocks
 from ulna.backends.cpu_acc.dots import PAIRED_LIMIT
 from ulna.backends.cpu_acc.epilogue import Epilogue
@@ -25,6 +24,7 @@ from ulna.compiler.fusion.products import as_matrices, split_bias
 from ulna.ir import dims, ops
 from ulna.ir.dims import Dim
 from ulna.ir.scalar.dtypes import FLOAT32, INT64, Array
+from ulna.native.ir_builder import Index, Value
 
 _BLOCK_BYTES = 128 * 1024
 """Of the left operand: a quarter of a small second-level cache."""

@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 
 import llvmlite.binding as llvm
 
-from ulna.backends.cpu_acc import host
 from ulna.errors import DeviceError, Error
 from ulna.ir import dims
 from ulna.ir.dims import Dim
 from ulna.ir.scalar.dtypes import FLOAT32, INT8, INT16, INT32, UINT8, DType
+from ulna.native import cpu
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class Isa:
 
     @property
     def architecture(self) -> str:
-        return "aarch64" if self.is_neon else "x86_64" if self.features else host.architecture()
+        return "aarch64" if self.is_neon else "x86_64" if self.features else cpu.architecture()
 
     @property
     def fetches_deep(self) -> bool:
@@ -140,7 +140,7 @@ ISAS = {
 
 @functools.cache
 def runnable_isas() -> tuple[str, ...]:
-    present = host.features()
+    present = cpu.features()
     return tuple(name for name, isa in ISAS.items() if present.issuperset(isa.features))
 
 

@@ -11,7 +11,6 @@ from dataclasses import replace
 
 from ulna.backends.cpu_acc import elements
 from ulna.backends.cpu_acc.arithmetic import lowered, storage_of
-from ulna.backends.cpu_acc.assembler import Index
 from ulna.backends.cpu_acc.elements import Point
 from ulna.backends.cpu_acc.frame import Frame, Routine, best_width, is_remote
 from ulna.backends.cpu_acc.streaming import Stream, may_stream
@@ -23,6 +22,7 @@ from ulna.compiler.fusion.variation import fixed_along_row, shares_a_fold, varyi
 from ulna.ir import dims, scalar
 from ulna.ir.dims import Dim, Shape
 from ulna.ir.scalar import Expr
+from ulna.native.ir_builder import Index
 
 _LONG_ROW = 64
 """Longer rows gain under a tenth from being merged."""

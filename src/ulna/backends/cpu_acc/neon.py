@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ulna.backends.cpu_acc.assembler import Function, Value
 from ulna.backends.cpu_acc.isa import Dot
 from ulna.ir.scalar.dtypes import DType
+from ulna.native.ir_builder import Function, Value
 
 LANES = 4
 

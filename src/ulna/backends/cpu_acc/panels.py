@@ -13,11 +13,11 @@ import numpy as np
 
 from ulna.backends.cpu_acc import elements
 from ulna.backends.cpu_acc.arithmetic import storage_of
-from ulna.backends.cpu_acc.assembler import Index, Value
 from ulna.backends.cpu_acc.frame import Frame
 from ulna.backends.cpu_acc.tiles import Tile
 from ulna.ir.dims import Dim
 from ulna.ir.scalar.dtypes import UINT8, Array, DType
+from ulna.native.ir_builder import Index, Value
 
 
 def pack_constant(weights: Array, initial: Array, tile: Tile) -> Array:

@@ -12,7 +12,6 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 
 from ulna.backends.cpu_acc.arithmetic import storage_of
-from ulna.backends.cpu_acc.assembler import Index, Value
 from ulna.backends.cpu_acc.dots import row_excess
 from ulna.backends.cpu_acc.frame import Frame, best_width
 from ulna.backends.cpu_acc.isa import Dot
@@ -22,6 +21,7 @@ from ulna.compiler.fusion.kernels import Product
 from ulna.compiler.fusion.products import is_pointwise
 from ulna.ir import dims, ops
 from ulna.ir.dims import Dim, Shape
+from ulna.native.ir_builder import Index, Value
 
 _UNROLLED_RUNS = 7
 """A window of up to this many runs is copied without a loop, which matters where each run is a few elements."""

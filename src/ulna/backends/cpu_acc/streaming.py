@@ -10,7 +10,6 @@ from dataclasses import replace
 
 from ulna.backends.cpu_acc import elements
 from ulna.backends.cpu_acc.arithmetic import storage_of
-from ulna.backends.cpu_acc.assembler import Index
 from ulna.backends.cpu_acc.elements import Point
 from ulna.backends.cpu_acc.frame import CACHE_LINE, Frame
 from ulna.compiler.fusion.kernels import Kernel, as_view, has_fold
@@ -18,6 +17,7 @@ from ulna.compiler.fusion.variation import is_scattered, varying_along_row
 from ulna.ir import dims, scalar
 from ulna.ir.dims import Dim
 from ulna.ir.scalar import Expr
+from ulna.native.ir_builder import Index
 
 _STREAMED_BYTES = 16 << 20
 """With its input, a result this large fills the last-level cache of most CPUs."""

@@ -7,11 +7,11 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
-from ulna.backends.cpu_acc.assembler import Index, Value
 from ulna.backends.cpu_acc.frame import Frame
 from ulna.compiler.fusion.summation import Summation
 from ulna.ir import dims
 from ulna.ir.dims import Dim
+from ulna.native.ir_builder import Index, Value
 
 Clip: TypeAlias = Callable[[Dim], Index]
 """Brings a bound of the innermost loop within the block in hand."""

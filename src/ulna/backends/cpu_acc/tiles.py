@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 from ulna.backends.cpu_acc import dots, neon
 from ulna.backends.cpu_acc.arithmetic import storage_of
-from ulna.backends.cpu_acc.assembler import Index, Value
 from ulna.backends.cpu_acc.frame import CACHE_LINE, Frame
 from ulna.backends.cpu_acc.isa import Dot
 from ulna.backends.cpu_acc.summation import summing
 from ulna.compiler.fusion.summation import PRODUCTS
 from ulna.ir import dims
 from ulna.ir.dims import Dim, Formula
+from ulna.native.ir_builder import Index, Value
 
 _UNROLL = 4
 

@@ -18,7 +18,6 @@ import numpy as np
 
 from ulna.backends.cpu_acc import panels, tile_choice, tiles
 from ulna.backends.cpu_acc.arithmetic import storage_of
-from ulna.backends.cpu_acc.assembler import Index, Value
 from ulna.backends.cpu_acc.division import Blocks
 from ulna.backends.cpu_acc.dots import PAIRED_LIMIT
 from ulna.backends.cpu_acc.epilogue import Epilogue
@@ -38,6 +37,7 @@ from ulna.backends.minimal_filters import (
 from ulna.compiler.fusion.kernels import Kernel, Product, constant_buffer
 from ulna.ir import dims, ops
 from ulna.ir.scalar.dtypes import FLOAT32, INT64, Array
+from ulna.native.ir_builder import Index, Value
 
 _BLOCK_BYTES = 192 * 1024
 _BLOCK_ROWS = (18, 48)

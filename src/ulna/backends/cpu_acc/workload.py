@@ -16,13 +16,9 @@ import numpy as np
 
 from ulna import interruption
 from ulna.backend import Span, Step, content_key
-from ulna.backends.cpu_acc.blocks import ALIGNMENT, aligned_copy, aligned_zeros, gather_constants
+from ulna.backends.chunks import effort_of, stretches
 from ulna.backends.cpu_acc.frame import Routine
 from ulna.backends.cpu_acc.isa import Isa
-from ulna.backends.cpu_acc.jit import Library
-from ulna.backends.cpu_acc.pool import shared_pool
-from ulna.backends.cpu_acc.walker import ALL_TASKS, LINE_WORDS, JobField, StepField
-from ulna.backends.stretches import effort_of, stretches
 from ulna.compiler.arena import plan_arena
 from ulna.compiler.fusion.kernels import Buffer, IndexCheck, Kernel, Program
 from ulna.compiler.fusion.lifetimes import phases_of, temporary_lives
@@ -30,6 +26,10 @@ from ulna.errors import InputError
 from ulna.ir import dims
 from ulna.ir.dims import Dim, Formula, Sizes
 from ulna.ir.scalar.dtypes import INT32, INT64, UINT8, Array
+from ulna.native.aligned import ALIGNMENT, aligned_copy, aligned_zeros, gather_constants
+from ulna.native.jit import Library
+from ulna.native.pool import shared_pool
+from ulna.native.scheduler import ALL_TASKS, LINE_WORDS, JobField, StepField
 
 _STRETCH_EFFORT = 2**31
 """For each thread: a twentieth of a second on a desktop's core, and half a second on a small board's."""

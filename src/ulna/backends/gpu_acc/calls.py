@@ -19,10 +19,10 @@ import llvmlite.binding as llvm
 import numpy as np
 import pyopencl as cl
 
-from ulna.backends.executable import require_executable_memory
 from ulna.backends.gpu_acc.driver import DriverError, address_of
 from ulna.errors import DeviceError
 from ulna.ir.scalar.dtypes import INT64
+from ulna.native.executable import require_executable_memory
 
 _OPERANDS = 10
 _RECORD_WORDS = 3 + 2 * _OPERANDS

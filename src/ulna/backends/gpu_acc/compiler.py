@@ -12,9 +12,9 @@ from typing import Any
 import pyopencl as cl
 
 from ulna import cache
-from ulna.backends.builders import compile_all
 from ulna.backends.gpu_acc import driver
 from ulna.backends.gpu_acc.device import Device
+from ulna.native.threads import compile_all
 
 
 class CompileError(Exception):

@@ -14,8 +14,8 @@ from typing import Any
 import pyopencl as cl
 
 from ulna.backends.gpu_acc import driver
-from ulna.backends.gpu_drivers import CPU_ADVICE, GPU_ADVICE
 from ulna.errors import DeviceError, Error
+from ulna.tools.gpu_drivers import CPU_ADVICE, GPU_ADVICE
 
 _TYPES = {"gpu": cl.device_type.GPU, "cpu": cl.device_type.CPU}
 _INTEL, _AMD = 0x8086, 0x1002

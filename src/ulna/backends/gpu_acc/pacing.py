@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ulna.backend import Step
+from ulna.backends.chunks import effort_of, stretches
 from ulna.backends.gpu_acc.device import Limits
 from ulna.backends.gpu_acc.launches import Grid
-from ulna.backends.stretches import effort_of, stretches
 from ulna.ir.dims import Sizes
 
 _GPU_EFFORT = 2**32

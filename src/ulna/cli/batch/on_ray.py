@@ -18,7 +18,6 @@ import numpy as np
 
 from ulna import DeviceError, Error
 from ulna.backends import names_in_environment
-from ulna.backends.topology import default_threads
 from ulna.cli.batch.folder import digest_of, located
 from ulna.cli.batch.job import Job, Outcome
 from ulna.cli.batch.results import Identity
@@ -26,6 +25,7 @@ from ulna.cli.labels import Labels
 from ulna.cli.options import load_model
 from ulna.cli.terminal import tell
 from ulna.ir.scalar.dtypes import Array
+from ulna.native.topology import default_threads
 
 _WORKERS = 2
 _BLOCKS_PER_WORKER = 8

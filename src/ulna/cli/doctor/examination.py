@@ -12,11 +12,12 @@ from pathlib import Path
 from typing import Any
 
 import ulna
-from ulna.backends import NAMES, gpu_drivers, names_in_environment
+from ulna.backends import NAMES, names_in_environment
 from ulna.backends.discovery import plug_in_names
 from ulna.cli import cache
 from ulna.cli.doctor import probes
 from ulna.limits import limits_in_environment
+from ulna.tools import gpu_drivers
 
 ROOT = Path("/")
 VARIABLES = ("ULNA_BACKENDS", "ULNA_CACHE_DIR", "ULNA_CACHE_MB", "ULNA_CPU_ISA", "ULNA_LIMITS", "ULNA_OPENCL_DEVICE")

@@ -15,7 +15,8 @@ from typing import Any
 import numpy as np
 
 import ulna
-from ulna.backends import NAMES, open_backends, topology
+from ulna.backends import NAMES, open_backends
+from ulna.native import topology
 
 PATIENCE_SECONDS = 60.0
 
@@ -57,15 +58,16 @@ def answer() -> None:
 
 
 def cpu() -> dict[str, Any]:
-    from ulna.backends.cpu_acc import host, isa
+    from ulna.backends.cpu_acc import isa
+    from ulna.native import cpu
 
     chosen = None
     with contextlib.suppress(ulna.Error):  # CpuAcc's trial reports it
         chosen = isa.chosen_isa().name
     return {
-        "architecture": host.architecture(),
-        "name": host.name(),
-        "features": sorted(host.features() & {feature for each in isa.ISAS.values() for feature in each.features}),
+        "architecture": cpu.architecture(),
+        "name": cpu.name(),
+        "features": sorted(cpu.features() & {feature for each in isa.ISAS.values() for feature in each.features}),
         "instruction_set": chosen,
         "instruction_sets": isa.runnable_isas(),
         **topology.core_counts(),

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from ulna import Error, Event, Model
-from ulna.backends.topology import default_threads
 from ulna.cli.timing import WARM_UP_SECONDS, feed_records, latencies, wait_for_quiet
 from ulna.ir.scalar.dtypes import Array
+from ulna.native.topology import default_threads
 
 FEWEST_RUNS, MOST_RUNS = 5, 200
 _TIMED_SECONDS = 1.0
@@ -106,7 +106,7 @@ def _hold_against_peaks(
     kernels: Sequence[dict[str, Any]], threads: int, opencl_device: str | None, show_progress: Callable[[float], None]
 ) -> list[dict[str, Any]]:
     """Fills in each kernel's share and bound, and gives the peaks that those needed."""
-    from ulna.runtime.peaks import Peaks
+    from ulna.tools.peaks import Peaks
 
     devices = {
         "CpuAcc": Peaks("CpuAcc", threads=threads),

@@ -11,8 +11,8 @@ from typing import Any
 
 from ulna.cli.profile import wording
 from ulna.cli.profile.figures import Report, Timeline
-from ulna.runtime.peaks import MEMORY
 from ulna.tables import escaped
+from ulna.tools.peaks import MEMORY
 
 _MOST_CALLS = 20_000
 """A long loop could make millions, which no browser draws."""

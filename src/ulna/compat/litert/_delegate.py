@@ -9,9 +9,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ulna.backends.topology import MOST_THREADS
 from ulna.compat._backends import chosen_backends
 from ulna.compat.litert._errors import ArgumentError, DelegateError
+from ulna.native.topology import MOST_THREADS
 
 _FALLBACK = ("CpuAcc", "CpuRef")
 """In place of TFLite's own kernels, which run the layers that a delegate leaves."""

@@ -11,7 +11,6 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import ulna
-from ulna.backends.topology import MOST_THREADS
 from ulna.compat.onnxruntime._binding import IOBinding, OrtValue
 from ulna.compat.onnxruntime._declarations import Declarations, ModelMetadata, NodeArg, parsed, source_of
 from ulna.compat.onnxruntime._errors import (
@@ -27,6 +26,7 @@ from ulna.compat.onnxruntime._options import NO_CPU_FALLBACK, RunOptions, Sessio
 from ulna.compat.onnxruntime._profiling import Recording
 from ulna.compat.onnxruntime._providers import Options, Providers, choose
 from ulna.ir.scalar.dtypes import Array
+from ulna.native.topology import MOST_THREADS
 from ulna.runtime.model import optional_inputs
 
 _Names: TypeAlias = Sequence[str] | None

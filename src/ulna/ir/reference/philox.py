@@ -7,8 +7,8 @@ import threading
 
 import numpy as np
 
-from ulna import forks
 from ulna.ir.scalar.dtypes import UINT32, UINT64, Array
+from ulna.native import forks
 
 _ROUNDS = 10
 _FACTORS = 0xD2511F53, 0xCD9E8D57

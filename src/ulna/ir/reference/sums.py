@@ -8,12 +8,12 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from ulna import forks
 from ulna.ir import ops
 from ulna.ir.reference.movement import COMBINE, numbers
 from ulna.ir.reference.totals import PLAIN_PRODUCTS, PRODUCT_BLOCK, total_type
 from ulna.ir.scalar.dtypes import BYTES, FLOAT32, FLOAT64, INT16, Array, DType, limits
 from ulna.ir.types import TensorType
+from ulna.native import forks
 
 
 def identity(kind: ops.Reduction, dtype: DType) -> float:

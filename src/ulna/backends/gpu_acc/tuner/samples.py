@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ulna import forks
 from ulna.compiler.fusion.kernels import Buffer, Kernel, parts_of
 from ulna.ir import scalar
 from ulna.ir.dims import Sizes
 from ulna.ir.scalar.dtypes import BOOL, FLOAT32, UINT8, Array, DType, integer_limits, is_bfloat16, is_float, is_integer
+from ulna.native import forks
 
 _PERIOD = 65521
 """Random numbers repeat after this many, since a large tensor takes long to draw. No stride divides a prime."""

@@ -9,7 +9,6 @@ from time import monotonic
 import pyopencl as cl
 
 from ulna.backend import TunedLayer, TuningSizes
-from ulna.backends.builders import compile_all
 from ulna.backends.gpu_acc.device import Device, abandon_after_fork
 from ulna.backends.gpu_acc.groups import exceeded_limit, held_to
 from ulna.backends.gpu_acc.keys import Structure
@@ -20,6 +19,7 @@ from ulna.backends.gpu_acc.tuner.candidates import Candidate
 from ulna.backends.gpu_acc.tuner.contests import Contest
 from ulna.backends.gpu_acc.winners import Winners
 from ulna.errors import DeviceError
+from ulna.native.threads import compile_all
 
 _SCHEDULES_A_TURN = 4
 _MOST_BUILDERS = 8

@@ -7,7 +7,6 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from ulna import forks
 from ulna.errors import ModelError
 from ulna.importers.onnx.layer import Layer, Lowering
 from ulna.ir import ops
@@ -17,6 +16,7 @@ from ulna.ir.scalar.dtypes import FLOAT32, Array
 from ulna.ir.types import TensorType
 from ulna.layers.builder import emit, size_tensor
 from ulna.layers.tensor.elementwise import apply, call, cast, reals
+from ulna.native import forks
 
 _Kind: TypeAlias = Literal["normal", "uniform"]
 

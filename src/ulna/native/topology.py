@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from ulna.cgroups import cpu_quota, read_setting
+from ulna.native.cgroups import cpu_quota, read_setting
 
 SYSTEM = Path("/sys/devices/system/cpu")
 

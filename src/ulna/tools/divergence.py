@@ -27,7 +27,7 @@ from ulna.ir.graph import Node, Port, Source, ordered, readers_of
 from ulna.ir.scalar.dtypes import Array
 from ulna.runtime.control import runner_of
 from ulna.runtime.plan import Plan
-from ulna.runtime.tolerances import Difference, Tolerances
+from ulna.tools.tolerances import Difference, Tolerances
 
 _Values: TypeAlias = dict[Node, Array]
 

@@ -10,7 +10,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from ulna.backends.cpu_acc.linear import Linear, Terms
+from ulna.native.addresses import Linear, Terms
 
 _BYTES = {"i8": 1, "i16": 2, "i32": 4, "i64": 8, "i128": 16, "float": 4, "double": 8, "ptr": 8}
 _MANGLED = {"float": "f32", "double": "f64", "ptr": "p0"}

@@ -21,10 +21,10 @@ from ulna.ir import ops
 from ulna.ir.control import Control, While
 from ulna.ir.graph import Graph, Node, describe
 from ulna.ir.scalar.dtypes import INT64, Array
-from ulna.runtime.divergence import Checker, Divergence
 from ulna.runtime.options import Options
 from ulna.runtime.stages import StepTime
-from ulna.runtime.tolerances import TOLERANCES, Difference
+from ulna.tools.divergence import Checker, Divergence
+from ulna.tools.tolerances import TOLERANCES, Difference
 
 
 class Verification(NamedTuple):

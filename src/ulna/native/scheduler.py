@@ -12,8 +12,8 @@ from __future__ import annotations
 import time
 from enum import IntEnum
 
-from ulna.backends.cpu_acc.assembler import Function, Index, Value
 from ulna.backends.cpu_acc.isa import Isa
+from ulna.native.ir_builder import Function, Index, Value
 
 LINE_WORDS = 16
 """Words that different threads write are this far apart: two cache lines, which CPUs fetch in pairs."""

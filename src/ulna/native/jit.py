@@ -10,13 +10,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import llvmlite.binding as llvm
 from llvmlite.binding import ffi
 
-from ulna import cache, forks
-from ulna.backends.builders import compile_all
-from ulna.backends.cpu_acc import host
-from ulna.backends.cpu_acc.assembler import Function
+from ulna import cache
 from ulna.backends.cpu_acc.isa import Isa
-from ulna.backends.cpu_acc.parallel import emit_object
-from ulna.backends.executable import require_executable_memory
+from ulna.native import cpu as host
+from ulna.native import forks
+from ulna.native.emission import emit_object
+from ulna.native.executable import require_executable_memory
+from ulna.native.ir_builder import Function
+from ulna.native.threads import compile_all
 
 _MODULE_CHARACTERS = 100_000
 """Functions are compiled in modules of about this much text: enough that setting LLVM up for each costs little."""

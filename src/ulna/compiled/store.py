@@ -15,9 +15,9 @@ from pathlib import Path
 
 from ulna import cache, limits
 from ulna.backend import Backend, Storable
+from ulna.compiled.model import Compiled, Variant
 from ulna.importers import ModelFile
 from ulna.importers.request import Request
-from ulna.runtime.compiled import Compiled, Variant
 from ulna.runtime.freezing import freeze, thaw
 
 _KIND = "models"

@@ -6,13 +6,13 @@ import functools
 
 import numpy as np
 
-from ulna.backends.cpu_acc.assembler import Function
-from ulna.backends.cpu_acc.blocks import aligned_zeros
 from ulna.backends.cpu_acc.isa import ISAS
-from ulna.backends.cpu_acc.jit import Library
-from ulna.backends.cpu_acc.pool import shared_pool
-from ulna.backends.cpu_acc.walker import LINE_WORDS, JobField
 from ulna.ir.scalar.dtypes import INT64, Array
+from ulna.native.aligned import aligned_zeros
+from ulna.native.ir_builder import Function
+from ulna.native.jit import Library
+from ulna.native.pool import shared_pool
+from ulna.native.scheduler import LINE_WORDS, JobField
 
 _TASK_BYTES = 2**16
 _LINE_BYTES = 64

@@ -9,14 +9,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ulna.backends import topology
-from ulna.backends.cpu_acc import walker
-from ulna.backends.cpu_acc.blocks import aligned_zeros
 from ulna.backends.cpu_acc.isa import ISAS
-from ulna.backends.cpu_acc.jit import Library
-from ulna.backends.cpu_acc.walker import LINE_WORDS, PoolField, WorkerField
 from ulna.errors import DeviceError
 from ulna.ir.scalar.dtypes import Array
+from ulna.native import scheduler, topology
+from ulna.native.aligned import aligned_zeros
+from ulna.native.jit import Library
+from ulna.native.scheduler import LINE_WORDS, PoolField, WorkerField
 
 _METH_FASTCALL = 0x80
 _IMPORTS = (
@@ -55,7 +54,7 @@ class Pool:
     def __init__(self) -> None:
         isa = ISAS["portable"]
         imports = {name: ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0 for name in _IMPORTS}
-        self._library = Library([walker.caller_function(isa), walker.worker_function(isa)], isa, imports)
+        self._library = Library([scheduler.caller_function(isa), scheduler.worker_function(isa)], isa, imports)
         self._method = _MethodDefinition(b"run", self._library.addresses[0], _METH_FASTCALL, None)
         self._words = aligned_zeros(8 * (PoolField.WORKERS + topology.MOST_THREADS * LINE_WORDS)).view(np.uint64)
         self.address = self._words.ctypes.data
@@ -75,7 +74,7 @@ class Pool:
     def new_job(self) -> Array:
         """A record to fill in, for all the tasks of its steps."""
         job = aligned_zeros(8 * 2 * LINE_WORDS).view(np.int64)
-        job[walker.JobField.POOL], job[walker.JobField.STOP_TASK] = self.address, walker.ALL_TASKS
+        job[scheduler.JobField.POOL], job[scheduler.JobField.STOP_TASK] = self.address, scheduler.ALL_TASKS
         return job
 
     def runner(self, job: Array) -> Callable[..., bool]:

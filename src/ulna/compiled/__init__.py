@@ -1,0 +1,1 @@
+"""The compiled model as plain data, its bytes, and its place in the disk cache."""

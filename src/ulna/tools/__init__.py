@@ -1,0 +1,1 @@
+"""What the diagnosing commands do: verify, inspect, measure peaks, and advise on drivers."""
