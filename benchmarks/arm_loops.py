@@ -16,7 +16,7 @@ from onnx import helper, numpy_helper
 from benchmarks import arm_tools
 from benchmarks.report import table
 from ulna.backends.cpu_acc import CpuAcc
-from ulna.backends.cpu_acc.isa import ISAS
+from ulna.backends.cpu_acc.target.isa import ISAS
 from ulna.compiler.assignment import Assignment
 from ulna.compiler.fusion import fuse
 from ulna.compiler.pipeline import optimize

@@ -19,7 +19,7 @@ import ulna
 from benchmarks import movement
 from benchmarks.report import table, three_digits
 from benchmarks.timing import ROUNDS
-from ulna.backends.gpu_acc.device import Device, open_device
+from ulna.backends.gpu_acc.opencl.device import Device, open_device
 from ulna.runtime.model import time_steps
 
 CASES = [name for name, (build, row) in movement.CASES.items() if row > 1 or build is movement.floor]

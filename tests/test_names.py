@@ -30,12 +30,12 @@ def from_tflite(name):
 @pytest.fixture
 def sources(monkeypatch):
     """All that is given to LLVM or to the OpenCL driver."""
-    from ulna.backends.gpu_acc import compiler
+    from ulna.backends.gpu_acc.opencl import programs
 
-    seen, compile_module, program = [], jit.compile_module, compiler._program
+    seen, compile_module, program = [], jit.compile_module, programs._program
     monkeypatch.setenv("ULNA_CACHE_MB", "0")
     monkeypatch.setattr(jit, "compile_module", lambda text: seen.append(text) or compile_module(text))
-    monkeypatch.setattr(compiler, "_program", lambda device, text: seen.append(text) or program(device, text))
+    monkeypatch.setattr(programs, "_program", lambda device, text: seen.append(text) or program(device, text))
     return seen
 
 

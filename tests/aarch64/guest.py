@@ -7,7 +7,7 @@ from pathlib import Path
 
 import ulna
 from tests.support.guards import guard_every_buffer
-from ulna.backends.cpu_acc.isa import chosen_isa, runnable_isas
+from ulna.backends.cpu_acc.target.isa import chosen_isa, runnable_isas
 
 
 def main(questions, answers):

@@ -12,9 +12,10 @@ from tests.support.gpu_templates import gpu_with, load_on
 from tests.support.onnx import Constant, Net, feeds_for, one_node
 from tests.support.sampling import IS_FULL
 from tests.support.targets import Target
-from ulna.backends.gpu_acc import dots, products
-from ulna.backends.gpu_acc.gemm import Direct, Staged
-from ulna.backends.gpu_acc.sums import Tile
+from ulna.backends.gpu_acc.codegen import dots
+from ulna.backends.gpu_acc.templates.matmul import schedules
+from ulna.backends.gpu_acc.templates.matmul.gemm import Direct, Staged
+from ulna.backends.gpu_acc.templates.matmul.sums import Tile
 
 LONG = 300_007
 SIDE = 547
@@ -213,5 +214,5 @@ TILE = Tile(dots.FLOATS, 4, 2, 2, 2)
 @pytest.mark.parametrize("schedule", [Direct(TILE, 1, 2), Direct(TILE, 2), Staged(TILE, 2, 2)], ids=repr)
 def test_each_gpu_template_sums_in_blocks(gpu, schedule):
     case = CASES["convolution"]()
-    with mock.patch.object(products, "schedules", return_value=[schedule]):
+    with mock.patch.object(schedules, "schedules", return_value=[schedule]):
         case.check(gpu.load(case.model()))

@@ -10,10 +10,11 @@ from tests.support.gpu_templates import gpu_with, load_on
 from tests.support.onnx import Constant, floats, one_node
 from tests.support.sampling import IS_FULL
 from tests.support.targets import ALWAYS, TARGETS, require_opencl
-from ulna.backends.gpu_acc import dots, products
-from ulna.backends.gpu_acc.gemm import Direct
-from ulna.backends.gpu_acc.sums import Tile
-from ulna.backends.gpu_acc.winograd import Winograd
+from ulna.backends.gpu_acc.codegen import dots
+from ulna.backends.gpu_acc.templates.matmul import schedules
+from ulna.backends.gpu_acc.templates.matmul.gemm import Direct
+from ulna.backends.gpu_acc.templates.matmul.sums import Tile
+from ulna.backends.gpu_acc.templates.winograd import Winograd
 from ulna.backends.minimal_filters import FOUR_RESULTS, TWO_RESULTS, keeps_accuracy
 from ulna.runtime.model import time_steps
 
@@ -51,7 +52,7 @@ def by_winograd(load, filter_):
     schedule = Winograd(filter_.results, Direct(Tile(dots.FLOATS, 2, 1, 2, 4)))
     with (
         mock.patch("ulna.backends.cpu_acc.best_filter", return_value=filter_),
-        mock.patch.object(products, "schedules", return_value=[schedule]),
+        mock.patch.object(schedules, "schedules", return_value=[schedule]),
     ):
         model = load(convolution(WEIGHTS))
     assert any("winograd" in each.step.kernel for each in time_steps(model, {"x0": floats(*SHAPE)}))

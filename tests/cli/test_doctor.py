@@ -10,7 +10,7 @@ import ulna
 from tests.backends.test_topology import BIG_AND_LITTLE, lay_out
 from tests.support.onnx_cases import cases
 from tests.support.targets import require_opencl
-from ulna.backends.cpu_acc.isa import chosen_isa
+from ulna.backends.cpu_acc.target.isa import chosen_isa
 from ulna.cli.doctor import examination, probes
 from ulna.native import topology
 

@@ -10,7 +10,7 @@ from tests.support import attention
 from tests.support.onnx import Net, body, floats
 from tests.support.runtime import dense, till
 from ulna.backends import cpu_acc
-from ulna.backends.cpu_acc.epilogue import Epilogue
+from ulna.backends.cpu_acc.codegen.epilogue import Epilogue
 from ulna.backends.plugged import Plugged
 from ulna.ir import scalar
 

@@ -56,7 +56,7 @@ def forbid_compiling(monkeypatch):
     monkeypatch.setattr("ulna.importers.ModelFile.read", refuse)
     monkeypatch.setattr("ulna.backends.cpu_acc.CpuAcc.compile", refuse)
     monkeypatch.setattr("ulna.backends.cpu_ref.CpuRef.compile", refuse)
-    monkeypatch.setattr("ulna.backends.gpu_acc.compiler.build", refuse)
+    monkeypatch.setattr("ulna.backends.gpu_acc.opencl.programs.build", refuse)
     monkeypatch.setattr("llvmlite.binding.parse_assembly", refuse)
 
 

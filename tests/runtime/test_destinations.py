@@ -18,7 +18,7 @@ def halver():
 
 
 def test_plain_arrays_are_the_very_ones_that_the_workload_uses(monkeypatch):
-    from ulna.backends.cpu_acc.workload import CpuMemory
+    from ulna.backends.cpu_acc.execution.workload import CpuMemory
 
     seen, execute, mine = [], CpuMemory.execute, np.empty((2, 8), np.float32)
     monkeypatch.setattr(CpuMemory, "execute", lambda *arguments: seen.append(arguments[2:]) or execute(*arguments))

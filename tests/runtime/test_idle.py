@@ -10,8 +10,8 @@ import pytest
 from tests.support.onnx import Net, body
 from tests.support.onnx_cases import cases
 from tests.support.targets import Target
-from ulna.backends.cpu_acc.workload import CpuWorkload
-from ulna.backends.gpu_acc.workload import GpuWorkload
+from ulna.backends.cpu_acc.execution.workload import CpuWorkload
+from ulna.backends.gpu_acc.execution.workload import GpuWorkload
 from ulna.runtime import idle
 
 SMALL, MEDIUM, LARGE = (np.ones((rows, 8), np.float32) for rows in (1, 3000, 4000))

@@ -45,7 +45,7 @@ def test_nothing_is_timed_once_the_block_has_ended(monkeypatch):
     with model.profile():
         model.run(X)
     monkeypatch.setattr("ulna.runtime.model.perf_counter", None)
-    monkeypatch.setattr("ulna.backends.cpu_acc.workload.CpuMemory.time_steps", None)
+    monkeypatch.setattr("ulna.backends.cpu_acc.execution.workload.CpuMemory.time_steps", None)
     assert_close(model.run(X)["y"], dense_of(X))
 
 

@@ -219,7 +219,7 @@ def test_other_circumstances_have_another_entry(row, path, entries, monkeypatch)
 
 
 def test_each_instruction_set_has_its_entry(path, entries, monkeypatch):
-    from ulna.backends.cpu_acc.isa import runnable_isas
+    from ulna.backends.cpu_acc.target.isa import runnable_isas
 
     for name in runnable_isas():
         monkeypatch.setenv("ULNA_CPU_ISA", name)

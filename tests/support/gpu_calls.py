@@ -6,8 +6,8 @@ import numpy as np
 import pyopencl as cl
 
 from tests.support.onnx import Net
-from ulna.backends.gpu_acc import buffers
-from ulna.backends.gpu_acc.calls import Calls
+from ulna.backends.gpu_acc.execution.calls import Calls
+from ulna.backends.gpu_acc.opencl import buffers
 
 KINDS = {"mapped": {"shares_host_memory": True}, "staged": {"shares_host_memory": False, "in_place_alignment": 0}}
 LAUNCH, FINISH = "clEnqueueNDRangeKernel", "clFinish"

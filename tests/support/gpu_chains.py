@@ -10,8 +10,9 @@ from tests.support import attention
 from tests.support.attention import feeds_of, model_of, scores_of, shapes
 from tests.support.gpu_templates import gpu_with, load_on
 from tests.support.onnx import assert_close
-from ulna.backends.gpu_acc import chains, open_device
-from ulna.backends.gpu_acc.attention import Attention
+from ulna.backends.gpu_acc import open_device
+from ulna.backends.gpu_acc.templates import attention_schedules
+from ulna.backends.gpu_acc.templates.attention import Attention
 from ulna.runtime.model import time_steps
 
 
@@ -81,9 +82,11 @@ def kernels_that_agree(model, content, input_shapes):
 
 
 def check(form, declared, runs, schedule):
-    content, offered = model_of(form, declared), chains.fitting
+    content, offered = model_of(form, declared), attention_schedules.fitting
     gpu = gpu_with("float16" if form is through_halves else "float32", compute_units=132, has_local_memory=True)
-    with mock.patch.object(chains, "fitting", lambda *arguments: [schedule] if offered(*arguments) else []):
+    with mock.patch.object(
+        attention_schedules, "fitting", lambda *arguments: [schedule] if offered(*arguments) else []
+    ):
         model = load_on(content, gpu)
     for each in runs or [declared]:
         is_fused = any(repr(schedule) in name for name in kernels_that_agree(model, content, each))

@@ -10,11 +10,15 @@ import ulna
 from tests.support.gpu_templates import PADDED, gpu_with, load_on, plain, quantized
 from tests.support.imitations import imitated
 from tests.support.onnx import Constant, Net, assert_close, floats
-from ulna.backends.gpu_acc import depthwise, dots, intrinsics, open_device, products
-from ulna.backends.gpu_acc.depthwise import Depthwise
-from ulna.backends.gpu_acc.gemm import Direct, Staged
-from ulna.backends.gpu_acc.sums import Tile
-from ulna.backends.gpu_acc.winograd import Winograd
+from ulna.backends.gpu_acc import open_device
+from ulna.backends.gpu_acc.codegen import dots
+from ulna.backends.gpu_acc.opencl import intrinsics
+from ulna.backends.gpu_acc.templates import depthwise
+from ulna.backends.gpu_acc.templates.depthwise import Depthwise
+from ulna.backends.gpu_acc.templates.matmul import schedules
+from ulna.backends.gpu_acc.templates.matmul.gemm import Direct, Staged
+from ulna.backends.gpu_acc.templates.matmul.sums import Tile
+from ulna.backends.gpu_acc.templates.winograd import Winograd
 
 
 def through_halves(op, shape, weights_shape, **attributes):
@@ -131,10 +135,10 @@ def check(case, schedule, precision):
     is_missing = (dot.is_shared and not intrinsics.has_tensor_cores(limits)) or (
         dot is dots.HALVES and not (intrinsics.has_half_arithmetic(limits) and "Oclgrind" not in open_device(None).name)
     )
-    template = depthwise if isinstance(schedule, Depthwise) else products
+    template = depthwise if isinstance(schedule, Depthwise) else schedules
     with (
         mock.patch.object(template, "schedules", return_value=[schedule]) as asked,
-        mock.patch.object(products, "pair_schedules", return_value=[schedule]) as paired,
+        mock.patch.object(schedules, "pair_schedules", return_value=[schedule]) as paired,
         imitated() if is_missing else contextlib.nullcontext(),
     ):
         found = load_on(content, gpu_with(precision, compute_units=132, has_local_memory=True)).run(feeds)

@@ -6,7 +6,7 @@ import weakref
 
 import numpy as np
 
-from ulna.backends.cpu_acc.workload import CpuMemory, CpuWorkload
+from ulna.backends.cpu_acc.execution.workload import CpuMemory, CpuWorkload
 from ulna.compiler.fusion.kernels import Buffer
 from ulna.native.scheduler import JobField
 

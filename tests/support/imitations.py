@@ -4,9 +4,9 @@ import contextlib
 import dataclasses
 from unittest import mock
 
-from ulna.backends.gpu_acc import intrinsics
-from ulna.backends.gpu_acc.device import open_device
-from ulna.backends.gpu_acc.source import Source
+from ulna.backends.gpu_acc.codegen.source import Source
+from ulna.backends.gpu_acc.opencl import intrinsics
+from ulna.backends.gpu_acc.opencl.device import open_device
 
 _HALVES = """
 float4 DOT_HALVES(ushort8 row, ushort16 upper, ushort16 lower) {

@@ -9,7 +9,7 @@ import pytest
 
 import ulna
 from ulna.backends import open_backends
-from ulna.backends.cpu_acc.isa import chosen_isa, runnable_isas
+from ulna.backends.cpu_acc.target.isa import chosen_isa, runnable_isas
 from ulna.compiled.model import Compiled
 from ulna.compiler.assignment import Assignment
 from ulna.compiler.pipeline import optimize

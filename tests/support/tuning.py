@@ -4,11 +4,11 @@ import dataclasses
 from dataclasses import dataclass, field
 
 from tests.support.onnx import Net, floats
-from ulna.backends.gpu_acc import templates
-from ulna.backends.gpu_acc.loops import Loops
-from ulna.backends.gpu_acc.schedules import Choice
-from ulna.backends.gpu_acc.source import Source
-from ulna.backends.gpu_acc.tuner import bench, search
+from ulna.backends.gpu_acc.codegen.source import Source
+from ulna.backends.gpu_acc.templates import choices
+from ulna.backends.gpu_acc.templates.loops import Loops
+from ulna.backends.gpu_acc.templates.schedules import Choice
+from ulna.backends.gpu_acc.tuning import bench, search
 from ulna.compiler.fusion.kernels import parts_of
 from ulna.ir.scalar import transform
 
@@ -56,7 +56,7 @@ class Stage:
     interrupted_at: float | None = None
 
     def install(self, monkeypatch):
-        monkeypatch.setattr(templates, "choices_for", self._choices)
+        monkeypatch.setattr(choices, "choices_for", self._choices)
         monkeypatch.setattr(search, "monotonic", lambda: self.now)
         monkeypatch.setattr(bench, "LAUNCH_SECONDS", 0)
         monkeypatch.setattr(bench.Bench, "_timed", self._timed)

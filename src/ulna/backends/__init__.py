@@ -54,7 +54,8 @@ def open_backends(
 def _open(name: str, threads: int, opencl_device: str | int | None, precision: str) -> Backend:
     if name == "GpuAcc":
         try:
-            from ulna.backends.gpu_acc import GpuAcc, calls, open_device
+            from ulna.backends.gpu_acc import GpuAcc, open_device
+            from ulna.backends.gpu_acc.execution import calls
         except ImportError as error:
             raise DeviceError(f"pyopencl cannot be imported ({error}); install it with pip") from None
         device = open_device(opencl_device)

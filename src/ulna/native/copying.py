@@ -6,7 +6,7 @@ import functools
 
 import numpy as np
 
-from ulna.backends.cpu_acc.isa import ISAS
+from ulna.backends.cpu_acc.target.isa import ISAS
 from ulna.ir.scalar.dtypes import INT64, Array
 from ulna.native.aligned import aligned_zeros
 from ulna.native.ir_builder import Function

@@ -11,7 +11,7 @@ import llvmlite.binding as llvm
 from llvmlite.binding import ffi
 
 from ulna import cache
-from ulna.backends.cpu_acc.isa import Isa
+from ulna.backends.cpu_acc.target.isa import Isa
 from ulna.native import cpu as host
 from ulna.native import forks
 from ulna.native.emission import emit_object

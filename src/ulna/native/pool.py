@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ulna.backends.cpu_acc.isa import ISAS
+from ulna.backends.cpu_acc.target.isa import ISAS
 from ulna.errors import DeviceError
 from ulna.ir.scalar.dtypes import Array
 from ulna.native import scheduler, topology

@@ -12,7 +12,7 @@ from __future__ import annotations
 import time
 from enum import IntEnum
 
-from ulna.backends.cpu_acc.isa import Isa
+from ulna.backends.cpu_acc.target.isa import Isa
 from ulna.native.ir_builder import Function, Index, Value
 
 LINE_WORDS = 16

@@ -3,7 +3,7 @@ import dataclasses
 import pytest
 
 from tests.support.guards import guard_every_buffer
-from ulna.backends.cpu_acc.isa import ISAS, runnable_isas
+from ulna.backends.cpu_acc.target.isa import ISAS, runnable_isas
 
 WIDE = dataclasses.replace(ISAS[runnable_isas()[-1]], name="wide", lanes=16, registers=32)
 """AVX-512's tiles and edges, in instructions that any CPU has."""

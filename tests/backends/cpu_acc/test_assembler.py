@@ -6,7 +6,7 @@ import itertools
 import numpy as np
 import pytest
 
-from ulna.backends.cpu_acc.isa import ISAS
+from ulna.backends.cpu_acc.target.isa import ISAS
 from ulna.native.ir_builder import Function
 from ulna.native.jit import Library
 

@@ -9,7 +9,7 @@ from tests.support.gpu_templates import load_on
 from tests.support.onnx import floats
 from ulna.backends import cpu_acc
 from ulna.backends.cpu_acc import CpuAcc
-from ulna.backends.cpu_acc.isa import chosen_isa
+from ulna.backends.cpu_acc.target.isa import chosen_isa
 
 SIZES = [(2, 131, 70), (1, 48, 16), (1, 49, 15), (3, 1, 33), (1, 7, 1), (0, 5, 5), (1, 0, 5), (1, 60, 0)]
 """Of the batch, the queries and the keys."""

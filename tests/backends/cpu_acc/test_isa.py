@@ -7,7 +7,7 @@ import ulna
 from benchmarks.arm_loops import assembly_of, layer
 from tests.support.onnx import Net, floats
 from ulna.backends import cpu_acc
-from ulna.backends.cpu_acc import isa
+from ulna.backends.cpu_acc.target import isa
 from ulna.compiler.assignment import Assignment
 from ulna.compiler.fusion import fuse
 from ulna.compiler.pipeline import optimize

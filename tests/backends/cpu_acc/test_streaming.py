@@ -4,14 +4,14 @@ import pytest
 import ulna
 from tests.support.cpu import kernels_that_agree
 from tests.support.onnx import Constant, Net, feeds_for, floats, integers, one_node
-from ulna.backends.cpu_acc import streaming
+from ulna.backends.cpu_acc.codegen import non_temporal
 
 PICKS = np.random.default_rng(0).integers(-50, 50, 333)
 
 
 @pytest.fixture(autouse=True)
 def small_results_are_streamed(monkeypatch):
-    monkeypatch.setattr(streaming, "_STREAMED_BYTES", 256)
+    monkeypatch.setattr(non_temporal, "_STREAMED_BYTES", 256)
 
 
 CASES = {

@@ -5,9 +5,9 @@ from tests.support.attention import COLUMNS, model_of, scores_of, shapes
 from tests.support.gpu_chains import FORCED, check, kernels_that_agree
 from tests.support.gpu_templates import gpu_with, load_on
 from tests.support.onnx import floats
-from ulna.backends.gpu_acc import templates
-from ulna.backends.gpu_acc.schedules import Workshop, likeliest, written
-from ulna.backends.gpu_acc.templates import choices_for
+from ulna.backends.gpu_acc.templates import choices
+from ulna.backends.gpu_acc.templates.choices import choices_for
+from ulna.backends.gpu_acc.templates.schedules import Workshop, likeliest, written
 from ulna.ir.dims import Sizes, symbols_of
 
 DESKTOP = {"compute_units": 132, "has_local_memory": True, "local_bytes": 48 * 1024, "group_size": 256}
@@ -23,7 +23,7 @@ def last_choice(gpu, monkeypatch):
         raise OfferedError(list(choices_for(program, limits))[-1], limits)
 
     def find(form, sizes, **limits):
-        monkeypatch.setattr(templates, "choices_for", offer)
+        monkeypatch.setattr(choices, "choices_for", offer)
         with pytest.raises(OfferedError) as caught:
             load_on(model_of(form, sizes), gpu_with(**DESKTOP | limits))
         return caught.value.args

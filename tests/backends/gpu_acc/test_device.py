@@ -9,7 +9,7 @@ import pytest
 
 import ulna
 from tests.support.onnx import floats, one_node
-from ulna.backends.gpu_acc import device
+from ulna.backends.gpu_acc.opencl import device
 
 X = floats(5)
 MODEL = one_node("Floor", X)

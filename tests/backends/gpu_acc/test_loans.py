@@ -12,15 +12,16 @@ import ulna
 from tests.support.gpu_calls import counting, difference, watch_driver
 from tests.support.gpu_templates import gpu_with, load_on
 from tests.support.onnx_cases import cases
-from ulna.backends.gpu_acc import device, loans
-from ulna.backends.gpu_acc.calls import Recorder
+from ulna.backends.gpu_acc.execution import zero_copy
+from ulna.backends.gpu_acc.execution.calls import Recorder
+from ulna.backends.gpu_acc.opencl import device
 
 PAGE = 4096
 
 
 @pytest.fixture
 def model(gpu, monkeypatch):
-    monkeypatch.setattr(loans, "_LEAST_BYTES", PAGE)
+    monkeypatch.setattr(zero_copy, "_LEAST_BYTES", PAGE)
     return load_on(difference(), gpu_with(shares_host_memory=True, in_place_alignment=PAGE))
 
 
@@ -56,7 +57,7 @@ def test_only_unsuitable_arrays_are_copied(model, row, monkeypatch):
     before = a.copy(), b.copy()
     assert model.run({"a": a, "b": b}, out={"y": y})["y"] is y
     assert_array_equal([a, b, y], [*before, a - b])
-    assert (log.count("memmove"), loans._lent) == (row[1], {})
+    assert (log.count("memmove"), zero_copy._lent) == (row[1], {})
 
 
 def test_a_device_whose_driver_would_copy_is_lent_nothing(model, monkeypatch):
@@ -115,5 +116,5 @@ def test_a_failed_run_ends_its_loans(model, monkeypatch):
         patch.setattr(Recorder, "launch", lambda self, kernel, *_: launch(self, kernel, (2**20, 1), (2**20, 1)))
         with pytest.raises(ulna.DeviceError):
             model.run(feeds, out={"y": placed()})
-    assert not loans._lent
+    assert not zero_copy._lent
     assert_array_equal(model.run(feeds, out={"y": placed()})["y"], placed(factor=2))

@@ -9,7 +9,8 @@ from tests.support.gpu_calls import KINDS, counting, rotations, watch_driver
 from tests.support.gpu_templates import gpu_with, load_on
 from tests.support.onnx_cases import cases
 from tests.support.sampling import IS_FULL
-from ulna.backends.gpu_acc import compiler, device, overlap, transfers
+from ulna.backends.gpu_acc.execution import overlap, transfers
+from ulna.backends.gpu_acc.opencl import device, programs
 from ulna.runtime.device_array import handle_of
 from ulna.runtime.model import time_steps
 
@@ -40,13 +41,13 @@ def use(model):
 @cases(WAYS)
 def test_closing_frees_everything_but_held_results_without_the_collector(backend):
     gc.collect()
-    before = weakref.WeakSet([*device._owners, *compiler._programs.values()])
+    before = weakref.WeakSet([*device._owners, *programs._programs.values()])
     gc.disable()
     try:
         with load_on(rotations(2), backend) as model:
             held = use(model)
             use(model)
-        left = [each for each in (*device._owners, *compiler._programs.values()) if each not in before]
+        left = [each for each in (*device._owners, *programs._programs.values()) if each not in before]
     finally:
         gc.enable()
     assert left == [handle_of(held).room]

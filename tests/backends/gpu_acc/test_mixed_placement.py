@@ -6,7 +6,8 @@ import ulna
 from tests.support.gpu_templates import gpu_with, load_on
 from tests.support.onnx import Net, assert_close, floats, one_node, run_onnxruntime
 from ulna.backends.cpu_acc import CpuAcc
-from ulna.backends.gpu_acc import compiler, loops
+from ulna.backends.gpu_acc.opencl import programs
+from ulna.backends.gpu_acc.templates import loops
 from ulna.runtime.model import time_steps
 
 X = floats(64, 256)
@@ -64,7 +65,7 @@ def test_doubles_move_on_a_device_that_cannot_compute_with_them(single_precision
 
 @pytest.fixture(params=[1, 10**9], ids=["a program for each kernel", "one program"])
 def broken_softmax(gpu, monkeypatch, request):
-    monkeypatch.setattr(compiler, "_program_characters", lambda device: request.param)
+    monkeypatch.setattr(programs, "_program_characters", lambda device: request.param)
     generate = loops.Loops.routines
 
     def spoiled(*arguments):

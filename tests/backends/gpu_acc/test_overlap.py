@@ -8,9 +8,9 @@ from tests.support.gpu_templates import gpu_with, load_on
 from tests.support.onnx import Net, assert_close, floats
 from tests.support.onnx_cases import cases
 from ulna.backends.cpu_ref import CpuRef
-from ulna.backends.gpu_acc import overlap
-from ulna.backends.gpu_acc.batches import batched_nodes, divided
-from ulna.backends.gpu_acc.memory import GpuMemory
+from ulna.backends.gpu_acc.execution import overlap
+from ulna.backends.gpu_acc.execution.batches import batched_nodes, divided
+from ulna.backends.gpu_acc.execution.memory import GpuMemory
 from ulna.compiler.assignment import Assignment
 from ulna.compiler.pipeline import optimize
 from ulna.importers import ModelFile

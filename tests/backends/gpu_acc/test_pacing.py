@@ -16,8 +16,8 @@ from tests.support.onnx_cases import cases
 from tests.support.sampling import IS_FULL
 from ulna import interruption
 from ulna.backend import Step
-from ulna.backends.gpu_acc import overlap, pacing
-from ulna.backends.gpu_acc.launches import Grid
+from ulna.backends.gpu_acc.execution import overlap, pacing
+from ulna.backends.gpu_acc.opencl.launches import Grid
 from ulna.ir.dims import Sizes
 from ulna.runtime.model import time_steps
 

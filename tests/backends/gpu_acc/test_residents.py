@@ -18,8 +18,9 @@ from tests.support.gpu_templates import gpu_with, load_on
 from tests.support.onnx import one_node
 from tests.support.onnx_cases import cases
 from tests.support.sampling import IS_FULL
-from ulna.backends.gpu_acc import GpuAcc, open_device, overlap, residents
-from ulna.backends.gpu_acc.residents import GpuSpace
+from ulna.backends.gpu_acc import GpuAcc, open_device
+from ulna.backends.gpu_acc.execution import device_tensors, overlap
+from ulna.backends.gpu_acc.execution.device_tensors import GpuSpace
 from ulna.ir.scalar.dtypes import FLOAT32, UINT8, bfloat16
 from ulna.runtime.freezing import freeze, thaw
 
@@ -162,7 +163,7 @@ def test_a_split_batch_stays_on_the_device(gpu, row, monkeypatch):
 @cases({"many": (1000, [8] * 50, 32), "large": (1000, [400] * 9, 2), "beyond the bound": (10, [400] * 9, 2)})
 def test_a_space_keeps_few_rooms(gpu, row, monkeypatch):
     most_bytes, sizes, expected = row
-    monkeypatch.setattr(residents, "_KEPT_BYTES", most_bytes)
+    monkeypatch.setattr(device_tensors, "_KEPT_BYTES", most_bytes)
     space = GpuSpace(open_device(None))
     held = [space.allocate((size,), UINT8) for size in sizes]
     assert (len({each.room.buffer.int_ptr for each in held}), len(space._rooms)) == (len(sizes), expected)
@@ -171,7 +172,7 @@ def test_a_space_keeps_few_rooms(gpu, row, monkeypatch):
 def test_a_room_that_is_not_used_again_goes(gpu):
     space = GpuSpace(open_device(None))
     large = weakref.ref(space.allocate((2**20,), UINT8).room)
-    for _ in range(residents._KEPT_RUNS + 1):
+    for _ in range(device_tensors._KEPT_RUNS + 1):
         assert large() is not None
         space.allocate((16,), UINT8)
     assert large() is None

@@ -15,9 +15,11 @@ from tests.support.onnx import Constant, Net, assert_close, floats, one_node
 from tests.support.sampling import IS_FULL, seeds
 from tests.support.targets import lacking
 from ulna.backends.cpu_ref import CpuRef
-from ulna.backends.gpu_acc import intrinsics, open_device, templates
-from ulna.backends.gpu_acc.device import Limits
-from ulna.backends.gpu_acc.schedules import Workshop, likeliest, written
+from ulna.backends.gpu_acc import open_device
+from ulna.backends.gpu_acc.opencl import intrinsics
+from ulna.backends.gpu_acc.opencl.device import Limits
+from ulna.backends.gpu_acc.templates import choices as templates
+from ulna.backends.gpu_acc.templates.schedules import Workshop, likeliest, written
 from ulna.compiler.assignment import Assignment
 from ulna.compiler.fusion import fuse
 from ulna.compiler.fusion.mixed_precision import halved

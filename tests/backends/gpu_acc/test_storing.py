@@ -15,9 +15,11 @@ import ulna
 from tests.runtime.test_store import WEIGHTS, X, assert_multiplies_by, assert_same_answers, dense, load_warm
 from tests.support.gpu_templates import gpu_with
 from tests.support.onnx import floats
-from ulna.backends.gpu_acc import GpuAcc, compiler, driver, open_device
-from ulna.backends.gpu_acc.device import Device
-from ulna.backends.gpu_acc.winners import Winners
+from ulna.backends.gpu_acc import GpuAcc, open_device
+from ulna.backends.gpu_acc.opencl import driver
+from ulna.backends.gpu_acc.opencl import programs as compiler
+from ulna.backends.gpu_acc.opencl.device import Device
+from ulna.backends.gpu_acc.tuning.database import Winners
 from ulna.compiled import store
 
 ON_GPU = {"backends": ["GpuAcc"]}

@@ -6,8 +6,8 @@ from tests.support.gpu_calls import KINDS, counting, rotations
 from tests.support.gpu_templates import gpu_with, load_on
 from tests.support.onnx_cases import cases
 from ulna.backend import Span
-from ulna.backends.gpu_acc import overlap, pacing
-from ulna.backends.gpu_acc.timing import fitted
+from ulna.backends.gpu_acc.execution import overlap, pacing
+from ulna.backends.gpu_acc.execution.timing import fitted
 from ulna.runtime.model import time_steps
 
 

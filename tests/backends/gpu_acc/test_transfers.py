@@ -10,8 +10,8 @@ import pytest
 import ulna
 from tests.support.gpu_templates import gpu_with, load_on
 from tests.support.onnx import Net, floats, one_node
-from ulna.backends.gpu_acc import streaming, transfers
-from ulna.backends.gpu_acc.calls import Recorder
+from ulna.backends.gpu_acc.execution import staging, transfers
+from ulna.backends.gpu_acc.execution.calls import Recorder
 from ulna.runtime.model import time_steps
 
 WAYS = {"mapped": (True, 1), "staged": (False, 1), "staged by threads": (False, 3)}
@@ -23,7 +23,7 @@ def backend(request, gpu, monkeypatch):
     is_shared, threads = WAYS[request.param]
     monkeypatch.setattr(transfers, "_STAGED_PIECE_BYTES", 100)
     monkeypatch.setattr(transfers, "_STREAMED_BYTES", 1000)
-    monkeypatch.setattr(streaming, "_PIECE_BYTES", 3 * 2**15)
+    monkeypatch.setattr(staging, "_PIECE_BYTES", 3 * 2**15)
     return gpu_with(threads=threads, shares_host_memory=is_shared)
 
 

@@ -10,12 +10,14 @@ from tests.support.onnx import Constant, Net, assert_close, body, floats, one_no
 from tests.support.tuning import Fake, Stage, X, negations
 from ulna import cache
 from ulna.backends import open_backends
-from ulna.backends.gpu_acc import groups, open_device, templates
-from ulna.backends.gpu_acc.device import Device
-from ulna.backends.gpu_acc.keys import Structure
-from ulna.backends.gpu_acc.schedules import Choice
-from ulna.backends.gpu_acc.tuner import bench, samples
-from ulna.backends.gpu_acc.winners import Winners
+from ulna.backends.gpu_acc import open_device
+from ulna.backends.gpu_acc.opencl import groups
+from ulna.backends.gpu_acc.opencl.device import Device
+from ulna.backends.gpu_acc.templates import choices
+from ulna.backends.gpu_acc.templates.schedules import Choice
+from ulna.backends.gpu_acc.tuning import bench, samples
+from ulna.backends.gpu_acc.tuning.database import Winners
+from ulna.backends.gpu_acc.tuning.keys import Structure
 from ulna.compiler.assignment import Assignment
 from ulna.compiler.compiler import Recipe
 from ulna.compiler.fusion import fuse
@@ -182,7 +184,7 @@ def test_one_limit_covers_the_bodies_of_branches(stage):
 
 def test_a_load_has_a_limit(stage, monkeypatch):
     times = iter([0, DEFAULT_SECONDS])
-    monkeypatch.setattr("ulna.backends.gpu_acc.tuner.search.monotonic", lambda: next(times))
+    monkeypatch.setattr("ulna.backends.gpu_acc.tuning.search.monotonic", lambda: next(times))
     assert schedules_used(tune=True) == [repr(Fake(30))]
 
 
@@ -218,12 +220,12 @@ def test_a_gather_is_tried(stage):
 
 @pytest.mark.parametrize("name", ["grouped convolution", "int8 product"])
 def test_the_real_schedules_pass_their_trials(empty_cache, monkeypatch, name):
-    offered = templates.choices_for
+    offered = choices.choices_for
 
     def first_two(program, limits):
         return [dataclasses.replace(each, schedules=each.schedules[:2]) for each in offered(program, limits)]
 
-    monkeypatch.setattr(templates, "choices_for", first_two)
+    monkeypatch.setattr(choices, "choices_for", first_two)
     layers = tune(CASES[name][0], seconds=math.inf)
     assert layers
     assert all(not layer.untried and not any(trial.rejection for trial in layer.trials) for layer in layers)

@@ -9,7 +9,8 @@ from tests.support.gpu_templates import gpu_with, load_on
 from tests.support.onnx import Constant, Net, assert_close, floats, one_node, run_onnxruntime
 from tests.support.runtime import dense
 from ulna import cache
-from ulna.backends.gpu_acc import compiler, driver, open_device
+from ulna.backends.gpu_acc import open_device
+from ulna.backends.gpu_acc.opencl import driver, programs
 from ulna.compiler.assignment import Assignment
 from ulna.compiler.pipeline import optimize
 from ulna.importers import ModelFile
@@ -83,7 +84,7 @@ def test_equal_kernels_are_built_once(builds):
 
 
 def test_kernels_may_be_built_as_several_programs(builds, monkeypatch):
-    monkeypatch.setattr(compiler, "_program_characters", lambda device: 1)
+    monkeypatch.setattr(programs, "_program_characters", lambda device: 1)
     net = Net()
     y = net.Softmax(net.MatMul(net.Softmax(net.MatMul(net.input("x", X.shape), floats(8, 8))), floats(8, 8, seed=1)))
     model = load_on(net.build(y=y), gpu_with())
@@ -95,7 +96,7 @@ def test_kernels_may_be_built_as_several_programs(builds, monkeypatch):
 def test_new_shapes_and_overlapping_runs_build_nothing(gpu, monkeypatch):
     content = repeated_blocks()
     model, feeds = gpu.load(content), [floats(rows, 8) for rows in (3, 0, 700, 1, 64, 701) * 4]
-    monkeypatch.delattr(compiler, "build")
+    monkeypatch.delattr(programs, "build")
     with ThreadPoolExecutor(4) as callers:
         for x, found in zip(feeds, callers.map(model.run, feeds), strict=True):
             assert_close(found["y"], run_onnxruntime(content, {"x": x})["y"], 1e-4)

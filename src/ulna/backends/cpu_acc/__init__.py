@@ -7,14 +7,14 @@ import sys
 from collections.abc import Hashable, Iterator
 
 from ulna.backend import Partition
-from ulna.backends.cpu_acc.attention import attention_routine, suits_attention
-from ulna.backends.cpu_acc.depthwise import depthwise_routine, suits_depthwise
-from ulna.backends.cpu_acc.frame import Frame, Routine
-from ulna.backends.cpu_acc.gemm import gemm_routine
-from ulna.backends.cpu_acc.isa import Isa, chosen_isa
-from ulna.backends.cpu_acc.loops import bundle_routine, loop_routine, may_bundle, ordered_routine
-from ulna.backends.cpu_acc.winograd import best_filter, winograd_routine
-from ulna.backends.cpu_acc.workload import CpuWorkload
+from ulna.backends.cpu_acc.codegen.frame import Frame, Routine
+from ulna.backends.cpu_acc.execution.workload import CpuWorkload
+from ulna.backends.cpu_acc.target.isa import Isa, chosen_isa
+from ulna.backends.cpu_acc.templates.attention import attention_routine, suits_attention
+from ulna.backends.cpu_acc.templates.depthwise import depthwise_routine, suits_depthwise
+from ulna.backends.cpu_acc.templates.gemm import gemm_routine
+from ulna.backends.cpu_acc.templates.loops import bundle_routine, loop_routine, may_bundle, ordered_routine
+from ulna.backends.cpu_acc.templates.winograd import best_filter, winograd_routine
 from ulna.compiler.fusion import fuse
 from ulna.compiler.fusion.attention import Chain, with_chains
 from ulna.compiler.fusion.concat import Bundle, with_bundles

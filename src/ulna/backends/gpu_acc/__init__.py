@@ -6,12 +6,12 @@ import functools
 from collections.abc import Callable, Sequence
 
 from ulna.backend import Partition, TunedLayer, TuningSizes, Workload
-from ulna.backends.gpu_acc import overlap
-from ulna.backends.gpu_acc.buffers import MOST_ELEMENTS
-from ulna.backends.gpu_acc.device import Device, open_device
-from ulna.backends.gpu_acc.groups import exceeded_limit, held_to
-from ulna.backends.gpu_acc.winners import Winners
-from ulna.backends.gpu_acc.workload import GpuWorkload
+from ulna.backends.gpu_acc.execution import overlap
+from ulna.backends.gpu_acc.execution.workload import GpuWorkload
+from ulna.backends.gpu_acc.opencl.buffers import MOST_ELEMENTS
+from ulna.backends.gpu_acc.opencl.device import Device, open_device
+from ulna.backends.gpu_acc.opencl.groups import exceeded_limit, held_to
+from ulna.backends.gpu_acc.tuning.database import Winners
 from ulna.compiler.arena import typical
 from ulna.compiler.fusion import fuse
 from ulna.compiler.fusion.kernels import Program
@@ -67,9 +67,9 @@ class GpuAcc:
 
     def _compile_whole(self, partition: Partition) -> GpuWorkload:
         # A warm start never comes here, and so does not pay for importing the templates.
-        from ulna.backends.gpu_acc.keys import winner_or_likeliest
-        from ulna.backends.gpu_acc.schedules import Workshop, written
-        from ulna.backends.gpu_acc.templates import choices_for
+        from ulna.backends.gpu_acc.templates.choices import choices_for
+        from ulna.backends.gpu_acc.templates.schedules import Workshop, written
+        from ulna.backends.gpu_acc.tuning.keys import winner_or_likeliest
 
         program, device = self.program(partition), self._device
         choose = functools.partial(winner_or_likeliest, self._winners.names)
@@ -89,8 +89,8 @@ class GpuAcc:
         seconds: float,
         show_progress: Callable[[float], None],
     ) -> list[TunedLayer]:
-        from ulna.backends.gpu_acc.templates import choices_for
-        from ulna.backends.gpu_acc.tuner.search import Search
+        from ulna.backends.gpu_acc.templates.choices import choices_for
+        from ulna.backends.gpu_acc.tuning.search import Search
 
         limits = self._device.limits
         programs = [(self.program(overlap.sub_batch_of(part, limits)), sizes) for part, sizes in partitions]

@@ -58,7 +58,7 @@ def answer() -> None:
 
 
 def cpu() -> dict[str, Any]:
-    from ulna.backends.cpu_acc import isa
+    from ulna.backends.cpu_acc.target import isa
     from ulna.native import cpu
 
     chosen = None
@@ -78,7 +78,7 @@ def cpu() -> dict[str, Any]:
 def platforms() -> list[dict[str, Any]] | str:
     """Or why pyopencl cannot be imported."""
     try:
-        from ulna.backends.gpu_acc.device import survey
+        from ulna.backends.gpu_acc.opencl.device import survey
     except ImportError as error:
         return str(error)
     return survey()

@@ -1,0 +1,153 @@
+"""What all kernels share: how they are called, how their work is cut into tasks, and how they cover a row."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from ulna.backends.addressing import Addressing
+from ulna.backends.cpu_acc.target.isa import Isa
+from ulna.compiler.fusion.kernels import Buffer, IndexCheck, constant_buffer
+from ulna.ir import dims
+from ulna.ir.dims import Dim, Formula
+from ulna.ir.scalar.dtypes import Array
+from ulna.native.ir_builder import Function, Index, Value
+
+CACHE_LINE = 64
+_FAR_BYTES = 192 * 1024
+_REMOTE_BYTES = 4 << 20
+
+_LEAST_TASK_CYCLES = 4000
+"""Handing over less work costs more than it saves."""
+
+Argument: TypeAlias = Buffer | IndexCheck | Formula
+"""A buffer's address, the address at which to note a bad index, or a size."""
+
+_TASKS_PER_THREAD = 4
+"""More than one, so that a thread which is slowed or on a little core can hand work over."""
+
+
+class Frame(Function, Addressing[Value]):
+    """`void kernel(i64* table, i32* places, i64 task, i8* scratch)`, whose argument `i` is `table[places[i]]`.
+
+    The code therefore holds no address and no dynamic size. `scratch` belongs to the calling thread.
+    """
+
+    def __init__(self, isa: Isa, threads: int, packed: dict[Hashable, Buffer], *, has_variants: bool = False) -> None:
+        super().__init__(["ptr", "ptr", "i64", "ptr"])
+        self.isa, self.threads, self.has_variants = isa, threads, has_variants
+        self._packed = packed
+        self._locals: dict[Buffer | IndexCheck, Value] = {}
+        self.task = self.parameters[2]
+        self.arguments: dict[Argument, Value] = {}
+        self.scratch_bytes: Dim = 0
+
+    def _argument(self, argument: Argument, element: str) -> Value:
+        if argument not in self.arguments:
+            with self.at_entry():
+                place = self.convert("zext", self.load(self.parameters[1], "i32", len(self.arguments)), "i64")
+                self.arguments[argument] = self.load(self.parameters[0], element, place)
+        return self.arguments[argument]
+
+    def address(self, of: Buffer | IndexCheck) -> Value:
+        return self._locals[of] if of in self._locals else self._argument(of, "ptr")
+
+    def size(self, dim: Dim) -> Index:
+        return self._argument(dim, "i64") if isinstance(dim, Formula) else int(dim)
+
+    def scratch(self, size: Dim) -> Value:
+        """This many bytes that no other part of the kernel uses."""
+        start = self.size(self.scratch_bytes)
+        self.scratch_bytes += dims.round_up(size, CACHE_LINE)
+        with self.at_entry():
+            return self.offset(self.parameters[3], "i8", start)
+
+    def keep_in_scratch(self, buffer: Buffer) -> None:
+        self._locals[buffer] = self.scratch(buffer.bytes)
+
+    def keep_part_in_scratch(self, buffer: Buffer, first: Index, count: Dim) -> None:
+        """The code that follows may use only `count` elements of the buffer, from `first`, at their usual addresses."""
+        itemsize = buffer.dtype.itemsize
+        self._locals[buffer] = self.offset(self.scratch(count * itemsize), "i8", first * -itemsize)
+
+    def packed(self, key: Hashable, pack: Callable[[], Array]) -> Buffer:
+        """Weights in a template's layout. The steps of an unrolled recurrent layer, say, share one copy."""
+        if key not in self._packed:
+            self._packed[key] = constant_buffer(pack())
+        return self._packed[key]
+
+    def fetch(self, buffer: Buffer, first: Index, count: int) -> None:
+        """Prefetches a run of elements, which need not lie inside the buffer."""
+        itemsize = buffer.dtype.itemsize
+        for line in range(0, count * itemsize, CACHE_LINE):
+            self.prefetch(self.offset(self.address(buffer), "i8", first * itemsize + line))
+
+    # Tasks
+
+    def parts_for(self, cycles: Dim) -> Dim:
+        """How many tasks some work deserves."""
+        if self.threads == 1:
+            return 1
+        parts = dims.clamp(cycles // _LEAST_TASK_CYCLES, 1, self.threads * _TASKS_PER_THREAD)
+        return dims.if_negative(parts - self.threads, parts, parts // self.threads * self.threads)
+
+    def share(self, part: Index, parts: Dim, total: Dim) -> tuple[Index, Index]:
+        """The bounds of one of `parts` nearly equal shares of `range(total)`."""
+        if parts == 1:
+            return 0, self.size(total)
+        if parts == total:
+            return part, part + 1
+        return part * self.size(total) // self.size(parts), (part + 1) * self.size(total) // self.size(parts)
+
+    # Rows
+
+    def spans(self, start: Index, stop: Index, count: Dim, width: int) -> Iterator[tuple[Index, int]]:
+        """Covers `range(start, stop)` of a row of `count`, giving the body each vector's position and its lanes.
+
+        The row's last vector slides back to end with it, so a few elements are computed twice but none is outside.
+        """
+        if isinstance(count, int):
+            widths = [min(width, count)]
+        else:
+            widths = sorted({width, min(width, self.isa.lanes), 1}, reverse=True)
+            widths = [each for i, each in enumerate(widths) if i == 0 or dims.bounds(count)[0] < widths[i - 1]]
+        for lanes, wider in zip(widths, [None, *widths], strict=False):
+            with self._when_between(count, lanes, wider), self.loop(start, stop, lanes) as at:
+                is_even = dims.exact_quotient(count, lanes) is not None
+                yield (at if is_even else self.minimum(at, self.size(count - lanes))), lanes
+
+    @contextlib.contextmanager
+    def _when_between(self, count: Dim, low: int, high: int | None) -> Iterator[None]:
+        is_enough = None if low == 1 or dims.bounds(count)[0] >= low else self.compare("sge", self.size(count), low)
+        with self.when(is_enough), self.when(None if high is None else self.compare("slt", self.size(count), high)):
+            yield
+
+
+def is_far(buffer: Buffer) -> bool:
+    """Whether it may be too large to be in the second-level cache, and so is worth prefetching."""
+    return dims.bounds(buffer.bytes)[1] >= _FAR_BYTES
+
+
+def is_remote(buffer: Buffer) -> bool:
+    """Whether it may be too large for any cache. Even a kernel that is busy with arithmetic would then wait for it."""
+    return dims.bounds(buffer.bytes)[1] >= _REMOTE_BYTES
+
+
+def best_width(count: Dim, lanes: int, most_vectors: int) -> int:
+    """The multiple of `lanes` with which `Frame.spans` repeats the least work."""
+    if not isinstance(count, int):
+        whole = (n for n in range(most_vectors, 0, -1) if dims.exact_quotient(count, n * lanes) is not None)
+        return lanes * next(whole, most_vectors)
+    widths = [n * lanes for n in range(most_vectors, 0, -1) if n * lanes <= count] or [max(count, 1)]
+    return min(widths, key=lambda width: -(-count // width) * (width + lanes / 2))
+
+
+@dataclass(frozen=True)
+class Routine:
+    """A kernel as code. `name` is for profiles."""
+
+    name: str
+    code: Frame
+    tasks: Dim

@@ -1,0 +1,1 @@
+"""Links a partition's object code, and runs it."""

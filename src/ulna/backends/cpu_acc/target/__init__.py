@@ -1,0 +1,1 @@
+"""The instruction sets, and the code that differs between them."""

@@ -1,0 +1,67 @@
+"""The inner step of a matrix product, as each kind of `Dot` spells it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ulna.backends.cpu_acc.codegen.arithmetic import storage_of
+from ulna.backends.cpu_acc.codegen.frame import Frame
+from ulna.backends.cpu_acc.target.isa import Dot
+from ulna.native.ir_builder import Value
+
+PAIRED_LIMIT = 2**14
+"""A paired dot adds its operands in 16 bits, so each must be smaller than this."""
+
+
+def dot(code: Frame, kind: Dot, total: Value, left: Value, right: Value) -> Value:
+    if kind.group == 1:
+        return code.intrinsic("fmuladd", left, right, total)
+    lanes = total.lanes
+    left, right = (code.convert("bitcast", each, storage_of(kind.right), lanes * kind.group) for each in (left, right))
+    if kind.intrinsic:
+        return code.call(kind.intrinsic, "i32", lanes, total, left, right)
+    if kind.instruction:
+        # As one unit: given the two apart, LLVM regroups the additions of an unrolled loop and runs out of registers.
+        both = f"{{{total.type}, {total.type}}}"
+        text = f'asm sideeffect "{kind.instruction} $2, $3, $1; vpaddd $1, $0, $0", "=v,=v,v,v,0"'
+        pair = code.emit(both, 1, f"call {both} {text}({left}, {right}, {total}) nounwind")
+        return code.emit("i32", lanes, f"extractvalue {pair}, 0")
+    products = code.binary("mul", code.convert("sext", left, "i32"), code.convert("sext", right, "i32"))
+    even, odd = (code.shuffle(products, range(start, 2 * lanes, 2)) for start in (0, 1))
+    return code.binary("add", total, code.binary("add", even, odd))
+
+
+def paired_dot(code: Frame, total: Value, left: Sequence[Value], right: Sequence[Value]) -> Value:
+    """Two steps: two vectors of the left operand, and the addresses of two of the right."""
+    three = f"{{{', '.join([total.type] * 3)}}}"
+    steps = "vpaddw $6, $3, $1; vpaddw $5, $4, $2; vpmaddwd $1, $2, $1; vpaddd $1, $0, $0"
+    operands = [*map(str, left), *(f"ptr elementtype({total.type}) {each.text}" for each in right), str(total)]
+    call = f'call {three} asm sideeffect "{steps}", "=v,=&v,=&v,v,v,*m,*m,0"({", ".join(operands)}) nounwind'
+    return code.emit("i32", total.lanes, f"extractvalue {code.emit(three, 1, call)}, 0")
+
+
+def row_excess(code: Frame, kind: Dot, row: Value, words: int) -> Value:
+    """What the dot adds to each sum of this row, which is filled out with zeros to whole vectors."""
+    if kind.is_paired:
+        return _sum_of_pairs(code, row, words)
+    return code.binary("mul", _sum_of_bytes(code, row, words), code.constant(-kind.offset, "i32"))
+
+
+def _sum_of_bytes(code: Frame, row: Value, words: int) -> Value:
+    lanes, kind = code.isa.lanes, code.isa.byte_dot
+    assert kind is not None
+    total = [code.constant(0, "i32", lanes)]
+    with code.loop(0, words, lanes, carry=total) as at:
+        total[0] = dot(code, kind, total[0], code.load(row, "i32", at, lanes), code.constant(1, "i8", 4 * lanes))
+    return code.call(f"llvm.vector.reduce.add.{total[0].suffix}", "i32", 1, total[0])
+
+
+def _sum_of_pairs(code: Frame, row: Value, words: int) -> Value:
+    """The `a0 * a1` of paired dots."""
+    lanes = code.isa.lanes
+    total = [code.constant(0, "i32", lanes)]
+    with code.loop(0, words, lanes, carry=total) as at:
+        firsts = code.load(row, "i32", at, lanes)
+        seconds = code.binary("lshr", code.convert("bitcast", firsts, "i64", lanes // 2), code.value(32))
+        total[0] = dot(code, code.isa.word_dot, total[0], firsts, seconds)
+    return code.call(f"llvm.vector.reduce.add.{total[0].suffix}", "i32", 1, total[0])

@@ -1,0 +1,1 @@
+"""The loop nest for each kind of kernel."""

@@ -1,0 +1,340 @@
+"""The templates for two-dimensional depthwise convolutions with constant weights.
+
+A task is a band of output rows by a block of channels. It stages each input row once into a ring of
+`[window rows][padded width][block]` floats that fits the first-level cache, so the inner loop meets no border and
+no conversion. Integers are centred as they are staged; their sums stay below 2**24, where float32 is exact.
+Memory is kept busy throughout: each row of outputs fetches what the next needs, a little with each tile.
+
+That takes a pass over a band for each block. Narrow float pixels that no cache holds are read in place instead,
+all channels at once, so that memory is read once and in order.
+"""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from ulna.backends.cpu_acc.codegen.arithmetic import storage_of
+from ulna.backends.cpu_acc.codegen.epilogue import Epilogue
+from ulna.backends.cpu_acc.codegen.frame import Frame, Routine, best_width, is_far, is_remote
+from ulna.compiler.arena import typical
+from ulna.compiler.fusion.kernels import Kernel, Product, constant_buffer, product_leaf
+from ulna.compiler.fusion.products import is_depthwise, split_bias
+from ulna.ir import dims, ops, scalar
+from ulna.ir.dims import Dim
+from ulna.ir.scalar import Expr
+from ulna.ir.scalar.dtypes import FLOAT32, FLOAT64, INT32, Array
+from ulna.native.ir_builder import Index, Value
+
+_RING_BYTES = 24 * 1024
+_BAND_ROWS = 16
+"""Each band stages its first rows again, and all of a band should stay in the second-level cache."""
+
+_NARROW_CHANNELS = 128
+"""With more, the pixels under a tile would crowd the first-level cache."""
+
+_WIDE_PLANE = 40
+"""In a narrower one, too many tiles meet the padding to gain by reading in place."""
+
+_FEW_TAPS = 9
+"""With more, an input is read often enough to repay its staging."""
+
+_LEAD_BYTES = 4096
+"""How far along a row that is read in place to fetch."""
+
+_EXACT_FLOATS = 2**24
+_LARGEST_WINDOW = 11 * 11
+
+
+def suits_depthwise(product: Product) -> bool:
+    weights = product.right.array if is_depthwise(product) else None
+    if weights is None:
+        return False
+    return weights[..., 0].size <= _LARGEST_WINDOW and (
+        weights.dtype == FLOAT32 or _largest_sum(weights) < _EXACT_FLOATS
+    )
+
+
+def _largest_sum(weights: Array) -> float:
+    return float(255 * np.abs(weights.astype(FLOAT64)).sum(axis=(0, 1)).max())
+
+
+def depthwise_routine(code: Frame, kernel: Kernel, product: Product) -> Routine:
+    template = _InPlace if _may_read_in_place(product, code.isa.lanes) else _Staged
+    return template(code, kernel, product).routine()
+
+
+def _may_read_in_place(product: Product, lanes: int) -> bool:
+    assert isinstance(product.op, ops.Conv)
+    view, channels, window = product.left, product.op.groups, product.op.window
+    return (
+        view.buffer.dtype == FLOAT32
+        and is_remote(view.buffer)
+        and view.address.strides[2] == channels
+        and channels in range(lanes, _NARROW_CHANNELS + 1, lanes)
+        and window.dilations[1] == 1
+        and dims.bounds(view.shape[2])[1] >= _WIDE_PLANE
+        and math.prod(window.size) <= _FEW_TAPS
+    )
+
+
+def _on_float_sums(expr: Expr) -> Expr:
+    sums = product_leaf(FLOAT32)
+    whole = scalar.cast(sums, INT32)
+
+    def rule(part: Expr) -> Expr | None:
+        if part.op == "product":
+            return whole
+        return sums if part.op == "cast" and part.args[0] is whole and part.dtype == FLOAT32 else None
+
+    return scalar.transform(expr, rule)
+
+
+class _Depthwise(ABC):
+    def __init__(self, code: Frame, kernel: Kernel, product: Product) -> None:
+        weights = product.right.array
+        assert isinstance(product.op, ops.Conv) and weights is not None
+        self.code, self.input, self.zero_point = code, product.left, product.op.zero_point
+        self.window, self.channels = product.op.window, product.op.groups
+        unbiased, bias = split_bias(kernel)
+        is_float = weights.dtype == FLOAT32
+        if bias is None or not (is_float or _largest_sum(weights) + np.abs(bias.astype(FLOAT64)).max() < _EXACT_FLOATS):
+            unbiased, bias = kernel, np.zeros(self.channels)
+        self.epilogue = Epilogue(code, unbiased if is_float else replace(unbiased, expr=_on_float_sums(unbiased.expr)))
+
+        self.lanes = min(code.isa.lanes, self.channels)
+        self.tile = self._choose_tile()
+        self.block = self._choose_block()
+        self.blocks = -(-self.channels // self.block)
+        self.weights = constant_buffer(
+            self._pack(np.vstack([bias, weights.reshape(-1, self.channels)]).astype(FLOAT32))
+        )
+
+    @abstractmethod
+    def routine(self) -> Routine: ...
+
+    @abstractmethod
+    def _choose_block(self) -> int:
+        """How many channels are taken at once."""
+
+    @property
+    def _name(self) -> str:
+        window = f"{'x'.join(map(str, self.window.size))}/{self.window.strides[0]}"
+        return f"depthwise {self.input.buffer.dtype} {window} {[*self.window.output, self.channels]}"
+
+    def _choose_tile(self) -> int:
+        """Outputs side by side, which share the inputs that they load."""
+        width, most = self.window.output[1], min(self.code.isa.registers - self.window.size[1] - 2, 8)
+        if not isinstance(width, int):
+            return max(most, 1)
+        return min(range(max(min(most, width), 1), 0, -1), key=lambda tile: -(-width // tile) * (tile + 2))
+
+    def _pack(self, rows: Array) -> Array:
+        """As `[blocks][vectors][bias and taps][lanes]`. The last block slides back to end with the channels."""
+        starts = np.minimum(np.arange(self.blocks) * self.block, self.channels - self.block)
+        picked = rows[:, starts[:, None] + np.arange(self.block)].reshape(len(rows), -1, self.lanes)
+        return np.ascontiguousarray(picked.swapaxes(0, 1))
+
+    def _tasks(self, pieces: Dim) -> tuple[Dim, Dim]:
+        """Threads divide the rows of a large plane and the `pieces` of a small one's rows, as products do."""
+        code, (height, width), images = self.code, self.window.output, self.input.shape[0]
+        cycles = images * height * width * self.channels * self.window.size[0] * self.window.size[1] // self.lanes
+        parts = dims.ceil_div(code.parts_for(cycles), dims.maximum(images, 1))
+        least = dims.ceil_div(height, _BAND_ROWS * self.window.dilations[0])
+        down = dims.minimum(dims.if_negative(parts - 2, least, dims.round_up(least, code.threads)), height)
+        bands = dims.if_negative(height * width - self.channels, least, down)
+        return bands, dims.minimum(dims.ceil_div(parts, dims.maximum(bands, 1)), pieces)
+
+    def _placed(self, x: Index, tile: list[Value]) -> Iterator[tuple[Index, Value]]:
+        """Each output's position and sums. Any beyond the end of a row of dynamic width repeat its last.
+
+        With a branch round those instead, LLVM would move their sums inside it, and compute them one at a time.
+        """
+        code, width, sums = self.code, self.window.output[1], tile[0]
+        for i, each in enumerate(tile):
+            if isinstance(width, int) or dims.bounds((width - 1) % self.tile)[0] >= i:
+                sums = each
+                yield x + i, sums
+            else:
+                is_inside = code.splat(code.compare("slt", x + i, code.size(width)), each.lanes)
+                sums = code.select(is_inside, each, sums)
+                yield code.minimum(x + i, code.size(width - 1)), sums
+
+    def _convolve(self, rows: list[Value], packed_channel: Index, lane: Index, x: Index) -> list[Value]:
+        code, lanes = self.code, self.lanes
+        taps, stride, dilation = self.window.size[1], self.window.strides[1], self.window.dilations[1]
+        weights = code.offset(code.address(self.weights), "float", packed_channel * (1 + len(rows) * taps))
+        sums = [code.load(weights, "float", 0, lanes)] * self.tile
+        uses = sorted((i * stride + tap * dilation, i, tap) for i in range(self.tile) for tap in range(taps))
+        for r, row in enumerate(rows):
+            source = code.offset(row, "float", x * (stride * self.block) + lane)
+            factors = [code.load(weights, "float", (1 + r * taps + tap) * lanes, lanes) for tap in range(taps)]
+            loaded: dict[int, Value] = {}
+            for column, i, tap in uses:
+                if column not in loaded:
+                    loaded[column] = code.load(source, "float", column * self.block, lanes)
+                sums[i] = code.intrinsic("fmuladd", loaded[column], factors[tap], sums[i])
+        return sums
+
+
+class _Staged(_Depthwise):
+    @property
+    def ring_rows(self) -> int:
+        return (self.window.size[0] - 1) * self.window.dilations[0] + 1
+
+    @cached_property
+    def ring_width(self) -> Dim:
+        overhang = 0 if isinstance(self.window.output[1], int) else -self.window.output[1] % self.tile
+        return self.window.reach(1) + overhang * self.window.strides[1]
+
+    def _choose_block(self) -> int:
+        fitting = _RING_BYTES // (4 * self.lanes * self.ring_rows * max(typical(self.ring_width), 1))
+        return best_width(self.channels, self.lanes, min(max(fitting, 16 // self.lanes, 1), 8))
+
+    def routine(self) -> Routine:
+        code, window, images = self.code, self.window, self.input.shape[0]
+        (height, width), stride = window.output, window.strides[0]
+        bands, groups = self._tasks(self.blocks)
+        ring = code.scratch(4 * self.ring_rows * self.ring_width * self.block)
+
+        image, band, group = code.unravel(code.task, [images, bands, groups])
+        first, stop = code.share(band, bands, height)
+        self._clear_margins(ring)
+        with code.loop(*code.share(group, groups, self.blocks)) as block, code.loop(first, stop) as y:
+            channel = code.minimum(block * self.block, self.channels - self.block)
+            end = y * stride + self.ring_rows
+            fresh = code.select(code.compare("eq", y, first), self.ring_rows, min(stride, self.ring_rows))
+            coming = end - code.size(window.before[0])
+            with code.loop(end - fresh, end) as row:
+                self._stage(self._ring_row(ring, row), image, row - code.size(window.before[0]), channel, coming)
+            rows = [self._ring_row(ring, y * stride + tap * window.dilations[0]) for tap in range(window.size[0])]
+            pixel = (image * code.size(height) + y) * code.size(width)
+            with code.loop(0, self.block, self.lanes) as lane, code.loop(0, code.size(width), self.tile) as x:
+                self._fetch_share(image, coming, pixel + code.size(width), channel, lane, x)
+                if isinstance(width, int) and width % self.tile:
+                    x = code.minimum(x, width - self.tile)
+                for at, sums in self._placed(x, self._convolve(rows, block * self.block + lane, lane, x)):
+                    self.epilogue.finish(sums, pixel + at, channel + lane)
+
+        return Routine(self._name, code, images * bands * groups)
+
+    def _fetch_share(self, image: Index, coming: Index, pixel: Index, channel: Index, lane: Index, x: Index) -> None:
+        """A tile's part of the output row that starts at `pixel`, and of the last input row that this needs."""
+        vectors, (down, across) = self.block // self.lanes, self.window.strides
+        first = (lane // self.lanes * self.code.size(self.window.output[1]) + x) // vectors
+        for i in range(-(-self.tile // vectors)):
+            self.epilogue.prefetch(pixel + first + i, channel, self.block)
+            for column in range(min(across, self.window.size[1])):
+                self._fetch_input(image, coming + down - 1, (first + i) * across + column, channel)
+
+    def _fetch_input(self, *corner: Index) -> None:
+        view = self.input
+        if is_far(view.buffer):
+            self.code.fetch(view.buffer, self.code.dot(corner, view.address.strides, view.address.offset), self.block)
+
+    def _ring_row(self, ring: Value, row: Index) -> Value:
+        return self.code.offset(ring, "float", row % self.ring_rows * self.code.size(self.ring_width * self.block))
+
+    @property
+    def _real_columns(self) -> tuple[Dim, Dim]:
+        """The stretch of a ring row that holds the input, between the margins of padding."""
+        before = self.window.before[1]
+        return dims.minimum(before, self.ring_width), dims.minimum(before + self.input.shape[2], self.ring_width)
+
+    def _clear_margins(self, ring: Value) -> None:
+        start, stop = self._real_columns
+        with self.code.loop(0, self.ring_rows) as row:
+            self._clear(self._ring_row(ring, row), 0, start)
+            self._clear(self._ring_row(ring, row), stop, self.ring_width)
+
+    def _clear(self, row: Value, start: Dim, stop: Dim) -> None:
+        if start != stop:
+            with self.code.loop(self.code.size(start), self.code.size(stop)) as x:
+                self.code.store(self.code.constant(0, "float", self.block), row, x * self.block)
+
+    def _stage(self, row: Value, image: Index, y: Index, channel: Index, coming: Index) -> None:
+        """With a stride, staging takes longer than the tiles, so its rows share the fetching of the row `coming`."""
+        code, view, dtype = self.code, self.input, self.input.buffer.dtype
+        (start, stop), stride = self._real_columns, self.window.strides[0]
+        for is_real in code.either(code.compare("ult", y, code.size(view.shape[1]))):
+            if not is_real:
+                self._clear(row, start, stop)
+                continue
+            with code.loop(0, code.size(stop - start)) as x:
+                at = code.dot([image, y, x, channel], view.address.strides, view.address.offset)
+                if stride > 1:
+                    done = code.maximum(y + stride - coming, 0) * code.size(stop - start)
+                    self._fetch_input(image, coming, (done + x) // stride, channel)
+                for lane in range(0, self.block, self.lanes):
+                    values = code.load(code.address(view.buffer), storage_of(dtype), at + lane, self.lanes)
+                    code.store(self._as_floats(values), row, (x + code.size(start)) * self.block + lane)
+
+    def _as_floats(self, x: Value) -> Value:
+        if x.element == "float":
+            return x
+        code = self.code
+        wide = code.convert("sext" if self.input.buffer.dtype.kind == "i" else "zext", x, "i32")
+        return code.convert("sitofp", code.binary("sub", wide, code.constant(self.zero_point, "i32")), "float")
+
+
+class _InPlace(_Depthwise):
+    def _choose_block(self) -> int:
+        return self.channels
+
+    def routine(self) -> Routine:
+        code, images, (height, width) = self.code, self.input.shape[0], self.window.output
+        tiles = dims.ceil_div(width, self.tile)
+        bands, strips = self._tasks(tiles)
+        image, band, strip = code.unravel(code.task, [images, bands, strips])
+        with code.loop(*code.share(band, bands, height)) as y, code.loop(*code.share(strip, strips, tiles)) as tile:
+            x = tile * self.tile
+            if isinstance(width, int) and width % self.tile:
+                x = code.minimum(x, width - self.tile)
+            rows, pixel = self._rows_under(image, y, x), (image * code.size(height) + y) * code.size(width)
+            with code.loop(0, self.channels, self.lanes) as lane:
+                self._fetch_share(image, y, x, pixel, lane)
+                for at, sums in self._placed(x, self._convolve(rows, lane, lane, 0)):
+                    self.epilogue.finish(sums, pixel + at, lane)
+        return Routine(f"{self._name} in place", code, images * bands * strips)
+
+    def _corner(self, y: Index, x: Index) -> tuple[Index, Index]:
+        (down, across), (above, before) = self.window.strides, map(self.code.size, self.window.before)
+        return y * down - above, x * across - before
+
+    def _fetch_share(self, image: Index, y: Index, x: Index, pixel: Index, lane: Index) -> None:
+        """A vector's part of a later tile: its outputs, and the input rows that the row above did not read."""
+        view, window, (top, left) = self.input, self.window, self._corner(y, x)
+        run = self.tile * window.strides[1]
+        for tap in range(window.size[0])[-window.strides[0] :]:
+            corner = [image, top + tap * window.dilations[0], left, lane * run + _LEAD_BYTES // 4]
+            at = self.code.dot(corner, view.address.strides, view.address.offset)
+            self.code.fetch(view.buffer, at, run * self.lanes)
+        self.epilogue.prefetch(pixel + x + 2 * self.tile, lane * self.tile, self.tile * self.lanes)
+
+    def _rows_under(self, image: Index, y: Index, x: Index) -> list[Value]:
+        """Where each input row of a tile starts. One that runs over a side is copied, with zeros for the padding."""
+        code, view, window, (top, left) = self.code, self.input, self.window, self._corner(y, x)
+        taps, reach = window.size[0], (self.tile - 1) * window.strides[1] + window.size[1]
+        zeros = code.address(constant_buffer(np.zeros(reach * self.channels, FLOAT32)))
+        copies, table = code.scratch(4 * taps * reach * self.channels), code.stack("ptr", taps)
+        height, width = map(code.size, view.shape[1:3])
+        overhangs = code.binary("or", code.compare("slt", left, 0), code.compare("sgt", left + reach, width))
+        with code.loop(0, taps) as tap:
+            row = top + tap * window.dilations[0]
+            at = code.dot([image, row, left, 0], view.address.strides, view.address.offset)
+            source, is_real = code.offset(code.address(view.buffer), "float", at), code.compare("ult", row, height)
+            code.store(code.select(is_real, source, zeros), table, tap)
+            with code.when(code.binary("and", is_real, overhangs)):
+                copy = code.offset(copies, "float", tap * (reach * self.channels))
+                code.store(copy, table, tap)
+                with code.loop(0, reach) as i:
+                    origin = code.select(code.compare("ult", left + i, width), source, zeros)
+                    for lane in range(0, self.channels, self.lanes):
+                        at = i * self.channels + lane
+                        code.store(code.load(origin, "float", at, self.lanes), copy, at)
+        return [code.load(table, "ptr", tap) for tap in range(taps)]

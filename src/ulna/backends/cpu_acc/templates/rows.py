@@ -1,0 +1,176 @@
+"""The left operand of a matrix product: rows of 32-bit words that a tile can read in order.
+
+Rows that are already so are read where they lie. Others are staged in scratch, a block at a time: widened for the
+dot instruction, and, for a convolution, gathered from the pixels under the window.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+from ulna.backends.cpu_acc.codegen.arithmetic import storage_of
+from ulna.backends.cpu_acc.codegen.frame import Frame, best_width
+from ulna.backends.cpu_acc.target.dots import row_excess
+from ulna.backends.cpu_acc.target.isa import Dot
+from ulna.backends.cpu_acc.templates.tiles import Row
+from ulna.compiler.fusion.affine import Affine
+from ulna.compiler.fusion.kernels import Product
+from ulna.compiler.fusion.products import is_pointwise
+from ulna.ir import dims, ops
+from ulna.ir.dims import Dim, Shape
+from ulna.native.ir_builder import Index, Value
+
+_UNROLLED_RUNS = 7
+"""A window of up to this many runs is copied without a loop, which matters where each run is a few elements."""
+
+
+def staged_zero_point(product: Product, dot: Dot) -> int:
+    """What stands for zero in a staged row. Widened values are centred, but bytes can only change their sign."""
+    if dot.left.itemsize > 1:
+        return 0
+    return product.op.zero_point + {"u": 128, "i": -128}[dot.left.kind] * (dot.left != product.left.buffer.dtype)
+
+
+def converted(code: Frame, x: Value, product: Product, dot: Dot) -> Value:
+    """Elements of the left operand as the dot takes them."""
+    source = product.left.buffer.dtype
+    if dot.left == source:
+        return x
+    if dot.left.itemsize == 1:
+        return code.binary("xor", x, code.constant(0x80, "i8"))
+    wide = code.convert("sext" if source.kind == "i" else "zext", x, storage_of(dot.left))
+    return code.binary("sub", wide, code.constant(product.op.zero_point, wide.element))
+
+
+def ready_rows(
+    code: Frame, dot: Dot, address: Callable[[Index], Value], first: Index, stop: Index, capacity: Dim, words: Dim
+) -> Callable[[Index], Row]:
+    """A function from a row's number to the row. If the dot has an excess, that of each row is worked out first."""
+    if not dot.has_excess:
+        return lambda row: Row(address(row))
+    assert isinstance(words, int)
+    excesses = code.scratch(4 * capacity)
+    with code.loop(first, stop) as row:
+        code.store(row_excess(code, dot, address(row), words), excesses, row - first)
+    return lambda row: Row(address(row), code.load(excesses, "i32", row - first))
+
+
+class Rows:
+    """`shape` is the axes that number the rows. Batches come before them, or for a convolution are its groups."""
+
+    def __init__(self, code: Frame, product: Product, dot: Dot, batch_shape: Shape, shape: Shape) -> None:
+        self._code, self._product, self._dot = code, product, dot
+        self._batch_shape, self._shape = batch_shape, shape
+        self._words = dims.round_up(dot.steps(product.depth), code.isa.lanes if dot.has_excess else 1)
+        self._dtype = product.left.buffer.dtype
+        op, address = product.op, product.left.address
+        self._window = op.window if isinstance(op, ops.Conv) else None
+        self._run = product.right.shape[-2] if self._window else product.depth
+        strides = address.strides[len(address.strides) - 1 - len(shape) : -1]
+        self._batch_strides = (self._run,) if self._window else address.strides[: len(batch_shape)]
+        self._strides = strides
+        flat = Affine(0, strides).reshaped(shape, (dims.product(shape),)) if is_pointwise(product) else None
+        self._row_stride = flat.strides[0] if flat else None
+        is_ready = flat is not None and self._dtype == dot.left and product.depth % dot.group == 0 and not dot.offset
+        self.is_staged = not is_ready and product.depth != 0
+        self.is_dense = is_ready and self._row_stride == product.depth
+        """Whether the rows are read where they lie, one straight after another."""
+
+    def block(self, batch: Index, first: Index, stop: Index, capacity: Dim) -> Callable[[Index], Row]:
+        """Makes rows `first` to `stop` ready, and gives a function from such a row's number to the row."""
+        code, left, element = self._code, self._product.left, storage_of(self._dtype)
+        start = code.dot(code.unravel(batch, self._batch_shape), self._batch_strides, left.address.offset)
+        source = code.offset(code.address(left.buffer), element, start)
+        if not self.is_staged:
+            return lambda row: Row(code.offset(source, element, row * code.size(self._row_stride or 0)))
+        scratch = code.scratch(capacity * self._words * 4)
+
+        def staged(row: Index) -> Value:
+            return code.offset(scratch, "i32", (row - first) * code.size(self._words))
+
+        for row, place in self._places(first, stop):
+            if self._dot.has_excess and self._words * self._dot.group != self._product.depth:
+                code.store(
+                    code.constant(0, "i32", code.isa.lanes), staged(row), code.size(self._words - code.isa.lanes)
+                )
+            if self._row_stride is not None:
+                self._copy(staged(row), 0, source, row * code.size(self._row_stride), self._run)
+            elif self._window is None:
+                self._copy(staged(row), 0, source, code.dot(place, self._strides), self._run)
+            else:
+                self._gather(self._window, staged(row), source, place)
+        return ready_rows(code, self._dot, staged, first, stop, capacity, self._words)
+
+    def _places(self, first: Index, stop: Index) -> Iterator[tuple[Index, list[Index]]]:
+        """A loop over rows, with their coordinates. Those take divisions, so it goes along the last axis in runs."""
+        code = self._code
+        if self._row_stride is not None:
+            with code.loop(first, stop) as row:
+                yield row, []
+            return
+        length = code.size(self._shape[-1])
+        with code.loop(first // length, (stop - 1) // length + 1) as line:
+            outer, start = code.unravel(line, self._shape[:-1]), line * length
+            with code.loop(code.maximum(first - start, 0), code.minimum(stop - start, length)) as along:
+                yield start + along, [*outer, along]
+
+    def _gather(self, window: ops.Window, row: Value, source: Value, pixel: Sequence[Index]) -> None:
+        code, lengths = self._code, self._product.left.shape[1:-1]
+        corner = [
+            at * stride - code.size(before)
+            for at, stride, before in zip(pixel[1:], window.strides, window.before, strict=True)
+        ]
+        origin = code.dot([pixel[0], *corner], self._strides)
+        tap_strides = [dilation * stride for dilation, stride in zip(window.dilations, self._strides[1:], strict=True)]
+        run_strides = [math.prod(window.size[axis + 1 :]) * self._run for axis in range(len(lengths))]
+        may_overhang = [axis for axis, length in enumerate(lengths) if window.may_overhang(axis, length)]
+
+        def is_inside(*taps: Sequence[Index]) -> Value:
+            inside = code.constant(1, "i1")
+            for tap, axis in itertools.product(taps, may_overhang):
+                position = corner[axis] + tap[axis] * window.dilations[axis]
+                inside = code.binary("and", inside, code.compare("ult", position, code.size(lengths[axis])))
+            return inside
+
+        def copy(tap: Sequence[Index], count: Dim) -> None:
+            self._copy(row, code.dot(tap, run_strides), source, origin + code.dot(tap, tap_strides), count)
+
+        def tap_by_tap() -> None:
+            with contextlib.ExitStack() as loops:
+                tap = [loops.enter_context(code.loop(0, size)) for size in window.size]
+                for is_real in code.either(is_inside(tap)) if may_overhang else [True]:
+                    if is_real:
+                        copy(tap, self._run)
+                    else:
+                        self._copy(row, code.dot(tap, run_strides), None, 0, self._run)
+
+        is_short = isinstance(self._run, int) and self._run < 2 * code.isa.lanes
+        if not (is_short and tap_strides[-1] == self._run and math.prod(window.size[:-1]) <= _UNROLLED_RUNS):
+            tap_by_tap()
+            return
+        ends = [0] * len(lengths), [size - 1 for size in window.size]
+        for is_whole in code.either(is_inside(*ends)) if may_overhang else [True]:
+            if not is_whole:
+                tap_by_tap()
+                continue
+            for outer in itertools.product(*map(range, window.size[:-1])):
+                copy([*outer, 0], window.size[-1] * self._run)
+
+    def _copy(self, row: Value, to: Index, source: Value | None, at: Index, count: Dim) -> None:
+        """Without a source, writes what stands for zero."""
+        code, element = self._code, storage_of(self._dot.left)
+        longest = min(dims.bounds(count)[1], code.isa.lanes * self._dot.group)
+        width = best_width(count, 1 << longest.bit_length() - 1, 2)
+        if isinstance(count, int) and count % width == 1 and count < 2 * width:
+            width = count  # one element costs less than a second vector that overlaps the first
+        for column, lanes in code.spans(0, code.size(count), count, width):
+            if source is None:
+                x = code.constant(staged_zero_point(self._product, self._dot), element, lanes)
+            else:
+                x = converted(
+                    code, code.load(source, storage_of(self._dtype), at + column, lanes), self._product, self._dot
+                )
+            code.store(x, row, to + column)

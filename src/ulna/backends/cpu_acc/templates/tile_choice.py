@@ -1,0 +1,85 @@
+"""Which dot and which shapes of register tile suit a matrix product."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ulna.backends.cpu_acc.target.isa import Dot, Isa
+from ulna.backends.cpu_acc.templates.tiles import ANY_SIZE, Tile, likely
+from ulna.ir import dims
+from ulna.ir.dims import Dim
+from ulna.ir.scalar.dtypes import INT8, Array
+
+_MOST_ROWS = 8
+"""Each row has a pointer, and x86-64 has few registers for them."""
+
+_LEAST_MOVED = 48
+"""With a shorter side, summing each row would take about as many instructions as the narrower dots save."""
+
+_TOLERABLE_WASTE = 0.01
+"""The share of rows that may be computed twice before a shorter tile is worth its code."""
+
+_LATENCY = 8
+"""Multiply-adds in flight: two units, four cycles each. A tile with fewer sums waits."""
+
+_STREAMING_REGISTERS = 2
+"""What a dot by lane needs for the right operand: a vector in use, and the next on its way.
+A dot of matrices needs as many again, to put rows together."""
+
+
+def choose_byte_dot(isa: Isa, weights: Array, rows: Dim) -> Dot | None:
+    """For weights of `[..., depth, columns]`. None if they must be widened."""
+    # A dot of matrices wastes half its work on a single row, and would read past a row that ends inside a run.
+    matrix = isa.matrix_dot
+    dot = matrix if matrix and likely(rows) > 1 and weights.shape[-2] % matrix.run == 0 else isa.byte_dot
+    if dot is None or weights.dtype == INT8:
+        return dot
+    # Weights that had a zero point still span a byte, so they can move back. Widening costs Arm more than x86.
+    low, high = int(weights.min(initial=0)), int(weights.max(initial=0))
+    is_worth_moving = high - low < 256 and (isa.is_neon or min(weights.shape[-2:]) >= _LEAST_MOVED)
+    return replace(dot, offset=max(high - 127, min(low + 128, 0))) if is_worth_moving else None
+
+
+def choose_tile(isa: Isa, dot: Dot, rows: Dim, columns: Dim, *, is_long: bool) -> Tile:
+    """The shape that wastes least on ragged edges, and has the fewest loads for each multiply.
+
+    If the sums are long, the rows left over get one of the `shorter_tiles`. Otherwise a whole tile overhangs them.
+    """
+    rows, columns = likely(rows), likely(columns)
+    is_fused = dot.intrinsic or (dot.group == 1 and "fma" in isa.features)
+
+    def registers(tile: Tile) -> int:
+        if dot.is_paired:
+            return tile.rows * tile.vectors + 4  # the right operand stays in memory
+        if dot.is_by_lane:
+            return tile.rows * tile.vectors + tile.rows + _STREAMING_REGISTERS * dot.height
+        return tile.rows * tile.vectors + (tile.vectors if tile.rows > 1 else 1) + (1 if is_fused else 2)
+
+    def step(height: int, vectors: int) -> float:
+        if dot.is_by_lane:
+            height += -height % dot.height
+            return max(height * vectors, _LATENCY) + (height / isa.lanes + vectors) / 2
+        extra = height / 2 + vectors / 8 if dot.is_paired else height / 8 + vectors / 3  # estimates of the loads
+        return max(height * vectors, height + vectors, _LATENCY) + extra
+
+    def cost(tile: Tile) -> float:
+        whole, rest = divmod(rows, tile.rows)
+        down = whole * step(tile.rows, tile.vectors) + (
+            step(rest if is_long else tile.rows, tile.vectors) if rest else 0
+        )
+        return down * -(-columns // tile.columns)
+
+    most_vectors = max(1, min(-(-columns // isa.lanes), 8))
+    all_rows = range(dot.height, _MOST_ROWS + 1, dot.height)
+    shapes = (Tile(r, v, isa.lanes, dot) for r in all_rows for v in range(1, most_vectors + 1))
+    return min((tile for tile in shapes if registers(tile) <= isa.registers), key=cost)
+
+
+def shorter_tiles(tile: Tile, rows: Dim) -> list[int]:
+    """The heights, least first, that deserve code of their own for the rows that whole tiles leave over."""
+    if likely(rows) != ANY_SIZE:
+        rest = likely(rows) % tile.rows
+        return [rest] if rest and (tile.rows - rest) / likely(rows) > _TOLERABLE_WASTE else []
+    if dims.exact_quotient(rows, tile.rows) is not None:
+        return []
+    return sorted({1, 2 * tile.rows // 3} - {0, tile.rows})

@@ -1,0 +1,166 @@
+"""The register tile of a matrix product: its shape, which `tile_choice` picks, and the loop that fills it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from ulna.backends.cpu_acc.codegen.arithmetic import storage_of
+from ulna.backends.cpu_acc.codegen.frame import CACHE_LINE, Frame
+from ulna.backends.cpu_acc.codegen.summation import summing
+from ulna.backends.cpu_acc.target import dots, neon
+from ulna.backends.cpu_acc.target.isa import Dot
+from ulna.compiler.fusion.summation import PRODUCTS
+from ulna.ir import dims
+from ulna.ir.dims import Dim, Formula
+from ulna.native.ir_builder import Index, Value
+
+_UNROLL = 4
+
+ANY_SIZE = 6720
+"""Stands for a size that is not known. Every height of tile divides it, so it favours none."""
+
+
+@dataclass(frozen=True)
+class Tile:
+    rows: int
+    vectors: int
+    lanes: int
+    dot: Dot
+
+    @property
+    def columns(self) -> int:
+        return self.vectors * self.lanes
+
+    @property
+    def step_bytes(self) -> int:
+        """Of the right operand, for one dot."""
+        return 4 * self.columns
+
+
+@dataclass(frozen=True)
+class Row:
+    """Of the left operand: where its 32-bit words are, and what the dot adds to each sum beyond its products."""
+
+    address: Value
+    excess: Value | None = None
+
+
+@dataclass(frozen=True)
+class Ahead:
+    """Memory for a tile to prefetch, so many bytes with each step."""
+
+    address: Value
+    step_bytes: int
+
+
+def next_panel(code: Frame, tile: Tile, panel: Value, steps: Dim, rows: Dim, tile_number: Index) -> Ahead:
+    """The first few tiles down a panel each prefetch a part of the one that follows it."""
+    parts = 1 << min(-(-likely(rows) // tile.rows), 4).bit_length() - 1
+    size = steps * tile.step_bytes
+    start = code.size(size) + code.minimum(tile_number, parts - 1) * code.size(size // parts)
+    return Ahead(code.offset(panel, "i8", start), tile.step_bytes // parts)
+
+
+def heights(code: Frame, tile: Tile, shorter: Sequence[int], remaining: Index) -> Iterator[int]:
+    """Writes its body once for each height, of which the least that covers the `remaining` rows runs."""
+    if not shorter:
+        yield tile.rows
+        return
+    for fits in code.either(code.compare("sle", remaining, shorter[0])):
+        yield from shorter[:1] if fits else heights(code, tile, shorter[1:], remaining)
+
+
+def likely(size: Dim) -> int:
+    """A dynamic size is taken to be what a batch of one gives, or, if that says too little, to suit any tile."""
+    if not isinstance(size, Formula):
+        return size
+    symbols = dims.symbols_of(size)
+    least = dims.Sizes(dict.fromkeys(symbols, 1))(size)
+    return least if len(symbols) == 1 and least >= 16 else ANY_SIZE
+
+
+def multiply(
+    code: Frame,
+    tile: Tile,
+    initial: Sequence[Value],
+    rows: Sequence[Row],
+    right: Value,
+    steps: Dim,
+    ahead: Sequence[Ahead],
+) -> list[Value]:
+    """`initial` plus `steps` dots, row by row. `right` points to `[steps][columns]` words."""
+    if tile.dot.is_by_lane:
+        return _multiply_by_lane(code, tile, initial, rows, right, steps, ahead)
+    word, left = storage_of(tile.dot.total), [row.address for row in rows]
+    sums = _starting_sums(code, initial, rows)
+
+    def step(at: Index) -> None:
+        weights = [code.load(right, word, at * tile.columns + v * tile.lanes, tile.lanes) for v in range(tile.vectors)]
+        for r, row in enumerate(left):
+            x = code.splat(code.load(row, word, at), tile.lanes)
+            for v, weight in enumerate(weights):
+                sums[r * tile.vectors + v] = dots.dot(code, tile.dot, sums[r * tile.vectors + v], x, weight)
+
+    def pair_of_steps(at: Index) -> None:
+        for r, row in enumerate(left):
+            xs = [code.splat(code.load(row, word, at + i), tile.lanes) for i in range(2)]
+            for v in range(tile.vectors):
+                places = [code.offset(right, word, (at + i) * tile.columns + v * tile.lanes) for i in range(2)]
+                sums[r * tile.vectors + v] = dots.paired_dot(code, sums[r * tile.vectors + v], xs, places)
+
+    advance, stride = (pair_of_steps, 2) if tile.dot.is_paired else (step, 1)
+    for at, count in _rounds(code, sums, steps, _unroll(steps, stride), stride, ahead):
+        for extra in range(0, count, stride):
+            advance(at + extra)
+    return sums
+
+
+def _multiply_by_lane(
+    code: Frame,
+    tile: Tile,
+    initial: Sequence[Value],
+    rows: Sequence[Row],
+    right: Value,
+    steps: Dim,
+    ahead: Sequence[Ahead],
+) -> list[Value]:
+    """A vector of steps at a time, and then the rest one by one, so that nothing is read past the end of a row."""
+    dot, word = tile.dot, storage_of(tile.dot.total)
+    filled = [*rows, *[rows[-1]] * (-len(rows) % dot.height)]
+    sums = _starting_sums(code, initial, filled)
+    if dot.height > 1:
+        sums = neon.interleaved(code, sums, tile.vectors)
+    for at, count in _rounds(code, sums, steps, tile.lanes, dot.height, ahead):
+        left = [code.offset(row.address, word, at) for row in filled]
+        neon.advance(code, dot, sums, left, code.offset(right, word, at * tile.columns), count)
+    if dot.height > 1:
+        sums = neon.interleaved(code, sums, tile.vectors)
+    return sums[: len(rows) * tile.vectors]
+
+
+def _rounds(
+    code: Frame, sums: list[Value], steps: Dim, most: int, least: int, ahead: Sequence[Ahead]
+) -> Iterator[tuple[Index, int]]:
+    """A loop over `most` steps at a time, and one over the rest by `least`. Gives the first step, and how many."""
+    whole = steps // most * most
+    with summing(code, PRODUCTS, sums, [steps], most, terms=most) as (_, clip):
+        for start, stop, count, fetched in ((0, whole, most, ahead), (whole, steps, least, ())):
+            if start != stop:
+                with code.loop(clip(start), clip(stop), count, carry=sums) as at:
+                    _prefetch(code, fetched, at, count)
+                    yield at, count
+
+
+def _starting_sums(code: Frame, initial: Sequence[Value], rows: Sequence[Row]) -> list[Value]:
+    return [each if row.excess is None else code.binary("sub", each, row.excess) for row in rows for each in initial]
+
+
+def _prefetch(code: Frame, ahead: Sequence[Ahead], at: Index, steps: int) -> None:
+    for each in ahead:
+        for line in range(0, steps * each.step_bytes, CACHE_LINE):
+            code.prefetch(code.offset(each.address, "i8", at * each.step_bytes + line))
+
+
+def _unroll(steps: Dim, stride: int) -> int:
+    return next((n for n in (_UNROLL, 3) if n % stride == 0 and dims.exact_quotient(steps, n) is not None), 2)

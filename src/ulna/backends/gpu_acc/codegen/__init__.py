@@ -1,0 +1,1 @@
+"""Prints a kernel's expressions, folds and epilogue as OpenCL C."""

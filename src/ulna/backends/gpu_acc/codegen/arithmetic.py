@@ -1,0 +1,95 @@
+"""Prints the operations of `scalar.meaning` as OpenCL C, one scalar at a time."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ulna.backends.gpu_acc.codegen.source import Source
+from ulna.ir import scalar
+from ulna.ir.scalar import Expr
+from ulna.ir.scalar.dtypes import BOOL, FLOAT32, DType
+from ulna.ir.scalar.halves import expand_cast
+
+_OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "rem": "%", "and": "&", "or": "|", "xor": "^"}
+_COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
+_RENAMED = {"abs": "fabs", "rem": "fmod", "muladd": "fma"}
+"""The other functions of floats have their OpenCL names already."""
+
+
+def lowered(root: Expr) -> Expr:
+    def lower(expr: Expr) -> Expr | None:
+        return expand_cast(expr.args[0], expr.dtype, has_float16=True) if expr.op == "cast" else None
+
+    return scalar.transform(root, lower)
+
+
+def literal(code: Source, expr: Expr) -> str:
+    type_, size = code.type_of(expr.dtype), expr.dtype.itemsize
+    if type_ in ("float", "double") and np.isfinite(expr.value):
+        return f"({float(expr.value).hex()}{'f' * (expr.dtype == FLOAT32)})"
+    if size == 16:
+        return f"(ulong2)({', '.join(f'{word}UL' for word in np.frombuffer(expr.data, '<u8'))})"
+    bits = f"{int.from_bytes(expr.data, 'little')}{'UL' if size == 8 else 'U'}"
+    return f"as_{type_}({bits})" if size >= 4 else f"(({type_}){bits})"
+
+
+def compute(code: Source, expr: Expr, args: list[str]) -> str:
+    source, type_, x = expr.args[0].dtype, code.type_of(expr.dtype), args[0]
+    match expr.op:
+        case "select":
+            return f"{x} ? {args[1]} : {args[2]}"
+        case "cast" if expr.dtype == BOOL:
+            return f"{x} != 0"
+        case "cast" if source.kind == "f" and expr.dtype.kind != "f":
+            return f"isnan({x}) ? 0 : convert_{type_}_sat({x})"
+        case "cast":
+            return f"({type_}){x}"
+        case "from_float16":
+            return f"FROM_HALF({x})"
+        case "to_float16":
+            return f"TO_HALF({x})"
+        case "bitcast":
+            return f"as_{type_}({x})"
+        case "quantize":
+            zero_point, low, high = expr.data  # fmax drops a NaN, which so becomes `low`
+            return (
+                f"({type_})((int)rint(fmin(fmax({x}, {low - zero_point}.0f), {high - zero_point}.0f)) + {zero_point})"
+            )
+        case op if op in _COMPARISONS:
+            return f"{x} {_COMPARISONS[op]} {args[1]}"
+    return operate(code, expr.op, expr.dtype, *args)
+
+
+def operate(code: Source, op: str, dtype: DType, *args: str) -> str:
+    """An operation whose operands and result are all of `dtype`."""
+    x, y = args[0], args[-1]
+    if op in ("min", "max") and dtype.kind == "i" and dtype.itemsize <= 4:
+        return f"({code.type_of(dtype)}){'LEAST' if op == 'min' else 'GREATEST'}({x}, {y})"
+    if op in ("min", "max"):
+        return f"({x} {'<' if op == 'min' else '>'} {y}{f' || isnan({x})' * (dtype.kind == 'f')}) ? {x} : {y}"
+    if dtype.kind != "f":
+        return f"({code.type_of(dtype)})({_on_integers(op, dtype, x, y)})"
+    if op in ("add", "sub", "mul", "div"):
+        return f"{x} {_OPERATORS[op]} {y}"
+    return f"-{x}" if op == "neg" else f"{_RENAMED.get(op, op)}({', '.join(args)})"
+
+
+def _on_integers(op: str, dtype: DType, x: str, y: str) -> str:
+    """Signed overflow is undefined in C, so whatever may wrap is done unsigned."""
+    unsigned, bits, is_signed = "(ulong)" if dtype.itemsize == 8 else "(uint)", 8 * dtype.itemsize, dtype.kind == "i"
+    negated = f"0 - {unsigned}{x}"
+    match op:
+        case "neg":
+            return negated
+        case "abs":
+            return f"{x} < 0 ? {negated} : {unsigned}{x}"
+        case "not":
+            return f"!{x}" if dtype == BOOL else f"~{x}"
+        case "shl":
+            return f"{unsigned}{y} < {bits} ? {unsigned}{x} << {y} : 0"
+        case "shr":
+            return f"{unsigned}{y} < {bits} ? {x} >> {y} : {f'{x} >> {bits - 1}' if is_signed else 0}"
+        case "div" | "rem":
+            by_minus_one = f"{y} == -1 ? {negated if op == 'div' else 0} : " * is_signed
+            return f"{y} == 0 ? 0 : {by_minus_one}{x} {_OPERATORS[op]} {y}"
+    return f"{unsigned}{x} {_OPERATORS[op]} {unsigned}{y}"

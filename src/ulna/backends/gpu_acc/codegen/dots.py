@@ -1,0 +1,122 @@
+"""The innermost step of a matrix product, for each kind of number and of hardware.
+
+Operands are *words*: one number, or as many halves or bytes as fill 32 bits. The right operand is a matrix of words,
+read four columns at a time. A *team* of work-items takes each step together; only tensor cores need more than one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from ulna.backends.gpu_acc.codegen.elements import Lanes
+from ulna.backends.gpu_acc.codegen.source import Index, Source
+from ulna.backends.gpu_acc.opencl import intrinsics
+from ulna.backends.gpu_acc.opencl.device import Limits
+from ulna.compiler.fusion.kernels import Product, View
+from ulna.ir.scalar.dtypes import BYTES, FLOAT16, Array
+
+VECTOR = 4
+"""Words in a 128-bit load."""
+
+
+@dataclass(frozen=True, repr=False)
+class Dot:
+    """`function` adds the product of two words to a total. `group` numbers make a word."""
+
+    function: str
+    word: str
+    total: str
+    group: int = 1
+
+    team: ClassVar[tuple[int, int]] = (1, 1)
+    """Work-items down the rows, and across the columns."""
+    lanes: ClassVar[int] = VECTOR
+    """Adjacent columns whose sums one work-item holds."""
+    words: ClassVar[int] = VECTOR
+    """Of each of its rows, that a work-item loads for a step. The plain dots can take any other number too."""
+
+    @property
+    def is_shared(self) -> bool:
+        return self.team != (1, 1)
+
+    def right_places(self, words: int, member: Index) -> list[tuple[Index, Index]]:
+        """The vectors that a member of the team loads, by word from the step's first and column from the team's."""
+        return [(word, 0) for word in range(words)]
+
+    def arranged(self, matrices: Array) -> Array:
+        """Words `[batch, depth, columns]`, in whole steps and whole teams, as `right_places` expects them."""
+        return matrices
+
+    def accumulate(self, code: Source, sums: Sequence[Lanes], left: Sequence[Lanes], right: Sequence[Lanes]) -> None:
+        """`sums` and `left` are by row."""
+        for word, weights in enumerate(right):
+            for line, values in zip(sums, left, strict=True):
+                for total, weight in zip(line, weights, strict=False):
+                    code.do(f"{total} = {self.function}({values[word]}, {weight}, {total});")
+
+    def __repr__(self) -> str:
+        return self.function.lower()
+
+
+class _Halves(Dot):
+    """Twice the rate of floats on Mali and Adreno. Only a step's eight products are added as halves."""
+
+    words = 8
+
+    def accumulate(self, code: Source, sums: Sequence[Lanes], left: Sequence[Lanes], right: Sequence[Lanes]) -> None:
+        upper, lower = (", ".join(each for vector in half for each in vector) for half in (right[:4], right[4:]))
+        for line, values in zip(sums, left, strict=True):
+            operands = f"(ushort8)({', '.join(values)}), (ushort16)({upper}), (ushort16)({lower})"
+            part = code.let("float4", f"{self.function}({operands})")
+            for lane, total in enumerate(line):
+                code.do(f"{total} += {part}.s{lane};")
+
+
+class _TensorCores(Dot):
+    """A warp multiplies pairs of 8 rows by 32 columns, 16 words deep, in eight instructions.
+
+    The hardware deals out a row's words, and the columns, a few at a time. Sums do not depend on their order, and
+    weights can be stored in any, so both are renumbered for each work-item to load and store whole vectors.
+    """
+
+    team = (8, 4)
+    lanes = 8
+
+    def right_places(self, words: int, member: Index) -> list[tuple[Index, Index]]:
+        return [(member // 8 + 4 * pair, member % 8 * VECTOR) for pair in range(4)]
+
+    def arranged(self, matrices: Array) -> Array:
+        batches, depth, columns = matrices.shape
+        # Member 4 * (2 * quad + odd) + across holds, for each pair, four words of column 8 * quad + 2 * pair + odd.
+        split = matrices.reshape(batches, depth // 16, 4, VECTOR, columns // 32, 4, 4, 2)
+        across, word, block, quad, pair, odd = range(2, 8)
+        return split.transpose(0, 1, pair, quad, block, odd, across, word).reshape(matrices.shape)
+
+    def accumulate(self, code: Source, sums: Sequence[Lanes], left: Sequence[Lanes], right: Sequence[Lanes]) -> None:
+        for word in (0, 2):
+            for pair, weights in enumerate(right[: len(sums[0]) // 2]):
+                for row in range(0, len(sums), 2):
+                    totals = [total for line in sums[row : row + 2] for total in line[2 * pair : 2 * pair + 2]]
+                    values = [values[at] for at in (word, word + 1) for values in left[row : row + 2]]
+                    code.do(f"{self.function}({', '.join([*totals, *values, *weights[word : word + 2]])});")
+
+
+FLOATS = Dot("fma", "float", "float")
+INTEGERS = Dot("mad24", "int", "int")
+QUADS = Dot("DOT4", "int", "int", group=4)
+HALVES = _Halves("DOT_HALVES", "ushort", "float")
+TENSOR_HALVES = _TensorCores("MMA_HALVES", "int", "float", group=2)
+TENSOR_BYTES = _TensorCores("MMA_BYTES", "int", "int", group=4)
+
+
+def dots_for(product: Product, matrices: View, limits: Limits) -> list[Dot]:
+    """Fastest first. Words of several numbers need `matrices`, the right operand, to be packed beforehand."""
+    left, right = product.left.buffer, product.right.buffer
+    is_packed, has_tensor_cores = matrices.array is not None, intrinsics.has_tensor_cores(limits)
+    if left.dtype in BYTES:
+        return [TENSOR_BYTES] * has_tensor_cores + [QUADS] if is_packed else [INTEGERS]
+    if not (is_packed and left.dtype == right.dtype == FLOAT16):
+        return [FLOATS]
+    return [TENSOR_HALVES] * has_tensor_cores + [HALVES] * intrinsics.has_half_arithmetic(limits) + [FLOATS]

@@ -1,0 +1,244 @@
+"""Writes one kernel in OpenCL C 1.2."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+from ulna.backend import Step
+from ulna.backends.addressing import Addressing
+from ulna.backends.gpu_acc.opencl.device import Limits
+from ulna.backends.gpu_acc.opencl.launches import ITEMS_PER_UNIT, Grid, fitted_group
+from ulna.compiler.fusion.kernels import Buffer, IndexCheck, Kernel
+from ulna.ir import dims
+from ulna.ir.dims import Dim, Formula
+from ulna.ir.scalar.dtypes import FLOAT32, FLOAT64, DType
+
+Argument: TypeAlias = Buffer | IndexCheck | Formula
+"""A buffer, the status words together with this check's place among them, or a size."""
+
+
+_UNSIGNED = {1: "uchar", 2: "ushort", 4: "uint", 8: "ulong", 16: "ulong2"}
+
+
+@dataclass(frozen=True)
+class Int:
+    """An expression of type `int`. No buffer has 2**31 elements, so addresses are 32-bit, which GPUs do far faster."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+    def __add__(self, other: Index) -> Int:
+        return self if other == 0 else Int(f"({self} + {other})")
+
+    def __sub__(self, other: Index) -> Int:
+        return self if other == 0 else Int(f"({self} - {other})")
+
+    def __mul__(self, other: Index) -> Index:
+        return 0 if other == 0 else self if other == 1 else Int(f"({self} * {other})")
+
+    def __floordiv__(self, other: Index) -> Int:
+        """Neither side may be negative."""
+        return self if other == 1 else Int(f"(int)((uint){self} / (uint){other})")
+
+    def __rfloordiv__(self, other: int) -> Int:
+        return Int(str(other)) // self
+
+    def __mod__(self, other: Index) -> Index:
+        return 0 if other == 1 else Int(f"(int)((uint){self} % (uint){other})")
+
+    def __rmod__(self, other: int) -> Index:
+        return Int(str(other)) % self
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+
+Index: TypeAlias = Int | int
+
+
+class Source(Addressing[Int]):
+    """A kernel that writes one buffer, its target. A template first calls `begin`, and last `routine`."""
+
+    def __init__(self, limits: Limits, target: Buffer) -> None:
+        self.limits, self.target = limits, target
+        self.arguments: dict[Argument, str] = {}
+        self.helper: Index = 0
+        self.helpers: Index = 1
+        self._grid = Grid(0, 1, 1)
+        self.pool_bytes = 0
+        self._locals: list[str] = []
+        self._kept: dict[Argument, str] = {}
+        self._lines: list[str] = []
+        self._depth = 1
+        self._numbers = itertools.count()
+
+    def text(self) -> str:
+        """The definition, with `NAME` in place of the kernel's name."""
+        parameters, group = ", ".join(itertools.starmap(self._declaration, self.arguments.items())), self._grid.group
+        attribute = f"__attribute__((reqd_work_group_size({group[0]}, {group[1]}, 1))) " if group else ""
+        pool = [f"  local int4 pool[{self.pool_bytes // 16}];"] if self.pool_bytes else []
+        return "\n".join([f"kernel {attribute}void NAME({parameters}) {{", *pool, *self._locals, *self._lines, "}"])
+
+    def routine(self, name: str, *kernels: Kernel) -> Routine:
+        """The finished code, which does the work of these kernels."""
+        sources = frozenset().union(*(each.sources for each in kernels))
+        unstored = sum(2 * each.target.buffer.bytes for each in kernels[:-1])
+        operations, traffic = sum(each.operations for each in kernels), sum(each.bytes for each in kernels) - unstored
+        step = Step(name, sources, operations, traffic, kernels[-1].product_type, sum(k.overhead for k in kernels))
+        has_elements = dims.minimum(dims.product(kernels[-1].shape), 1)
+        return Routine(step, self, self._grid).only_if(has_elements)
+
+    def _declaration(self, argument: Argument, name: str) -> str:
+        if isinstance(argument, Buffer):
+            return (
+                f"global {'' if argument is self.target else 'const '}{self.type_of(argument.dtype)}* restrict {name}"
+            )
+        return f"long {name}" if isinstance(argument, Formula) else f"global long* {name}, int {name}_place"
+
+    def type_of(self, dtype: DType) -> str:
+        """Types that are only moved or converted are unsigned integers of their size."""
+        if dtype == FLOAT32 or (dtype == FLOAT64 and self.limits.has_float64):
+            return "float" if dtype == FLOAT32 else "double"
+        return _UNSIGNED[dtype.itemsize].removeprefix("u" if dtype.kind == "i" else "")
+
+    def argument(self, argument: Argument) -> str:
+        return self._kept.get(argument) or self.arguments.setdefault(argument, f"a{len(self.arguments)}")
+
+    def space_of(self, pointer: str) -> str:
+        return "local" if pointer in self._kept.values() else "global"
+
+    def size(self, dim: Dim) -> Index:
+        if isinstance(dim, Formula):
+            return Int(f"(int){self.argument(dim)}")
+        return (int(dim) + 2**31) % 2**32 - 2**31  # a larger number can only be the stride of an axis with one element
+
+    # Statements
+
+    def do(self, statement: str) -> None:
+        self._lines.append("  " * self._depth + statement)
+
+    def let(self, type_: str, value: object) -> str:
+        name = f"v{next(self._numbers)}"
+        self.do(f"{type_} {name} = {value};")
+        return name
+
+    def declared(self, type_: str) -> str:
+        """A variable with no value yet."""
+        name = f"v{next(self._numbers)}"
+        self.do(f"{type_} {name};")
+        return name
+
+    def named(self, index: Index | str) -> Index:
+        return index if isinstance(index, int) else Int(self.let("int", index))
+
+    def assign(self, names: Sequence[str], values: Sequence[str]) -> None:
+        for name, value in zip(names, values, strict=True):
+            self.do(f"{name} = {value};")
+
+    def below(self, index: Index, stop: Dim) -> Index:
+        """`index`, or the last number before `stop` if that is less."""
+        return self.named(f"LEAST({index}, {self.size(stop) - 1})")
+
+    @contextlib.contextmanager
+    def block(self, header: str) -> Iterator[None]:
+        self.do(f"{header} {{")
+        self._depth += 1
+        yield
+        self._depth -= 1
+        self.do("}")
+
+    def when(self, *conditions: str) -> contextlib.AbstractContextManager[None]:
+        """Empty conditions are known to hold."""
+        return self.block(f"if ({all_of(*conditions)})") if any(conditions) else contextlib.nullcontext()
+
+    @contextlib.contextmanager
+    def loop(self, start: Index, stop: Index, step: Index = 1, *, unroll: int | None = None) -> Iterator[Index]:
+        if (start, stop) == (0, 1):
+            yield 0
+            return
+        counter = f"i{next(self._numbers)}"
+        if unroll is not None and isinstance(stop, int) and isinstance(step, int):
+            self.do(f"#pragma unroll {unroll}")
+        with self.block(f"for (int {counter} = {start}; {counter} < {stop}; {counter} += {step})"):
+            yield Int(counter)
+
+    # Work-items
+
+    def begin(self, items: Dim, helpers: Dim = 1, width: int = 8, *, is_exact: bool = False) -> tuple[Index, str]:
+        """This work-item's item, and the condition on which it may store.
+
+        `helpers` is the most that are of use, and `width` items should be side by side, unless they are the exact
+        group. The grid is rounded up to whole groups. Where helpers meet at barriers, spare ones repeat the last item.
+        """
+        if isinstance(helpers, int) and not is_exact:
+            width, helpers = fitted_group(width, helpers, self.limits)
+        self._grid, count = Grid(items, helpers, width), self.size(items)
+        if helpers != 1:
+            self.helper = self.named("get_local_id(1)")
+            self.helpers = helpers if isinstance(helpers, int) else self.named("get_local_size(1)")
+        is_even = isinstance(helpers, int) and dims.exact_quotient(items, width) is not None
+        if is_even or helpers == 1:
+            if not is_even:
+                self.do(f"if (get_global_id(0) >= {count}) return;")
+            return self.named("get_global_id(0)"), ""
+        return self.named(f"LEAST((int)get_global_id(0), {count} - 1)"), f"get_global_id(0) < {count}"
+
+    def helpers_to_fill(self, items: Dim, most: Dim) -> Dim:
+        """How many should share each item, for there to be enough work-items to fill the device."""
+        wanted = self.limits.compute_units * ITEMS_PER_UNIT // dims.maximum(items, 1)
+        return dims.clamp(dims.minimum(wanted, most), 1, self.limits.largest_group)
+
+    def shared(self, type_: str, count: int = 1) -> str:
+        """A local array with `count` stretches, each with an element for every work-item of the group."""
+        name = f"shared{next(self._numbers)}"
+        self._locals.append(f"  local {type_} {name}[{count * self.seats}];")
+        return name
+
+    def pooled(self, type_: str, count: int) -> str:
+        """A local array of 128-bit vectors. All such arrays are the same memory, so a barrier must part their uses."""
+        self.pool_bytes = max(self.pool_bytes, 16 * count)
+        return self.let(f"local {type_}*", f"(local {type_}*)pool")
+
+    def keep_in_pool(self, buffer: Buffer, start: int, stop: int) -> None:
+        """From here on, the buffer is these 128-bit vectors of the pool, and not an argument."""
+        self.pool_bytes, pointer = max(self.pool_bytes, 16 * stop), f"local {self.type_of(buffer.dtype)}*"
+        self._kept[buffer] = self.let(pointer, f"({pointer})(pool + {start})")
+
+    def seat(self, helper: Index, stretch: Index = 0) -> Index:
+        """Where, in a shared array, one of this item's helpers writes."""
+        width = self._grid.width if self._grid.group else Int("(int)get_local_size(0)")
+        return stretch * self.seats + helper * width + Int("(int)get_local_id(0)")
+
+    @property
+    def seats(self) -> int:
+        """The most work-items that a group may have."""
+        return math.prod(self._grid.group or [self.limits.largest_group])
+
+    def barrier(self) -> None:
+        self.do("barrier(CLK_LOCAL_MEM_FENCE);")
+
+
+def all_of(*conditions: str) -> str:
+    """All are evaluated, so that none becomes a branch."""
+    real = [each for each in conditions if each]
+    return " & ".join(f"({each})" for each in real) if len(real) > 1 else "".join(real)
+
+
+@dataclass(frozen=True)
+class Routine:
+    """One launch. It is left out if its grid has no items."""
+
+    step: Step
+    code: Source
+    grid: Grid
+
+    def only_if(self, flag: Dim) -> Routine:
+        """`flag` is 0 or 1."""
+        return Routine(self.step.times(flag), self.code, replace(self.grid, items=self.grid.items * flag))

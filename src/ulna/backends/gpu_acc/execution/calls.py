@@ -1,0 +1,231 @@
+"""Calls to the driver, recorded once and then made from native code, without the GIL.
+
+A call is a record of 64-bit words: the function, the places in a table of its result and of its status, and its
+operands. An operand is the word at some place plus a constant, so it can depend on a run's arrays or on an earlier
+result. Every function is given ten words; 64-bit calling conventions let it ignore those that it does not take.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import llvmlite.binding as llvm
+import numpy as np
+import pyopencl as cl
+
+from ulna.backends.gpu_acc.opencl.driver import DriverError, address_of
+from ulna.errors import DeviceError
+from ulna.ir.scalar.dtypes import INT64
+from ulna.native.executable import require_executable_memory
+
+_OPERANDS = 10
+_RECORD_WORDS = 3 + 2 * _OPERANDS
+_ZERO, _TABLE = range(2)
+"""The first places hold 0, and the table's own address."""
+
+
+@dataclass(frozen=True)
+class Word:
+    """What the table holds at `place` when a call is made, plus `offset`."""
+
+    place: int
+    offset: int = 0
+
+    def __add__(self, offset: int) -> Word:
+        return Word(self.place, self.offset + offset)
+
+    @property
+    def address(self) -> Word:
+        return Word(_TABLE, 8 * self.place)
+
+
+Operand: TypeAlias = Word | int
+Meanwhile: TypeAlias = Callable[[], None] | None
+"""What the host does once the device has all its work, before it waits."""
+
+
+class Recorder:
+    """Records calls on one queue. It keeps no object of the driver's alive but that."""
+
+    def __init__(self, queue: cl.CommandQueue) -> None:
+        self.queue = queue
+        self.table = [0, 0]
+        self.records: list[int] = []
+        self.names: list[str] = []
+        self.arrays: list[tuple[int, int]] = []
+        """A place, and the number of the run's array whose address goes there."""
+        self.callbacks: list[tuple[int, Callable[[], None]]] = []
+        """Each with the number of calls that come before it."""
+
+    def array(self, number: int) -> Word:
+        """The address of one of the run's arrays."""
+        word = self.new_words(0)
+        self.arrays.append((word.place, number))
+        return word
+
+    def call_back(self, function: Callable[[], None]) -> None:
+        """Returns to Python, which also lets it act on signals."""
+        self.callbacks.append((len(self.names), function))
+
+    def launch(
+        self, kernel: cl.Kernel, grid: Sequence[int], group: Sequence[int], first: int = 0, event: Word | None = None
+    ) -> None:
+        """Items are numbered from `first`."""
+        offset = self.new_words(first, 0).address if first else 0
+        sizes = offset, self.new_words(*grid).address, self.new_words(*group).address
+        self._enqueue("clEnqueueNDRangeKernel", kernel.int_ptr, len(grid), *sizes, 0, 0, event.address if event else 0)
+
+    def write(self, handle: cl.Buffer, start: int, size: int, source: Operand) -> None:
+        self._enqueue("clEnqueueWriteBuffer", handle.int_ptr, False, start, size, source)
+
+    def read(self, handle: cl.Buffer, start: int, size: int, target: Operand) -> None:
+        self._enqueue("clEnqueueReadBuffer", handle.int_ptr, False, start, size, target)
+
+    def map(self, handle: cl.Buffer, size: int, flags: int, *, waits: bool) -> Word:
+        """Gives the address, which may differ from run to run."""
+        address, status, name = self.new_words(0), self.new_words(0), "clEnqueueMapBuffer"
+        operands = self.queue.int_ptr, handle.int_ptr, waits, flags, 0, size, 0, 0, 0, status.address
+        self._record(name, address_of(name), address, status, operands)
+        return address
+
+    def unmap(self, handle: cl.Buffer, address: Word) -> None:
+        self._enqueue("clEnqueueUnmapMemObject", handle.int_ptr, address)
+
+    def flush(self) -> None:
+        self._enqueue("clFlush")
+
+    def finish(self) -> None:
+        self._enqueue("clFinish")
+
+    def copy(self, target: Operand, source: Operand, size: int) -> None:
+        """On the host, at once."""
+        function = ctypes.cast(ctypes.memmove, ctypes.c_void_p).value or 0
+        self._record("memmove", function, self.new_words(0), Word(_ZERO), (target, source, size))
+
+    def new_words(self, *values: int) -> Word:
+        """Gives the first."""
+        self.table += values
+        return Word(len(self.table) - len(values))
+
+    def _enqueue(self, name: str, *operands: Operand) -> None:
+        status = self.new_words(0)
+        self._record(name, address_of(name), status, status, (self.queue.int_ptr, *operands))
+
+    def _record(self, name: str, function: int, result: Word, status: Word, operands: Sequence[Operand]) -> None:
+        self.names.append(name)
+        self.records += function, result.place, status.place
+        for each in operands:
+            self.records += (each.place, each.offset) if isinstance(each, Word) else (_ZERO, each)
+        self.records += (_ZERO, 0) * (_OPERANDS - len(operands))
+
+
+class Calls:
+    """What a recorder has recorded. One thread at a time may make them."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._queue, self._names = recorder.queue, recorder.names
+        self._arrays, self._callbacks = recorder.arrays, recorder.callbacks
+        self._table = np.array(recorder.table, INT64)
+        self._records = np.array(recorder.records, INT64).reshape(-1, _RECORD_WORDS)
+        self._table[_TABLE] = self._table.ctypes.data
+        self._make = functools.partial(native_loop(), self._table.ctypes.data, self._records.ctypes.data)
+
+    def make(self, arrays: Sequence[Any], meanwhile: Meanwhile = None) -> None:
+        """Stops at the first that fails. No callback may come before the first wait, if there is a `meanwhile`."""
+        for place, number in self._arrays:
+            self._table[place] = arrays[number].ctypes.data
+        start = 0
+        if meanwhile is not None:
+            start = self._names.index("clFinish")
+            self._make_range(0, start)
+            self._queue.flush()
+            meanwhile()
+        for stop, function in self._callbacks:
+            self._make_range(start, stop)
+            function()
+            start = stop
+        self._make_range(start, len(self._names))
+
+    def _make_range(self, start: int, stop: int) -> None:
+        reached = self._make(start, stop)
+        if reached < stop:
+            raise DriverError(self._names[reached], ctypes.c_int32(self._table[self._records[reached, 2]]).value)
+
+    def take(self, word: Word) -> int:
+        """What a call has left there, or 0."""
+        value, self._table[word.place] = int(self._table[word.place]), 0
+        return value
+
+
+def _loop_text() -> str:
+    """`make(table, records, start, stop)`, which gives the number of the call that failed, or `stop`."""
+
+    def field(name: str, position: int) -> str:
+        return f"""
+          %{name}.at = getelementptr i64, ptr %record, i64 {position}
+          %{name} = load i64, ptr %{name}.at"""
+
+    def place(name: str, position: int) -> str:
+        return f"""{field(f"{name}.place", position)}
+          %{name}.word = getelementptr i64, ptr %table, i64 %{name}.place"""
+
+    def operand(i: int) -> str:
+        return f"""{place(f"x{i}", 3 + 2 * i)}{field(f"x{i}.offset", 4 + 2 * i)}
+          %x{i}.base = load i64, ptr %x{i}.word
+          %x{i} = add i64 %x{i}.base, %x{i}.offset"""
+
+    return f"""
+        define i64 @make(ptr %table, ptr %records, i64 %start, i64 %stop) nounwind {{
+        entry:
+          br label %test
+        test:
+          %made = phi i64 [%start, %entry], [%next, %call]
+          %is_over = icmp eq i64 %made, %stop
+          br i1 %is_over, label %end, label %call
+        call:
+          %record = getelementptr [{_RECORD_WORDS} x i64], ptr %records, i64 %made
+          %function = load ptr, ptr %record
+          {place("result", 1)}{place("status", 2)}{"".join(map(operand, range(_OPERANDS)))}
+          %result = call i64 %function({", ".join(f"i64 %x{i}" for i in range(_OPERANDS))})
+          store i64 %result, ptr %result.word
+          %status = load i32, ptr %status.word
+          %next = add i64 %made, 1
+          %is_good = icmp eq i32 %status, 0
+          br i1 %is_good, label %test, label %end
+        end:
+          ret i64 %made
+        }}"""
+
+
+_engine: llvm.ExecutionEngine | None = None
+_compiling = threading.Lock()
+
+
+@functools.cache
+def native_loop() -> Callable[[int, int, int, int], int]:
+    """Compile the loop that makes the calls, which takes too few milliseconds to be worth the disk or CpuAcc's JIT.
+
+    Its code is one section, with no constants or relocations, so it works wherever MCJIT maps it.
+    """
+    global _engine
+    if sys.maxsize < 2**32 or sys.byteorder != "little":
+        raise DeviceError("GpuAcc needs a 64-bit, little-endian Python")
+    with _compiling:
+        if _engine is None:
+            require_executable_memory()
+            llvm.initialize_native_target()
+            llvm.initialize_native_asmprinter()
+            machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(opt=1, jit=True)
+            engine = llvm.create_mcjit_compiler(llvm.parse_assembly(_loop_text(), llvm.create_context()), machine)
+            engine.finalize_object()
+            # A daemon thread may still be in the loop while the interpreter exits, so its code is never freed.
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))
+            _engine = engine
+    signature = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
+    return signature(_engine.get_function_address("make"))

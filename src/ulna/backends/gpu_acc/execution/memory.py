@@ -1,0 +1,196 @@
+"""The device memory in which a workload runs, and the trips that it has recorded there."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+import pyopencl as cl
+
+from ulna import interruption
+from ulna.backend import Span
+from ulna.backends.gpu_acc.execution import zero_copy
+from ulna.backends.gpu_acc.execution.arguments import Arguments
+from ulna.backends.gpu_acc.execution.calls import Meanwhile, Recorder
+from ulna.backends.gpu_acc.execution.device_tensors import GpuResident
+from ulna.backends.gpu_acc.execution.pacing import paced
+from ulna.backends.gpu_acc.execution.timing import Stopwatch
+from ulna.backends.gpu_acc.execution.transfers import Port, Trip, transfers_for
+from ulna.backends.gpu_acc.opencl import buffers, driver
+from ulna.backends.gpu_acc.opencl.device import abandon_after_fork
+from ulna.errors import DeviceError
+from ulna.ir.dims import Sizes
+from ulna.ir.scalar.dtypes import INT64, Array
+
+if TYPE_CHECKING:
+    from ulna.backends.gpu_acc.execution.workload import GpuWorkload
+
+GpuHandle: TypeAlias = Array | GpuResident
+
+_FLUSHES = (4, 32)
+"""After so many launches. A driver may start nothing until a flush, though on an H100 each adds 1 us."""
+
+_REMEMBERED_TRIPS = 8
+
+
+class GpuMemory:
+    """Has its own queue and kernel objects, because setting an argument is not safe across threads.
+
+    Arguments are set once. A new shape sets only the sizes and the handles that it has outgrown. An input or output
+    that is used in place is set by each run, which a recorded trip does not notice: it only leaves out the copy.
+    """
+
+    def __init__(self, workload: GpuWorkload) -> None:
+        abandon_after_fork(self)
+        self._workload, self._device = workload, workload.device
+        self._queue = cl.CommandQueue(self._device.context)
+        self._status = np.zeros((len(workload.checks) or 1, 2), INT64)
+        self._status_buffer = buffers.uploaded(self._device, self._status)
+        self._ended_well = True
+        self._sizes: Sizes | None = None
+        self._handles: dict[int, cl.Buffer] = {}
+        """Its own. An input or output has one only once it has been copied."""
+        self._replaced: set[int] = set()
+        """Inputs and outputs for which the kernels may point elsewhere, even at memory that is gone."""
+        self._transfers = transfers_for(self._device.limits, workload.threads)
+        self._trips: dict[tuple[bool, tuple[int, ...]], tuple[Trip, Stopwatch]] = {}
+        """For the present sizes: by whether they are timed, and which inputs and outputs they use in place."""
+        self._kernels = [cl.Kernel(launch.program, launch.name) for launch in workload.launches]
+        self._arguments = Arguments(self._kernels, (launch.arguments for launch in workload.launches))
+        for number, constant in enumerate(workload.constants, len(workload.handle_bytes)):
+            self._arguments.set(number, constant)
+        for place, check in enumerate(workload.checks):
+            self._arguments.set_check(check, self._status_buffer, place)
+
+    @functools.cached_property
+    def _timed_queue(self) -> cl.CommandQueue:
+        return cl.CommandQueue(self._device.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+
+    def execute(
+        self, sizes: Sizes, inputs: Sequence[GpuHandle], outputs: Sequence[GpuHandle], meanwhile: Meanwhile = None
+    ) -> None:
+        self._run(sizes, [*inputs, *outputs], meanwhile, is_timed=False)
+
+    def time_steps(self, sizes: Sizes, inputs: Sequence[GpuHandle], outputs: Sequence[GpuHandle]) -> list[Span]:
+        """By the device's own timestamps."""
+        return self._run(sizes, [*inputs, *outputs], None, is_timed=True)
+
+    def _run(self, sizes: Sizes, ports: Sequence[GpuHandle], meanwhile: Meanwhile, *, is_timed: bool) -> list[Span]:
+        with self._device.in_use(), contextlib.ExitStack() as on_loan:
+            queue = self._timed_queue if is_timed else self._queue
+            if sizes is not self._sizes:
+                self._bind(sizes)
+            in_place = self._replace_handles(queue, ports, on_loan)
+            trip, stopwatch = self._trips.get((is_timed, in_place)) or self._record(queue, sizes, is_timed, in_place)
+            try:
+                self._make(queue, trip, ports, meanwhile)
+            finally:
+                events = stopwatch.take_events(trip.calls) if is_timed else []
+            spans = stopwatch.spans(events, len(self._kernels)) if is_timed else []
+        self._raise_fault(sizes)
+        return spans
+
+    def _make(self, queue: cl.CommandQueue, trip: Trip, ports: Sequence[GpuHandle], meanwhile: Meanwhile) -> None:
+        if not self._ended_well:
+            cl.enqueue_copy(queue, self._status_buffer, np.zeros_like(self._status))
+        self._ended_well = False
+        try:
+            trip.make(ports, meanwhile)
+        except BaseException:
+            with contextlib.suppress(*driver.FAILURES):
+                queue.finish()  # so that no transfer or kernel outlives its memory
+            self._sizes = None
+            for number in range(len(ports)):  # their handles may have been left mapped
+                self._handles.pop(number, None)
+            raise
+
+    def _raise_fault(self, sizes: Sizes) -> None:
+        checks = self._workload.checks
+        if checks and self._status.any():
+            position = int(np.flatnonzero(self._status[:, 0])[0])
+            raise checks[position].error(int(self._status[position, 1]), sizes)
+        self._ended_well = True
+
+    # Tensor handles
+
+    def _bind(self, sizes: Sizes) -> None:
+        workload = self._workload
+        self._sizes = None
+        self._trips.clear()
+        needed = sizes.of(workload.handle_bytes)
+        buffers.require_room(self._device, max(needed), max(sizes.of(workload.element_counts)))
+        if max(sizes.of(workload.spans), default=0) > buffers.MOST_ELEMENTS:
+            raise DeviceError(f"for these inputs a layer spans more than {buffers.MOST_ELEMENTS} positions")
+        for number in range(workload.port_count, len(needed)):
+            self._provide(number, needed[number], cl.mem_flags.READ_WRITE)
+        self._arguments.set_sizes(sizes)
+        self._sizes = sizes
+
+    def _provide(self, number: int, size: int, flags: int) -> cl.Buffer:
+        """One of its own handles, made anew if it is too small."""
+        if number not in self._handles or self._handles[number].size < size:
+            # It counts only once every kernel has it, or an interruption would leave some pointing at freed memory.
+            self._handles.pop(number, None)
+            handle = buffers.allocated(self._device, size, flags)
+            self._arguments.set(number, handle)
+            self._handles[number] = handle
+        return self._handles[number]
+
+    def _replace_handles(
+        self, queue: cl.CommandQueue, ports: Sequence[GpuHandle], on_loan: contextlib.ExitStack
+    ) -> tuple[int, ...]:
+        """Points the kernels at the inputs and outputs that need no copy, and gives their numbers."""
+        in_place = []
+        for number, port in enumerate(ports):
+            handle: cl.Buffer | None = None
+            if isinstance(port, GpuResident):
+                handle = port.room.buffer
+            elif zero_copy.may_lend(port, self._device.limits):
+                handle = on_loan.enter_context(
+                    zero_copy.lent(queue, port, is_output=number >= self._workload.input_count)
+                )
+            if handle is not None:
+                self._replaced.add(number)
+                self._arguments.set(number, handle)
+                in_place.append(number)
+            elif number in self._replaced:
+                if number in self._handles:
+                    self._arguments.set(number, self._handles[number])
+                self._replaced.remove(number)
+        return tuple(in_place)
+
+    # Trips
+
+    def _record(
+        self, queue: cl.CommandQueue, sizes: Sizes, is_timed: bool, in_place: tuple[int, ...]
+    ) -> tuple[Trip, Stopwatch]:
+        workload, recorder, stopwatch = self._workload, Recorder(queue), Stopwatch()
+        inputs, outputs = list[Port](), list[Port]()
+        for number, size in enumerate(sizes.of(workload.handle_bytes[: workload.port_count])):
+            if number not in in_place:
+                port = Port(number, self._provide(number, size, self._transfers.port_flags), size)
+                if size:
+                    (inputs if number < workload.input_count else outputs).append(port)
+        work = functools.partial(self._record_work, recorder, sizes, stopwatch if is_timed else None)
+        if len(self._trips) == _REMEMBERED_TRIPS:
+            del self._trips[next(iter(self._trips))]
+        self._trips[is_timed, in_place] = recorded = self._transfers.trip(recorder, inputs, work, outputs), stopwatch
+        return recorded
+
+    def _record_work(self, recorder: Recorder, sizes: Sizes, stopwatch: Stopwatch | None) -> None:
+        workload = self._workload
+        grids = [launch.grid for launch in workload.launches]
+        for number, stretch in enumerate(paced(workload.steps, grids, sizes, self._device.limits)):
+            if number:
+                recorder.finish()
+                recorder.call_back(interruption.checkpoint)
+            for count, (step, grid, group, first) in enumerate(stretch, 1):
+                event = stopwatch.event_for(recorder, step) if stopwatch else None
+                recorder.launch(self._kernels[step], grid, group, first, event)
+                if count in _FLUSHES:
+                    recorder.flush()
+        if workload.checks:
+            recorder.read(self._status_buffer, 0, self._status.nbytes, self._status.ctypes.data)

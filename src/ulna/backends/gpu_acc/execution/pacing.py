@@ -1,0 +1,45 @@
+"""Cuts a run's launches into stretches, after each of which the host waits, and can hear of Ctrl-C."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ulna.backend import Step
+from ulna.backends.chunks import effort_of, stretches
+from ulna.backends.gpu_acc.opencl.device import Limits
+from ulna.backends.gpu_acc.opencl.launches import Grid
+from ulna.ir.dims import Sizes
+
+_GPU_EFFORT = 2**32
+_CPU_EFFORT = 2**29
+"""Of a stretch, for each compute unit. An H100 takes 12 ms, twice ResNet-50 at batch 32; a small Mali, 0.2 s."""
+
+_LEAST_GROUPS = 64
+"""For each compute unit, in a piece of a launch. Units idle at its end, which is then a small part of its time."""
+
+
+class Piece(NamedTuple):
+    """A step's launch, or the part of it that starts at the item `first`."""
+
+    step: int
+    grid: tuple[int, int]
+    group: tuple[int, int]
+    first: int = 0
+
+
+def paced(steps: Sequence[Step], grids: Sequence[Grid], sizes: Sizes, limits: Limits) -> Iterator[list[Piece]]:
+    """The launches of each stretch. Steps with no items have none."""
+    units = max(limits.compute_units, 1)
+    most = units * (_CPU_EFFORT if limits.is_cpu else _GPU_EFFORT)
+    launches = [Piece(step, *grid.launch(sizes, limits)) for step, grid in enumerate(grids) if sizes(grid.items)]
+    efforts = [sizes(effort_of(steps[each.step])) for each in launches]
+    for stretch in stretches(efforts, most):
+        if stretch and efforts[stretch.start] > most:
+            whole = launches[stretch.start]
+            (items, helpers), width = whole.grid, whole.group[0]
+            count = width * max(items // width * most // efforts[stretch.start], units * _LEAST_GROUPS)
+            for first in range(0, items, count):
+                yield [whole._replace(grid=(min(count, items - first), helpers), first=first)]
+        else:
+            yield launches[stretch.start : stretch.stop]

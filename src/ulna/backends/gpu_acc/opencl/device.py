@@ -1,0 +1,242 @@
+"""Finds an OpenCL device, and records what it can do. Nothing here runs at import."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import threading
+import weakref
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import pyopencl as cl
+
+from ulna.backends.gpu_acc.opencl import driver
+from ulna.errors import DeviceError, Error
+from ulna.tools.gpu_drivers import CPU_ADVICE, GPU_ADVICE
+
+_TYPES = {"gpu": cl.device_type.GPU, "cpu": cl.device_type.CPU}
+_INTEL, _AMD = 0x8086, 0x1002
+_PAGE_BYTES = 4096
+
+
+@dataclass(frozen=True)
+class Limits:
+    """All that the templates and the launches know of a device."""
+
+    compute_units: int
+    group_size: int
+    axis_sizes: tuple[int, ...]
+    local_bytes: int
+    buffer_bytes: int
+    extensions: frozenset[str]
+    divides_exactly: bool
+    has_local_memory: bool
+    """Whether local memory is a store of its own. On Mali it is ordinary cached memory."""
+    shares_host_memory: bool
+    nvidia_generation: int
+    """Ten times the compute capability, or 0 for another vendor."""
+    is_cpu: bool = False
+    in_place_alignment: int = 0
+    """The device computes in a host's array whose address is a multiple of this; 0 if its driver would copy any."""
+
+    @property
+    def largest_group(self) -> int:
+        """Every vendor's GPUs allow 256, and few kernels gain from more."""
+        return min(1 << self.group_size.bit_length() - 1, 256)
+
+    @property
+    def has_float64(self) -> bool:
+        return "cl_khr_fp64" in self.extensions
+
+
+def _limits_of(device: cl.Device) -> Limits:
+    extensions = frozenset(device.extensions.split())
+    capability = (0, 0)
+    if "cl_nv_device_attribute_query" in extensions:
+        capability = device.compute_capability_major_nv, device.compute_capability_minor_nv
+    return Limits(
+        compute_units=device.max_compute_units,
+        group_size=device.max_work_group_size,
+        axis_sizes=tuple(device.max_work_item_sizes),
+        local_bytes=device.local_mem_size,
+        buffer_bytes=device.max_mem_alloc_size,
+        extensions=extensions,
+        divides_exactly=bool(device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT),
+        has_local_memory=device.local_mem_type == cl.device_local_mem_type.LOCAL,
+        shares_host_memory=bool(device.host_unified_memory),
+        nvidia_generation=10 * capability[0] + capability[1],
+        is_cpu=bool(device.type & cl.device_type.CPU),
+        in_place_alignment=_in_place_alignment(device),
+    )
+
+
+def _in_place_alignment(device: cl.Device) -> int:
+    """OpenCL cannot be asked. Intel and AMD document that whole pages are used in place, and Arm that Mali copies."""
+    if not device.host_unified_memory:
+        return 0
+    if device.type & cl.device_type.CPU:
+        return device.mem_base_addr_align // 8
+    return _PAGE_BYTES if device.vendor_id in (_INTEL, _AMD) else 0
+
+
+@dataclass(frozen=True, eq=False)
+class Device:
+    handle: cl.Device
+    context: cl.Context
+    queue: cl.CommandQueue
+    """For copies that are not part of a run, from any thread."""
+    name: str
+    limits: Limits
+
+    @property
+    def identity(self) -> str:
+        """Changes whenever a compiled binary might stop working."""
+        handle = self.handle
+        return " | ".join(
+            [handle.platform.name, handle.platform.version, self.name, handle.version, handle.driver_version]
+        )
+
+    @property
+    def fingerprint(self) -> str:
+        """All that a stored workload assumes of its device. It also says which of several alike this is."""
+        limits = asdict(self.limits) | {"extensions": sorted(self.limits.extensions)}
+        return f"{self._number()} {self.identity} {limits}"
+
+    def _number(self) -> int:
+        return _present().index(self.handle)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopened, (self._number(), self.limits)
+
+    def in_use(self) -> _Use:
+        """Goes round all work on the device, and turns the driver's errors into Ulna's."""
+        return _Use(self.name)
+
+
+@dataclass(slots=True)
+class _Use:
+    """Every run enters one, and `contextlib.contextmanager` is slower."""
+
+    name: str
+
+    def __enter__(self) -> None:
+        _require_first_process()
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, driver.FAILURES):
+            raise DeviceError(f"{self.name} failed: {error}") from None
+
+
+_opened: dict[cl.Device, Device] = {}
+_owners: weakref.WeakSet[object] = weakref.WeakSet()
+_opening = threading.Lock()
+_first_process: int | None = None
+
+
+def _require_first_process() -> None:
+    global _first_process
+    if _first_process is None:
+        _first_process = os.getpid()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=_abandon_owners)
+    if os.getpid() != _first_process:
+        raise DeviceError('OpenCL was used before this process was forked, and would hang; start workers with "spawn"')
+
+
+def abandon_after_fork(owner: object) -> None:
+    """`owner` holds the driver's objects. Releasing those can crash a forked child, so there it lives for good."""
+    _owners.add(owner)
+
+
+def _abandon_owners() -> None:
+    for owner in (_opened, *_owners):
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(owner))
+
+
+def open_device(choice: str | int | None) -> Device:
+    """Every model on a device shares one context."""
+    if choice is None:
+        choice = os.environ.get("ULNA_OPENCL_DEVICE") or "gpu"
+    if isinstance(choice, bool) or not isinstance(choice, str | int) or not str(choice).strip():
+        raise Error(f'opencl_device must be "gpu", "cpu", an index or part of a name, not {choice!r}')
+    _require_first_process()
+    driver.shun_pyopencls_cache()
+    with _opening:
+        try:
+            handle = choose(_present(), str(choice).strip().lower())
+            if handle not in _opened:
+                context = cl.Context([handle])
+                queue = cl.CommandQueue(context)
+                _opened[handle] = Device(handle, context, queue, handle.name.strip(), _limits_of(handle))
+        except cl.Error as error:
+            raise DeviceError(f"the OpenCL driver failed: {error}") from None
+        return _opened[handle]
+
+
+def _reopened(number: int, limits: Limits) -> Device:
+    device = open_device(number)
+    return device if limits == device.limits else replace(device, limits=limits)
+
+
+def _platforms() -> dict[cl.Platform, list[cl.Device]]:
+    """The loader reports having no platform, and a platform having no device, as errors."""
+    found: dict[cl.Platform, list[cl.Device]] = {}
+    with contextlib.suppress(cl.Error):
+        for platform in cl.get_platforms():
+            found[platform] = []
+            with contextlib.suppress(cl.Error):
+                found[platform] += platform.get_devices()
+    return found
+
+
+def _present() -> list[cl.Device]:
+    return [device for devices in _platforms().values() for device in devices]
+
+
+def survey() -> list[dict[str, Any]]:
+    """Each platform and its devices, as plain data."""
+
+    def record(device: cl.Device) -> dict[str, Any]:
+        return {
+            "index": _present().index(device),
+            "name": device.name.strip(),
+            "vendor": device.vendor,
+            "type": next((name for name, bit in _TYPES.items() if device.type & bit), "other"),
+            "version": device.version,
+            "driver": device.driver_version,
+            "compute_units": device.max_compute_units,
+            "memory_bytes": device.global_mem_size,
+            "flaw": _flaw(device).strip(" ()") or None,
+        }
+
+    return [{"name": each.name, "devices": [*map(record, devices)]} for each, devices in _platforms().items()]
+
+
+def choose(devices: Sequence[cl.Device], choice: str) -> cl.Device:
+    """Of several that match, the one with most compute units."""
+    if choice in _TYPES:
+        matches = [each for each in devices if each.type & _TYPES[choice]]
+    elif choice.isdecimal() and int(choice) < len(devices):
+        matches = [devices[int(choice)]]
+    else:  # a number of three digits or more is part of a name, such as 4090
+        is_name = not (choice.isdecimal() and len(choice) < 3)
+        matches = [each for each in devices if is_name and choice in f"{each.platform.name} {each.name}".lower()]
+    usable = [each for each in matches if not _flaw(each)]
+    if usable:
+        return max(usable, key=lambda each: each.max_compute_units)
+    found = ", ".join(f"{i}: {each.name.strip()}{_flaw(each)}" for i, each in enumerate(devices)) or "none"
+    advice = CPU_ADVICE if choice == "cpu" else GPU_ADVICE
+    raise DeviceError(f"no usable OpenCL device matches {choice!r} (found {found}); {advice}; or ask 'ulna doctor'")
+
+
+def _flaw(device: cl.Device) -> str:
+    if not (device.available and device.compiler_available):
+        return " (unavailable, or has no compiler)"
+    if device.version.startswith(("OpenCL 1.0", "OpenCL 1.1")) or not device.endian_little:
+        return " (older than OpenCL 1.2, or big-endian)"
+    return (
+        "" if device.profile == "FULL_PROFILE" or "cles_khr_int64" in device.extensions else " (has no 64-bit integers)"
+    )

@@ -1,0 +1,110 @@
+"""The few functions that differ between vendors. Every program starts with them.
+
+| Function | Does |
+|---|---|
+| `FROM_HALF`, `TO_HALF` | Convert a float16, which is held as its bits |
+| `LEAST`, `GREATEST` | `min` and `max` of two `int`s |
+| `DOT4` | Adds the four products of two words of signed bytes to a sum |
+| `DOT_HALVES` | Multiplies a row of 8 halves by 4 columns, in halves; only with `cl_khr_fp16` |
+| `MMA_HALVES`, `MMA_BYTES` | A warp adds the product of 16 rows and 8 columns, 8 words deep; only on NVIDIA |
+"""
+
+from __future__ import annotations
+
+from ulna.backends.gpu_acc.opencl.device import Limits
+
+_HALF_CONVERSIONS = """
+float FROM_HALF(ushort bits) { return vload_half(0, (const half*)&bits); }
+ushort TO_HALF(float x) { ushort bits; vstore_half_rte(x, 0, (half*)&bits); return bits; }
+"""
+
+_NVIDIA_HALF_CONVERSIONS = """
+float FROM_HALF(ushort bits) { float x; asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits)); return x; }
+ushort TO_HALF(float x) { ushort bits; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x)); return bits; }
+"""
+
+_EXTREMES = """
+#define LEAST(a, b) min((int)(a), (int)(b))
+#define GREATEST(a, b) max((int)(a), (int)(b))
+"""
+
+# For an H100, driver 580 assembles max(max(-a, -b), c) without the second minus, and its compiler rewrites nested
+# minima in addresses to that form. A comparison that the compiler cannot see into is assembled rightly.
+_NVIDIA_EXTREME = """
+int {name}(int a, int b) {{
+  int x;
+  asm("{{ .reg .pred p; setp.{test}.s32 p, %1, %2; selp.b32 %0, %1, %2, p; }}" : "=r"(x) : "r"(a), "r"(b));
+  return x;
+}}
+"""
+
+# The functions of Khronos's extension exist only if the compiler also defines its macro.
+_DOT4 = """
+int DOT4(int a, int b, int sum) {
+#ifdef __opencl_c_integer_dot_product_input_4x8bit_packed
+  return sum + dot_4x8packed_ss_int(as_uint(a), as_uint(b));
+#else
+  int4 products = convert_int4(as_char4(a)) * convert_int4(as_char4(b));
+  return sum + products.s0 + products.s1 + products.s2 + products.s3;
+#endif
+}
+"""
+
+_ARM_DOT4 = """
+#pragma OPENCL EXTENSION cl_arm_integer_dot_product_int8 : enable
+int DOT4(int a, int b, int sum) { return sum + arm_dot(as_char4(a), as_char4(b)); }
+"""
+
+_NVIDIA_DOT4 = """
+int DOT4(int a, int b, int sum) { asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b)); return sum; }
+"""
+
+_DOT_HALVES = """
+#pragma OPENCL EXTENSION cl_khr_fp16 : enable
+float4 DOT_HALVES(ushort8 row, ushort16 upper, ushort16 lower) {
+  half8 a = as_half8(row);
+  half16 b = as_half16(upper), c = as_half16(lower);
+  half4 sum = fma((half4)a.s3, b.scdef, fma((half4)a.s2, b.s89ab, fma((half4)a.s1, b.s4567, a.s0 * b.s0123)));
+  sum = fma((half4)a.s5, c.s4567, fma((half4)a.s4, c.s0123, sum));
+  return convert_float4(fma((half4)a.s7, c.scdef, fma((half4)a.s6, c.s89ab, sum)));
+}
+"""
+
+# Volatile, so that the compiler does not move it to where only some of the warp would run it.
+_MMA = """
+#define {name}(c0, c1, c2, c3, a0, a1, a2, a3, b0, b1) asm volatile( \\
+  "mma.sync.aligned.{form} {{%0, %1, %2, %3}}, {{%4, %5, %6, %7}}, {{%8, %9}}, {{%0, %1, %2, %3}};" \\
+  : "+{sum}"(c0), "+{sum}"(c1), "+{sum}"(c2), "+{sum}"(c3) : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1))
+"""
+
+
+def has_tensor_cores(limits: Limits) -> bool:
+    return limits.nvidia_generation >= 80 and min(limits.largest_group, limits.axis_sizes[0]) >= 32
+
+
+def has_half_arithmetic(limits: Limits) -> bool:
+    return "cl_khr_fp16" in limits.extensions
+
+
+def preamble(limits: Limits) -> str:
+    # Unrolling is only a hint, and some compilers that decline it say so on standard error despite `-w`.
+    parts = ["#pragma OPENCL FP_CONTRACT OFF", '#pragma clang diagnostic ignored "-Wpass-failed"']
+    if limits.has_float64:
+        parts.append("#pragma OPENCL EXTENSION cl_khr_fp64 : enable")
+    if limits.nvidia_generation:
+        extremes = (
+            _NVIDIA_EXTREME.format(name=name, test=test) for name, test in (("LEAST", "lt"), ("GREATEST", "gt"))
+        )
+        parts += [_NVIDIA_HALF_CONVERSIONS, *extremes]
+    else:
+        parts += [_HALF_CONVERSIONS, _EXTREMES]
+    if limits.nvidia_generation >= 61:
+        parts.append(_NVIDIA_DOT4)
+    else:
+        parts.append(_ARM_DOT4 if "cl_arm_integer_dot_product_int8" in limits.extensions else _DOT4)
+    if has_half_arithmetic(limits):
+        parts.append(_DOT_HALVES)
+    if has_tensor_cores(limits):
+        parts.append(_MMA.format(name="MMA_HALVES", form="m16n8k16.row.col.f32.f16.f16.f32", sum="f"))
+        parts.append(_MMA.format(name="MMA_BYTES", form="m16n8k32.row.col.s32.s8.s8.s32", sum="r"))
+    return "\n".join(parts)

@@ -1,0 +1,1 @@
+"""The templates for matrix products and convolutions."""

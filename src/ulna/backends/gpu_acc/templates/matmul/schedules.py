@@ -1,0 +1,147 @@
+"""The schedules that suit a matrix product or a convolution on a device."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from ulna.backends.gpu_acc.codegen.dots import FLOATS, VECTOR, Dot, dots_for
+from ulna.backends.gpu_acc.codegen.source import Routine
+from ulna.backends.gpu_acc.opencl.device import Limits
+from ulna.backends.gpu_acc.templates import winograd
+from ulna.backends.gpu_acc.templates.matmul import estimates, tiles
+from ulna.backends.gpu_acc.templates.matmul.estimates import Problem
+from ulna.backends.gpu_acc.templates.matmul.gemm import Direct, Staged
+from ulna.backends.gpu_acc.templates.matmul.rows import unit_of
+from ulna.backends.gpu_acc.templates.schedules import Offers, Schedule, Workshop
+from ulna.backends.gpu_acc.templates.winograd import Winograd
+from ulna.backends.minimal_filters import patches_of
+from ulna.compiler.arena import typical
+from ulna.compiler.fusion.kernels import Kernel
+from ulna.compiler.fusion.products import as_matrices
+from ulna.ir import dims, ops
+from ulna.ir.dims import Dim, Shape
+
+_WORTH_TRYING = 2
+"""A template is offered unless its estimate is this many times the first one's."""
+
+_LEAST_WINOGRAD = 32
+"""Patches, channels and columns. Where the estimates do not apply, fewer are taken not to pay for the transforms."""
+
+_FEW_ROWS, _FEW_BATCHES = 64, 8
+"""Stand for a dynamic size that turns out small."""
+
+
+@dataclass(frozen=True)
+class BySize:
+    """For dynamic sizes: both are built, and `large` runs when it has a group for every compute unit."""
+
+    small: Direct
+    large: Direct | Staged
+
+    def routines(self, shop: Workshop, *kernels: Kernel) -> list[Routine]:
+        (small,), (large,) = (each.routines(shop, *kernels) for each in (self.small, self.large))
+        is_large = dims.clamp(large.grid.items // (large.grid.width * shop.limits.compute_units), 0, 1)
+        assert kernels[-1].product is not None
+        is_large *= dims.minimum(kernels[-1].product.depth, 1)  # a staged tile always fetches a first stage
+        return [small.only_if(1 - is_large), large.only_if(is_large)]
+
+    def __repr__(self) -> str:
+        return f"{self.small}, or {self.large}"
+
+
+@dataclass(frozen=True)
+class _Matrices:
+    """`sizes` are the batches, rows, depth and columns. With a `side`, it is the middle of Winograd's method."""
+
+    sizes: Shape
+    taps: int
+    unit: int
+    dots: tuple[Dot, ...]
+    side: int = 0
+
+    @property
+    def problem(self) -> Problem:
+        return Problem(*(max(typical(each), 1) for each in (*self.sizes, self.taps, self.unit)))
+
+    @property
+    def is_static(self) -> bool:
+        return all(isinstance(each, int) for each in self.sizes)
+
+    def cycles(self, limits: Limits) -> float:
+        estimate = estimates.winograd_cycles if self.side else estimates.cycles
+        return estimate(self.problem, tiles.ranked(self.problem, self.dots, limits)[0], limits)
+
+    def whole(self, schedule: Schedule) -> Schedule:
+        return Winograd(self.side, schedule) if self.side else schedule
+
+    def schedules(self, limits: Limits) -> list[Schedule]:
+        problem = self.problem
+        if self.is_static or not limits.has_local_memory:
+            return [self.whole(each) for each in tiles.ranked(problem, self.dots, limits)]
+        few = problem._replace(rows=min(problem.rows, _FEW_ROWS), batches=min(problem.batches, _FEW_BATCHES))
+        rows = problem.rows if isinstance(self.sizes[1], int) else max(problem.rows, _FEW_ROWS * limits.compute_units)
+        small, *smalls = tiles.adaptive(few, self.dots[0], limits)
+        unsplit = [each for each in tiles.ranked(problem._replace(rows=rows), self.dots, limits) if each.helpers == 1]
+        larges = unsplit or [tiles.frugal(problem, self.dots, limits)]
+        pairs = [*(BySize(small, each) for each in larges), *(BySize(each, larges[0]) for each in smalls)]
+        return [self.whole(each) for each in pairs]
+
+
+def schedules(kernel: Kernel, limits: Limits) -> Sequence[Schedule | None]:
+    plain = _plain(kernel, limits)
+    forms = [plain, *_by_winograd(kernel, plain, limits)]
+    if limits.has_local_memory:
+        # A dynamic size may turn out to be small, where Winograd's method loses.
+        return _taking_turns(sorted(forms, key=lambda each: each.cycles(limits)) if plain.is_static else forms, limits)
+    large = (each for each in forms[1:] if each.is_static and min(each.problem[1:4]) >= _LEAST_WINOGRAD)
+    form = next(large, plain) if plain.dots[0] is FLOATS else plain
+    return Offers(form.whole(tiles.frugal(form.problem, form.dots, limits)), lambda: _taking_turns(forms, limits))
+
+
+def pair_schedules(first: Kernel, second: Kernel, limits: Limits) -> Sequence[Schedule | None]:
+    """For a depthwise and a pointwise convolution. None stands for a launch each."""
+    assert first.product is not None
+    apart = _plain(second, limits)
+    problem = apart.problem._replace(depthwise_taps=typical(first.product.depth))
+    if not apart.is_static:
+        return [None]
+    if limits.has_local_memory:
+        best, *others = tiles.ranked(problem, apart.dots, limits)
+        saved = apart.cycles(limits) + estimates.launch_cycles(typical(first.bytes), limits)
+        if estimates.cycles(problem, best, limits) < saved:
+            return [best, None, *others]
+    return Offers(None, lambda: tiles.ranked(problem, apart.dots, limits))
+
+
+def _plain(kernel: Kernel, limits: Limits) -> _Matrices:
+    product = kernel.product
+    assert product is not None
+    matrices, row_shape = as_matrices(product, kernel.shape)
+    sizes = dims.product(matrices.shape[:-2]), dims.product(row_shape), *matrices.shape[-2:]
+    taps = math.prod(product.op.window.size) if isinstance(product.op, ops.Conv) else 1
+    return _Matrices(sizes, taps, unit_of(product), tuple(dots_for(product, matrices, limits)))
+
+
+def _by_winograd(kernel: Kernel, plain: _Matrices, limits: Limits) -> list[_Matrices]:
+    """Tensor cores leave it too little to save. Its operands are larger than the layer's, and must fit buffers too."""
+    assert kernel.product is not None
+    forms = []
+    for side in winograd.patch_sides(kernel.product) if not plain.dots[0].is_shared else ():
+        points, patches = (side + 2) ** 2, dims.product(patches_of(kernel.product, side))
+        channels, columns = kernel.product.right.shape[2:]
+        counts: list[Dim] = [patches * channels, patches * columns, channels * columns]
+        if 4 * points * max(dims.bounds(each)[0] for each in counts) <= min(limits.buffer_bytes, 2**32):
+            unit = math.gcd(typical(channels), VECTOR)
+            forms.append(
+                replace(plain, sizes=(points, patches, channels, columns), taps=1, unit=unit, dots=(FLOATS,), side=side)
+            )
+    return forms
+
+
+def _taking_turns(forms: Sequence[_Matrices], limits: Limits) -> list[Schedule]:
+    most = _WORTH_TRYING * forms[0].cycles(limits) if len(forms) > 1 else 0
+    lists = [each.schedules(limits) for each in forms if each is forms[0] or each.cycles(limits) <= most]
+    return [each for turn in itertools.zip_longest(*lists) for each in turn if each is not None][: tiles.OFFERED]

@@ -1,0 +1,54 @@
+"""Writes and builds some of a choice's schedules."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import pyopencl as cl
+
+from ulna.backends.gpu_acc.codegen.source import Routine
+from ulna.backends.gpu_acc.opencl import programs
+from ulna.backends.gpu_acc.opencl.device import Device
+from ulna.backends.gpu_acc.templates.schedules import Choice, Schedule, Workshop, likeliest, written
+
+
+@dataclass(eq=False)
+class Candidate:
+    """`build` gives it either a kernel for each routine, or the driver's `complaint`."""
+
+    name: str
+    routines: list[Routine]
+    kernels: list[cl.Kernel] = field(default_factory=list)
+    complaint: str | None = None
+
+
+def write(shop: Workshop, choice: Choice, schedule: Schedule | None) -> Candidate:
+    routines = written(shop, [choice], lambda each: schedule if each is choice else likeliest(each))
+    return Candidate(repr(schedule), list(routines))
+
+
+def build(device: Device, candidates: Sequence[Candidate]) -> None:
+    """As one program, since a build costs more than its size suggests."""
+    if not candidates:
+        return
+    owners = [each for each in candidates for _ in each.routines]
+    routines = itertools.chain.from_iterable(each.routines for each in candidates)
+    try:
+        program, names = programs.build(device, [routine.code.text() for routine in routines])
+        kernels = [cl.Kernel(program, name) for name in names]
+    except (programs.CompileError, cl.Error) as error:
+        blamed = [owners[i] for i in error.positions] if isinstance(error, programs.CompileError) else []
+        if len(candidates) == 1:
+            candidates[0].complaint = str(error)
+        elif blamed:
+            for each in blamed:
+                each.complaint = str(error)
+            build(device, [each for each in candidates if each not in blamed])
+        else:
+            for each in candidates:
+                build(device, [each])
+    else:
+        for owner, kernel in zip(owners, kernels, strict=True):
+            owner.kernels.append(kernel)

@@ -1,0 +1,107 @@
+"""Shares the time among the layers. In a turn, a layer tries its next few schedules."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from time import monotonic
+
+import pyopencl as cl
+
+from ulna.backend import TunedLayer, TuningSizes
+from ulna.backends.gpu_acc.opencl.device import Device, abandon_after_fork
+from ulna.backends.gpu_acc.opencl.groups import exceeded_limit, held_to
+from ulna.backends.gpu_acc.templates.schedules import Choice, Workshop, likeliest
+from ulna.backends.gpu_acc.tuning import candidates
+from ulna.backends.gpu_acc.tuning.bench import Bench
+from ulna.backends.gpu_acc.tuning.candidates import Candidate
+from ulna.backends.gpu_acc.tuning.database import Winners
+from ulna.backends.gpu_acc.tuning.keys import Structure
+from ulna.backends.gpu_acc.tuning.tasks import Contest
+from ulna.errors import DeviceError
+from ulna.native.threads import compile_all
+
+_SCHEDULES_A_TURN = 4
+_MOST_BUILDERS = 8
+"""So many turns are built at once, each on a thread. Only their packed weights are held."""
+
+
+class Search:
+    def __init__(self, device: Device, winners: Winners, choices: Iterable[tuple[Choice, TuningSizes]]) -> None:
+        abandon_after_fork(self)
+        self._device, self._winners = device, winners
+        self._contests: dict[str, Contest] = {}
+        self._defaults: dict[Contest, tuple[Device, list[cl.Kernel]]] = {}
+        for choice, sizes in choices:
+            if len(choice.schedules) > 1 or choice.parts:
+                self._enter(choice, sizes).uses += 1
+
+    def _enter(self, choice: Choice, sizes: TuningSizes) -> Contest:
+        parts, structure = [self._enter(part, sizes) for part in choice.parts], Structure(choice)
+        for part in parts:
+            part.uses_as_part += 1
+        if structure.key not in self._contests:
+            self._contests[structure.key] = Contest(choice, structure, sizes, self._winners.owner)
+        contest = self._contests[structure.key]
+        contest.parts = parts
+        contest.sources.update(*(kernel.sources for kernel in choice.kernels))
+        return contest
+
+    def run(self, seconds: float, show_progress: Callable[[float], None]) -> list[TunedLayer]:
+        """No turn starts after the limit. The winners are stored after each, so an interruption loses little."""
+        start, untried, turns = monotonic(), self._untried(), 0
+        self._keep_winners()
+        while (spent := monotonic() - start) < seconds:
+            # Some drivers build one program at a time, so start no more than the time left is likely to cover.
+            affordable = (seconds - spent) * turns / spent if turns and spent else 1
+            wave = self._most_urgent()[: max(int(min(affordable, os.cpu_count() or 1, _MOST_BUILDERS)), 1)]
+            if not wave:
+                break
+            # All are built before any is timed, since a compiler at work would disturb the times.
+            for turn in compile_all(self._prepare, wave, len(wave)):
+                if turn and (not turns or monotonic() - start < seconds):
+                    self._take(*turn)
+                    show_progress(min(max((monotonic() - start) / seconds, 1 - self._untried() / untried), 1))
+                turns += 1
+        return [contest.report() for contest in self._contests.values()]
+
+    def _untried(self) -> int:
+        return sum(len(each.untried) for each in self._contests.values() if each.is_open)
+
+    def _most_urgent(self) -> list[Contest]:
+        """A pair waits for its parts' first turns."""
+        ready = (
+            each
+            for each in self._contests.values()
+            if each.is_open and all(part.is_timed or not part.is_open for part in each.parts)
+        )
+        return sorted(ready, key=lambda each: each.urgency, reverse=True)
+
+    def _prepare(self, contest: Contest) -> tuple[Contest, Device, Candidate, list[Candidate]] | None:
+        """The default is held to smaller groups if it must be, as in a load, and the others are then too."""
+        choice, (device, kernels) = contest.choice, self._defaults.get(contest, (self._device, []))
+        rivals = [each for each in contest.untried if repr(each) != contest.default][:_SCHEDULES_A_TURN]
+        try:
+            while True:
+                shop = Workshop(device.limits)
+                default, *others = (candidates.write(shop, choice, each) for each in (likeliest(choice), *rivals))
+                default.kernels += kernels
+                candidates.build(device, others if kernels else [default, *others])
+                if kernels or (limit := exceeded_limit(device, default.kernels)) is None:
+                    break
+                device = held_to(device, limit)
+        except (cl.Error, DeviceError) as error:
+            contest.obstacle = str(error)
+            return None
+        self._defaults[contest] = device, default.kernels
+        return contest, device, default, others
+
+    def _take(self, contest: Contest, device: Device, default: Candidate, others: Sequence[Candidate]) -> None:
+        try:
+            contest.record(Bench(device, contest.choice.kernels, contest.sizes, default).trials(others))
+        except (cl.Error, DeviceError) as error:
+            contest.obstacle = str(error)
+        self._keep_winners()
+
+    def _keep_winners(self) -> None:
+        self._winners.keep({key: each.winner for key, each in self._contests.items() if each.is_timed})
