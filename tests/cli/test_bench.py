@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ulna import Quantization, TensorInfo
-from ulna.cli.inputs import made_up_feeds
+from ulna.cli.readers.inputs import made_up_feeds
 
 
 def test_figures_are_consistent(command):

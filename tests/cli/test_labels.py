@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from ulna import InputError, Quantization, TensorInfo
-from ulna.cli.labels import rank, read_labels
+from ulna.cli.readers.labels import rank, read_labels
 
 DESCENDING = np.float32([[3, 2, 1]])
 

@@ -20,9 +20,10 @@ import ulna
 from tests.support.batch import records_in
 from tests.support.tflite import Model, feed, op, pack
 from ulna import Quantization
-from ulna.cli import metadata, run
-from ulna.cli.inputs import read_feeds
-from ulna.cli.labels import labels_for, rank
+from ulna.cli import run
+from ulna.cli.readers import metadata
+from ulna.cli.readers.inputs import read_feeds
+from ulna.cli.readers.labels import labels_for, rank
 from ulna.importers.tflite.metadata import Metadata
 
 PIXEL = np.zeros((1, 2, 2, 3), np.float32)

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from ulna import InputError, TensorInfo
-from ulna.cli.files import read_arrays
-from ulna.cli.numbers import numbers_array
+from ulna.cli.readers.files import read_arrays
+from ulna.cli.readers.numbers import numbers_array
 
 TABLE = np.float32([[1.5, -2, 3], [4, 5.25, 6]])
 

@@ -9,7 +9,7 @@ import pytest
 from PIL import ExifTags, Image, ImageCms
 
 from ulna import InputError, Quantization, TensorInfo
-from ulna.cli.pictures import Scaling, picture_array
+from ulna.cli.readers.pictures import Scaling, picture_array
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (4, 6, 3), np.uint8)
 COLOUR = Image.fromarray(PIXELS)

@@ -11,9 +11,9 @@ import soundfile
 
 from tests.support.onnx import Net
 from ulna import InputError, Quantization, TensorInfo
-from ulna.cli.files import open_input
-from ulna.cli.pieces import sound_pieces
-from ulna.cli.sounds import Format, is_sound
+from ulna.cli.readers.files import open_input
+from ulna.cli.readers.pieces import sound_pieces
+from ulna.cli.readers.sounds import Format, is_sound
 
 STEPS = np.random.default_rng(0).integers(-128, 128, 12)
 SAMPLES = np.float32(STEPS / 128)

@@ -14,8 +14,9 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import ulna
-from ulna.cli import batch, bench, cache, doctor, execute_network, inspect, profile, run, tune, verify
+from ulna.cli import batch, bench, cache, doctor, inspect, profile, run, tune, verify
 from ulna.cli.terminal import say, tell
+from ulna.compat import execute_network
 
 _COMMANDS = {
     "run": run,

@@ -16,8 +16,8 @@ import numpy as np
 
 from ulna.backends import names_in_environment
 from ulna.cli.comparison import Comparison
-from ulna.cli.inputs import feed_maker
 from ulna.cli.options import add_input_arguments, add_json_argument, add_model_arguments, add_runs_argument, load_model
+from ulna.cli.readers.inputs import feed_maker
 from ulna.cli.terminal import json_text, progress_bar
 from ulna.cli.timing import WARM_UP_SECONDS, feed_records, feeds_text, latencies
 from ulna.native.topology import default_threads

@@ -9,8 +9,8 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from ulna import Error, Placement
-from ulna.cli.inputs import with_shapes
 from ulna.cli.options import add_json_argument, add_model_arguments, add_shape_argument, loading_options
+from ulna.cli.readers.inputs import with_shapes
 from ulna.cli.terminal import json_text, quantization_text, say, shape_text
 from ulna.errors import Refusal
 from ulna.tables import table

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import ulna
 from ulna.backends import NAMES, PRECISIONS
-from ulna.cli.sounds import RATES, USUAL_RATE
+from ulna.cli.readers.sounds import RATES, USUAL_RATE
 from ulna.runtime.options import Options
 
 

@@ -11,10 +11,10 @@ from dataclasses import asdict
 from typing import Any, Self
 
 from ulna import Error, Model, TensorInfo
-from ulna.cli.feeds import Feeds
-from ulna.cli.files import Writer, array_writer, stack_writer
-from ulna.cli.labels import Labels, rank
-from ulna.cli.pieces import Span
+from ulna.cli.readers.feeds import Feeds
+from ulna.cli.readers.files import Writer, array_writer, stack_writer
+from ulna.cli.readers.labels import Labels, rank
+from ulna.cli.readers.pieces import Span
 from ulna.ir.scalar.dtypes import Array
 
 _MOST_IN_MEMORY = 1 << 22

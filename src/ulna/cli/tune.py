@@ -9,8 +9,8 @@ from typing import Any
 from ulna import Error, cache
 from ulna.backend import TunedLayer
 from ulna.backends import open_backends
-from ulna.cli.inputs import feed_maker
 from ulna.cli.options import add_input_arguments, add_json_argument, add_model_arguments, real
+from ulna.cli.readers.inputs import feed_maker
 from ulna.cli.terminal import json_text, progress_bar
 from ulna.compiler.compiler import Recipe
 from ulna.compiler.tuning import DEFAULT_SECONDS, Tuning

@@ -15,10 +15,10 @@ from ulna import DeviceError, Error, Model
 from ulna.backends import names_in_environment
 from ulna.cli.batch.folder import check_readable, digest_of, located, portable
 from ulna.cli.batch.results import Identity, record_line
-from ulna.cli.feeds import Feeds
-from ulna.cli.inputs import check_preparation, read_feeds
-from ulna.cli.labels import Labels, rank
 from ulna.cli.outputs import Outputs, SpoolError
+from ulna.cli.readers.feeds import Feeds
+from ulna.cli.readers.inputs import check_preparation, read_feeds
+from ulna.cli.readers.labels import Labels, rank
 from ulna.cli.terminal import holding
 from ulna.native.topology import default_threads
 from ulna.runtime.model import digests_of

@@ -21,8 +21,8 @@ from ulna.backends import names_in_environment
 from ulna.cli.batch.folder import digest_of, located
 from ulna.cli.batch.job import Job, Outcome
 from ulna.cli.batch.results import Identity
-from ulna.cli.labels import Labels
 from ulna.cli.options import load_model
+from ulna.cli.readers.labels import Labels
 from ulna.cli.terminal import tell
 from ulna.ir.scalar.dtypes import Array
 from ulna.native.topology import default_threads

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple, Self
 
 from ulna import Error
-from ulna.cli.files import is_stream, save_files
+from ulna.cli.readers.files import is_stream, save_files
 from ulna.cli.terminal import json_parts, json_text
 
 

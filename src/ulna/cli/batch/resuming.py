@@ -12,9 +12,9 @@ from ulna import Error
 from ulna.cli.batch.folder import digest_of, located
 from ulna.cli.batch.job import Job
 from ulna.cli.batch.results import Record
-from ulna.cli.files import open_input
-from ulna.cli.inputs import read_feeds
-from ulna.cli.sounds import is_sound
+from ulna.cli.readers.files import open_input
+from ulna.cli.readers.inputs import read_feeds
+from ulna.cli.readers.sounds import is_sound
 from ulna.cli.terminal import holding
 
 

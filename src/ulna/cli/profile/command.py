@@ -5,10 +5,10 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from ulna.cli.files import save_files, text_writer
-from ulna.cli.inputs import check_output, feed_maker
 from ulna.cli.options import add_input_arguments, add_json_argument, add_model_arguments, add_runs_argument, load_model
 from ulna.cli.profile import figures, wording
+from ulna.cli.readers.files import save_files, text_writer
+from ulna.cli.readers.inputs import check_output, feed_maker
 from ulna.cli.terminal import json_text, progress_bar
 from ulna.tables import escaped, table
 

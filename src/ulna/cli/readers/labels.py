@@ -16,9 +16,9 @@ from pathlib import Path
 import numpy as np
 
 from ulna import InputError, ModelError, TensorInfo
-from ulna.cli.files import read_input, text_of
-from ulna.cli.label_tables import MOST_HEADINGS, label_lines
-from ulna.cli.metadata import metadata_for
+from ulna.cli.readers.files import read_input, text_of
+from ulna.cli.readers.label_tables import MOST_HEADINGS, label_lines
+from ulna.cli.readers.metadata import metadata_for
 from ulna.cli.terminal import shape_text, tell
 from ulna.importers.recognition import kind_of
 from ulna.ir.scalar.dtypes import Array, is_float, is_integer

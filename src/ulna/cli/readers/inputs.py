@@ -18,13 +18,13 @@ import numpy as np
 from PIL import Image
 
 from ulna import InputError, ModelError, TensorInfo
-from ulna.cli.feeds import Feeds, Sound
-from ulna.cli.files import check_destination, model_files, open_input, read_arrays, reading, text_of
-from ulna.cli.metadata import metadata_for
-from ulna.cli.numbers import numbers_array
-from ulna.cli.pictures import Scaling, picture_array, prepared
-from ulna.cli.pieces import sound_layout, sound_pieces
-from ulna.cli.sounds import RATES, USUAL_RATE, Format, is_sound
+from ulna.cli.readers.feeds import Feeds, Sound
+from ulna.cli.readers.files import check_destination, model_files, open_input, read_arrays, reading, text_of
+from ulna.cli.readers.metadata import metadata_for
+from ulna.cli.readers.numbers import numbers_array
+from ulna.cli.readers.pictures import Scaling, picture_array, prepared
+from ulna.cli.readers.pieces import sound_layout, sound_pieces
+from ulna.cli.readers.sounds import RATES, USUAL_RATE, Format, is_sound
 from ulna.cli.terminal import shape_text, tell, tensor_text
 from ulna.ir.scalar.dtypes import BOOL, BYTES, Array, integer_limits, is_integer
 from ulna.runtime.feeds import fits

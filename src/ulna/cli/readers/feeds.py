@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from ulna import InputError, TensorInfo
-from ulna.cli.pieces import Piece, Span, for_one_run
+from ulna.cli.readers.pieces import Piece, Span, for_one_run
 from ulna.ir.scalar.dtypes import Array
 
 

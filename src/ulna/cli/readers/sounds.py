@@ -17,7 +17,7 @@ from typing import IO, TYPE_CHECKING, Literal
 import numpy as np
 
 from ulna import InputError
-from ulna.cli.files import UTF16_MARKS, head_of
+from ulna.cli.readers.files import UTF16_MARKS, head_of
 from ulna.cli.terminal import tell
 from ulna.importers.recognition import kind_of
 from ulna.ir.scalar.dtypes import FLOAT32, Array

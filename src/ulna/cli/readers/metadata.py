@@ -8,7 +8,7 @@ import threading
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ulna.cli.files import read_file
+from ulna.cli.readers.files import read_file
 
 if TYPE_CHECKING:
     from ulna.importers.tflite.metadata import Metadata

@@ -14,14 +14,14 @@ import numpy as np
 
 import ulna
 from ulna import Error
-from ulna.cli.execute_network import comparisons, flags, formats, iterations, network
-from ulna.cli.execute_network.feeds import feed_sets
-from ulna.cli.execute_network.iterations import Arrays
-from ulna.cli.execute_network.layers import LayerDump, profile_text
-from ulna.cli.execute_network.network import Binding, in_sets
-from ulna.cli.files import Writer, check_destination, is_stream, model_files, save_files, text_writer
+from ulna.cli.readers.files import Writer, check_destination, is_stream, model_files, save_files, text_writer
 from ulna.cli.terminal import say, tell
 from ulna.compat._backends import chosen_backends
+from ulna.compat.execute_network import comparisons, flags, formats, iterations, network
+from ulna.compat.execute_network.feeds import feed_sets
+from ulna.compat.execute_network.iterations import Arrays
+from ulna.compat.execute_network.layers import LayerDump, profile_text
+from ulna.compat.execute_network.network import Binding, in_sets
 from ulna.ir.scalar.dtypes import FLOAT32, INT64, Array
 from ulna.ir.types import quantization_arrays
 from ulna.tables import escaped

@@ -10,9 +10,9 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from ulna import InputError, TensorInfo
-from ulna.cli.files import reading
-from ulna.cli.sounds import Format, decoding, mixed, resampled
-from ulna.cli.values import layout_of, stored
+from ulna.cli.readers.files import reading
+from ulna.cli.readers.sounds import Format, decoding, mixed, resampled
+from ulna.cli.readers.values import layout_of, stored
 from ulna.ir.scalar.dtypes import INT16, Array, is_float
 
 _LAYOUTS = ("T", "NT", "TC", "CT", "NTC", "NCT")

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from ulna import InputError, Quantization
-from ulna.cli.execute_network.formats import read_tensor
-from ulna.cli.execute_network.network import Binding, in_sets
 from ulna.cli.terminal import shape_text, tell
+from ulna.compat.execute_network.formats import read_tensor
+from ulna.compat.execute_network.network import Binding, in_sets
 from ulna.ir.scalar.dtypes import FLOAT32, FLOAT64, Array, DType, integer_limits, is_float
 from ulna.ir.types import quantization_arrays
 from ulna.runtime.feeds import fits

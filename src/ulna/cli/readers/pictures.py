@@ -12,7 +12,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from ulna import InputError, TensorInfo
-from ulna.cli.values import layout_of, steps, stored
+from ulna.cli.readers.values import layout_of, steps, stored
 from ulna.importers.recognition import kind_of
 from ulna.ir.scalar.dtypes import BYTES, FLOAT32, INT8, UINT8, Array, integer_limits, is_float, is_integer
 

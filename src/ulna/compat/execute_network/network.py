@@ -10,7 +10,7 @@ from pathlib import Path
 
 import ulna
 from ulna import InputError, ModelError, Placement, TensorInfo, UnsupportedError
-from ulna.cli.files import read_file
+from ulna.cli.readers.files import read_file
 from ulna.cli.terminal import tell
 from ulna.importers.recognition import folder_as_model
 from ulna.importers.tflite import flatbuffer, schema

@@ -1,0 +1,1 @@
+"""Turns the files on a command line into feeds and labels."""
