@@ -13,25 +13,23 @@ import ulna
 ROOT = Path(ulna.__file__).parent
 
 ROWS = [
-    ["errors", "cgroups", "forks", "heap"],
-    ["dims", "cache", "interruption", "limits", "tables"],
-    ["scalar"],
+    ["errors"],
+    ["native.cgroups", "native.forks", "native.heap"],
+    ["cache", "interruption", "limits", "tables"],
     ["ir"],
-    ["reference"],
-    ["layers"],
-    ["memory"],
-    ["importers", "passes", "fusion"],
-    ["backend", "network"],
+    ["native", "layers"],
+    ["importers", "compiler.passes", "compiler.fusion"],
+    ["backend", "network", "compiler.arena", "tools.gpu_drivers"],
     ["plugin"],
     ["backends"],
-    ["optimizer"],
-    ["runtime"],
+    ["compiler", "compiled", "runtime"],
+    ["tools"],
     ["__init__"],
     ["compat"],
-    ["cli"],
+    ["cli", "compat.execute_network"],
     ["__main__"],
 ]
-"""A part imports only itself and parts in the rows above it."""
+"""A part imports nothing from the rows below it. A module belongs to the part with the longest name."""
 
 ROW_OF = {part: number for number, row in enumerate(ROWS) for part in row}
 
@@ -40,11 +38,11 @@ USERS_OF = {
     "ml_dtypes": "",
     "onnx": "importers/onnx/",
     "google": "importers/onnx/",
-    "llvmlite": ("backends/cpu_acc/", "backends/gpu_acc/calls.py"),
+    "llvmlite": ("native/", "backends/gpu_acc/execution/calls.py"),
     "pyopencl": "backends/gpu_acc/",
     "PIL": "cli/",
-    "soundfile": "cli/sounds.py",
-    "soxr": "cli/sounds.py",
+    "soundfile": "cli/readers/sounds.py",
+    "soxr": "cli/readers/sounds.py",
     "ray": "cli/batch/on_ray.py",
 }
 """Every package outside the standard library, and where it may be imported. No other engine is among them."""
@@ -70,11 +68,15 @@ def test_every_part_has_a_row():
     assert {Path(path.relative_to(ROOT).parts[0]).stem for path in ROOT.rglob("*.py")} <= ROW_OF.keys()
 
 
+def part_of(names):
+    return next((part for count in (2, 1) if (part := ".".join(names[:count])) in ROW_OF), "__init__")
+
+
 def test_imports_go_one_way(imports):
     backwards = set()
     for path, (package, *inner) in imports:
-        user, used = Path(path.parts[0]).stem, inner[0] if inner and inner[0] in ROW_OF else "__init__"
-        if package == "ulna" and used != user and ROW_OF[used] >= ROW_OF[user]:
+        user, used = part_of(path.with_suffix("").parts), part_of(inner)
+        if package == "ulna" and ROW_OF[used] > ROW_OF[user]:
             backwards.add(f"{path} imports {used}")
     assert not backwards
 

@@ -2,7 +2,7 @@ from tests.support.runtime import output_of
 
 AMID_WORK = """
 import os, signal, threading, time
-from ulna import forks
+from ulna.native import forks
 
 inside, together, done = set(), threading.Barrier(4, timeout=60), threading.Event()
 

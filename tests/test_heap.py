@@ -7,7 +7,7 @@ from tests.support.runtime import output_of
 RESIDENT = """
 import mmap, numpy
 from pathlib import Path
-from ulna import heap
+from ulna.native import heap
 
 def megabytes():
     return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE >> 20

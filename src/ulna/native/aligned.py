@@ -26,20 +26,3 @@ def aligned_copy(content: Array) -> Array:
     copy = aligned_zeros(content.size)
     copy[:] = content
     return copy
-
-
-def gather_constants(buffers: Iterable[Buffer]) -> tuple[Array, dict[Buffer, int]]:
-    """One block in the order of use, which suits prefetchers and huge pages, and each buffer's offset in it."""
-    arrays = {buffer: buffer.array for buffer in buffers if buffer.array is not None}
-    offsets, size = {}, 0
-    for buffer, array in arrays.items():
-        offsets[buffer] = size
-        size += -(-array.nbytes // ALIGNMENT) * ALIGNMENT
-    block = aligned_zeros(size)
-    while arrays:
-        buffer, array = arrays.popitem()
-        copy = block[offsets[buffer] :][: array.nbytes].view(array.dtype).reshape(array.shape)
-        copy[...] = array
-        # The elements are the same, and the old array is freed at once, so packed weights are never held twice.
-        object.__setattr__(buffer, "array", copy)
-    return block, offsets

@@ -6,7 +6,7 @@ import functools
 
 import numpy as np
 
-from ulna.backends.cpu_acc.target.isa import ISAS
+from ulna.native.cpu import Baseline
 from ulna.ir.scalar.dtypes import INT64, Array
 from ulna.native.aligned import aligned_zeros
 from ulna.native.ir_builder import Function
@@ -59,4 +59,4 @@ def _library() -> Library:
     for at, count in ((0, first), (last, size - last)):
         code.call("memcpy", "ptr", 1, code.offset(target, "i8", at), code.offset(source, "i8", at), code.value(count))
     code.do("fence seq_cst")
-    return Library([code], ISAS["portable"])
+    return Library([code], Baseline())

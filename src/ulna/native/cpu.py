@@ -4,12 +4,44 @@ from __future__ import annotations
 
 import ctypes
 import sys
+from typing import Protocol
 
 import llvmlite.binding as llvm
 
 _AT_HWCAP, _AT_HWCAP2 = 16, 26
 _LINUX_BITS = {"neon": (_AT_HWCAP, 1), "dotprod": (_AT_HWCAP, 20), "i8mm": (_AT_HWCAP2, 13)}
 _MACOS_NAMES = {"dotprod": b"hw.optional.arm.FEAT_DotProd", "i8mm": b"hw.optional.arm.FEAT_I8MM"}
+
+
+class Target(Protocol):
+    """What LLVM must know of an instruction set to generate code for it."""
+
+    @property
+    def architecture(self) -> str: ...
+
+    @property
+    def features(self) -> tuple[str, ...]: ...
+
+    @property
+    def lanes(self) -> int:
+        """The 32-bit lanes of a vector."""
+        ...
+
+    @property
+    def tuning(self) -> str:
+        """The CPU to order the instructions for, if not this one."""
+        ...
+
+
+class Baseline:
+    """The target that has only what every CPU of this architecture has."""
+
+    features: tuple[str, ...] = ()
+    lanes, tuning = 4, ""
+
+    @property
+    def architecture(self) -> str:
+        return architecture()
 
 
 def architecture() -> str:

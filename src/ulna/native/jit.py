@@ -11,8 +11,8 @@ import llvmlite.binding as llvm
 from llvmlite.binding import ffi
 
 from ulna import cache
-from ulna.backends.cpu_acc.target.isa import Isa
-from ulna.native import cpu as host
+from ulna.native.cpu import Target
+from ulna.native import cpu
 from ulna.native import forks
 from ulna.native.emission import emit_object
 from ulna.native.executable import require_executable_memory
@@ -36,19 +36,19 @@ class Library:
     """Machine code, which stays loaded while this object lives. Equal functions share one address."""
 
     def __init__(
-        self, functions: Iterable[Function], isa: Isa, imports: Mapping[str, int] | None = None, threads: int = 1
+        self, functions: Iterable[Function], target: Target, imports: Mapping[str, int] | None = None, threads: int = 1
     ) -> None:
         self._names: list[str] = []
-        self._objects = compile_all(_object_for, self._modules(functions, isa), threads)
+        self._objects = compile_all(_object_for, self._modules(functions, target), threads)
         self._link(imports or {})
 
-    def _modules(self, functions: Iterable[Function], isa: Isa) -> Iterator[str]:
+    def _modules(self, functions: Iterable[Function], target: Target) -> Iterator[str]:
         """Gives each as soon as it is full, and notes each function's name."""
         names: dict[str, str] = {}
         batch: dict[str, Function] = {}
 
         def module() -> str:
-            return module_text({text: names[text] for text in batch}, [*batch.values()], isa)
+            return module_text({text: names[text] for text in batch}, [*batch.values()], target)
 
         for function in functions:
             text = function.text()
@@ -94,16 +94,16 @@ def _object_for(source: str) -> bytes:
     return cache.fetch("cpu", f"{compiler_fingerprint()} {source}", lambda: compile_module(source))
 
 
-def module_text(names: Mapping[str, str], functions: Sequence[Function], isa: Isa) -> str:
+def module_text(names: Mapping[str, str], functions: Sequence[Function], target: Target) -> str:
     """`names` has the name to give to each distinct text. Code for another architecture can be compiled, to be read."""
-    is_native = isa.architecture == host.architecture()
-    features = ",".join(f"+{feature}" for feature in isa.features)
-    cpu = isa.tuning or (llvm.get_host_cpu_name() if is_native else "generic")
-    tuning = f'"tune-cpu"="{cpu}"' if isa.features else ""
-    width = f'"prefer-vector-width"="{32 * isa.lanes}" "min-legal-vector-width"="{32 * isa.lanes}"'
+    is_native = target.architecture == cpu.architecture()
+    features = ",".join(f"+{feature}" for feature in target.features)
+    tuned_for = target.tuning or (llvm.get_host_cpu_name() if is_native else "generic")
+    tuning = f'"tune-cpu"="{tuned_for}"' if target.features else ""
+    width = f'"prefer-vector-width"="{32 * target.lanes}" "min-legal-vector-width"="{32 * target.lanes}"'
     return "\n".join(
         [
-            *([] if is_native else [f'target triple = "{isa.architecture}-unknown-linux-gnu"']),
+            *([] if is_native else [f'target triple = "{target.architecture}-unknown-linux-gnu"']),
             *sorted(set().union(*(function.declarations for function in functions))),
             *(text.replace("@", f"@{name}", 1) for text, name in names.items()),
             f'attributes #0 = {{ nounwind "target-features"="{features}" {tuning} {width} }}',

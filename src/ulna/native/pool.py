@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ulna.backends.cpu_acc.target.isa import ISAS
+from ulna.native.cpu import Baseline
 from ulna.errors import DeviceError
 from ulna.ir.scalar.dtypes import Array
 from ulna.native import scheduler, topology
@@ -52,9 +52,9 @@ class _MethodDefinition(ctypes.Structure):
 
 class Pool:
     def __init__(self) -> None:
-        isa = ISAS["portable"]
+        target = Baseline()
         imports = {name: ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0 for name in _IMPORTS}
-        self._library = Library([scheduler.caller_function(isa), scheduler.worker_function(isa)], isa, imports)
+        self._library = Library([scheduler.caller_function(target), scheduler.worker_function(target)], target, imports)
         self._method = _MethodDefinition(b"run", self._library.addresses[0], _METH_FASTCALL, None)
         self._words = aligned_zeros(8 * (PoolField.WORKERS + topology.MOST_THREADS * LINE_WORDS)).view(np.uint64)
         self.address = self._words.ctypes.data

@@ -12,7 +12,7 @@ from __future__ import annotations
 import time
 from enum import IntEnum
 
-from ulna.backends.cpu_acc.target.isa import Isa
+from ulna.native.cpu import Target
 from ulna.native.ir_builder import Function, Index, Value
 
 LINE_WORDS = 16
@@ -92,9 +92,9 @@ _PAUSES = {"x86_64": ("llvm.x86.sse2.pause", ()), "aarch64": ("llvm.aarch64.isb"
 
 
 class _Code(Function):
-    def __init__(self, parameters: list[str], isa: Isa) -> None:
+    def __init__(self, parameters: list[str], target: Target) -> None:
         super().__init__(parameters)
-        self._pause = _PAUSES.get(isa.architecture)
+        self._pause = _PAUSES.get(target.architecture)
 
     def word(self, record: Value, field: Index) -> Value:
         return self.offset(record, "i64", int(field) if isinstance(field, int) else field)
@@ -200,12 +200,12 @@ class _Job:
             code.update("add", self.done, finished)
 
 
-def caller_function(isa: Isa) -> Function:
+def caller_function(target: Target) -> Function:
     """A Python method `job.run(*arrays)` of a job's record, which says whether there was a fault.
 
     The arrays' addresses become the start of the table. To do that with `ctypes` would take longer than some models.
     """
-    code = _Code(["ptr", "ptr", "i64"], isa)
+    code = _Code(["ptr", "ptr", "i64"], target)
     record_array, arrays, count = code.parameters
 
     def data_of(array: Value) -> Value:
@@ -297,9 +297,9 @@ def _lead(code: _Code, job: _Job, record: Value, pool: Value) -> None:
     code.begin(end)
 
 
-def worker_function(isa: Isa) -> Function:
+def worker_function(target: Target) -> Function:
     """`work(worker)`, which never returns."""
-    code = _Code(["ptr"], isa)
+    code = _Code(["ptr"], target)
     (worker,) = code.parameters
     state, pool = code.word(worker, WorkerField.STATE), code.load(worker, "ptr", WorkerField.POOL.value)
     number = code.load(worker, "i64", WorkerField.NUMBER.value)

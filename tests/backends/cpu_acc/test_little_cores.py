@@ -49,7 +49,7 @@ def test_a_slow_thread_holds_up_only_the_task_in_its_hands(is_caller_slow):
 
 AFFINITIES = """
 import os
-from ulna.backends import topology
+from ulna.native import topology
 from ulna.native.pool import shared_pool
 
 first = min(os.sched_getaffinity(0))

@@ -18,7 +18,7 @@ from ulna.backends.cpu_ref import CpuRef
 from ulna.backends.gpu_acc import open_device
 from ulna.backends.gpu_acc.opencl import intrinsics
 from ulna.backends.gpu_acc.opencl.device import Limits
-from ulna.backends.gpu_acc.templates import choices as templates
+from ulna.backends.gpu_acc.templates import choices
 from ulna.backends.gpu_acc.templates.schedules import Workshop, likeliest, written
 from ulna.compiler.assignment import Assignment
 from ulna.compiler.fusion import fuse
@@ -63,7 +63,7 @@ def test_whatever_the_tuner_is_offered_agrees_with_the_reference(gpu, monkeypatc
     def any_one(program, limits):
         return [dataclasses.replace(each, schedules=[choose(each.schedules)]) for each in offer(program, limits)]
 
-    monkeypatch.setattr(templates, "choices_for", any_one)
+    monkeypatch.setattr(choices, "choices_for", any_one)
     found = load_on(content, gpu_with(precision, has_local_memory=True, compute_units=choose([2, 132]))).run(feeds)
     for name, expected in load_on(content, CpuRef()).run(feeds).items():
         assert_close(found[name], expected)
@@ -86,7 +86,7 @@ def test_weights_for_each_head_meet_a_dynamic_batch(gpu, dtype):
 def routines_for(content, limits, precision="float32"):
     ((_, part),) = Assignment(optimize(ModelFile(content).read()), [CpuRef()]).partitions()
     program = fuse(part.inputs, part.nodes, part.outputs)
-    choices = templates.choices_for(halved(program) if precision == "float16" else program, limits)
+    choices = choices.choices_for(halved(program) if precision == "float16" else program, limits)
     return list(written(Workshop(limits), choices, likeliest))
 
 

@@ -17,7 +17,7 @@ from tests.support.gpu_templates import gpu_with
 from tests.support.onnx import floats
 from ulna.backends.gpu_acc import GpuAcc, open_device
 from ulna.backends.gpu_acc.opencl import driver
-from ulna.backends.gpu_acc.opencl import programs as compiler
+from ulna.backends.gpu_acc.opencl import programs
 from ulna.backends.gpu_acc.opencl.device import Device
 from ulna.backends.gpu_acc.tuning.database import Winners
 from ulna.compiled import store
@@ -108,7 +108,7 @@ def test_different_programs_are_built_at_once_and_equal_ones_once(monkeypatch):
     monkeypatch.setattr(driver, "built_program", build)
     texts = [[f"kernel void NAME(global int* a) {{ a[0] = {i % 2}; }}"] for i in range(4)]
     with ThreadPoolExecutor(4) as threads:
-        programs = [program for program, _ in threads.map(lambda each: compiler.build(device, each), texts)]
+        programs = [program for program, _ in threads.map(lambda each: programs.build(device, each), texts)]
     assert (len(sources), len(set(programs))) == (2, 2)
 
 
@@ -116,7 +116,8 @@ def test_a_thread_that_outlives_the_main_one_can_load_and_tune(gpu, pytestconfig
     script = """
 import threading, numpy, ulna
 from tests.support.onnx import Constant, floats, one_node
-from ulna.runtime import model, tuning
+from ulna.compiler import tuning
+from ulna.runtime import model
 
 def serve():
     threading.main_thread().join()

@@ -102,8 +102,9 @@ def test_pinned_memory_is_bounded_and_shared_memory_needs_none(gpu, monkeypatch,
 def test_the_driver_is_done_with_pinned_memory_before_it_goes(gpu, ending):
     script = f"""
 import functools, os, pyopencl as cl
-from ulna.backends.gpu_acc import open_device, streaming
-pinned = streaming.Pinned(cl.CommandQueue(open_device(None).context), 16)
+from ulna.backends.gpu_acc import open_device
+from ulna.backends.gpu_acc.execution import staging
+pinned = staging.Pinned(cl.CommandQueue(open_device(None).context), 16)
 cl.CommandQueue.finish = functools.partial(os.write, 1, b"waited")
 {ending}
 """

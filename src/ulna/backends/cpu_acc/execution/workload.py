@@ -26,7 +26,7 @@ from ulna.errors import InputError
 from ulna.ir import dims
 from ulna.ir.dims import Dim, Formula, Sizes
 from ulna.ir.scalar.dtypes import INT32, INT64, UINT8, Array
-from ulna.native.aligned import ALIGNMENT, aligned_copy, aligned_zeros, gather_constants
+from ulna.native.aligned import ALIGNMENT, aligned_copy, aligned_zeros
 from ulna.native.jit import Library
 from ulna.native.pool import shared_pool
 from ulna.native.scheduler import ALL_TASKS, LINE_WORDS, JobField, StepField
@@ -54,7 +54,7 @@ class CpuWorkload:
             [*ports, *tasks, *(a for r in routines for a in r.code.arguments)]
         )
         place_of = {meaning: place for place, meaning in enumerate(meanings)}
-        self._constants, offsets = gather_constants(each for each in meanings if isinstance(each, Buffer))
+        self._constants, offsets = _gather_constants(each for each in meanings if isinstance(each, Buffer))
         self._numbers = np.array([each if isinstance(each, int) else 0 for each in meanings], INT64)
         self._weights = [(place_of[each], at, at + dims.bounds(each.bytes)[1]) for each, at in offsets.items()]
         self._shared: dict[int, Array] = {}
@@ -111,6 +111,23 @@ class CpuWorkload:
 
     def new_memory(self) -> CpuMemory:
         return CpuMemory(self)
+
+
+def _gather_constants(buffers: Iterable[Buffer]) -> tuple[Array, dict[Buffer, int]]:
+    """One block in the order of use, which suits prefetchers and huge pages, and each buffer's offset in it."""
+    arrays = {buffer: buffer.array for buffer in buffers if buffer.array is not None}
+    offsets, size = {}, 0
+    for buffer, array in arrays.items():
+        offsets[buffer] = size
+        size += -(-array.nbytes // ALIGNMENT) * ALIGNMENT
+    block = aligned_zeros(size)
+    while arrays:
+        buffer, array = arrays.popitem()
+        copy = block[offsets[buffer] :][: array.nbytes].view(array.dtype).reshape(array.shape)
+        copy[...] = array
+        # The elements are the same, and the old array is freed at once, so packed weights are never held twice.
+        object.__setattr__(buffer, "array", copy)
+    return block, offsets
 
 
 def _tasks(kernel: Kernel, routine: Routine) -> Dim:
