@@ -33,10 +33,11 @@ test-full: export ULNA_TEST_FULL = 1
 test-full: chromium namespaces $(VENV)/has-ray test test-floors
 
 # Between them these use every dependency: NumPy, onnx and ml_dtypes; llvmlite; pyopencl; Pillow, soundfile and soxr.
-FLOOR_TESTS := tests/scalar tests/importers tests/runtime/test_feeds.py tests/runtime/test_freezing.py \
-	tests/backends/cpu_acc/test_jit.py tests/backends/cpu_acc/test_parallel.py \
-	$(patsubst %,tests/backends/gpu_acc/test_%.py,device loans memory storing timing transfers) \
-	tests/cli/test_pictures.py tests/cli/test_sounds.py
+FLOOR_TESTS := tests/ir/scalar tests/importers tests/runtime/test_feeds.py tests/compiled/test_freezing.py \
+	tests/native/test_jit.py tests/native/test_emission.py \
+	tests/backends/gpu_acc/opencl tests/backends/gpu_acc/test_storing.py \
+	$(patsubst %,tests/backends/gpu_acc/execution/test_%.py,zero_copy memory timing transfers) \
+	tests/cli/readers/test_pictures.py tests/cli/readers/test_sounds.py
 FLOORS := $(VENV)/floors
 FLOORS_PIP := $(FLOORS)/bin/python -m pip --quiet --disable-pip-version-check
 

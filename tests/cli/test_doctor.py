@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import ulna
-from tests.backends.test_topology import BIG_AND_LITTLE, lay_out
+from tests.native.test_topology import BIG_AND_LITTLE, lay_out
 from tests.support.onnx_cases import cases
 from tests.support.targets import require_opencl
 from ulna.backends.cpu_acc.target.isa import chosen_isa

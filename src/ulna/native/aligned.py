@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 import numpy as np
 
-from ulna.compiler.fusion.kernels import Buffer
 from ulna.ir.dims import LARGEST_SIZE
 from ulna.ir.scalar.dtypes import UINT8, Array
 

@@ -6,9 +6,9 @@ import functools
 
 import numpy as np
 
-from ulna.native.cpu import Baseline
 from ulna.ir.scalar.dtypes import INT64, Array
 from ulna.native.aligned import aligned_zeros
+from ulna.native.cpu import Baseline
 from ulna.native.ir_builder import Function
 from ulna.native.jit import Library
 from ulna.native.pool import shared_pool

@@ -11,9 +11,8 @@ import llvmlite.binding as llvm
 from llvmlite.binding import ffi
 
 from ulna import cache
+from ulna.native import cpu, forks
 from ulna.native.cpu import Target
-from ulna.native import cpu
-from ulna.native import forks
 from ulna.native.emission import emit_object
 from ulna.native.executable import require_executable_memory
 from ulna.native.ir_builder import Function

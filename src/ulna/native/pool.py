@@ -9,11 +9,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ulna.native.cpu import Baseline
 from ulna.errors import DeviceError
 from ulna.ir.scalar.dtypes import Array
 from ulna.native import scheduler, topology
 from ulna.native.aligned import aligned_zeros
+from ulna.native.cpu import Baseline
 from ulna.native.jit import Library
 from ulna.native.scheduler import LINE_WORDS, PoolField, WorkerField
 

@@ -12,12 +12,11 @@ import numpy as np
 import pytest
 
 import ulna
-from tests.runtime.test_store import WEIGHTS, X, assert_multiplies_by, assert_same_answers, dense, load_warm
+from tests.compiled.test_store import WEIGHTS, X, assert_multiplies_by, assert_same_answers, dense, load_warm
 from tests.support.gpu_templates import gpu_with
 from tests.support.onnx import floats
 from ulna.backends.gpu_acc import GpuAcc, open_device
 from ulna.backends.gpu_acc.opencl import driver
-from ulna.backends.gpu_acc.opencl import programs
 from ulna.backends.gpu_acc.opencl.device import Device
 from ulna.backends.gpu_acc.tuning.database import Winners
 from ulna.compiled import store
@@ -108,8 +107,8 @@ def test_different_programs_are_built_at_once_and_equal_ones_once(monkeypatch):
     monkeypatch.setattr(driver, "built_program", build)
     texts = [[f"kernel void NAME(global int* a) {{ a[0] = {i % 2}; }}"] for i in range(4)]
     with ThreadPoolExecutor(4) as threads:
-        programs = [program for program, _ in threads.map(lambda each: programs.build(device, each), texts)]
-    assert (len(sources), len(set(programs))) == (2, 2)
+        built = [program for program, _ in threads.map(lambda each: programs.build(device, each), texts)]
+    assert (len(sources), len(set(built))) == (2, 2)
 
 
 def test_a_thread_that_outlives_the_main_one_can_load_and_tune(gpu, pytestconfig):

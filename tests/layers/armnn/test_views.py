@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.layers.harness import assert_computes, graph_of
+from tests.support.layers import assert_computes, graph_of
 from tests.support.onnx import floats
 from tests.support.onnx_cases import cases
 from ulna import ModelError, UnsupportedError

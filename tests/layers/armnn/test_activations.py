@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from tests.layers.harness import assert_computes, graph_of
+from tests.support.layers import assert_computes, graph_of
 from tests.support.onnx import floats
 from ulna import ModelError, UnsupportedError
 from ulna.layers.armnn.activations import ACTIVATIONS, activation, fake_quantization, prelu

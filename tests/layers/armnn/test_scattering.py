@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.layers.harness import assert_computes, graph_of
+from tests.support.layers import assert_computes, graph_of
 from tests.support.onnx import floats
 from ulna import ModelError
 from ulna.layers.armnn.scattering import scatter

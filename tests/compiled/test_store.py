@@ -307,7 +307,7 @@ def test_an_edit_to_ulna_makes_entries_stale(path, tmp_path):
     ulna.load(path)
     copy = shutil.copytree(Path(ulna.__file__).parent, tmp_path / "source/ulna")
     assert "onnx" not in modules_of(in_new_process(path, PYTHONPATH=str(copy.parent)))
-    edited = copy / "passes/tables.py"
+    edited = copy / "compiler/passes/tables.py"
     rewrite_unseen(edited, edited.read_bytes().replace(b"the", b"THE", 1))
     assert "onnx" in modules_of(in_new_process(path, PYTHONPATH=str(copy.parent)))
 

@@ -57,7 +57,7 @@ def random_product(choose):
 
 @pytest.mark.parametrize("seed", seeds(4, 24))
 def test_whatever_the_tuner_is_offered_agrees_with_the_reference(gpu, monkeypatch, seed):
-    choose, offer = random.Random(seed).choice, templates.choices_for
+    choose, offer = random.Random(seed).choice, choices.choices_for
     (content, feeds), precision = random_product(choose)
 
     def any_one(program, limits):
@@ -86,8 +86,8 @@ def test_weights_for_each_head_meet_a_dynamic_batch(gpu, dtype):
 def routines_for(content, limits, precision="float32"):
     ((_, part),) = Assignment(optimize(ModelFile(content).read()), [CpuRef()]).partitions()
     program = fuse(part.inputs, part.nodes, part.outputs)
-    choices = choices.choices_for(halved(program) if precision == "float16" else program, limits)
-    return list(written(Workshop(limits), choices, likeliest))
+    offered = choices.choices_for(halved(program) if precision == "float16" else program, limits)
+    return list(written(Workshop(limits), offered, likeliest))
 
 
 def convolution(batch, window):

@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 
-from tests.runtime.test_store import WEIGHTS, dense
+from tests.compiled.test_store import WEIGHTS, dense
 from tests.support.onnx_cases import cases
 from tests.support.sampling import IS_FULL
 from tests.support.targets import lacking, require_opencl

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import ulna
-from tests.backends.gpu_acc.test_schedules import H100, MALI
+from tests.backends.gpu_acc.templates.test_schedules import H100, MALI
 from tests.support.gpu_calls import KINDS, LAUNCH, counting, rotations, watch_driver
 from tests.support.gpu_templates import CASES, check, gpu_with, load_on
 from tests.support.onnx_cases import cases

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.passes.exactness import device_dependent
+from tests.support.exactness import device_dependent
 from tests.support.onnx import assert_close, assert_same_bits, run_onnxruntime
 from tests.support.random_graphs import RandomGraph
 from tests.support.sampling import seeds

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from tests.passes.exactness import device_dependent
 from tests.support import tflite
+from tests.support.exactness import device_dependent
 from tests.support.graphs import nodes_of
 from tests.support.onnx import Net, assert_same_bits, floats, integers, run_onnxruntime
 from tests.support.onnx_cases import Case, cases
