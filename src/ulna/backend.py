@@ -117,8 +117,15 @@ class WorkingMemory(Protocol):
         ...
 
 
+class Executable(Protocol):
+    """A compiled partition. It is plain data (see `compiled.serialization`), unless a user's code computes it."""
+
+    @property
+    def steps(self) -> Sequence[Step]: ...
+
+
 class Workload(Protocol):
-    """A compiled partition. It never changes, so any number of runs may share it."""
+    """An executable that is linked into this process. It never changes, so any number of runs may share it."""
 
     @property
     def steps(self) -> Sequence[Step]: ...
@@ -168,18 +175,22 @@ class Backend(Protocol):
         """Why a partition amid other backends' is not worth the copies to and from this one, or None if it is."""
         ...
 
-    def compile(self, partition: Partition) -> Workload:
-        """May raise `BuildError`."""
+    def compile(self, partition: Partition) -> Executable:
+        """Generate a partition's code, and pack its weights. It may raise `BuildError`."""
+        ...
+
+    def link(self, executable: Any) -> Workload:
+        """Make ready to run what `compile` gave, in this process or in another. It imports no part of the compiler."""
         ...
 
 
 @runtime_checkable
 class Storable(Protocol):
-    """A backend whose workloads can be pickled, for another process to run."""
+    """A backend whose executables are plain data, for another process to link."""
 
     @property
     def fingerprint(self) -> str:
-        """All that a workload depends on, other than its partition and Ulna's code."""
+        """All that an executable depends on, other than its partition and Ulna's code."""
         ...
 
 

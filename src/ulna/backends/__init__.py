@@ -88,5 +88,8 @@ class _Absent:
     def validate_island(self, partition: Partition) -> str | None:
         return None
 
+    def link(self, executable: Workload) -> Workload:
+        return executable
+
     def compile(self, partition: Partition) -> Workload:
         raise AssertionError("it accepts no node")

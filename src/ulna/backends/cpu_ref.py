@@ -24,6 +24,9 @@ class CpuRef:
     def validate_island(self, partition: Partition) -> str | None:
         return None
 
+    def link(self, executable: ReferenceWorkload) -> ReferenceWorkload:
+        return executable
+
     def compile(self, partition: Partition) -> ReferenceWorkload:
         return ReferenceWorkload(partition)
 

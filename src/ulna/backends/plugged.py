@@ -50,6 +50,9 @@ class Plugged:
     def validate_island(self, partition: Partition) -> str | None:
         return None
 
+    def link(self, executable: PluggedWorkload) -> PluggedWorkload:
+        return executable
+
     def compile(self, partition: Partition) -> PluggedWorkload:
         return PluggedWorkload(self, partition)
 

@@ -62,7 +62,9 @@ class Assignment:
         compiled: list[tuple[Partition, tuple[str, Workload] | None]] = []
         for backend, part in self.partitions():
             try:
-                compiled.append((part, None if backend is None else (backend.name, backend.compile(part))))
+                compiled.append(
+                    (part, None if backend is None else (backend.name, backend.link(backend.compile(part))))
+                )
             except BuildError as error:
                 nodes = [node for node in part.nodes if node in self.refusals]
                 for node in [node for node in nodes if node.sources & error.sources] or nodes:

@@ -50,11 +50,11 @@ class Symbol(Atom):
         return self.name
 
 
-class _Call(Atom):
+class Call(Atom):
     def __init__(self, function: str, arguments: tuple[Dim, ...], low: int, high: int) -> None:
         super().__init__(low, high, frozenset().union(*map(symbols_of, arguments)))
         self.function, self.arguments = function, arguments
-        self.operands = [a for each in arguments for atoms in _terms(each) for a in atoms if isinstance(a, _Call)]
+        self.operands = [a for each in arguments for atoms in _terms(each) for a in atoms if isinstance(a, Call)]
 
     @cached_property
     def _text(self) -> str:
@@ -142,7 +142,7 @@ class Formula:
 Dim: TypeAlias = int | Formula
 Shape: TypeAlias = tuple[Dim, ...]
 
-_calls: weakref.WeakValueDictionary[Hashable, _Call] = weakref.WeakValueDictionary()
+_calls: weakref.WeakValueDictionary[Hashable, Call] = weakref.WeakValueDictionary()
 
 
 def _terms(dim: Dim) -> _Terms:
@@ -154,17 +154,26 @@ def _from_terms(terms: _Terms) -> Dim:
     return Formula(kept) if any(kept) else kept.get((), 0)
 
 
-def _call(function: str, arguments: tuple[Dim, ...], low: int, high: int) -> Dim:
+def call(function: str, arguments: tuple[Dim, ...], low: int, high: int) -> Call:
+    """Return the one atom for this call, as it stands. Its value must lie between `low` and `high`."""
     key = function, arguments if function == "div" else frozenset(arguments)
-    return (
-        low if low == high else (_calls.get(key) or _calls.setdefault(key, _Call(function, arguments, low, high))).dim
-    )
+    return _calls.get(key) or _calls.setdefault(key, Call(function, arguments, low, high))
+
+
+def _call(function: str, arguments: tuple[Dim, ...], low: int, high: int) -> Dim:
+    return low if low == high else call(function, arguments, low, high).dim
+
+
+def renumber(atoms: Iterable[Atom]) -> None:
+    """Give atoms that have the serials of another process new ones, in the same order."""
+    for atom in sorted(atoms):
+        atom.serial = next(_serials)
 
 
 def _arguments(dim: Dim, function: str) -> tuple[Dim, ...]:
     """The arguments of a size that is one call of this function. Empty for any other size."""
     atom = as_atom(dim)
-    return atom.arguments if isinstance(atom, _Call) and atom.function == function else ()
+    return atom.arguments if isinstance(atom, Call) and atom.function == function else ()
 
 
 def _quotient(top: Dim, bottom: Dim) -> Dim:
@@ -307,12 +316,12 @@ def simplest(dims: Iterable[Dim]) -> Dim:
     return min(distinct, key=lambda dim: (isinstance(dim, Formula), as_symbol(dim) is None, len(_terms(dim))))
 
 
-def _calls_in(dim: Dim, known: Container[object]) -> Iterator[_Call]:
+def calls_in(dim: Dim, known: Container[object]) -> Iterator[Call]:
     """Those not yet `known`, each after its operands. A deep model's sizes nest further than Python can recurse."""
     pending = [atom for atoms in _terms(dim) for atom in atoms]
     while pending:
         atom = pending.pop()
-        if isinstance(atom, _Call) and atom not in known:
+        if isinstance(atom, Call) and atom not in known:
             missing = [each for each in atom.operands if each not in known]
             if missing:
                 pending += [atom, *missing]
@@ -328,7 +337,7 @@ def substitute(dim: Dim, replacements: Mapping[Atom, Dim]) -> Dim:
     def replaced(part: Dim) -> Dim:
         return sum((product(map(values.__getitem__, atoms)) * c for atoms, c in _terms(part).items()), start=0)
 
-    for call in _calls_in(dim, values):
+    for call in calls_in(dim, values):
         if call in replacements:
             values[call] = replacements[call]
         elif (arguments := tuple(map(replaced, call.arguments))) == call.arguments:
@@ -362,8 +371,8 @@ def covers(size: Dim, part: Dim) -> bool:
 
 
 def has_broadcast(dim: Dim) -> bool:
-    seen: set[_Call] = set()
-    for call in _calls_in(dim, seen):
+    seen: set[Call] = set()
+    for call in calls_in(dim, seen):
         seen.add(call)
     return any(call.function == "broadcast" for call in seen)
 
@@ -371,9 +380,9 @@ def has_broadcast(dim: Dim) -> bool:
 def unbroadcast(larger: Dim, smaller: Dim) -> dict[Atom, Dim]:
     """For each factor of `larger` that is a broadcast, the factor of `smaller` that went into it, if there is one."""
 
-    def factors(dim: Dim) -> list[_Call]:
+    def factors(dim: Dim) -> list[Call]:
         first, *rest = _terms(dim)
-        calls = (atom for atom in first if isinstance(atom, _Call) and atom.function == "broadcast")
+        calls = (atom for atom in first if isinstance(atom, Call) and atom.function == "broadcast")
         return [call for call in calls if all(call in each for each in rest)]
 
     return {
@@ -441,7 +450,7 @@ class Sizes:
             try:
                 value = self._sum(dim)  # formulas share their calls, so most find them all known
             except KeyError:
-                for call in _calls_in(dim, self._known):
+                for call in calls_in(dim, self._known):
                     self._known[call] = reduce(_ON_NUMBERS[call.function], map(self._sum, call.arguments))
                 value = self._sum(dim)
             self._known[dim] = value

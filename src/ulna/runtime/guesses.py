@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from typing import Protocol, TypeVar
 
 from ulna.errors import InputError, ModelError
 from ulna.importers.request import Request, Shapes
-from ulna.ir.dims import Sizes
-from ulna.ir.graph import Check, Graph, Guesses, describe
+from ulna.ir.checks import WrongGuessError, require_checks
+from ulna.ir.graph import Graph, Guesses
 
 _MOST_FAILED_IMPORTS = 8
 
@@ -18,25 +18,6 @@ _Result = TypeVar("_Result")
 
 class _Source(Protocol):
     def read(self, request: Request) -> Graph: ...
-
-
-class WrongGuessError(InputError):
-    """A run cannot go on with the ranks that the model was imported with. One of the `candidates` may suit it."""
-
-    def __init__(self, message: str, candidates: Sequence[Guesses] = (), *, is_certain: bool = False) -> None:
-        """Unless `is_certain`, the run met another fault before it could check its guesses, and `message` is that."""
-        super().__init__(message)
-        self.candidates, self.is_certain = candidates, is_certain
-
-
-def require_checks(checks: Iterable[Check], sizes: Sizes) -> None:
-    """Raise for the first check that fails, among those whose symbols all have values."""
-    for check in checks:
-        if check.symbols <= sizes.values.keys() and not check.holds(sizes):
-            complaint = check.message.format(sizes(check.left), sizes(check.right))
-            given = ", ".join(f"{symbol} is {sizes.values[symbol]}" for symbol in sorted(check.symbols))
-            message = f"{describe(check.sources)}: {complaint} (where {given})"
-            raise WrongGuessError(message, [check.instead], is_certain=True) if check.instead else InputError(message)
 
 
 def with_right_guesses(attempt: Callable[[Guesses], _Result], first: WrongGuessError | None = None) -> _Result:

@@ -14,12 +14,12 @@ from ulna.compiler.compiler import Recipe
 from ulna.errors import Error
 from ulna.importers import ModelFile
 from ulna.importers.request import Shapes
+from ulna.ir.checks import WrongGuessError
 from ulna.ir.scalar.dtypes import Array
 from ulna.layers.ranks import UnknownRankError
 from ulna.runtime import destinations
 from ulna.runtime.device_array import DeviceArray
 from ulna.runtime.feeds import Inputs, Ports, TensorInfo
-from ulna.runtime.guesses import WrongGuessError
 from ulna.runtime.profiling import Profile, Recorders
 from ulna.runtime.stages import StepTime
 from ulna.runtime.stream import Stream

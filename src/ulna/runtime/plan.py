@@ -13,12 +13,12 @@ from ulna import limits
 from ulna.backend import Handle, OnDevice, Space, Workload
 from ulna.errors import InputError, UnsupportedError
 from ulna.ir import dims, ops
+from ulna.ir.checks import WrongGuessError, require_checks
 from ulna.ir.control import Control, If, Result
 from ulna.ir.dims import Sizes, Symbol
 from ulna.ir.graph import Check, Guesses, Node, symbols_in
 from ulna.limits import Limits
 from ulna.runtime.control import Branch, runner_of, tally
-from ulna.runtime.guesses import WrongGuessError, require_checks
 from ulna.runtime.idle import IdleRuns
 from ulna.runtime.stages import Action, Allocator, Choose, Compute, Generate, Pick, Stage, StepTime
 

@@ -13,10 +13,11 @@ from ulna.compiler.compiler import Recipe
 from ulna.errors import InputError, ModelError
 from ulna.importers import ModelFile
 from ulna.importers.request import Shapes
+from ulna.ir.checks import WrongGuessError
 from ulna.ir.graph import Guesses
 from ulna.ir.scalar.dtypes import Array
 from ulna.runtime.feeds import Inputs, ranked_shapes
-from ulna.runtime.guesses import WrongGuessError, with_right_guesses
+from ulna.runtime.guesses import with_right_guesses
 
 _MOST_VARIANTS = 16
 """Beyond them the oldest is dropped, though never the first."""

@@ -16,11 +16,12 @@ from ulna.errors import Error, InputError, ModelError, Refusal, UnsupportedError
 from ulna.importers import ModelFile
 from ulna.importers.outline import Outline, PortOutline, outline_of
 from ulna.importers.request import Request
+from ulna.ir.checks import require_checks
 from ulna.ir.control import Control
 from ulna.ir.graph import Graph, Port
 from ulna.layers.ranks import UnknownRankError
 from ulna.runtime.feeds import Inputs, Ports, TensorInfo
-from ulna.runtime.guesses import read_guessing, require_checks
+from ulna.runtime.guesses import read_guessing
 from ulna.runtime.options import Options
 
 _Shaper: TypeAlias = Callable[[Sequence[TensorInfo]], Sequence[TensorInfo]]

@@ -16,7 +16,7 @@ from tests.compiled.test_store import WEIGHTS, X, assert_multiplies_by, assert_s
 from tests.support.gpu_templates import gpu_with
 from tests.support.onnx import floats
 from ulna.backends.gpu_acc import GpuAcc, open_device
-from ulna.backends.gpu_acc.opencl import driver
+from ulna.backends.gpu_acc.opencl import driver, programs
 from ulna.backends.gpu_acc.opencl.device import Device
 from ulna.backends.gpu_acc.tuning.database import Winners
 from ulna.compiled import store

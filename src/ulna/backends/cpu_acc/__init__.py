@@ -49,6 +49,9 @@ class CpuAcc:
         program = with_chains(fuse(partition.inputs, partition.nodes, partition.outputs), suits_attention)
         return with_bundles(absorb_copies(program), may_bundle)
 
+    def link(self, executable: CpuWorkload) -> CpuWorkload:
+        return executable
+
     def compile(self, partition: Partition) -> CpuWorkload:
         program = self.program(partition)
         return CpuWorkload(

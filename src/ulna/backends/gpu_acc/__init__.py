@@ -62,6 +62,9 @@ class GpuAcc:
             return "too little work lies together here to pay for the copies"
         return None
 
+    def link(self, executable: Workload) -> Workload:
+        return executable
+
     def compile(self, partition: Partition) -> Workload:
         return overlap.compiled_to_overlap(partition, self._device.limits, self._compile_whole)
 

@@ -8,18 +8,9 @@ from dataclasses import dataclass, replace
 from ulna.compiler.fusion import folds, kernels, ordered
 from ulna.compiler.fusion.affine import row_major
 from ulna.compiler.fusion.boundaries import has_template, stored_nodes
-from ulna.compiler.fusion.kernels import (
-    Buffer,
-    IndexCheck,
-    Kernel,
-    Product,
-    Program,
-    View,
-    as_view,
-    has_fold,
-    size_value,
-)
+from ulna.compiler.fusion.kernels import Buffer, Kernel, Product, Program, View, as_view, has_fold, size_value
 from ulna.ir import dims, ops, scalar
+from ulna.ir.checks import IndexCheck
 from ulna.ir.dims import Dim, Shape
 from ulna.ir.graph import Node, Source
 from ulna.ir.scalar import Expr, functions

@@ -18,11 +18,9 @@ import numpy as np
 
 from ulna.compiler.fusion.affine import Affine, even_runs, row_major
 from ulna.compiler.fusion.summation import FOLDS, Summation
-from ulna.errors import InputError
 from ulna.ir import dims, ops, scalar
-from ulna.ir.dims import Dim, Shape, Sizes
-from ulna.ir.graph import Source, describe
-from ulna.ir.reference.movement import index_error
+from ulna.ir.dims import Dim, Shape
+from ulna.ir.graph import Source
 from ulna.ir.scalar import Expr
 from ulna.ir.scalar.dtypes import INT64, Array, DType
 
@@ -74,18 +72,6 @@ class View:
 
     def moved(self, buffers: Mapping[Buffer, Buffer]) -> View:
         return replace(self, buffer=buffers.get(self.buffer, self.buffer))
-
-
-@dataclass(frozen=True, eq=False)
-class IndexCheck:
-    sources: frozenset[Source]
-    size: Dim
-    dtype: DType
-
-    def error(self, noted: int, sizes: Sizes) -> InputError:
-        """`noted` is the bad index, read as a signed 64-bit word."""
-        index = noted % 2**64 if self.dtype.kind == "u" else noted
-        return InputError(f"{describe(self.sources)}: {index_error(index, sizes(self.size))}")
 
 
 @dataclass(frozen=True)

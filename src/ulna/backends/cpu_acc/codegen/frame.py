@@ -9,8 +9,9 @@ from typing import TypeAlias
 
 from ulna.backends.addressing import Addressing
 from ulna.backends.cpu_acc.target.isa import Isa
-from ulna.compiler.fusion.kernels import Buffer, IndexCheck, constant_buffer
+from ulna.compiler.fusion.kernels import Buffer, constant_buffer
 from ulna.ir import dims
+from ulna.ir.checks import IndexCheck
 from ulna.ir.dims import Dim, Formula
 from ulna.ir.scalar.dtypes import Array
 from ulna.native.ir_builder import Function, Index, Value

@@ -20,10 +20,11 @@ from ulna.backends.chunks import effort_of, stretches
 from ulna.backends.cpu_acc.codegen.frame import Routine
 from ulna.backends.cpu_acc.target.isa import Isa
 from ulna.compiler.arena import plan_arena
-from ulna.compiler.fusion.kernels import Buffer, IndexCheck, Kernel, Program
+from ulna.compiler.fusion.kernels import Buffer, Kernel, Program
 from ulna.compiler.fusion.lifetimes import phases_of, temporary_lives
 from ulna.errors import InputError
 from ulna.ir import dims
+from ulna.ir.checks import IndexCheck
 from ulna.ir.dims import Dim, Formula, Sizes
 from ulna.ir.scalar.dtypes import INT32, INT64, UINT8, Array
 from ulna.native.aligned import ALIGNMENT, aligned_copy, aligned_zeros

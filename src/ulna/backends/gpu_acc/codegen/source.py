@@ -13,8 +13,9 @@ from ulna.backend import Step
 from ulna.backends.addressing import Addressing
 from ulna.backends.gpu_acc.opencl.device import Limits
 from ulna.backends.gpu_acc.opencl.launches import ITEMS_PER_UNIT, Grid, fitted_group
-from ulna.compiler.fusion.kernels import Buffer, IndexCheck, Kernel
+from ulna.compiler.fusion.kernels import Buffer, Kernel
 from ulna.ir import dims
+from ulna.ir.checks import IndexCheck
 from ulna.ir.dims import Dim, Formula
 from ulna.ir.scalar.dtypes import FLOAT32, FLOAT64, DType
 

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable, Sequence
 import numpy as np
 import pyopencl as cl
 
-from ulna.compiler.fusion.kernels import IndexCheck
+from ulna.ir.checks import IndexCheck
 from ulna.ir.dims import Formula, Sizes
 from ulna.ir.scalar.dtypes import INT32, INT64
 

@@ -17,8 +17,9 @@ from ulna.backends.gpu_acc.opencl import buffers, programs
 from ulna.backends.gpu_acc.opencl.device import Device, abandon_after_fork
 from ulna.backends.gpu_acc.opencl.launches import Grid
 from ulna.compiler.arena import plan_arena
-from ulna.compiler.fusion.kernels import Buffer, IndexCheck
+from ulna.compiler.fusion.kernels import Buffer
 from ulna.compiler.fusion.lifetimes import lives_of
+from ulna.ir.checks import IndexCheck
 from ulna.ir.dims import Dim, Formula, Sizes
 from ulna.ir.scalar.dtypes import UINT8, Array
 

@@ -17,8 +17,9 @@ from ulna.backends.gpu_acc.opencl.device import Device
 from ulna.backends.gpu_acc.opencl.groups import exceeded_limit
 from ulna.backends.gpu_acc.tuning import samples
 from ulna.backends.gpu_acc.tuning.candidates import Candidate
-from ulna.compiler.fusion.kernels import Buffer, IndexCheck, Kernel
+from ulna.compiler.fusion.kernels import Buffer, Kernel
 from ulna.errors import DeviceError
+from ulna.ir.checks import IndexCheck
 from ulna.ir.dims import Sizes
 from ulna.ir.scalar.dtypes import INT64, UINT8, Array, is_float
 
