@@ -13,7 +13,7 @@ import ulna
 ROOT = Path(ulna.__file__).parent
 
 ROWS = [
-    ["errors"],
+    ["errors", "log"],
     ["native.cgroups", "native.forks", "native.heap"],
     ["cache", "interruption", "limits", "tables"],
     ["ir"],

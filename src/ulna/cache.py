@@ -55,6 +55,10 @@ _allowances: dict[tuple[Path, int], float] = {}
 """For a folder and its capacity, how many more bytes this process may write before it lists the folder again."""
 
 
+class MissError(Exception):
+    """An entry cannot be read. The text says why, in words that can follow a colon."""
+
+
 class File(NamedTuple):
     used: float
     size: int
@@ -98,30 +102,47 @@ def read(kind: str, key: str) -> bytes | None:
 
 
 def mapped(kind: str, key: str) -> memoryview | None:
-    """An entry as read-only memory that starts on a page, and that every process which maps it shares."""
+    try:
+        return load(kind, key)
+    except MissError:
+        return None
+
+
+def load(kind: str, key: str) -> memoryview:
+    """Map an entry as read-only memory that starts on a page, and that processes share. Raises `MissError`."""
+    if not capacity():
+        raise MissError("the cache is off")
     path = _path(kind, key)
-    content = content_of(path) if capacity() else None
-    if content is not None:
-        with contextlib.suppress(OSError):
-            os.utime(path)
+    content = _map(path)
+    with contextlib.suppress(OSError):
+        os.utime(path)
     return content
 
 
 def content_of(path: Path) -> memoryview | None:
-    """None unless the entry is whole and private. This does not count as a use of it."""
+    """Map a file of the cache without counting that as a use. Gives None unless it is whole and private."""
+    try:
+        return _map(path)
+    except MissError:
+        return None
+
+
+def _map(path: Path) -> memoryview:
     try:
         with _opened(path) as file:
             status = os.fstat(file.fileno())
+            if doubt := _doubt(status, stat.S_IFREG):
+                raise MissError(f"{path} {doubt}")
             size = status.st_size - _CHECKSUM_BYTES
-            if size < 0 or _doubt(status, stat.S_IFREG):
-                return None
             # Reading, unlike mapping, leaves out of this process's memory the pages that it will never use.
             chunks = (file.read(min(_CHUNK_BYTES, size - start)) for start in range(0, size, _CHUNK_BYTES))
             if _checksum(path, chunks) != file.read(_CHECKSUM_BYTES):
-                return None
+                raise MissError(f"{path} is damaged")
             memory = mmap.mmap(file.fileno(), status.st_size, access=mmap.ACCESS_READ)
-    except (OSError, ValueError):
-        return None
+    except FileNotFoundError:
+        raise MissError("there is no entry") from None
+    except (OSError, ValueError) as error:
+        raise MissError(f"{path} cannot be read: {error}") from None
     with contextlib.suppress(OSError, AttributeError):  # only some systems have huge pages for files
         memory.madvise(mmap.MADV_HUGEPAGE)
     return memoryview(memory)[:size]
@@ -247,7 +268,7 @@ def _opened(path: Path) -> io.FileIO:
     place = os.open(path.parent, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     try:
         if doubt := _doubt(os.fstat(place), stat.S_IFDIR):
-            raise PermissionError(doubt)
+            raise MissError(f"{path.parent} {doubt}")
         careful = os.O_NOFOLLOW | os.O_NONBLOCK
         return io.FileIO(path.name, opener=lambda name, flags: os.open(name, flags | careful, dir_fd=place))
     finally:
