@@ -10,10 +10,11 @@ from ulna.errors import DeviceError, Error, InputError, ModelError, UnsupportedE
 from ulna.ir.types import Quantization
 from ulna.limits import Limits
 from ulna.runtime.device_array import DeviceArray
+from ulna.runtime.events import Event
 from ulna.runtime.feeds import TensorInfo
 from ulna.runtime.loading import load
 from ulna.runtime.model import Model
-from ulna.runtime.profiling import Event, Profile
+from ulna.runtime.profiling import Profile
 from ulna.runtime.stream import Stream
 
 if TYPE_CHECKING:

@@ -12,6 +12,7 @@ import numpy as np
 from ulna.errors import DeviceError
 from ulna.ir.dims import Dim, Sizes, Symbol
 from ulna.ir.graph import Node, Source
+from ulna.ir.labels import Label
 from ulna.ir.scalar.dtypes import UINT8, Array, DType
 
 
@@ -30,7 +31,7 @@ class Partition:
 class Step:
     """One kernel of a workload, as a profile lists it."""
 
-    kernel: str
+    kernel: Label
     sources: frozenset[Source]
     operations: Dim = 0
     bytes: Dim = 0

@@ -55,7 +55,7 @@ def by_winograd(load, filter_):
         mock.patch.object(schedules, "schedules", return_value=[schedule]),
     ):
         model = load(convolution(WEIGHTS))
-    assert any("winograd" in each.step.kernel for each in time_steps(model, {"x0": floats(*SHAPE)}))
+    assert any("winograd" in str(each.step.kernel) for each in time_steps(model, {"x0": floats(*SHAPE)}))
     return model
 
 

@@ -145,7 +145,7 @@ def test_a_warm_model_words_its_errors_and_its_profile_alike():
         with pytest.raises(ulna.InputError) as caught:
             model.run({"a": floats(2), "b": floats(3)})
         steps = time_steps(model, {"a": floats(2), "b": floats(2)})
-        return str(caught.value), [(each.step.kernel, each.step.sources, each.operations) for each in steps]
+        return str(caught.value), [(str(each.step.kernel), each.step.sources, each.operations) for each in steps]
 
     assert observed(ulna.load(broadcast())) == observed(load_warm(broadcast()))
 

@@ -116,3 +116,17 @@ def test_an_empty_profile_has_reports():
     assert (profile.events, profile.to_table()) == ((), "no run was profiled")
     assert json.loads(profile.to_chrome_trace())["traceEvents"] == []
     assert json.loads(profile.to_armnn_json()) == {"ArmNN": {}}
+
+
+def test_names_have_the_sizes_of_the_run_and_a_report_their_range(backend):
+    net = Net()
+    model = backend.load(net.build(y=net.Relu(net.MatMul(net.input("x", ["rows", 16]), floats(16, 8)))))
+    with model.profile() as profile:
+        for rows in (37, 101):
+            model.run(floats(rows, 16))
+    for run, rows in enumerate(("37", "101")):
+        names = [event.kernel for event in profile.events if event.run == run]
+        assert f"[{rows}, " in names[0]
+        assert not any("rows" in name for name in names)
+    assert "[37..101, " in profile.to_table()
+    assert "[37..101, " in profile.to_armnn_json()

@@ -15,4 +15,4 @@ def kernels_that_agree(isa, content, *runs):
         for feeds in runs:
             for found, expected in zip(model.run(feeds).values(), reference.run(feeds).values(), strict=True):
                 assert_close(found, expected)
-    return " | ".join(each.step.kernel for each in time_steps(model, runs[0]))
+    return " | ".join(str(each.step.kernel) for each in time_steps(model, runs[0]))

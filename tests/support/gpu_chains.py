@@ -78,7 +78,7 @@ def kernels_that_agree(model, content, input_shapes):
     with np.errstate(all="ignore"):
         for name, expected in ulna.load(content, backends=["CpuRef"]).run(feeds).items():
             assert_close(found[name], expected)
-    return [each.step.kernel for each in time_steps(model, feeds) if each.seconds]
+    return [str(each.step.kernel) for each in time_steps(model, feeds) if each.seconds]
 
 
 def check(form, declared, runs, schedule):

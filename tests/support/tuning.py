@@ -10,6 +10,7 @@ from ulna.backends.gpu_acc.templates.loops import Loops
 from ulna.backends.gpu_acc.templates.schedules import Choice
 from ulna.backends.gpu_acc.tuning import bench, search
 from ulna.compiler.fusion.kernels import parts_of
+from ulna.ir.labels import label
 from ulna.ir.scalar import transform
 
 X = floats(4, 8)
@@ -37,11 +38,13 @@ class Fake:
             code.begin(1)
             code.argument(kernel.target.buffer)
             code.do("not C;" if self.flaw == "broken" else ";")
-            routine = code.routine("", kernel)
+            routine = code.routine(label(""), kernel)
         else:
             (routine,) = Loops().routines(shop, kernel)
         grid = dataclasses.replace(routine.grid, width=2**20) if self.flaw == "unlaunchable" else routine.grid
-        return [dataclasses.replace(routine, step=dataclasses.replace(routine.step, kernel=repr(self)), grid=grid)]
+        return [
+            dataclasses.replace(routine, step=dataclasses.replace(routine.step, kernel=label("{}", self)), grid=grid)
+        ]
 
 
 @dataclass

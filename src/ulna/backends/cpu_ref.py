@@ -12,6 +12,7 @@ from ulna.errors import InputError
 from ulna.ir import ops, reference
 from ulna.ir.dims import LARGEST_SIZE, Dim, Sizes, product
 from ulna.ir.graph import Node, describe
+from ulna.ir.labels import label
 from ulna.ir.scalar.dtypes import Array
 
 
@@ -34,7 +35,8 @@ class CpuRef:
 def step_of(node: Node) -> Step:
     moved = sum(each.type.bytes for each in (node, *dict.fromkeys(node.inputs)))
     product_type = node.inputs[0].dtype.name if isinstance(node.op, ops.MatMul | ops.Conv) else None
-    return Step(f"{type(node.op).__name__} {node.type}", node.sources, _operations(node), moved, product_type)
+    name = label("{} {}{}", type(node.op).__name__, node.dtype, node.shape)
+    return Step(name, node.sources, _operations(node), moved, product_type)
 
 
 def product_operations(node: Node) -> Dim:

@@ -15,6 +15,7 @@ from ulna.errors import DeviceError, UnsupportedError
 from ulna.ir import dims
 from ulna.ir.dims import Sizes, Symbol
 from ulna.ir.graph import Node, describe, symbols_in
+from ulna.ir.labels import joined
 from ulna.ir.scalar.dtypes import Array
 from ulna.plugin._border import blaming, fault_in, listed, read_only
 
@@ -74,7 +75,7 @@ class PluggedWorkload:
             except UnsupportedError as error:
                 raise BuildError(str(error), sources) from error
             self._compiled = lambda _: compiled  # lets go of the nodes, and so of weights that the plug-in has copied
-        kernel = "+".join(dict.fromkeys(layer.op for layer in View().partition_of(partition).layers))
+        kernel = joined("+", dict.fromkeys(layer.op for layer in View().partition_of(partition).layers))
         moved = (*partition.inputs, *partition.outputs, *(node for node in partition.nodes if node.array is not None))
         traffic = sum(node.type.bytes for node in moved)
         self.steps = [Step(kernel, sources, sum(map(product_operations, partition.nodes)), traffic)]

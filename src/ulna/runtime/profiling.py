@@ -4,39 +4,16 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from time import perf_counter
 from typing import Self, TypeAlias
 
 from ulna.errors import Error
+from ulna.runtime import reports
+from ulna.runtime.events import Event, TimedRun
 from ulna.runtime.stages import StepTime
 
 Recorders: TypeAlias = list[Callable[[float, float, Sequence[StepTime]], None]]
 """A model tells each of these when a run started and stopped, and the times of its steps."""
-
-
-@dataclass(frozen=True)
-class Event:
-    """One kernel in one run. Times are in seconds, and `start` counts from the start of the profile."""
-
-    run: int
-    thread: int
-    layers: tuple[str, ...]
-    backend: str
-    kernel: str
-    start: float
-    seconds: float
-    bytes: int
-    operations: int
-    product_type: str | None = None
-
-
-@dataclass(frozen=True)
-class TimedRun:
-    thread: int
-    start: float
-    seconds: float
-    events: tuple[Event, ...]
 
 
 class Profile:
@@ -60,25 +37,19 @@ class Profile:
 
     @property
     def events(self) -> tuple[Event, ...]:
-        """Run by run, in the order that those ended."""
+        """Every call of a kernel, run by run, in the order that the runs ended."""
         return tuple(event for run in self._runs() for event in run.events)
 
     def to_table(self) -> str:
-        """A line for each kernel, with its mean time in a run."""
-        from ulna.runtime import reports
-
+        """Lay out a line for each kernel, with its mean time in a run."""
         return reports.table(self._runs())
 
     def to_chrome_trace(self) -> str:
-        """JSON for Perfetto, with a track for each thread that called."""
-        from ulna.runtime import reports
-
+        """Write JSON for Perfetto, with a track for each thread that called."""
         return reports.chrome_trace(self._runs())
 
     def to_armnn_json(self) -> str:
-        """JSON in the shape of Arm NN's profiler."""
-        from ulna.runtime import reports
-
+        """Write JSON in the shape of Arm NN's profiler."""
         return reports.armnn_json(self._runs())
 
     def _runs(self) -> list[TimedRun]:
@@ -90,4 +61,5 @@ class Profile:
     def _event(self, run: int, thread: int, time: StepTime) -> Event:
         layers, start = tuple(source.name for source in sorted(time.step.sources)), time.start - self._origin
         work = time.bytes, time.operations - time.sizes(time.step.overhead), time.step.product_type
-        return Event(run, thread, layers, time.backend, time.step.kernel, start, time.seconds, *work)
+        name = time.step.kernel
+        return Event(run, thread, layers, time.backend, name.text(time.sizes), start, time.seconds, *work, str(name))

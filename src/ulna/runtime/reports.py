@@ -6,11 +6,11 @@ import itertools
 import json
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 from ulna import tables
-from ulna.runtime.profiling import Event, TimedRun
+from ulna.runtime.events import Event, TimedRun, common_name, identity
 
 _MICROSECONDS = 1e6
 _WIDEST_LAYERS = 70
@@ -20,11 +20,11 @@ _Span: TypeAlias = tuple[float, float]
 
 
 def _by_kernel(runs: Iterable[TimedRun]) -> list[list[Event]]:
-    """Each kernel's events, from all runs and all rounds of a loop, in the order that the kernels first ran."""
-    groups: defaultdict[tuple[Any, ...], list[Event]] = defaultdict(list)
+    """Group the events by kernel, in the order that the kernels first ran."""
+    groups: defaultdict[Hashable, list[Event]] = defaultdict(list)
     for run in runs:
         for event in run.events:
-            groups[event.backend, event.kernel, event.layers].append(event)
+            groups[identity(event)].append(event)
     return list(groups.values())
 
 
@@ -38,7 +38,7 @@ def table(runs: Sequence[TimedRun]) -> str:
         amounts = sum(event.operations for event in events), sum(event.bytes for event in events)
         rates = (f"{amount / seconds / 1e9:.1f}" if amount and seconds else "" for amount in amounts)
         time = f"{seconds / len(runs) * 1e3:.3f}", f"{seconds / (total or 1):.1%}", f"{len(events) / len(runs):.3g}"
-        rows.append((*time, next(rates), next(rates), first.backend, first.kernel, _shortened(first.layers)))
+        rows.append((*time, next(rates), next(rates), first.backend, common_name(events), _shortened(first.layers)))
     whole, kernels = (seconds / len(runs) * 1e3 for seconds in (sum(run.seconds for run in runs), total))
     return f"{tables.table(rows, '>>>>><<<')}\nmean of {len(runs)}: {whole:.3f} ms a run, {kernels:.3f} ms in kernels"
 
@@ -65,7 +65,7 @@ def chrome_trace(runs: Sequence[TimedRun]) -> str:
 
 
 def armnn_json(runs: Sequence[TimedRun]) -> str:
-    """What comes before a run's first kernel is PrepareInputs, and what comes after its last is PrepareOutputs."""
+    """Write Arm NN's JSON. The time before a run's first kernel is PrepareInputs, and after its last PrepareOutputs."""
     numbers = itertools.count(1)
 
     def event(name: str, spans: Sequence[_Span]) -> tuple[str, dict[str, Any]]:
@@ -90,7 +90,7 @@ def armnn_json(runs: Sequence[TimedRun]) -> str:
     root.update([event("PrepareOutputs", [(middle[1], whole[1]) for whole, middle in pairs])])
     execute_key, root[execute_key] = event("Execute", middles)
     for events in _by_kernel(runs):
-        name = f"{events[0].backend}_{events[0].kernel}_Execute"
+        name = f"{events[0].backend}_{common_name(events)}_Execute"
         root[execute_key].update([event(name, [_span([each]) for each in events])])
     return json.dumps({"ArmNN": {root_key: root}}, indent=1)
 

@@ -12,9 +12,9 @@ import numpy as np
 from ulna.ir.scalar.dtypes import FLOAT32, Array
 from ulna.ir.types import Quantization
 from ulna.network import Network
+from ulna.runtime.events import Event
 from ulna.runtime.loading import load
 from ulna.runtime.model import Model
-from ulna.runtime.profiling import Event
 
 MEMORY = "memory"
 

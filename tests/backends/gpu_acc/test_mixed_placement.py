@@ -70,7 +70,7 @@ def broken_softmax(gpu, monkeypatch, request):
 
     def spoiled(*arguments):
         (routine,) = generate(*arguments)
-        if routine.step.kernel.startswith("reduce"):
+        if str(routine.step.kernel).startswith("reduce"):
             routine.code.do("no_such_function();")
         return [routine]
 

@@ -40,7 +40,7 @@ def test_only_light_parts_that_interleave_are_joined(case):
     net, feeds = Net(), {"x": floats(5, columns)}
     file = net.build(y=form(net, net.input("x", [rows, columns])))
     model, reference = (ulna.load(file, backends=[name]) for name in ("CpuAcc", "CpuRef"))
-    assert sorted(1 + each.step.kernel.count("] + ") for each in time_steps(model, feeds)) == parts
+    assert sorted(1 + str(each.step.kernel).count("] + ") for each in time_steps(model, feeds)) == parts
     np.testing.assert_allclose(model.run(feeds)["y"], reference.run(feeds)["y"], rtol=1e-5, atol=1e-6)
 
 
@@ -50,5 +50,5 @@ def test_a_wide_concatenation_is_cut_into_bundles_of_bounded_size(backend):
     file = net.build(y=net.Concat(*(net.Add(source, float(n)) for n in range(1, 66)), axis=1))
     model = backend.load(file)
     if backend.backend == "CpuAcc":
-        assert sorted(1 + each.step.kernel.count("] + ") for each in time_steps(model, x)) == [1, 32, 32]
+        assert sorted(1 + str(each.step.kernel).count("] + ") for each in time_steps(model, x)) == [1, 32, 32]
     np.testing.assert_array_equal(model.run(x)["y"], np.hstack([x + n for n in range(1, 66)]))

@@ -45,7 +45,7 @@ def moved_and_floored(net, x):
 def test_layers_share_kernels(layers, kernels):
     net, x = Net(), floats(1, 8, 5, 6)
     model = ulna.load(net.build(y=layers(net, net.input("x", x.shape))), backends=["CpuAcc"])
-    assert [each.step.kernel.split()[0] for each in time_steps(model, x)] == kernels
+    assert [str(each.step.kernel).split()[0] for each in time_steps(model, x)] == kernels
 
 
 @pytest.mark.parametrize("follows_a_product", [False, True])

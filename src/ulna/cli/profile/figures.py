@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from time import perf_counter
 from typing import Any, NamedTuple, TypeAlias
 
@@ -15,6 +15,7 @@ from ulna import Error, Event, Model
 from ulna.cli.timing import WARM_UP_SECONDS, feed_records, latencies, wait_for_quiet
 from ulna.ir.scalar.dtypes import Array
 from ulna.native.topology import default_threads
+from ulna.runtime.events import common_name, identity
 
 FEWEST_RUNS, MOST_RUNS = 5, 200
 _TIMED_SECONDS = 1.0
@@ -39,10 +40,10 @@ def measure(
     unprofiled = latencies(model, feeds, FEWEST_RUNS, _TIMED_SECONDS / 4, most=options.runs or MOST_RUNS)
     runs = _runs(model, feeds, options.runs, lambda share: show_progress(share / 2))
     # Calls that nothing tells apart, such as a loop's rounds, share a row.
-    groups: defaultdict[tuple[Any, ...], defaultdict[int, list[Event]]] = defaultdict(lambda: defaultdict(list))
+    groups: defaultdict[Hashable, defaultdict[int, list[Event]]] = defaultdict(lambda: defaultdict(list))
     for number, run in enumerate(runs):
         for event in run.events:
-            groups[_identity(event)][number].append(event)
+            groups[identity(event)][number].append(event)
     kernels = [_kernel(list(by_run.values())) for by_run in groups.values()]
     total = sum(each["ms"] for each in kernels)
     for each in kernels:
@@ -59,13 +60,9 @@ def measure(
         "peaks": peaks,
         "kernels": kernels,
     }
-    places = {identity: place for place, identity in enumerate(groups)}
+    places = {key: place for place, key in enumerate(groups)}
     fastest = min(runs, key=lambda run: run.seconds)
-    return report, [(places[_identity(each)], each.start, each.seconds) for each in fastest.events]
-
-
-def _identity(event: Event) -> tuple[Any, ...]:
-    return event.backend, event.kernel, event.layers
+    return report, [(places[identity(each)], each.start, each.seconds) for each in fastest.events]
 
 
 def _runs(
@@ -89,7 +86,7 @@ def _kernel(by_run: Sequence[Sequence[Event]]) -> dict[str, Any]:
     middle = np.argsort(seconds)[len(seconds) // 2]
     events = by_run[middle]
     return {
-        "kernel": events[0].kernel,
+        "kernel": common_name(events),
         "backend": events[0].backend,
         "layers": list(events[0].layers),
         "calls": len(events),

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from ulna.compiler.fusion.affine import row_major
 from ulna.compiler.fusion.kernels import Buffer, Kernel, Program, View
 from ulna.ir.dims import Dim
+from ulna.ir.labels import Label, joined
 
 _MOST_PARTS = 32
 """A bundle is compiled as one function, in a time that grows faster than its length."""
@@ -24,8 +25,8 @@ class Bundle(Kernel):
     parts: tuple[Kernel, ...] = field(kw_only=True)
 
     @property
-    def label(self) -> str:
-        return " + ".join(part.label for part in self.parts)
+    def label(self) -> Label:
+        return joined(" + ", (part.label for part in self.parts))
 
     @property
     def reads(self) -> list[Buffer]:

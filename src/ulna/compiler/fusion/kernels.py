@@ -21,6 +21,7 @@ from ulna.compiler.fusion.summation import FOLDS, Summation
 from ulna.ir import dims, ops, scalar
 from ulna.ir.dims import Dim, Shape
 from ulna.ir.graph import Source
+from ulna.ir.labels import Label, joined, label
 from ulna.ir.scalar import Expr
 from ulna.ir.scalar.dtypes import INT64, Array, DType
 
@@ -99,6 +100,11 @@ class Product:
             return dims.product(self.right.shape[:-1])
         return self.right.shape[-2] if isinstance(self.right.shape[-2], int) else self.left.shape[-1]
 
+    def label(self, batches: Dim, rows: Dim, depth: Dim, columns: Dim) -> Label:
+        """Name it for a profile, as the batch of matrix products that a template makes of it."""
+        factors = [batches, [rows, depth], columns]
+        return label("{} {}", self.left.buffer.dtype, joined(" x ", factors[batches == 1 :]))
+
     def moved(self, buffers: Mapping[Buffer, Buffer]) -> Product:
         return Product(self.op, self.left.moved(buffers), self.right.moved(buffers))
 
@@ -131,10 +137,10 @@ class Kernel:
         return self.target.shape
 
     @property
-    def label(self) -> str:
+    def label(self) -> Label:
         """What a profile calls a kernel that has no product."""
         kind = "reduce" if has_fold(self.expr) else "copy" if self.expr.op == "load" else "map"
-        return f"{'ordered ' * bool(self.order)}{kind} {self.expr.dtype}{list(self.shape)}"
+        return label("{}{} {}{}", "ordered " * bool(self.order), kind, self.expr.dtype, self.shape)
 
     @property
     def reads(self) -> list[Buffer]:

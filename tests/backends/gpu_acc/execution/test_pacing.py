@@ -19,6 +19,7 @@ from ulna.backend import Step
 from ulna.backends.gpu_acc.execution import overlap, pacing
 from ulna.backends.gpu_acc.opencl.launches import Grid
 from ulna.ir.dims import Sizes
+from ulna.ir.labels import label
 from ulna.runtime.model import time_steps
 
 X = counting(6, 8)
@@ -47,13 +48,13 @@ def model(request, short_stretches, monkeypatch):
 )
 def test_stretches_suit_the_device(row):
     limits, count, operations, traffic, expected = row
-    steps, grids = [Step("", frozenset(), operations, traffic)] * count, [Grid(2**21, 1, 128)] * count
+    steps, grids = [Step(label(""), frozenset(), operations, traffic)] * count, [Grid(2**21, 1, 128)] * count
     stretches = list(pacing.paced(steps, grids, Sizes({}), limits))
     assert (len(stretches), sum(each.grid[0] for stretch in stretches for each in stretch)) == (expected, count * 2**21)
 
 
 def test_a_launch_is_not_cut_into_pieces_too_small_to_fill_the_device():
-    assert len(list(pacing.paced([Step("", frozenset(), 10**15)], [Grid(2**20, 1, 128)], Sizes({}), H100))) == 1
+    assert len(list(pacing.paced([Step(label(""), frozenset(), 10**15)], [Grid(2**20, 1, 128)], Sizes({}), H100))) == 1
 
 
 @pytest.mark.parametrize("name", CASES if IS_FULL else ["map of a ragged row", "softmax", "product with weights"])

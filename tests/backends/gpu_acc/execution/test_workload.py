@@ -104,7 +104,9 @@ def test_new_shapes_and_overlapping_runs_build_nothing(gpu, monkeypatch):
 
 def test_each_kernel_is_timed_by_the_device(gpu):
     times = time_steps(gpu.load(repeated_blocks()), X)
-    assert [(each.backend, each.step.kernel.split()[0]) for each in times if each.seconds] == [("GpuAcc", "matmul")] * 4
+    assert [(each.backend, str(each.step.kernel).split()[0]) for each in times if each.seconds] == [
+        ("GpuAcc", "matmul")
+    ] * 4
 
 
 def test_a_feed_beyond_the_largest_buffer_is_refused_and_the_model_lives_on(gpu):

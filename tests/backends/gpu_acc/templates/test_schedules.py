@@ -111,20 +111,20 @@ def convolution(batch, window):
 )
 def test_the_untuned_schedule_follows_from_the_device(limits, precision, content, expected):
     routines = routines_for(content, limits, precision)
-    assert any(expected in each.step.kernel for each in routines)
+    assert any(expected in str(each.step.kernel) for each in routines)
     assert limits is not MALI or not any("local" in each.code.text() for each in routines)
 
 
 def test_winograd_is_not_chosen_where_its_operands_would_not_fit():
     limits = dataclasses.replace(H100, buffer_bytes=32 * 128 * 28 * 28 * 4)
-    assert not any("winograd" in each.step.kernel for each in routines_for(convolution(32, 3), limits))
+    assert not any("winograd" in str(each.step.kernel) for each in routines_for(convolution(32, 3), limits))
 
 
 @pytest.mark.parametrize(("rows", "expected"), [(0, []), (3, ["/any"]), (100_000, ["/1"])])
 def test_a_dynamic_size_picks_one_of_two_tiles(rows, expected):
     routines = routines_for(one_node("MatMul", floats(5, 256), Constant(floats(256, 256)), dynamic=True), H100)
     sizes = Sizes({each: rows for routine in routines for each in symbols_of(routine.grid.items)})
-    names = [each.step.kernel for each in routines if sizes(each.grid.items)]
+    names = [str(each.step.kernel) for each in routines if sizes(each.grid.items)]
     assert [word for name in names for word in name.split() if word.startswith("/")] == expected
 
 
@@ -134,7 +134,7 @@ def test_operands_that_turn_out_empty_are_not_staged(depth, expected):
     content = net.build(y=net.MatMul(net.input("x", [2048, "depth"]), net.input("w", ["depth", 2048])))
     routines = routines_for(content, H100)
     sizes = Sizes({each: depth for routine in routines for each in symbols_of(routine.grid.items)})
-    (name,) = (each.step.kernel for each in routines if sizes(each.grid.items))
+    (name,) = (str(each.step.kernel) for each in routines if sizes(each.grid.items))
     assert expected in name
 
 

@@ -47,7 +47,7 @@ def tune(content, seconds=100, feeds=None):
 
 def schedules_used(content=NEGATE, feeds=X, **options):
     model = ulna.load(content, backends=["GpuAcc"], **options)
-    return [each.step.kernel for each in time_steps(model, feeds)]
+    return [str(each.step.kernel) for each in time_steps(model, feeds)]
 
 
 def test_the_winner_is_used_at_once_and_by_later_loads(stage):

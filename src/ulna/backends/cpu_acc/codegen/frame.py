@@ -13,6 +13,7 @@ from ulna.compiler.fusion.kernels import Buffer, constant_buffer
 from ulna.ir import dims
 from ulna.ir.checks import IndexCheck
 from ulna.ir.dims import Dim, Formula
+from ulna.ir.labels import Label
 from ulna.ir.scalar.dtypes import Array
 from ulna.native.ir_builder import Function, Index, Value
 
@@ -149,6 +150,6 @@ def best_width(count: Dim, lanes: int, most_vectors: int) -> int:
 class Routine:
     """A kernel as code. `name` is for profiles."""
 
-    name: str
+    name: Label
     code: Frame
     tasks: Dim

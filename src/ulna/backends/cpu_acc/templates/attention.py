@@ -15,6 +15,7 @@ from ulna.compiler.fusion.attention import Chain
 from ulna.compiler.fusion.products import as_matrices
 from ulna.ir import dims
 from ulna.ir.dims import Dim
+from ulna.ir.labels import label
 
 _BAND_ROWS = 48
 """Enough to pay for fetching the panels. With 512 keys, the band and the panels fit a small second-level cache."""
@@ -53,7 +54,7 @@ def attention_routine(code: Frame, chain: Chain) -> Routine:
         for link in between:
             write_rows(code, link, above + first, above + stop)
         values.block(batch, first, stop, (0, code.size(values.panels)), capacity, visit)
-    return Routine(f"attention {scores.sizes} x {values.columns}", code, scores.batches * stretches)
+    return Routine(label("attention {} x {}", scores.sizes, values.columns), code, scores.batches * stretches)
 
 
 def _stretches(code: Frame, batches: Dim, rows: Dim, cycles: Dim) -> Dim:

@@ -27,6 +27,7 @@ from ulna.compiler.fusion.kernels import Kernel, Product, constant_buffer, produ
 from ulna.compiler.fusion.products import is_depthwise, split_bias
 from ulna.ir import dims, ops, scalar
 from ulna.ir.dims import Dim
+from ulna.ir.labels import Label, joined, label
 from ulna.ir.scalar import Expr
 from ulna.ir.scalar.dtypes import FLOAT32, FLOAT64, INT32, Array
 from ulna.native.ir_builder import Index, Value
@@ -123,9 +124,9 @@ class _Depthwise(ABC):
         """How many channels are taken at once."""
 
     @property
-    def _name(self) -> str:
-        window = f"{'x'.join(map(str, self.window.size))}/{self.window.strides[0]}"
-        return f"depthwise {self.input.buffer.dtype} {window} {[*self.window.output, self.channels]}"
+    def _name(self) -> Label:
+        window = label("{}/{}", joined("x", self.window.size), self.window.strides[0])
+        return label("depthwise {} {} {}", self.input.buffer.dtype, window, [*self.window.output, self.channels])
 
     def _choose_tile(self) -> int:
         """Outputs side by side, which share the inputs that they load."""
@@ -300,7 +301,7 @@ class _InPlace(_Depthwise):
                 self._fetch_share(image, y, x, pixel, lane)
                 for at, sums in self._placed(x, self._convolve(rows, lane, lane, 0)):
                     self.epilogue.finish(sums, pixel + at, lane)
-        return Routine(f"{self._name} in place", code, images * bands * strips)
+        return Routine(label("{} in place", self._name), code, images * bands * strips)
 
     def _corner(self, y: Index, x: Index) -> tuple[Index, Index]:
         (down, across), (above, before) = self.window.strides, map(self.code.size, self.window.before)

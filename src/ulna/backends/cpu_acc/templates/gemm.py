@@ -23,6 +23,7 @@ from ulna.compiler.fusion.kernels import Kernel, Product
 from ulna.compiler.fusion.products import as_matrices, split_bias
 from ulna.ir import dims, ops
 from ulna.ir.dims import Dim
+from ulna.ir.labels import Label, label
 from ulna.ir.scalar.dtypes import FLOAT32, INT64, Array
 from ulna.native.ir_builder import Index, Value
 
@@ -126,16 +127,16 @@ class Gemm:
         return sums * (self.steps + self.epilogue.size) // 2
 
     @property
-    def sizes(self) -> str:
-        """As a profile gives them."""
-        sizes = f"{self.batches} x [{self.count}, {self.depth}] x {self.columns}".removeprefix("1 x ")
-        return f"{self.product.left.buffer.dtype} {sizes}"
+    def sizes(self) -> Label:
+        """The type and the sizes, for a profile."""
+        return self.product.label(self.batches, self.count, self.depth, self.columns)
 
     def routine(self) -> Routine:
         blocks = self._blocks()
         batch, block = self.code.unravel(self.code.task, [self.batches, blocks.tasks])
         self.block(batch, *blocks.of_task(block), blocks.capacity)
-        name = f"{type(self.product.op).__name__.lower()} {self.sizes} in {self.tile.rows}x{self.tile.columns}"
+        kind = type(self.product.op).__name__.lower()
+        name = label("{} {} in {}x{}", kind, self.sizes, self.tile.rows, self.tile.columns)
         return Routine(name, self.code, self.batches * blocks.tasks)
 
     def block(

@@ -36,6 +36,7 @@ from ulna.backends.minimal_filters import (
 )
 from ulna.compiler.fusion.kernels import Kernel, Product, constant_buffer
 from ulna.ir import dims, ops
+from ulna.ir.labels import label
 from ulna.ir.scalar.dtypes import FLOAT32, INT64, Array
 from ulna.native.ir_builder import Index, Value
 
@@ -141,8 +142,8 @@ class _Winograd:
             with code.loop(first, stop) as patch:
                 self._finish(patch, code.offset(sums, self.word, (patch - first) * self.points * tile.columns), column)
 
-        side, sizes = self.filter.results, f"[{self.count}, {self.channels}] x {self.columns}"
-        name = f"winograd {side}x{side} {self.product.left.buffer.dtype} {sizes} in {tile.rows}x{tile.columns}"
+        side, sizes = self.filter.results, self.product.label(1, self.count, self.channels, self.columns)
+        name = label("winograd {}x{} {} in {}x{}", side, side, sizes, tile.rows, tile.columns)
         return Routine(name, code, blocks.tasks)
 
     def _transform_input(self, patch: Index, row_of: Callable[[Index], Value]) -> None:

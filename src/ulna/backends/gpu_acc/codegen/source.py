@@ -17,6 +17,7 @@ from ulna.compiler.fusion.kernels import Buffer, Kernel
 from ulna.ir import dims
 from ulna.ir.checks import IndexCheck
 from ulna.ir.dims import Dim, Formula
+from ulna.ir.labels import Label
 from ulna.ir.scalar.dtypes import FLOAT32, FLOAT64, DType
 
 Argument: TypeAlias = Buffer | IndexCheck | Formula
@@ -87,7 +88,7 @@ class Source(Addressing[Int]):
         pool = [f"  local int4 pool[{self.pool_bytes // 16}];"] if self.pool_bytes else []
         return "\n".join([f"kernel {attribute}void NAME({parameters}) {{", *pool, *self._locals, *self._lines, "}"])
 
-    def routine(self, name: str, *kernels: Kernel) -> Routine:
+    def routine(self, name: Label, *kernels: Kernel) -> Routine:
         """The finished code, which does the work of these kernels."""
         sources = frozenset().union(*(each.sources for each in kernels))
         unstored = sum(2 * each.target.buffer.bytes for each in kernels[:-1])

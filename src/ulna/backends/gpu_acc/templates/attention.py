@@ -27,6 +27,7 @@ from ulna.compiler.fusion.kernels import Kernel, Product, parts_of
 from ulna.compiler.fusion.products import as_matrices
 from ulna.ir import dims
 from ulna.ir.dims import Dim
+from ulna.ir.labels import joined, label
 
 _VALUE_ROWS = 4
 
@@ -64,8 +65,8 @@ class Attention:
             group.between(kernel)
         group.values(kernels[-1])
         first, last = kernels[0], kernels[-1]
-        sizes = f"{group.batches} x [{group.count}, {_product(first).depth}] x {first.shape[-1]} x {last.shape[-1]}"
-        return [group.code.routine(f"attention {sizes}, {self}", *kernels)]
+        sizes = joined(" x ", [group.batches, [group.count, _product(first).depth], first.shape[-1], last.shape[-1]])
+        return [group.code.routine(label("attention {}, {}", sizes, self), *kernels)]
 
     def __repr__(self) -> str:
         return f"band of {self.slots} /{self.helpers} by {self.rows}" + f" up to {self.longest}" * bool(self.longest)

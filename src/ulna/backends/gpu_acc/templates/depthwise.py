@@ -21,6 +21,7 @@ from ulna.compiler.fusion.kernels import Kernel, Product
 from ulna.compiler.fusion.products import is_depthwise
 from ulna.compiler.fusion.summation import PRODUCTS
 from ulna.ir import dims, ops
+from ulna.ir.labels import joined, label
 from ulna.ir.scalar.dtypes import BYTES
 
 _WIDEST_WINDOW = 11
@@ -55,8 +56,8 @@ class Depthwise:
             with code.when(*(f"{at} < {code.size(size)}" for at, inner, size, step in axes if inner and size % step)):
                 epilogue.finish(sums, (image * code.size(height) + y + i) * code.size(width) + x + j, channel)
         window = product.op.window
-        name = f"depthwise {product.left.buffer.dtype} {'x'.join(map(str, window.size))}/{window.strides[0]}"
-        return [code.routine(f"{name} {[height, width, channels]}, {self}", kernel)]
+        name = label("depthwise {} {}/{}", product.left.buffer.dtype, joined("x", window.size), window.strides[0])
+        return [code.routine(label("{} {}, {}", name, [height, width, channels], self), kernel)]
 
     def sums(self, code: Source, product: Product, corner: list[Index]) -> dict[tuple[int, int], Lanes]:
         """For each output of the patch that starts at these coordinates."""

@@ -30,6 +30,7 @@ from ulna.backends.minimal_filters import (
 from ulna.compiler.fusion.affine import row_major
 from ulna.compiler.fusion.kernels import Buffer, Kernel, Product, View, constant_buffer, load, product_leaf
 from ulna.ir import dims, ops
+from ulna.ir.labels import label
 from ulna.ir.scalar.dtypes import FLOAT32, Array
 
 _FILTERS = {each.results: each for each in (FOUR_RESULTS, TWO_RESULTS)}
@@ -90,7 +91,7 @@ class Winograd:
             pixels.append(elements.load_padded(code, source, place, point.lanes))
         for number, values in enumerate(_along_both_axes(code, filter_.of_inputs, pixels, filter_.points)):
             elements.store(code, values, rows, Point([number, *point.coordinates], point.lanes))
-        return code.routine(f"winograd's inputs {list(source.shape)}", Kernel(rows, load(source), kernel.sources))
+        return code.routine(label("winograd's inputs {}", source.shape), Kernel(rows, load(source), kernel.sources))
 
     def _to_results(self, code: Source, kernel: Kernel, product: Product, sums: View) -> Routine:
         filter_, epilogue, (_, height, width, _) = _FILTERS[self.side], Epilogue(code, kernel), kernel.shape
@@ -129,7 +130,7 @@ class Winograd:
             y, x, is_inside = locate(number)
             with code.when(f"{spoiled} >> {number} & 1", may_store, is_inside):
                 finish(_plain_sums(code, product, [image, y, x, vector * lanes], lanes), y, x, vector * lanes)
-        return code.routine(f"winograd's results {list(kernel.shape)}", replace(kernel, product=None))
+        return code.routine(label("winograd's results {}", kernel.shape), replace(kernel, product=None))
 
     def __repr__(self) -> str:
         return f"winograd {self.side}x{self.side}, {self.middle}"

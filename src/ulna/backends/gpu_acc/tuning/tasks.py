@@ -123,7 +123,7 @@ def _label(kernel: Kernel, sizes: Sizes) -> str:
         return [sizes(size) if dims.symbols_of(size) <= sizes.values.keys() else size for size in shape]
 
     if kernel.product is None:
-        return kernel.label
+        return str(kernel.label)
     op, left = kernel.product.op, kernel.product.left
     name = "matmul"
     if isinstance(op, ops.Conv):

@@ -19,6 +19,7 @@ from ulna.compiler.fusion.kernels import Buffer, Kernel
 from ulna.compiler.fusion.products import as_matrices, split_bias
 from ulna.compiler.fusion.summation import PRODUCTS
 from ulna.ir import dims, ops
+from ulna.ir.labels import label
 
 _PARTS_BYTES = 16 * 1024
 """Helpers add up their parts a few vectors at a time, so as to need no more local memory than this."""
@@ -152,9 +153,9 @@ class Sums:
         else:
             self._add_parts_and_store(parts)
         product = self._product
-        sizes = f"{self._batches} x [{self.count}, {product.depth}] x {self._columns}".removeprefix("1 x ")
-        label = f"{type(product.op).__name__.lower()} {product.left.buffer.dtype} {sizes}, {name}"
-        return self.code.routine("depthwise and " * (len(self._kernels) > 1) + label, *self._kernels)
+        sizes = product.label(self._batches, self.count, product.depth, self._columns)
+        kind = "depthwise and " * (len(self._kernels) > 1) + type(product.op).__name__.lower()
+        return self.code.routine(label("{} {}, {}", kind, sizes, name), *self._kernels)
 
     def _shifted(self, row: int, vector: int) -> Lanes:
         sums = self._sums[vector][row]
