@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
@@ -208,3 +211,13 @@ def test_inner_names_need_not_be_utf8():
     model = ulna.load(content, debug=lambda *_: None)
     assert [layer.outputs for layer in model.placement] == [(), ("y",)]
     assert model.run([1.0, -2.0])["y"].tolist() == [-1, -2]
+
+
+def test_a_model_is_read_without_the_onnx_package_but_with_its_classes(tmp_path):
+    (tmp_path / "model.onnx").write_bytes(biased().SerializeToString())
+    script = (
+        "import sys, ulna; ulna.load('model.onnx', backends=['CpuRef'])\n"
+        "assert not {'onnx', 'ml_dtypes'} & sys.modules.keys()\n"
+        "import onnx; assert ulna.importers.onnx.messages.ModelProto is onnx.ModelProto"
+    )
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)

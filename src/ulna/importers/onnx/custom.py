@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from onnx import AttributeProto, ModelProto, NodeProto, helper
-
 from ulna.errors import Error, UnsupportedError
 from ulna.importers.custom import CustomLayer, CustomLowering, Declared, unmatched_operator
 from ulna.importers.onnx.functions import operators_run_as_functions
+from ulna.importers.onnx.messages import AttributeProto, ModelProto, NodeProto
 from ulna.importers.onnx.operators import DOMAINS
 from ulna.importers.onnx.scope import Scope, operator_name
 from ulna.importers.onnx.tensors import array_of, declared_shape, dtype_of
@@ -63,6 +62,8 @@ def _declared(name: str, scope: Scope) -> Declared:
 def _plain(attribute: AttributeProto, scope: Scope) -> Any:
     match attribute.type:
         case AttributeProto.INT | AttributeProto.FLOAT | AttributeProto.INTS | AttributeProto.FLOATS:
+            from onnx import helper  # see `messages`
+
             return helper.get_attribute_value(attribute)
         case AttributeProto.STRING:
             return _text(attribute.s)

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import contextlib
 
-from onnx import ModelProto, TensorProto, ValueInfoProto
-
 from ulna.errors import ModelError, UnsupportedError
+from ulna.importers.onnx.messages import ModelProto, TensorProto, ValueInfoProto
 from ulna.importers.onnx.tensors import declared_shape, dtype_of
 from ulna.ir.graph import Declaration
 

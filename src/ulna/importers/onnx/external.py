@@ -6,9 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TypeAlias
 
-from onnx import TensorProto
-
 from ulna.errors import ModelError
+from ulna.importers.onnx.messages import TensorProto
 from ulna.importers.recognition import HEAD_BYTES, stand_in
 from ulna.layers.builder import current_builder
 

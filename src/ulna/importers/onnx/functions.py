@@ -1,15 +1,20 @@
-"""Operators that are defined by other operators: a model's own functions, and the standard's function bodies."""
+"""Operators that are defined by other operators: a model's own functions, and the standard's function bodies.
+
+The `onnx` package supplies the latter. It is slow to import, so only a model that needs one imports it.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-
-import onnx
-from onnx import AttributeProto, FunctionProto, NodeProto, helper
+from typing import TYPE_CHECKING
 
 from ulna.errors import ModelError, UnsupportedError
+from ulna.importers.onnx.messages import AttributeProto, FunctionProto, NodeProto
 from ulna.importers.onnx.scope import Scope, domain_of
 from ulna.importers.onnx.values import TensorList, Value, as_tensor
+
+if TYPE_CHECKING:
+    import onnx
 
 _TESTED_BODIES = (
     "Attention",
@@ -26,6 +31,8 @@ _TESTED_BODIES = (
 
 def operators_run_as_functions() -> list[str]:
     """The standard operators with no lowering that are known to work through their bodies, which `onnx` supplies."""
+    import onnx
+
     return [name for name in _TESTED_BODIES if onnx.defs.has(name)]
 
 
@@ -35,6 +42,8 @@ def function_for(node: NodeProto, scope: Scope) -> FunctionProto | None:
     local = scope.functions.get((domain, node.op_type, node.overload))
     if local is not None or domain not in scope.opsets:
         return local
+    import onnx
+
     try:
         schema = onnx.defs.get_schema(node.op_type, scope.opsets[domain], domain)
     except (onnx.defs.SchemaError, TypeError, ValueError):
@@ -60,6 +69,8 @@ def function_for(node: NodeProto, scope: Scope) -> FunctionProto | None:
 
 def _body_for(node: NodeProto, schema: onnx.defs.OpSchema, version: int, scope: Scope) -> bytes:
     """Native code of `onnx` writes it, and trusts the node to have the operator's form."""
+    import onnx
+
     types = [_declared(scope[name]) if name else b"" for name in node.input]
     if len(node.input) < schema.min_input or not all(node.input[: schema.min_input]):
         raise ModelError(f"the operator needs its first {schema.min_input} inputs")
@@ -75,6 +86,8 @@ def _body_for(node: NodeProto, schema: onnx.defs.OpSchema, version: int, scope: 
 
 
 def _declared(value: Value) -> bytes:
+    from onnx import helper
+
     if isinstance(value, TensorList):
         element = helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), None)
         return bytes(helper.make_sequence_type_proto(element).SerializeToString())

@@ -10,7 +10,6 @@ from typing import NoReturn
 
 import numpy as np
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
-from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto
 
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.custom import unknown_operator
@@ -19,6 +18,7 @@ from ulna.importers.onnx.defaults import lists_its_weights, optional_inputs
 from ulna.importers.onnx.external import Folder
 from ulna.importers.onnx.functions import function_for, inlined
 from ulna.importers.onnx.layer import Layer, Lowering
+from ulna.importers.onnx.messages import GraphProto, ModelProto, NodeProto, ValueInfoProto
 from ulna.importers.onnx.operators import DOMAINS
 from ulna.importers.onnx.order import writers_first
 from ulna.importers.onnx.scope import Scope, domain_of, operator_name

@@ -9,8 +9,7 @@ from __future__ import annotations
 import math
 import weakref
 
-from onnx import NodeProto
-
+from ulna.importers.onnx.messages import NodeProto
 from ulna.importers.onnx.scope import Scope, operator_name
 from ulna.importers.onnx.values import Value, as_tensor
 from ulna.ir import scalar

@@ -6,10 +6,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeAlias, TypeVar
 
-from onnx import AttributeProto, GraphProto, NodeProto
-
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.onnx import halves
+from ulna.importers.onnx.messages import AttributeProto, GraphProto, NodeProto
 from ulna.importers.onnx.scope import Scope, domain_of
 from ulna.importers.onnx.tensors import dtype_of, value_of
 from ulna.importers.onnx.values import Narrow, TensorList, Value, as_tensor

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from pathlib import Path
 
-from onnx import AttributeProto, GraphProto, ModelProto, TensorProto
-
 from ulna.importers.onnx.external import confined
+from ulna.importers.onnx.messages import AttributeProto, GraphProto, ModelProto, TensorProto
 
 
 def external_files(model: ModelProto, folder: Path) -> dict[str, tuple[Path, int]]:

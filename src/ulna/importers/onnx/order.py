@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from onnx import GraphProto, NodeProto
+from ulna.importers.onnx.messages import GraphProto, NodeProto
 
 
 def writers_first(nodes: Sequence[NodeProto]) -> Iterator[NodeProto]:

@@ -6,9 +6,8 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 
-from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto
-
 from ulna.errors import Error
+from ulna.importers.onnx.messages import GraphProto, ModelProto, TensorProto, ValueInfoProto
 from ulna.importers.onnx.scope import operator_name
 from ulna.importers.onnx.tensors import declared_shape, dtype_of, narrow_type_of
 from ulna.importers.outline import Outline, PortOutline

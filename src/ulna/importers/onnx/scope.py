@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, TypeProto
-
 from ulna import limits
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.custom import CustomLowering
 from ulna.importers.onnx.external import Folder
+from ulna.importers.onnx.messages import FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, TypeProto
 from ulna.importers.onnx.tensors import value_of
 from ulna.importers.onnx.values import Value
 from ulna.layers.builder import MissingTensorError

@@ -6,11 +6,11 @@ import math
 import sys
 
 import numpy as np
-from onnx import TensorProto, TypeProto, helper, numpy_helper
 
 from ulna import limits
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.onnx.external import Folder, external_content
+from ulna.importers.onnx.messages import TensorProto, TypeProto
 from ulna.importers.onnx.values import Narrow, NarrowType
 from ulna.ir.graph import Node
 from ulna.ir.scalar import dtypes
@@ -27,7 +27,6 @@ _DTYPES: dict[int, DType] = {
     TensorProto.UINT16: dtypes.UINT16,
     TensorProto.UINT32: dtypes.UINT32,
     TensorProto.UINT64: dtypes.UINT64,
-    TensorProto.BFLOAT16: dtypes.bfloat16(),
     TensorProto.FLOAT16: dtypes.FLOAT16,
     TensorProto.FLOAT: dtypes.FLOAT32,
     TensorProto.DOUBLE: dtypes.FLOAT64,
@@ -57,6 +56,8 @@ _NAMES = {code: name.lower() for name, code in TensorProto.DataType.items()}
 def dtype_of(code: int) -> DType:
     if code in _DTYPES:
         return _DTYPES[code]
+    if code == TensorProto.BFLOAT16:
+        return dtypes.bfloat16()
     if code <= TensorProto.UNDEFINED:
         raise ModelError(f"{code} is no element type")
     raise UnsupportedError(f"tensors of type {_NAMES.get(code, code)} are not supported")
@@ -90,7 +91,7 @@ def array_of(tensor: TensorProto, folder: Folder) -> Array:
         elif tensor.HasField("raw_data"):
             content = tensor.raw_data
         else:
-            return numpy_helper.to_array(tensor)
+            return _listed(tensor, dtype).reshape(shape)
         if dtype == dtypes.BOOL:  # kernels rely on a true value being exactly 1
             return np.frombuffer(content, dtypes.UINT8).astype(dtype).reshape(shape)
         array = np.frombuffer(content, dtype).reshape(shape)
@@ -99,7 +100,22 @@ def array_of(tensor: TensorProto, folder: Folder) -> Array:
     return array if sys.byteorder == "little" else array.byteswap()
 
 
+def _listed(tensor: TensorProto, dtype: DType) -> Array:
+    """Return the elements of a tensor that lists them as numbers. Small types, halves too, are the bits of int32s."""
+    if dtype.kind in "fc" and not dtypes.is_half(dtype):
+        part = np.finfo(dtype).dtype
+        return np.array(tensor.float_data if part == dtypes.FLOAT32 else tensor.double_data, part).view(dtype)
+    if dtype == dtypes.INT64:
+        return np.array(tensor.int64_data, dtype)
+    if dtype in (dtypes.UINT32, dtypes.UINT64):
+        return np.array(tensor.uint64_data, dtypes.UINT64).astype(dtype)
+    words = np.array(tensor.int32_data, dtypes.INT32)
+    return words.astype(dtypes.UINT16).view(dtype) if dtypes.is_half(dtype) else words.astype(dtype)
+
+
 def _carried(tensor: TensorProto, narrow: NarrowType, folder: Folder) -> Array:
+    from onnx import helper  # see `messages`
+
     shape = _shape_of(tensor)
     count = math.prod(shape)
     length = -(-count * narrow.bits // 8)
