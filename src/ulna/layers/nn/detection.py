@@ -13,7 +13,7 @@ from ulna.errors import ModelError
 from ulna.ir import dims, ops, scalar
 from ulna.ir.dims import Dim
 from ulna.ir.graph import Node
-from ulna.ir.reference import host
+from ulna.ir.reference import selection as host
 from ulna.ir.scalar import functions
 from ulna.ir.scalar.dtypes import FLOAT32, INT32, INT64
 from ulna.ir.types import TensorType

@@ -8,7 +8,7 @@ from ulna.errors import ModelError, UnsupportedError
 from ulna.ir import dims, ops
 from ulna.ir.dims import Dim
 from ulna.ir.graph import Node
-from ulna.ir.reference import host
+from ulna.ir.reference import selection as host
 from ulna.ir.reference.sums import identity
 from ulna.ir.scalar.dtypes import BOOL, INT64, is_arithmetic, is_integer
 from ulna.ir.types import TensorType

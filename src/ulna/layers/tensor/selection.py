@@ -5,7 +5,7 @@ from __future__ import annotations
 from ulna.errors import ModelError
 from ulna.ir import dims, ops, scalar
 from ulna.ir.graph import Node
-from ulna.ir.reference import host
+from ulna.ir.reference import selection as host
 from ulna.ir.scalar import functions
 from ulna.ir.scalar.dtypes import BOOL, FLOAT32, INT64
 from ulna.ir.types import TensorType

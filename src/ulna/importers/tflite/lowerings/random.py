@@ -10,7 +10,7 @@ from ulna.importers.tflite.options import RandomOptions
 from ulna.ir import dims, ops, scalar
 from ulna.ir.dims import Dim, Shape
 from ulna.ir.graph import Node
-from ulna.ir.reference.philox import Philox
+from ulna.ir.reference.generators import Philox
 from ulna.ir.scalar import Expr, functions
 from ulna.ir.scalar.dtypes import FLOAT32, INT32, INT64, UINT32
 from ulna.ir.types import TensorType
