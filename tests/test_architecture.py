@@ -20,7 +20,7 @@ ROWS = [
     ["native", "layers"],
     ["importers", "compiler.passes", "compiler.fusion", "compiler.arena"],
     ["backend", "network", "tools.gpu_drivers"],
-    ["plugin"],
+    ["plugin", "compiled.cpu_ref", "compiled.cpu_acc", "compiled.gpu_acc"],
     ["backends"],
     ["compiler", "compiled", "runtime"],
     ["tools"],

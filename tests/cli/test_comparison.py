@@ -10,7 +10,7 @@ from tests.plugin.interpreter import Interpreter
 from tests.support.onnx import Net
 from tests.support.targets import require_opencl
 from ulna import interruption
-from ulna.backends.cpu_ref import ReferenceWorkload
+from ulna.backends.cpu_ref import RefWorkload
 from ulna.cli import bench, comparison, timing
 
 BOTH = ["CpuAcc", "CpuRef"]
@@ -114,7 +114,7 @@ def test_an_endless_run_on_cpu_ref_is_stopped(command, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(comparison, "_PATIENCE_SECONDS", 0)
-        patch.setattr(ReferenceWorkload, "time_steps", endless)
+        patch.setattr(RefWorkload, "time_steps", endless)
         figures = command("bench negate.onnx --runs 1 --threads 1 --json").json
     assert compared(figures) == [(BOTH, 1)]
     assert "too slow" in reasons(figures)["CpuRef"]

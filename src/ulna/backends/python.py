@@ -2,8 +2,24 @@
 
 from __future__ import annotations
 
-from ulna.backends.cpu_ref import CpuRef
+from ulna.backend import Partition
+from ulna.backends.cpu_ref import RefWorkload, executable_for
+from ulna.ir.graph import Node
 
 
-class Python(CpuRef):
+class Python:
+    """Runs as CpuRef does, but cannot be stored, since its instructions hold the user's functions."""
+
     name = "Python"
+
+    def validate(self, node: Node) -> str | None:
+        return None
+
+    def validate_island(self, partition: Partition) -> str | None:
+        return None
+
+    def compile(self, partition: Partition) -> RefWorkload:
+        return RefWorkload(executable_for(partition))
+
+    def link(self, executable: RefWorkload) -> RefWorkload:
+        return executable

@@ -6,8 +6,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias, TypeVar
 
 from ulna.ir.dims import Dim, Formula, Shape, bounds, simplest
@@ -275,10 +275,11 @@ class Conv(Op):
 
 @dataclass(frozen=True, eq=False)
 class Host(Op):
-    """A NumPy function of the inputs, for work that has no kernel, such as sorting. Only CpuRef takes one."""
+    """Work that has no kernel, such as sorting, by its name in `reference.host.OPERATORS`. Only CpuRef takes one."""
 
-    function: Callable[..., Array]
+    name: str
     type: TensorType
+    attributes: Mapping[str, Any] = field(default_factory=dict)
 
     def infer(self, *inputs: TensorType) -> TensorType:
         return self.type
@@ -287,6 +288,8 @@ class Host(Op):
 @dataclass(frozen=True, eq=False)
 class Custom(Host):
     """A call of the user's own operator. It runs in Python whatever the backends are, and none of them meets it."""
+
+    function: Callable[..., Array] = field(kw_only=True)
 
 
 @dataclass(frozen=True, eq=False)

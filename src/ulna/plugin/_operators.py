@@ -50,7 +50,7 @@ def lower(operator: Operator, layer: CustomLayer) -> list[Node]:
     wanted = [-1 if dim is None else dim for _, shape in expected for dim in shape]
     sizes = emit(ops.DimValue(tuple(wanted), (len(wanted),), INT64))
     function = functools.partial(call.run, [(dtype, len(shape)) for dtype, shape in expected])
-    bundle = emit(ops.Custom(function, _BUNDLE), *given, sizes)
+    bundle = emit(ops.Custom("call", _BUNDLE, function=function), *given, sizes)
     return [_result(bundle, position, *each, is_guess=is_guess) for position, each in enumerate(expected)]
 
 
@@ -97,12 +97,15 @@ def _result(bundle: Node, position: int, dtype: DType, shape: Sequence[Dim | Non
     measured: Sequence[Dim] = [0] * len(shape)
     if is_guess or None in shape:
         shape_of = functools.partial(_shape_at, position)
-        measured = sizes_in(emit(ops.CustomResult(shape_of, TensorType(INT64, (len(shape),))), bundle))
+        measured = sizes_in(
+            emit(ops.CustomResult("shape", TensorType(INT64, (len(shape),)), function=shape_of), bundle)
+        )
     sizes = (
         dims.clamp(each, 0, dims.LARGEST_SIZE) if dim is None else dim
         for dim, each in zip(shape, measured, strict=True)
     )
-    return emit(ops.CustomResult(functools.partial(_array_at, position), TensorType(dtype, tuple(sizes))), bundle)
+    array_of = functools.partial(_array_at, position)
+    return emit(ops.CustomResult("array", TensorType(dtype, tuple(sizes)), function=array_of), bundle)
 
 
 def _array_at(position: int, bundle: Array) -> Array:

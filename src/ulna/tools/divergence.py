@@ -16,6 +16,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
 from ulna.backends.cpu_ref import CpuRef
+from ulna.backends.python import Python
 from ulna.compiler.assignment import Assignment
 from ulna.compiler.fusion import fuse
 from ulna.compiler.fusion.attention import Chain, with_chains
@@ -211,7 +212,7 @@ def _ports(nodes: Iterable[Node]) -> tuple[Port, ...]:
 
 
 def _recorded(node: Node, array: Array) -> Node:
-    return Node(ops.Host(lambda: array, node.type), (), node.type, node.sources)
+    return Node(ops.Host("recorded", node.type, {"array": array}), (), node.type, node.sources)
 
 
 def _is_attention(chain: Chain) -> bool:
@@ -222,7 +223,7 @@ def _stored_between_kernels(assignment: Assignment) -> set[Node]:
     """Where fusion ends one kernel and starts another, but not inside attention, which may be one kernel."""
     stored: set[Node] = set()
     for backend, part in assignment.partitions():
-        if backend is None or isinstance(backend, CpuRef):
+        if backend is None or isinstance(backend, CpuRef | Python):
             continue
         kernels = with_chains(fuse(part.inputs, part.nodes, part.outputs), _is_attention).kernels
         chains = [kernel.sources for kernel in kernels if isinstance(kernel, Chain)]

@@ -13,14 +13,14 @@ from ulna.backend import Backend
 from ulna.backends import open_backends
 from ulna.compiler.assignment import Assignment
 from ulna.compiler.compiler import FeedMaker, Recipe
-from ulna.compiler.partitioning import GENERATED
 from ulna.compiler.passes.rewriting import IsShared, rewrite
 from ulna.errors import Error, UnsupportedError
 from ulna.importers import ModelFile
 from ulna.ir import ops
 from ulna.ir.control import Control, While
 from ulna.ir.graph import Graph, Node, describe
-from ulna.ir.scalar.dtypes import INT64, Array
+from ulna.ir.reference import host
+from ulna.ir.scalar.dtypes import Array
 from ulna.runtime.options import Options
 from ulna.runtime.stages import StepTime
 from ulna.tools.divergence import Checker, Divergence
@@ -79,16 +79,10 @@ def _reason_for_idleness(assignment: Assignment) -> str:
 
 
 def _with_fixed_draws(assignment: Assignment, backends: Sequence[Backend]) -> Assignment:
-    """So that every run, on either side, gets the same random numbers."""
-    if not any(_is_draw(node) for node, _, _ in assignment.choices()):
+    """Return an assignment in which every run, on either side, gets the same random numbers."""
+    if not any(host.is_random(node.op) for node, _, _ in assignment.choices()):
         return assignment
     return Assignment(_fixed(assignment.graph, is_in_loop=False), backends)
-
-
-def _is_draw(node: Node) -> bool:
-    """Nothing else that has no kernel takes sizes alone."""
-    takes_sizes = all(isinstance(each.op, GENERATED) and each.dtype == INT64 for each in node.inputs)
-    return isinstance(node.op, ops.Host) and takes_sizes
 
 
 def _fixed(graph: Graph, *, is_in_loop: bool) -> Graph:
@@ -96,15 +90,10 @@ def _fixed(graph: Graph, *, is_in_loop: bool) -> Graph:
         if isinstance(op := node.op, Control):
             fix = functools.partial(_fixed, is_in_loop=is_in_loop or isinstance(op, While))
             return replace(node, op=replace(op, bodies=tuple(map(fix, op.bodies))))
-        if not (isinstance(op, ops.Host) and _is_draw(node)):
+        if not (isinstance(op, ops.Host) and host.is_random(op)):
             return None
         if is_in_loop:
             raise UnsupportedError(f"{describe(node.sources)} draws random numbers in a loop, so no two runs are alike")
-        return replace(node, op=replace(op, function=_remembering(op.function)))
+        return replace(node, op=host.with_fixed_draw(op))
 
     return rewrite(graph, rule)
-
-
-def _remembering(draw: Callable[..., Array]) -> Callable[..., Array]:
-    drawn: dict[bytes, Array] = {}
-    return lambda *sizes: drawn.setdefault(b"".join(each.tobytes() for each in sizes), draw(*sizes))

@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from ulna.ir import ops, scalar
 from ulna.ir.dims import Sizes
-from ulna.ir.reference import movement, sums
+from ulna.ir.reference import host, movement, sums
 from ulna.ir.scalar.dtypes import INT64, Array
 from ulna.ir.types import TensorType
 
 
-def evaluate(op: ops.Op, inputs: Sequence[Array]) -> Array:
-    """The result of a primitive whose sizes are all numbers. It may be a view of an input."""
+def evaluate(op: ops.Op, inputs: Sequence[Array], function: Callable[..., Array] | None = None) -> Array:
+    """Return the result of a primitive whose sizes are all numbers. It may be a view of an input.
+
+    `function` is a Host operator's instance, from a caller that keeps its state from one call to the next.
+    """
     if not all(x.size for x in inputs):
         result = op.infer(*(TensorType(x.dtype, x.shape) for x in inputs))
         if result.size == 0:  # NumPy may walk the other axes, which no limit on memory keeps short
             return np.empty(movement.numbers(result.shape), result.dtype)
     with np.errstate(all="ignore"):
-        return np.asarray(_evaluate(op, *inputs))
+        return np.asarray(function(*inputs) if function else _evaluate(op, *inputs))
 
 
 def _evaluate(op: ops.Op, *inputs: Array) -> Array:
@@ -52,8 +55,8 @@ def _evaluate(op: ops.Op, *inputs: Array) -> Array:
             return movement.scatter(op, *inputs)
         case ops.Cumulate():
             return sums.cumulate(op, *inputs)
-        case ops.Host(function):
-            return function(*inputs)
+        case ops.Host():
+            return host.instantiate(op)(*inputs)
         case ops.Reduce():
             return sums.reduce(op, *inputs)
         case ops.Pool():

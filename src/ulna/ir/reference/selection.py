@@ -1,4 +1,4 @@
-"""The functions of Host nodes: work that has no kernel, and so runs only on CpuRef."""
+"""Host operators that choose among elements: sorting, finding duplicates, and box suppression."""
 
 from __future__ import annotations
 

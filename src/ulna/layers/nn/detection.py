@@ -13,7 +13,6 @@ from ulna.errors import ModelError
 from ulna.ir import dims, ops, scalar
 from ulna.ir.dims import Dim
 from ulna.ir.graph import Node
-from ulna.ir.reference import selection as host
 from ulna.ir.scalar import functions
 from ulna.ir.scalar.dtypes import FLOAT32, INT32, INT64
 from ulna.ir.types import TensorType
@@ -96,7 +95,7 @@ def detect(corners: Node, scores: Node, rule: Suppression) -> list[Node]:
     contenders = transpose(reduce("max", scores, [1]) if is_joint else scores, [1, 0])
     just_below = np.nextafter(FLOAT32.type(rule.least_score), FLOAT32.type(-np.inf))  # a score at the limit counts
     settings = map(constant, (rule.most, rule.most_per_class or rule.most, FLOAT32.type(rule.overlap), just_below))
-    rows = emit(ops.Host(host.best_survivors, TensorType(INT32, (rule.most, 2))), corners, contenders, *settings)
+    rows = emit(ops.Host("best_survivors", TensorType(INT32, (rule.most, 2))), corners, contenders, *settings)
     classes, boxes = split(rows, 1, [1, 1])
     is_found, boxes = apply(lambda box: box >= 0, boxes), clamp(squeeze(boxes, [1]), 0)
     candidates = gather(scores, boxes)
@@ -145,7 +144,7 @@ def suppress_softly(
     most = dims.maximum(most, 0)
     corners, scores, *settings = (cast(each, FLOAT32) for each in (corners, scores, overlap, least_score, sigma))
     result = TensorType(INT32, (most, 2))
-    rows = emit(ops.Host(host.suppress_softly, result), corners, scores, size_scalar(most), *settings)
+    rows = emit(ops.Host("suppress_softly", result), corners, scores, size_scalar(most), *settings)
     boxes, bits = (squeeze(column, [1]) for column in split(rows, 1, [1, 1]))
     final = apply(lambda box, score: scalar.select(box >= 0, scalar.bitcast(score, FLOAT32), 0), boxes, bits)
     count = reduce("add", apply(lambda box: scalar.cast(box >= 0, INT32), boxes), [0], keep_axes=False)

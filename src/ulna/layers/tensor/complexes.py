@@ -22,7 +22,7 @@ def parts(x: Node) -> tuple[Node, Node]:
         raise UnsupportedError(f"only complex numbers are supported, not {x.dtype}")
     if x.dtype != COMPLEX64:  # no integer is wide enough for its bits
         result = TensorType(FLOAT64, x.shape)
-        return emit(ops.Host(np.real, result), x), emit(ops.Host(np.imag, result), x)
+        return emit(ops.Host("real", result), x), emit(ops.Host("imag", result), x)
     return apply(lambda z: _low_half(_bits(z)), x), apply(lambda z: _low_half(_bits(z) >> 32), x)
 
 

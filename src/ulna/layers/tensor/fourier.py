@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from ulna.errors import ModelError, UnsupportedError
 from ulna.ir import dims, ops
 from ulna.ir.dims import Dim
 from ulna.ir.graph import Node
-from ulna.ir.scalar.dtypes import FLOAT64, Array
+from ulna.ir.reference import fourier
+from ulna.ir.scalar.dtypes import FLOAT64
 from ulna.ir.types import TensorType
 from ulna.layers.builder import constant, emit, require_at_most, require_equal, size_scalar
 from ulna.layers.nn.linear import matmul
@@ -22,22 +21,8 @@ _LONGEST_PRODUCT = 512
 weights. They grow with the square of the length."""
 
 
-@dataclass(frozen=True)
-class _Transform:
-    is_inverse: bool
-    is_one_sided: bool
-
-    def __call__(self, x: Array, length: Array) -> Array:
-        points = x[..., 0] if x.shape[-1] == 1 else x[..., 0] + 1j * x[..., 1]
-        if self.is_inverse and self.is_one_sided:
-            return np.fft.irfft(points, int(length))[..., None].astype(x.dtype)
-        function = np.fft.ifft if self.is_inverse else np.fft.rfft if self.is_one_sided else np.fft.fft
-        result = function(points, int(length))
-        return np.stack([result.real, result.imag], -1).astype(x.dtype)
-
-
 def transform(x: Node, length: Dim, *, is_inverse: bool = False, is_one_sided: bool = False) -> Node:
-    """The signal is cut, or padded with zeros, to `length`. A real one has half a spectrum if `is_one_sided`."""
+    """Transform a signal that is cut or zero-padded to `length`. A real one has half a spectrum if `is_one_sided`."""
     parts = x.shape[-1]
     if is_one_sided:
         parts = require_equal(parts, 2 if is_inverse else 1, "numbers have {} parts where this transform takes {}")
@@ -50,12 +35,13 @@ def transform(x: Node, length: Dim, *, is_inverse: bool = False, is_one_sided: b
     spectrum = length // 2 + 1 if is_one_sided else length
     taken, given = (spectrum, (length, 2 - is_one_sided)) if is_inverse else (length, (spectrum, 2))
     fitted = pad(reals(x), [0] * x.rank, [*[0] * (x.rank - 2), taken - x.shape[-2], 0])
-    function, front = _Transform(is_inverse, is_one_sided), x.shape[:-2]
+    kind, front = {"is_inverse": is_inverse, "is_one_sided": is_one_sided}, x.shape[:-2]
     if isinstance(length, int) and isinstance(taken, int) and length <= _LONGEST_PRODUCT:
         # The transform is linear, so its matrix is what it makes of each unit impulse.
         impulses = np.eye(taken * parts, dtype=FLOAT64).reshape(-1, taken, parts)
-        matrix = constant(function(impulses, np.asarray(length)).reshape(len(impulses), -1), fitted.dtype)
+        responses = fourier.transform(impulses, np.asarray(length), **kind)
+        matrix = constant(responses.reshape(len(impulses), -1), fitted.dtype)
         result = reshape(matmul(reshape(fitted, (*front, len(impulses))), matrix), (*front, *given))
     else:
-        result = emit(ops.Host(function, TensorType(fitted.dtype, (*front, *given))), fitted, size_scalar(length))
+        result = emit(ops.Host("fft", TensorType(fitted.dtype, (*front, *given)), kind), fitted, size_scalar(length))
     return cast(result, x.dtype)

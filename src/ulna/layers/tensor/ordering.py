@@ -8,7 +8,6 @@ from ulna.errors import ModelError, UnsupportedError
 from ulna.ir import dims, ops
 from ulna.ir.dims import Dim
 from ulna.ir.graph import Node
-from ulna.ir.reference import selection as host
 from ulna.ir.reference.sums import identity
 from ulna.ir.scalar.dtypes import BOOL, INT64, is_arithmetic, is_integer
 from ulna.ir.types import TensorType
@@ -79,6 +78,6 @@ def top_k(x: Node, count: Dim, axis: int = -1, *, largest: bool = True) -> tuple
         raise UnsupportedError(f"sorting {x.dtype} is not supported")
     x = move_axis(x, axis, -1)
     keys = x.inputs[0] if isinstance(x.op, ops.Dequantize) and x.op.quantization.axis is None else widened(x)
-    order = emit(ops.Host(host.descending_order if largest else host.ascending_order, TensorType(INT64, x.shape)), keys)
+    order = emit(ops.Host("descending_order" if largest else "ascending_order", TensorType(INT64, x.shape)), keys)
     positions = narrow(order, -1, 0, count)
     return move_axis(gather(x, positions, -1, x.rank - 1), -1, axis), move_axis(positions, -1, axis)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from ulna.errors import ModelError
 from ulna.ir import dims, ops, scalar
 from ulna.ir.graph import Node
-from ulna.ir.reference import selection as host
 from ulna.ir.scalar import functions
 from ulna.ir.scalar.dtypes import BOOL, FLOAT32, INT64
 from ulna.ir.types import TensorType
@@ -52,7 +51,7 @@ def compress(x: Node, condition: Node, axis: int) -> Node:
 
 def unique(x: Node) -> tuple[Node, Node]:
     """The distinct elements of a vector in order of first occurrence, and where each element is among them."""
-    firsts = emit(ops.Host(host.first_occurrences, TensorType(INT64, x.shape)), widened(x))
+    firsts = emit(ops.Host("first_occurrences", TensorType(INT64, x.shape)), widened(x))
     is_first = apply(functions.equal, firsts, places(x.size))
     return compress(x, is_first, 0), gather(cumulate("add", cast(is_first, INT64), 0, exclusive=True), firsts)
 
@@ -68,7 +67,7 @@ def suppress_boxes(corners: Node, scores: Node, most: Node, overlap: Node, least
         require_equal(found, wanted, "the boxes have a size of {} where {} is needed")
     settings = (reshape(each, ()) for each in (cast(most, INT64), cast(overlap, FLOAT32), cast(least_score, FLOAT32)))
     rows = emit(
-        ops.Host(host.suppress_boxes, TensorType(INT64, (scores.size, 3))),
+        ops.Host("suppress_boxes", TensorType(INT64, (scores.size, 3))),
         cast(corners, FLOAT32),
         cast(scores, FLOAT32),
         *settings,

@@ -12,11 +12,10 @@ from ulna.importers.onnx.layer import Layer, Lowering
 from ulna.ir import ops
 from ulna.ir.dims import Shape
 from ulna.ir.graph import Node
-from ulna.ir.scalar.dtypes import FLOAT32, Array
+from ulna.ir.scalar.dtypes import FLOAT32
 from ulna.ir.types import TensorType
 from ulna.layers.builder import emit, size_tensor
 from ulna.layers.tensor.elementwise import apply, call, cast, reals
-from ulna.native import forks
 
 _Kind: TypeAlias = Literal["normal", "uniform"]
 
@@ -43,16 +42,7 @@ def bernoulli(layer: Layer) -> Node:
 
 def _standard(kind: _Kind, layer: Layer, shape: Shape) -> Node:
     seed = int(FLOAT32.type(layer.real("seed")).view(np.uint32)) if layer.has("seed") else None
-    seeded = None if seed is None else np.random.default_rng(seed)
-
-    def sample(sizes: Array) -> Array:
-        # Without a seed no state is kept, since forked workers would each inherit it and draw the same numbers.
-        generator = seeded or np.random.default_rng()
-        method = generator.standard_normal if kind == "normal" else generator.random
-        with forks.postponed():  # a generator has a lock
-            return np.asarray(method(sizes.tolist(), np.float32))
-
-    return emit(ops.Host(sample, TensorType(FLOAT32, shape)), size_tensor(shape))
+    return emit(ops.Host(f"random_{kind}", TensorType(FLOAT32, shape), {"seed": seed}), size_tensor(shape))
 
 
 LOWERINGS: dict[str, Lowering] = {

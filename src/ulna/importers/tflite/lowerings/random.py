@@ -10,7 +10,6 @@ from ulna.importers.tflite.options import RandomOptions
 from ulna.ir import dims, ops, scalar
 from ulna.ir.dims import Dim, Shape
 from ulna.ir.graph import Node
-from ulna.ir.reference.generators import Philox
 from ulna.ir.scalar import Expr, functions
 from ulna.ir.scalar.dtypes import FLOAT32, INT32, INT64, UINT32
 from ulna.ir.types import TensorType
@@ -67,7 +66,8 @@ def _checked(shape: Shape) -> Shape:
 def _pairs_of_words(op: Operation, count: Dim, advance: Dim | None = None) -> Node:
     """At least `count` words, in rows of two."""
     options, blocks = op.options(RandomOptions), dims.ceil_div(count, 4)
-    draw = ops.Host(Philox(options.seed, options.seed2).draw, TensorType(UINT32, (blocks, 4)))
+    seed = options.seed % 2**64 | (options.seed2 % 2**64) << 64
+    draw = ops.Host("random_bits", TensorType(UINT32, (blocks, 4)), {"seed": seed or None})
     return reshape(emit(draw, size_scalar(blocks), size_scalar(advance or blocks)), (2 * blocks, 2))
 
 

@@ -24,7 +24,7 @@ def rfft2d(op: Operation) -> Node:
     growth = [length - size for length, size in zip(lengths, x.shape[-2:], strict=True)]
     x = pad(x, [0] * x.rank, [*[0] * (x.rank - 2), *growth])
     result = TensorType(np.result_type(x.dtype, np.complex64), (*x.shape[:-1], lengths[1] // 2 + 1))
-    return emit(ops.Host(np.fft.rfft2, result), x)
+    return emit(ops.Host("rfft2", result), x)
 
 
 LOWERINGS: dict[str, Lowering] = {
