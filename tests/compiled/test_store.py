@@ -21,7 +21,7 @@ from tests.support.onnx_cases import cases
 from tests.support.tflite import constant, feed, op
 from tests.support.tflite_programs import Program, assign, handle, initializer, read
 from ulna.compiled import store
-from ulna.importers import ModelFile
+from ulna.importers.model_file import ModelFile
 from ulna.runtime.model import time_steps
 
 X, WEIGHTS = floats(3, 128), floats(128, 128, seed=1)

@@ -5,7 +5,7 @@ from tests.support.onnx import Net, assert_close, floats, run_onnxruntime
 from ulna.backends.cpu_ref import CpuRef
 from ulna.compiler.assignment import Assignment
 from ulna.compiler.pipeline import optimize
-from ulna.importers import ModelFile
+from ulna.importers.model_file import ModelFile
 from ulna.ir import ops
 from ulna.ir.printer import format_graph
 from ulna.runtime.plan import Plan

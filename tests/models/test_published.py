@@ -53,7 +53,7 @@ def forbid_compiling(monkeypatch):
     def refuse(*arguments, **keywords):
         pytest.fail("something was imported or compiled after the first load")
 
-    monkeypatch.setattr("ulna.importers.ModelFile.read", refuse)
+    monkeypatch.setattr("ulna.importers.model_file.ModelFile.read", refuse)
     monkeypatch.setattr("ulna.backends.cpu_acc.CpuAcc.compile", refuse)
     monkeypatch.setattr("ulna.backends.cpu_ref.CpuRef.compile", refuse)
     monkeypatch.setattr("ulna.backends.gpu_acc.opencl.programs.build", refuse)

@@ -1,7 +1,7 @@
 """The devices at hand divide correctly and often sum alike, so equal results alone would prove little."""
 
 from ulna.compiler.pipeline import optimize
-from ulna.importers import ModelFile
+from ulna.importers.model_file import ModelFile
 from ulna.ir import ops, scalar
 from ulna.ir.scalar import meaning
 

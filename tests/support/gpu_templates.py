@@ -10,7 +10,7 @@ from ulna.backends.gpu_acc import GpuAcc, open_device
 from ulna.compiled.model import Compiled
 from ulna.compiler.assignment import Assignment
 from ulna.compiler.pipeline import optimize
-from ulna.importers import ModelFile
+from ulna.importers.model_file import ModelFile
 
 DEVICES = {
     "one work-item for each sum": {"compute_units": 0, "has_local_memory": False},

@@ -5,7 +5,7 @@ from collections import Counter
 from tests.support.onnx import assert_agrees
 from tests.support.targets import Target
 from ulna.compiler.pipeline import optimize
-from ulna.importers import ModelFile
+from ulna.importers.model_file import ModelFile
 from ulna.ir import ops
 
 

@@ -14,7 +14,7 @@ from ulna.cli.readers.inputs import feed_maker
 from ulna.cli.terminal import json_text, progress_bar
 from ulna.compiler.compiler import Recipe
 from ulna.compiler.tuning import DEFAULT_SECONDS, Tuning
-from ulna.importers import ModelFile
+from ulna.importers.model_file import ModelFile
 from ulna.runtime.options import Options
 from ulna.tables import table
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from ulna import cache, limits
 from ulna.backend import Backend, Storable
 from ulna.compiled.model import Compiled, Variant
-from ulna.importers import ModelFile
+from ulna.importers.model_file import ModelFile
 from ulna.importers.request import Request
 from ulna.runtime.freezing import freeze, thaw
 

@@ -15,7 +15,7 @@ from ulna.compiled import store
 from ulna.compiled.model import Compiled, Variant
 from ulna.compiler.tuning import Tuning
 from ulna.errors import Error, InputError, ModelError
-from ulna.importers import ModelFile
+from ulna.importers.model_file import ModelFile
 from ulna.importers.request import Shapes, nearest_names
 from ulna.ir import ops
 from ulna.ir.graph import Guesses, describe

@@ -30,7 +30,7 @@ _ALLOWED = {
     "ulna.backends.gpu_acc.execution.workload": {"GpuWorkload", "_Launch"},
     "ulna.ir.dims": {"Formula", "Symbol", "Call"},
     "ulna.ir.checks": {"IndexCheck"},
-    "ulna.importers": {"Attachment"},
+    "ulna.importers.model_file": {"Attachment"},
     "ulna.ir.control": {"Result"},
     "ulna.ir.graph": {"Check", "Source"},
     "ulna.ir.ops": {"Const", "DimValue", "Iota"},

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ulna.backends import open_backends
 from ulna.compiled.model import Variant
 from ulna.compiler.compiler import Recipe, source_of
-from ulna.importers import ModelFile
+from ulna.importers.model_file import ModelFile
 from ulna.importers.request import Shapes
 from ulna.layers.ranks import UnknownRankError
 from ulna.limits import Limits

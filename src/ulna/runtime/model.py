@@ -12,7 +12,7 @@ from ulna.backend import Handle, Placement
 from ulna.compiled.model import Compiled
 from ulna.compiler.compiler import Recipe
 from ulna.errors import Error
-from ulna.importers import ModelFile
+from ulna.importers.model_file import ModelFile
 from ulna.importers.request import Shapes
 from ulna.ir.checks import WrongGuessError
 from ulna.ir.scalar.dtypes import Array

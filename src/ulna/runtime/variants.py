@@ -11,7 +11,7 @@ from ulna.backend import Handle, SharesWeights
 from ulna.compiled.model import Compiled, Variant
 from ulna.compiler.compiler import Recipe
 from ulna.errors import InputError, ModelError
-from ulna.importers import ModelFile
+from ulna.importers.model_file import ModelFile
 from ulna.importers.request import Shapes
 from ulna.ir.checks import WrongGuessError
 from ulna.ir.graph import Guesses

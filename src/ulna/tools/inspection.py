@@ -13,7 +13,7 @@ from ulna.compiler import costs
 from ulna.compiler.assignment import Assignment
 from ulna.compiler.pipeline import optimize
 from ulna.errors import Error, InputError, ModelError, Refusal, UnsupportedError
-from ulna.importers import ModelFile
+from ulna.importers.model_file import ModelFile
 from ulna.importers.outline import Outline, PortOutline, outline_of
 from ulna.importers.request import Request
 from ulna.ir.checks import require_checks

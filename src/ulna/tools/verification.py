@@ -15,7 +15,7 @@ from ulna.compiler.assignment import Assignment
 from ulna.compiler.compiler import FeedMaker, Recipe
 from ulna.compiler.passes.rewriting import IsShared, rewrite
 from ulna.errors import Error, UnsupportedError
-from ulna.importers import ModelFile
+from ulna.importers.model_file import ModelFile
 from ulna.ir import ops
 from ulna.ir.control import Control, While
 from ulna.ir.graph import Graph, Node, describe

@@ -9,7 +9,7 @@ from ulna.compiler.assignment import Assignment
 from ulna.compiler.fusion import fuse
 from ulna.compiler.fusion.attention import Chain, with_chains
 from ulna.compiler.pipeline import optimize
-from ulna.importers import ModelFile
+from ulna.importers.model_file import ModelFile
 
 SQUARE = shapes(2, 60, 60)
 

@@ -12,7 +12,7 @@ from tests.support.onnx_cases import cases
 from tests.support.oracle import assert_within_bounds, bounded_outputs
 from tests.support.sampling import seeds
 from tests.support.targets import Target
-from ulna.importers import ModelFile
+from ulna.importers.model_file import ModelFile
 
 
 def assert_runs_within_bounds(target, graph, **options):

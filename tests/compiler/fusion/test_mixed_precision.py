@@ -11,7 +11,7 @@ from ulna.compiler.assignment import Assignment
 from ulna.compiler.fusion import fuse
 from ulna.compiler.fusion.mixed_precision import halved
 from ulna.compiler.pipeline import optimize
-from ulna.importers import ModelFile
+from ulna.importers.model_file import ModelFile
 
 X, WEIGHTS = floats(6, 32), floats(32, 32, seed=1) / 6
 

@@ -7,7 +7,7 @@ from tests.support.random_graphs import RandomGraph
 from tests.support.sampling import seeds
 from tests.support.targets import Target
 from ulna.compiler.passes.expansion import expand_composites
-from ulna.importers import ModelFile
+from ulna.importers.model_file import ModelFile
 from ulna.importers.request import Request
 from ulna.ir import reference
 

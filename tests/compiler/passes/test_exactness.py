@@ -9,7 +9,7 @@ from tests.support.onnx import Net, floats
 from tests.support.onnx_cases import cases
 from ulna import Quantization
 from ulna.compiler.pipeline import optimize
-from ulna.importers import ModelFile
+from ulna.importers.model_file import ModelFile
 
 F = np.float32
 LOWEST, HIGHEST = np.finfo(F).min, np.finfo(F).max

@@ -11,7 +11,7 @@ from tests.support.sampling import IS_FULL
 from tests.support.targets import Target
 from ulna import Quantization
 from ulna.compiler.pipeline import optimize
-from ulna.importers import ModelFile
+from ulna.importers.model_file import ModelFile
 from ulna.ir import ops
 
 REFERENCE = Target("CpuRef")

@@ -9,8 +9,9 @@ from ai_edge_litert import schema_py_generated as schema
 import ulna
 from tests.support.tflite import Model, constant, feed, op, pack, random, random_feed
 from ulna import Quantization, TensorInfo
+from ulna.importers import flatbuffer
 from ulna.importers.request import Request
-from ulna.importers.tflite import flatbuffer, options, read_tflite
+from ulna.importers.tflite import options, read_tflite
 from ulna.importers.tflite import schema as declared
 from ulna.importers.tflite.operator_names import BUILTIN_NAMES
 

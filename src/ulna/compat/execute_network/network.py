@@ -12,8 +12,9 @@ import ulna
 from ulna import InputError, ModelError, Placement, TensorInfo, UnsupportedError
 from ulna.cli.readers.files import read_file
 from ulna.cli.terminal import tell
+from ulna.importers import flatbuffer
 from ulna.importers.recognition import folder_as_model
-from ulna.importers.tflite import flatbuffer, schema
+from ulna.importers.tflite import schema
 from ulna.ir.scalar.dtypes import Array
 
 _IDENTIFIER = slice(4, 8)

@@ -7,7 +7,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ulna.importers.tflite import flatbuffer, schema
+from ulna.importers import flatbuffer
+from ulna.importers.tflite import schema
 from ulna.ir.scalar.dtypes import Array, DType, bfloat16
 
 Details: TypeAlias = dict[str, Any]

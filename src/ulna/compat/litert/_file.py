@@ -7,7 +7,8 @@ from pathlib import Path
 
 from ulna.compat.litert._errors import ArgumentError, FileError
 from ulna.errors import Error, ModelError
-from ulna.importers.tflite import flatbuffer, schema
+from ulna.importers import flatbuffer
+from ulna.importers.tflite import schema
 from ulna.importers.tflite.option_reading import options_of
 from ulna.importers.tflite.signatures import inner_names, port_names
 from ulna.importers.tflite.subgraphs import Subgraphs, VarHandleOptions

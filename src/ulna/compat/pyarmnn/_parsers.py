@@ -23,9 +23,10 @@ from ulna.compat.pyarmnn._network import Bindings, INetwork, Parsed, bind
 from ulna.compat.pyarmnn._options import TfLiteParserOptions
 from ulna.compat.pyarmnn._tensors import BindingInfo
 from ulna.compat.pyarmnn._types import TensorShape
-from ulna.importers import ModelFile
+from ulna.importers import flatbuffer
+from ulna.importers.model_file import ModelFile
 from ulna.importers.request import Request
-from ulna.importers.tflite import flatbuffer, schema
+from ulna.importers.tflite import schema
 from ulna.ir.graph import Port
 from ulna.layers.control import sound_branches
 from ulna.layers.ranks import UnknownRankError

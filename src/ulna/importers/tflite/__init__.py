@@ -1,6 +1,6 @@
 """Reads TFLite models.
 
-`flatbuffer` decodes the tables that `schema` and `options` declare. `walk` hands each operator, as an `Operation`,
+`schema` and `options` declare the tables of the FlatBuffer. `walk` hands each operator, as an `Operation`,
 to its function in `lowerings`, and keeps the results in `tensors`. `subgraphs` knows which subgraph calls which, and
 `variables` holds what outlives a run.
 """
@@ -12,8 +12,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ulna.errors import ModelError, UnsupportedError
+from ulna.importers import flatbuffer
 from ulna.importers.request import Request, Shapes
-from ulna.importers.tflite import custom, flatbuffer, schema
+from ulna.importers.tflite import custom, schema
 from ulna.importers.tflite.signatures import choose_signature, inner_names, port_names
 from ulna.importers.tflite.subgraphs import Subgraphs
 from ulna.importers.tflite.tensors import Tensors

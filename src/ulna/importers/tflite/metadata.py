@@ -11,9 +11,10 @@ import zipfile
 from collections.abc import Callable, Sequence
 
 from ulna.errors import ModelError
+from ulna.importers import flatbuffer
 from ulna.importers.archives import unpacked
-from ulna.importers.tflite import flatbuffer, schema
-from ulna.importers.tflite.flatbuffer import Child, Children, Integer, Numbers, String, Table, item
+from ulna.importers.flatbuffer import Child, Children, Integer, Numbers, String, Table, item
+from ulna.importers.tflite import schema
 from ulna.importers.tflite.signatures import choose_signature
 
 _LARGEST_LABELS = 1 << 22

@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Protocol, TypeAlias, TypeVar
 
 from ulna.errors import ModelError, UnsupportedError
-from ulna.importers.tflite import flatbuffer, schema
+from ulna.importers import flatbuffer
+from ulna.importers.tflite import schema
 from ulna.importers.tflite.option_reading import options_of
 from ulna.importers.tflite.options import Options
 from ulna.importers.tflite.subgraphs import Resource, Subgraphs

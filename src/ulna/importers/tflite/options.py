@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import ClassVar
 
-from ulna.importers.tflite.flatbuffer import Boolean, Enum, Float, Integer, Integers, Numbers, Table
+from ulna.importers.flatbuffer import Boolean, Enum, Float, Integer, Integers, Numbers, Table
 from ulna.importers.tflite.schema import TENSOR_TYPES
 
 _PADDINGS = ("SAME", "VALID")

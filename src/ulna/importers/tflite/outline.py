@@ -7,8 +7,9 @@ from collections import Counter
 from collections.abc import Sequence
 
 from ulna.errors import Error
+from ulna.importers import flatbuffer
 from ulna.importers.outline import Outline, PortOutline
-from ulna.importers.tflite import flatbuffer, schema
+from ulna.importers.tflite import schema
 from ulna.importers.tflite.signatures import choose_signature, port_names
 from ulna.importers.tflite.subgraphs import Subgraphs
 from ulna.importers.tflite.tensors import Tensors

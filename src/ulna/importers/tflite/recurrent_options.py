@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ulna.importers.tflite.flatbuffer import Boolean, Enum, Float, Integer
+from ulna.importers.flatbuffer import Boolean, Enum, Float, Integer
 from ulna.importers.tflite.options import Options
 
 _ACTIVATIONS = ("NONE", "RELU", "RELU_N1_TO_1", "RELU6", "TANH", "SIGN_BIT")

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from functools import cached_property
 
-from ulna.importers.tflite.flatbuffer import Boolean, Child, Children, Enum, Integer, Integers, Numbers, String, Table
+from ulna.importers.flatbuffer import Boolean, Child, Children, Enum, Integer, Integers, Numbers, String, Table
 from ulna.importers.tflite.operator_names import BUILTIN_NAMES
 from ulna.ir.scalar.dtypes import Array
 

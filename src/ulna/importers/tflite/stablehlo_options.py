@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ulna.importers.tflite.flatbuffer import Boolean, Enum, Field, Integer, Numbers
+from ulna.importers.flatbuffer import Boolean, Enum, Field, Integer, Numbers
 from ulna.importers.tflite.options import Options
 from ulna.importers.tflite.schema import SECOND_UNION
 

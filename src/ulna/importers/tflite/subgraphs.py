@@ -8,8 +8,8 @@ from typing import TypeAlias
 
 from ulna import limits
 from ulna.errors import ModelError
+from ulna.importers.flatbuffer import Integer, Numbers, String, item
 from ulna.importers.tflite import schema
-from ulna.importers.tflite.flatbuffer import Integer, Numbers, String, item
 from ulna.importers.tflite.option_reading import options_of
 from ulna.importers.tflite.options import Options
 from ulna.importers.tflite.stablehlo_options import StablehloReduceWindowOptions, StablehloScatterOptions

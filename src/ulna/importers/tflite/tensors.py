@@ -8,7 +8,8 @@ from typing import TypeAlias
 import numpy as np
 
 from ulna.errors import ModelError, UnsupportedError
-from ulna.importers.tflite import flatbuffer, schema, weights
+from ulna.importers import flatbuffer
+from ulna.importers.tflite import schema, weights
 from ulna.importers.tflite.subgraphs import Resource, Subgraphs, VariableTensor
 from ulna.importers.tflite.variables import Variables
 from ulna.ir.graph import Node

@@ -11,7 +11,7 @@ from ulna.backends.cpu_acc.target import isa
 from ulna.compiler.assignment import Assignment
 from ulna.compiler.fusion import fuse
 from ulna.compiler.pipeline import optimize
-from ulna.importers import ModelFile
+from ulna.importers.model_file import ModelFile
 from ulna.native import jit
 
 

@@ -9,7 +9,7 @@ from ulna.compiler.assignment import Assignment
 from ulna.compiler.fusion import fuse
 from ulna.compiler.fusion.kernels import Buffer
 from ulna.compiler.pipeline import optimize
-from ulna.importers import ModelFile
+from ulna.importers.model_file import ModelFile
 
 
 @pytest.mark.parametrize(("depth", "columns"), [(24, 24), (25, 33), (26, 100), (27, 47), (203, 64), (400, 17)])

@@ -13,7 +13,7 @@ from ulna.backends.gpu_acc.execution.batches import batched_nodes, divided
 from ulna.backends.gpu_acc.execution.memory import GpuMemory
 from ulna.compiler.assignment import Assignment
 from ulna.compiler.pipeline import optimize
-from ulna.importers import ModelFile
+from ulna.importers.model_file import ModelFile
 from ulna.ir.dims import Sizes
 from ulna.runtime.freezing import freeze, thaw
 from ulna.runtime.model import time_steps

@@ -13,7 +13,7 @@ from ulna.backends.gpu_acc import open_device
 from ulna.backends.gpu_acc.opencl import driver, programs
 from ulna.compiler.assignment import Assignment
 from ulna.compiler.pipeline import optimize
-from ulna.importers import ModelFile
+from ulna.importers.model_file import ModelFile
 from ulna.runtime.freezing import freeze, thaw
 from ulna.runtime.model import time_steps
 

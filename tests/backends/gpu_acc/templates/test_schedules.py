@@ -24,7 +24,7 @@ from ulna.compiler.assignment import Assignment
 from ulna.compiler.fusion import fuse
 from ulna.compiler.fusion.mixed_precision import halved
 from ulna.compiler.pipeline import optimize
-from ulna.importers import ModelFile
+from ulna.importers.model_file import ModelFile
 from ulna.ir.dims import Sizes, symbols_of
 
 H100 = Limits(132, 1024, (1024, 1024, 64), 48 * 1024, 2**34, frozenset(), True, True, False, 90)

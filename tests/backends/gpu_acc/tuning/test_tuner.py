@@ -23,7 +23,7 @@ from ulna.compiler.compiler import Recipe
 from ulna.compiler.fusion import fuse
 from ulna.compiler.pipeline import optimize
 from ulna.compiler.tuning import DEFAULT_SECONDS, Tuning
-from ulna.importers import ModelFile
+from ulna.importers.model_file import ModelFile
 from ulna.runtime.model import time_steps
 from ulna.runtime.options import Options
 

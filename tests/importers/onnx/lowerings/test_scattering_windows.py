@@ -10,7 +10,7 @@ from tests.support.graphs import nodes_of
 from tests.support.onnx import Net, assert_agrees, assert_close, floats, one_node, run_onnxruntime
 from tests.support.onnx_packs import assert_rows_agree, int64s, model_of, node
 from ulna.compiler.pipeline import optimize
-from ulna.importers import ModelFile
+from ulna.importers.model_file import ModelFile
 from ulna.ir import ops
 
 X = floats(2, 6, 5, 4)
