@@ -32,12 +32,13 @@ test: lint opencl armnn opencv aarch64
 test-full: export ULNA_TEST_FULL = 1
 test-full: chromium namespaces $(VENV)/has-ray test test-floors
 
-# Between them these use every dependency: NumPy, onnx and ml_dtypes; llvmlite; pyopencl; Pillow, soundfile and soxr.
+# Between them these use every dependency: NumPy, onnx and ml_dtypes; llvmlite; pyopencl; Pillow, soundfile and soxr;
+# platformdirs and filelock.
 FLOOR_TESTS := tests/ir/scalar tests/importers tests/runtime/test_feeds.py tests/compiled/test_freezing.py \
 	tests/native/test_jit.py tests/native/test_emission.py \
 	tests/backends/gpu_acc/opencl tests/backends/gpu_acc/test_storing.py \
 	$(patsubst %,tests/backends/gpu_acc/execution/test_%.py,zero_copy memory timing transfers) \
-	tests/cli/readers/test_pictures.py tests/cli/readers/test_sounds.py
+	tests/cli/readers/test_pictures.py tests/cli/readers/test_sounds.py tests/test_cache.py
 FLOORS := $(VENV)/floors
 FLOORS_PIP := $(FLOORS)/bin/python -m pip --quiet --disable-pip-version-check
 

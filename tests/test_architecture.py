@@ -40,6 +40,8 @@ USERS_OF = {
     "google": "importers/onnx/",
     "llvmlite": ("native/", "backends/cpu_acc/target/", "backends/gpu_acc/execution/calls.py"),
     "pyopencl": "backends/gpu_acc/",
+    "platformdirs": "cache.py",
+    "filelock": ("cache.py", "cli/batch/results.py"),
     "PIL": "cli/",
     "soundfile": "cli/readers/sounds.py",
     "soxr": "cli/readers/sounds.py",

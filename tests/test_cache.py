@@ -1,5 +1,7 @@
 import errno
+import logging
 import os
+import pwd
 import shutil
 import signal
 import subprocess
@@ -18,6 +20,7 @@ from ulna import cache
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("ULNA_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(cache, "_warnings", {})
     return tmp_path / "cache"
 
 
@@ -58,9 +61,34 @@ def test_an_entry_under_the_wrong_name_is_not_trusted(folder):
     assert [cache.read("cpu", "a"), cache.read("cpu", "b")] in ([b"for a", None], [None, b"for b"])
 
 
-def test_a_folder_that_cannot_be_made_only_costs_time(folder):
+def test_a_folder_that_cannot_be_made_only_costs_time(folder, caplog):
     folder.write_text("a file is in the way")
     assert [cache.fetch("cpu", "key", lambda made=made: made) for made in (b"1", b"2")] == [b"1", b"2"]
+    assert f"{folder} is not a folder" in only_warning(caplog)
+
+
+def only_warning(caplog):
+    (record,) = caplog.records
+    assert (record.name, record.levelname) == ("ulna", "WARNING")
+    return record.message
+
+
+@cases(
+    {
+        "there is no entry": lambda path, patch: path.unlink(),
+        "is damaged": lambda path, patch: path.write_bytes(b"?"),
+        "can be written by other users": lambda path, patch: path.chmod(0o666),
+        "the cache is off": lambda path, patch: patch.setenv("ULNA_CACHE_MB", "0"),
+    }
+)
+def test_hits_are_logged_and_misses_with_their_reason(row, monkeypatch, caplog, request):
+    caplog.set_level(logging.DEBUG, "ulna")
+    cache.write("cpu", "key", b"content")
+    cache.read("cpu", "key")
+    row(cache._path("cpu", "key"), monkeypatch)
+    cache.read("cpu", "key")
+    hit, miss = caplog.messages
+    assert hit.startswith("cache hit") and miss.startswith("cache miss") and miss.endswith(request.node.callspec.id)
 
 
 def test_the_default_folder_is_in_the_users_cache(monkeypatch, tmp_path):
@@ -76,11 +104,12 @@ def test_the_default_folder_is_in_the_users_cache(monkeypatch, tmp_path):
     {
         "a tilde that no shell expanded": ({"ULNA_CACHE_DIR": "~/kept"}, "/home/user/kept"),
         "a relative XDG_CACHE_HOME": ({"XDG_CACHE_HOME": "here"}, "/home/user/.cache/ulna"),
-        "a relative home": ({"HOME": "here"}, "/.cache/ulna"),
+        "a relative home, and no account": ({"HOME": "here"}, "/.cache/ulna"),
     }
 )
 def test_the_cache_does_not_land_in_the_current_folder(row, monkeypatch):
     variables, expected = row
+    monkeypatch.setattr(pwd, "getpwuid", {}.__getitem__)
     for name, value in ({"ULNA_CACHE_DIR": "", "XDG_CACHE_HOME": "", "HOME": "/home/user"} | variables).items():
         monkeypatch.setenv(name, value)
     assert cache.folder() == Path(expected)
@@ -97,11 +126,12 @@ def move_and_link(path):
         "is a link": lambda path, patch: move_and_link(path),
     }
 )
-def test_a_folder_that_is_not_private_is_neither_read_nor_written(row, folder, monkeypatch, request):
+def test_a_folder_that_is_not_private_is_neither_read_nor_written(row, folder, monkeypatch, request, caplog):
     assert cache.write("cpu", "key", b"old")
     row(folder / "cpu", monkeypatch)
     assert cache.read("cpu", "key") is None
-    assert not cache.write("cpu", "other", b"new")
+    assert not any([cache.write("cpu", "other", b"new"), cache.write("cpu", "third", b"new")])
+    assert f"{folder / 'cpu'} {request.node.callspec.id}" in only_warning(caplog)
     assert len(list((folder / "cpu").iterdir())) == 1
     assert cache.obstacle(["cpu"]) == f"{folder / 'cpu'} {request.node.callspec.id}"
 
@@ -133,7 +163,7 @@ def test_nothing_is_open_to_others_whatever_the_umask(folder):
 
 def test_asking_for_an_obstacle_makes_no_folder(folder, monkeypatch):
     assert cache.obstacle() is None
-    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=4096))
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(total=10**9, free=4096))
     assert cache.obstacle() == f"the disk of {folder.parent} is full"
     monkeypatch.setattr(os, "access", lambda path, mode: False)
     assert cache.obstacle() == f"{folder.parent} cannot be written"
@@ -179,17 +209,32 @@ def test_many_small_entries_stay_within_the_cap(folder, monkeypatch):
     assert len(list(folder.glob("*/*"))) >= 25
 
 
-def test_an_entry_larger_than_the_cap_displaces_nothing(monkeypatch):
+def test_an_entry_larger_than_the_cap_displaces_nothing(monkeypatch, caplog):
     monkeypatch.setenv("ULNA_CACHE_MB", "1")
     cache.write("cpu", "small", b"kept")
-    cache.write("cpu", "large", bytes(10**6))
-    assert (cache.read("cpu", "small"), cache.read("cpu", "large")) == (b"kept", None)
+    for key in ("large", "another"):
+        cache.write("models", key, bytes(10**6))
+    assert (cache.read("cpu", "small"), cache.read("models", "large")) == (b"kept", None)
+    assert "too large for the cache, which holds 1 MB" in only_warning(caplog)
 
 
-def test_a_cap_of_zero_turns_the_cache_off(folder, monkeypatch):
+def test_an_entry_does_not_fill_the_disk(monkeypatch, caplog):
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(total=10**9, free=3 * 10**6))
+    assert [cache.write("models", "key", bytes(size * 10**6)) for size in (1, 2)] == [True, False]
+    assert "only 3 MB free" in only_warning(caplog)
+
+
+@pytest.mark.parametrize(("disk", "cap"), [(0, 2), (8, 2), (50, 10), (1000, 20)])
+def test_the_default_cap_in_gigabytes_follows_the_disk(monkeypatch, disk, cap):
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(total=disk * 10**9))
+    assert cache.capacity() == cap * 10**9
+
+
+def test_a_cap_of_zero_turns_the_cache_off(folder, monkeypatch, caplog):
     cache.write("cpu", "key", b"old")
     monkeypatch.setenv("ULNA_CACHE_MB", "0")
     assert [cache.fetch("cpu", key, lambda: b"new") for key in ("key", "other")] == [b"new", b"new"]
+    assert not caplog.records
     assert len(list(folder.glob("*/*"))) == 1
 
 
@@ -202,7 +247,7 @@ def test_a_senseless_cap_is_an_error(monkeypatch, cap):
 
 def test_a_mapped_entry_outlives_its_file():
     cache.write("cpu", "key", b"old" * 5000, memoryview(b"er"))
-    content = cache.mapped("cpu", "key")
+    content = cache.load("cpu", "key")
     cache.write("cpu", "key", b"new")
     cache._path("cpu", "key").unlink()
     assert content == b"old" * 5000 + b"er"

@@ -11,6 +11,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import io
+import math
 import mmap
 import os
 import re
@@ -24,7 +25,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
+import platformdirs
+
 from ulna.errors import Error
+from ulna.log import logger
 
 Part: TypeAlias = bytes | memoryview
 
@@ -38,7 +42,9 @@ KINDS = {
 }
 
 _VERSION = "2"
-_DEFAULT_MEGABYTES = 2000
+_DEFAULT_MEGABYTES = 2000, 20_000
+"""The least and the most. Between them, the default capacity is `_DISK_SHARE` of the disk."""
+_DISK_SHARE = 0.2
 _ENTRY, _DRAFT = ".ulna", ".ulna-draft"
 _OWN_NAME = re.compile(rf"[0-9a-f]{{64}}\{_ENTRY}|tmp\w+\{_DRAFT}")
 """Only files with such names, in the folder of a kind, are ever deleted."""
@@ -53,6 +59,8 @@ _SPARE_SHARE = 0.1
 
 _allowances: dict[tuple[Path, int], float] = {}
 """For a folder and its capacity, how many more bytes this process may write before it lists the folder again."""
+_warnings: dict[str, object] = {}
+"""The topics that this process has warned of."""
 
 
 class MissError(Exception):
@@ -70,25 +78,35 @@ class File(NamedTuple):
 
 
 def folder() -> Path:
-    """`ULNA_CACHE_DIR`, or `ulna` in the user's cache folder."""
+    """Find the cache: `ULNA_CACHE_DIR`, or `ulna` in the user's cache folder."""
     chosen = os.environ.get("ULNA_CACHE_DIR")
     if chosen:
         return Path(os.path.expanduser(chosen))  # only a shell expands it by itself
-    # A user with no home keeps the tilde. Neither that nor a relative path may litter the current folder.
-    usual = os.environ.get("XDG_CACHE_HOME", ""), os.path.expanduser("~/.cache")
-    return Path(next(filter(os.path.isabs, usual), "/.cache")) / "ulna"
+    try:
+        return platformdirs.user_cache_path("ulna", appauthor=False)
+    except RuntimeError:  # the user has no home, as in some containers
+        return Path("/.cache/ulna")
 
 
 def capacity() -> int:
-    """In bytes. With 0, nothing is read or written."""
-    megabytes = os.environ.get("ULNA_CACHE_MB") or str(_DEFAULT_MEGABYTES)
+    """Give the most bytes that the cache may hold. With 0, nothing is read or written."""
+    megabytes = os.environ.get("ULNA_CACHE_MB") or str(_default_megabytes())
     if not megabytes.isdecimal():
         raise Error(f"ULNA_CACHE_MB is {megabytes!r}, but must be a whole number of megabytes, or 0 for no cache")
     return int(megabytes) * 10**6
 
 
+def _default_megabytes() -> int:
+    least, most = _DEFAULT_MEGABYTES
+    try:
+        disk = shutil.disk_usage(_nearest(folder())).total
+    except OSError:
+        return least
+    return max(least, min(int(_DISK_SHARE * disk / 10**6), most))
+
+
 def fetch(kind: str, key: str, make: Callable[[], bytes]) -> bytes:
-    """What `make` gives, from disk if it was made before. `key` must hold all that the result depends on."""
+    """Read an entry, or else make and store it. `key` must hold all that the result depends on."""
     content = read(kind, key)
     if content is None:
         content = make()
@@ -97,8 +115,14 @@ def fetch(kind: str, key: str, make: Callable[[], bytes]) -> bytes:
 
 
 def read(kind: str, key: str) -> bytes | None:
-    content = mapped(kind, key)
-    return None if content is None else bytes(content)
+    """Read a small entry, if there is one, and log the hit or the miss."""
+    try:
+        content = bytes(load(kind, key))
+    except MissError as reason:
+        logger.debug("cache miss (%s): %s", KINDS[kind], reason)
+        return None
+    logger.debug("cache hit (%s): %d bytes", KINDS[kind], len(content))
+    return content
 
 
 def mapped(kind: str, key: str) -> memoryview | None:
@@ -151,23 +175,48 @@ def _map(path: Path) -> memoryview:
 def write(kind: str, key: str, *parts: Part) -> bool:
     """Store the parts, end to end, as one entry, and say whether that worked. Readers see all of it or none."""
     path, size = _path(kind, key), sum(map(len, parts)) + _CHECKSUM_BYTES
-    if size > capacity():
+    if not (limit := capacity()):
         return False
-    with contextlib.suppress(OSError):
+    if size > limit:
+        return _too_large(kind, size, f"which holds {limit // 10**6} MB; raise ULNA_CACHE_MB")
+    try:
         folder().mkdir(mode=0o700, parents=True, exist_ok=True)
         path.parent.mkdir(mode=0o700, exist_ok=True)
-        if not _doubt(path.parent.lstat(), stat.S_IFDIR):
-            _make_room(size)
-            _replace(path, [*parts, _checksum(path, parts)])
-            return True
+        if doubt := _doubt(path.parent.lstat(), stat.S_IFDIR):
+            return _refused(f"{path.parent} {doubt}")
+        _make_room(size)
+        # No entry is worth filling a disk for. A file system that cannot tell its size reports zeros.
+        if (disk := shutil.disk_usage(path.parent)).total and size > disk.free / 2:
+            return _too_large(kind, size, f"whose disk has only {disk.free // 10**6} MB free")
+        _replace(path, [*parts, _checksum(path, parts)])
+    except OSError as error:
+        return _refused(obstacle([kind]) or f"cannot write in {path.parent}: {error.strerror}")
+    return True
+
+
+def _too_large(kind: str, size: int, detail: str) -> bool:
+    entry = f"an entry of {math.ceil(size / 10**6)} MB ({KINDS[kind]})"
+    _warn_once("size", f"{entry} is made again at every start, since it is too large for the cache, {detail}")
     return False
 
 
+def _refused(reason: str) -> bool:
+    _warn_once("folder", f"every start compiles again, since the cache cannot be used: {reason}; see ULNA_CACHE_DIR")
+    return False
+
+
+def _warn_once(topic: str, message: str) -> None:
+    """Warn by way of the log, so that a program which makes errors of Python's warnings still runs."""
+    token = object()
+    if _warnings.setdefault(topic, token) is token:  # atomic: several threads compile at once
+        logger.warning("%s", message)
+
+
 def obstacle(kinds: Iterable[str] = KINDS) -> str | None:
-    """Why entries of these kinds would not be kept. Finding out changes nothing on disk."""
+    """Say why entries of these kinds would not be kept, if they would not. Finding out changes nothing on disk."""
     for kind in kinds:
         place = folder().absolute() / kind
-        nearest = next(each for each in (place, *place.parents) if os.path.lexists(each))
+        nearest = _nearest(place)
         if nearest == place and (doubt := _doubt(place.lstat(), stat.S_IFDIR)):
             return f"{place} {doubt}"
         if not os.path.isdir(nearest):
@@ -179,8 +228,14 @@ def obstacle(kinds: Iterable[str] = KINDS) -> str | None:
     return None
 
 
+def _nearest(path: Path) -> Path:
+    """Find the path, or the nearest of its parents, that exists."""
+    path = path.absolute()
+    return next((each for each in (path, *path.parents) if os.path.lexists(each)), path)
+
+
 def files() -> Iterator[File]:
-    """This user's entries and drafts. No link in the folder is followed."""
+    """List this user's entries and drafts. No link in the folder is followed."""
     for kind in KINDS:
         place = folder() / kind
         with contextlib.suppress(OSError):
@@ -192,7 +247,7 @@ def files() -> Iterator[File]:
 
 
 def clear() -> list[File]:
-    """Deletes all but the drafts that are being written, and gives what went."""
+    """Delete all but the drafts that are being written, and give what went."""
     doomed = [file for file in files() if not file.is_draft or _is_abandoned(file)]
     failures = []
     for file in doomed:
@@ -209,10 +264,10 @@ def _replace(path: Path, parts: Sequence[Part]) -> None:
     descriptor, draft = tempfile.mkstemp(dir=path.parent, suffix=_DRAFT)
     try:
         with open(descriptor, "wb") as file:
-            is_locked = _lock(descriptor)
+            _lock(descriptor)
             file.writelines(parts)
             file.flush()
-            if not is_locked:
+            if sys.platform == "win32":
                 file.close()  # Windows renames no open file
             os.replace(draft, path)
     except BaseException:
@@ -231,7 +286,7 @@ def _make_room(size: int) -> None:
 
 
 def _trim(goal: float) -> int:
-    """Deletes what killed processes left, then the least recently used. Gives the number of bytes that stay."""
+    """Delete what killed processes left, then the least recently used. Give the number of bytes that stay."""
     found = sorted(files(), key=lambda file: (not file.is_draft, file.used))
     total = sum(file.size for file in found)
     for file in found:
@@ -243,7 +298,7 @@ def _trim(goal: float) -> int:
 
 
 def _is_abandoned(draft: File) -> bool:
-    """A writer locks its draft before the first byte, and the lock dies with it. Without locks, only age tells."""
+    """Tell whether the writer is dead: by the lock that it takes before the first byte, or else by the draft's age."""
     with contextlib.suppress(OSError), open(draft.path, "r+b") as file:
         if draft.size and _lock(file.fileno()):
             return True
@@ -251,18 +306,16 @@ def _is_abandoned(draft: File) -> bool:
 
 
 def _lock(descriptor: int) -> bool:
-    """It never waits."""
-    if sys.platform != "win32":
-        import fcntl
+    """Try to lock an open file until it is closed, without waiting."""
+    import filelock  # a warm start writes nothing, and is spared the import
 
-        with contextlib.suppress(OSError):
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            return True
+    with contextlib.suppress(OSError):  # a file system may have no locks
+        return filelock.lock_descriptor(descriptor, blocking=False)
     return False
 
 
 def _opened(path: Path) -> io.FileIO:
-    """In the very folder that was found private, which its name alone would not ensure. A pipe does not block it."""
+    """Open a file in the very folder that was found private, which a path would not ensure. A pipe does not block."""
     if sys.platform == "win32":
         return io.FileIO(path)
     place = os.open(path.parent, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
@@ -281,7 +334,7 @@ def _path(kind: str, key: str) -> Path:
 
 
 def _checksum(path: Path, parts: Iterable[Part]) -> bytes:
-    """It guards against accidents, and every start pays for it. `_doubt` guards against other users."""
+    """Compute a CRC, which is quick enough for every start. It guards against accidents; `_doubt`, other users."""
     checksum = zlib.crc32(path.name.encode())
     for part in parts:
         checksum = zlib.crc32(part, checksum)
@@ -289,7 +342,7 @@ def _checksum(path: Path, parts: Iterable[Part]) -> bytes:
 
 
 def _doubt(status: os.stat_result, file_type: int) -> str | None:
-    """Entries are machine code, so nothing is trusted that another user could have written."""
+    """Say why a file is not to be trusted. Entries are machine code, so no other user may have written one."""
     if stat.S_IFMT(status.st_mode) != file_type:
         return "is a link" if stat.S_ISLNK(status.st_mode) else "is the wrong kind of file"
     if not _is_own(status):

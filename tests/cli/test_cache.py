@@ -25,12 +25,16 @@ def test_it_counts_each_kind_and_the_winners(command, folder):
     assert figures == {
         "folder": str(folder),
         "bytes": 1_500_030,
-        "capacity_bytes": 2 * 10**9,
+        "capacity_bytes": cache.capacity(),
         "obstacle": None,
         "winners": 2,
     }
     lines = [" ".join(line.split()) for line in command("cache").text.splitlines()]
-    assert {"size 1.50 MB of 2000 MB", "tuned layers 2", "cpu 2 1.50 MB CpuAcc's kernels"} <= set(lines)
+    assert {
+        f"size 1.50 MB of {cache.capacity() // 10**6} MB",
+        "tuned layers 2",
+        "cpu 2 1.50 MB CpuAcc's kernels",
+    } <= set(lines)
 
 
 def test_looking_is_not_a_use(command):

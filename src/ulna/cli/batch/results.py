@@ -8,7 +8,6 @@ whole file at once.
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import hashlib
 import io
 import json
@@ -74,13 +73,15 @@ class ResultsFile:
         return self
 
     def _locked(self) -> io.FileIO:
+        import filelock  # the other commands are spared the import
+
         with self._writing(), contextlib.ExitStack() as stack:
             file = stack.enter_context(self._path.open("a+b", buffering=0))
-            with contextlib.suppress(BlockingIOError):
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                if os.path.samestat(os.fstat(file.fileno()), self._path.stat()):  # or another job has just replaced it
-                    stack.pop_all()
-                    return file
+            is_locked = filelock.lock_descriptor(file.fileno(), blocking=False)
+            # Another job may have replaced the file between its opening and the lock.
+            if is_locked and os.path.samestat(os.fstat(file.fileno()), self._path.stat()):
+                stack.pop_all()
+                return file
         raise Error(f"another job is writing {self._path}; wait for it, or choose another --output")
 
     def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
