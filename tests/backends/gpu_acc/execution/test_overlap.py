@@ -9,7 +9,7 @@ from tests.support.onnx import Net, assert_close, floats
 from tests.support.onnx_cases import cases
 from ulna.backends.cpu_ref import CpuRef
 from ulna.backends.gpu_acc.execution import overlap
-from ulna.backends.gpu_acc.execution.batches import batched_nodes, divided
+from ulna.backends.gpu_acc.batches import batched_nodes, divided
 from ulna.backends.gpu_acc.execution.memory import GpuMemory
 from ulna.compiler.assignment import Assignment
 from ulna.compiler.pipeline import optimize

@@ -12,7 +12,7 @@ import numpy as np
 import pyopencl as cl
 
 from ulna.backend import Partition, Span, Workload
-from ulna.backends.gpu_acc.execution.batches import batched_nodes, divided
+from ulna.backends.gpu_acc.batches import batched_nodes, divided
 from ulna.backends.gpu_acc.execution.device_tensors import GpuResident, GpuSpace
 from ulna.backends.gpu_acc.execution.memory import GpuHandle
 from ulna.backends.gpu_acc.execution.workload import GpuWorkload
