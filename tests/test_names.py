@@ -32,10 +32,10 @@ def sources(monkeypatch):
     """All that is given to LLVM or to the OpenCL driver."""
     from ulna.backends.gpu_acc.opencl import programs
 
-    seen, compile_module, program = [], jit.compile_module, programs._program
+    seen, compile_module, program = [], jit.compile_module, programs.load
     monkeypatch.setenv("ULNA_CACHE_MB", "0")
     monkeypatch.setattr(jit, "compile_module", lambda text: seen.append(text) or compile_module(text))
-    monkeypatch.setattr(programs, "_program", lambda device, text: seen.append(text) or program(device, text))
+    monkeypatch.setattr(programs, "load", lambda device, code: seen.append(code.source) or program(device, code))
     return seen
 
 

@@ -38,20 +38,21 @@ def test_a_warm_start_gives_the_same_bits():
 
 
 @pytest.mark.parametrize("is_refused", [False, True])
-def test_an_entry_holds_its_binary_and_its_source(monkeypatch, tmp_path, is_refused):
+def test_an_entry_holds_its_binary_and_its_source(monkeypatch, tmp_path, caplog, is_refused):
     ulna.load(dense(), **ON_GPU)
     gc.collect()
     for binary in tmp_path.glob("opencl/*"):
         binary.unlink()
-    kinds, built_program = [], driver.built_program
+    kinds, built_program = [], driver.ClProgram
 
     def build(context, content, options):
         kinds.append(type(content))
         return built_program(context, bytes(256) if is_refused and kinds == [bytes] else content, options)
 
-    monkeypatch.setattr(driver, "built_program", build)
+    monkeypatch.setattr(driver, "ClProgram", build)
     assert_multiplies_by(load_warm(dense(), **ON_GPU), WEIGHTS)
     assert kinds == [bytes, str][: 1 + is_refused]
+    assert ("built again from source" in caplog.text) == is_refused
 
 
 def test_other_circumstances_have_another_fingerprint(monkeypatch):
@@ -62,6 +63,11 @@ def test_other_circumstances_have_another_fingerprint(monkeypatch):
     found.append(GpuAcc(device).fingerprint)
     monkeypatch.setattr(Winners, "fingerprint", "tuned")
     assert len({*found, GpuAcc(device).fingerprint}) == 5
+
+
+def test_an_entry_serves_any_thread_count():
+    cold = ulna.load(dense(), threads=1, **ON_GPU)
+    assert_same_answers(load_warm(dense(), threads=2, **ON_GPU), cold, X)
 
 
 def test_a_load_that_tunes_is_not_served_from_the_cache():
@@ -97,14 +103,14 @@ print(ulna.load(sys.argv[1], backends=["GpuAcc"]).run(numpy.ones((1, 128)))["y"]
 
 
 def test_different_programs_are_built_at_once_and_equal_ones_once(monkeypatch):
-    device, meeting, sources, built_program = open_device(None), threading.Barrier(2), [], driver.built_program
+    device, meeting, sources, built_program = open_device(None), threading.Barrier(2), [], driver.ClProgram
 
     def build(context, content, options):
         sources.append(content)
         meeting.wait(60)
         return built_program(context, content, options)
 
-    monkeypatch.setattr(driver, "built_program", build)
+    monkeypatch.setattr(driver, "ClProgram", build)
     texts = [[f"kernel void NAME(global int* a) {{ a[0] = {i % 2}; }}"] for i in range(4)]
     with ThreadPoolExecutor(4) as threads:
         built = [program for program, _ in threads.map(lambda each: programs.build(device, each), texts)]

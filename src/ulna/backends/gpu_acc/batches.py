@@ -1,4 +1,4 @@
-"""Proves that a partition keeps the items of a batch apart, so that it can be run on some of them at a time.
+"""Decides whether a partition runs in sub-batches. That needs a proof that it keeps the items of a batch apart.
 
 A tensor is *batched* if its first axis is a whole multiple of the batch, and each item's stretch of it depends on
 no other item. Any other tensor must not depend on the batch at all.
@@ -10,9 +10,35 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from ulna.backend import Partition
+from ulna.backends.gpu_acc.opencl.device import Limits
+from ulna.compiled.gpu_acc import BatchSplit
+from ulna.compiler.arena import typical
 from ulna.ir import dims, ops
 from ulna.ir.dims import Dim, Shape
 from ulna.ir.graph import Node, symbols_in
+
+_PARTS = 2
+_LEAST_BYTES = 2**24
+"""The size of batched inputs from which overlap pays for the extra launches. Both fitted to MobileNetV2 on an H100."""
+
+
+def planned_split(partition: Partition, limits: Limits) -> tuple[Partition, BatchSplit | None]:
+    """Return what to compile, which for a fixed batch that is split is one sub-batch, and how to split the batch."""
+    inputs = [node for node in partition.inputs if node.rank]
+    has_products = any(isinstance(node.op, ops.Conv | ops.MatMul) for node in partition.nodes)
+    if limits.shares_host_memory or not (inputs and has_products):
+        return partition, None
+    batch = max(inputs, key=lambda node: typical(node.type.bytes)).shape[0]
+    size = sum(node.type.bytes for node in inputs if node.shape[0] == batch)
+    if isinstance(batch, int):
+        is_suitable = batch % _PARTS == 0 and dims.bounds(size)[0] >= _LEAST_BYTES
+    else:
+        is_suitable = dims.as_symbol(batch) is not None and dims.bounds(batch)[0] <= 1
+    batched = batched_nodes(partition, batch) if is_suitable else None
+    if batched is None:
+        return partition, None
+    split = BatchSplit(batch, _PARTS, size, _LEAST_BYTES, tuple(node in batched for node in partition.inputs))
+    return divided(partition, batched, _PARTS) if isinstance(batch, int) else partition, split
 
 
 def batched_nodes(partition: Partition, batch: Dim) -> set[Node] | None:

@@ -18,11 +18,10 @@ from tests.support.gpu_templates import gpu_with, load_on
 from tests.support.onnx import one_node
 from tests.support.onnx_cases import cases
 from tests.support.sampling import IS_FULL
-from ulna.backends.gpu_acc import GpuAcc, open_device
-from ulna.backends.gpu_acc.execution import device_tensors, overlap
+from ulna.backends.gpu_acc import GpuAcc, batches, open_device
+from ulna.backends.gpu_acc.execution import device_tensors
 from ulna.backends.gpu_acc.execution.device_tensors import GpuSpace
 from ulna.ir.scalar.dtypes import FLOAT32, UINT8, bfloat16
-from ulna.runtime.freezing import freeze, thaw
 
 X = counting(6, 8)
 
@@ -38,11 +37,6 @@ def stay(model, feeds):
     return result
 
 
-def thawed(model):
-    model._compiled.plan = thaw(memoryview(b"".join(freeze(model._compiled.plan))))
-    return model
-
-
 def test_a_steady_loop_only_launches_and_waits(backend, monkeypatch):
     model = load_on(rotations(), backend)
     y = stay(model, stay(model, X))
@@ -56,7 +50,7 @@ def test_a_steady_loop_only_launches_and_waits(backend, monkeypatch):
 @cases(
     {
         "loaded apart": lambda: ulna.load(rotations(), backends=["GpuAcc"]),
-        "from the cache": lambda: thawed(load_on(rotations(), gpu_with(compute_units=3))),
+        "from the cache": lambda: load_on(rotations(), gpu_with(compute_units=3)),
         "in halves": lambda: load_on(rotations(), gpu_with("float16")),
         "held to other limits": lambda: load_on(rotations(), gpu_with(group_size=32, **KINDS["staged"])),
     }
@@ -150,9 +144,9 @@ def test_eight_threads_share_residents_and_get_the_serial_answers(backend):
 
 @cases({"fixed": (6, {"copy on the device"}), "dynamic": ("rows", set())})
 def test_a_split_batch_stays_on_the_device(gpu, row, monkeypatch):
-    monkeypatch.setattr(overlap, "_LEAST_BYTES", 100)
+    monkeypatch.setattr(batches, "_LEAST_BYTES", 100)
     rows, copies = row
-    model = thawed(load_on(rotations(1, rows), gpu_with(**KINDS["staged"])))
+    model = load_on(rotations(1, rows), gpu_with(**KINDS["staged"]))
     y = stay(model, stay(model, X))
     log = watch_driver(monkeypatch)
     y = stay(model, y)

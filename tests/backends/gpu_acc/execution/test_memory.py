@@ -9,7 +9,8 @@ from tests.support.gpu_calls import KINDS, counting, rotations, watch_driver
 from tests.support.gpu_templates import gpu_with, load_on
 from tests.support.onnx_cases import cases
 from tests.support.sampling import IS_FULL
-from ulna.backends.gpu_acc.execution import overlap, transfers
+from ulna.backends.gpu_acc import batches
+from ulna.backends.gpu_acc.execution import transfers
 from ulna.backends.gpu_acc.opencl import device, programs
 from ulna.runtime.device_array import handle_of
 from ulna.runtime.model import time_steps
@@ -19,7 +20,7 @@ X = counting(6, 8)
 WAYS = {
     "mapped": ("mapped", []),
     "staged": ("staged", []),
-    "split and streamed": ("staged", [(overlap, "_LEAST_BYTES"), (transfers, "_STREAMED_BYTES")]),
+    "split and streamed": ("staged", [(batches, "_LEAST_BYTES"), (transfers, "_STREAMED_BYTES")]),
 }
 
 

@@ -8,14 +8,13 @@ from tests.support.gpu_templates import gpu_with, load_on
 from tests.support.onnx import Net, assert_close, floats
 from tests.support.onnx_cases import cases
 from ulna.backends.cpu_ref import CpuRef
-from ulna.backends.gpu_acc.execution import overlap
+from ulna.backends.gpu_acc import batches
 from ulna.backends.gpu_acc.batches import batched_nodes, divided
 from ulna.backends.gpu_acc.execution.memory import GpuMemory
 from ulna.compiler.assignment import Assignment
 from ulna.compiler.pipeline import optimize
 from ulna.importers.model_file import ModelFile
 from ulna.ir.dims import Sizes
-from ulna.runtime.freezing import freeze, thaw
 from ulna.runtime.model import time_steps
 
 X = floats(4, 4, 4)
@@ -90,7 +89,7 @@ def network(batch):
 
 @pytest.fixture
 def rows_run(gpu, monkeypatch):
-    monkeypatch.setattr(overlap, "_LEAST_BYTES", 100)
+    monkeypatch.setattr(batches, "_LEAST_BYTES", 100)
     rows, execute = [], GpuMemory.execute
 
     def record(self, sizes, inputs, outputs, meanwhile=None):
@@ -110,11 +109,10 @@ def rows_run(gpu, monkeypatch):
     }
 )
 def test_a_large_batch_runs_in_sub_batches(row, rows_run):
-    batch, is_shared, batches, expected = row
+    batch, is_shared, row_counts, expected = row
     model = load_on(network(batch), gpu_with(shares_host_memory=is_shared))
-    model._compiled.plan = thaw(memoryview(b"".join(freeze(model._compiled.plan))))
     reference = ulna.load(network(batch), backends=["CpuRef"])
-    for rows in batches:
+    for rows in row_counts:
         feeds = {"x": floats(rows, 8), "bias": floats(1, 6)}
         assert_close(model.run(feeds)["y"], reference.run(feeds)["y"])
     assert rows_run == expected

@@ -16,8 +16,9 @@ from tests.support.onnx_cases import cases
 from tests.support.sampling import IS_FULL
 from ulna import interruption
 from ulna.backend import Step
-from ulna.backends.gpu_acc.execution import overlap, pacing
-from ulna.backends.gpu_acc.opencl.launches import Grid
+from ulna.backends.gpu_acc import batches
+from ulna.backends.gpu_acc.execution import pacing
+from ulna.compiled.gpu_acc import Grid
 from ulna.ir.dims import Sizes
 from ulna.ir.labels import label
 from ulna.runtime.model import time_steps
@@ -34,7 +35,7 @@ def short_stretches(gpu, monkeypatch):
 @pytest.fixture(params=[*KINDS, "split"])
 def model(request, short_stretches, monkeypatch):
     if request.param == "split":
-        monkeypatch.setattr(overlap, "_LEAST_BYTES", 100)
+        monkeypatch.setattr(batches, "_LEAST_BYTES", 100)
     return load_on(rotations(4), gpu_with(**KINDS.get(request.param, KINDS["staged"])))
 
 

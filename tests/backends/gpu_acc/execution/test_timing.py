@@ -6,7 +6,8 @@ from tests.support.gpu_calls import KINDS, counting, rotations
 from tests.support.gpu_templates import gpu_with, load_on
 from tests.support.onnx_cases import cases
 from ulna.backend import Span
-from ulna.backends.gpu_acc.execution import overlap, pacing
+from ulna.backends.gpu_acc import batches
+from ulna.backends.gpu_acc.execution import pacing
 from ulna.backends.gpu_acc.execution.timing import fitted
 from ulna.runtime.model import time_steps
 
@@ -16,7 +17,7 @@ from ulna.runtime.model import time_steps
         "mapped": ("mapped", 3000, []),
         "staged": ("staged", 3000, []),
         "nothing launched": ("staged", 0, []),
-        "split": ("staged", 3000, [(overlap, "_LEAST_BYTES")]),
+        "split": ("staged", 3000, [(batches, "_LEAST_BYTES")]),
         "in pieces": ("mapped", 3000, [(pacing, name) for name in ("_GPU_EFFORT", "_CPU_EFFORT", "_LEAST_GROUPS")]),
     }
 )

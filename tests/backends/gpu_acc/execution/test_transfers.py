@@ -12,6 +12,7 @@ from tests.support.gpu_templates import gpu_with, load_on
 from tests.support.onnx import Net, floats, one_node
 from ulna.backends.gpu_acc.execution import staging, transfers
 from ulna.backends.gpu_acc.execution.calls import Recorder
+from ulna.backends.gpu_acc.opencl.driver import ClKernel
 from ulna.runtime.model import time_steps
 
 WAYS = {"mapped": (True, 1), "staged": (False, 1), "staged by threads": (False, 3)}
@@ -69,7 +70,7 @@ def test_an_interruption_while_handles_grow_spoils_no_later_run(backend, monkeyp
     model = load_on(two_lanes(), backend)
     assert_floors(model, 5, 5)
     with monkeypatch.context() as patch:
-        patch.setattr(cl.Kernel, "set_arg", interrupt)
+        patch.setattr(ClKernel, "set_argument", interrupt)
         with pytest.raises(KeyboardInterrupt):
             assert_floors(model, 50, 5)
     assert_floors(model, 50, 5)

@@ -1,4 +1,6 @@
-import linecache
+import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -7,25 +9,23 @@ import pytest
 import ulna
 from tests.support.gpu_templates import gpu_with, load_on
 from tests.support.onnx import Constant, Net, assert_close, floats, one_node, run_onnxruntime
-from tests.support.runtime import dense
 from ulna import cache
 from ulna.backends.gpu_acc import open_device
 from ulna.backends.gpu_acc.opencl import driver, programs
+from ulna.compiled.serialization import deserialize, serialize
 from ulna.compiler.assignment import Assignment
 from ulna.compiler.pipeline import optimize
 from ulna.importers.model_file import ModelFile
-from ulna.runtime.freezing import freeze, thaw
+from ulna.ir.dims import Sizes
 from ulna.runtime.model import time_steps
 
 X = floats(6, 8) * 3
 FLOOR = one_node("Floor", X)
 
 
-def workload_of(content):
-    ((_, (_, workload)),) = Assignment(
-        optimize(ModelFile(content).read()), [gpu_with(has_local_memory=False, shares_host_memory=True)]
-    ).compile()
-    return workload
+def executable_of(content, backend):
+    ((_, partition),) = Assignment(optimize(ModelFile(content).read()), [backend]).partitions()
+    return backend.compile(partition)
 
 
 def repeated_blocks():
@@ -40,13 +40,13 @@ def repeated_blocks():
 def builds(gpu, monkeypatch, tmp_path):
     """What each program is built from, starting with an empty cache."""
     monkeypatch.setenv("ULNA_CACHE_DIR", str(tmp_path))
-    made, built_program = [], driver.built_program
+    made, built_program = [], driver.ClProgram
 
     def record(context, content, options):
         made.append("source" if isinstance(content, str) else "binary")
         return built_program(context, content, options)
 
-    monkeypatch.setattr(driver, "built_program", record)
+    monkeypatch.setattr(driver, "ClProgram", record)
     return made
 
 
@@ -70,27 +70,30 @@ def test_a_damaged_binary_is_rebuilt(builds, tmp_path):
     assert builds == ["source", "source", "binary"]
 
 
-def test_a_binary_that_the_driver_refuses_is_rebuilt(builds, monkeypatch):
+def test_a_binary_that_the_driver_refuses_is_rebuilt(builds, monkeypatch, caplog):
     monkeypatch.setattr(cache, "read", lambda kind, key: bytes(range(256)))
     floor_on_a_new_device()
     assert builds == ["binary", "source"]
+    assert "refused a stored program" in caplog.text
 
 
 def test_equal_kernels_are_built_once(builds):
     backend = gpu_with(has_local_memory=False)
     models = [load_on(repeated_blocks(), backend) for _ in range(2)]
     assert (builds, len(time_steps(models[1], X))) == (["source"], 4)
-    assert [each.num_kernels for each in workload_of(repeated_blocks()).programs] == [1]
+    launches = executable_of(repeated_blocks(), backend).plan.launches
+    assert len({(each.program, each.name) for each in launches}) == 1
 
 
 def test_kernels_may_be_built_as_several_programs(builds, monkeypatch):
     monkeypatch.setattr(programs, "_program_characters", lambda device: 1)
     net = Net()
     y = net.Softmax(net.MatMul(net.Softmax(net.MatMul(net.input("x", X.shape), floats(8, 8))), floats(8, 8, seed=1)))
-    model = load_on(net.build(y=y), gpu_with())
-    model._compiled.plan = thaw(memoryview(b"".join(freeze(model._compiled.plan))))
-    assert_close(model.run(X)["y"], run_onnxruntime(net.build(y=y), {"x": X})["y"], 1e-4)
-    assert builds.count("source") == 2
+    stored = deserialize(memoryview(b"".join(serialize(executable_of(net.build(y=y), gpu_with())))))
+    found = np.empty_like(X)
+    gpu_with().link(stored).new_memory().execute(Sizes({}), [X], [found])
+    assert_close(found, run_onnxruntime(net.build(y=y), {"x": X})["y"], 1e-4)
+    assert builds == ["source", "source", "binary", "binary"]
 
 
 def test_new_shapes_and_overlapping_runs_build_nothing(gpu, monkeypatch):
@@ -127,9 +130,15 @@ def test_the_arena_may_exceed_the_largest_buffer(gpu):
     assert_close(found["y"], run_onnxruntime(repeated_blocks(), {"x": floats(8, 8)})["y"], 1e-4)
 
 
-def test_loading_again_leaves_no_generated_python_behind(gpu):
-    def texts_after_a_run():
-        gpu.load(dense()).run(np.ones((1, 16), np.float32))
-        return [name for name in linecache.cache if "pyopencl invoker" in name]
-
-    assert texts_after_a_run() == texts_after_a_run()
+def test_pyopencl_is_left_as_it_is_and_its_cache_is_not_used(gpu, tmp_path):
+    (tmp_path / "floor.onnx").write_bytes(FLOOR)
+    script = """
+import sys, numpy, pyopencl, ulna
+before = dict(vars(pyopencl))
+ulna.load(sys.argv[1], backends=["GpuAcc"]).run(numpy.ones((6, 8)))
+print([name for name, value in before.items() if getattr(pyopencl, name) is not value])
+print([name for name in ("pyopencl.invoker", "pyopencl.cache") if name in sys.modules])
+"""
+    environment = {name: value for name, value in os.environ.items() if name != "PYOPENCL_NO_CACHE"}
+    command = [sys.executable, "-c", script, tmp_path / "floor.onnx"]
+    assert subprocess.check_output(command, text=True, env=environment).split() == ["[]", "[]"]

@@ -11,8 +11,8 @@ from tests.support.tuning import Fake, Stage, X, negations
 from ulna import cache
 from ulna.backends import open_backends
 from ulna.backends.gpu_acc import open_device
-from ulna.backends.gpu_acc.opencl import groups
 from ulna.backends.gpu_acc.opencl.device import Device
+from ulna.backends.gpu_acc.opencl.driver import ClKernel
 from ulna.backends.gpu_acc.templates import choices
 from ulna.backends.gpu_acc.templates.schedules import Choice
 from ulna.backends.gpu_acc.tuning import bench, samples
@@ -287,13 +287,13 @@ def test_a_key_holds_the_structure_but_no_names_or_weights():
 @pytest.fixture
 def small_groups(monkeypatch):
     """A driver that allows no kernel a group of over 16. Gives the sizes that kernels were compiled for."""
-    compiled_sizes, query = [], groups._allowed_and_compiled
+    compiled_sizes, query = [], ClKernel.group_sizes
 
-    def held(device, kernel):
-        compiled_sizes.append(query(device, kernel)[1])
+    def held(kernel, device):
+        compiled_sizes.append(query(kernel, device)[1])
         return 16, compiled_sizes[-1]
 
-    monkeypatch.setattr(groups, "_allowed_and_compiled", held)
+    monkeypatch.setattr(ClKernel, "group_sizes", held)
     return compiled_sizes
 
 
@@ -301,15 +301,15 @@ def small_groups(monkeypatch):
 def test_kernels_are_written_again_for_the_group_that_the_driver_allows(gpu, small_groups, dynamic):
     x = floats(3, 600)
     content = one_node("Softmax", x, dynamic=dynamic)
-    assignment = Assignment(optimize(ModelFile(content).read()), [gpu_with()])
-    ((_, (_, workload)),) = assignment.compile()
-    assert workload.device.limits.largest_group == 16
+    backend = gpu_with()
+    ((_, partition),) = Assignment(optimize(ModelFile(content).read()), [backend]).partitions()
+    assert gpu_with().link(backend.compile(partition)).device.limits.largest_group == 16
     assert small_groups[-1] <= 16
     assert_close(load_on(content, gpu_with()).run(x)["y0"], run_onnxruntime(content, {"x0": x})["y0"])
 
 
 def test_a_kernel_that_cannot_fit_its_group_goes_to_the_next_backend(gpu, monkeypatch):
-    monkeypatch.setattr(groups, "_allowed_and_compiled", lambda device, kernel: (16, 64))
+    monkeypatch.setattr(ClKernel, "group_sizes", lambda kernel, device: (16, 64))
     (layer,) = ulna.load(NEGATE, backends=["GpuAcc", "CpuRef"]).placement
     assert layer.backends == ("CpuRef",)
     assert "larger group than the 16" in layer.reason

@@ -12,7 +12,8 @@ from typing import TypeAlias
 from ulna.backend import Step
 from ulna.backends.addressing import Addressing
 from ulna.backends.gpu_acc.opencl.device import Limits
-from ulna.backends.gpu_acc.opencl.launches import ITEMS_PER_UNIT, Grid, fitted_group
+from ulna.backends.gpu_acc.opencl.launches import ITEMS_PER_UNIT, fitted_group
+from ulna.compiled.gpu_acc import Grid
 from ulna.compiler.fusion.kernels import Buffer, Kernel
 from ulna.ir import dims
 from ulna.ir.checks import IndexCheck

@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterable, Sequence
 import numpy as np
 import pyopencl as cl
 
+from ulna.backends.gpu_acc.opencl.driver import ClKernel
 from ulna.ir.checks import IndexCheck
 from ulna.ir.dims import Formula, Sizes
 from ulna.ir.scalar.dtypes import INT32, INT64
@@ -15,8 +16,8 @@ from ulna.ir.scalar.dtypes import INT32, INT64
 class Arguments:
     """Each meaning is a check, a size, or anything that names a buffer. A kernel keeps no buffer alive."""
 
-    def __init__(self, kernels: Sequence[cl.Kernel], meanings: Iterable[Iterable[Hashable]]) -> None:
-        self.uses: dict[Hashable, list[tuple[cl.Kernel, int]]] = {}
+    def __init__(self, kernels: Sequence[ClKernel], meanings: Iterable[Iterable[Hashable]]) -> None:
+        self.uses: dict[Hashable, list[tuple[ClKernel, int]]] = {}
         for kernel, arguments in zip(kernels, meanings, strict=True):
             position = 0
             for meaning in arguments:
@@ -25,12 +26,12 @@ class Arguments:
 
     def set(self, meaning: Hashable, value: cl.Buffer | np.generic) -> None:
         for kernel, position in self.uses.get(meaning, ()):
-            kernel.set_arg(position, value)
+            kernel.set_argument(position, value)
 
     def set_check(self, check: IndexCheck, status: cl.Buffer, place: int) -> None:
         for kernel, position in self.uses[check]:
-            kernel.set_arg(position, status)
-            kernel.set_arg(position + 1, INT32.type(place))
+            kernel.set_argument(position, status)
+            kernel.set_argument(position + 1, INT32.type(place))
 
     def set_sizes(self, sizes: Sizes) -> None:
         for meaning in self.uses:

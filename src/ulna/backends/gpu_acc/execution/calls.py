@@ -19,7 +19,7 @@ import llvmlite.binding as llvm
 import numpy as np
 import pyopencl as cl
 
-from ulna.backends.gpu_acc.opencl.driver import DriverError, address_of
+from ulna.backends.gpu_acc.opencl.driver import ClKernel, DriverError, address_of
 from ulna.errors import DeviceError
 from ulna.ir.scalar.dtypes import INT64
 from ulna.native.executable import require_executable_memory
@@ -74,7 +74,7 @@ class Recorder:
         self.callbacks.append((len(self.names), function))
 
     def launch(
-        self, kernel: cl.Kernel, grid: Sequence[int], group: Sequence[int], first: int = 0, event: Word | None = None
+        self, kernel: ClKernel, grid: Sequence[int], group: Sequence[int], first: int = 0, event: Word | None = None
     ) -> None:
         """Items are numbered from `first`."""
         offset = self.new_words(first, 0).address if first else 0

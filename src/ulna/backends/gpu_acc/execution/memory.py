@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import pyopencl as cl
@@ -20,13 +20,12 @@ from ulna.backends.gpu_acc.execution.pacing import paced
 from ulna.backends.gpu_acc.execution.timing import Stopwatch
 from ulna.backends.gpu_acc.execution.transfers import Port, Trip, transfers_for
 from ulna.backends.gpu_acc.opencl import buffers, driver
-from ulna.backends.gpu_acc.opencl.device import abandon_after_fork
+from ulna.backends.gpu_acc.opencl.device import Device, abandon_after_fork
+from ulna.backends.gpu_acc.opencl.programs import BuiltProgram
+from ulna.compiled.gpu_acc import LaunchPlan
 from ulna.errors import DeviceError
 from ulna.ir.dims import Sizes
 from ulna.ir.scalar.dtypes import INT64, Array
-
-if TYPE_CHECKING:
-    from ulna.backends.gpu_acc.execution.workload import GpuWorkload
 
 GpuHandle: TypeAlias = Array | GpuResident
 
@@ -43,11 +42,20 @@ class GpuMemory:
     that is used in place is set by each run, which a recorded trip does not notice: it only leaves out the copy.
     """
 
-    def __init__(self, workload: GpuWorkload) -> None:
+    def __init__(
+        self,
+        device: Device,
+        plan: LaunchPlan,
+        programs: Sequence[BuiltProgram],
+        weights: Sequence[cl.Buffer],
+        threads: int,
+    ) -> None:
         abandon_after_fork(self)
-        self._workload, self._device = workload, workload.device
+        self._device, self._plan = device, plan
+        self._weights = weights
+        """Held here, since a kernel keeps no buffer alive."""
         self._queue = cl.CommandQueue(self._device.context)
-        self._status = np.zeros((len(workload.checks) or 1, 2), INT64)
+        self._status = np.zeros((len(plan.checks) or 1, 2), INT64)
         self._status_buffer = buffers.uploaded(self._device, self._status)
         self._ended_well = True
         self._sizes: Sizes | None = None
@@ -55,14 +63,14 @@ class GpuMemory:
         """Its own. An input or output has one only once it has been copied."""
         self._replaced: set[int] = set()
         """Inputs and outputs for which the kernels may point elsewhere, even at memory that is gone."""
-        self._transfers = transfers_for(self._device.limits, workload.threads)
+        self._transfers = transfers_for(self._device.limits, threads)
         self._trips: dict[tuple[bool, tuple[int, ...]], tuple[Trip, Stopwatch]] = {}
         """For the present sizes: by whether they are timed, and which inputs and outputs they use in place."""
-        self._kernels = [cl.Kernel(launch.program, launch.name) for launch in workload.launches]
-        self._arguments = Arguments(self._kernels, (launch.arguments for launch in workload.launches))
-        for number, constant in enumerate(workload.constants, len(workload.handle_bytes)):
-            self._arguments.set(number, constant)
-        for place, check in enumerate(workload.checks):
+        self._kernels = [driver.ClKernel(programs[launch.program].handle, launch.name) for launch in plan.launches]
+        self._arguments = Arguments(self._kernels, (launch.arguments for launch in plan.launches))
+        for number, weight in enumerate(weights, len(plan.handle_bytes)):
+            self._arguments.set(number, weight)
+        for place, check in enumerate(plan.checks):
             self._arguments.set_check(check, self._status_buffer, place)
 
     @functools.cached_property
@@ -108,7 +116,7 @@ class GpuMemory:
             raise
 
     def _raise_fault(self, sizes: Sizes) -> None:
-        checks = self._workload.checks
+        checks = self._plan.checks
         if checks and self._status.any():
             position = int(np.flatnonzero(self._status[:, 0])[0])
             raise checks[position].error(int(self._status[position, 1]), sizes)
@@ -117,14 +125,14 @@ class GpuMemory:
     # Tensor handles
 
     def _bind(self, sizes: Sizes) -> None:
-        workload = self._workload
+        plan = self._plan
         self._sizes = None
         self._trips.clear()
-        needed = sizes.of(workload.handle_bytes)
-        buffers.require_room(self._device, max(needed), max(sizes.of(workload.element_counts)))
-        if max(sizes.of(workload.spans), default=0) > buffers.MOST_ELEMENTS:
+        needed = sizes.of(plan.handle_bytes)
+        buffers.require_room(self._device, max(needed), max(sizes.of(plan.element_counts)))
+        if max(sizes.of(plan.spans), default=0) > buffers.MOST_ELEMENTS:
             raise DeviceError(f"for these inputs a layer spans more than {buffers.MOST_ELEMENTS} positions")
-        for number in range(workload.port_count, len(needed)):
+        for number in range(plan.port_count, len(needed)):
             self._provide(number, needed[number], cl.mem_flags.READ_WRITE)
         self._arguments.set_sizes(sizes)
         self._sizes = sizes
@@ -149,9 +157,7 @@ class GpuMemory:
             if isinstance(port, GpuResident):
                 handle = port.room.buffer
             elif zero_copy.may_lend(port, self._device.limits):
-                handle = on_loan.enter_context(
-                    zero_copy.lent(queue, port, is_output=number >= self._workload.input_count)
-                )
+                handle = on_loan.enter_context(zero_copy.lent(queue, port, is_output=number >= self._plan.input_count))
             if handle is not None:
                 self._replaced.add(number)
                 self._arguments.set(number, handle)
@@ -167,13 +173,13 @@ class GpuMemory:
     def _record(
         self, queue: cl.CommandQueue, sizes: Sizes, is_timed: bool, in_place: tuple[int, ...]
     ) -> tuple[Trip, Stopwatch]:
-        workload, recorder, stopwatch = self._workload, Recorder(queue), Stopwatch()
+        plan, recorder, stopwatch = self._plan, Recorder(queue), Stopwatch()
         inputs, outputs = list[Port](), list[Port]()
-        for number, size in enumerate(sizes.of(workload.handle_bytes[: workload.port_count])):
+        for number, size in enumerate(sizes.of(plan.handle_bytes[: plan.port_count])):
             if number not in in_place:
                 port = Port(number, self._provide(number, size, self._transfers.port_flags), size)
                 if size:
-                    (inputs if number < workload.input_count else outputs).append(port)
+                    (inputs if number < plan.input_count else outputs).append(port)
         work = functools.partial(self._record_work, recorder, sizes, stopwatch if is_timed else None)
         if len(self._trips) == _REMEMBERED_TRIPS:
             del self._trips[next(iter(self._trips))]
@@ -181,9 +187,9 @@ class GpuMemory:
         return recorded
 
     def _record_work(self, recorder: Recorder, sizes: Sizes, stopwatch: Stopwatch | None) -> None:
-        workload = self._workload
-        grids = [launch.grid for launch in workload.launches]
-        for number, stretch in enumerate(paced(workload.steps, grids, sizes, self._device.limits)):
+        plan = self._plan
+        grids = [launch.grid for launch in plan.launches]
+        for number, stretch in enumerate(paced(plan.steps, grids, sizes, self._device.limits)):
             if number:
                 recorder.finish()
                 recorder.call_back(interruption.checkpoint)
@@ -192,5 +198,5 @@ class GpuMemory:
                 recorder.launch(self._kernels[step], grid, group, first, event)
                 if count in _FLUSHES:
                     recorder.flush()
-        if workload.checks:
+        if plan.checks:
             recorder.read(self._status_buffer, 0, self._status.nbytes, self._status.ctypes.data)

@@ -4,70 +4,26 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 import pyopencl as cl
 
-from ulna.backend import Partition, Span, Workload
-from ulna.backends.gpu_acc.batches import batched_nodes, divided
+from ulna.backend import Span, Step
 from ulna.backends.gpu_acc.execution.device_tensors import GpuResident, GpuSpace
 from ulna.backends.gpu_acc.execution.memory import GpuHandle
 from ulna.backends.gpu_acc.execution.workload import GpuWorkload
-from ulna.backends.gpu_acc.opencl.device import Limits
-from ulna.compiler.arena import typical
-from ulna.ir import dims, ops
-from ulna.ir.dims import Dim, Sizes
-
-_PARTS = 2
-_LEAST_BYTES = 2**24
-"""Of batched inputs, for the overlap to pay for the extra launches. Both were fitted to MobileNetV2 on an H100."""
-
-
-@dataclass(frozen=True)
-class _Split:
-    batch: Dim
-    bytes: Dim
-    is_batched: tuple[bool, ...]
-    """For each input. Every sub-batch is given the whole of the others."""
-
-
-def compiled_to_overlap(partition: Partition, limits: Limits, compile_: Callable[[Partition], GpuWorkload]) -> Workload:
-    part, split = _planned(partition, limits)
-    return compile_(part) if split is None else SplitWorkload(compile_(part), split)
-
-
-def sub_batch_of(partition: Partition, limits: Limits) -> Partition:
-    """What is compiled, and so what is worth tuning."""
-    return _planned(partition, limits)[0]
-
-
-def _planned(partition: Partition, limits: Limits) -> tuple[Partition, _Split | None]:
-    """A fixed batch is compiled at a sub-batch's size. For a dynamic one, each new shape decides whether to split."""
-    inputs = [node for node in partition.inputs if node.rank]
-    has_products = any(isinstance(node.op, ops.Conv | ops.MatMul) for node in partition.nodes)
-    if limits.shares_host_memory or not (inputs and has_products):
-        return partition, None
-    batch = max(inputs, key=lambda node: typical(node.type.bytes)).shape[0]
-    size = sum(node.type.bytes for node in inputs if node.shape[0] == batch)
-    if isinstance(batch, int):
-        is_suitable = batch % _PARTS == 0 and dims.bounds(size)[0] >= _LEAST_BYTES
-    else:
-        is_suitable = dims.as_symbol(batch) is not None and dims.bounds(batch)[0] <= 1
-    batched = batched_nodes(partition, batch) if is_suitable else None
-    if batched is None:
-        return partition, None
-    split = _Split(batch, size, tuple(node in batched for node in partition.inputs))
-    return divided(partition, batched, _PARTS) if isinstance(batch, int) else partition, split
+from ulna.compiled.gpu_acc import BatchSplit
+from ulna.ir import dims
+from ulna.ir.dims import Sizes
 
 
 class SplitWorkload:
-    def __init__(self, part: GpuWorkload, split: _Split) -> None:
-        self.part, self.split = part, split
-        times = _PARTS if isinstance(split.batch, int) else 1
-        self.steps = [step.times(times) for step in part.steps]
+    """Runs `part` on each sub-batch. `steps` are those of the whole batch."""
+
+    def __init__(self, part: GpuWorkload, split: BatchSplit, steps: Sequence[Step]) -> None:
+        self.part, self.split, self.steps = part, split, steps
 
     @property
     def space(self) -> GpuSpace:
@@ -80,7 +36,7 @@ class SplitWorkload:
         self.part.share_weights(held)
 
     def working_bytes(self, sizes: Sizes) -> int:
-        return self.part.working_bytes(sizes) * (_PARTS if isinstance(self.split.batch, int) else 1)
+        return self.part.working_bytes(sizes) * self.split.repeats
 
     def new_memory(self) -> SplitMemory:
         return SplitMemory(self)
@@ -98,7 +54,7 @@ class SplitMemory:
     def __init__(self, workload: SplitWorkload) -> None:
         self._part, self._split, self._device = workload.part, workload.split, workload.part.device
         self._memories = [self._part.new_memory()]
-        self._space = GpuSpace(self._device, self._part.port_count)
+        self._space = GpuSpace(self._device, self._part.plan.port_count)
         self._sizes: Sizes | None = None
         self._ranges: list[tuple[Sizes, int, int]] = []
         """Each sub-batch's sizes, and where its items start and stop."""
@@ -173,9 +129,9 @@ class SplitMemory:
 
     def _bind(self, sizes: Sizes) -> None:
         self._sizes, self._ranges = None, []
-        batch, symbol = sizes(self._split.batch), dims.as_symbol(self._split.batch)
-        if symbol is None or (batch >= _PARTS and sizes(self._split.bytes) >= _LEAST_BYTES):
-            for start, stop in itertools.pairwise(batch * i // _PARTS for i in range(_PARTS + 1)):
+        batch, parts, symbol = sizes(self._split.batch), self._split.parts, dims.as_symbol(self._split.batch)
+        if symbol is None or (batch >= parts and sizes(self._split.bytes) >= self._split.least_bytes):
+            for start, stop in itertools.pairwise(batch * i // parts for i in range(parts + 1)):
                 self._ranges.append((Sizes({**sizes.values, symbol: stop - start}) if symbol else sizes, start, stop))
-            self._memories += [self._part.new_memory() for _ in range(len(self._memories), _PARTS)]
+            self._memories += [self._part.new_memory() for _ in range(len(self._memories), parts)]
         self._sizes = sizes

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from ulna.backend import Step
 from ulna.backends.chunks import effort_of, stretches
 from ulna.backends.gpu_acc.opencl.device import Limits
-from ulna.backends.gpu_acc.opencl.launches import Grid
+from ulna.backends.gpu_acc.opencl.launches import launch_sizes
+from ulna.compiled.gpu_acc import Grid
 from ulna.ir.dims import Sizes
 
 _GPU_EFFORT = 2**32
@@ -32,7 +33,7 @@ def paced(steps: Sequence[Step], grids: Sequence[Grid], sizes: Sizes, limits: Li
     """The launches of each stretch. Steps with no items have none."""
     units = max(limits.compute_units, 1)
     most = units * (_CPU_EFFORT if limits.is_cpu else _GPU_EFFORT)
-    launches = [Piece(step, *grid.launch(sizes, limits)) for step, grid in enumerate(grids) if sizes(grid.items)]
+    launches = [Piece(step, *launch_sizes(grid, sizes, limits)) for step, grid in enumerate(grids) if sizes(grid.items)]
     efforts = [sizes(effort_of(steps[each.step])) for each in launches]
     for stretch in stretches(efforts, most):
         if stretch and efforts[stretch.start] > most:

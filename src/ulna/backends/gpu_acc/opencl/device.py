@@ -8,7 +8,7 @@ import os
 import threading
 import weakref
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import pyopencl as cl
@@ -101,15 +101,9 @@ class Device:
 
     @property
     def fingerprint(self) -> str:
-        """All that a stored workload assumes of its device. It also says which of several alike this is."""
+        """All that an executable assumes of its device."""
         limits = asdict(self.limits) | {"extensions": sorted(self.limits.extensions)}
-        return f"{self._number()} {self.identity} {limits}"
-
-    def _number(self) -> int:
-        return _present().index(self.handle)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _reopened, (self._number(), self.limits)
+        return f"{self.identity} {limits}"
 
     def in_use(self) -> _Use:
         """Goes round all work on the device, and turns the driver's errors into Ulna's."""
@@ -163,7 +157,6 @@ def open_device(choice: str | int | None) -> Device:
     if isinstance(choice, bool) or not isinstance(choice, str | int) or not str(choice).strip():
         raise Error(f'opencl_device must be "gpu", "cpu", an index or part of a name, not {choice!r}')
     _require_first_process()
-    driver.shun_pyopencls_cache()
     with _opening:
         try:
             handle = choose(_present(), str(choice).strip().lower())
@@ -174,11 +167,6 @@ def open_device(choice: str | int | None) -> Device:
         except cl.Error as error:
             raise DeviceError(f"the OpenCL driver failed: {error}") from None
         return _opened[handle]
-
-
-def _reopened(number: int, limits: Limits) -> Device:
-    device = open_device(number)
-    return device if limits == device.limits else replace(device, limits=limits)
 
 
 def _platforms() -> dict[cl.Platform, list[cl.Device]]:

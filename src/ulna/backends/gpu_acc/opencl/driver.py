@@ -1,20 +1,46 @@
-"""The driver's own entry points, for the few jobs where pyopencl's wrappers are too slow or not safe across threads."""
+"""Programs and kernels, made through the driver's own OpenCL 1.2 entry points.
+
+pyopencl's would not do. Its builds and kernels unpickle from an unchecked cache in the user's home, it generates a
+Python function for each kernel and never frees the text, and it warns of any build log.
+"""
 
 from __future__ import annotations
 
 import ctypes
 import functools
+import inspect
+import math
 import os
-from typing import Any, TypeAlias
+import struct
+from collections.abc import Sequence
+from ctypes import byref, c_char_p, c_int32, c_size_t, c_uint32, c_void_p
+from typing import Any
 
+import numpy as np
 import pyopencl as cl
-from pyopencl import _cl
 
-RawProgram: TypeAlias = _cl._Program
+_TYPES = {"i": c_int32, "u": c_uint32, "z": c_size_t, "p": c_void_p}
+_SIGNATURES = {
+    "clCreateProgramWithSource": "p puppp",
+    "clCreateProgramWithBinary": "p puppppp",
+    "clBuildProgram": "i pupppp",
+    "clGetProgramBuildInfo": "i ppuzpp",
+    "clGetProgramInfo": "i puzpp",
+    "clReleaseProgram": "i p",
+    "clCreateKernel": "p ppp",
+    "clGetKernelWorkGroupInfo": "i ppuzpp",
+    "clSetKernelArg": "i puzp",
+    "clEnqueueNDRangeKernel": "i ppupppupp",
+    "clReleaseKernel": "i p",
+}
+"""The types of each function's result and of its parameters, as letters of `_TYPES`."""
+
+_SLOW = {"clBuildProgram", "clEnqueueNDRangeKernel"}
+"""Only these release the GIL. To take it back from a busy thread would cost the others far more than they take."""
 
 
 class DriverError(Exception):
-    """What `cl.Error` is to a call through pyopencl. `Device.in_use` turns either into a `DeviceError`."""
+    """A failed call to the driver, as `cl.Error` is through pyopencl. `Device.in_use` makes either a `DeviceError`."""
 
     def __init__(self, function: str, status: int, detail: str = "") -> None:
         names = {value: name for name, value in vars(cl.status_code).items() if name.isupper()}
@@ -25,47 +51,98 @@ FAILURES = (cl.Error, DriverError)
 
 
 @functools.cache
-def shun_pyopencls_cache() -> None:
-    """Making a kernel would unpickle from an unchecked database in the user's home, and fail if that is read-only.
+def address_of(function: str) -> int:
+    """Find an entry point in the loader that pyopencl is linked to.
 
-    pyopencl reads `PYOPENCL_NO_CACHE` into this flag when it is imported, which the program may have done already.
-    It then writes a Python function for every kernel object and never frees the text, so equal ones are shared here.
+    Its wheels bring their own loader, and Windows looks up no name in a library's dependencies.
     """
-    cl._PYOPENCL_NO_CACHE = True
-    from pyopencl import invoker
-
-    write = getattr(invoker, "_generate_enqueue_and_set_args_module", None)
-    if write is None:
-        return
-    shared = functools.cache(write)
-
-    def write_once(name: str, passed: int, taken: int, types: Any, *flags: Any) -> Any:
-        return (shared if types is None else write)(name, passed, taken, types, *flags)
-
-    invoker._generate_enqueue_and_set_args_module = write_once
+    library = ctypes.CDLL("OpenCL" if os.name == "nt" else inspect.getfile(cl.Context))
+    return ctypes.cast(library[function], c_void_p).value or 0
 
 
 @functools.cache
-def address_of(function: str) -> int:
-    """In the loader that pyopencl is linked to. Its wheels bring their own, and Windows looks up no dependency."""
-    library = ctypes.CDLL("OpenCL" if os.name == "nt" else _cl.__file__)
-    return ctypes.cast(library[function], ctypes.c_void_p).value or 0
+def _entry_point(name: str) -> Any:
+    result, *parameters = (_TYPES[letter] for letter in _SIGNATURES[name].replace(" ", ""))
+    return (ctypes.CFUNCTYPE if name in _SLOW else ctypes.PYFUNCTYPE)(result, *parameters)(address_of(name))
 
 
-_BUILD = ctypes.CFUNCTYPE(
-    ctypes.c_int32, ctypes.c_void_p, ctypes.c_uint32, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_void_p
-)
+def _call(name: str, *arguments: object) -> None:
+    if status := _entry_point(name)(*arguments):
+        raise DriverError(name, status)
 
 
-def built_program(context: cl.Context, content: str | bytes, options: str) -> RawProgram:
-    """From source or from a binary.
+class _Handle:
+    """Owns the reference that one of the `clCreate` functions returns."""
 
-    pyopencl's own build has an unchecked cache, and warns of any log, which one thread alone cannot silence.
-    """
-    (device,) = context.devices
-    program = RawProgram(context, content) if isinstance(content, str) else RawProgram(context, [device], [content])
-    status = _BUILD(address_of("clBuildProgram"))(program.int_ptr, 0, None, options.encode(), None, None)
-    if status:
-        lines = str(program.get_build_info(device, cl.program_build_info.LOG)).splitlines()
-        raise DriverError("clBuildProgram", status, next((line for line in lines if "error" in line.lower()), ""))
-    return program
+    int_ptr = 0
+
+    def __init__(self, create: str, release: str, *arguments: object) -> None:
+        status, self._release = c_int32(), _entry_point(release)  # the module's names may go first, at exit
+        self.int_ptr = _entry_point(create)(*arguments, byref(status))
+        if status.value:
+            raise DriverError(create, status.value)
+
+    def __del__(self) -> None:
+        if self.int_ptr:
+            self._release(self.int_ptr)
+
+
+class ClProgram(_Handle):
+    """A program for a context's one device, built from source or from a binary."""
+
+    def __init__(self, context: cl.Context, content: str | bytes, options: str) -> None:
+        (device,) = context.devices
+        data = content.encode() if isinstance(content, str) else content
+        start, length = byref(c_char_p(data)), byref(c_size_t(len(data)))
+        if isinstance(content, str):
+            super().__init__("clCreateProgramWithSource", "clReleaseProgram", context.int_ptr, 1, start, length)
+        else:
+            devices = byref(c_void_p(device.int_ptr))
+            arguments = context.int_ptr, 1, devices, length, start, byref(c_int32())
+            super().__init__("clCreateProgramWithBinary", "clReleaseProgram", *arguments)
+        if status := _entry_point("clBuildProgram")(self.int_ptr, 0, None, options.encode(), None, None):
+            errors = (line for line in self._log(device).splitlines() if "error" in line.lower())
+            raise DriverError("clBuildProgram", status, next(errors, ""))
+
+    def _log(self, device: cl.Device) -> str:
+        query = functools.partial(_call, "clGetProgramBuildInfo", self.int_ptr, device.int_ptr)
+        size = c_size_t()
+        query(cl.program_build_info.LOG, 0, None, byref(size))
+        text = ctypes.create_string_buffer(size.value + 1)
+        query(cl.program_build_info.LOG, len(text), text, None)
+        return text.value.decode(errors="replace")
+
+    def binary(self) -> bytes:
+        """Return the driver's binary, which is empty if it keeps none."""
+        query, size = functools.partial(_call, "clGetProgramInfo", self.int_ptr), c_size_t()
+        query(cl.program_info.BINARY_SIZES, ctypes.sizeof(size), byref(size), None)
+        content = ctypes.create_string_buffer(size.value)
+        if size.value:
+            targets = (c_void_p * 1)(ctypes.addressof(content))
+            query(cl.program_info.BINARIES, ctypes.sizeof(targets), targets, None)
+        return content.raw
+
+
+class ClKernel(_Handle):
+    """A kernel with arguments of its own, which one thread at a time may set. It keeps no buffer alive."""
+
+    def __init__(self, program: ClProgram, name: str) -> None:
+        super().__init__("clCreateKernel", "clReleaseKernel", program.int_ptr, name.encode())
+
+    def set_argument(self, position: int, value: cl.Buffer | np.generic) -> None:
+        content = value.tobytes() if isinstance(value, np.generic) else struct.pack("P", value.int_ptr)
+        _call("clSetKernelArg", self.int_ptr, position, len(content), content)
+
+    def group_sizes(self, device: cl.Device) -> tuple[int, int]:
+        """Return the largest group that the driver allows it, and the one that its source requires, or 0."""
+        allowed, required, info = c_size_t(), (c_size_t * 3)(), cl.kernel_work_group_info
+        query = functools.partial(_call, "clGetKernelWorkGroupInfo", self.int_ptr, device.int_ptr)
+        query(info.WORK_GROUP_SIZE, ctypes.sizeof(allowed), byref(allowed), None)
+        query(info.COMPILE_WORK_GROUP_SIZE, ctypes.sizeof(required), required, None)
+        return allowed.value, math.prod(required)
+
+    def enqueue(self, queue: cl.CommandQueue, grid: Sequence[int], group: Sequence[int]) -> cl.Event:
+        sizes, event = c_size_t * len(grid), c_void_p()
+        launch = queue.int_ptr, self.int_ptr, len(grid), None, sizes(*grid), sizes(*group)
+        _call("clEnqueueNDRangeKernel", *launch, 0, None, byref(event))
+        return cl.Event.from_int_ptr(event.value or 0, retain=False)

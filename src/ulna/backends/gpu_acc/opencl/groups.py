@@ -2,29 +2,18 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
-
-import pyopencl as cl
 
 from ulna.backend import BuildError
 from ulna.backends.gpu_acc.opencl.device import Device
+from ulna.backends.gpu_acc.opencl.driver import ClKernel
 
 
-def exceeded_limit(device: Device, kernels: Iterable[cl.Kernel]) -> int | None:
+def exceeded_limit(device: Device, kernels: Iterable[ClKernel]) -> int | None:
     """The least limit among the kernels that need a larger group than theirs, if there are any."""
-    bounds = (_allowed_and_compiled(device, kernel) for kernel in kernels)
+    bounds = (kernel.group_sizes(device.handle) for kernel in kernels)
     return min((most for most, compiled in bounds if most < (compiled or device.limits.largest_group)), default=None)
-
-
-def _allowed_and_compiled(device: Device, kernel: cl.Kernel) -> tuple[int, int]:
-    """The second is 0 if the group is fitted at run time."""
-    info = cl.kernel_work_group_info
-    allowed: Any = kernel.get_work_group_info(info.WORK_GROUP_SIZE, device.handle)
-    compiled: Any = kernel.get_work_group_info(info.COMPILE_WORK_GROUP_SIZE, device.handle)
-    return allowed, math.prod(compiled)
 
 
 def held_to(device: Device, group_size: int) -> Device:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from ulna.backends.gpu_acc.opencl.device import Limits
-from ulna.ir.dims import Dim, Sizes
+from ulna.compiled.gpu_acc import Grid
+from ulna.ir.dims import Sizes
 
 ITEMS_PER_UNIT = 512
 """Work-items in flight that keep one compute unit busy while others wait for memory; fitted to an H100."""
@@ -14,27 +13,10 @@ PLAIN_GROUP = 128
 _SMALLEST_GROUP = 32
 
 
-@dataclass(frozen=True)
-class Grid:
-    """The first axis numbers the `items` of work. Along the second, `helpers` share an item.
-
-    A group is `width` items wide. If `helpers` is a formula it is the most that are of use, the group is settled
-    for each new shape, and `width` is the least that keeps neighbouring loads together.
-    """
-
-    items: Dim
-    helpers: Dim
-    width: int
-
-    @property
-    def group(self) -> tuple[int, int] | None:
-        """The local size that the code is written for, unless it reads that at run time."""
-        return (self.width, self.helpers) if isinstance(self.helpers, int) else None
-
-    def launch(self, sizes: Sizes, limits: Limits) -> tuple[tuple[int, int], tuple[int, int]]:
-        """The global and local sizes."""
-        width, helpers = self.group or fitted_group(self.width, sizes(self.helpers), limits)
-        return (-(-sizes(self.items) // width) * width, helpers), (width, helpers)
+def launch_sizes(grid: Grid, sizes: Sizes, limits: Limits) -> tuple[tuple[int, int], tuple[int, int]]:
+    """Return a launch's global and local sizes."""
+    width, helpers = grid.group or fitted_group(grid.width, sizes(grid.helpers), limits)
+    return (-(-sizes(grid.items) // width) * width, helpers), (width, helpers)
 
 
 def fitted_group(least_width: int, most_helpers: int, limits: Limits) -> tuple[int, int]:

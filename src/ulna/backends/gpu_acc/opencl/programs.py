@@ -1,19 +1,17 @@
-"""The compile context: builds equal kernels once, and keeps the binaries on disk."""
+"""Builds kernels into programs, equal ones once, and keeps the binaries on disk."""
 
 from __future__ import annotations
 
-import contextlib
 import math
 import threading
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
-import pyopencl as cl
-
-from ulna import cache
+from ulna import cache, log
 from ulna.backends.gpu_acc.opencl import driver
-from ulna.backends.gpu_acc.opencl.device import Device
+from ulna.backends.gpu_acc.opencl.device import Device, abandon_after_fork
+from ulna.backends.gpu_acc.opencl.intrinsics import preamble
+from ulna.compiled.gpu_acc import ProgramCode
 from ulna.native.threads import compile_all
 
 
@@ -25,23 +23,20 @@ class CompileError(Exception):
         self.positions = positions
 
 
-class Program(cl.Program):
-    """A built program. It is stored as its binary, with its source in case the driver refuses that."""
+class BuiltProgram:
+    """A program that the driver has built, and the `code` from which another process can build it."""
 
-    def __init__(self, device: Device, source: str, binary: bytes | None) -> None:
-        super().__init__(_from_binary_or_source(device, source, binary))
-        self._recipe = device, source
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _thawed, (*self._recipe, _binary_of(self))
+    def __init__(self, handle: driver.ClProgram, code: ProgramCode) -> None:
+        abandon_after_fork(self)
+        self.handle, self.code = handle, code
 
 
-_programs: weakref.WeakValueDictionary[tuple[Device, str], Program] = weakref.WeakValueDictionary()
+_programs: weakref.WeakValueDictionary[tuple[Device, str], BuiltProgram] = weakref.WeakValueDictionary()
 _turns: weakref.WeakValueDictionary[tuple[Device, str], threading.Lock] = weakref.WeakValueDictionary()
 _lock = threading.Lock()
 
 
-def build_as_written(device: Device, texts: Iterable[str], threads: int) -> list[tuple[Program, str]]:
+def build_as_written(device: Device, texts: Iterable[str], threads: int) -> list[tuple[BuiltProgram, str]]:
     """Each kernel's program, and its name there. If `texts` is lazy, some are built while others are written."""
     every: list[str] = []
 
@@ -59,13 +54,13 @@ def build_as_written(device: Device, texts: Iterable[str], threads: int) -> list
         if batch:
             yield batch
 
-    def attempt(batch: list[str]) -> tuple[list[str], tuple[Program, list[str]] | CompileError]:
+    def attempt(batch: list[str]) -> tuple[list[str], tuple[BuiltProgram, list[str]] | CompileError]:
         try:
             return batch, build(device, batch)
         except CompileError as error:
             return batch, error
 
-    found: dict[str, tuple[Program, str]] = {}
+    found: dict[str, tuple[BuiltProgram, str]] = {}
     for batch, outcome in compile_all(attempt, batches(), threads):
         if isinstance(outcome, CompileError):
             broken = {batch[position] for position in outcome.positions}
@@ -83,11 +78,11 @@ def _program_characters(device: Device) -> float:
     return 120_000 if device.limits.nvidia_generation else math.inf
 
 
-def build(device: Device, texts: Sequence[str]) -> tuple[Program, list[str]]:
+def build(device: Device, texts: Sequence[str]) -> tuple[BuiltProgram, list[str]]:
     """One program for all these kernels, and each one's name in it."""
     names = {text: f"kernel{i}" for i, text in enumerate(dict.fromkeys(texts))}
     try:
-        return _program(device, _source(device, names)), [names[text] for text in texts]
+        return load(device, _code(device, names)), [names[text] for text in texts]
     except driver.FAILURES as error:
         complaint = " ".join(str(error).split())[:200]
     broken = {text for text, name in names.items() if len(names) == 1 or not _builds(device, {text: name})}
@@ -97,51 +92,47 @@ def build(device: Device, texts: Sequence[str]) -> tuple[Program, list[str]]:
 
 def _builds(device: Device, names: dict[str, str]) -> bool:
     try:
-        _program(device, _source(device, names))
+        load(device, _code(device, names))
     except driver.FAILURES:
         return False
     return True
 
 
-def _source(device: Device, names: dict[str, str]) -> str:
-    from ulna.backends.gpu_acc.opencl.intrinsics import preamble  # a stored model needs none of the templates
+def _code(device: Device, names: dict[str, str]) -> ProgramCode:
+    kernels = (text.replace("NAME", name, 1) for text, name in names.items())
+    return ProgramCode("\n".join([preamble(device.limits), *kernels]), None)
 
-    return "\n".join([preamble(device.limits), *(text.replace("NAME", name, 1) for text, name in names.items())])
 
-
-def _program(device: Device, source: str, binary: bytes | None = None) -> Program:
-    """Only threads that want the same program wait for each other."""
+def load(device: Device, code: ProgramCode) -> BuiltProgram:
+    """Build a program, unless this process has it already. Only threads that want the same one wait for each other."""
+    key = device, code.source
     with _lock:
-        turn = _turns.setdefault((device, source), threading.Lock())
+        turn = _turns.setdefault(key, threading.Lock())
     with turn:
-        program = _programs.get((device, source))
+        program = _programs.get(key)
         if program is None:
-            program = _programs[device, source] = Program(device, source, binary)
+            program = _programs[key] = _from_binary_or_source(device, code)
         return program
 
 
-def _thawed(device: Device, source: str, binary: bytes | None) -> Program:
-    with device.in_use():
-        return _program(device, source, binary)
-
-
-def _from_binary_or_source(device: Device, source: str, binary: bytes | None) -> driver.RawProgram:
+def _from_binary_or_source(device: Device, code: ProgramCode) -> BuiltProgram:
     options = "-cl-std=CL1.2 -w" + " -cl-fp32-correctly-rounded-divide-sqrt" * device.limits.divides_exactly
-    key = "\n".join([device.identity, options, source])
-    binary = binary or cache.read("opencl", key)
+    key = "\n".join([device.identity, options, code.source])
+    if binary := code.binary or cache.read("opencl", key):
+        try:
+            return BuiltProgram(driver.ClProgram(device.context, binary, options), ProgramCode(code.source, binary))
+        except driver.DriverError as error:  # some drivers refuse their own binaries
+            log.logger.warning("%s refused a stored program, which is built again from source: %s", device.name, error)
+    handle = driver.ClProgram(device.context, code.source, options)
+    binary = _binary_of(handle) if cache.capacity() else None  # to give one, PoCL compiles every kernel once more
     if binary:
-        with contextlib.suppress(*driver.FAILURES):  # some drivers refuse their own binaries
-            return driver.built_program(device.context, binary, options)
-    program = driver.built_program(device.context, source, options)
-    if cache.capacity() and (binary := _binary_of(program)):
         cache.write("opencl", key, binary)
-    return program
+    return BuiltProgram(handle, ProgramCode(code.source, binary))
 
 
-def _binary_of(program: cl.Program | driver.RawProgram) -> bytes | None:
-    """A driver need not give one."""
+def _binary_of(handle: driver.ClProgram) -> bytes | None:
     try:
-        binaries: Any = program.get_info(cl.program_info.BINARIES)
-    except cl.Error:
+        return handle.binary() or None
+    except driver.DriverError as error:
+        log.logger.info("the driver gave no binary of a program, so only its source is stored: %s", error)
         return None
-    return bytes(binaries[0])

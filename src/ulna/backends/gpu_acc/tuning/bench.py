@@ -14,7 +14,9 @@ from ulna.backend import Trial
 from ulna.backends.gpu_acc.execution.arguments import Arguments
 from ulna.backends.gpu_acc.opencl import buffers
 from ulna.backends.gpu_acc.opencl.device import Device
+from ulna.backends.gpu_acc.opencl.driver import FAILURES, ClKernel
 from ulna.backends.gpu_acc.opencl.groups import exceeded_limit
+from ulna.backends.gpu_acc.opencl.launches import launch_sizes
 from ulna.backends.gpu_acc.tuning import samples
 from ulna.backends.gpu_acc.tuning.candidates import Candidate
 from ulna.compiler.fusion.kernels import Buffer, Kernel
@@ -35,7 +37,7 @@ class Ready:
     """A candidate whose arguments are set. A kernel does not keep its `memory` alive."""
 
     name: str
-    launches: list[tuple[cl.Kernel, Sequence[int], Sequence[int]]]
+    launches: list[tuple[ClKernel, Sequence[int], Sequence[int]]]
     memory: dict[Buffer | IndexCheck, cl.Buffer]
 
 
@@ -66,7 +68,7 @@ class Bench:
             try:
                 ready = self._ready(candidate)
                 rejection = self._difference(ready)
-            except (cl.Error, DeviceError) as error:
+            except (*FAILURES, DeviceError) as error:
                 yield Trial(candidate.name, None, len(candidate.routines), str(error))
                 # A fault can leave the context unusable, which the next candidates must not be blamed for.
                 self._result(self._default, self._poisons[0])
@@ -93,10 +95,7 @@ class Bench:
         return [statistics.median(map(_seconds_of, runs)) for runs in zip(*turns, strict=True)]
 
     def _enqueued(self, ready: Ready) -> list[cl.Event]:
-        return [
-            cl.enqueue_nd_range_kernel(self._queue, kernel, tuple(grid), tuple(group))
-            for kernel, grid, group in ready.launches
-        ]
+        return [kernel.enqueue(self._queue, grid, group) for kernel, grid, group in ready.launches]
 
     def _result(self, ready: Ready, poison: int) -> Array:
         target, result = self._shared[self._target], np.empty(self._sizes(self._target.size), self._target.dtype)
@@ -124,7 +123,7 @@ class Bench:
                 arguments.set(each, ready.memory[each])
         for routine, kernel in zip(candidate.routines, candidate.kernels, strict=True):
             if self._sizes(routine.grid.items):
-                ready.launches.append((kernel, *routine.grid.launch(self._sizes, self._device.limits)))
+                ready.launches.append((kernel, *launch_sizes(routine.grid, self._sizes, self._device.limits)))
         return ready
 
     def _memory_for(self, buffer: Buffer) -> cl.Buffer:

@@ -6,11 +6,10 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-import pyopencl as cl
-
 from ulna.backends.gpu_acc.codegen.source import Routine
 from ulna.backends.gpu_acc.opencl import programs
 from ulna.backends.gpu_acc.opencl.device import Device
+from ulna.backends.gpu_acc.opencl.driver import ClKernel, DriverError
 from ulna.backends.gpu_acc.templates.schedules import Choice, Schedule, Workshop, likeliest, written
 
 
@@ -20,7 +19,7 @@ class Candidate:
 
     name: str
     routines: list[Routine]
-    kernels: list[cl.Kernel] = field(default_factory=list)
+    kernels: list[ClKernel] = field(default_factory=list)
     complaint: str | None = None
 
 
@@ -37,8 +36,8 @@ def build(device: Device, candidates: Sequence[Candidate]) -> None:
     routines = itertools.chain.from_iterable(each.routines for each in candidates)
     try:
         program, names = programs.build(device, [routine.code.text() for routine in routines])
-        kernels = [cl.Kernel(program, name) for name in names]
-    except (programs.CompileError, cl.Error) as error:
+        kernels = [ClKernel(program.handle, name) for name in names]
+    except (programs.CompileError, DriverError) as error:
         blamed = [owners[i] for i in error.positions] if isinstance(error, programs.CompileError) else []
         if len(candidates) == 1:
             candidates[0].complaint = str(error)

@@ -6,10 +6,9 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from time import monotonic
 
-import pyopencl as cl
-
 from ulna.backend import TunedLayer, TuningSizes
 from ulna.backends.gpu_acc.opencl.device import Device, abandon_after_fork
+from ulna.backends.gpu_acc.opencl.driver import FAILURES, ClKernel
 from ulna.backends.gpu_acc.opencl.groups import exceeded_limit, held_to
 from ulna.backends.gpu_acc.templates.schedules import Choice, Workshop, likeliest
 from ulna.backends.gpu_acc.tuning import candidates
@@ -31,7 +30,7 @@ class Search:
         abandon_after_fork(self)
         self._device, self._winners = device, winners
         self._contests: dict[str, Contest] = {}
-        self._defaults: dict[Contest, tuple[Device, list[cl.Kernel]]] = {}
+        self._defaults: dict[Contest, tuple[Device, list[ClKernel]]] = {}
         for choice, sizes in choices:
             if len(choice.schedules) > 1 or choice.parts:
                 self._enter(choice, sizes).uses += 1
@@ -90,7 +89,7 @@ class Search:
                 if kernels or (limit := exceeded_limit(device, default.kernels)) is None:
                     break
                 device = held_to(device, limit)
-        except (cl.Error, DeviceError) as error:
+        except (*FAILURES, DeviceError) as error:
             contest.obstacle = str(error)
             return None
         self._defaults[contest] = device, default.kernels
@@ -99,7 +98,7 @@ class Search:
     def _take(self, contest: Contest, device: Device, default: Candidate, others: Sequence[Candidate]) -> None:
         try:
             contest.record(Bench(device, contest.choice.kernels, contest.sizes, default).trials(others))
-        except (cl.Error, DeviceError) as error:
+        except (*FAILURES, DeviceError) as error:
             contest.obstacle = str(error)
         self._keep_winners()
 
