@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import operator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
+from ulna.ir.dims import Shape
 from ulna.ir.graph import Node
 from ulna.ir.scalar.dtypes import FLOAT32, DType
 from ulna.ir.types import Quantization
 from ulna.layers.quantized.conversion import dequantize
-
-if TYPE_CHECKING:
-    from ulna.network.recorder import Recorder
 
 
 @dataclass(frozen=True)
@@ -30,13 +28,21 @@ class Value:
         return self.stored if self.quantization is None else dequantize(self.stored, self.quantization)
 
 
+class _Owner(Protocol):
+    """What a tensor asks of its network."""
+
+    def _value_of(self, tensor: Tensor) -> Value: ...
+
+    def _labelled(self, shape: Shape) -> tuple[int | str | None, ...]: ...
+
+
 @dataclass(frozen=True, repr=False)
 class Tensor:
     """An input of a `Network`, or a result of one of its layers. Only a network makes one."""
 
     __module__ = "ulna"
 
-    _network: Recorder
+    _network: _Owner
     name: str
     """Unique in its network. `load` takes it among `outputs`."""
 

@@ -5,16 +5,13 @@ from __future__ import annotations
 import ctypes
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ulna.compat.onnxruntime._errors import BadCallError, Unsupported
 from ulna.compat.onnxruntime._types import code_of, dtype_of, tensor_type
 from ulna.ir.scalar.dtypes import Array, DType
-
-if TYPE_CHECKING:
-    from ulna.compat.onnxruntime._session import InferenceSession
 
 
 class OrtValue:
@@ -72,7 +69,8 @@ class OrtValue:
 class IOBinding:
     """The feeds and outputs of `run_with_iobinding`. Bound memory is read and written by each run."""
 
-    def __init__(self, session: InferenceSession) -> None:
+    def __init__(self, session: object) -> None:
+        """A binding suits any session, since each run checks its names."""
         self._feeds: dict[str, Array] = {}
         self._out: dict[str, Array | None] = {}
         """None where each run is to make a new array."""
