@@ -11,8 +11,8 @@ from tests.support import tflite
 from tests.support.tflite import constant, feed, op, random
 from ulna import ModelError, Network, Quantization
 from ulna.compiler.pipeline import optimize
+from ulna.importers.model_file import ModelFile
 from ulna.importers.request import Request
-from ulna.importers.tflite import read_tflite
 from ulna.ir import ops
 from ulna.network.source import NetworkSource
 
@@ -110,7 +110,7 @@ def work_in(graph):
 def test_a_layer_is_the_integer_work_of_a_tflite_model(name):
     build, result = LAYERS[name]
     net, model = network_of(build), tflite.Model(result)
-    assert work_in(NetworkSource(net).read(Request())) == work_in(read_tflite(model.content, Request()))
+    assert work_in(NetworkSource(net).read(Request())) == work_in(ModelFile(model.content).read(Request()))
     loaded = load(net)
     found = loaded.run(X.array)["y0"]
     assert loaded.outputs[0].quantization.zero_point == result.quantization.zero_point

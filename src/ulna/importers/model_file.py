@@ -10,7 +10,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple, TypeAlias, cast
 
-from ulna.errors import Error, ModelError
+from ulna.errors import ModelError
+from ulna.importers import formats
 from ulna.importers.recognition import folder_as_model, no_model
 from ulna.importers.request import Request
 from ulna.ir.graph import Graph
@@ -87,29 +88,19 @@ class ModelFile:
         source, request = self._source, request or Request()
         content = source if isinstance(source, bytes) else self._content_of(source)
         self.size = len(content) + sum(map(len, self._data.values()))
-        if content[4:8] == b"TFL3":
-            from ulna.importers.tflite import read_tflite
-
-            self.attachments = ()
-            return read_tflite(content, request)
-        from ulna.importers.onnx import parse_onnx, read_onnx
-        from ulna.importers.onnx.locations import external_files
-
-        parsed = parse_onnx(content)
-        if parsed is None:
+        document = formats.parse(content)
+        if document is None:
             raise no_model(content, "the data" if isinstance(source, bytes) else str(source))
-        if request.signature is not None:
-            raise Error("signature is for TFLite models; an ONNX model has none")
         del content
         if self._copy:
-            return read_onnx(parsed, cast("Mapping[str, bytes]", self._copy[1]), request)  # a map slices to bytes
+            return document.read(request, cast("Mapping[str, bytes]", self._copy[1]))  # a map slices to bytes
         folder = None if isinstance(source, bytes) else source.parent
-        files = {} if folder is None else external_files(parsed, folder)
+        files = {} if folder is None else document.external_files(folder)
         attachments = tuple(Attachment(name, str(path), size, _digest_of(path)) for name, (path, size) in files.items())
         if self.attachments not in (None, attachments):
             raise ModelError(f"the external data of {source!s} has changed since it was loaded")
         self.attachments = attachments
-        return read_onnx(parsed, folder or self._data, request)
+        return document.read(request, folder or self._data)
 
     def whole(self) -> tuple[bytes, Mapping[str, bytes]]:
         """The content that was loaded, and its external data."""

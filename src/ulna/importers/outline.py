@@ -27,16 +27,3 @@ class Outline(NamedTuple):
     outputs: Sequence[PortOutline]
     operators: Mapping[str, int]
     weight_bytes: int
-
-
-def outline_of(content: bytes, signature: str | None) -> Outline | None:
-    """None if this is no model. Of several signatures, the first is taken unless one is named."""
-    if content[4:8] == b"TFL3":
-        from ulna.importers.tflite.outline import tflite_outline
-
-        return tflite_outline(content, signature)
-    from ulna.importers.onnx import parse_onnx
-    from ulna.importers.onnx.outline import onnx_outline
-
-    model = parse_onnx(content)
-    return None if model is None else onnx_outline(model)

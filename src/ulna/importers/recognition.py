@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from ulna.errors import ModelError
+from ulna.importers.formats import FORMATS
 
 HEAD_BYTES = 512
 """Enough of a file's start to know its kind."""
@@ -25,13 +26,15 @@ _STAND_INS = {
 }
 """What a failed download leaves in a file's place."""
 
+ARM_NN_FILE = "in Arm NN's own format"
+
 _UNPACK = "unpack it, and give the .tflite or .onnx file inside"
 _EXPORT = "export the model with torch.onnx.export"
 _CONVERT = "convert it with tf.lite.TFLiteConverter"
 _DOWNLOAD = "get or export the model as .onnx"
 _INPUT = "that is an input, not a model"
 _KINDS = [
-    (rb"....TFL3", "a TFLite model", ""),
+    *((b"...." + each.identifier, f"a {each.name} model", "") for each in FORMATS if each.identifier),
     (rb"PK\x03\x04.*/(data\.pkl|\.?data/)|\x80\x02\x8a\x0a\x6c\xfc\x9c\x46", "a PyTorch checkpoint", _EXPORT),
     (rb"PK\x03\x04.{26}(metadata|config)\.json", "a Keras model", _CONVERT),
     (rb"\x89HDF\r\n", "an HDF5 file, as Keras saves", _CONVERT),
@@ -44,7 +47,7 @@ _KINDS = [
     (rb'....\0{4}\{\s*"', "a safetensors file, which has weights but no graph", _DOWNLOAD),
     (rb"\x80[\x02-\x05]", "a Python pickle, which is unsafe to load", _DOWNLOAD),
     (rb"....ORTM", "in ONNX Runtime's own format", "give the .onnx file that it came from"),
-    (rb"....ARMN", "in Arm NN's own format", "give the .tflite or .onnx file that it came from"),
+    (rb"....ARMN", ARM_NN_FILE, "give the .tflite or .onnx file that it came from"),
     (rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|BM....\0{4}|II\*\0|MM\0\*|RIFF....WEBP", "a picture", _INPUT),
     (rb"....ftyp(hei[cx]|mif1)", "a HEIC picture", _INPUT),
     (rb"(RIFF|RIFX|RF64)....WAVE|fLaC|FORM....AIF[FC]|caff\0\x01", "sound", _INPUT),

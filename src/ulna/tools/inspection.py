@@ -13,8 +13,9 @@ from ulna.compiler import costs
 from ulna.compiler.assignment import Assignment
 from ulna.compiler.pipeline import optimize
 from ulna.errors import Error, InputError, ModelError, Refusal, UnsupportedError
+from ulna.importers import formats
 from ulna.importers.model_file import ModelFile
-from ulna.importers.outline import Outline, PortOutline, outline_of
+from ulna.importers.outline import Outline, PortOutline
 from ulna.importers.request import Request
 from ulna.ir.checks import require_checks
 from ulna.ir.control import Control
@@ -51,7 +52,7 @@ def inspect(model: object, options: Options, shaped: _Shaper) -> Inspection:
     )
     file, allowed = ModelFile(model), options.limits_in_force
     with limits.applied(allowed):
-        outline = outline_of(file.whole()[0], options.signature)
+        outline = _outline_of(file, options.signature)
     if outline is None:
         file.read()
         raise AssertionError("the importer says what else the file is")
@@ -69,6 +70,11 @@ def inspect(model: object, options: Options, shaped: _Shaper) -> Inspection:
         found.error = error
     found.file_bytes = file.size + sum(each.size for each in file.attachments or ())
     return found
+
+
+def _outline_of(file: ModelFile, signature: str | None) -> Outline | None:
+    document = formats.parse(file.whole()[0])
+    return document.outline(signature) if document else None
 
 
 def _fill_in(

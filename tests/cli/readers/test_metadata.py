@@ -24,7 +24,7 @@ from ulna.cli import run
 from ulna.cli.readers import metadata
 from ulna.cli.readers.inputs import read_feeds
 from ulna.cli.readers.labels import labels_for, rank
-from ulna.importers.tflite.metadata import Metadata
+from ulna.importers.tflite.document import TFLiteDocument
 
 PIXEL = np.zeros((1, 2, 2, 3), np.float32)
 
@@ -188,7 +188,7 @@ def test_any_damage_ends_in_an_answer_or_an_error():
     for position in range(len(content)):
         for byte in (0, 1, 0xFF):
             try:
-                read = Metadata(content[:position] + bytes([byte]) + content[position + 1 :], None)
+                read = TFLiteDocument(content[:position] + bytes([byte]) + content[position + 1 :]).metadata(None)
                 declared = read.input(0).normalization
                 assert read.input(0).audio.sample_rate >= 0 and (declared is None or declared.mean.ndim == 1)
                 read.labels()

@@ -10,8 +10,9 @@ import ulna
 from tests.support.tflite import Model, constant, feed, op, pack, random, random_feed
 from ulna import Quantization, TensorInfo
 from ulna.importers import flatbuffer
+from ulna.importers.model_file import ModelFile
 from ulna.importers.request import Request
-from ulna.importers.tflite import options, read_tflite
+from ulna.importers.tflite import options
 from ulna.importers.tflite import schema as declared
 from ulna.importers.tflite.operator_names import BUILTIN_NAMES
 
@@ -53,7 +54,7 @@ def test_ports_describe_the_tensors():
 
 def test_exact_shapes_replace_the_declared_ones():
     content = Model(op("NEG", feed(X, dynamic_axes=[0]))).content
-    assert read_tflite(content, Request(shapes=((7,),))).outputs[0].type.shape == (7,)
+    assert ModelFile(content).read(Request(shapes=((7,),))).outputs[0].type.shape == (7,)
 
 
 def test_a_signature_names_the_ports_but_the_subgraph_orders_them():
@@ -99,7 +100,7 @@ def test_inputs_and_constants_can_be_outputs(target):
 
 def test_weights_are_views_of_the_file():
     content = Model(op("FULLY_CONNECTED", feed(X), np.ones((3, 2), np.float32))).content
-    (weights,) = (node.array for node in read_tflite(content, Request()).nodes if node.array is not None)
+    (weights,) = (node.array for node in ModelFile(content).read(Request()).nodes if node.array is not None)
     assert np.shares_memory(weights, np.frombuffer(content, np.uint8))
 
 

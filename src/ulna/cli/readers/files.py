@@ -18,6 +18,7 @@ import numpy as np
 
 from ulna import Error, InputError
 from ulna.importers.archives import unpacked
+from ulna.importers.formats import format_of
 from ulna.importers.recognition import HEAD_BYTES, kind_of, stand_in
 from ulna.ir.scalar.dtypes import FLOAT32, Array, is_bfloat16
 
@@ -119,13 +120,7 @@ def _array(content: bytes) -> Array:
 def model_files(path: Path) -> list[Path]:
     """It, and the files that an ONNX model keeps its weights in. A pipe is left for `load`, which alone may read it."""
     content = read_file(path) if os.path.isfile(path) else b""
-    if content[4:8] == b"TFL3" or b"location" not in content:
-        return [path]
-    from ulna.importers.onnx import parse_onnx
-    from ulna.importers.onnx.locations import external_files
-
-    parsed = parse_onnx(content)
-    found = {} if parsed is None else external_files(parsed, path.absolute().parent)
+    found = format_of(content).external_files(content, path.absolute().parent)
     return [path, *(file for file, _ in found.values())]
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ulna.cli.readers.files import read_file
+from ulna.importers.formats import IDENTIFIER, format_of
 
 if TYPE_CHECKING:
     from ulna.importers.tflite.metadata import Metadata
@@ -31,11 +32,5 @@ def metadata_for(options: argparse.Namespace) -> Metadata | None:
 @functools.lru_cache(maxsize=1)
 def _read(path: Path, signature: str | None, version: object) -> Metadata | None:
     with path.open("rb") as file:
-        if file.read(8)[4:] != b"TFL3":
-            return None
-    content = read_file(path)
-    if b"TFLITE_METADATA" not in content:
-        return None
-    from ulna.importers.tflite.metadata import Metadata
-
-    return Metadata(content, signature)
+        format_ = format_of(file.read(IDENTIFIER.stop))
+    return format_.metadata(read_file(path), signature) if format_.metadata_key else None

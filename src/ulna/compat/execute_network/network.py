@@ -13,12 +13,10 @@ from ulna import InputError, ModelError, Placement, TensorInfo, UnsupportedError
 from ulna.cli.readers.files import read_file
 from ulna.cli.terminal import tell
 from ulna.importers import flatbuffer
-from ulna.importers.recognition import folder_as_model
+from ulna.importers.formats import TFLITE
+from ulna.importers.recognition import ARM_NN_FILE, folder_as_model, kind_of
 from ulna.importers.tflite import schema
 from ulna.ir.scalar.dtypes import Array
-
-_IDENTIFIER = slice(4, 8)
-"""Where a FlatBuffers file says what it is."""
 
 
 @dataclass(frozen=True)
@@ -48,9 +46,10 @@ def read_subgraph(path: Path, number: int) -> Subgraph:
     if os.path.isdir(path):
         raise folder_as_model(path)
     content = read_file(path)
-    if path.suffix.lower() == ".armnn" or content[_IDENTIFIER] == b"ARMN":
+    if path.suffix.lower() == ".armnn" or kind_of(content) == ARM_NN_FILE:
         raise UnsupportedError(f"{path}: .armnn files are not supported; give the .tflite or .onnx file it came from")
-    model = flatbuffer.root(content, schema.Model) if content[_IDENTIFIER] == b"TFL3" else None
+    document = TFLITE.parse(content)
+    model = document.model if document else None
     signatures = {each.subgraph_index: each for each in reversed(model.signature_defs)} if model else {}
     if number not in (runnable := sorted(signatures) or [0]):
         raise ModelError(f"{path} has no subgraph {number} that runs by itself; -x may be {_listed(runnable)}")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ulna.compat.litert._errors import ArgumentError, FileError
 from ulna.errors import Error, ModelError
-from ulna.importers import flatbuffer
+from ulna.importers.formats import TFLITE
 from ulna.importers.tflite import schema
 from ulna.importers.tflite.option_reading import options_of
 from ulna.importers.tflite.signatures import inner_names, port_names
@@ -24,9 +24,10 @@ def read_outlines(path: str | os.PathLike[str] | None, content: bytes | None) ->
         content = Path(path).read_bytes() if path else content
         if not isinstance(content, bytes):
             content = bytes(memoryview(content or b""))
-        if content[4:8] != b"TFL3":
+        document = TFLITE.parse(content)
+        if document is None:
             raise ModelError("it is not a TFLite model")
-        model = flatbuffer.root(content, schema.Model)
+        model = document.model
         if not model.subgraphs:
             raise ModelError("it has no subgraph")
         return [Outline(model, number) for number in range(len(model.subgraphs))]

@@ -13,8 +13,8 @@ from ulna.compat.litert._details import dtype_of, stored_array
 from ulna.compat.litert._errors import ArgumentError, RefusalError, RunError
 from ulna.compat.litert._file import Outline
 from ulna.errors import Error
+from ulna.importers.model_file import ModelFile
 from ulna.importers.request import Request
-from ulna.importers.tflite import read_tflite
 from ulna.ir.scalar.dtypes import Array
 
 
@@ -59,7 +59,7 @@ class Tensors:
         """Reads the model for these exact shapes, and compiles nothing. Sizes that depend on data stay unknown."""
         outline = self._outline
         try:
-            graph = read_tflite(self._model.content, Request(outline.signature_key, shapes, watches=True))
+            graph = ModelFile(self._model.content).read(Request(outline.signature_key, shapes, watches=True))
         except Error:
             return {}  # a file's placeholder sizes need not be ones that run, and a run would say why
         count = len(outline.outputs)

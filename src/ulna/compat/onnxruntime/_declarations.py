@@ -14,6 +14,7 @@ import ulna
 from ulna import cache
 from ulna.compat.onnxruntime._errors import BadTypeError, InvalidProtobuf, NoSuchFile
 from ulna.compat.onnxruntime._types import code_of, tensor_type
+from ulna.importers.formats import ONNX
 
 _FORMAT = 1
 """To be raised whenever `declarations_of` changes what it gives."""
@@ -73,13 +74,11 @@ def source_of(path_or_bytes: object) -> bytes | Path:
 
 
 def parsed(source: bytes | Path) -> Any:
-    from ulna.importers.onnx import parse_onnx
-
-    model = parse_onnx(source if isinstance(source, bytes) else source.read_bytes())
-    if model is None:
+    document = ONNX.parse(source if isinstance(source, bytes) else source.read_bytes())
+    if document is None:
         name = "the data" if isinstance(source, bytes) else source
         raise InvalidProtobuf(f"{name} is no ONNX model; of ONNX Runtime's formats, Ulna reads .onnx but not .ort")
-    return model
+    return document.model
 
 
 def _read(source: bytes | Path, sizes: Mapping[str, int]) -> bytes:

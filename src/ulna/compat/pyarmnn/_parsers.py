@@ -24,7 +24,9 @@ from ulna.compat.pyarmnn._options import TfLiteParserOptions
 from ulna.compat.pyarmnn._tensors import BindingInfo
 from ulna.compat.pyarmnn._types import TensorShape
 from ulna.importers import flatbuffer
+from ulna.importers.formats import ONNX, TFLITE
 from ulna.importers.model_file import ModelFile
+from ulna.importers.recognition import ARM_NN_FILE, kind_of
 from ulna.importers.request import Request
 from ulna.importers.tflite import schema
 from ulna.ir.graph import Port
@@ -60,10 +62,12 @@ class ITfLiteParser(_Parser):
         """A dynamic size is fixed at the value that the file stores for it, which is usually 1."""
         self._latest = None
         content = _content_of(graphFile)
-        if content[4:8] != b"TFL3":
+        with as_runtime_errors():
+            document = TFLITE.parse(content)
+        if document is None:
             raise ModelError(f"{graphFile} is not a TFLite model")
         with as_runtime_errors():
-            self._latest = _parse_tflite(content)
+            self._latest = _parse_tflite(document.model)
         return INetwork(self._latest)
 
     def GetSubgraphCount(self) -> int:
@@ -131,13 +135,13 @@ def _content_of(path: object) -> bytes:
         content = Path(path).read_bytes()
     except (OSError, ValueError) as error:
         raise ModelError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
-    if content[4:8] == b"ARMN":
+    if kind_of(content) == ARM_NN_FILE:
         raise UnsupportedError(f"{path} is in Arm NN's own format. {_NO_ARMNN_FILES}")
     return content
 
 
-def _parse_tflite(content: bytes) -> Parsed:
-    model = flatbuffer.root(content, schema.Model)
+def _parse_tflite(model: schema.Model) -> Parsed:
+    content = model.content
     signature, *others = model.signature_defs or [schema.SignatureDef()]
     if others:
         keys = ", ".join(repr(each.signature_key) for each in model.signature_defs)
@@ -182,14 +186,12 @@ def _with_stored_shape(info: ulna.TensorInfo, tensor: schema.Tensor) -> ulna.Ten
 
 
 def _parse_onnx(path: Path, content: bytes, given: Mapping[str, tuple[int, ...]]) -> Parsed:
-    from ulna.importers.onnx import parse_onnx
-
-    proto = parse_onnx(content)
-    if proto is None or content[4:8] == b"TFL3":
+    document = ONNX.parse(content)
+    if document is None:
         raise ModelError(f"{path} is not an ONNX model")
     # An old file lists its weights among its inputs, and Arm NN's ids count them.
-    input_ids = {value.name: position for position, value in enumerate(proto.graph.input)}
-    del proto
+    input_ids = {value.name: position for position, value in enumerate(document.model.graph.input)}
+    del document
 
     file = ModelFile(path)
     try:

@@ -12,7 +12,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ulna.errors import ModelError, UnsupportedError
-from ulna.importers import flatbuffer
 from ulna.importers.request import Request, Shapes
 from ulna.importers.tflite import custom, schema
 from ulna.importers.tflite.signatures import choose_signature, inner_names, port_names
@@ -24,9 +23,8 @@ from ulna.ir.graph import Graph, Port
 from ulna.layers.builder import Builder, constant, input_port, output_port
 
 
-def read_tflite(content: bytes, request: Request) -> Graph:
-    """The graph's constants are views of `content`."""
-    model = flatbuffer.root(content, schema.Model)
+def read_tflite(model: schema.Model, request: Request) -> Graph:
+    """Lower a model to a graph, whose constants are views of the file's bytes."""
     if model.version != schema.VERSION:
         raise ModelError(f"the file says that it is version {model.version} of TFLite's format, not {schema.VERSION}")
     chosen, shapes = choose_signature(model, request.signature), request.shapes

@@ -82,8 +82,8 @@ class Metadata:
     Each part is decoded when it is asked for, so damage to one leaves the others usable.
     """
 
-    def __init__(self, content: bytes, signature: str | None) -> None:
-        self._model = flatbuffer.root(content, schema.Model)
+    def __init__(self, model: schema.Model, signature: str | None) -> None:
+        self._model = model
         self._signature = choose_signature(self._model, signature)
 
     def input(self, position: int) -> TensorMetadata:

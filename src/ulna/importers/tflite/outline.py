@@ -16,8 +16,7 @@ from ulna.importers.tflite.tensors import Tensors
 from ulna.importers.tflite.variables import Variables
 
 
-def tflite_outline(content: bytes, key: str | None) -> Outline:
-    model = flatbuffer.root(content, schema.Model)
+def tflite_outline(model: schema.Model, key: str | None) -> Outline:
     keys = [each.signature_key for each in model.signature_defs]
     key = keys[0] if key is None and keys else key
     signature = choose_signature(model, key)

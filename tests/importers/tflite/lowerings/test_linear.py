@@ -22,8 +22,8 @@ from tests.support.tflite import (
 )
 from ulna import Quantization
 from ulna.compiler.pipeline import optimize
+from ulna.importers.model_file import ModelFile
 from ulna.importers.request import Request
-from ulna.importers.tflite import read_tflite
 from ulna.ir import ops
 
 KINDS = {"float": np.float32, "int8": np.int8, "per-channel": np.int8, "uint8": np.uint8}
@@ -207,7 +207,7 @@ def test_quantized_products_and_their_biases_stay_integers(kind):
     x = Convolution((1, 5, 5, 3), 4, activation="RELU6").build(rng, kind)
     x = Convolution((1, 5, 5, 4), multiplier=2).build(rng, kind, x)
     model = Model(product(rng, "FULLY_CONNECTED", kind, x, (3, 8)))
-    nodes = optimize(read_tflite(model.content, Request())).nodes
+    nodes = optimize(ModelFile(model.content).read(Request())).nodes
     products = [node for node in nodes if isinstance(node.op, ops.Conv | ops.MatMul)]
     biased = [node for node in nodes if any(each in products for each in node.inputs)]
     assert [node.dtype for node in products + biased] == [np.int32] * 6

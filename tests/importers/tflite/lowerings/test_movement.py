@@ -17,8 +17,8 @@ from tests.support.tflite import (
     type_code,
 )
 from ulna.compiler.pipeline import optimize
+from ulna.importers.model_file import ModelFile
 from ulna.importers.request import Request
-from ulna.importers.tflite import read_tflite
 
 
 def reshapes(x, _):
@@ -75,7 +75,7 @@ def test_movement(target, family, dtype):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_equal_quantization_leaves_only_copies(family):
-    graph = optimize(read_tflite(Model(*results_of(family, np.int8)).content, Request()))
+    graph = optimize(ModelFile(Model(*results_of(family, np.int8)).content).read(Request()))
     assert {node.dtype for node in graph.nodes} == {np.dtype(np.int8)}
     assert "Map" not in {type(node.op).__name__ for node in graph.nodes}
 

@@ -1,0 +1,100 @@
+"""The file formats. To add one, give it a folder with a `Document`, and a row in `FORMATS`.
+
+A format's folder is imported only when a file of it is parsed, which a start from the cache never needs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
+
+if TYPE_CHECKING:
+    from ulna.importers.onnx.document import OnnxDocument
+    from ulna.importers.outline import Outline
+    from ulna.importers.request import Request
+    from ulna.importers.tflite.document import TFLiteDocument
+    from ulna.importers.tflite.metadata import Metadata
+    from ulna.ir.graph import Graph
+
+IDENTIFIER = slice(4, 8)
+"""Where a FlatBuffers file says what it is."""
+
+
+class Document(Protocol):
+    """A model file that is parsed, but whose layers are not lowered yet."""
+
+    def read(self, request: Request, data: Path | Mapping[str, bytes]) -> Graph:
+        """Lower its layers. `data` is the folder of its external files, or their contents by its names for them."""
+        ...
+
+    def outline(self, signature: str | None) -> Outline:
+        """Return what it says of itself. Of several signatures, the first is taken unless one is named."""
+        ...
+
+    def external_files(self, folder: Path) -> Mapping[str, tuple[Path, int]]:
+        """Return the path and size of each file that it keeps weights in, by its name for that file."""
+        ...
+
+    def metadata(self, signature: str | None) -> Metadata | None:
+        """Return what it says of preparing its inputs and labelling its outputs."""
+        ...
+
+
+_Document_co = TypeVar("_Document_co", bound=Document, covariant=True)
+
+
+@dataclass(frozen=True)
+class Format(Generic[_Document_co]):
+    name: str
+    identifier: bytes
+    """What its files have at `IDENTIFIER`. A format that has none comes last, and is tried on all other files."""
+    parser: Callable[[bytes], _Document_co | None]
+    external_data_key: bytes | None = None
+    """What a file must contain somewhere to have external data. To search for it is far quicker than to parse."""
+    metadata_key: bytes | None = None
+    """The same, for metadata."""
+
+    def parse(self, content: bytes) -> _Document_co | None:
+        """Parse a file, or return None if it is not of this format."""
+        return self.parser(content) if format_of(content) is self else None
+
+    def external_files(self, content: bytes, folder: Path) -> Mapping[str, tuple[Path, int]]:
+        document = self._parse_if_it_has(self.external_data_key, content)
+        return document.external_files(folder) if document else {}
+
+    def metadata(self, content: bytes, signature: str | None) -> Metadata | None:
+        document = self._parse_if_it_has(self.metadata_key, content)
+        return document.metadata(signature) if document else None
+
+    def _parse_if_it_has(self, key: bytes | None, content: bytes) -> _Document_co | None:
+        return self.parse(content) if key and key in content else None
+
+
+def _parse_tflite(content: bytes) -> TFLiteDocument:
+    from ulna.importers.tflite.document import TFLiteDocument
+
+    return TFLiteDocument(content)
+
+
+def _parse_onnx(content: bytes) -> OnnxDocument | None:
+    from ulna.importers.onnx.document import parse
+
+    return parse(content)
+
+
+TFLITE = Format("TFLite", b"TFL3", _parse_tflite, metadata_key=b"TFLITE_METADATA")
+ONNX = Format("ONNX", b"", _parse_onnx, external_data_key=b"location")
+
+FORMATS: tuple[Format[Document], ...] = (TFLITE, ONNX)
+
+
+def format_of(head: bytes) -> Format[Document]:
+    """Recognise the only format that a file may have, from its start."""
+    return next(each for each in FORMATS if head[IDENTIFIER].startswith(each.identifier))
+
+
+def parse(content: bytes) -> Document | None:
+    """Parse a file of any format, or return None if it is no model."""
+    return format_of(content).parse(content)
