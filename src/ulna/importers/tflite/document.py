@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 from ulna.importers import flatbuffer
 from ulna.importers.outline import Outline
 from ulna.importers.request import Request
-from ulna.importers.tflite import read_tflite, schema
+from ulna.importers.tflite import schema
+from ulna.importers.tflite.graph import read_tflite
 from ulna.importers.tflite.outline import tflite_outline
 from ulna.ir.graph import Graph
 
