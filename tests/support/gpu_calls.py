@@ -14,7 +14,7 @@ LAUNCH, FINISH = "clEnqueueNDRangeKernel", "clFinish"
 
 
 def watch_driver(monkeypatch):
-    """A list that gains each call of a trip, each copy or map outside one, each recording and each allocation."""
+    """Return a list that gains each recorded call, each other copy or map, each recording and each allocation."""
     log, make_range = [], Calls._make_range
 
     def noted(name, function):

@@ -65,8 +65,8 @@ FORCED = (
             UP_TO_16,
         ),
         "shared keys": (attention.plain, shapes(1, 3, 6, key_heads=1), [], Attention(4, 2, 4)),
-        "one query, many helpers": (attention.plain, aligned(1, 140), [], Attention(1, 32, 1)),
-        "no helpers": (attention.plain, {**aligned(3, 8), "v": (1, 2, 8, 8)}, [], Attention(4, 1, 1)),
+        "one query, many split-K lanes": (attention.plain, aligned(1, 140), [], Attention(1, 32, 1)),
+        "no split-K lanes": (attention.plain, {**aligned(3, 8), "v": (1, 2, 8, 8)}, [], Attention(4, 1, 1)),
     }
 )
 

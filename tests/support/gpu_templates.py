@@ -14,7 +14,7 @@ from ulna.importers.model_file import ModelFile
 
 DEVICES = {
     "one work-item for each sum": {"compute_units": 0, "has_local_memory": False},
-    "sums split among helpers": {"compute_units": 132, "has_local_memory": True},
+    "sums split among lanes": {"compute_units": 132, "has_local_memory": True},
 }
 
 

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 from unittest import mock
 
-from ulna.backends.gpu_acc.codegen.source import Source
+from ulna.backends.gpu_acc.codegen.source import KernelBuilder
 from ulna.backends.gpu_acc.opencl import intrinsics
 from ulna.backends.gpu_acc.opencl.device import open_device
 
@@ -51,7 +51,7 @@ WARP_STEP(step_int, int, DOT4)
 @contextlib.contextmanager
 def imitated():
     """Programs are built for the real device, with the stand-ins. A group's warps must take equally many steps."""
-    preamble, text = intrinsics.preamble, Source.text
+    preamble, text = intrinsics.preamble, KernelBuilder.text
     limits = open_device(None).limits
     limits = dataclasses.replace(limits, extensions=limits.extensions - {"cl_khr_fp16"}, nvidia_generation=0)
 
@@ -60,6 +60,6 @@ def imitated():
 
     with (
         mock.patch.object(intrinsics, "preamble", lambda _: preamble(limits) + _HALVES + _MMA),
-        mock.patch.object(Source, "text", with_exchange),
+        mock.patch.object(KernelBuilder, "text", with_exchange),
     ):
         yield

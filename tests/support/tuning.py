@@ -4,7 +4,7 @@ import dataclasses
 from dataclasses import dataclass, field
 
 from tests.support.onnx import Net, floats
-from ulna.backends.gpu_acc.codegen.source import Source
+from ulna.backends.gpu_acc.codegen.source import KernelBuilder
 from ulna.backends.gpu_acc.templates import choices
 from ulna.backends.gpu_acc.templates.loops import Loops
 from ulna.backends.gpu_acc.templates.schedules import Choice
@@ -23,10 +23,10 @@ class Fake:
     microseconds: float
     flaw: str = ""
 
-    def routines(self, shop, *kernels):
-        return [routine for kernel in kernels for routine in self._routines(shop, kernel)]
+    def routines(self, context, *kernels):
+        return [routine for kernel in kernels for routine in self._routines(context, kernel)]
 
-    def _routines(self, shop, kernel):
+    def _routines(self, context, kernel):
         if self.flaw == "wrong":
             kernel = dataclasses.replace(kernel, expr=kernel.expr + 1)
         elif self.flaw == "first element":
@@ -34,13 +34,13 @@ class Fake:
             expr = transform(kernel.expr, lambda part: origin if part.op == "index" else None)
             kernel = dataclasses.replace(kernel, expr=expr)
         if self.flaw in ("idle", "broken"):
-            code = Source(shop.limits, kernel.target.buffer)
+            code = KernelBuilder(context.limits, kernel.target.buffer)
             code.begin(1)
             code.argument(kernel.target.buffer)
             code.do("not C;" if self.flaw == "broken" else ";")
             routine = code.routine(label(""), kernel)
         else:
-            (routine,) = Loops().routines(shop, kernel)
+            (routine,) = Loops().routines(context, kernel)
         grid = dataclasses.replace(routine.grid, width=2**20) if self.flaw == "unlaunchable" else routine.grid
         return [
             dataclasses.replace(routine, step=dataclasses.replace(routine.step, kernel=label("{}", self)), grid=grid)

@@ -20,20 +20,22 @@ class ProgramCode:
 
 @dataclass(frozen=True)
 class Grid:
-    """The range of a launch. The first axis numbers the `items` of work. Along the second, `helpers` share an item.
+    """The range of a launch: `items` of work along the first axis, by the `split_lanes` that share each item.
 
-    A group is `width` items wide. If `helpers` is a formula it is the most that are of use, the group is chosen
+    These are split-K lanes: work-items that each take part of an item's sums, and combine them in local memory.
+
+    A group is `width` items wide. If `split_lanes` is a formula it is the most that are of use, the group is chosen
     for each new shape, and `width` is the least that keeps neighbouring loads together.
     """
 
     items: Dim
-    helpers: Dim
+    split_lanes: Dim
     width: int
 
     @property
     def group(self) -> tuple[int, int] | None:
         """The local size that the code is written for, unless it reads that at run time."""
-        return (self.width, self.helpers) if isinstance(self.helpers, int) else None
+        return (self.width, self.split_lanes) if isinstance(self.split_lanes, int) else None
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ ALIGNMENT = 128
 
 
 def aligned_zeros(size: int) -> Array:
-    """Bytes, whose pages the system provides only when they are first used."""
+    """Allocate aligned bytes, whose pages the system provides only when they are first used."""
     if size > LARGEST_SIZE:
         raise MemoryError
     spare = np.zeros(size + ALIGNMENT, UINT8)

@@ -63,7 +63,10 @@ def features() -> set[str]:
 
 
 def arm_features(system: str, libc: ctypes.CDLL) -> set[str]:
-    """The kernel reports what every core has. LLVM reads /proc/cpuinfo, which under an emulator is another CPU's."""
+    """Ask the kernel for the features that every Arm core has.
+
+    LLVM reads /proc/cpuinfo, which under an emulator is another CPU's.
+    """
     if system == "linux":
         libc.getauxval.argtypes, libc.getauxval.restype = [ctypes.c_ulong], ctypes.c_ulong
         return {name for name, (word, bit) in _LINUX_BITS.items() if libc.getauxval(word) >> bit & 1}

@@ -25,12 +25,12 @@ _SPREAD_IN_A_KIND = 1.1
 
 
 def default_threads() -> int:
-    """The fast physical cores that this process's affinity and cgroup quota allow."""
+    """Count the fast physical cores that this process's affinity and cgroup quota allow."""
     return max(1, int(min(len(fast_cores(_allowed(), SYSTEM)), cpu_quota(), MOST_THREADS)))
 
 
 def usable_cpus() -> int:
-    """How many threads can compute at once, on cores of any kind."""
+    """Count the threads that can compute at once, on cores of any kind."""
     return math.ceil(min(len(_allowed()), cpu_quota()))
 
 
@@ -73,6 +73,9 @@ def _rating(path: Path) -> int:
 
 
 def cpus_for_worker(number: int, allowed: set[int], system: Path) -> set[int]:
-    """The caller is thread 0, and a run on `n` threads uses the first `n`. As many as fit stay on the fast cores."""
+    """Return the CPUs that a worker may run on.
+
+    The caller is thread 0, and a run on `n` threads uses the first `n`. As many as fit stay on the fast cores.
+    """
     cores = fast_cores(allowed, system)
     return set().union(*cores) if number < len(cores) else allowed

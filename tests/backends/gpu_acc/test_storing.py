@@ -18,7 +18,7 @@ from tests.support.onnx import floats
 from ulna.backends.gpu_acc import GpuAcc, open_device
 from ulna.backends.gpu_acc.opencl import driver, programs
 from ulna.backends.gpu_acc.opencl.device import Device
-from ulna.backends.gpu_acc.tuning.database import Winners
+from ulna.backends.gpu_acc.tuning.database import TuningDatabase
 from ulna.compiled import store
 
 ON_GPU = {"backends": ["GpuAcc"]}
@@ -61,7 +61,7 @@ def test_other_circumstances_have_another_fingerprint(monkeypatch):
     found = [each.fingerprint for each in found]
     monkeypatch.setattr(Device, "identity", "a later driver")
     found.append(GpuAcc(device).fingerprint)
-    monkeypatch.setattr(Winners, "fingerprint", "tuned")
+    monkeypatch.setattr(TuningDatabase, "fingerprint", "tuned")
     assert len({*found, GpuAcc(device).fingerprint}) == 5
 
 

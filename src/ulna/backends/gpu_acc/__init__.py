@@ -12,7 +12,7 @@ from ulna.backends.gpu_acc.execution.workload import GpuWorkload
 from ulna.backends.gpu_acc.opencl import programs
 from ulna.backends.gpu_acc.opencl.device import Device, open_device
 from ulna.backends.gpu_acc.opencl.groups import held_to
-from ulna.backends.gpu_acc.tuning.database import Winners
+from ulna.backends.gpu_acc.tuning.database import TuningDatabase
 from ulna.compiled.gpu_acc import GpuExecutable, ProgramCode
 from ulna.ir.graph import Node
 
@@ -28,19 +28,19 @@ class GpuAcc:
 
     def __init__(self, device: Device, *, precision: str = "float32", threads: int = 1) -> None:
         self._device, self._precision, self._threads = device, precision, threads
-        self._winners = Winners(device)
+        self._database = TuningDatabase(device)
         self._unlinked: dict[str, programs.BuiltProgram] = {}
         """What `compile` has built, by source, so that `link` need not build it again."""
 
     @property
     def fingerprint(self) -> str:
-        return f"{self._device.fingerprint} {self._precision} {self._winners.fingerprint}"
+        return f"{self._device.fingerprint} {self._precision} {self._database.fingerprint}"
 
     @functools.cached_property
     def _compiler(self) -> GpuCompiler:
         from ulna.backends.gpu_acc.compiler import GpuCompiler  # a warm start only links, and needs no template
 
-        return GpuCompiler(self._device, self._precision, self._winners, self._threads)
+        return GpuCompiler(self._device, self._precision, self._database, self._threads)
 
     def validate(self, node: Node) -> str | None:
         return self._compiler.validate(node)

@@ -1,6 +1,6 @@
 """Decides whether a partition runs in sub-batches. That needs a proof that it keeps the items of a batch apart.
 
-A tensor is *batched* if its first axis is a whole multiple of the batch, and each item's stretch of it depends on
+A tensor is *batched* if its first axis is a whole multiple of the batch, and each item's slice of it depends on
 no other item. Any other tensor must not depend on the batch at all.
 """
 
@@ -10,7 +10,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from ulna.backend import Partition
-from ulna.backends.gpu_acc.opencl.device import Limits
+from ulna.backends.gpu_acc.opencl.device import DeviceLimits
 from ulna.compiled.gpu_acc import BatchSplit
 from ulna.compiler.arena import typical
 from ulna.ir import dims, ops
@@ -22,7 +22,7 @@ _LEAST_BYTES = 2**24
 """The size of batched inputs from which overlap pays for the extra launches. Both fitted to MobileNetV2 on an H100."""
 
 
-def planned_split(partition: Partition, limits: Limits) -> tuple[Partition, BatchSplit | None]:
+def planned_split(partition: Partition, limits: DeviceLimits) -> tuple[Partition, BatchSplit | None]:
     """Return what to compile, which for a fixed batch that is split is one sub-batch, and how to split the batch."""
     inputs = [node for node in partition.inputs if node.rank]
     has_products = any(isinstance(node.op, ops.Conv | ops.MatMul) for node in partition.nodes)
@@ -42,7 +42,10 @@ def planned_split(partition: Partition, limits: Limits) -> tuple[Partition, Batc
 
 
 def batched_nodes(partition: Partition, batch: Dim) -> set[Node] | None:
-    """They include all outputs, and the inputs whose first size is `batch`. None if items might meet."""
+    """Return the batched nodes, or None if items might meet.
+
+    They include all outputs, and the inputs whose first size is `batch`.
+    """
     batched = {node for node in partition.inputs if node.shape[:1] == (batch,)}
     for node in partition.nodes:
         if not batched.isdisjoint(node.inputs):
@@ -84,7 +87,7 @@ def _keeps_items_apart(node: Node, batched: Collection[Node]) -> bool:
 
 
 def divided(partition: Partition, batched: Collection[Node], parts: int) -> Partition:
-    """The same work on one of so many equal parts of the batch."""
+    """Return the same work on one of so many equal parts of the batch."""
     new: dict[Node, Node] = {}
     for node in (*partition.inputs, *partition.nodes):
         if node in batched:

@@ -15,9 +15,9 @@ from ulna.backends.gpu_acc.opencl.driver import ClKernel
 from ulna.backends.gpu_acc.opencl.groups import exceeded_limit, held_to
 from ulna.backends.gpu_acc.opencl.programs import BuiltProgram
 from ulna.backends.gpu_acc.templates import choices
-from ulna.backends.gpu_acc.templates.schedules import Workshop, written
-from ulna.backends.gpu_acc.tuning.database import Winners
-from ulna.backends.gpu_acc.tuning.keys import winner_or_likeliest
+from ulna.backends.gpu_acc.templates.schedules import BuildContext, written
+from ulna.backends.gpu_acc.tuning.database import TuningDatabase
+from ulna.backends.gpu_acc.tuning.keys import tuned_or_likeliest
 from ulna.backends.gpu_acc.tuning.search import Search
 from ulna.compiled.gpu_acc import GpuExecutable, Launch, LaunchPlan
 from ulna.compiler.arena import plan_arena, typical
@@ -38,8 +38,8 @@ _OPERATIONS_PER_BYTE = 5  # 10 GB/s
 class GpuCompiler:
     """The half of GpuAcc that reads graphs. `threads` build programs side by side."""
 
-    def __init__(self, device: Device, precision: str, winners: Winners, threads: int) -> None:
-        self._device, self._precision, self._winners, self._threads = device, precision, winners, threads
+    def __init__(self, device: Device, precision: str, database: TuningDatabase, threads: int) -> None:
+        self._device, self._precision, self._database, self._threads = device, precision, database, threads
 
     def validate(self, node: Node) -> str | None:
         if isinstance(node.op, ops.Host):
@@ -71,11 +71,11 @@ class GpuCompiler:
         """Return the executable, and its programs, which had to be built to learn whether the driver takes them."""
         device = self._device
         part, split = planned_split(partition, device.limits)
-        program, choose = self.program(part), functools.partial(winner_or_likeliest, self._winners.names)
+        program, choose = self.program(part), functools.partial(tuned_or_likeliest, self._database.names)
         while True:
             offered = choices.choices_for(program, device.limits)
             with device.in_use():
-                routines, kernels = _built(device, written(Workshop(device.limits), offered, choose), self._threads)
+                routines, kernels = _built(device, written(BuildContext(device.limits), offered, choose), self._threads)
                 limit = exceeded_limit(device, (ClKernel(built.handle, name) for built, name in set(kernels)))
             if limit is None:
                 break
@@ -97,7 +97,7 @@ class GpuCompiler:
         fused = [(self.program(planned_split(part, limits)[0]), sizes) for part, sizes in partitions]
         offered = [(each, sizes) for program, sizes in fused for each in choices.choices_for(program, limits)]
         with self._device.in_use():
-            return Search(self._device, self._winners, offered).run(seconds, show_progress)
+            return Search(self._device, self._database, offered).run(seconds, show_progress)
 
 
 def _built(

@@ -55,7 +55,7 @@ def test_a_steady_loop_only_launches_and_waits(backend, monkeypatch):
         "held to other limits": lambda: load_on(rotations(), gpu_with(group_size=32, **KINDS["staged"])),
     }
 )
-def test_a_resident_outlives_its_model_and_feeds_another_in_place(gpu, row, monkeypatch):
+def test_a_device_tensor_outlives_its_model_and_feeds_another_in_place(gpu, row, monkeypatch):
     with gpu.load(rotations()) as first:
         y = stay(first, X)
     second, log = row(), watch_driver(monkeypatch)
@@ -65,7 +65,7 @@ def test_a_resident_outlives_its_model_and_feeds_another_in_place(gpu, row, monk
     assert_array_equal(z.numpy(), np.roll(X, 2, axis=1))
 
 
-def test_a_resident_of_another_context_is_read(gpu):
+def test_a_device_tensor_of_another_context_is_read(gpu):
     device = open_device(None)
     context = cl.Context([device.handle])
     other = GpuAcc(dataclasses.replace(device, context=context, queue=cl.CommandQueue(context)))
@@ -73,7 +73,7 @@ def test_a_resident_of_another_context_is_read(gpu):
     assert_array_equal(gpu.load(rotations()).run(y)["y"], np.roll(X, 2, axis=1))
 
 
-def test_arrays_and_residents_of_any_size_can_take_turns(backend, monkeypatch):
+def test_arrays_and_device_tensors_of_any_size_can_take_turns(backend, monkeypatch):
     model, log = load_on(difference(), backend), watch_driver(monkeypatch)
     for size in (5, 0, 3000, 4):
         a, b = 3 * counting(size), counting(size)
@@ -87,7 +87,7 @@ def test_arrays_and_residents_of_any_size_can_take_turns(backend, monkeypatch):
         assert_array_equal(kept, [a, b])
 
 
-def test_a_resident_can_be_fed_twice(backend):
+def test_a_device_tensor_can_be_fed_twice(backend):
     model = load_on(difference(), backend)
     y = stay(model, {"a": counting(9), "b": -counting(9)})
     assert_array_equal(model.run({"a": y, "b": y})["y"], np.zeros(9))
@@ -102,14 +102,14 @@ def test_no_later_run_writes_to_a_result_that_is_held(backend):
 
 
 @pytest.mark.parametrize("dtype", ["bool", "bfloat16", *["uint8", "float16", "int64", "float64"] * IS_FULL])
-def test_a_resident_may_have_any_type(gpu, dtype):
+def test_a_device_tensor_may_have_any_type(gpu, dtype):
     x = (counting(3, 5) % 3).astype(bfloat16() if dtype == "bfloat16" else dtype)
     model = gpu.load(one_node("Transpose", x, dynamic=True))
     y = stay(model, stay(model, x))
     assert (y.dtype, y.shape, y.numpy().tobytes()) == (x.dtype, x.shape, x.tobytes())
 
 
-def test_a_resident_may_have_rank_0(gpu):
+def test_a_device_tensor_may_have_rank_0(gpu):
     x = np.array(3, FLOAT32)
     model = gpu.load(one_node("Neg", x))
     assert_array_equal(stay(model, stay(model, x)).numpy(), x, strict=True)
@@ -128,7 +128,7 @@ def test_a_result_beyond_the_largest_buffer_is_refused(gpu):
         stay(load_on(rotations(), gpu_with(buffer_bytes=1024)), counting(100, 8))
 
 
-def test_eight_threads_share_residents_and_get_the_serial_answers(backend):
+def test_eight_threads_share_device_tensors_and_get_the_serial_answers(backend):
     model = load_on(rotations(), backend)
     shared = [stay(model, counting(rows, 8)) for rows in (1, 6, 70)]
 
@@ -155,27 +155,27 @@ def test_a_split_batch_stays_on_the_device(gpu, row, monkeypatch):
 
 
 @cases({"many": (1000, [8] * 50, 32), "large": (1000, [400] * 9, 2), "beyond the bound": (10, [400] * 9, 2)})
-def test_a_space_keeps_few_rooms(gpu, row, monkeypatch):
+def test_a_space_keeps_few_allocations(gpu, row, monkeypatch):
     most_bytes, sizes, expected = row
     monkeypatch.setattr(device_tensors, "_KEPT_BYTES", most_bytes)
     space = GpuSpace(open_device(None))
     held = [space.allocate((size,), UINT8) for size in sizes]
-    assert (len({each.room.buffer.int_ptr for each in held}), len(space._rooms)) == (len(sizes), expected)
+    assert (len({each.allocation.buffer.int_ptr for each in held}), len(space._allocations)) == (len(sizes), expected)
 
 
-def test_a_room_that_is_not_used_again_goes(gpu):
+def test_an_allocation_that_is_not_used_again_goes(gpu):
     space = GpuSpace(open_device(None))
-    large = weakref.ref(space.allocate((2**20,), UINT8).room)
+    large = weakref.ref(space.allocate((2**20,), UINT8).allocation)
     for _ in range(device_tensors._KEPT_RUNS + 1):
         assert large() is not None
         space.allocate((16,), UINT8)
     assert large() is None
 
 
-def test_a_growing_result_seldom_needs_a_new_room(gpu, monkeypatch):
+def test_a_growing_result_seldom_needs_a_new_allocation(gpu, monkeypatch):
     space, log = GpuSpace(open_device(None)), watch_driver(monkeypatch)
     for size in range(1025, 2049):
-        assert space.allocate((size,), FLOAT32).room.size >= 4 * size
+        assert space.allocate((size,), FLOAT32).allocation.size >= 4 * size
     assert log.count("allocate") == 8
 
 
@@ -199,7 +199,7 @@ print(model.run(y)["y"].sum())
 """
 
 
-def test_a_forked_child_neither_reads_nor_releases_a_resident(gpu, tmp_path):
+def test_a_forked_child_neither_reads_nor_releases_a_device_tensor(gpu, tmp_path):
     (tmp_path / "model.onnx").write_bytes(rotations())
     output = subprocess.check_output([sys.executable, "-c", FORK, tmp_path / "model.onnx"], text=True, timeout=120)
     assert output.count('start workers with "spawn"') == 3

@@ -51,7 +51,7 @@ def test_closing_frees_everything_but_held_results_without_the_collector(backend
         left = [each for each in (*device._owners, *programs._programs.values()) if each not in before]
     finally:
         gc.enable()
-    assert left == [handle_of(held).room]
+    assert left == [handle_of(held).allocation]
 
 
 @cases(WAYS)

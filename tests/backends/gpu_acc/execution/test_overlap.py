@@ -29,7 +29,7 @@ def partition_of(layer, batch):
 
 def evaluated(part, x):
     y = np.empty(part.outputs[0].shape, np.float32)
-    CpuRef().compile(part).execute(Sizes({}), [x], [y])
+    CpuRef().link(CpuRef().compile(part)).execute(Sizes({}), [x], [y])
     return y
 
 

@@ -1,4 +1,4 @@
-"""A long run comes back to Python between stretches, and an ordinary one is a single trip."""
+"""A long run comes back to Python between chunks, and an ordinary one is a single native call."""
 
 import itertools
 import signal
@@ -27,13 +27,13 @@ X = counting(6, 8)
 
 
 @pytest.fixture
-def short_stretches(gpu, monkeypatch):
+def short_chunks(gpu, monkeypatch):
     for name in ("_GPU_EFFORT", "_CPU_EFFORT", "_LEAST_GROUPS"):
         monkeypatch.setattr(pacing, name, 1)
 
 
 @pytest.fixture(params=[*KINDS, "split"])
-def model(request, short_stretches, monkeypatch):
+def model(request, short_chunks, monkeypatch):
     if request.param == "split":
         monkeypatch.setattr(batches, "_LEAST_BYTES", 100)
     return load_on(rotations(4), gpu_with(**KINDS.get(request.param, KINDS["staged"])))
@@ -47,11 +47,11 @@ def model(request, short_stretches, monkeypatch):
         "no launch": (MALI, 0, 0, 0, 1),
     }
 )
-def test_stretches_suit_the_device(row):
+def test_chunks_suit_the_device(row):
     limits, count, operations, traffic, expected = row
     steps, grids = [Step(label(""), frozenset(), operations, traffic)] * count, [Grid(2**21, 1, 128)] * count
-    stretches = list(pacing.paced(steps, grids, Sizes({}), limits))
-    assert (len(stretches), sum(each.grid[0] for stretch in stretches for each in stretch)) == (expected, count * 2**21)
+    chunks = list(pacing.paced(steps, grids, Sizes({}), limits))
+    assert (len(chunks), sum(each.grid[0] for chunk in chunks for each in chunk)) == (expected, count * 2**21)
 
 
 def test_a_launch_is_not_cut_into_pieces_too_small_to_fill_the_device():
@@ -59,11 +59,11 @@ def test_a_launch_is_not_cut_into_pieces_too_small_to_fill_the_device():
 
 
 @pytest.mark.parametrize("name", CASES if IS_FULL else ["map of a ragged row", "softmax", "product with weights"])
-def test_a_launch_in_pieces_gives_the_same_answer(short_stretches, name):
+def test_a_launch_in_pieces_gives_the_same_answer(short_chunks, name):
     check(name, compute_units=1, group_size=4)
 
 
-def test_no_stretch_is_queued_until_the_last_has_finished(short_stretches, monkeypatch):
+def test_no_chunk_is_queued_until_the_last_has_finished(short_chunks, monkeypatch):
     model, log = load_on(rotations(4), gpu_with(compute_units=1)), watch_driver(monkeypatch)
     x = counting(3000, 8)
     assert_array_equal(model.run(x)["y"], np.roll(x, 4, axis=1))

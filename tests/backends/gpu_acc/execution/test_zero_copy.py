@@ -57,10 +57,10 @@ def test_only_unsuitable_arrays_are_copied(model, row, monkeypatch):
     before = a.copy(), b.copy()
     assert model.run({"a": a, "b": b}, out={"y": y})["y"] is y
     assert_array_equal([a, b, y], [*before, a - b])
-    assert (log.count("memmove"), zero_copy._lent) == (row[1], {})
+    assert (log.count("memmove"), zero_copy._imported) == (row[1], {})
 
 
-def test_a_device_whose_driver_would_copy_is_lent_nothing(model, monkeypatch):
+def test_a_device_whose_driver_would_copy_imports_nothing(model, monkeypatch):
     model, log = (
         load_on(difference(), gpu_with(shares_host_memory=True, in_place_alignment=0)),
         watch_driver(monkeypatch),
@@ -116,5 +116,5 @@ def test_a_failed_run_ends_its_loans(model, monkeypatch):
         patch.setattr(Recorder, "launch", lambda self, kernel, *_: launch(self, kernel, (2**20, 1), (2**20, 1)))
         with pytest.raises(ulna.DeviceError):
             model.run(feeds, out={"y": placed()})
-    assert not zero_copy._lent
+    assert not zero_copy._imported
     assert_array_equal(model.run(feeds, out={"y": placed()})["y"], placed(factor=2))

@@ -7,7 +7,7 @@ from tests.support.gpu_templates import gpu_with, load_on
 from tests.support.onnx import floats
 from ulna.backends.gpu_acc.templates import choices
 from ulna.backends.gpu_acc.templates.choices import choices_for
-from ulna.backends.gpu_acc.templates.schedules import Workshop, likeliest, written
+from ulna.backends.gpu_acc.templates.schedules import BuildContext, likeliest, written
 from ulna.ir.dims import Sizes, symbols_of
 
 DESKTOP = {"compute_units": 132, "has_local_memory": True, "local_bytes": 48 * 1024, "group_size": 256}
@@ -77,7 +77,7 @@ def test_a_chain_that_does_not_suit_is_not_offered(last_choice, form, sizes, lim
 @pytest.mark.parametrize(("length", "is_fused"), [(512, True), (513, False)])
 def test_scores_take_memory_only_when_they_are_too_long_to_fuse(last_choice, length, is_fused):
     choice, limits = last_choice(attention.plain, shapes(1, "length", "length"))
-    fused, *apart = written(Workshop(limits), [choice], likeliest)
+    fused, *apart = written(BuildContext(limits), [choice], likeliest)
     sizes = Sizes(dict.fromkeys(symbols_of(fused.grid.items), length))
     assert bool(sizes(fused.grid.items)) == is_fused
     assert any(sizes(each.grid.items) for each in apart) != is_fused

@@ -17,9 +17,9 @@ from tests.support.targets import lacking
 from ulna.backends.cpu_ref import CpuRef
 from ulna.backends.gpu_acc import open_device
 from ulna.backends.gpu_acc.opencl import intrinsics
-from ulna.backends.gpu_acc.opencl.device import Limits
+from ulna.backends.gpu_acc.opencl.device import DeviceLimits
 from ulna.backends.gpu_acc.templates import choices
-from ulna.backends.gpu_acc.templates.schedules import Workshop, likeliest, written
+from ulna.backends.gpu_acc.templates.schedules import BuildContext, likeliest, written
 from ulna.compiler.assignment import Assignment
 from ulna.compiler.fusion import fuse
 from ulna.compiler.fusion.mixed_precision import halved
@@ -27,8 +27,8 @@ from ulna.compiler.pipeline import optimize
 from ulna.importers.model_file import ModelFile
 from ulna.ir.dims import Sizes, symbols_of
 
-H100 = Limits(132, 1024, (1024, 1024, 64), 48 * 1024, 2**34, frozenset(), True, True, False, 90)
-MALI = Limits(4, 384, (256, 256, 256), 32 * 1024, 2**30, frozenset(["cl_khr_fp16"]), False, False, True, 0)
+H100 = DeviceLimits(132, 1024, (1024, 1024, 64), 48 * 1024, 2**34, frozenset(), True, True, False, 90)
+MALI = DeviceLimits(4, 384, (256, 256, 256), 32 * 1024, 2**30, frozenset(["cl_khr_fp16"]), False, False, True, 0)
 INTEL = dataclasses.replace(MALI, compute_units=24, local_bytes=64 * 1024, has_local_memory=True)
 
 ONE_OF_EACH = {name.split(", ", 1)[1].split(" /")[0]: name for name in FORCED}
@@ -87,7 +87,7 @@ def routines_for(content, limits, precision="float32"):
     ((_, part),) = Assignment(optimize(ModelFile(content).read()), [CpuRef()]).partitions()
     program = fuse(part.inputs, part.nodes, part.outputs)
     offered = choices.choices_for(halved(program) if precision == "float16" else program, limits)
-    return list(written(Workshop(limits), offered, likeliest))
+    return list(written(BuildContext(limits), offered, likeliest))
 
 
 def convolution(batch, window):

@@ -16,7 +16,7 @@ from ulna.backends.gpu_acc.opencl.driver import ClKernel
 from ulna.backends.gpu_acc.templates import choices
 from ulna.backends.gpu_acc.templates.schedules import Choice
 from ulna.backends.gpu_acc.tuning import bench, samples
-from ulna.backends.gpu_acc.tuning.database import Winners
+from ulna.backends.gpu_acc.tuning.database import TuningDatabase
 from ulna.backends.gpu_acc.tuning.keys import Structure
 from ulna.compiler.assignment import Assignment
 from ulna.compiler.compiler import Recipe
@@ -135,18 +135,18 @@ def test_damaged_entries_are_ignored(stage, tmp_path):
 @pytest.mark.parametrize("content", [b"[1]", b"\xff{"])
 def test_winners_of_another_form_are_ignored(empty_cache, content):
     device = open_device(None)
-    cache.write("tuning", Winners(device).owner, content)
-    assert Winners(device).names == {}
+    cache.write("tuning", TuningDatabase(device).owner, content)
+    assert TuningDatabase(device).names == {}
 
 
 def test_two_tuners_keep_each_others_winners(empty_cache):
     device = open_device(None)
-    first, second = Winners(device), Winners(device)
+    first, second = TuningDatabase(device), TuningDatabase(device)
     untuned = first.fingerprint
     first.keep({"a": "A"})
-    assert untuned != first.fingerprint == Winners(device).fingerprint
+    assert untuned != first.fingerprint == TuningDatabase(device).fingerprint
     second.keep({"b": "B"})
-    assert Winners(device).names == {"a": "A", "b": "B"}
+    assert TuningDatabase(device).names == {"a": "A", "b": "B"}
 
 
 def test_equal_layers_are_tuned_once_and_other_models_share_the_winner(stage):

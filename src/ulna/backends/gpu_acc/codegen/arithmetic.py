@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ulna.backends.gpu_acc.codegen.source import Source
+from ulna.backends.gpu_acc.codegen.source import KernelBuilder
 from ulna.ir import scalar
 from ulna.ir.scalar import Expr
 from ulna.ir.scalar.dtypes import BOOL, FLOAT32, DType
@@ -23,7 +23,7 @@ def lowered(root: Expr) -> Expr:
     return scalar.transform(root, lower)
 
 
-def literal(code: Source, expr: Expr) -> str:
+def literal(code: KernelBuilder, expr: Expr) -> str:
     type_, size = code.type_of(expr.dtype), expr.dtype.itemsize
     if type_ in ("float", "double") and np.isfinite(expr.value):
         return f"({float(expr.value).hex()}{'f' * (expr.dtype == FLOAT32)})"
@@ -33,7 +33,7 @@ def literal(code: Source, expr: Expr) -> str:
     return f"as_{type_}({bits})" if size >= 4 else f"(({type_}){bits})"
 
 
-def compute(code: Source, expr: Expr, args: list[str]) -> str:
+def compute(code: KernelBuilder, expr: Expr, args: list[str]) -> str:
     source, type_, x = expr.args[0].dtype, code.type_of(expr.dtype), args[0]
     match expr.op:
         case "select":
@@ -60,8 +60,8 @@ def compute(code: Source, expr: Expr, args: list[str]) -> str:
     return operate(code, expr.op, expr.dtype, *args)
 
 
-def operate(code: Source, op: str, dtype: DType, *args: str) -> str:
-    """An operation whose operands and result are all of `dtype`."""
+def operate(code: KernelBuilder, op: str, dtype: DType, *args: str) -> str:
+    """Print an operation whose operands and result are all of `dtype`."""
     x, y = args[0], args[-1]
     if op in ("min", "max") and dtype.kind == "i" and dtype.itemsize <= 4:
         return f"({code.type_of(dtype)}){'LEAST' if op == 'min' else 'GREATEST'}({x}, {y})"
@@ -75,7 +75,7 @@ def operate(code: Source, op: str, dtype: DType, *args: str) -> str:
 
 
 def _on_integers(op: str, dtype: DType, x: str, y: str) -> str:
-    """Signed overflow is undefined in C, so whatever may wrap is done unsigned."""
+    """Print an operation on integers. Signed overflow is undefined in C, so whatever may wrap is done unsigned."""
     unsigned, bits, is_signed = "(ulong)" if dtype.itemsize == 8 else "(uint)", 8 * dtype.itemsize, dtype.kind == "i"
     negated = f"0 - {unsigned}{x}"
     match op:

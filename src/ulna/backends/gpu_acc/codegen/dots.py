@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from ulna.backends.gpu_acc.codegen.elements import Lanes
-from ulna.backends.gpu_acc.codegen.source import Index, Source
+from ulna.backends.gpu_acc.codegen.source import Index, KernelBuilder
 from ulna.backends.gpu_acc.opencl import intrinsics
-from ulna.backends.gpu_acc.opencl.device import Limits
+from ulna.backends.gpu_acc.opencl.device import DeviceLimits
 from ulna.compiler.fusion.kernels import Product, View
 from ulna.ir.scalar.dtypes import BYTES, FLOAT16, Array
 
@@ -23,7 +23,7 @@ VECTOR = 4
 
 @dataclass(frozen=True, repr=False)
 class Dot:
-    """`function` adds the product of two words to a total. `group` numbers make a word."""
+    """A way to multiply and add. `function` adds the product of two words to a total. `group` numbers make a word."""
 
     function: str
     word: str
@@ -35,22 +35,24 @@ class Dot:
     lanes: ClassVar[int] = VECTOR
     """Adjacent columns whose sums one work-item holds."""
     words: ClassVar[int] = VECTOR
-    """Of each of its rows, that a work-item loads for a step. The plain dots can take any other number too."""
+    """The words of each row that a work-item loads for a step. The plain dots can take any other number too."""
 
     @property
     def is_shared(self) -> bool:
         return self.team != (1, 1)
 
     def right_places(self, words: int, member: Index) -> list[tuple[Index, Index]]:
-        """The vectors that a member of the team loads, by word from the step's first and column from the team's."""
+        """List the vectors that a team member loads, by word from the step's first and column from the team's."""
         return [(word, 0) for word in range(words)]
 
     def arranged(self, matrices: Array) -> Array:
-        """Words `[batch, depth, columns]`, in whole steps and whole teams, as `right_places` expects them."""
+        """Reorder words `[batch, depth, columns]`, in whole steps and whole teams, as `right_places` expects them."""
         return matrices
 
-    def accumulate(self, code: Source, sums: Sequence[Lanes], left: Sequence[Lanes], right: Sequence[Lanes]) -> None:
-        """`sums` and `left` are by row."""
+    def accumulate(
+        self, code: KernelBuilder, sums: Sequence[Lanes], left: Sequence[Lanes], right: Sequence[Lanes]
+    ) -> None:
+        """Add one step's products to `sums`. They and `left` are by row."""
         for word, weights in enumerate(right):
             for line, values in zip(sums, left, strict=True):
                 for total, weight in zip(line, weights, strict=False):
@@ -61,11 +63,16 @@ class Dot:
 
 
 class _Halves(Dot):
-    """Twice the rate of floats on Mali and Adreno. Only a step's eight products are added as halves."""
+    """A dot in half precision, at twice the rate of floats on Mali and Adreno.
+
+    Only a step's eight products are added as halves.
+    """
 
     words = 8
 
-    def accumulate(self, code: Source, sums: Sequence[Lanes], left: Sequence[Lanes], right: Sequence[Lanes]) -> None:
+    def accumulate(
+        self, code: KernelBuilder, sums: Sequence[Lanes], left: Sequence[Lanes], right: Sequence[Lanes]
+    ) -> None:
         upper, lower = (", ".join(each for vector in half for each in vector) for half in (right[:4], right[4:]))
         for line, values in zip(sums, left, strict=True):
             operands = f"(ushort8)({', '.join(values)}), (ushort16)({upper}), (ushort16)({lower})"
@@ -75,7 +82,9 @@ class _Halves(Dot):
 
 
 class _TensorCores(Dot):
-    """A warp multiplies pairs of 8 rows by 32 columns, 16 words deep, in eight instructions.
+    """A dot on NVIDIA's tensor cores.
+
+    A warp multiplies pairs of 8 rows by 32 columns, 16 words deep, in eight instructions.
 
     The hardware deals out a row's words, and the columns, a few at a time. Sums do not depend on their order, and
     weights can be stored in any, so both are renumbered for each work-item to load and store whole vectors.
@@ -94,7 +103,9 @@ class _TensorCores(Dot):
         across, word, block, quad, pair, odd = range(2, 8)
         return split.transpose(0, 1, pair, quad, block, odd, across, word).reshape(matrices.shape)
 
-    def accumulate(self, code: Source, sums: Sequence[Lanes], left: Sequence[Lanes], right: Sequence[Lanes]) -> None:
+    def accumulate(
+        self, code: KernelBuilder, sums: Sequence[Lanes], left: Sequence[Lanes], right: Sequence[Lanes]
+    ) -> None:
         for word in (0, 2):
             for pair, weights in enumerate(right[: len(sums[0]) // 2]):
                 for row in range(0, len(sums), 2):
@@ -111,8 +122,11 @@ TENSOR_HALVES = _TensorCores("MMA_HALVES", "int", "float", group=2)
 TENSOR_BYTES = _TensorCores("MMA_BYTES", "int", "int", group=4)
 
 
-def dots_for(product: Product, matrices: View, limits: Limits) -> list[Dot]:
-    """Fastest first. Words of several numbers need `matrices`, the right operand, to be packed beforehand."""
+def dots_for(product: Product, matrices: View, limits: DeviceLimits) -> list[Dot]:
+    """List the dots that suit a product, fastest first.
+
+    Words of several numbers need `matrices`, the right operand, to be packed beforehand.
+    """
     left, right = product.left.buffer, product.right.buffer
     is_packed, has_tensor_cores = matrices.array is not None, intrinsics.has_tensor_cores(limits)
     if left.dtype in BYTES:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from ulna.backends.gpu_acc.codegen import arithmetic
-from ulna.backends.gpu_acc.codegen.source import Index, Int, Source, all_of
+from ulna.backends.gpu_acc.codegen.source import Index, Int, KernelBuilder, all_of
 from ulna.backends.gpu_acc.codegen.summation import Range, summing
 from ulna.compiler.fusion.affine import Affine
 from ulna.compiler.fusion.kernels import Buffer, Kernel, View, is_fold, parts_of
@@ -29,12 +29,14 @@ _NARROW = {"char": 1, "uchar": 1, "short": 2, "ushort": 2}
 """Compilers may split a vector of more than four of these, so it is moved as 32-bit words."""
 
 _LEADERS = 16
-"""So many partial totals are quicker for each helper to combine by itself than to halve between more barriers."""
+"""The most partial totals that a split-K lane combines by itself, which is quicker than halving between barriers."""
 
 
 @dataclass(frozen=True)
 class Point:
-    """Lanes lie along the last coordinate, or else the last counter, which is a multiple of `lanes`.
+    """A place in a kernel's space, and how many lanes are computed there.
+
+    Lanes lie along the last coordinate, or else the last counter, which is a multiple of `lanes`.
 
     `known` holds values that are already in variables.
     """
@@ -51,7 +53,7 @@ def is_aligned(lanes: int, terms: Iterable[Dim]) -> bool:
 
 
 def has_vectors(root: Expr) -> bool:
-    """OpenCL has none of 128-bit elements."""
+    """Say whether OpenCL has vectors of every type in an expression. It has none of 128-bit elements."""
     return all(part.dtype.itemsize <= 8 for part in scalar.walk(root))
 
 
@@ -60,8 +62,11 @@ def _stays_aligned(affine: Affine, point: Point) -> bool:
     return is_aligned(point.lanes, [affine.offset, *others])
 
 
-def load_run(code: Source, pointer: str, type_: str, first: Index, lanes: int, *, aligned: bool = True) -> Lanes:
-    """Adjacent elements. A pointer to a vector tells the compiler that one wide load will do, as `vload` does not."""
+def load_run(code: KernelBuilder, pointer: str, type_: str, first: Index, lanes: int, *, aligned: bool = True) -> Lanes:
+    """Load adjacent elements.
+
+    A pointer to a vector tells the compiler that one wide load will do, as `vload` does not.
+    """
     if lanes == 1 or not aligned:
         return [code.let(type_, f"{pointer}[{first + lane}]") for lane in range(lanes)]
 
@@ -76,21 +81,21 @@ def load_run(code: Source, pointer: str, type_: str, first: Index, lanes: int, *
 
 
 def joined_words(values: Lanes, size: int) -> Lanes:
-    """Elements of `size` bytes, as the 32-bit words that they make in memory."""
+    """Join elements of `size` bytes into the 32-bit words that they make in memory."""
     unsigned, count = "uchar" if size == 1 else "ushort", 4 // size
     shifted = [f"(uint)({unsigned}){each} << {8 * size * (i % count)}" for i, each in enumerate(values)]
     return [f"as_int({' | '.join(shifted[at : at + count])})" for at in range(0, len(values), count)]
 
 
-def widened(code: Source, values: Lanes, dtype: DType, zero_point: int = 0) -> Lanes:
-    """Operands of a product as `float`, or as `int` less their zero point."""
+def widened(code: KernelBuilder, values: Lanes, dtype: DType, zero_point: int = 0) -> Lanes:
+    """Convert operands of a product to `float`, or to `int` less their zero point."""
     if dtype.kind != "f":
         return [code.let("int", f"{each} - {zero_point}") for each in values]
     return [code.let("float", f"FROM_HALF({each})") for each in values] if dtype == FLOAT16 else values
 
 
-def load_padded(code: Source, picture: View, place: Sequence[Index], lanes: int, zero_point: int = 0) -> Lanes:
-    """Aligned channels of a pixel, `widened`, or zeros if the pixel is outside."""
+def load_padded(code: KernelBuilder, picture: View, place: Sequence[Index], lanes: int, zero_point: int = 0) -> Lanes:
+    """Load aligned channels of a pixel, `widened`, or zeros if the pixel is outside."""
     place, address, dtype = [code.named(each) for each in place], picture.address, picture.buffer.dtype
     axes = zip(place[1:3], picture.shape[1:3], strict=True)
     is_inside = code.let("bool", all_of(*(f"(uint){at} < (uint){code.size(length)}" for at, length in axes)))
@@ -102,7 +107,7 @@ def load_padded(code: Source, picture: View, place: Sequence[Index], lanes: int,
     return [code.let("float" if dtype.kind == "f" else "int", f"{is_inside} ? {each} : 0") for each in values]
 
 
-def evaluate(code: Source, root: Expr, point: Point) -> Lanes:
+def evaluate(code: KernelBuilder, root: Expr, point: Point) -> Lanes:
     known = point.known
     for expr in scalar.walk(root, stop=lambda expr: expr in known or expr.op in ("fold", "load")):
         if expr in known:
@@ -129,7 +134,7 @@ def _by_lane(values: Iterable[Lanes]) -> list[list[str]]:
     return [[value[lane % len(value)] for value in values] for lane in range(max(map(len, values)))]
 
 
-def store(code: Source, values: Lanes, target: View, point: Point) -> None:
+def store(code: KernelBuilder, values: Lanes, target: View, point: Point) -> None:
     pointer, address, lanes = code.argument(target.buffer), target.address, point.lanes
     first, values = code.dot(point.coordinates, address.strides, address.offset), values * (lanes // len(values))
     if lanes > 1 and address.strides[-1] == 1 and _stays_aligned(address, point):
@@ -144,9 +149,12 @@ def store(code: Source, values: Lanes, target: View, point: Point) -> None:
 
 
 class Epilogue:
-    """Sees a product's space as rows, numbered in order over all axes but the last, by columns."""
+    """Finishes and stores a product's sums.
 
-    def __init__(self, code: Source, kernel: Kernel) -> None:
+    It sees the kernel's space as rows, numbered in order over all axes but the last, by columns.
+    """
+
+    def __init__(self, code: KernelBuilder, kernel: Kernel) -> None:
         self._code, self._kernel = code, replace(kernel, expr=arithmetic.lowered(kernel.expr)).coalesced(keep_last=True)
 
     def finish(
@@ -188,8 +196,8 @@ def _lane_stride(affine: Affine, point: Point) -> Dim:
     return strides[-1] if strides and point.lanes > 1 else 0
 
 
-def _index(code: Source, affine: Affine, point: Point) -> Lanes:
-    """As a value rather than an address, the offset may be any size, and need all 64 bits."""
+def _index(code: KernelBuilder, affine: Affine, point: Point) -> Lanes:
+    """Compute an index as a value. Unlike an address's, its offset may be any size, and need all 64 bits."""
     offset = code.argument(affine.offset) if isinstance(affine.offset, dims.Formula) else f"{affine.offset}L"
     first, stride = code.at(replace(affine, offset=0), point), _lane_stride(affine, point)
     return [
@@ -198,7 +206,7 @@ def _index(code: Source, affine: Affine, point: Point) -> Lanes:
     ]
 
 
-def _load(code: Source, expr: Expr, point: Point) -> Lanes:
+def _load(code: KernelBuilder, expr: Expr, point: Point) -> Lanes:
     first: Index = 0
     stride: Dim = 0
     aligned, scattered = True, []
@@ -223,8 +231,11 @@ def _known_factor(term: Expr) -> int:
     return int(factor.value) if factor.op == "literal" else 1
 
 
-def _checked(code: Source, expr: Expr, index: str, size: str) -> str:
-    """A check has two status words: the first elects one work-item to write its bad index in the second."""
+def _checked(code: KernelBuilder, expr: Expr, index: str, size: str) -> str:
+    """Check an index, and return its position, or 0 if it is out of range.
+
+    A check has two status words: the first elects one work-item to write its bad index in the second.
+    """
     status, is_signed = code.argument(expr.data), expr.args[0].dtype.kind == "i"
     position = code.let("long", f"{index} < 0 ? {index} + {size} : {index}" if is_signed else f"(long){index}")
     with code.when(f"(ulong){position} >= (ulong){size}"):
@@ -235,14 +246,17 @@ def _checked(code: Source, expr: Expr, index: str, size: str) -> str:
 
 
 def terms_at_once(fold: Expr) -> int:
-    """Four, if a fold that gives one number can load its terms as vectors."""
+    """Return how many terms a fold that gives one number loads at once: four if it can load vectors."""
     indices = (part.data for part in scalar.walk(fold.args[0], stop=is_fold) if part.op == "index")
     is_contiguous = any(each.inner[-1:] == (1,) for each in indices)
     return 4 if is_contiguous and is_aligned(4, fold.data.extents[-1:]) and has_vectors(fold) else 1
 
 
-def _fold(code: Source, expr: Expr, point: Point) -> Lanes:
-    """An item's helpers each take every so-manyth term, or vector of terms, and then all of them get the total."""
+def _fold(code: KernelBuilder, expr: Expr, point: Point) -> Lanes:
+    """Compute a fold.
+
+    An item's split-K lanes take its terms, or vectors of terms, in turn, and then all of them get the total.
+    """
     fold, type_ = expr.data, code.type_of(expr.dtype)
     for part in fixed_in_fold(expr):
         evaluate(code, part, point)
@@ -255,37 +269,37 @@ def _fold(code: Source, expr: Expr, point: Point) -> Lanes:
         for total, value in _by_lane([totals, values]):
             code.do(f"{total} = {arithmetic.operate(code, fold.kind, expr.dtype, total, value)};")
 
-    shared = Range(dims.product(extents), 1, code.helpers, code.helper)
-    ranges = [Range(each) for each in extents] if code.helpers == 1 else [shared]
+    shared = Range(dims.product(extents), 1, code.split_lanes, code.split_lane)
+    ranges = [Range(each) for each in extents] if code.split_lanes == 1 else [shared]
     with summing(code, fold.summation, type_, totals, ranges, terms=run) as counters:
-        if code.helpers != 1:
+        if code.split_lanes != 1:
             counters = [code.named(each) for each in code.unravel(counters[0], extents)]
         counters[-1:] = [each * run for each in counters[-1:]]
         inside = Point(point.coordinates, point.lanes * run, counters, point.known.new_child(), run > 1)
         combine(evaluate(code, expr.args[0], inside))
-    if code.helpers != 1:
+    if code.split_lanes != 1:
         _share(code, type_, totals, combine)
     return totals
 
 
-def _share(code: Source, type_: str, totals: Lanes, combine: Callable[[Lanes], None]) -> None:
-    """Combines all helpers' totals, in one order for each of them. If they are many, a few leaders go first."""
-    shared, leaders = code.shared(type_, len(totals)), code.helpers
+def _share(code: KernelBuilder, type_: str, totals: Lanes, combine: Callable[[Lanes], None]) -> None:
+    """Combine the totals of all split-K lanes, in one order for each. If they are many, a few leaders go first."""
+    shared, leaders = code.shared(type_, len(totals)), code.split_lanes
 
-    def places(helper: Index) -> Lanes:
-        return [f"{shared}[{code.seat(helper, lane)}]" for lane in range(len(totals))]
+    def places(split_lane: Index) -> Lanes:
+        return [f"{shared}[{code.local_id(split_lane, lane)}]" for lane in range(len(totals))]
 
     def gather(start: Index, stop: Index, step: int) -> None:
         with code.loop(start, stop, step) as other:
             combine([code.let(type_, each) for each in places(other)])
 
-    code.assign(places(code.helper), totals)
+    code.assign(places(code.split_lane), totals)
     code.barrier()
     if not isinstance(leaders, int) or leaders > _LEADERS:
         leaders = _LEADERS if isinstance(leaders, int) else code.named(f"LEAST({leaders}, {_LEADERS})")
-        with code.when(f"{code.helper} < {_LEADERS}"):
-            gather(code.helper + _LEADERS, code.helpers, _LEADERS)
-            code.assign(places(code.helper), totals)
+        with code.when(f"{code.split_lane} < {_LEADERS}"):
+            gather(code.split_lane + _LEADERS, code.split_lanes, _LEADERS)
+            code.assign(places(code.split_lane), totals)
         code.barrier()
     code.assign(totals, places(0))
     gather(1, leaders, 1)

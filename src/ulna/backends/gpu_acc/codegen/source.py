@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 from ulna.backend import Step
 from ulna.backends.addressing import Addressing
-from ulna.backends.gpu_acc.opencl.device import Limits
+from ulna.backends.gpu_acc.opencl.device import DeviceLimits
 from ulna.backends.gpu_acc.opencl.launches import ITEMS_PER_UNIT, fitted_group
 from ulna.compiled.gpu_acc import Grid
 from ulna.compiler.fusion.kernels import Buffer, Kernel
@@ -47,7 +47,7 @@ class Int:
         return 0 if other == 0 else self if other == 1 else Int(f"({self} * {other})")
 
     def __floordiv__(self, other: Index) -> Int:
-        """Neither side may be negative."""
+        """Divide two numbers, of which neither may be negative."""
         return self if other == 1 else Int(f"(int)((uint){self} / (uint){other})")
 
     def __rfloordiv__(self, other: int) -> Int:
@@ -66,14 +66,14 @@ class Int:
 Index: TypeAlias = Int | int
 
 
-class Source(Addressing[Int]):
-    """A kernel that writes one buffer, its target. A template first calls `begin`, and last `routine`."""
+class KernelBuilder(Addressing[Int]):
+    """Writes a kernel that stores to one buffer, its target. A template first calls `begin`, and last `routine`."""
 
-    def __init__(self, limits: Limits, target: Buffer) -> None:
+    def __init__(self, limits: DeviceLimits, target: Buffer) -> None:
         self.limits, self.target = limits, target
         self.arguments: dict[Argument, str] = {}
-        self.helper: Index = 0
-        self.helpers: Index = 1
+        self.split_lane: Index = 0
+        self.split_lanes: Index = 1
         self._grid = Grid(0, 1, 1)
         self.pool_bytes = 0
         self._locals: list[str] = []
@@ -83,14 +83,14 @@ class Source(Addressing[Int]):
         self._numbers = itertools.count()
 
     def text(self) -> str:
-        """The definition, with `NAME` in place of the kernel's name."""
+        """Return the definition, with `NAME` in place of the kernel's name."""
         parameters, group = ", ".join(itertools.starmap(self._declaration, self.arguments.items())), self._grid.group
         attribute = f"__attribute__((reqd_work_group_size({group[0]}, {group[1]}, 1))) " if group else ""
         pool = [f"  local int4 pool[{self.pool_bytes // 16}];"] if self.pool_bytes else []
         return "\n".join([f"kernel {attribute}void NAME({parameters}) {{", *pool, *self._locals, *self._lines, "}"])
 
     def routine(self, name: Label, *kernels: Kernel) -> Routine:
-        """The finished code, which does the work of these kernels."""
+        """Return the finished code, which does the work of these kernels."""
         sources = frozenset().union(*(each.sources for each in kernels))
         unstored = sum(2 * each.target.buffer.bytes for each in kernels[:-1])
         operations, traffic = sum(each.operations for each in kernels), sum(each.bytes for each in kernels) - unstored
@@ -106,7 +106,7 @@ class Source(Addressing[Int]):
         return f"long {name}" if isinstance(argument, Formula) else f"global long* {name}, int {name}_place"
 
     def type_of(self, dtype: DType) -> str:
-        """Types that are only moved or converted are unsigned integers of their size."""
+        """Name a type in OpenCL C. Those that are only moved or converted are unsigned integers of their size."""
         if dtype == FLOAT32 or (dtype == FLOAT64 and self.limits.has_float64):
             return "float" if dtype == FLOAT32 else "double"
         return _UNSIGNED[dtype.itemsize].removeprefix("u" if dtype.kind == "i" else "")
@@ -133,7 +133,7 @@ class Source(Addressing[Int]):
         return name
 
     def declared(self, type_: str) -> str:
-        """A variable with no value yet."""
+        """Declare a variable with no value yet."""
         name = f"v{next(self._numbers)}"
         self.do(f"{type_} {name};")
         return name
@@ -146,7 +146,7 @@ class Source(Addressing[Int]):
             self.do(f"{name} = {value};")
 
     def below(self, index: Index, stop: Dim) -> Index:
-        """`index`, or the last number before `stop` if that is less."""
+        """Return `index`, or the last number before `stop` if that is less."""
         return self.named(f"LEAST({index}, {self.size(stop) - 1})")
 
     @contextlib.contextmanager
@@ -158,7 +158,7 @@ class Source(Addressing[Int]):
         self.do("}")
 
     def when(self, *conditions: str) -> contextlib.AbstractContextManager[None]:
-        """Empty conditions are known to hold."""
+        """Open a block that runs if all the conditions hold. Empty ones are known to hold."""
         return self.block(f"if ({all_of(*conditions)})") if any(conditions) else contextlib.nullcontext()
 
     @contextlib.contextmanager
@@ -174,53 +174,56 @@ class Source(Addressing[Int]):
 
     # Work-items
 
-    def begin(self, items: Dim, helpers: Dim = 1, width: int = 8, *, is_exact: bool = False) -> tuple[Index, str]:
-        """This work-item's item, and the condition on which it may store.
+    def begin(self, items: Dim, split_lanes: Dim = 1, width: int = 8, *, is_exact: bool = False) -> tuple[Index, str]:
+        """Set the grid, and return this work-item's item, and the condition on which it may store.
 
-        `helpers` is the most that are of use, and `width` items should be side by side, unless they are the exact
-        group. The grid is rounded up to whole groups. Where helpers meet at barriers, spare ones repeat the last item.
+        `split_lanes` is the most that are of use, and `width` items should be side by side, unless they are the exact
+        group. The grid is rounded up to whole groups. Where lanes meet at barriers, spare ones repeat the last item.
         """
-        if isinstance(helpers, int) and not is_exact:
-            width, helpers = fitted_group(width, helpers, self.limits)
-        self._grid, count = Grid(items, helpers, width), self.size(items)
-        if helpers != 1:
-            self.helper = self.named("get_local_id(1)")
-            self.helpers = helpers if isinstance(helpers, int) else self.named("get_local_size(1)")
-        is_even = isinstance(helpers, int) and dims.exact_quotient(items, width) is not None
-        if is_even or helpers == 1:
+        if isinstance(split_lanes, int) and not is_exact:
+            width, split_lanes = fitted_group(width, split_lanes, self.limits)
+        self._grid, count = Grid(items, split_lanes, width), self.size(items)
+        if split_lanes != 1:
+            self.split_lane = self.named("get_local_id(1)")
+            self.split_lanes = split_lanes if isinstance(split_lanes, int) else self.named("get_local_size(1)")
+        is_even = isinstance(split_lanes, int) and dims.exact_quotient(items, width) is not None
+        if is_even or split_lanes == 1:
             if not is_even:
                 self.do(f"if (get_global_id(0) >= {count}) return;")
             return self.named("get_global_id(0)"), ""
         return self.named(f"LEAST((int)get_global_id(0), {count} - 1)"), f"get_global_id(0) < {count}"
 
-    def helpers_to_fill(self, items: Dim, most: Dim) -> Dim:
-        """How many should share each item, for there to be enough work-items to fill the device."""
+    def split_lanes_to_fill(self, items: Dim, most: Dim) -> Dim:
+        """Return how many split-K lanes should share each item, for the work-items to fill the device."""
         wanted = self.limits.compute_units * ITEMS_PER_UNIT // dims.maximum(items, 1)
         return dims.clamp(dims.minimum(wanted, most), 1, self.limits.largest_group)
 
     def shared(self, type_: str, count: int = 1) -> str:
-        """A local array with `count` stretches, each with an element for every work-item of the group."""
+        """Declare a local array of `count` sections, each with an element for every work-item of the group."""
         name = f"shared{next(self._numbers)}"
-        self._locals.append(f"  local {type_} {name}[{count * self.seats}];")
+        self._locals.append(f"  local {type_} {name}[{count * self.group_size}];")
         return name
 
     def pooled(self, type_: str, count: int) -> str:
-        """A local array of 128-bit vectors. All such arrays are the same memory, so a barrier must part their uses."""
+        """Declare a local array of 128-bit vectors.
+
+        All such arrays are the same memory, so a barrier must part their uses.
+        """
         self.pool_bytes = max(self.pool_bytes, 16 * count)
         return self.let(f"local {type_}*", f"(local {type_}*)pool")
 
     def keep_in_pool(self, buffer: Buffer, start: int, stop: int) -> None:
-        """From here on, the buffer is these 128-bit vectors of the pool, and not an argument."""
+        """Make the buffer these 128-bit vectors of the pool from here on, in place of an argument."""
         self.pool_bytes, pointer = max(self.pool_bytes, 16 * stop), f"local {self.type_of(buffer.dtype)}*"
         self._kept[buffer] = self.let(pointer, f"({pointer})(pool + {start})")
 
-    def seat(self, helper: Index, stretch: Index = 0) -> Index:
-        """Where, in a shared array, one of this item's helpers writes."""
+    def local_id(self, split_lane: Index, section: Index = 0) -> Index:
+        """Return the flat local id of one of this item's split-K lanes: its place in a section of a shared array."""
         width = self._grid.width if self._grid.group else Int("(int)get_local_size(0)")
-        return stretch * self.seats + helper * width + Int("(int)get_local_id(0)")
+        return section * self.group_size + split_lane * width + Int("(int)get_local_id(0)")
 
     @property
-    def seats(self) -> int:
+    def group_size(self) -> int:
         """The most work-items that a group may have."""
         return math.prod(self._grid.group or [self.limits.largest_group])
 
@@ -229,7 +232,7 @@ class Source(Addressing[Int]):
 
 
 def all_of(*conditions: str) -> str:
-    """All are evaluated, so that none becomes a branch."""
+    """Join conditions. All are evaluated, so that none becomes a branch."""
     real = [each for each in conditions if each]
     return " & ".join(f"({each})" for each in real) if len(real) > 1 else "".join(real)
 
@@ -239,9 +242,9 @@ class Routine:
     """One launch. It is left out if its grid has no items."""
 
     step: Step
-    code: Source
+    code: KernelBuilder
     grid: Grid
 
     def only_if(self, flag: Dim) -> Routine:
-        """`flag` is 0 or 1."""
+        """Return the same launch, left out when `flag` is 0 rather than 1."""
         return Routine(self.step.times(flag), self.code, replace(self.grid, items=self.grid.items * flag))

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ulna.backends.gpu_acc.codegen.source import Index, Source
+from ulna.backends.gpu_acc.codegen.source import Index, KernelBuilder
 from ulna.compiler.fusion.summation import Summation
 from ulna.ir import dims
 from ulna.ir.dims import Dim
@@ -17,29 +17,37 @@ _MOST_IN_REGISTERS = 16
 
 @dataclass(frozen=True)
 class Range:
-    """A loop to `stop` by `step`. Any `helpers` take the steps in turn, and this one starts at `first`."""
+    """A loop to `stop` by `step`. Any `split_lanes` take the steps in turn, and this one starts at `first`."""
 
     stop: Dim
     step: int = 1
-    helpers: Index = 1
+    split_lanes: Index = 1
     first: Index = 0
     unroll: int | None = None
 
     @property
     def stride(self) -> Index:
-        return self.helpers * self.step
+        return self.split_lanes * self.step
 
     @property
     def rounds(self) -> Dim:
-        """The most that one work-item may have."""
+        """The most rounds that one work-item may have."""
         return dims.ceil_div(self.stop, self.stride if isinstance(self.stride, int) else self.step)
 
 
 @contextlib.contextmanager
 def summing(
-    code: Source, summation: Summation | None, type_: str, parts: Sequence[str], ranges: Sequence[Range], terms: int = 1
+    code: KernelBuilder,
+    summation: Summation | None,
+    type_: str,
+    parts: Sequence[str],
+    ranges: Sequence[Range],
+    terms: int = 1,
 ) -> Iterator[list[Index]]:
-    """A nest of loops, whose body adds `terms` to each of the variables `parts`. Afterwards those hold the sums."""
+    """Open a nest of loops, whose body adds `terms` to each of the variables `parts`.
+
+    Afterwards those hold the sums.
+    """
     rounds = [each.rounds for each in ranges]
     cut = summation.cut(rounds, terms) if summation and type_ in ("float", "double") else None
     if summation is None or cut is None:
@@ -64,7 +72,7 @@ def summing(
         code.assign(parts, [f"{total} + {part}" for total, part in zip(totals, parts, strict=True)])
 
 
-def _carry(code: Source, type_: str, totals: Sequence[str], parts: Sequence[str]) -> None:
+def _carry(code: KernelBuilder, type_: str, totals: Sequence[str], parts: Sequence[str]) -> None:
     for total, part in zip(totals, parts, strict=True):
         old = code.let(type_, total)
         new = code.let(type_, f"{old} + {part}")
@@ -73,7 +81,7 @@ def _carry(code: Source, type_: str, totals: Sequence[str], parts: Sequence[str]
 
 
 @contextlib.contextmanager
-def _nest(code: Source, ranges: Sequence[Range]) -> Iterator[list[Index]]:
+def _nest(code: KernelBuilder, ranges: Sequence[Range]) -> Iterator[list[Index]]:
     with contextlib.ExitStack() as loops:
         yield [
             loops.enter_context(code.loop(each.first, code.size(each.stop), each.stride, unroll=each.unroll))
@@ -82,8 +90,8 @@ def _nest(code: Source, ranges: Sequence[Range]) -> Iterator[list[Index]]:
 
 
 @contextlib.contextmanager
-def _block(code: Source, whole: Range, start: Index, rounds: int) -> Iterator[Index]:
-    """A loop over so many rounds from the variable `start`, which then moves on, but never past the end."""
+def _block(code: KernelBuilder, whole: Range, start: Index, rounds: int) -> Iterator[Index]:
+    """Open a loop over so many rounds from the variable `start`, which then moves on, but never past the end."""
     length = whole.stride * rounds
     if not (isinstance(length, int) and whole.stop % length == 0):  # else the compiler can unroll it
         length = code.named(f"LEAST({code.size(whole.stop)} - {start}, {length})")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 
-from ulna.backends.gpu_acc.codegen.source import Index, Source, all_of
+from ulna.backends.gpu_acc.codegen.source import Index, KernelBuilder, all_of
 from ulna.backends.gpu_acc.opencl.launches import PLAIN_GROUP, fitted_group, power_of_two
 from ulna.ir import dims
 from ulna.ir.dims import Dim
@@ -18,7 +18,7 @@ class Team:
     spare ones repeat the work of others. Without it, a team is one work-item that takes its vectors in turn.
     """
 
-    def __init__(self, code: Source, rows: Dim, vectors: int, span: int) -> None:
+    def __init__(self, code: KernelBuilder, rows: Dim, vectors: int, span: int) -> None:
         self._code, self._vectors = code, vectors
         span, (group, _) = power_of_two(min(span, vectors)), fitted_group(PLAIN_GROUP, 1, code.limits)
         self._members = min(span, group) if code.limits.has_local_memory else 1
@@ -44,8 +44,8 @@ class Team:
         if self._members == 1:
             return [word]
         code = self._code
-        shared, seat = code.shared("uint"), code.seat(0)
-        code.do(f"{shared}[{seat}] = {word};")
+        shared, local_id = code.shared("uint"), code.local_id(0)
+        code.do(f"{shared}[{local_id}] = {word};")
         code.barrier()
-        first = code.named(seat // self._members * self._members)
+        first = code.named(local_id // self._members * self._members)
         return [f"{shared}[{first + member}]" for member in range(self._members)]

@@ -14,7 +14,10 @@ from ulna.ir.scalar.dtypes import INT32, INT64
 
 
 class Arguments:
-    """Each meaning is a check, a size, or anything that names a buffer. A kernel keeps no buffer alive."""
+    """The arguments of some kernels, by what they mean.
+
+    Each meaning is a check, a size, or anything that names a buffer. A kernel keeps no buffer alive.
+    """
 
     def __init__(self, kernels: Sequence[ClKernel], meanings: Iterable[Iterable[Hashable]]) -> None:
         self.uses: dict[Hashable, list[tuple[ClKernel, int]]] = {}

@@ -64,19 +64,19 @@ class Recorder:
         """Each with the number of calls that come before it."""
 
     def array(self, number: int) -> Word:
-        """The address of one of the run's arrays."""
+        """Return the address of one of the run's arrays."""
         word = self.new_words(0)
         self.arrays.append((word.place, number))
         return word
 
     def call_back(self, function: Callable[[], None]) -> None:
-        """Returns to Python, which also lets it act on signals."""
+        """Record a return to Python, which also lets it act on signals."""
         self.callbacks.append((len(self.names), function))
 
     def launch(
         self, kernel: ClKernel, grid: Sequence[int], group: Sequence[int], first: int = 0, event: Word | None = None
     ) -> None:
-        """Items are numbered from `first`."""
+        """Record a launch, whose items are numbered from `first`."""
         offset = self.new_words(first, 0).address if first else 0
         sizes = offset, self.new_words(*grid).address, self.new_words(*group).address
         self._enqueue("clEnqueueNDRangeKernel", kernel.int_ptr, len(grid), *sizes, 0, 0, event.address if event else 0)
@@ -88,7 +88,7 @@ class Recorder:
         self._enqueue("clEnqueueReadBuffer", handle.int_ptr, False, start, size, target)
 
     def map(self, handle: cl.Buffer, size: int, flags: int, *, waits: bool) -> Word:
-        """Gives the address, which may differ from run to run."""
+        """Record a map, and return its address, which may differ from run to run."""
         address, status, name = self.new_words(0), self.new_words(0), "clEnqueueMapBuffer"
         operands = self.queue.int_ptr, handle.int_ptr, waits, flags, 0, size, 0, 0, 0, status.address
         self._record(name, address_of(name), address, status, operands)
@@ -104,12 +104,12 @@ class Recorder:
         self._enqueue("clFinish")
 
     def copy(self, target: Operand, source: Operand, size: int) -> None:
-        """On the host, at once."""
+        """Record a copy on the host, which waits for nothing in the queue."""
         function = ctypes.cast(ctypes.memmove, ctypes.c_void_p).value or 0
         self._record("memmove", function, self.new_words(0), Word(_ZERO), (target, source, size))
 
     def new_words(self, *values: int) -> Word:
-        """Gives the first."""
+        """Add words to the table, and return the first."""
         self.table += values
         return Word(len(self.table) - len(values))
 
@@ -137,7 +137,10 @@ class Calls:
         self._make = functools.partial(native_loop(), self._table.ctypes.data, self._records.ctypes.data)
 
     def make(self, arrays: Sequence[Any], meanwhile: Meanwhile = None) -> None:
-        """Stops at the first that fails. No callback may come before the first wait, if there is a `meanwhile`."""
+        """Make the calls, and raise at the first that fails.
+
+        With a `meanwhile`, no callback may come before the first wait.
+        """
         for place, number in self._arrays:
             self._table[place] = arrays[number].ctypes.data
         start = 0
@@ -158,7 +161,7 @@ class Calls:
             raise DriverError(self._names[reached], ctypes.c_int32(self._table[self._records[reached, 2]]).value)
 
     def take(self, word: Word) -> int:
-        """What a call has left there, or 0."""
+        """Return what a call has left in a word, or 0, and clear it."""
         value, self._table[word.place] = int(self._table[word.place]), 0
         return value
 

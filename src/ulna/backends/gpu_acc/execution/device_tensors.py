@@ -13,33 +13,33 @@ from ulna.backends.gpu_acc.opencl import buffers
 from ulna.backends.gpu_acc.opencl.device import Device, abandon_after_fork
 from ulna.ir.scalar.dtypes import Array, DType
 
-_KEPT_ROOMS = 32
+_KEPT_ALLOCATIONS = 32
 _KEPT_BYTES = 2**28
 """The most that a space keeps for reuse, unless two runs' results are more."""
 
 _KEPT_RUNS = 64
-"""A room is kept only while one of so many runs has had it, so that one large result does not stay for good."""
+"""The runs for which an unused allocation is kept, so that one large result does not stay for good."""
 
 
-class _Room:
-    """A buffer, and the last resident that had it. It is free once that is gone, so no finalizer has to say so."""
+class _Allocation:
+    """A buffer, and the last tensor that had it. It is free once that is gone, so no finalizer has to say so."""
 
     def __init__(self, device: Device, size: int) -> None:
         abandon_after_fork(self)
         self.buffer, self.size = buffers.allocated(device, size), size
-        self.tenant: Callable[[], GpuResident | None] = lambda: None
+        self.user: Callable[[], GpuTensor | None] = lambda: None
         self.turn = 0
         """The number of the allocation that last gave it out."""
 
 
-class GpuResident:
-    def __init__(self, device: Device, room: _Room, shape: tuple[int, ...], dtype: DType) -> None:
-        self._device, self.room, self.shape, self.dtype = device, room, shape, dtype
-        room.tenant = weakref.ref(self)
+class GpuTensor:
+    def __init__(self, device: Device, allocation: _Allocation, shape: tuple[int, ...], dtype: DType) -> None:
+        self._device, self.allocation, self.shape, self.dtype = device, allocation, shape, dtype
+        allocation.user = weakref.ref(self)
 
     @property
     def space(self) -> GpuSpace:
-        """Not the one that allocated it, whose spare rooms should go with their model."""
+        """An equal space, but not the one that allocated it, whose spare allocations should go with their model."""
         return GpuSpace(self._device)
 
     @property
@@ -48,18 +48,21 @@ class GpuResident:
 
     def read(self) -> Array:
         with self._device.in_use():
-            return buffers.download(self._device, self.room.buffer, np.empty(self.shape, self.dtype))
+            return buffers.download(self._device, self.allocation.buffer, np.empty(self.shape, self.dtype))
 
 
 class GpuSpace:
-    """Equal to any other of the same context. Drivers are slow to allocate, so it reuses its latest rooms."""
+    """Allocates tensors on a device, and equals any other space of the same context.
+
+    Drivers are slow to allocate, so it reuses its latest allocations.
+    """
 
     def __init__(self, device: Device, results: int = 1) -> None:
-        """A run allocates so many `results`."""
+        """Make a space in which each run allocates so many `results`."""
         self._device, self._least_kept = device, 2 * results
         self._turn, self._turns_kept = 0, _KEPT_RUNS * results
-        self._rooms: list[_Room] = []
-        """In the order in which they were last given out."""
+        self._allocations: list[_Allocation] = []
+        """Its allocations, in the order in which they were last given out."""
         self._lock = threading.Lock()
 
     def __eq__(self, other: object) -> bool:
@@ -69,31 +72,31 @@ class GpuSpace:
     def name(self) -> str:
         return self._device.name
 
-    def allocate(self, shape: tuple[int, ...], dtype: DType) -> GpuResident:
+    def allocate(self, shape: tuple[int, ...], dtype: DType) -> GpuTensor:
         device, elements = self._device, math.prod(shape)
         with device.in_use(), self._lock:
             buffers.require_room(device, elements * dtype.itemsize, elements)
             size = min(_rounded(elements * dtype.itemsize), device.limits.buffer_bytes)
-            room = self._free_room(size)
-            room.turn = self._turn = self._turn + 1
-            while self._rooms[0].turn < self._turn - self._turns_kept:
-                del self._rooms[0]
-            return GpuResident(device, room, shape, dtype)
+            allocation = self._free_allocation(size)
+            allocation.turn = self._turn = self._turn + 1
+            while self._allocations[0].turn < self._turn - self._turns_kept:
+                del self._allocations[0]
+            return GpuTensor(device, allocation, shape, dtype)
 
-    def _free_room(self, size: int) -> _Room:
-        rooms = self._rooms
-        for position, room in enumerate(rooms):
-            if room.size == size and room.tenant() is None:
-                rooms.append(rooms.pop(position))
-                return room
-        rooms.append(_Room(self._device, size))
-        while len(rooms) > self._least_kept and (
-            len(rooms) > _KEPT_ROOMS or sum(each.size for each in rooms) > _KEPT_BYTES
+    def _free_allocation(self, size: int) -> _Allocation:
+        allocations = self._allocations
+        for position, allocation in enumerate(allocations):
+            if allocation.size == size and allocation.user() is None:
+                allocations.append(allocations.pop(position))
+                return allocation
+        allocations.append(_Allocation(self._device, size))
+        while len(allocations) > self._least_kept and (
+            len(allocations) > _KEPT_ALLOCATIONS or sum(each.size for each in allocations) > _KEPT_BYTES
         ):
-            del rooms[0]
-        return rooms[-1]
+            del allocations[0]
+        return allocations[-1]
 
 
 def _rounded(size: int) -> int:
-    """Up by an eighth at most, so that a tensor that grows from run to run seldom needs a new room."""
+    """Round a size up by an eighth at most, so that a tensor that grows between runs seldom needs a new allocation."""
     return size + -size % (1 << max(size.bit_length() - 4, 0))

@@ -1,4 +1,4 @@
-"""The device memory in which a workload runs, and the trips that it has recorded there."""
+"""The device memory in which a workload runs, and the command lists that it has recorded there."""
 
 from __future__ import annotations
 
@@ -15,10 +15,10 @@ from ulna.backend import Span
 from ulna.backends.gpu_acc.execution import zero_copy
 from ulna.backends.gpu_acc.execution.arguments import Arguments
 from ulna.backends.gpu_acc.execution.calls import Meanwhile, Recorder
-from ulna.backends.gpu_acc.execution.device_tensors import GpuResident
+from ulna.backends.gpu_acc.execution.device_tensors import GpuTensor
 from ulna.backends.gpu_acc.execution.pacing import paced
 from ulna.backends.gpu_acc.execution.timing import Stopwatch
-from ulna.backends.gpu_acc.execution.transfers import Port, Trip, transfers_for
+from ulna.backends.gpu_acc.execution.transfers import CommandList, Port, transfers_for
 from ulna.backends.gpu_acc.opencl import buffers, driver
 from ulna.backends.gpu_acc.opencl.device import Device, abandon_after_fork
 from ulna.backends.gpu_acc.opencl.programs import BuiltProgram
@@ -27,19 +27,21 @@ from ulna.errors import DeviceError
 from ulna.ir.dims import Sizes
 from ulna.ir.scalar.dtypes import INT64, Array
 
-GpuHandle: TypeAlias = Array | GpuResident
+GpuHandle: TypeAlias = Array | GpuTensor
 
 _FLUSHES = (4, 32)
-"""After so many launches. A driver may start nothing until a flush, though on an H100 each adds 1 us."""
+"""The launches after which to flush. A driver may start nothing until then, though on an H100 each adds 1 us."""
 
-_REMEMBERED_TRIPS = 8
+_KEPT_COMMAND_LISTS = 8
 
 
 class GpuMemory:
-    """Has its own queue and kernel objects, because setting an argument is not safe across threads.
+    """The working memory of a workload.
+
+    It has its own queue and kernel objects, because setting an argument is not safe across threads.
 
     Arguments are set once. A new shape sets only the sizes and the handles that it has outgrown. An input or output
-    that is used in place is set by each run, which a recorded trip does not notice: it only leaves out the copy.
+    that is used in place is set by each run, which a command list does not notice: it only leaves out the copy.
     """
 
     def __init__(
@@ -60,12 +62,12 @@ class GpuMemory:
         self._ended_well = True
         self._sizes: Sizes | None = None
         self._handles: dict[int, cl.Buffer] = {}
-        """Its own. An input or output has one only once it has been copied."""
+        """Its own handles. An input or output has one only once it has been copied."""
         self._replaced: set[int] = set()
         """Inputs and outputs for which the kernels may point elsewhere, even at memory that is gone."""
         self._transfers = transfers_for(self._device.limits, threads)
-        self._trips: dict[tuple[bool, tuple[int, ...]], tuple[Trip, Stopwatch]] = {}
-        """For the present sizes: by whether they are timed, and which inputs and outputs they use in place."""
+        self._command_lists: dict[tuple[bool, tuple[int, ...]], tuple[CommandList, Stopwatch]] = {}
+        """Those of the present sizes, by whether they are timed and which inputs and outputs they use in place."""
         self._kernels = [driver.ClKernel(programs[launch.program].handle, launch.name) for launch in plan.launches]
         self._arguments = Arguments(self._kernels, (launch.arguments for launch in plan.launches))
         for number, weight in enumerate(weights, len(plan.handle_bytes)):
@@ -83,30 +85,34 @@ class GpuMemory:
         self._run(sizes, [*inputs, *outputs], meanwhile, is_timed=False)
 
     def time_steps(self, sizes: Sizes, inputs: Sequence[GpuHandle], outputs: Sequence[GpuHandle]) -> list[Span]:
-        """By the device's own timestamps."""
+        """Execute once, and time each step by the device's own timestamps."""
         return self._run(sizes, [*inputs, *outputs], None, is_timed=True)
 
     def _run(self, sizes: Sizes, ports: Sequence[GpuHandle], meanwhile: Meanwhile, *, is_timed: bool) -> list[Span]:
-        with self._device.in_use(), contextlib.ExitStack() as on_loan:
+        with self._device.in_use(), contextlib.ExitStack() as imports:
             queue = self._timed_queue if is_timed else self._queue
             if sizes is not self._sizes:
                 self._bind(sizes)
-            in_place = self._replace_handles(queue, ports, on_loan)
-            trip, stopwatch = self._trips.get((is_timed, in_place)) or self._record(queue, sizes, is_timed, in_place)
+            in_place = self._replace_handles(queue, ports, imports)
+            commands, stopwatch = self._command_lists.get((is_timed, in_place)) or self._record(
+                queue, sizes, is_timed, in_place
+            )
             try:
-                self._make(queue, trip, ports, meanwhile)
+                self._make(queue, commands, ports, meanwhile)
             finally:
-                events = stopwatch.take_events(trip.calls) if is_timed else []
+                events = stopwatch.take_events(commands.calls) if is_timed else []
             spans = stopwatch.spans(events, len(self._kernels)) if is_timed else []
         self._raise_fault(sizes)
         return spans
 
-    def _make(self, queue: cl.CommandQueue, trip: Trip, ports: Sequence[GpuHandle], meanwhile: Meanwhile) -> None:
+    def _make(
+        self, queue: cl.CommandQueue, commands: CommandList, ports: Sequence[GpuHandle], meanwhile: Meanwhile
+    ) -> None:
         if not self._ended_well:
             cl.enqueue_copy(queue, self._status_buffer, np.zeros_like(self._status))
         self._ended_well = False
         try:
-            trip.make(ports, meanwhile)
+            commands.make(ports, meanwhile)
         except BaseException:
             with contextlib.suppress(*driver.FAILURES):
                 queue.finish()  # so that no transfer or kernel outlives its memory
@@ -127,7 +133,7 @@ class GpuMemory:
     def _bind(self, sizes: Sizes) -> None:
         plan = self._plan
         self._sizes = None
-        self._trips.clear()
+        self._command_lists.clear()
         needed = sizes.of(plan.handle_bytes)
         buffers.require_room(self._device, max(needed), max(sizes.of(plan.element_counts)))
         if max(sizes.of(plan.spans), default=0) > buffers.MOST_ELEMENTS:
@@ -138,7 +144,7 @@ class GpuMemory:
         self._sizes = sizes
 
     def _provide(self, number: int, size: int, flags: int) -> cl.Buffer:
-        """One of its own handles, made anew if it is too small."""
+        """Return one of its own handles, made anew if it is too small."""
         if number not in self._handles or self._handles[number].size < size:
             # It counts only once every kernel has it, or an interruption would leave some pointing at freed memory.
             self._handles.pop(number, None)
@@ -148,16 +154,18 @@ class GpuMemory:
         return self._handles[number]
 
     def _replace_handles(
-        self, queue: cl.CommandQueue, ports: Sequence[GpuHandle], on_loan: contextlib.ExitStack
+        self, queue: cl.CommandQueue, ports: Sequence[GpuHandle], imports: contextlib.ExitStack
     ) -> tuple[int, ...]:
         """Points the kernels at the inputs and outputs that need no copy, and gives their numbers."""
         in_place = []
         for number, port in enumerate(ports):
             handle: cl.Buffer | None = None
-            if isinstance(port, GpuResident):
-                handle = port.room.buffer
-            elif zero_copy.may_lend(port, self._device.limits):
-                handle = on_loan.enter_context(zero_copy.lent(queue, port, is_output=number >= self._plan.input_count))
+            if isinstance(port, GpuTensor):
+                handle = port.allocation.buffer
+            elif zero_copy.may_import(port, self._device.limits):
+                handle = imports.enter_context(
+                    zero_copy.imported(queue, port, is_output=number >= self._plan.input_count)
+                )
             if handle is not None:
                 self._replaced.add(number)
                 self._arguments.set(number, handle)
@@ -168,11 +176,11 @@ class GpuMemory:
                 self._replaced.remove(number)
         return tuple(in_place)
 
-    # Trips
+    # Command lists
 
     def _record(
         self, queue: cl.CommandQueue, sizes: Sizes, is_timed: bool, in_place: tuple[int, ...]
-    ) -> tuple[Trip, Stopwatch]:
+    ) -> tuple[CommandList, Stopwatch]:
         plan, recorder, stopwatch = self._plan, Recorder(queue), Stopwatch()
         inputs, outputs = list[Port](), list[Port]()
         for number, size in enumerate(sizes.of(plan.handle_bytes[: plan.port_count])):
@@ -181,19 +189,22 @@ class GpuMemory:
                 if size:
                     (inputs if number < plan.input_count else outputs).append(port)
         work = functools.partial(self._record_work, recorder, sizes, stopwatch if is_timed else None)
-        if len(self._trips) == _REMEMBERED_TRIPS:
-            del self._trips[next(iter(self._trips))]
-        self._trips[is_timed, in_place] = recorded = self._transfers.trip(recorder, inputs, work, outputs), stopwatch
+        if len(self._command_lists) == _KEPT_COMMAND_LISTS:
+            del self._command_lists[next(iter(self._command_lists))]
+        self._command_lists[is_timed, in_place] = recorded = (
+            self._transfers.record(recorder, inputs, work, outputs),
+            stopwatch,
+        )
         return recorded
 
     def _record_work(self, recorder: Recorder, sizes: Sizes, stopwatch: Stopwatch | None) -> None:
         plan = self._plan
         grids = [launch.grid for launch in plan.launches]
-        for number, stretch in enumerate(paced(plan.steps, grids, sizes, self._device.limits)):
+        for number, chunk in enumerate(paced(plan.steps, grids, sizes, self._device.limits)):
             if number:
                 recorder.finish()
                 recorder.call_back(interruption.checkpoint)
-            for count, (step, grid, group, first) in enumerate(stretch, 1):
+            for count, (step, grid, group, first) in enumerate(chunk, 1):
                 event = stopwatch.event_for(recorder, step) if stopwatch else None
                 recorder.launch(self._kernels[step], grid, group, first, event)
                 if count in _FLUSHES:

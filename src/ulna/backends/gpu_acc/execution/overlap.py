@@ -11,7 +11,7 @@ import numpy as np
 import pyopencl as cl
 
 from ulna.backend import Span, Step
-from ulna.backends.gpu_acc.execution.device_tensors import GpuResident, GpuSpace
+from ulna.backends.gpu_acc.execution.device_tensors import GpuSpace, GpuTensor
 from ulna.backends.gpu_acc.execution.memory import GpuHandle
 from ulna.backends.gpu_acc.execution.workload import GpuWorkload
 from ulna.compiled.gpu_acc import BatchSplit
@@ -46,7 +46,7 @@ _Task: TypeAlias = tuple[Sizes, list[GpuHandle], list[GpuHandle]]
 
 
 class SplitMemory:
-    """A sub-batch of a resident is a copy on the device.
+    """A working memory for each sub-batch. A sub-batch of a device tensor is a copy on the device.
 
     A sub-buffer would have to be aligned, and OpenCL does not let two queues write to one buffer at once.
     """
@@ -69,7 +69,7 @@ class SplitMemory:
         self._memories[number].execute(*tasks[number], meanwhile=rest)
 
     def time_steps(self, sizes: Sizes, inputs: Sequence[GpuHandle], outputs: Sequence[GpuHandle]) -> list[Span]:
-        """The sub-batches take turns, since times that overlap would not add up.
+        """Time each step. The sub-batches take turns, since times that overlap would not add up.
 
         A step has one span for them all, which starts when it would have if each step before had done them all.
         """
@@ -99,9 +99,9 @@ class SplitMemory:
         return tasks
 
     def _items(self, whole: GpuHandle, batch: int, start: int, stop: int) -> GpuHandle:
-        """A view of an array, or room for those items of a resident."""
+        """Return some items of a batch: a view of an array, or a new device tensor for them."""
         rows = whole.shape[0] // batch
-        if isinstance(whole, GpuResident):
+        if isinstance(whole, GpuTensor):
             return self._space.allocate((rows * (stop - start), *whole.shape[1:]), whole.dtype)
         return whole[rows * start : rows * stop]
 
@@ -111,14 +111,14 @@ class SplitMemory:
                 self._copy(whole, [results[number] for _, _, results in tasks], is_joining=True)
 
     def _copy(self, whole: GpuHandle, parts: Sequence[GpuHandle], *, is_joining: bool) -> None:
-        if not isinstance(whole, GpuResident) or not whole.nbytes:
+        if not isinstance(whole, GpuTensor) or not whole.nbytes:
             return
         queue, offset = self._device.queue, 0
         with self._device.in_use():
             try:
                 for part in parts:
-                    assert isinstance(part, GpuResident)
-                    large, small, size = whole.room.buffer, part.room.buffer, part.nbytes
+                    assert isinstance(part, GpuTensor)
+                    large, small, size = whole.allocation.buffer, part.allocation.buffer, part.nbytes
                     if is_joining:
                         cl.enqueue_copy(queue, large, small, byte_count=size, dst_offset=offset)
                     else:

@@ -1,4 +1,4 @@
-"""Cuts a run's launches into stretches, after each of which the host waits, and can hear of Ctrl-C."""
+"""Cuts a run's launches into chunks, after each of which the host waits, and can hear of Ctrl-C."""
 
 from __future__ import annotations
 
@@ -7,17 +7,17 @@ from typing import NamedTuple
 
 from ulna.backend import Step
 from ulna.backends.chunks import effort_of, stretches
-from ulna.backends.gpu_acc.opencl.device import Limits
+from ulna.backends.gpu_acc.opencl.device import DeviceLimits
 from ulna.backends.gpu_acc.opencl.launches import launch_sizes
 from ulna.compiled.gpu_acc import Grid
 from ulna.ir.dims import Sizes
 
 _GPU_EFFORT = 2**32
 _CPU_EFFORT = 2**29
-"""Of a stretch, for each compute unit. An H100 takes 12 ms, twice ResNet-50 at batch 32; a small Mali, 0.2 s."""
+"""A chunk's effort for each compute unit. An H100 takes 12 ms, twice ResNet-50 at batch 32; a small Mali, 0.2 s."""
 
 _LEAST_GROUPS = 64
-"""For each compute unit, in a piece of a launch. Units idle at its end, which is then a small part of its time."""
+"""The groups for each compute unit in a piece of a launch, so that units idle for only a small part of it."""
 
 
 class Piece(NamedTuple):
@@ -29,18 +29,18 @@ class Piece(NamedTuple):
     first: int = 0
 
 
-def paced(steps: Sequence[Step], grids: Sequence[Grid], sizes: Sizes, limits: Limits) -> Iterator[list[Piece]]:
-    """The launches of each stretch. Steps with no items have none."""
+def paced(steps: Sequence[Step], grids: Sequence[Grid], sizes: Sizes, limits: DeviceLimits) -> Iterator[list[Piece]]:
+    """Yield the launches of each chunk. Steps with no items have none."""
     units = max(limits.compute_units, 1)
     most = units * (_CPU_EFFORT if limits.is_cpu else _GPU_EFFORT)
     launches = [Piece(step, *launch_sizes(grid, sizes, limits)) for step, grid in enumerate(grids) if sizes(grid.items)]
     efforts = [sizes(effort_of(steps[each.step])) for each in launches]
-    for stretch in stretches(efforts, most):
-        if stretch and efforts[stretch.start] > most:
-            whole = launches[stretch.start]
-            (items, helpers), width = whole.grid, whole.group[0]
-            count = width * max(items // width * most // efforts[stretch.start], units * _LEAST_GROUPS)
+    for chunk in stretches(efforts, most):
+        if chunk and efforts[chunk.start] > most:
+            whole = launches[chunk.start]
+            (items, split_lanes), width = whole.grid, whole.group[0]
+            count = width * max(items // width * most // efforts[chunk.start], units * _LEAST_GROUPS)
             for first in range(0, items, count):
-                yield [whole._replace(grid=(min(count, items - first), helpers), first=first)]
+                yield [whole._replace(grid=(min(count, items - first), split_lanes), first=first)]
         else:
-            yield launches[stretch.start : stretch.stop]
+            yield launches[chunk.start : chunk.stop]

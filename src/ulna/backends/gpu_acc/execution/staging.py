@@ -48,7 +48,7 @@ class Pinned:
 
 
 class Ring:
-    """The queue must be finished between one call and the next."""
+    """A ring of pinned slots that large arrays pass through. The queue must be finished between calls."""
 
     def __init__(self, queue: cl.CommandQueue, threads: int) -> None:
         self._pinned = Pinned(queue, _PIECES * _PIECE_BYTES)
@@ -58,7 +58,10 @@ class Ring:
         """A transfer's event waits for it when it is dropped, so the last ones stay here."""
 
     def send(self, queue: cl.CommandQueue, pairs: Sequence[tuple[Array, cl.Buffer]]) -> None:
-        """The arrays have been read when it returns, but the last pieces are still on their way."""
+        """Send arrays to the device.
+
+        They have been read when it returns, but the last pieces are still on their way.
+        """
         self._sent.clear()
         for piece, slot, handle, start in self._pieces(pairs):
             if len(self._sent) == _PIECES:
@@ -84,7 +87,7 @@ class Ring:
             deliver()
 
     def _pieces(self, pairs: Sequence[tuple[Array, cl.Buffer]]) -> Iterator[tuple[Array, Array, cl.Buffer, int]]:
-        """Each with its slot, its handle, and where it starts in that."""
+        """Yield each piece of the arrays with its slot, its handle, and where it starts in that."""
         turn = 0
         for array, handle in pairs:
             content = bytes_of(array)

@@ -12,14 +12,17 @@ from ulna.backends.gpu_acc.execution.calls import Calls, Recorder, Word
 
 
 class Stopwatch:
-    """Belongs to one trip. OpenCL 1.2 cannot read a device's clock, but stamps a launch with it when it is queued."""
+    """Times the launches of one command list.
+
+    OpenCL 1.2 cannot read a device's clock, but stamps a launch with it when it is queued.
+    """
 
     def __init__(self) -> None:
         self._words: list[tuple[int, Word]] = []
         self._first_queued = 0.0
 
     def event_for(self, recorder: Recorder, step: int) -> Word:
-        """Where the launch that is recorded next should leave its event."""
+        """Return where the launch that is recorded next should leave its event."""
         if not self._words:
             recorder.call_back(self._note_time)
         self._words.append((step, recorder.new_words(0)))
@@ -29,7 +32,10 @@ class Stopwatch:
         self._first_queued = perf_counter()
 
     def take_events(self, calls: Calls) -> list[tuple[int, cl.Event]]:
-        """By step. They must be taken after every trip, even one that stopped short, or the driver would keep them."""
+        """Take each launch's event, with its step.
+
+        That must follow every run, even one that stopped short, or the driver would keep them.
+        """
         taken = [(step, calls.take(word)) for step, word in self._words]
         return [(step, cl.Event.from_int_ptr(address, retain=False)) for step, address in taken if address]
 
@@ -46,7 +52,10 @@ class Stopwatch:
 
 
 def fitted(found: Mapping[int, Span], step_count: int, start: float, stop: float) -> list[Span]:
-    """In order, apart, and between `start` and `stop`, though the clocks disagree. Steps not `found` take no time."""
+    """Put spans in order, apart, and between `start` and `stop`, though the clocks disagree.
+
+    Steps not `found` take no time.
+    """
     first, last = min(each.start for each in found.values()), max(map(sum, found.values()))
     scale = (stop - start) / (last - first) if last - first > stop - start else 1.0
     origin = max(start, min(first, stop - (last - first)))

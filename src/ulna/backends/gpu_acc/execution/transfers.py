@@ -10,7 +10,7 @@ import pyopencl as cl
 
 from ulna.backends.gpu_acc.execution.calls import Calls, Meanwhile, Recorder
 from ulna.backends.gpu_acc.execution.staging import Pinned, Ring
-from ulna.backends.gpu_acc.opencl.device import Limits
+from ulna.backends.gpu_acc.opencl.device import DeviceLimits
 
 _STREAMED_BYTES = 2**19
 _STAGED_PIECE_BYTES = 2**18
@@ -29,13 +29,13 @@ class Port:
 
 
 @dataclass(frozen=True)
-class Trip:
-    """A run, from its arrays to its results. Nothing is left on the queue when `make` returns."""
+class CommandList:
+    """A recorded run, from its arrays to its results. Nothing is left on the queue when `make` returns."""
 
     calls: Calls
     make: Callable[[Sequence[Any], Meanwhile], None]
     stage: Pinned | None = None
-    """The calls point into it, and a later trip may have needed a larger one."""
+    """The staging memory that the calls point into. A later command list may have needed more."""
 
 
 Work: TypeAlias = Callable[[], None]
@@ -43,24 +43,26 @@ Work: TypeAlias = Callable[[], None]
 
 
 class Transfers(Protocol):
-    """Belongs to one working memory, whose trips never overlap."""
+    """Records the copies round a run's work. It belongs to one working memory, whose runs never overlap."""
 
     port_flags: int
     """How to allocate the handles of inputs and outputs."""
 
-    def trip(self, recorder: Recorder, inputs: Sequence[Port], work: Work, outputs: Sequence[Port]) -> Trip: ...
+    def record(
+        self, recorder: Recorder, inputs: Sequence[Port], work: Work, outputs: Sequence[Port]
+    ) -> CommandList: ...
 
 
-def transfers_for(limits: Limits, threads: int) -> Transfers:
+def transfers_for(limits: DeviceLimits, threads: int) -> Transfers:
     return _Mapping() if limits.shares_host_memory else _Staging(threads)
 
 
 class _Mapping:
-    """Where the device shares the host's memory, the host copies straight to and from the handles."""
+    """Transfers where the device shares the host's memory: the host copies straight to and from the handles."""
 
     port_flags: int = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR
 
-    def trip(self, recorder: Recorder, inputs: Sequence[Port], work: Work, outputs: Sequence[Port]) -> Trip:
+    def record(self, recorder: Recorder, inputs: Sequence[Port], work: Work, outputs: Sequence[Port]) -> CommandList:
         # The queue is in order, so waiting for the last map waits for all.
         flags = cl.map_flags.WRITE_INVALIDATE_REGION
         views = [recorder.map(port.handle, port.bytes, flags, waits=port is inputs[-1]) for port in inputs]
@@ -75,11 +77,14 @@ class _Mapping:
             recorder.unmap(port.handle, view)
         recorder.finish()
         calls = Calls(recorder)
-        return Trip(calls, calls.make)
+        return CommandList(calls, calls.make)
 
 
 class _Staging:
-    """A discrete GPU can only reach pinned memory. Small arrays have places of their own there; large share a ring."""
+    """Transfers to a discrete GPU, which can only reach pinned memory.
+
+    Small arrays have places of their own there; large ones share a ring.
+    """
 
     port_flags: int = cl.mem_flags.READ_WRITE
 
@@ -88,7 +93,7 @@ class _Staging:
         self._stage: Pinned | None = None
         self._ring: Ring | None = None
 
-    def trip(self, recorder: Recorder, inputs: Sequence[Port], work: Work, outputs: Sequence[Port]) -> Trip:
+    def record(self, recorder: Recorder, inputs: Sequence[Port], work: Work, outputs: Sequence[Port]) -> CommandList:
         queue = recorder.queue
         sent, fetched = ([port for port in ports if port.bytes >= _STREAMED_BYTES] for ports in (inputs, outputs))
         inputs, outputs = ([port for port in ports if port.bytes < _STREAMED_BYTES] for ports in (inputs, outputs))
@@ -107,7 +112,7 @@ class _Staging:
             recorder.copy(recorder.array(port.number), places[port.number], port.bytes)
         calls = Calls(recorder)
         if not (sent or fetched):
-            return Trip(calls, calls.make, self._stage)
+            return CommandList(calls, calls.make, self._stage)
         ring = self._ring = self._ring or Ring(queue, self._threads)
 
         def make(arrays: Sequence[Any], meanwhile: Meanwhile) -> None:
@@ -115,10 +120,10 @@ class _Staging:
             calls.make(arrays, meanwhile)
             ring.fetch(queue, [(arrays[port.number], port.handle) for port in fetched])
 
-        return Trip(calls, make, self._stage)
+        return CommandList(calls, make, self._stage)
 
     def _places(self, queue: cl.CommandQueue, ports: Sequence[Port]) -> dict[int, int]:
-        """Addresses in the stage, by number."""
+        """Return each port's address in the staging memory, by number."""
         starts, size = {}, 0
         for port in ports:
             starts[port.number] = size

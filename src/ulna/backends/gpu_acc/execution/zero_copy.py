@@ -1,4 +1,4 @@
-"""The caller's arrays as tensor handles, on a device that can compute in them."""
+"""Zero-copy import: the caller's arrays as tensor handles, on a device that can compute in them."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 import pyopencl as cl
 
 from ulna.backends.gpu_acc.opencl.buffers import bytes_of
-from ulna.backends.gpu_acc.opencl.device import Limits
+from ulna.backends.gpu_acc.opencl.device import DeviceLimits
 from ulna.ir.scalar.dtypes import UINT8, Array
 
 _LEAST_BYTES = 2**20
@@ -19,13 +19,16 @@ _LEAST_BYTES = 2**20
 _LINE_BYTES = 64
 """Intel's driver copies an array that ends within a cache line. No aligned vector can pass the end of one, either."""
 
-_lent: dict[object, range] = {}
-"""The addresses of the arrays on loan. OpenCL leaves undefined what two buffers over the same memory do."""
+_imported: dict[object, range] = {}
+"""The addresses of the imported arrays. OpenCL leaves undefined what two buffers over the same memory do."""
 _lock = threading.Lock()
 
 
-def may_lend(array: Array, limits: Limits) -> bool:
-    """A read-only array may lie in pages that a driver cannot pin, or would write back to."""
+def may_import(array: Array, limits: DeviceLimits) -> bool:
+    """Say whether the device can compute in an array.
+
+    A read-only array may lie in pages that a driver cannot pin, or would write back to.
+    """
     return (
         array.nbytes >= _LEAST_BYTES
         and limits.in_place_alignment > 0
@@ -36,14 +39,17 @@ def may_lend(array: Array, limits: Limits) -> bool:
 
 
 @contextlib.contextmanager
-def lent(queue: cl.CommandQueue, array: Array, *, is_output: bool) -> Iterator[cl.Buffer | None]:
-    """A buffer over the array, or None if some of it is on loan already. The block must leave the queue finished."""
-    loan, start, stop = object(), array.ctypes.data, array.ctypes.data + array.nbytes
+def imported(queue: cl.CommandQueue, array: Array, *, is_output: bool) -> Iterator[cl.Buffer | None]:
+    """Give a buffer over the array, or None if some of it is imported already.
+
+    The block must leave the queue finished.
+    """
+    token, start, stop = object(), array.ctypes.data, array.ctypes.data + array.nbytes
     try:
         with _lock:
-            if all(stop <= each.start or each.stop <= start for each in _lent.values()):
-                _lent[loan] = range(start, stop)
-        if loan not in _lent:
+            if all(stop <= each.start or each.stop <= start for each in _imported.values()):
+                _imported[token] = range(start, stop)
+        if token not in _imported:
             yield None
             return
         access = cl.mem_flags.READ_WRITE if is_output else cl.mem_flags.READ_ONLY
@@ -56,11 +62,11 @@ def lent(queue: cl.CommandQueue, array: Array, *, is_output: bool) -> Iterator[c
             buffer.release()
     finally:
         with _lock:
-            _lent.pop(loan, None)
+            _imported.pop(token, None)
 
 
 def _hand_back(queue: cl.CommandQueue, buffer: cl.Buffer) -> None:
-    """Only a map obliges the driver to bring the array up to date."""
+    """Bring an imported array up to date, which only a map obliges the driver to do."""
     try:
         mapping: Any = cl.enqueue_map_buffer(queue, buffer, cl.map_flags.READ, 0, (buffer.size,), UINT8)[0].base
         mapping.release(queue)

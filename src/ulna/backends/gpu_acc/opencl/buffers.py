@@ -27,7 +27,10 @@ def allocated(device: Device, size: int, flags: int = cl.mem_flags.READ_WRITE) -
 
 
 def uploaded(device: Device, array: Array, flags: int = cl.mem_flags.READ_WRITE) -> cl.Buffer:
-    """By a write, since with COPY_HOST_PTR a discrete GPU's driver may hold a copy on the host."""
+    """Copy an array to a new buffer.
+
+    It uses a write, since with COPY_HOST_PTR a discrete GPU's driver may hold a copy on the host.
+    """
     content = bytes_of(np.ascontiguousarray(array))
     if content.size < SMALLEST_BUFFER:
         content = np.concatenate([content, np.zeros(SMALLEST_BUFFER - content.size, UINT8)])
@@ -44,5 +47,5 @@ def download(device: Device, buffer: cl.Buffer, target: Array) -> Array:
 
 
 def bytes_of(array: Array) -> Array:
-    """A view of a contiguous array. The buffer protocol cannot describe every type, bfloat16 for one."""
+    """View a contiguous array as bytes. The buffer protocol cannot describe every type, bfloat16 for one."""
     return array.reshape(-1).view(UINT8)

@@ -23,7 +23,7 @@ _PAGE_BYTES = 4096
 
 
 @dataclass(frozen=True)
-class Limits:
+class DeviceLimits:
     """All that the templates and the launches know of a device."""
 
     compute_units: int
@@ -44,7 +44,7 @@ class Limits:
 
     @property
     def largest_group(self) -> int:
-        """Every vendor's GPUs allow 256, and few kernels gain from more."""
+        """The largest group that templates use. Every vendor's GPUs allow 256, and few kernels gain from more."""
         return min(1 << self.group_size.bit_length() - 1, 256)
 
     @property
@@ -52,12 +52,12 @@ class Limits:
         return "cl_khr_fp64" in self.extensions
 
 
-def _limits_of(device: cl.Device) -> Limits:
+def _limits_of(device: cl.Device) -> DeviceLimits:
     extensions = frozenset(device.extensions.split())
     capability = (0, 0)
     if "cl_nv_device_attribute_query" in extensions:
         capability = device.compute_capability_major_nv, device.compute_capability_minor_nv
-    return Limits(
+    return DeviceLimits(
         compute_units=device.max_compute_units,
         group_size=device.max_work_group_size,
         axis_sizes=tuple(device.max_work_item_sizes),
@@ -74,7 +74,10 @@ def _limits_of(device: cl.Device) -> Limits:
 
 
 def _in_place_alignment(device: cl.Device) -> int:
-    """OpenCL cannot be asked. Intel and AMD document that whole pages are used in place, and Arm that Mali copies."""
+    """Return the alignment at which the device computes in a host's array, or 0.
+
+    OpenCL cannot be asked. Intel and AMD document that whole pages are used in place, and Arm that Mali copies.
+    """
     if not device.host_unified_memory:
         return 0
     if device.type & cl.device_type.CPU:
@@ -87,13 +90,13 @@ class Device:
     handle: cl.Device
     context: cl.Context
     queue: cl.CommandQueue
-    """For copies that are not part of a run, from any thread."""
+    """The queue for copies that are not part of a run, from any thread."""
     name: str
-    limits: Limits
+    limits: DeviceLimits
 
     @property
     def identity(self) -> str:
-        """Changes whenever a compiled binary might stop working."""
+        """The names and versions of the device and its driver, on which a compiled binary depends."""
         handle = self.handle
         return " | ".join(
             [handle.platform.name, handle.platform.version, self.name, handle.version, handle.driver_version]
@@ -106,13 +109,13 @@ class Device:
         return f"{self.identity} {limits}"
 
     def in_use(self) -> _Use:
-        """Goes round all work on the device, and turns the driver's errors into Ulna's."""
+        """Return the context for all work on the device, which turns the driver's errors into Ulna's."""
         return _Use(self.name)
 
 
 @dataclass(slots=True)
 class _Use:
-    """Every run enters one, and `contextlib.contextmanager` is slower."""
+    """The context of `Device.in_use`. Every run enters one, and `contextlib.contextmanager` is slower."""
 
     name: str
 
@@ -141,7 +144,7 @@ def _require_first_process() -> None:
 
 
 def abandon_after_fork(owner: object) -> None:
-    """`owner` holds the driver's objects. Releasing those can crash a forked child, so there it lives for good."""
+    """Keep an owner of the driver's objects alive for good in a forked child, which releasing those could crash."""
     _owners.add(owner)
 
 
@@ -151,7 +154,7 @@ def _abandon_owners() -> None:
 
 
 def open_device(choice: str | int | None) -> Device:
-    """Every model on a device shares one context."""
+    """Open the device that an option or the environment chooses. Every model on a device shares one context."""
     if choice is None:
         choice = os.environ.get("ULNA_OPENCL_DEVICE") or "gpu"
     if isinstance(choice, bool) or not isinstance(choice, str | int) or not str(choice).strip():
@@ -170,7 +173,10 @@ def open_device(choice: str | int | None) -> Device:
 
 
 def _platforms() -> dict[cl.Platform, list[cl.Device]]:
-    """The loader reports having no platform, and a platform having no device, as errors."""
+    """List each platform's devices.
+
+    The loader reports having no platform, and a platform having no device, as errors.
+    """
     found: dict[cl.Platform, list[cl.Device]] = {}
     with contextlib.suppress(cl.Error):
         for platform in cl.get_platforms():
@@ -185,7 +191,7 @@ def _present() -> list[cl.Device]:
 
 
 def survey() -> list[dict[str, Any]]:
-    """Each platform and its devices, as plain data."""
+    """Describe each platform and its devices, as plain data."""
 
     def record(device: cl.Device) -> dict[str, Any]:
         return {
@@ -204,7 +210,7 @@ def survey() -> list[dict[str, Any]]:
 
 
 def choose(devices: Sequence[cl.Device], choice: str) -> cl.Device:
-    """Of several that match, the one with most compute units."""
+    """Return the usable device that matches a choice; of several, the one with most compute units."""
     if choice in _TYPES:
         matches = [each for each in devices if each.type & _TYPES[choice]]
     elif choice.isdecimal() and int(choice) < len(devices):

@@ -11,13 +11,13 @@ from ulna.backends.gpu_acc.opencl.driver import ClKernel
 
 
 def exceeded_limit(device: Device, kernels: Iterable[ClKernel]) -> int | None:
-    """The least limit among the kernels that need a larger group than theirs, if there are any."""
+    """Return the least limit among the kernels that need a larger group than theirs, if there are any."""
     bounds = (kernel.group_sizes(device.handle) for kernel in kernels)
     return min((most for most, compiled in bounds if most < (compiled or device.limits.largest_group)), default=None)
 
 
 def held_to(device: Device, group_size: int) -> Device:
-    """The same device with a lower limit, for which the kernels are then written again."""
+    """Return the same device with a lower limit, for which the kernels are then written again."""
     if not 0 < group_size < device.limits.group_size:
         raise BuildError(f"a kernel needs a larger group than the {group_size} that the driver allows it", frozenset())
     return replace(device, limits=replace(device.limits, group_size=group_size))

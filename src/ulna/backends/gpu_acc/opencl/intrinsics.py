@@ -11,7 +11,7 @@
 
 from __future__ import annotations
 
-from ulna.backends.gpu_acc.opencl.device import Limits
+from ulna.backends.gpu_acc.opencl.device import DeviceLimits
 
 _HALF_CONVERSIONS = """
 float FROM_HALF(ushort bits) { return vload_half(0, (const half*)&bits); }
@@ -78,15 +78,15 @@ _MMA = """
 """
 
 
-def has_tensor_cores(limits: Limits) -> bool:
+def has_tensor_cores(limits: DeviceLimits) -> bool:
     return limits.nvidia_generation >= 80 and min(limits.largest_group, limits.axis_sizes[0]) >= 32
 
 
-def has_half_arithmetic(limits: Limits) -> bool:
+def has_half_arithmetic(limits: DeviceLimits) -> bool:
     return "cl_khr_fp16" in limits.extensions
 
 
-def preamble(limits: Limits) -> str:
+def preamble(limits: DeviceLimits) -> str:
     # Unrolling is only a hint, and some compilers that decline it say so on standard error despite `-w`.
     parts = ["#pragma OPENCL FP_CONTRACT OFF", '#pragma clang diagnostic ignored "-Wpass-failed"']
     if limits.has_float64:

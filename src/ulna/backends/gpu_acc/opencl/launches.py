@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ulna.backends.gpu_acc.opencl.device import Limits
+from ulna.backends.gpu_acc.opencl.device import DeviceLimits
 from ulna.compiled.gpu_acc import Grid
 from ulna.ir.dims import Sizes
 
@@ -13,17 +13,17 @@ PLAIN_GROUP = 128
 _SMALLEST_GROUP = 32
 
 
-def launch_sizes(grid: Grid, sizes: Sizes, limits: Limits) -> tuple[tuple[int, int], tuple[int, int]]:
+def launch_sizes(grid: Grid, sizes: Sizes, limits: DeviceLimits) -> tuple[tuple[int, int], tuple[int, int]]:
     """Return a launch's global and local sizes."""
-    width, helpers = grid.group or fitted_group(grid.width, sizes(grid.helpers), limits)
-    return (-(-sizes(grid.items) // width) * width, helpers), (width, helpers)
+    width, split_lanes = grid.group or fitted_group(grid.width, sizes(grid.split_lanes), limits)
+    return (-(-sizes(grid.items) // width) * width, split_lanes), (width, split_lanes)
 
 
-def fitted_group(least_width: int, most_helpers: int, limits: Limits) -> tuple[int, int]:
-    """A width and a number of helpers, both powers of two, within the limits of the device and its axes."""
-    helpers = power_of_two(min(most_helpers, limits.largest_group // least_width, limits.axis_sizes[1]))
-    width = max(least_width, (PLAIN_GROUP if least_width > 1 else _SMALLEST_GROUP) // helpers)
-    return power_of_two(min(width, limits.largest_group // helpers, limits.axis_sizes[0])), helpers
+def fitted_group(least_width: int, most_split_lanes: int, limits: DeviceLimits) -> tuple[int, int]:
+    """Choose a group's width and split-K lanes: powers of two, within the limits of the device and its axes."""
+    split_lanes = power_of_two(min(most_split_lanes, limits.largest_group // least_width, limits.axis_sizes[1]))
+    width = max(least_width, (PLAIN_GROUP if least_width > 1 else _SMALLEST_GROUP) // split_lanes)
+    return power_of_two(min(width, limits.largest_group // split_lanes, limits.axis_sizes[0])), split_lanes
 
 
 def power_of_two(most: int) -> int:

@@ -8,15 +8,17 @@ import weakref
 from collections.abc import Iterable, Iterator, Sequence
 
 from ulna import cache, log
-from ulna.backends.gpu_acc.opencl import driver
+from ulna.backends.gpu_acc.opencl import driver, intrinsics
 from ulna.backends.gpu_acc.opencl.device import Device, abandon_after_fork
-from ulna.backends.gpu_acc.opencl.intrinsics import preamble
 from ulna.compiled.gpu_acc import ProgramCode
 from ulna.native.threads import compile_all
 
 
 class CompileError(Exception):
-    """`positions` are those of the kernels that the driver refuses, if it can be told which they are."""
+    """A program failed to build.
+
+    `positions` are those of the kernels that the driver refuses, if it can be told which they are.
+    """
 
     def __init__(self, reason: str, positions: Sequence[int]) -> None:
         super().__init__(reason)
@@ -37,7 +39,10 @@ _lock = threading.Lock()
 
 
 def build_as_written(device: Device, texts: Iterable[str], threads: int) -> list[tuple[BuiltProgram, str]]:
-    """Each kernel's program, and its name there. If `texts` is lazy, some are built while others are written."""
+    """Build kernels, and return each one's program and name.
+
+    If `texts` is lazy, some are built while others are written.
+    """
     every: list[str] = []
 
     def batches() -> Iterator[list[str]]:
@@ -71,7 +76,9 @@ def build_as_written(device: Device, texts: Iterable[str], threads: int) -> list
 
 
 def _program_characters(device: Device) -> float:
-    """NVIDIA assembles programs side by side, though it parses them in turn, at 0.1 s each and more for their length.
+    """Return how much source to put in one program.
+
+    NVIDIA assembles programs side by side, though it parses them in turn, at 0.1 s each and more for their length.
 
     On PoCL a build costs far more than its size suggests, and other drivers have not been timed.
     """
@@ -79,7 +86,7 @@ def _program_characters(device: Device) -> float:
 
 
 def build(device: Device, texts: Sequence[str]) -> tuple[BuiltProgram, list[str]]:
-    """One program for all these kernels, and each one's name in it."""
+    """Build one program of all these kernels, and return it with each one's name there."""
     names = {text: f"kernel{i}" for i, text in enumerate(dict.fromkeys(texts))}
     try:
         return load(device, _code(device, names)), [names[text] for text in texts]
@@ -100,7 +107,7 @@ def _builds(device: Device, names: dict[str, str]) -> bool:
 
 def _code(device: Device, names: dict[str, str]) -> ProgramCode:
     kernels = (text.replace("NAME", name, 1) for text, name in names.items())
-    return ProgramCode("\n".join([preamble(device.limits), *kernels]), None)
+    return ProgramCode("\n".join([intrinsics.preamble(device.limits), *kernels]), None)
 
 
 def load(device: Device, code: ProgramCode) -> BuiltProgram:

@@ -1,4 +1,4 @@
-"""The schedules that suit a chain on a device."""
+"""The schedules that suit fused attention on a device."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ from dataclasses import dataclass
 
 from ulna.backends.gpu_acc.codegen.dots import VECTOR
 from ulna.backends.gpu_acc.codegen.source import Routine
-from ulna.backends.gpu_acc.opencl.device import Limits
+from ulna.backends.gpu_acc.opencl.device import DeviceLimits
 from ulna.backends.gpu_acc.opencl.launches import power_of_two
 from ulna.backends.gpu_acc.templates.attention import Attention, matrices_of
 from ulna.backends.gpu_acc.templates.bands import dynamic_widths
-from ulna.backends.gpu_acc.templates.schedules import Choice, Schedule, Workshop, likeliest
+from ulna.backends.gpu_acc.templates.schedules import BuildContext, Choice, Schedule, likeliest
 from ulna.compiler.fusion.attention import Chain
 from ulna.compiler.fusion.kernels import Buffer, Kernel, is_fold
 from ulna.compiler.fusion.variation import varying_along_row
@@ -34,44 +34,52 @@ _OPERATIONS_PER_UNIT = 3_000_000
 
 @dataclass(frozen=True)
 class ByLength:
-    """For dynamic widths: `fused` runs if they fit, and otherwise each link does, by its schedule in `apart`."""
+    """The schedule for dynamic widths: `fused` runs if they fit, and otherwise each link runs `apart`."""
 
     fused: Attention
     apart: tuple[Schedule, ...]
 
-    def routines(self, shop: Workshop, *kernels: Kernel) -> list[Routine]:
+    def routines(self, context: BuildContext, *kernels: Kernel) -> list[Routine]:
         is_long = dims.clamp(functools.reduce(dims.maximum, dynamic_widths(kernels)) - self.fused.longest, 0, 1)
         # The inner buffers then take no memory while they are not in use.
         inner = (link.target.buffer for link in kernels[:-1])
         buffers = {each: Buffer(each.dtype, each.size * is_long) for each in inner}
-        routines = [each.only_if(1 - is_long) for each in self.fused.routines(shop, *kernels)]
+        routines = [each.only_if(1 - is_long) for each in self.fused.routines(context, *kernels)]
         for schedule, link in zip(self.apart, kernels, strict=True):
-            routines += [each.only_if(is_long) for each in schedule.routines(shop, link.moved(buffers))]
+            routines += [each.only_if(is_long) for each in schedule.routines(context, link.moved(buffers))]
         return routines
 
 
 def schedules(
-    chain: Chain, fused: Sequence[Attention], parts: Sequence[Choice], limits: Limits
+    chain: Chain, fused: Sequence[Attention], parts: Sequence[Choice], limits: DeviceLimits
 ) -> list[Schedule | None]:
-    """`fused` are those that are `fitting`, and `parts` the choices for its links alone."""
+    """List the schedules of fused attention, likeliest first.
+
+    `fused` are those that are `fitting`, and `parts` the choices for its links alone.
+    """
     apart = tuple(schedule for schedule in map(likeliest, parts) if schedule is not None)
     first, *others = (ByLength(each, apart) if each.longest else each for each in fused)
     is_small = dims.bounds(chain.operations)[0] <= _OPERATIONS_PER_UNIT * limits.compute_units
     return [first, None, *others] if is_small and limits.has_local_memory else [None, first, *others]
 
 
-def fitting(chain: Chain, limits: Limits) -> list[Attention]:
-    """The likeliest first: the tallest band, up to 16 rows, that leaves a group for every compute unit."""
+def fitting(chain: Chain, limits: DeviceLimits) -> list[Attention]:
+    """List the fused schedules that fit the device.
+
+    The first has the tallest band, up to 16 rows, that leaves a group for every compute unit.
+    """
     if not _suits(chain):
         return []
     links = chain.links
     sizes = zip((*matrices_of(chain), links[0].shape[-1]), _USUAL_SIZES, strict=True)
     matrices, queries, keys = (each if isinstance(each, int) else usual for each, usual in sizes)
     found: list[Attention] = []
-    for slots, seats in itertools.product((4, 8, 16, 32), (256, 128) if keys >= 128 else (128, 256)):
-        slots, seats = min(slots, power_of_two(2 * queries - 1)), min(seats, limits.largest_group)
-        rows = min(power_of_two(slots * -(-keys // VECTOR) // seats), slots, 4)
-        sized = (Attention(slots, seats // slots, rows, each) for each in (_LONGEST if dynamic_widths(links) else [0]))
+    for slots, group_size in itertools.product((4, 8, 16, 32), (256, 128) if keys >= 128 else (128, 256)):
+        slots, group_size = min(slots, power_of_two(2 * queries - 1)), min(group_size, limits.largest_group)
+        rows = min(power_of_two(slots * -(-keys // VECTOR) // group_size), slots, 4)
+        sized = (
+            Attention(slots, group_size // slots, rows, each) for each in (_LONGEST if dynamic_widths(links) else [0])
+        )
         found += itertools.islice((each for each in sized if _fits(each, links, limits)), 1)
 
     def rank(each: Attention) -> tuple[int, bool, int]:
@@ -82,7 +90,7 @@ def fitting(chain: Chain, limits: Limits) -> list[Attention]:
 
 
 def _suits(chain: Chain) -> bool:
-    """Local memory is not aligned for vectors of 64-bit types."""
+    """Say whether the template can compute these links. Local memory is not aligned for vectors of 64-bit types."""
     links = chain.links
     scores, values = chain.products
     sizes = [*matrices_of(chain), scores.depth, values.depth, *(link.shape[-1] for link in links)]
@@ -95,10 +103,10 @@ def _suits(chain: Chain) -> bool:
     )
 
 
-def _fits(schedule: Attention, links: Sequence[Kernel], limits: Limits) -> bool:
+def _fits(schedule: Attention, links: Sequence[Kernel], limits: DeviceLimits) -> bool:
     return (
         schedule.slots <= limits.axis_sizes[0]
-        and schedule.helpers <= limits.axis_sizes[1]
-        and schedule.value_tiles(links) <= schedule.seats
+        and schedule.split_lanes <= limits.axis_sizes[1]
+        and schedule.value_tiles(links) <= schedule.group_size
         and schedule.local_bytes(links) + _RESERVED_BYTES <= limits.local_bytes
     )

@@ -1,4 +1,4 @@
-"""A band of the rows of a chain's inner buffers, in local memory.
+"""A band of the rows of fused attention's inner buffers, in local memory.
 
 A *slot* is a row's place in the band. Each buffer is `[slots][pitch]`, where the pitch is an odd number of vectors of
 four elements, which puts neighbouring slots in other banks.
@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from ulna.backends.gpu_acc.codegen.dots import VECTOR
 from ulna.backends.gpu_acc.codegen.elements import Epilogue
-from ulna.backends.gpu_acc.codegen.source import Index, Source
+from ulna.backends.gpu_acc.codegen.source import Index, KernelBuilder
 from ulna.backends.gpu_acc.templates.loops import write_row
 from ulna.compiler.fusion.affine import Affine
 from ulna.compiler.fusion.kernels import Buffer, Kernel, View, index, is_fold, map_indices, parts_of
@@ -43,7 +43,7 @@ class Band:
         """What lies from here on is free once the last product has been summed."""
 
     def with_slots(self, link: Kernel) -> Kernel:
-        """The link with the slot as a new first axis, by which alone it finds a row of an inner buffer."""
+        """Return the link with the slot as a new first axis, by which alone it finds a row of an inner buffer."""
 
         def widened(address: Affine) -> Affine:
             return replace(address, strides=(0, *address.strides))
@@ -68,7 +68,10 @@ def dynamic_widths(links: Sequence[Kernel]) -> list[Dim]:
 
 
 def _may_overwrite(link: Kernel, earlier: Kernel, later: Sequence[Kernel]) -> bool:
-    """Whether it is the last to read that result, and once past its folds reads only the element that it replaces."""
+    """Say whether a link may store over an earlier result.
+
+    It must be the last to read that, and once past its folds read only the element that it replaces.
+    """
     buffer = earlier.target.buffer
     is_alike = (earlier.shape[-1], buffer.dtype) == (link.shape[-1], link.target.buffer.dtype)
     if not is_alike or buffer not in link.reads or any(buffer in each.reads for each in later):
@@ -78,14 +81,14 @@ def _may_overwrite(link: Kernel, earlier: Kernel, later: Sequence[Kernel]) -> bo
 
 
 class Link(Epilogue):
-    """A link's expression, whose rows are given as slots. `row_in` tells which of all the chain's rows a slot holds."""
+    """A link's expression, whose rows are given as slots. `row_in` tells which of all the rows a slot holds."""
 
-    def __init__(self, code: Source, link: Kernel, band: Band, row_in: Callable[[Index], Index]) -> None:
+    def __init__(self, code: KernelBuilder, link: Kernel, band: Band, row_in: Callable[[Index], Index]) -> None:
         super().__init__(code, link)
         self._kernel, self._row_in = band.with_slots(self._kernel), row_in
 
     def write(self, slot: Index) -> None:
-        """The whole row, for a link without a product."""
+        """Compute and store the whole row of a link without a product."""
         write_row(self._code, self._kernel, self._coordinates(slot))
 
     def _coordinates(self, row: Index) -> list[Index]:

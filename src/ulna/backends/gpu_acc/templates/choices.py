@@ -6,7 +6,7 @@ import functools
 from collections import Counter, deque
 from collections.abc import Iterator
 
-from ulna.backends.gpu_acc.opencl.device import Limits
+from ulna.backends.gpu_acc.opencl.device import DeviceLimits
 from ulna.backends.gpu_acc.templates import attention_schedules, depthwise, loops, separable
 from ulna.backends.gpu_acc.templates.matmul import schedules
 from ulna.backends.gpu_acc.templates.schedules import Choice
@@ -14,8 +14,11 @@ from ulna.compiler.fusion.attention import Chain, with_chains
 from ulna.compiler.fusion.kernels import Kernel, Program
 
 
-def choices_for(program: Program, limits: Limits) -> Iterator[Choice]:
-    """Each is worked out only when it is asked for, so that those before it can be built meanwhile."""
+def choices_for(program: Program, limits: DeviceLimits) -> Iterator[Choice]:
+    """Yield the choice for each kernel, or few that may be fused.
+
+    Each is worked out only when it is asked for, so that those before it can be built meanwhile.
+    """
     fitting = functools.cache(lambda chain: attention_schedules.fitting(chain, limits))
     waiting = deque(with_chains(program, lambda chain: bool(fitting(chain))).kernels)
     readers = Counter([*program.outputs, *(buffer for kernel in waiting for buffer in kernel.reads)])
@@ -31,6 +34,6 @@ def choices_for(program: Program, limits: Limits) -> Iterator[Choice]:
             yield _alone(kernel, limits)
 
 
-def _alone(kernel: Kernel, limits: Limits) -> Choice:
+def _alone(kernel: Kernel, limits: DeviceLimits) -> Choice:
     template = loops if kernel.product is None else depthwise if depthwise.suits(kernel.product) else schedules
     return Choice((kernel,), template.schedules(kernel, limits))

@@ -11,11 +11,11 @@ import itertools
 from dataclasses import dataclass
 
 from ulna.backends.gpu_acc.codegen.elements import Epilogue, Lanes, is_aligned, load_padded, load_run, widened
-from ulna.backends.gpu_acc.codegen.source import Index, Routine, Source
+from ulna.backends.gpu_acc.codegen.source import Index, KernelBuilder, Routine
 from ulna.backends.gpu_acc.codegen.summation import Range, summing
-from ulna.backends.gpu_acc.opencl.device import Limits
+from ulna.backends.gpu_acc.opencl.device import DeviceLimits
 from ulna.backends.gpu_acc.opencl.launches import ITEMS_PER_UNIT
-from ulna.backends.gpu_acc.templates.schedules import Workshop
+from ulna.backends.gpu_acc.templates.schedules import BuildContext
 from ulna.compiler.arena import typical
 from ulna.compiler.fusion.kernels import Kernel, Product
 from ulna.compiler.fusion.products import is_depthwise
@@ -41,9 +41,9 @@ class Depthwise:
     width: int
     lanes: int
 
-    def routines(self, shop: Workshop, *kernels: Kernel) -> list[Routine]:
+    def routines(self, context: BuildContext, *kernels: Kernel) -> list[Routine]:
         (kernel,) = kernels
-        code, product = Source(shop.limits, kernel.target.buffer), kernel.product
+        code, product = KernelBuilder(context.limits, kernel.target.buffer), kernel.product
         assert product is not None and isinstance(product.op, ops.Conv)
         images, height, width, channels = kernel.shape
         space = [images, dims.ceil_div(height, self.height), dims.ceil_div(width, self.width), channels // self.lanes]
@@ -59,8 +59,8 @@ class Depthwise:
         name = label("depthwise {} {}/{}", product.left.buffer.dtype, joined("x", window.size), window.strides[0])
         return [code.routine(label("{} {}, {}", name, [height, width, channels], self), kernel)]
 
-    def sums(self, code: Source, product: Product, corner: list[Index]) -> dict[tuple[int, int], Lanes]:
-        """For each output of the patch that starts at these coordinates."""
+    def sums(self, code: KernelBuilder, product: Product, corner: list[Index]) -> dict[tuple[int, int], Lanes]:
+        """Compute the sums of each output of the patch that starts at these coordinates."""
         assert isinstance(product.op, ops.Conv)
         window, source, weights = product.op.window, product.left, product.right.buffer
         image, y, x, channel = corner
@@ -99,14 +99,17 @@ class Depthwise:
 
 
 def lane_counts(product: Product) -> list[int]:
-    """How many channels one aligned load might fetch, with the likeliest first."""
+    """List how many channels one aligned load might fetch, with the likeliest first."""
     source = product.left
     starts = [source.shape[-1], source.address.offset, *source.address.strides[:-1]]
     return [n for n in (4, 2, 8) if n * source.buffer.dtype.itemsize <= 16 and is_aligned(n, starts)] or [1]
 
 
-def schedules(kernel: Kernel, limits: Limits) -> list[Depthwise]:
-    """The likeliest has the largest patch that leaves enough items to fill the device, and needs few registers."""
+def schedules(kernel: Kernel, limits: DeviceLimits) -> list[Depthwise]:
+    """List the schedules, likeliest first.
+
+    The likeliest has the largest patch that leaves enough items to fill the device, and needs few registers.
+    """
     assert kernel.product is not None
     widths = lane_counts(kernel.product)
     spare = typical(dims.product(kernel.shape)) // (widths[0] * max(limits.compute_units, 1) * ITEMS_PER_UNIT)

@@ -8,18 +8,18 @@ from dataclasses import dataclass, replace
 from ulna.backends.gpu_acc.codegen import elements
 from ulna.backends.gpu_acc.codegen.arithmetic import lowered
 from ulna.backends.gpu_acc.codegen.elements import Point
-from ulna.backends.gpu_acc.codegen.source import Index, Routine, Source
-from ulna.backends.gpu_acc.opencl.device import Limits
+from ulna.backends.gpu_acc.codegen.source import Index, KernelBuilder, Routine
+from ulna.backends.gpu_acc.opencl.device import DeviceLimits
 from ulna.backends.gpu_acc.opencl.launches import ITEMS_PER_UNIT, PLAIN_GROUP
-from ulna.backends.gpu_acc.templates.schedules import Workshop
+from ulna.backends.gpu_acc.templates.schedules import BuildContext
 from ulna.compiler.fusion.affine import Affine
 from ulna.compiler.fusion.kernels import Kernel, Order, View, has_fold, map_indices, parts_of
 from ulna.compiler.fusion.variation import fixed_along_row, shares_a_fold, varying_along_row
 from ulna.ir import dims
 from ulna.ir.dims import Dim
 
-_TERMS_PER_HELPER = 4
-"""With fewer, the barriers would cost more than the helpers save."""
+_TERMS_PER_SPLIT_LANE = 4
+"""The fewest terms of a split-K lane. With fewer, the barriers would cost more than the split saves."""
 
 _SHORT_FOLD = 16
 """A fold this short is cheaper for each element of a row to repeat than to share."""
@@ -27,29 +27,35 @@ _SHORT_FOLD = 16
 
 @dataclass(frozen=True)
 class Loops:
-    """A work-item takes up to `lanes` neighbours at once. Where helpers share a row, each takes about `turns` such."""
+    """The schedule of a kernel without a product.
+
+    A work-item takes up to `lanes` neighbours at once. Where split-K lanes share a row, each takes about `turns` such.
+    """
 
     lanes: int = 4
     turns: int = 1
 
-    def routines(self, shop: Workshop, *kernels: Kernel) -> list[Routine]:
+    def routines(self, context: BuildContext, *kernels: Kernel) -> list[Routine]:
         (kernel,) = kernels
-        code = Source(shop.limits, kernel.target.buffer)
+        code = KernelBuilder(context.limits, kernel.target.buffer)
         return [self._unordered(code, kernel) if kernel.order is None else _ordered(code, kernel, kernel.order)]
 
-    def _unordered(self, code: Source, kernel: Kernel) -> Routine:
+    def _unordered(self, code: KernelBuilder, kernel: Kernel) -> Routine:
         kernel = replace(kernel, expr=lowered(kernel.expr)).coalesced()
         terms = _shared_terms(kernel, code.limits)
         if terms is None:
             return _by_pixels(code, kernel) if _interleaves(kernel) else _by_elements(code, kernel, 1, self.lanes)
         if shares_a_fold(kernel.expr):
             return _by_rows(code, kernel, terms, self.turns)
-        helpers = code.helpers_to_fill(dims.product(kernel.shape), terms // _TERMS_PER_HELPER)
-        return _by_elements(code, kernel, helpers, self.lanes if helpers == 1 else 1)
+        split_lanes = code.split_lanes_to_fill(dims.product(kernel.shape), terms // _TERMS_PER_SPLIT_LANE)
+        return _by_elements(code, kernel, split_lanes, self.lanes if split_lanes == 1 else 1)
 
 
-def schedules(kernel: Kernel, limits: Limits) -> list[Loops]:
-    """Narrow types get 128-bit accesses first, unless that would leave too few work-items to fill the device."""
+def schedules(kernel: Kernel, limits: DeviceLimits) -> list[Loops]:
+    """List the schedules, likeliest first.
+
+    Narrow types get 128-bit accesses first, unless that would leave too few work-items to fill the device.
+    """
     if kernel.order is not None:
         return [Loops()]
     kernel = kernel.coalesced()
@@ -63,8 +69,8 @@ def schedules(kernel: Kernel, limits: Limits) -> list[Loops]:
     return [Loops(widest), Loops()] if is_large else [Loops(), Loops(widest)]
 
 
-def _shared_terms(kernel: Kernel, limits: Limits) -> Dim | None:
-    """The length of the longest fold, if helpers are to share the folds."""
+def _shared_terms(kernel: Kernel, limits: DeviceLimits) -> Dim | None:
+    """Return the length of the longest fold, if split-K lanes are to share the folds."""
     folds = list(parts_of(kernel.expr, "fold"))
     terms: Dim = 0
     for fold in folds:
@@ -79,8 +85,8 @@ def _lanes(kernel: Kernel, most: int) -> int:
     return next(fitting, 1) if elements.has_vectors(kernel.expr) else 1
 
 
-def _ordered(code: Source, kernel: Kernel, order: Order) -> Routine:
-    """An item is all the points that depend on each other."""
+def _ordered(code: KernelBuilder, kernel: Kernel, order: Order) -> Routine:
+    """Write a kernel in which an item is all the points that depend on each other."""
     split = len(kernel.shape) - order.rank
     free, bound = kernel.shape[:split], kernel.shape[split:]
     item, _ = code.begin(dims.product(free), 1)
@@ -91,35 +97,40 @@ def _ordered(code: Source, kernel: Kernel, order: Order) -> Routine:
     return code.routine(kernel.label, kernel)
 
 
-def _by_elements(code: Source, kernel: Kernel, helpers: Dim, most_lanes: int) -> Routine:
-    """An item is one element, or a vector of them."""
+def _by_elements(code: KernelBuilder, kernel: Kernel, split_lanes: Dim, most_lanes: int) -> Routine:
+    """Write a kernel in which an item is one element, or a vector of them."""
     (*outer, count), lanes = kernel.shape, _lanes(kernel, most_lanes)
     shape = [*outer, count // lanes]
-    item, may_store = code.begin(dims.product(shape), helpers, 8 if helpers == 1 or _reads_across(kernel) else 1)
+    item, may_store = code.begin(
+        dims.product(shape), split_lanes, 8 if split_lanes == 1 or _reads_across(kernel) else 1
+    )
     *row, column = (code.named(each) for each in code.unravel(item, shape))
     point = Point([*row, column * lanes], lanes)
     values = elements.evaluate(code, kernel.expr, point)
-    with code.when(may_store, "" if code.helpers == 1 else f"{code.helper} == 0"):
+    with code.when(may_store, "" if code.split_lanes == 1 else f"{code.split_lane} == 0"):
         elements.store(code, values, kernel.target, point)
     return code.routine(kernel.label, kernel)
 
 
 def _reads_across(kernel: Kernel) -> bool:
-    """Whether neighbouring items read neighbouring memory, rather than the helpers of one item."""
+    """Say whether neighbouring items read neighbouring memory, rather than the split-K lanes of one item."""
     indices = (part.data for part in parts_of(kernel.expr, "index"))
     return not any(each.inner[-1:] == (1,) and each.strides[-1] != 1 for each in indices)
 
 
 def _interleaves(kernel: Kernel) -> bool:
-    """Whether its rows are too short for vectors, but four of them make whole ones, as a picture's pixels do."""
+    """Say whether rows are too short for vectors, but four of them make whole ones, as a picture's pixels do."""
     if len(kernel.shape) < 2 or kernel.shape[-1] not in (2, 3) or has_fold(kernel.expr):
         return False
     is_dense = kernel.target.address.strides[-2:] == (kernel.shape[-1], 1)
     return is_dense and elements.is_aligned(4, kernel.shape[-2:-1]) and elements.has_vectors(kernel.expr)
 
 
-def _by_pixels(code: Source, kernel: Kernel) -> Routine:
-    """An item is four rows. It computes a vector down each column, and stores them all as one run."""
+def _by_pixels(code: KernelBuilder, kernel: Kernel) -> Routine:
+    """Write a kernel in which an item is four rows.
+
+    It computes a vector down each column, and stores them all as one run.
+    """
     (*outer, pixels, channels), address = kernel.shape, kernel.target.address
     assert isinstance(channels, int)
     order = [*range(len(outer)), len(outer) + 1, len(outer)]
@@ -135,21 +146,27 @@ def _by_pixels(code: Source, kernel: Kernel) -> Routine:
     return code.routine(kernel.label, kernel)
 
 
-def _by_rows(code: Source, kernel: Kernel, terms: Dim, turns: int) -> Routine:
-    """An item is a row. Short rows of vectors lie several to a group."""
+def _by_rows(code: KernelBuilder, kernel: Kernel, terms: Dim, turns: int) -> Routine:
+    """Write a kernel in which an item is a row. Short rows of vectors lie several to a group."""
     (*outer, count), lanes = kernel.shape, _lanes(kernel, 4)
-    helpers = dims.clamp(dims.maximum(terms, count) // (lanes * turns), 2, code.limits.largest_group)
-    is_short = lanes > 1 and dims.bounds(helpers)[1] < min(PLAIN_GROUP, code.limits.largest_group)
-    item, may_store = code.begin(dims.product(outer), helpers, width=2 if is_short else 1)
+    split_lanes = dims.clamp(dims.maximum(terms, count) // (lanes * turns), 2, code.limits.largest_group)
+    is_short = lanes > 1 and dims.bounds(split_lanes)[1] < min(PLAIN_GROUP, code.limits.largest_group)
+    item, may_store = code.begin(dims.product(outer), split_lanes, width=2 if is_short else 1)
     write_row(code, kernel, [code.named(each) for each in code.unravel(item, outer)], may_store)
     return code.routine(kernel.label, kernel)
 
 
-def write_row(code: Source, kernel: Kernel, row: Sequence[Index], may_store: str = "") -> None:
-    """The item's helpers share the folds, none of which may vary along the row, and then the columns."""
+def write_row(code: KernelBuilder, kernel: Kernel, row: Sequence[Index], may_store: str = "") -> None:
+    """Compute and store a row.
+
+    The item's split-K lanes share the folds, none of which may vary along the row, and then the columns.
+    """
     line, lanes = Point([*row, 0]), _lanes(kernel, 4)
     for part in fixed_along_row(kernel.expr):
         elements.evaluate(code, part, line)
-    with code.when(may_store), code.loop(code.helper, code.size(kernel.shape[-1] // lanes), code.helpers) as vector:
+    with (
+        code.when(may_store),
+        code.loop(code.split_lane, code.size(kernel.shape[-1] // lanes), code.split_lanes) as vector,
+    ):
         point = Point([*row, vector * lanes], lanes, known=line.known.new_child())
         elements.store(code, elements.evaluate(code, kernel.expr, point), kernel.target, point)

@@ -8,21 +8,24 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias, TypeVar, cast
 
 from ulna.backends.gpu_acc.codegen.source import Routine
-from ulna.backends.gpu_acc.opencl.device import Limits
+from ulna.backends.gpu_acc.opencl.device import DeviceLimits
 from ulna.compiler.fusion.kernels import Kernel
 
 _Packed = TypeVar("_Packed")
 
 
 @dataclass(frozen=True)
-class Workshop:
+class BuildContext:
     """What the templates share while they write one partition."""
 
-    limits: Limits
+    limits: DeviceLimits
     _packed: dict[Hashable, object] = field(default_factory=dict)
 
     def packed(self, key: Hashable, pack: Callable[[], _Packed]) -> _Packed:
-        """Weights in a template's layout. The steps of an unrolled recurrent layer, say, share one copy."""
+        """Return weights in a template's layout, packed once.
+
+        The steps of an unrolled recurrent layer, say, share one copy.
+        """
         if key not in self._packed:
             self._packed[key] = pack()
         return cast(_Packed, self._packed[key])
@@ -31,8 +34,8 @@ class Workshop:
 class Schedule(Protocol):
     """A template with its tile sizes. It is a frozen dataclass, whose `repr` is its name in the cache."""
 
-    def routines(self, shop: Workshop, *kernels: Kernel) -> list[Routine]:
-        """Between them they write the last kernel's target. Any other buffer that they write is a temporary."""
+    def routines(self, context: BuildContext, *kernels: Kernel) -> list[Routine]:
+        """Write the launches that store the last kernel's target. Any other buffer that they write is a temporary."""
         ...
 
 
@@ -72,7 +75,9 @@ def likeliest(choice: Choice) -> Schedule | None:
     return choice.schedules[0]
 
 
-def written(shop: Workshop, choices: Iterable[Choice], choose: Chooser) -> Iterator[Routine]:
+def written(context: BuildContext, choices: Iterable[Choice], choose: Chooser) -> Iterator[Routine]:
     for choice in choices:
         schedule = choose(choice)
-        yield from written(shop, choice.parts, choose) if schedule is None else schedule.routines(shop, *choice.kernels)
+        yield from (
+            written(context, choice.parts, choose) if schedule is None else schedule.routines(context, *choice.kernels)
+        )

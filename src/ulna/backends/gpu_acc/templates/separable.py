@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from ulna.backends.gpu_acc.codegen.dots import Dot
 from ulna.backends.gpu_acc.codegen.elements import Epilogue, Lanes
-from ulna.backends.gpu_acc.codegen.source import Index, Source
+from ulna.backends.gpu_acc.codegen.source import Index, KernelBuilder
 from ulna.backends.gpu_acc.templates import depthwise
 from ulna.backends.gpu_acc.templates.matmul.rows import Place, Row, Rows
-from ulna.backends.gpu_acc.templates.schedules import Workshop
+from ulna.backends.gpu_acc.templates.schedules import BuildContext
 from ulna.compiler.fusion.kernels import Kernel, Product, parts_of
 from ulna.compiler.fusion.products import is_pointwise
 from ulna.ir import dims, ops, scalar
@@ -17,11 +17,11 @@ from ulna.ir.dims import Shape
 
 _MOST_TAPS = 25
 _LARGEST_EPILOGUE = 40
-"""In parts. Both are written out for each number that a work-item fetches."""
+"""The most operations in the epilogue. They and the taps are written out for each number that a work-item fetches."""
 
 
 def can_fuse(first: Kernel, second: Kernel) -> bool:
-    """Provided that nothing else reads what the first one stores."""
+    """Say whether two kernels can be one launch, provided that nothing else reads what the first one stores."""
     inner, outer = first.product, second.product
     if inner is None or outer is None or not depthwise.suits(inner) or not isinstance(outer.op, ops.Conv):
         return False
@@ -34,15 +34,22 @@ def can_fuse(first: Kernel, second: Kernel) -> bool:
 
 class DepthwiseRows(Rows):
     def __init__(
-        self, first: Kernel, shop: Workshop, code: Source, product: Product, dot: Dot, batch_shape: Shape, shape: Shape
+        self,
+        first: Kernel,
+        context: BuildContext,
+        code: KernelBuilder,
+        product: Product,
+        dot: Dot,
+        batch_shape: Shape,
+        shape: Shape,
     ) -> None:
-        super().__init__(shop, code, product, dot, batch_shape, shape)
+        super().__init__(context, code, product, dot, batch_shape, shape)
         assert first.product is not None
         self._inner, self._epilogue = first.product, Epilogue(code, first)
         self._unit = max(depthwise.lane_counts(first.product))
 
     def row(self, batch: Index, row: Index) -> Row:
-        """Its number stands for an address, and its pixel for a corner."""
+        """Locate a row. Nothing is stored for it, so `start` holds its index and `corner` its pixel's coordinates."""
         return Row(self._code.named(row), [self._code.named(each) for each in self._code.unravel(row, self._shape)])
 
     def words(self, row: Row, places: Sequence[Place]) -> Lanes:

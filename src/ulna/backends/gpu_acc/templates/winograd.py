@@ -14,9 +14,9 @@ from functools import partial, reduce
 
 from ulna.backends.gpu_acc.codegen import elements
 from ulna.backends.gpu_acc.codegen.elements import Epilogue, Lanes, Point, is_aligned
-from ulna.backends.gpu_acc.codegen.source import Index, Routine, Source, all_of
+from ulna.backends.gpu_acc.codegen.source import Index, KernelBuilder, Routine, all_of
 from ulna.backends.gpu_acc.codegen.teams import Team
-from ulna.backends.gpu_acc.templates.schedules import Schedule, Workshop
+from ulna.backends.gpu_acc.templates.schedules import BuildContext, Schedule
 from ulna.backends.minimal_filters import (
     FOUR_RESULTS,
     LEAST_SHARE,
@@ -40,7 +40,7 @@ _JUDGED_COLUMNS = 32
 
 
 def patch_sides(product: Product) -> list[int]:
-    """Empty if the template does not apply."""
+    """List the sides that a patch may have: none if the template does not apply."""
     weights = suitable_weights(product)
     if weights is None or weights.dtype.kind != "f":
         return []
@@ -52,7 +52,7 @@ class Winograd:
     side: int
     middle: Schedule
 
-    def routines(self, shop: Workshop, *kernels: Kernel) -> list[Routine]:
+    def routines(self, context: BuildContext, *kernels: Kernel) -> list[Routine]:
         (kernel,) = kernels
         product, filter_ = kernel.product, _FILTERS[self.side]
         assert product is not None
@@ -60,24 +60,24 @@ class Winograd:
         assert weights is not None
         points, count = filter_.points**2, dims.product(patches_of(product, self.side))
         rows, sums = (_new_view(points, count, size) for size in weights.shape[2:])
-        matrices = shop.packed((product.right, filter_), lambda: _transformed(weights, filter_))
+        matrices = context.packed((product.right, filter_), lambda: _transformed(weights, filter_))
         middle = Kernel(sums, product_leaf(FLOAT32), kernel.sources, Product(ops.MatMul(), rows, matrices))
         return [
-            self._of_inputs(Source(shop.limits, rows.buffer), kernel, product, rows),
-            *self.middle.routines(shop, middle),
-            self._to_results(Source(shop.limits, kernel.target.buffer), kernel, product, sums),
+            self._of_inputs(KernelBuilder(context.limits, rows.buffer), kernel, product, rows),
+            *self.middle.routines(context, middle),
+            self._to_results(KernelBuilder(context.limits, kernel.target.buffer), kernel, product, sums),
         ]
 
     def _lanes(self, *terms: dims.Dim) -> int:
         """Chooses how many channels of a patch a work-item takes."""
         return next(n for n in (4, 2, 1) if n * self.side <= 8 and is_aligned(n, terms))
 
-    def _corner(self, code: Source, product: Product, patch: Index) -> list[Index]:
+    def _corner(self, code: KernelBuilder, product: Product, patch: Index) -> list[Index]:
         """Finds the image, row and column of a patch's first result."""
         image, down, across = (code.named(each) for each in code.unravel(patch, patches_of(product, self.side)))
         return [image, down * self.side, across * self.side]
 
-    def _of_inputs(self, code: Source, kernel: Kernel, product: Product, rows: View) -> Routine:
+    def _of_inputs(self, code: KernelBuilder, kernel: Kernel, product: Product, rows: View) -> Routine:
         assert isinstance(product.op, ops.Conv)
         filter_, source, before = _FILTERS[self.side], product.left, product.op.window.before
         _, patches, channels = rows.shape
@@ -93,7 +93,7 @@ class Winograd:
             elements.store(code, values, rows, Point([number, *point.coordinates], point.lanes))
         return code.routine(label("winograd's inputs {}", source.shape), Kernel(rows, load(source), kernel.sources))
 
-    def _to_results(self, code: Source, kernel: Kernel, product: Product, sums: View) -> Routine:
+    def _to_results(self, code: KernelBuilder, kernel: Kernel, product: Product, sums: View) -> Routine:
         filter_, epilogue, (_, height, width, _) = _FILTERS[self.side], Epilogue(code, kernel), kernel.shape
         _, patches, columns = sums.shape
         assert isinstance(columns, int)
@@ -145,13 +145,13 @@ def _transformed(weights: Array, filter_: MinimalFilter) -> View:
     return View(constant_buffer(matrices), matrices.shape, row_major(matrices.shape))
 
 
-def _raise_to(code: Source, size: str, values: Lanes) -> None:
+def _raise_to(code: KernelBuilder, size: str, values: Lanes) -> None:
     """Keeps the largest magnitude, as its bits. Those are in the floats' order, with NaN above infinity."""
     for each in values:
         code.do(f"{size} = max({size}, as_uint(fabs({each})));")
 
 
-def _spoiled_pixels(code: Source, team: Team, sizes: Sequence[str], mixed_size: str) -> str:
+def _spoiled_pixels(code: KernelBuilder, team: Team, sizes: Sequence[str], mixed_size: str) -> str:
     """Gives a bit for each pixel of a patch, which is set if all the team's columns are too small beside their peak."""
     larger = "max({}, {})".format
     peak = code.let("float", f"as_float({reduce(larger, team.gathered(reduce(larger, sizes, mixed_size)))})")
@@ -160,7 +160,7 @@ def _spoiled_pixels(code: Source, team: Team, sizes: Sequence[str], mixed_size: 
     return code.let("uint", " & ".join(team.gathered(own)))
 
 
-def _plain_sums(code: Source, product: Product, place: Sequence[Index], lanes: int) -> Lanes:
+def _plain_sums(code: KernelBuilder, product: Product, place: Sequence[Index], lanes: int) -> Lanes:
     """Computes a few columns of one pixel from its own window."""
     assert isinstance(product.op, ops.Conv)
     (image, y, x, column), before, weights = place, product.op.window.before, product.right
@@ -176,14 +176,14 @@ def _plain_sums(code: Source, product: Product, place: Sequence[Index], lanes: i
 
 
 def _along_both_axes(
-    code: Source, transform: Callable[..., list[Lanes]], square: Sequence[Lanes], side: int
+    code: KernelBuilder, transform: Callable[..., list[Lanes]], square: Sequence[Lanes], side: int
 ) -> list[Lanes]:
     along = partial(transform, partial(_weighted, code))
     columns = [along(square[x::side]) for x in range(side)]
     return [each for row in zip(*columns, strict=True) for each in along(row)]
 
 
-def _weighted(code: Source, terms: Iterable[tuple[float, Lanes]]) -> Lanes:
+def _weighted(code: KernelBuilder, terms: Iterable[tuple[float, Lanes]]) -> Lanes:
     (factor, totals), *rest = sorted(terms, key=lambda term: term[0] != 1)
     totals = [each if factor == 1 else f"{each} * {float(factor).hex()}f" for each in totals]
     for factor, values in rest:

@@ -42,7 +42,10 @@ class Ready:
 
 
 class Bench:
-    """Raises `DeviceError`, or the driver's own, if the default gives no result to compare with."""
+    """Checks and times candidates against the default.
+
+    It raises `DeviceError`, or the driver's own, if the default gives no result to compare with.
+    """
 
     def __init__(self, device: Device, kernels: Sequence[Kernel], sizes: Sizes, default: Candidate) -> None:
         self._device, self._sizes, self._target = device, sizes, kernels[-1].target.buffer
@@ -62,7 +65,7 @@ class Bench:
         raise DeviceError("its result has NaNs for made-up inputs, so no other can be checked")
 
     def trials(self, candidates: Sequence[Candidate]) -> Iterator[Trial]:
-        """First the rejected, then the default, then those that passed."""
+        """Yield a trial for each candidate: first the rejected, then the default, then those that passed."""
         passed = [self._default]
         for candidate in candidates:
             try:
@@ -87,7 +90,10 @@ class Bench:
         return None
 
     def _timed(self, passed: Sequence[Ready]) -> list[float]:
-        """Medians. The candidates take turns, so that a change of the device's clock rate falls on all alike."""
+        """Return each candidate's median time.
+
+        They take turns, so that a change of the device's clock rate falls on all alike.
+        """
         once = sum(map(_seconds_of, [self._enqueued(each) for each in passed]))
         repeats = min(max(int(_TIMED_SECONDS / max(once, LAUNCH_SECONDS)), _FEWEST_REPEATS), _MOST_REPEATS)
         turns = [[self._enqueued(each) for each in passed] for _ in range(repeats)]
@@ -130,7 +136,7 @@ class Bench:
         return self._allocated(buffer) if buffer.array is None else buffers.uploaded(self._device, buffer.array)
 
     def _allocated(self, buffer: Buffer) -> cl.Buffer:
-        """Poisoned, as a temporary finds other tensors' remains in the arena."""
+        """Allocate a buffer and poison it, as a temporary finds other tensors' remains in the arena."""
         self._require_room(buffer)
         memory = buffers.allocated(self._device, self._sizes(buffer.bytes))
         self._fill(memory, self._poisons[0])

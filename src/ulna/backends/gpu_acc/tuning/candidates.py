@@ -10,12 +10,12 @@ from ulna.backends.gpu_acc.codegen.source import Routine
 from ulna.backends.gpu_acc.opencl import programs
 from ulna.backends.gpu_acc.opencl.device import Device
 from ulna.backends.gpu_acc.opencl.driver import ClKernel, DriverError
-from ulna.backends.gpu_acc.templates.schedules import Choice, Schedule, Workshop, likeliest, written
+from ulna.backends.gpu_acc.templates.schedules import BuildContext, Choice, Schedule, likeliest, written
 
 
 @dataclass(eq=False)
 class Candidate:
-    """`build` gives it either a kernel for each routine, or the driver's `complaint`."""
+    """A schedule's code. `build` gives it either a kernel for each routine, or the driver's `complaint`."""
 
     name: str
     routines: list[Routine]
@@ -23,13 +23,13 @@ class Candidate:
     complaint: str | None = None
 
 
-def write(shop: Workshop, choice: Choice, schedule: Schedule | None) -> Candidate:
-    routines = written(shop, [choice], lambda each: schedule if each is choice else likeliest(each))
+def write(context: BuildContext, choice: Choice, schedule: Schedule | None) -> Candidate:
+    routines = written(context, [choice], lambda each: schedule if each is choice else likeliest(each))
     return Candidate(repr(schedule), list(routines))
 
 
 def build(device: Device, candidates: Sequence[Candidate]) -> None:
-    """As one program, since a build costs more than its size suggests."""
+    """Build candidates as one program, since a build costs more than its size suggests."""
     if not candidates:
         return
     owners = [each for each in candidates for _ in each.routines]

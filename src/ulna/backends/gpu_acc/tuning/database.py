@@ -15,8 +15,11 @@ _KIND = "tuning"
 _VERSION = 1
 
 
-class Winners:
-    """`names` has the `repr` of a schedule for each choice's key. It changes only through `keep`."""
+class TuningDatabase:
+    """The best schedules known for a device.
+
+    `names` has the `repr` of a schedule for each choice's key. It changes only through `keep`.
+    """
 
     def __init__(self, device: Device) -> None:
         limits = device.limits
@@ -27,11 +30,14 @@ class Winners:
 
     @property
     def fingerprint(self) -> str:
-        """Changes whenever the winners do."""
+        """A digest of the best schedules."""
         return hashlib.sha256(_encoded(self.names)).hexdigest()
 
     def keep(self, names: Mapping[str, str]) -> None:
-        """Reads the entry again first, so that what another process has stored meanwhile stays."""
+        """Store more schedules.
+
+        The entry is read again first, so that what another process has stored meanwhile stays.
+        """
         self.names.update(names)
         stored = self._stored()
         if names.items() <= stored.items() or not cache.capacity():

@@ -1,4 +1,4 @@
-"""Names a choice by its structure, so that equal layers of any model, in any process, share their winner."""
+"""Names a choice by its structure, so that equal layers of any model, in any process, share their best schedule."""
 
 from __future__ import annotations
 
@@ -21,7 +21,10 @@ _PROBES = ((1, 1), (64, 32), (1009, 2310))
 
 
 class Structure:
-    """Shapes, strides, types, operations and which operands are constant; no name, and no weight's value."""
+    """A choice's key.
+
+    It covers shapes, strides, types, operations and which operands are constant; no name, and no weight's value.
+    """
 
     def __init__(self, choice: Choice) -> None:
         self.symbols: dict[Symbol, int] = {}
@@ -55,7 +58,10 @@ class Structure:
         return type(part).__name__, self._form(tuple(fields.values()))
 
     def _data_of(self, expr: Expr) -> object:
-        """Literals and zero points come from the weights."""
+        """Return the key's part for an expression's data.
+
+        Literals and zero points come from the weights, so have none.
+        """
         return None if expr.op in ("literal", "quantize") else self._form(expr.data)
 
     def _values_of(self, formula: Formula) -> tuple[int, ...]:
@@ -65,9 +71,9 @@ class Structure:
         return tuple(Sizes(values)(formula) for values in probes)
 
 
-def winner_or_likeliest(winners: Mapping[str, str], choice: Choice) -> Schedule | None:
-    """A winner that is no longer on offer is ignored."""
-    name = winners.get(Structure(choice).key) if winners else None
+def tuned_or_likeliest(tuned: Mapping[str, str], choice: Choice) -> Schedule | None:
+    """Return the schedule that tuning found best if it is still on offer, or else the likeliest."""
+    name = tuned.get(Structure(choice).key) if tuned else None
     if name is None:
         return likeliest(choice)
     return next((each for each in choice.schedules if repr(each) == name), likeliest(choice))

@@ -15,8 +15,11 @@ from ulna.backend import Trial
 _KIND = "trials"
 
 
-class Log:
-    """Times compare only at one choice of dynamic sizes, so other `sizes` start it afresh."""
+class TrialLog:
+    """The trials of one tuning task.
+
+    Times compare only at one choice of dynamic sizes, so other `sizes` start it afresh.
+    """
 
     def __init__(self, owner: str, key: str, default: str) -> None:
         self._key = repr((owner, key, default, _templates()))
@@ -41,6 +44,6 @@ class Log:
 
 @functools.cache
 def _templates() -> str:
-    """A digest of the backend's source. Winners outlive a change to it, but times do not."""
+    """Return a digest of the backend's source. The best schedules outlive a change to it, but times do not."""
     paths = sorted(Path(__file__).parents[1].rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()

@@ -24,7 +24,7 @@ _WORST_ELEMENT = 10
 
 
 def made_up_inputs(kernels: Sequence[Kernel], sizes: Sizes, *, is_positive: bool) -> dict[Buffer, Array]:
-    """The same on every call. Floats are positive on request, for roots and logarithms."""
+    """Draw the kernels' inputs, the same on every call. Floats are positive on request, for roots and logarithms."""
     generator, written = np.random.default_rng(0), {kernel.target.buffer for kernel in kernels}
     indexed = [sizes(check.data.size) for kernel in kernels for check in parts_of(kernel.expr, "checked")]
     unchecked = _unchecked_indices(kernels)
@@ -57,7 +57,7 @@ def _unchecked_indices(kernels: Sequence[Kernel]) -> set[Buffer]:
 
 
 def tolerance_of(kernels: Sequence[Kernel]) -> float:
-    """That of the coarsest float that the kernels read or write."""
+    """Return the tolerance of the coarsest float that the kernels read or write."""
     dtypes = {each.dtype for kernel in kernels for each in (kernel.target.buffer, *kernel.reads)}
     return max(
         (_BFLOAT16_TOLERANCE if is_bfloat16(each) else _TOLERANCES[each.itemsize] for each in dtypes if is_float(each)),
@@ -66,12 +66,15 @@ def tolerance_of(kernels: Sequence[Kernel]) -> float:
 
 
 def poisons_of(dtype: DType) -> tuple[int, ...]:
-    """Bytes to fill a target with. The first makes every float a NaN; an integer might rightly be either, not both."""
+    """List bytes to fill a target with.
+
+    The first makes every float a NaN; an integer might rightly be either, not both.
+    """
     return (0xFF,) if is_float(dtype) else (0xFF, 0x00)
 
 
 def difference(found: Array, expected: Array, tolerance: float) -> str | None:
-    """Why a result does not pass, or None. `expected` has NaN only where nothing may be written."""
+    """Say why a result does not pass, or None. `expected` has NaN only where nothing may be written."""
     if np.array_equal(found.view(UINT8), expected.view(UINT8)):
         return None
     if not is_float(expected.dtype):

@@ -1,4 +1,4 @@
-"""Where the schedules of one choice stand. Equal layers share one contest."""
+"""Where the schedules of one choice stand. Equal layers share one tuning task."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from dataclasses import replace
 from ulna.backend import Trial, TunedLayer, TuningSizes
 from ulna.backends.gpu_acc.templates.schedules import Choice, Schedule, likeliest
 from ulna.backends.gpu_acc.tuning.keys import Structure
-from ulna.backends.gpu_acc.tuning.logs import Log
+from ulna.backends.gpu_acc.tuning.logs import TrialLog
 from ulna.compiler.fusion.kernels import Kernel
 from ulna.ir import dims, ops
 from ulna.ir.dims import Sizes
@@ -24,13 +24,13 @@ _OPERATIONS_PER_BYTE = 10
 _APART = repr(None)
 
 
-class Contest:
+class TuningTask:
     def __init__(self, choice: Choice, structure: Structure, sizes: TuningSizes, owner: str) -> None:
         self.choice, self.key, self.default = choice, structure.key, repr(likeliest(choice))
-        self.parts: list[Contest] = []
+        self.parts: list[TuningTask] = []
         self.sources: set[Source] = set()
         self.uses = self.uses_as_part = 0
-        self._log = Log(owner, self.key, self.default)
+        self._log = TrialLog(owner, self.key, self.default)
         # A guess does not undo the tuning for sizes that the user once gave.
         symbols = structure.symbols
         values = self._log.sizes if symbols and not symbols.keys() <= sizes.given else None
@@ -62,15 +62,18 @@ class Contest:
 
     @property
     def urgency(self) -> tuple[bool, float]:
-        """Every layer has a first turn, the largest first. Each further try is less likely to gain than the last."""
+        """The rank of its next turn.
+
+        Every layer has a first turn, the largest first. Each further try is less likely to gain than the last.
+        """
         uses = self.uses + self.uses_as_part
         if self.is_timed:
-            return False, uses * self._seconds()[self.winner] / len(self._log.trials)
+            return False, uses * self._seconds()[self.best] / len(self._log.trials)
         work: dims.Dim = sum(each.operations + _OPERATIONS_PER_BYTE * each.bytes for each in self.choice.kernels)
         return True, uses * self.sizes(work)
 
     @property
-    def winner(self) -> str:
+    def best(self) -> str:
         seconds = self._seconds()
         fastest = min(seconds, key=seconds.__getitem__, default=self.default)
         return fastest if self.is_timed and seconds[fastest] < (1 - _NOISE) * seconds[self.default] else self.default
@@ -79,14 +82,17 @@ class Contest:
         return {each.schedule: each.seconds for each in self._trials() if each.seconds is not None}
 
     def _trials(self) -> list[Trial]:
-        """Of the schedules on offer. The parts apart take as long as their own winners do."""
+        """List the trials of the schedules on offer. The parts apart take as long as their own best schedules do."""
         trials = dict(self._log.trials)
         if _APART in trials and trials[_APART].seconds is not None and all(part.is_timed for part in self.parts):
-            trials[_APART] = replace(trials[_APART], seconds=math.fsum(p._seconds()[p.winner] for p in self.parts))
+            trials[_APART] = replace(trials[_APART], seconds=math.fsum(p._seconds()[p.best] for p in self.parts))
         return [trials[name] for name in map(repr, self.choice.schedules) if name in trials]
 
     def record(self, trials: Iterable[Trial]) -> None:
-        """The default is timed in every turn, before the others. They are scaled to the speed of its first turn."""
+        """Log a turn's trials.
+
+        The default is timed in every turn, before the others. They are scaled to the speed of its first turn.
+        """
         scale = 1.0
         try:
             for trial in trials:
@@ -110,8 +116,8 @@ class Contest:
             parts=tuple(part.key for part in self.parts),
             sizes=tuple((symbol.name, value) for symbol, value in self.sizes.values.items()),
             seconds_before=before,
-            seconds_after=self._seconds().get(self.winner),
-            winner=self.winner,
+            seconds_after=self._seconds().get(self.best),
+            winner=self.best,
             trials=tuple(self._trials()),
             untried=tuple(map(repr, self.untried)),
             obstacle=self.obstacle,

@@ -11,8 +11,8 @@ import numpy as np
 
 from ulna.backends.gpu_acc.codegen.dots import VECTOR, Dot
 from ulna.backends.gpu_acc.codegen.elements import Lanes, is_aligned, load_run, widened
-from ulna.backends.gpu_acc.codegen.source import Index, Source
-from ulna.backends.gpu_acc.templates.schedules import Workshop
+from ulna.backends.gpu_acc.codegen.source import Index, KernelBuilder
+from ulna.backends.gpu_acc.templates.schedules import BuildContext
 from ulna.compiler.fusion.kernels import Buffer, View, constant_buffer
 from ulna.ir import dims
 from ulna.ir.scalar.dtypes import INT8, INT32, INT64, Array
@@ -20,7 +20,10 @@ from ulna.ir.scalar.dtypes import INT8, INT32, INT64, Array
 
 @dataclass(frozen=True)
 class _Packed:
-    """Integers that had a zero point may not fit signed bytes, so each column is stored less its shift."""
+    """Packed weights.
+
+    Integers that had a zero point may not fit signed bytes, so each column is stored less its shift.
+    """
 
     words: Buffer
     shifts: Array | None = None
@@ -28,9 +31,12 @@ class _Packed:
 
 
 class Columns:
-    """`matrices` is `[batch..., depth, columns]`, and will be read up to a multiple of `step` words."""
+    """Loads the right operand.
 
-    def __init__(self, shop: Workshop, code: Source, matrices: View, dot: Dot, step: int) -> None:
+    `matrices` is `[batch..., depth, columns]`, and will be read up to a multiple of `step` words.
+    """
+
+    def __init__(self, context: BuildContext, code: KernelBuilder, matrices: View, dot: Dot, step: int) -> None:
         self._code, self._view, self._dot, self._step = code, matrices, dot, step
         depth, count = matrices.shape[-2:]
         self.words = dims.round_up(dims.ceil_div(depth, dot.group), step)
@@ -38,12 +44,12 @@ class Columns:
         self._packed = None
         if (weights := matrices.array) is not None:
             key = matrices, dot.team, dot.group, self.words
-            self._packed = shop.packed(
+            self._packed = context.packed(
                 key, lambda: _pack(weights, dot, dims.bounds(self.words)[1], dims.bounds(self.count)[1])
             )
 
     def corrections(self, signed_zero: int, bias: Array | None) -> tuple[Buffer, Buffer | None]:
-        """For sums of bytes: what each gains, and by what it gains the sum of its row. Both are `[batch][columns]`."""
+        """Return what each sum of bytes gains, and by what it gains the sum of its row. Both are `[batch][columns]`."""
         assert self._packed is not None
         totals, shifts = self._packed.totals, self._packed.shifts
         assert totals is not None
@@ -63,7 +69,7 @@ class Columns:
         return values if code.type_of(buffer.dtype) == self._dot.word else widened(code, values, buffer.dtype)
 
     def vectors(self, batch: Index, word: Index, words: int, column: Index) -> list[Lanes]:
-        """Those of adjacent words, none beyond the last. A transposed matrix is loaded down its columns."""
+        """Load the vectors of adjacent words, none beyond the last. A transposed matrix is loaded down its columns."""
         code, view = self._code, self._view
         (*batch_shape, _, count), (*strides, down, across) = view.shape, view.address.strides
         if self._packed is not None or down != 1 or not is_aligned(words, [view.address.offset, *strides, across]):
@@ -77,7 +83,10 @@ class Columns:
         return [list(each) for each in zip(*runs, strict=True)]
 
     def _unpacked(self, batch: Index, row: Index, column: Index) -> Lanes:
-        """Columns beyond the last repeat it, and rows beyond the last are zeros."""
+        """Load a vector of a matrix that is no constant.
+
+        Columns beyond the last repeat it, and rows beyond the last are zeros.
+        """
         code, view = self._code, self._view
         (*batch_shape, depth, count), (*strides, last) = view.shape, view.address.strides
         pointer, element = code.argument(view.buffer), code.type_of(view.buffer.dtype)

@@ -10,7 +10,7 @@ import math
 from typing import NamedTuple
 
 from ulna.backends.gpu_acc.codegen.dots import VECTOR
-from ulna.backends.gpu_acc.opencl.device import Limits
+from ulna.backends.gpu_acc.opencl.device import DeviceLimits
 from ulna.backends.gpu_acc.templates.matmul.gemm import Direct, Staged
 
 _WARP, _SCHEDULERS = 32, 4
@@ -22,7 +22,10 @@ _LAUNCH, _BYTES_PER_CYCLE = 6000, 12
 
 
 class Problem(NamedTuple):
-    """`unit` is how many numbers of a row one load can fetch. Each is the sum of `depthwise_taps`, if it has any."""
+    """The sizes of a product.
+
+    `unit` is how many numbers of a row one load can fetch. Each is the sum of `depthwise_taps`, if it has any.
+    """
 
     batches: int
     rows: int
@@ -43,32 +46,38 @@ class _Warp(NamedTuple):
     local_bytes: int
 
 
-def cycles(problem: Problem, schedule: Direct | Staged, limits: Limits) -> float:
-    tile, helpers, units = schedule.tile, schedule.helpers or 1, max(limits.compute_units, 1)
-    words, seats = math.ceil(problem.depth / tile.dot.group), tile.items * helpers
+def cycles(problem: Problem, schedule: Direct | Staged, limits: DeviceLimits) -> float:
+    tile, split_lanes, units = schedule.tile, schedule.split_lanes or 1, max(limits.compute_units, 1)
+    words, group_size = math.ceil(problem.depth / tile.dot.group), tile.items * split_lanes
     loop = _staged(problem, schedule, words) if isinstance(schedule, Staged) else _direct(problem, schedule, words)
-    parts = tile.sums / VECTOR * (helpers > 1)
-    issuing = loop.issuing + 9.3 * tile.sums / helpers + 8 * parts
-    loading = loop.loading + 1.9 * tile.sums / helpers * max(1, 2 / (tile.across * tile.dot.team[1])) + 8 * parts
+    parts = tile.sums / VECTOR * (split_lanes > 1)
+    issuing = loop.issuing + 9.3 * tile.sums / split_lanes + 8 * parts
+    loading = loop.loading + 1.9 * tile.sums / split_lanes * max(1, 2 / (tile.across * tile.dot.team[1])) + 8 * parts
 
     groups = problem.batches * math.ceil(problem.rows / tile.height) * math.ceil(problem.columns / tile.width)
     own_groups, registers = math.ceil(groups / units), min(tile.sums + VECTOR * loop.held_vectors + 24, 255)
     at_once = min(
-        _REGISTERS // (registers * seats), _LOCAL_BYTES // max(loop.local_bytes, 1), _THREADS // seats, _GROUPS
+        _REGISTERS // (registers * group_size),
+        _LOCAL_BYTES // max(loop.local_bytes, 1),
+        _THREADS // group_size,
+        _GROUPS,
     )
-    warps, row_words = own_groups * math.ceil(seats / _WARP), words / problem.taps + problem.columns / tile.dot.group
+    warps, row_words = (
+        own_groups * math.ceil(group_size / _WARP),
+        words / problem.taps + problem.columns / tile.dot.group,
+    )
     return math.hypot(
         math.ceil(warps / _SCHEDULERS) * issuing,
         warps * loading,
         0.023 * own_groups * (tile.height + tile.width + 8) * words,  # from the second-level cache
         0.23 * problem.batches * (problem.rows * row_words + words * problem.columns) / units,  # from memory
-        math.ceil(own_groups / max(at_once, 1)) * (loop.waiting + issuing + 29 * (parts + helpers)),
+        math.ceil(own_groups / max(at_once, 1)) * (loop.waiting + issuing + 29 * (parts + split_lanes)),
     )
 
 
 def _direct(problem: Problem, schedule: Direct, words: int) -> _Warp:
-    tile, dot, helpers = schedule.tile, schedule.tile.dot, schedule.helpers or 1
-    steps, vectors = math.ceil(words / (helpers * dot.words * dot.team[1])), tile.vectors * dot.words
+    tile, dot, split_lanes = schedule.tile, schedule.tile.dot, schedule.split_lanes or 1
+    steps, vectors = math.ceil(words / (split_lanes * dot.words * dot.team[1])), tile.vectors * dot.words
     row_loads, row_issue = _fetching_a_row(problem, schedule)
     waiting = (45 * (tile.rows + vectors) if dot.is_shared else 190) + 21 * tile.rows * problem.depthwise_taps
     return _Warp(
@@ -76,13 +85,17 @@ def _direct(problem: Problem, schedule: Direct, words: int) -> _Warp:
         loading=steps * (0.95 * tile.rows * row_loads + 0.5 * vectors),
         waiting=steps * waiting + 560 * math.ceil(steps / schedule.unroll),
         held_vectors=(tile.rows + vectors) * min(schedule.unroll, steps),
-        local_bytes=16 * 1024 * (helpers > 1),
+        local_bytes=16 * 1024 * (split_lanes > 1),
     )
 
 
 def _staged(problem: Problem, schedule: Staged, words: int) -> _Warp:
-    tile, stages, seats = schedule.tile, math.ceil(words / schedule.depth), schedule.tile.items * schedule.helpers
-    lefts, rights = (math.ceil(size * schedule.depth / VECTOR / seats) for size in (tile.height, tile.width))
+    tile, stages, group_size = (
+        schedule.tile,
+        math.ceil(words / schedule.depth),
+        schedule.tile.items * schedule.split_lanes,
+    )
+    lefts, rights = (math.ceil(size * schedule.depth / VECTOR / group_size) for size in (tile.height, tile.width))
     row_loads, row_issue = _fetching_a_row(problem, schedule)
     reads = schedule.steps * (tile.rows + tile.vectors * VECTOR)
     return _Warp(
@@ -99,7 +112,7 @@ def _multiplying(schedule: Direct | Staged) -> float:
 
 
 def _fetching_a_row(problem: Problem, schedule: Direct | Staged) -> tuple[float, float]:
-    """The loads, and the cycles of issue, for one step's words."""
+    """Count the loads, and the cycles of issue, for one step's words."""
     numbers = schedule.tile.dot.words * schedule.tile.dot.group
     loads = max(numbers // problem.unit, 1)
     if problem.depthwise_taps:
@@ -107,12 +120,15 @@ def _fetching_a_row(problem: Problem, schedule: Direct | Staged) -> tuple[float,
     return loads, loads * (7.8 + 5.9 * (problem.taps > 1))
 
 
-def launch_cycles(traffic: float, limits: Limits) -> float:
-    """Of one more launch that only moves so many bytes."""
+def launch_cycles(traffic: float, limits: DeviceLimits) -> float:
+    """Estimate the cycles of one more launch that only moves so many bytes."""
     return _LAUNCH + traffic / (_BYTES_PER_CYCLE * max(limits.compute_units, 1))
 
 
-def winograd_cycles(middle: Problem, schedule: Direct | Staged, limits: Limits) -> float:
-    """With the launches before and after, each of which moves its operand and the smaller tensor that it stands for."""
+def winograd_cycles(middle: Problem, schedule: Direct | Staged, limits: DeviceLimits) -> float:
+    """Estimate the cycles of Winograd's product with its two transforms.
+
+    Each of those moves its operand and the smaller tensor that it stands for.
+    """
     traffic = 1.5 * 4 * middle.batches * middle.rows * (middle.depth + middle.columns)
     return cycles(middle, schedule, limits) + _LAUNCH + launch_cycles(traffic, limits)

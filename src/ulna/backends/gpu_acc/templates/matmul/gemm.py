@@ -1,7 +1,7 @@
 """The templates for matrix products, and for convolutions as products of pixels by weights.
 
 Both hold a tile of sums in registers (`sums`), and take steps (`dots`) along the two operands (`rows`, `columns`).
-Where there are too few tiles to fill the device, helpers split each sum. `products` picks the sizes.
+Where there are too few tiles to fill the device, split-K lanes share each sum. `schedules` picks the sizes.
 """
 
 from __future__ import annotations
@@ -15,31 +15,33 @@ from ulna.backends.gpu_acc.codegen.elements import Lanes, is_aligned
 from ulna.backends.gpu_acc.codegen.source import Index, Routine
 from ulna.backends.gpu_acc.codegen.summation import Range
 from ulna.backends.gpu_acc.templates.matmul.sums import Sums, Tile
-from ulna.backends.gpu_acc.templates.schedules import Workshop
+from ulna.backends.gpu_acc.templates.schedules import BuildContext
 from ulna.compiler.fusion.kernels import Kernel, Product
 from ulna.ir import ops
 from ulna.ir.dims import Dim
 
 UNROLLED_SUMS = 128
-"""Of a work-item, over the steps that are unrolled. More spill registers, or take long to build and gain little."""
+"""A work-item's most sums over the unrolled steps. More spill registers, or take long to build and gain little."""
 
 
 @dataclass(frozen=True)
 class Direct:
-    """Each work-item loads its own operands, through the cache. The loads of `unroll` steps can be in flight at once.
+    """The schedule in which each work-item loads its own operands, through the cache.
 
-    Without a number of `helpers`, each new shape gets as many as it needs.
+    The loads of `unroll` steps can be in flight at once.
+
+    Without a number of `split_lanes`, each new shape gets as many as it needs.
     """
 
     tile: Tile
-    helpers: int | None = 1
+    split_lanes: int | None = 1
     unroll: int = 1
 
-    def routines(self, shop: Workshop, *kernels: Kernel) -> list[Routine]:
+    def routines(self, context: BuildContext, *kernels: Kernel) -> list[Routine]:
         tile, words = self.tile, self._words(kernels[-1].product)
         step = words * tile.dot.team[1]
-        sums = Sums(shop, kernels, tile, step)
-        sums.begin(self.helpers)
+        sums = Sums(context, kernels, tile, step)
+        sums.begin(self.split_lanes)
         code, team_columns = sums.code, tile.dot.team[1] * tile.dot.lanes
         rows = [sums.left.row(sums.batch, sums.real_row(sums.row(row))) for row in range(tile.rows)]
         columns = [code.named(sums.real_column(sums.column(vector), team_columns)) for vector in range(tile.vectors)]
@@ -53,44 +55,50 @@ class Direct:
         return [sums.finish(repr(self))]
 
     def _words(self, product: Product | None) -> int:
-        """A picture's three colours make a step of their own, so that no step straddles two pixels."""
+        """Return the words of a step.
+
+        A picture's three colours make a step of their own, so that no step straddles two pixels.
+        """
         dot = self.tile.dot
         is_picture = product and isinstance(product.op, ops.Conv) and product.right.shape[-2] == 3
         return 3 if is_picture and dot.word == "float" else dot.words
 
     def _steps(self, sums: Sums, step: int) -> Iterator[tuple[Index, Index, Index | None]]:
-        """A loop over this work-item's steps: each one's word in the row, and then its word in a tap's run."""
+        """Loop over this work-item's steps, giving each one's word in the row, and then its word in a tap's run."""
         code, left, group = sums.code, sums.left, self.tile.dot.group
         own_words = step // self.tile.dot.team[1]
-        if code.helpers == 1 and left.taps > 1 and is_aligned(step * group, [left.run]):
+        if code.split_lanes == 1 and left.taps > 1 and is_aligned(step * group, [left.run]):
             run = left.run // group
             with sums.loops(Range(left.taps), Range(run, step, unroll=self.unroll), words=own_words) as (tap, word):
                 yield tap * code.size(run) + word, word, tap
             return
-        words, own = sums.right.words, code.helper * step
-        # When all helpers take as many steps, the compiler knows how many.
-        is_even = isinstance(code.helpers, int) and is_aligned(code.helpers * step, [words])
-        steps = Range(words, step, code.helpers, 0 if is_even else own, self.unroll)
+        words, own = sums.right.words, code.split_lane * step
+        # When all split-K lanes take as many steps, the compiler knows how many.
+        is_even = isinstance(code.split_lanes, int) and is_aligned(code.split_lanes * step, [words])
+        steps = Range(words, step, code.split_lanes, 0 if is_even else own, self.unroll)
         with sums.loops(steps, words=own_words) as (word,):
             word = code.named(word + own) if is_even else word
             yield word, word, None
 
     def __repr__(self) -> str:
-        return f"direct {self.tile} /{self.helpers or 'any'} unroll {self.unroll}"
+        return f"direct {self.tile} /{self.split_lanes or 'any'} unroll {self.unroll}"
 
 
 @dataclass(frozen=True)
 class Staged:
-    """The group copies `steps` for each helper into local memory, while it multiplies those that it copied before."""
+    """The schedule that stages its operands in local memory.
+
+    The group copies `steps` for each split-K lane, while it multiplies those that it copied before.
+    """
 
     tile: Tile
-    helpers: int = 1
+    split_lanes: int = 1
     steps: int = 4
 
     @property
     def depth(self) -> int:
-        """Of a stage, in words."""
-        return self.steps * self.helpers * VECTOR * self.tile.dot.team[1]
+        """The words of a row in one stage."""
+        return self.steps * self.split_lanes * VECTOR * self.tile.dot.team[1]
 
     @property
     def pitch(self) -> int:
@@ -102,9 +110,9 @@ class Staged:
     def stage_vectors(self) -> int:
         return self.tile.height * self.pitch + self.depth * self.tile.width // VECTOR
 
-    def routines(self, shop: Workshop, *kernels: Kernel) -> list[Routine]:
-        sums = Sums(shop, kernels, self.tile, self.depth)
-        sums.begin(self.helpers)
+    def routines(self, context: BuildContext, *kernels: Kernel) -> list[Routine]:
+        sums = Sums(context, kernels, self.tile, self.depth)
+        sums.begin(self.split_lanes)
         code, stages, stager = sums.code, sums.right.words // self.depth, _Stager(self, sums)
         stager.fetch(0)
         stager.keep(0)
@@ -122,11 +130,14 @@ class Staged:
         return sums.code.when(f"{stage + 1} < {sums.code.size(stages)}")
 
     def __repr__(self) -> str:
-        return f"staged {self.tile} /{self.helpers} by {self.steps}"
+        return f"staged {self.tile} /{self.split_lanes} by {self.steps}"
 
 
 class _Stager:
-    """Local memory holds two stages, each `[rows][pitch]` and then `[words][columns]`, in vectors."""
+    """Copies operands into local memory, and multiplies them there.
+
+    Local memory holds two stages, each `[rows][pitch]` and then `[words][columns]`, in vectors.
+    """
 
     def __init__(self, schedule: Staged, sums: Sums) -> None:
         self._schedule, self._sums, self._code = schedule, sums, sums.code
@@ -140,14 +151,19 @@ class _Stager:
         self._held = [code.let(self._type, 0) for _ in (*self._lefts, *self._rights)]
 
     def _shares(self, height: int, width: int) -> list[tuple[Index, Index]]:
-        """This work-item's places in a matrix of vectors. Those beyond the last row repeat it, and are not kept."""
+        """List this work-item's places in a matrix of vectors.
+
+        Those beyond the last row repeat it, and are not kept.
+        """
         code = self._code
-        seat, shares = code.seat(code.helper), []
-        for first in range(0, height * width, code.seats):
-            is_even = code.seats % width == 0
-            row = seat // width + first // width if is_even else (seat + first) // width
-            column = (seat if is_even else seat + first) % width
-            shares.append((code.below(row, height) if first + code.seats > height * width else code.named(row), column))
+        local_id, shares = code.local_id(code.split_lane), []
+        for first in range(0, height * width, code.group_size):
+            is_even = code.group_size % width == 0
+            row = local_id // width + first // width if is_even else (local_id + first) // width
+            column = (local_id if is_even else local_id + first) % width
+            shares.append(
+                (code.below(row, height) if first + code.group_size > height * width else code.named(row), column)
+            )
         return shares
 
     def fetch(self, stage: Index) -> None:
@@ -168,8 +184,8 @@ class _Stager:
             (self._rights, self._right_start, self._right_pitch, schedule.depth * self._right_pitch),
         ):
             for number, (row, column) in enumerate(shares):
-                spare = (number + 1) * code.seats - count
-                with code.when(f"{code.seat(code.helper)} < {code.seats - spare}" if spare > 0 else ""):
+                spare = (number + 1) * code.group_size - count
+                with code.when(f"{code.local_id(code.split_lane)} < {code.group_size - spare}" if spare > 0 else ""):
                     code.do(f"{self._at(stage, start + row * pitch + column)} = {next(held)};")
 
     def multiply(self, stage: Index) -> None:
@@ -180,7 +196,7 @@ class _Stager:
             return [f"{vector}.s{lane}" for lane in range(VECTOR)]
 
         with code.loop(0, schedule.steps, unroll=min(schedule.steps, max(UNROLLED_SUMS // tile.sums, 1))) as step:
-            first = (code.helper * schedule.steps + step) * tile.dot.team[1]
+            first = (code.split_lane * schedule.steps + step) * tile.dot.team[1]
             left = [load(sums.row(row) * schedule.pitch + first + sums.word // VECTOR) for row in range(tile.rows)]
 
             def read(vector: int, down: Index, across: Index) -> Lanes:

@@ -1,6 +1,6 @@
 """The left operand of a matrix product, as words. For a convolution, a row is the pixels under a window.
 
-A *run* is the stretch of a row that lies together in memory: all of it, or one pixel's channels. A *unit* is the most
+A *run* is the part of a row that lies together in memory: all of it, or one pixel's channels. A *unit* is the most
 of a run that one aligned load can fetch. Padding is read from a constant run of zeros, so no load needs a branch.
 """
 
@@ -14,8 +14,8 @@ import numpy as np
 
 from ulna.backends.gpu_acc.codegen.dots import Dot
 from ulna.backends.gpu_acc.codegen.elements import Lanes, is_aligned, joined_words, load_run, widened
-from ulna.backends.gpu_acc.codegen.source import Index, Source, all_of
-from ulna.backends.gpu_acc.templates.schedules import Workshop
+from ulna.backends.gpu_acc.codegen.source import Index, KernelBuilder, all_of
+from ulna.backends.gpu_acc.templates.schedules import BuildContext
 from ulna.compiler.fusion.affine import Affine
 from ulna.compiler.fusion.kernels import Product, constant_buffer
 from ulna.compiler.fusion.products import is_pointwise
@@ -28,7 +28,7 @@ _SIGNS = "as_int(0x80808080U)"
 
 @dataclass(frozen=True)
 class Row:
-    """The address of its first run, and the position of its window's corner, which may be in the padding."""
+    """A row of the operand: the address of its first run, and its window's corner, which may be in the padding."""
 
     start: Index
     corner: Sequence[Index] = ()
@@ -56,12 +56,15 @@ def unit_of(product: Product) -> int:
 
 
 class Rows:
-    """`shape` is the axes that number the rows. Batches come before them, or for a convolution are its groups."""
+    """Loads the left operand.
+
+    `shape` is the axes that number the rows. Batches come before them, or for a convolution are its groups.
+    """
 
     def __init__(
-        self, shop: Workshop, code: Source, product: Product, dot: Dot, batch_shape: Shape, shape: Shape
+        self, context: BuildContext, code: KernelBuilder, product: Product, dot: Dot, batch_shape: Shape, shape: Shape
     ) -> None:
-        self._shop, self._code, self._product, self._dot = shop, code, product, dot
+        self._context, self._code, self._product, self._dot = context, code, product, dot
         self._batch_shape, self._shape, self._view = batch_shape, shape, product.left
         self._window = product.op.window if isinstance(product.op, ops.Conv) else None
         self._dtype = product.left.buffer.dtype
@@ -88,7 +91,7 @@ class Rows:
         return Row(code.named(base + code.dot([pixel[0], *corner], strides)), corner)
 
     def places(self, word: Index, words: int, step: int, tap: Index | None = None) -> list[Place]:
-        """The units of some words, in a row that is rounded up to a multiple of `step` words.
+        """Locate the units of some words, in a row that is rounded up to a multiple of `step` words.
 
         With a `tap`, words are counted from the start of its run, and what depends on it alone can leave the loop.
         """
@@ -143,4 +146,4 @@ class Rows:
 
     def _zeros(self) -> str:
         key = (dims.bounds(self.run)[1] if self._window else 0) + self._unit, self._product.op.zero_point, self._dtype
-        return self._code.argument(self._shop.packed(key, lambda: constant_buffer(np.full(*key))))
+        return self._code.argument(self._context.packed(key, lambda: constant_buffer(np.full(*key))))

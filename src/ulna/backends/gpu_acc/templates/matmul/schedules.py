@@ -9,13 +9,13 @@ from dataclasses import dataclass, replace
 
 from ulna.backends.gpu_acc.codegen.dots import FLOATS, VECTOR, Dot, dots_for
 from ulna.backends.gpu_acc.codegen.source import Routine
-from ulna.backends.gpu_acc.opencl.device import Limits
+from ulna.backends.gpu_acc.opencl.device import DeviceLimits
 from ulna.backends.gpu_acc.templates import winograd
 from ulna.backends.gpu_acc.templates.matmul import estimates, tiles
 from ulna.backends.gpu_acc.templates.matmul.estimates import Problem
 from ulna.backends.gpu_acc.templates.matmul.gemm import Direct, Staged
 from ulna.backends.gpu_acc.templates.matmul.rows import unit_of
-from ulna.backends.gpu_acc.templates.schedules import Offers, Schedule, Workshop
+from ulna.backends.gpu_acc.templates.schedules import BuildContext, Offers, Schedule
 from ulna.backends.gpu_acc.templates.winograd import Winograd
 from ulna.backends.minimal_filters import patches_of
 from ulna.compiler.arena import typical
@@ -36,14 +36,14 @@ _FEW_ROWS, _FEW_BATCHES = 64, 8
 
 @dataclass(frozen=True)
 class BySize:
-    """For dynamic sizes: both are built, and `large` runs when it has a group for every compute unit."""
+    """The schedule for dynamic sizes: both are built, and `large` runs when it has a group for every compute unit."""
 
     small: Direct
     large: Direct | Staged
 
-    def routines(self, shop: Workshop, *kernels: Kernel) -> list[Routine]:
-        (small,), (large,) = (each.routines(shop, *kernels) for each in (self.small, self.large))
-        is_large = dims.clamp(large.grid.items // (large.grid.width * shop.limits.compute_units), 0, 1)
+    def routines(self, context: BuildContext, *kernels: Kernel) -> list[Routine]:
+        (small,), (large,) = (each.routines(context, *kernels) for each in (self.small, self.large))
+        is_large = dims.clamp(large.grid.items // (large.grid.width * context.limits.compute_units), 0, 1)
         assert kernels[-1].product is not None
         is_large *= dims.minimum(kernels[-1].product.depth, 1)  # a staged tile always fetches a first stage
         return [small.only_if(1 - is_large), large.only_if(is_large)]
@@ -54,7 +54,10 @@ class BySize:
 
 @dataclass(frozen=True)
 class _Matrices:
-    """`sizes` are the batches, rows, depth and columns. With a `side`, it is the middle of Winograd's method."""
+    """One way to see a layer as a matrix product.
+
+    `sizes` are the batches, rows, depth and columns. With a `side`, it is the middle of Winograd's method.
+    """
 
     sizes: Shape
     taps: int
@@ -70,27 +73,29 @@ class _Matrices:
     def is_static(self) -> bool:
         return all(isinstance(each, int) for each in self.sizes)
 
-    def cycles(self, limits: Limits) -> float:
+    def cycles(self, limits: DeviceLimits) -> float:
         estimate = estimates.winograd_cycles if self.side else estimates.cycles
         return estimate(self.problem, tiles.ranked(self.problem, self.dots, limits)[0], limits)
 
     def whole(self, schedule: Schedule) -> Schedule:
         return Winograd(self.side, schedule) if self.side else schedule
 
-    def schedules(self, limits: Limits) -> list[Schedule]:
+    def schedules(self, limits: DeviceLimits) -> list[Schedule]:
         problem = self.problem
         if self.is_static or not limits.has_local_memory:
             return [self.whole(each) for each in tiles.ranked(problem, self.dots, limits)]
         few = problem._replace(rows=min(problem.rows, _FEW_ROWS), batches=min(problem.batches, _FEW_BATCHES))
         rows = problem.rows if isinstance(self.sizes[1], int) else max(problem.rows, _FEW_ROWS * limits.compute_units)
         small, *smalls = tiles.adaptive(few, self.dots[0], limits)
-        unsplit = [each for each in tiles.ranked(problem._replace(rows=rows), self.dots, limits) if each.helpers == 1]
+        unsplit = [
+            each for each in tiles.ranked(problem._replace(rows=rows), self.dots, limits) if each.split_lanes == 1
+        ]
         larges = unsplit or [tiles.frugal(problem, self.dots, limits)]
         pairs = [*(BySize(small, each) for each in larges), *(BySize(each, larges[0]) for each in smalls)]
         return [self.whole(each) for each in pairs]
 
 
-def schedules(kernel: Kernel, limits: Limits) -> Sequence[Schedule | None]:
+def schedules(kernel: Kernel, limits: DeviceLimits) -> Sequence[Schedule | None]:
     plain = _plain(kernel, limits)
     forms = [plain, *_by_winograd(kernel, plain, limits)]
     if limits.has_local_memory:
@@ -101,8 +106,8 @@ def schedules(kernel: Kernel, limits: Limits) -> Sequence[Schedule | None]:
     return Offers(form.whole(tiles.frugal(form.problem, form.dots, limits)), lambda: _taking_turns(forms, limits))
 
 
-def pair_schedules(first: Kernel, second: Kernel, limits: Limits) -> Sequence[Schedule | None]:
-    """For a depthwise and a pointwise convolution. None stands for a launch each."""
+def pair_schedules(first: Kernel, second: Kernel, limits: DeviceLimits) -> Sequence[Schedule | None]:
+    """List the schedules of a depthwise and a pointwise convolution. None stands for a launch each."""
     assert first.product is not None
     apart = _plain(second, limits)
     problem = apart.problem._replace(depthwise_taps=typical(first.product.depth))
@@ -116,7 +121,7 @@ def pair_schedules(first: Kernel, second: Kernel, limits: Limits) -> Sequence[Sc
     return Offers(None, lambda: tiles.ranked(problem, apart.dots, limits))
 
 
-def _plain(kernel: Kernel, limits: Limits) -> _Matrices:
+def _plain(kernel: Kernel, limits: DeviceLimits) -> _Matrices:
     product = kernel.product
     assert product is not None
     matrices, row_shape = as_matrices(product, kernel.shape)
@@ -125,8 +130,11 @@ def _plain(kernel: Kernel, limits: Limits) -> _Matrices:
     return _Matrices(sizes, taps, unit_of(product), tuple(dots_for(product, matrices, limits)))
 
 
-def _by_winograd(kernel: Kernel, plain: _Matrices, limits: Limits) -> list[_Matrices]:
-    """Tensor cores leave it too little to save. Its operands are larger than the layer's, and must fit buffers too."""
+def _by_winograd(kernel: Kernel, plain: _Matrices, limits: DeviceLimits) -> list[_Matrices]:
+    """List a layer's forms by Winograd's method.
+
+    Tensor cores leave that too little to save. Its operands are larger than the layer's, and must fit buffers too.
+    """
     assert kernel.product is not None
     forms = []
     for side in winograd.patch_sides(kernel.product) if not plain.dots[0].is_shared else ():
@@ -141,7 +149,7 @@ def _by_winograd(kernel: Kernel, plain: _Matrices, limits: Limits) -> list[_Matr
     return forms
 
 
-def _taking_turns(forms: Sequence[_Matrices], limits: Limits) -> list[Schedule]:
+def _taking_turns(forms: Sequence[_Matrices], limits: DeviceLimits) -> list[Schedule]:
     most = _WORTH_TRYING * forms[0].cycles(limits) if len(forms) > 1 else 0
     lists = [each.schedules(limits) for each in forms if each is forms[0] or each.cycles(limits) <= most]
     return [each for turn in itertools.zip_longest(*lists) for each in turn if each is not None][: tiles.OFFERED]

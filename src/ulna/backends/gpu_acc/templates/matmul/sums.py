@@ -9,11 +9,11 @@ from typing import TypeAlias
 
 from ulna.backends.gpu_acc.codegen.dots import VECTOR, Dot
 from ulna.backends.gpu_acc.codegen.elements import Epilogue, Lanes, load_run
-from ulna.backends.gpu_acc.codegen.source import Index, Routine, Source, all_of
+from ulna.backends.gpu_acc.codegen.source import Index, KernelBuilder, Routine, all_of
 from ulna.backends.gpu_acc.codegen.summation import Range, summing
 from ulna.backends.gpu_acc.templates.matmul.columns import Columns
 from ulna.backends.gpu_acc.templates.matmul.rows import Rows
-from ulna.backends.gpu_acc.templates.schedules import Workshop
+from ulna.backends.gpu_acc.templates.schedules import BuildContext
 from ulna.backends.gpu_acc.templates.separable import DepthwiseRows
 from ulna.compiler.fusion.kernels import Buffer, Kernel
 from ulna.compiler.fusion.products import as_matrices, split_bias
@@ -22,9 +22,9 @@ from ulna.ir import dims, ops
 from ulna.ir.labels import label
 
 _PARTS_BYTES = 16 * 1024
-"""Helpers add up their parts a few vectors at a time, so as to need no more local memory than this."""
+"""The most local memory in which split-K lanes add up their parts, a few vectors at a time."""
 
-_STEPS_PER_HELPER = 2
+_STEPS_PER_SPLIT_LANE = 2
 _ONES = [["0x01010101"] * VECTOR]
 
 ReadColumns: TypeAlias = Callable[[int, Index, Index], Lanes]
@@ -33,7 +33,10 @@ ReadColumns: TypeAlias = Callable[[int, Index, Index], Lanes]
 
 @dataclass(frozen=True)
 class Tile:
-    """A work-item holds `rows` by `vectors` of sums. A group is `down` by `across` teams, interleaved."""
+    """The shape of a register tile, and of its group.
+
+    A work-item holds `rows` by `vectors` of sums. A group is `down` by `across` teams, interleaved.
+    """
 
     dot: Dot
     rows: int
@@ -67,17 +70,17 @@ class Sums:
     A kernel before it is a depthwise convolution, whose results are the left operand and are never stored.
     """
 
-    def __init__(self, shop: Workshop, kernels: Sequence[Kernel], tile: Tile, step: int) -> None:
+    def __init__(self, context: BuildContext, kernels: Sequence[Kernel], tile: Tile, step: int) -> None:
         kernel = kernels[-1]
         assert kernel.product is not None
         self._kernels, self._product, self._tile = kernels, kernel.product, tile
-        self.code = code = Source(shop.limits, kernel.target.buffer)
+        self.code = code = KernelBuilder(context.limits, kernel.target.buffer)
         matrices, row_shape = as_matrices(kernel.product, kernel.shape)
         self._batches, self.count = dims.product(matrices.shape[:-2]), dims.product(row_shape)
         self._columns = matrices.shape[-1]
-        operand = shop, code, kernel.product, tile.dot, matrices.shape[:-2], row_shape
+        operand = context, code, kernel.product, tile.dot, matrices.shape[:-2], row_shape
         self.left = Rows(*operand) if len(kernels) == 1 else DepthwiseRows(kernels[0], *operand)
-        self.right = Columns(shop, code, matrices, tile.dot, step)
+        self.right = Columns(context, code, matrices, tile.dot, step)
         self._gains = self._shifts = None
         if tile.dot.group == 4:
             kernel, bias = split_bias(kernel)
@@ -86,18 +89,20 @@ class Sums:
         # Columns change fastest, so the groups that share some rows run while those are in cache.
         self._groups = [self._batches, dims.ceil_div(self.count, tile.height), dims.ceil_div(self._columns, tile.width)]
 
-    def begin(self, helpers: int | None) -> None:
+    def begin(self, split_lanes: int | None) -> None:
         """Sets `batch`, `top` and `side` for the group, and `member` and `word` for the work-item.
 
-        Without a number of `helpers`, there are enough to fill the device, and the group is fitted round them.
+        Without a number of `split_lanes`, there are enough to fill the device, and the group is fitted round them.
         """
         code, tile, (team_down, team_across) = self.code, self._tile, self._tile.dot.team
         items = dims.product(self._groups) * tile.items
-        if helpers is None:
-            useful = code.helpers_to_fill(items, self.right.words // (_STEPS_PER_HELPER * tile.dot.words * team_across))
+        if split_lanes is None:
+            useful = code.split_lanes_to_fill(
+                items, self.right.words // (_STEPS_PER_SPLIT_LANE * tile.dot.words * team_across)
+            )
             item, self._may_store = code.begin(items, useful, max(team_down * team_across, 8))
         else:
-            item, self._may_store = code.begin(items, helpers, tile.items, is_exact=True)
+            item, self._may_store = code.begin(items, split_lanes, tile.items, is_exact=True)
         space = [*self._groups, tile.down, tile.across, team_down * team_across]
         self.batch, down, across, below, beside, self.member = (code.named(each) for each in code.unravel(item, space))
         self.top, self.side = code.named(down * tile.height), code.named(across * tile.width)
@@ -112,30 +117,36 @@ class Sums:
         return [[self.code.let(self._tile.dot.total, 0) for _ in range(lanes)] for _ in range(self._tile.rows)]
 
     def row(self, number: Index) -> Index:
-        """Where one of the tile's rows lies among the group's."""
+        """Return where one of the tile's rows lies among the group's."""
         return self._row + number * (self._tile.height // self._tile.rows)
 
     def column(self, vector: Index) -> Index:
-        """Where the team's columns for one of the tile's vectors start, among the group's."""
+        """Return where the team's columns for one of the tile's vectors start, among the group's."""
         return self._column + vector * (self._tile.width // self._tile.vectors)
 
     def real_row(self, row: Index) -> Index:
-        """A group that overhangs the last row computes that row again."""
+        """Return the matrix's row for one of the group's.
+
+        A group that overhangs the last row computes that row again.
+        """
         row = self.top + row
         return row if self.count % self._tile.height == 0 else self.code.below(row, self.count)
 
     def real_column(self, column: Index, lanes: int) -> Index:
-        """Likewise for the last stretch of `lanes` columns."""
+        """Return the matrix's column for one of the group's.
+
+        A group that overhangs computes the last `lanes` columns again.
+        """
         column, count = self.side + column, self.right.count
         return column if count % self._tile.width == 0 else self.code.below(column, count - lanes + 1)
 
     def loops(self, *ranges: Range, words: int) -> AbstractContextManager[list[Index]]:
-        """The loops along the sums. In each round, a work-item takes so many `words` of each of its rows."""
+        """Open the loops along the sums. In each round, a work-item takes so many `words` of each of its rows."""
         parts = [each for vector in self._sums for line in vector for each in line]
         return summing(self.code, PRODUCTS, self._tile.dot.total, parts, ranges, terms=words)
 
     def accumulate(self, left: Sequence[Lanes], read: ReadColumns) -> None:
-        """Takes one step."""
+        """Add one step's products to the sums."""
         dot = self._tile.dot
         places = dot.right_places(len(left[0]), self.member)
         right = [[read(vector, *place) for place in places] for vector in range(self._tile.vectors)]
@@ -147,7 +158,7 @@ class Sums:
     def finish(self, name: str) -> Routine:
         tile = self._tile
         parts = [self._shifted(row, vector) for row in range(tile.rows) for vector in range(tile.vectors)]
-        if self.code.helpers == 1:
+        if self.code.split_lanes == 1:
             for number, sums in enumerate(parts):
                 self._store(sums, number)
         else:
@@ -173,25 +184,25 @@ class Sums:
         return load_run(code, code.argument(buffer), "int", at, lanes)
 
     def _add_parts_and_store(self, parts: list[Lanes]) -> None:
-        """Each helper takes some of the tile's vectors."""
+        """Add up the partial sums of the split-K lanes, and store them. Each lane takes some of the tile's vectors."""
         code, dot = self.code, self._tile.dot
         type_, pieces = f"{dot.total}{VECTOR}", dot.lanes // VECTOR
         room = min(max(_PARTS_BYTES, code.pool_bytes), code.limits.local_bytes)
-        most = max(min(room // (4 * dot.lanes * code.seats), len(parts)), 1)
-        shared = code.pooled(type_, most * pieces * code.seats)
+        most = max(min(room // (4 * dot.lanes * code.group_size), len(parts)), 1)
+        shared = code.pooled(type_, most * pieces * code.group_size)
         for first in range(0, len(parts), most):
             some = [each for sums in parts[first : first + most] for each in sums]
             if first:
                 code.barrier()
             for at in range(0, len(some), VECTOR):
                 values = ", ".join(some[at : at + VECTOR])
-                code.do(f"{shared}[{code.seat(code.helper, at // VECTOR)}] = ({type_})({values});")
+                code.do(f"{shared}[{code.local_id(code.split_lane, at // VECTOR)}] = ({type_})({values});")
             code.barrier()
-            with code.loop(code.helper, len(some) // dot.lanes, code.helpers) as number:
+            with code.loop(code.split_lane, len(some) // dot.lanes, code.split_lanes) as number:
                 totals = [code.let(type_, 0) for _ in range(pieces)]
-                with code.loop(0, code.helpers) as other:
+                with code.loop(0, code.split_lanes) as other:
                     for piece, total in enumerate(totals):
-                        code.do(f"{total} += {shared}[{code.seat(other, number * pieces + piece)}];")
+                        code.do(f"{total} += {shared}[{code.local_id(other, number * pieces + piece)}];")
                 self._store([f"{total}.s{lane}" for total in totals for lane in range(VECTOR)], first + number)
 
     def _store(self, sums: Lanes, number: Index) -> None:

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from ulna.backends.gpu_acc.codegen.dots import VECTOR, Dot
-from ulna.backends.gpu_acc.opencl.device import Limits
+from ulna.backends.gpu_acc.opencl.device import DeviceLimits
 from ulna.backends.gpu_acc.opencl.launches import power_of_two
 from ulna.backends.gpu_acc.templates.matmul.estimates import Problem, cycles
 from ulna.backends.gpu_acc.templates.matmul.gemm import UNROLLED_SUMS, Direct, Staged
@@ -23,27 +23,28 @@ _LINE_VECTORS = 8
 """So many work-items side by side read one cache line of the right operand."""
 
 
-def frugal(problem: Problem, dots: Sequence[Dot], limits: Limits) -> Direct:
-    """No local memory, and few enough registers for Mali to keep all its threads."""
+def frugal(problem: Problem, dots: Sequence[Dot], limits: DeviceLimits) -> Direct:
+    """Return a schedule with no local memory, and few enough registers for Mali to keep all its threads."""
     rows, most = min(4, problem.rows), min(_SMALL_GROUP, limits.largest_group, limits.axis_sizes[0])
     across = min(_widths(-(-problem.columns // VECTOR))[0], most)
     dot = next(each for each in dots if not each.is_shared)
     return Direct(Tile(dot, rows, 1, min(most // across, -(-problem.rows // rows)), across))
 
 
-def adaptive(problem: Problem, dot: Dot, limits: Limits) -> list[Direct]:
-    """Small tiles, whose sums are split among as many helpers as each new shape needs."""
-    helpers = None if 4 * dot.lanes * limits.largest_group <= limits.local_bytes else 1
+def adaptive(problem: Problem, dot: Dot, limits: DeviceLimits) -> list[Direct]:
+    """List small tiles, whose sums are split among as many lanes as each new shape needs."""
+    split_lanes = None if 4 * dot.lanes * limits.largest_group <= limits.local_bytes else 1
     if dot.is_shared:
-        return [Direct(Tile(dot, rows, 1, 1, 1), helpers) for rows in (2, 4)]
+        return [Direct(Tile(dot, rows, 1, 1, 1), split_lanes) for rows in (2, 4)]
     across = power_of_two(min(-(-problem.columns // VECTOR), _LINE_VECTORS, limits.axis_sizes[0], limits.largest_group))
     return [
-        Direct(Tile(dot, rows, 1, 1, across), helpers) for rows in dict.fromkeys(min(n, problem.rows) for n in (4, 2))
+        Direct(Tile(dot, rows, 1, 1, across), split_lanes)
+        for rows in dict.fromkeys(min(n, problem.rows) for n in (4, 2))
     ]
 
 
 @functools.lru_cache(256)
-def ranked(problem: Problem, dots: tuple[Dot, ...], limits: Limits) -> tuple[Direct | Staged, ...]:
+def ranked(problem: Problem, dots: tuple[Dot, ...], limits: DeviceLimits) -> tuple[Direct | Staged, ...]:
     fitting = (each for dot in dots for each in candidates(problem, dot, limits))
     kinds: Counter[object] = Counter()
     kept = []
@@ -55,20 +56,24 @@ def ranked(problem: Problem, dots: tuple[Dot, ...], limits: Limits) -> tuple[Dir
     return tuple(kept[:OFFERED]) or (frugal(problem, dots, limits),)
 
 
-def candidates(problem: Problem, dot: Dot, limits: Limits) -> Iterator[Direct | Staged]:
-    """All that fit the device, and that leave most of their work-items something to do."""
+def candidates(problem: Problem, dot: Dot, limits: DeviceLimits) -> Iterator[Direct | Staged]:
+    """Yield all schedules that fit the device, and that leave most of their work-items something to do."""
     steps = -(-problem.depth // (dot.group * dot.words * dot.team[1]))
-    for tile, helpers in itertools.product(_tiles(problem, dot), (1, 2, 4, 8, 16, 32)):
-        seats = tile.items * helpers
-        fits = seats <= limits.largest_group and tile.items <= limits.axis_sizes[0] and helpers <= limits.axis_sizes[1]
-        if not fits or seats < min(_SMALL_GROUP, problem.rows * problem.columns // 64) or helpers > steps:
+    for tile, split_lanes in itertools.product(_tiles(problem, dot), (1, 2, 4, 8, 16, 32)):
+        group_size = tile.items * split_lanes
+        fits = (
+            group_size <= limits.largest_group
+            and tile.items <= limits.axis_sizes[0]
+            and split_lanes <= limits.axis_sizes[1]
+        )
+        if not fits or group_size < min(_SMALL_GROUP, problem.rows * problem.columns // 64) or split_lanes > steps:
             continue
-        if helpers > 1 and 4 * dot.lanes * seats > limits.local_bytes:
+        if split_lanes > 1 and 4 * dot.lanes * group_size > limits.local_bytes:
             continue
         most = min(UNROLLED_SUMS // tile.sums, 4)
-        yield from (Direct(tile, helpers, n) for n in (1, 2, 4) if n <= most and n // 2 * helpers < steps)
+        yield from (Direct(tile, split_lanes, n) for n in (1, 2, 4) if n <= most and n // 2 * split_lanes < steps)
         if limits.has_local_memory and dot.words == VECTOR and tile.rows >= 2 and min(tile.height, tile.width) >= 16:
-            for each in (Staged(tile, helpers, n) for n in (1, 2, 4) if n // 2 * helpers < steps):
+            for each in (Staged(tile, split_lanes, n) for n in (1, 2, 4) if n // 2 * split_lanes < steps):
                 if each.depth >= 8 and 32 * each.stage_vectors < limits.local_bytes:
                     yield each
 
@@ -90,6 +95,6 @@ def _tiles(problem: Problem, dot: Dot) -> Iterator[Tile]:
 
 
 def _widths(wide: int) -> list[int]:
-    """How many work-items might be side by side, out of `wide`, with the likeliest first."""
+    """List how many work-items might be side by side, out of `wide`, with the likeliest first."""
     widths = {min(n, wide) for n in (2, 4, 8, 16)} | {n for n in (6, 12) if wide % n == 0}
     return sorted(widths, key=lambda n: (abs(n - _LINE_VECTORS), n))
