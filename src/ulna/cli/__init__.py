@@ -15,6 +15,7 @@ from typing import NoReturn
 
 import ulna
 from ulna.cli import batch, bench, cache, doctor, inspect, profile, run, tune, verify
+from ulna.cli.progress import showing_log
 from ulna.cli.terminal import say, tell
 from ulna.compat import execute_network
 
@@ -45,7 +46,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: tell("warning", str(message))
             options = _parse(sys.argv[1:] if arguments is None else arguments)
-            report = options.command.execute(options)
+            with showing_log(options.verbose):
+                report = options.command.execute(options)
         if report is not None:
             say(report)
         return 0
@@ -74,7 +76,7 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, command in _COMMANDS.items():
         subparser = subparsers.add_parser(name, help=command.__doc__, description=command.__doc__, allow_abbrev=False)
-        subparser.set_defaults(command=command)
+        subparser.set_defaults(command=command, verbose=0)
         command.add_arguments(subparser)
     if arguments and arguments[0] in _COMMANDS:
         # Only a parser that has no subcommands lets flags stand between the files.

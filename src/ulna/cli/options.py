@@ -32,6 +32,9 @@ def add_model_arguments(parser: argparse.ArgumentParser, *, chooses_backends: bo
         "--precision", choices=PRECISIONS, default="float32", help="float16 lets GpuAcc store and multiply halves"
     )
     group.add_argument("--signature", metavar="NAME", help="which one to run, if a TFLite model has several")
+    group.add_argument(
+        "-v", "--verbose", action="count", default=0, help="log each phase with its time; twice, each pass and kernel"
+    )
 
 
 def load_model(options: argparse.Namespace) -> ulna.Model:
@@ -46,7 +49,7 @@ def load_model(options: argparse.Namespace) -> ulna.Model:
 
 
 def loading_options(options: argparse.Namespace) -> Options:
-    """For a command that takes a model apart, rather than loads it."""
+    """Gather the options of `load`, for a command that takes a model apart rather than loads it."""
     names = ("backends", "threads", "opencl_device", "precision", "signature")
     return Options(**{name: getattr(options, name) for name in names})
 
@@ -100,7 +103,7 @@ def add_runs_argument(parser: argparse.ArgumentParser, bounds: str) -> None:
 
 
 def real(what: str, is_allowed: Callable[[float], bool]) -> Callable[[str], float]:
-    """The type of a flag that takes `what`."""
+    """Make the parser of a flag that takes a real number, which `what` describes."""
 
     def parse(text: str) -> float:
         with contextlib.suppress(ValueError):

@@ -7,6 +7,7 @@ import json
 import math
 import os
 import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from typing import Any, TextIO
@@ -18,13 +19,35 @@ from ulna.ir.scalar.dtypes import DType
 from ulna.tables import escaped
 
 _BAR_WIDTH = 30
-_BAR = [""]
-"""What the progress bar shows now, if there is one."""
 _HELD: ContextVar[list[tuple[str, str]] | None] = ContextVar("held", default=None)
 
 
+class _LastLine:
+    """The line of a terminal that is drawn again and again."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.bar = self.status = self._shown = ""
+
+    def draw(self) -> None:
+        self._show(self.status or self.bar)
+
+    def erase(self) -> None:
+        self._show("")
+
+    def _show(self, text: str) -> None:
+        """Write only a change, so that showing progress often costs nothing that could be timed."""
+        if text != self._shown and sys.stderr.isatty():
+            drawing = f"\r{text:<{len(self._shown)}}" if text else f"\r{' ' * len(self._shown + '^C')}\r"
+            print(drawing, end="", file=sys.stderr, flush=True)
+            self._shown = text
+
+
+_line = _LastLine()
+
+
 def say(text: str | Iterable[str], stream: TextIO | None = None) -> None:
-    """Prints results, whole or from their parts. Raises BrokenPipeError if their reader has gone."""
+    """Print results, whole or from their parts. Raises BrokenPipeError if their reader has gone."""
     try:
         for part in [text] if isinstance(text, str) else text:
             print(part, end="", file=stream)
@@ -38,19 +61,19 @@ def say(text: str | Iterable[str], stream: TextIO | None = None) -> None:
 
 
 def tell(kind: str, message: str) -> None:
-    """One line on standard error, which leaves standard output to the results."""
+    """Print one line on standard error, which leaves standard output to the results."""
     if (held := _HELD.get()) is not None:
         held.append((kind, message))
     else:
-        bar = _BAR[0]
-        _draw("")
-        print(f"ulna: {kind}: {escaped(message)}", file=sys.stderr)
-        _draw(bar)
+        with _line.lock:
+            _line.erase()
+            print(f"ulna: {kind}: {escaped(message)}", file=sys.stderr)
+            _line.draw()
 
 
 @contextlib.contextmanager
 def holding(messages: list[tuple[str, str]]) -> Iterator[None]:
-    """What this thread tells goes into the list, and is not printed."""
+    """Collect what this thread tells in the list, instead of printing it."""
     token = _HELD.set(messages)
     try:
         yield
@@ -60,23 +83,28 @@ def holding(messages: list[tuple[str, str]]) -> Iterator[None]:
 
 @contextlib.contextmanager
 def progress_bar(title: str) -> Iterator[Callable[[float], None]]:
-    """Gives a function that shows the share that is done, if standard error is a terminal. The bar is then erased."""
+    """Give a function that shows the share that is done, if standard error is a terminal. The bar is then erased."""
+
+    def draw(bar: str) -> None:
+        with _line.lock:
+            _line.bar = bar
+            _line.draw()
 
     def show(share: float) -> None:
-        _draw(f"{title} [{'#' * int(share * _BAR_WIDTH):<{_BAR_WIDTH}}] {share:4.0%}")
+        draw(f"{title} [{'#' * int(share * _BAR_WIDTH):<{_BAR_WIDTH}}] {share:4.0%}")
 
     show(0)
     try:
         yield show
     finally:
-        _draw("")
+        draw("")
 
 
-def _draw(bar: str) -> None:
-    """Only a change is written, so showing progress often costs nothing that could be timed."""
-    if bar != _BAR[0] and sys.stderr.isatty():
-        print(f"\r{bar}" if bar else f"\r{' ' * len(_BAR[0] + '^C')}\r", end="", file=sys.stderr, flush=True)
-        _BAR[0] = bar
+def show_status(text: str) -> None:
+    """Show a line of status on a terminal, in front of any progress bar. An empty one takes it away."""
+    with _line.lock:
+        _line.status = escaped(text)
+        _line.draw()
 
 
 def shape_text(shape: Iterable[int | str | None]) -> str:
@@ -96,12 +124,12 @@ def quantization_text(quantization: Quantization | None) -> str:
 
 
 def json_text(value: Any) -> str:
-    """Strict JSON, which has no NaN or infinity: those become strings that `float` and `Number` read back."""
+    """Write strict JSON, in which NaN and infinity become strings that `float` and `Number` read back."""
     return json.dumps(_plain(value), allow_nan=False)
 
 
 def json_parts(value: Any) -> Iterator[str]:
-    """Yields the text of `json_text` in parts. An iterator stands for a list, and is not held in memory."""
+    """Yield the text of `json_text` in parts. An iterator stands for a list, and is not held in memory."""
     match value:
         case dict():
             yield "{"

@@ -28,7 +28,19 @@ if TYPE_CHECKING:
 
 _MOST_DECODERS = 8
 """Each may hold a whole photo in memory."""
-_NOT_SETTINGS = {"command", "notes", "model", "folder", "output", "json", "threads", "opencl_device", "ray", "workers"}
+_NOT_SETTINGS = {
+    "command",
+    "notes",
+    "model",
+    "folder",
+    "output",
+    "json",
+    "threads",
+    "opencl_device",
+    "ray",
+    "workers",
+    "verbose",
+}
 """Every other option, of today or to come, must stay the same when a job resumes."""
 
 
@@ -70,14 +82,14 @@ class Job:
             self.identities.append(Identity.of(digests_of(self.model), settings | {"labels": labels.rows}, folder))
 
     def _try_labels(self, labels: Labels) -> None:
-        """Labels that cannot fit are one mistake, and not one for each file."""
+        """Check the labels once, so that a misfit is one mistake and not one for each file."""
         infos = self.model.outputs
         if all(info.has_rank and all(isinstance(size, int) for size in info.shape[1:] or info.shape) for info in infos):
             shapes = ([size if isinstance(size, int) else 1 for size in info.shape] for info in infos)
             rank(infos, {x.name: np.zeros(shape, x.dtype) for x, shape in zip(infos, shapes, strict=True)}, labels)
 
     def outcomes(self, paths: Sequence[str]) -> Generator[Outcome]:
-        """Yields each file's outcome, in order. Other threads decode a few files ahead of the model."""
+        """Yield each file's outcome, in order. Other threads decode a few files ahead of the model."""
         from concurrent.futures import ThreadPoolExecutor
 
         threads = min(self.options.threads or default_threads(), _MOST_DECODERS)
@@ -97,7 +109,7 @@ class Job:
                     feeds.result().close()
 
     def failure(self, path: str, digest: str | None, reason: str, messages: list[tuple[str, str]]) -> Outcome:
-        """Gives the outcome of a file that could not be used."""
+        """Give the outcome of a file that could not be used."""
         if _has_gone(located(self.options.folder, path)):
             return Outcome(path, None, "it is no longer there", messages)
         return Outcome(path, record_line(self.identity, path, digest, error=reason), reason, messages)
