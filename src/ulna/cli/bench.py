@@ -70,7 +70,7 @@ def execute(options: argparse.Namespace) -> str:
 
 
 def _peak_memory() -> int:
-    """The most resident bytes that this process has had."""
+    """Give this process's peak resident memory, in bytes."""
     # On Linux, getrusage would count the peak of the program that started this one too.
     status = Path("/proc/self/status")
     if status.exists() and (match := re.search(rb"VmHWM:\s*(\d+) kB", status.read_bytes())):

@@ -44,7 +44,7 @@ class _Configuration:
 
 
 class Comparison:
-    """`seconds` and `peak_bytes` are the latency and the memory of the configuration that the options name."""
+    """Times configurations side by side. `seconds` and `peak_bytes` are of the one that the options name."""
 
     def __init__(
         self, options: argparse.Namespace, feeds: Mapping[str, Array], seconds: float, peak_bytes: int
@@ -58,7 +58,7 @@ class Comparison:
         self._keeps_models = peak_bytes * len(self._configurations) <= _MOST_KEPT_BYTES
 
     def run(self, show_progress: Callable[[float], None]) -> dict[str, Any]:
-        """They take turns, so that a spell of noise or heat does not fall on one alone."""
+        """Time the configurations in turns, so that a spell of noise or heat does not fall on one alone."""
         rivals = self._configurations
         for number in range(_ROUNDS):
             for place, each in enumerate(rivals, 1):
@@ -77,7 +77,7 @@ class Comparison:
         return {"comparison": records, "best": records[0] if records else None, "skipped": skipped}
 
     def _lists(self) -> list[list[str]]:
-        """Each usable backend, with those behind it that take what it refuses."""
+        """List each usable backend, with those behind it that take what it refuses."""
         from ulna.backends.discovery import plug_in_names
 
         listed = list(dict.fromkeys(self._options.backends or names_in_environment()))
@@ -120,7 +120,7 @@ class Comparison:
             self._skipped.append((first, str(error) or "there is not enough free memory"))
 
     def _run_first(self, model: ulna.Model, first: str) -> list[str]:
-        """Gives the backends that computed. Placement would also name those of a branch that is not taken."""
+        """Give the backends that computed. Placement would also name those of a branch that is not taken."""
         # Others may compile in their first run, so its time says little of them.
         with _stopped_after(self._patience) if first == "CpuRef" else contextlib.nullcontext(), model.profile() as run:
             model.run(self._feeds)
@@ -133,7 +133,7 @@ class Comparison:
 
 
 def thread_counts() -> list[int]:
-    """Powers of two, the fast cores, and every CPU."""
+    """List the thread counts to try: powers of two, the fast cores, and every CPU."""
     most = min(usable_cpus(), MOST_THREADS)
     return sorted({*(2**power for power in range(most.bit_length())), default_threads(), most})
 

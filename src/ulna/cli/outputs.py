@@ -63,26 +63,26 @@ class Outputs:
         self._later.close()
 
     def __iter__(self) -> Iterator[tuple[Span | None, dict[str, Array]]]:
-        """Yields each run's part of the sound, and its outputs. Two passes must not overlap."""
+        """Yield each run's part of the sound, and its outputs. Two passes must not overlap."""
         yield self._first
         self._later.seek(0)
         for _ in range(1, self.count):
             yield pickle.load(self._later)
 
     def top(self, results: dict[str, Array]) -> list[list[dict[str, Any]]]:
-        """Ranks the classes of each item of one run's batch. Empty without labels that fit."""
+        """Rank the classes of each item of one run's batch. Empty without labels that fit."""
         rows = rank(self.infos, results, self._labels)[1] if self._labels else []
         return [[asdict(each) for each in row] for row in rows]
 
     def report(self, *, has_values: bool = True) -> dict[str, Any]:
-        """Gives the keys of JSON. Lists that grow with the sound are iterators, for `json_parts`."""
+        """Give the keys of JSON. Lists that grow with the sound are iterators, for `json_parts`."""
         records = [self._record(info, has_values=has_values) for info in self.infos]
         if self.count == 1:
             return {"outputs": records}
         return {"pieces": (span._asdict() for span, _ in self if span), "outputs": records}
 
     def writers(self) -> dict[str, Writer]:
-        """Gives the members of a .npz file. An output whose shape differs between pieces has one for each."""
+        """Give the members of a .npz file. An output whose shape differs between pieces has one for each."""
         if self.count == 1:
             return {name: array_writer(array) for name, array in self._first[1].items()}
         writers: dict[str, Writer] = {}

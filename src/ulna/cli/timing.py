@@ -37,7 +37,7 @@ def latencies(
 
 
 def wait_for_quiet() -> None:
-    """Idle threads spin before they sleep: CpuAcc's for under a millisecond, but those of NumPy's BLAS for longer."""
+    """Wait until idle threads stop spinning: under a millisecond for CpuAcc's, but longer for NumPy's BLAS."""
     for _ in range(_MOST_NAPS):
         used = time.process_time()
         time.sleep(_NAP_SECONDS)

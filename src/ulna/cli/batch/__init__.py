@@ -84,14 +84,14 @@ def execute(options: argparse.Namespace) -> None:
     else:
         tell("note", text)
     if summary["failed"]:
-        advice = f"; to try one again, mend it or delete its line from {options.output}" if options.output else ""
+        advice = f"; to try one again, fix it or delete its line from {options.output}" if options.output else ""
         if is_new and failed == len(paths):
-            advice = "; nothing was recorded, so mend the files or the flags and run it again"
+            advice = "; nothing was recorded, so fix the files or the flags and run it again"
         raise Error(f"{summary['failed']} of {len(paths)} files could not be used{advice}")
 
 
 def _keep_current(job: Job, results: ResultsFile, records: Sequence[Record], paths: Sequence[str]) -> dict[str, bool]:
-    """Removes the stale records before any work, so that none outlasts a kill. Gives whether each other file failed."""
+    """Remove the stale records before any work, so that none outlasts a kill. Gives whether each other file failed."""
     with progress_bar("checking") as show:
         stale = stale_paths(job, records, paths, results.status, show)
     results.resume(stale)
@@ -101,7 +101,7 @@ def _keep_current(job: Job, results: ResultsFile, records: Sequence[Record], pat
 def _record_all(
     outcomes: Iterable[Outcome], write: Callable[[str], None], show: Callable[[int], None] | None, is_new: bool
 ) -> int:
-    """Gives the number that failed. A message that many files share is told once.
+    """Give the number that failed. A message that many files share is told once.
 
     A new file of results gets no failure until there is a success. Till then the fault may be a flag's, and one record
     would bind the file to that flag.

@@ -12,7 +12,7 @@ from ulna import InputError
 
 
 def list_files(folder: Path, passed_over: Iterable[Path]) -> list[str]:
-    """In order. What cannot be read is listed too, so that it is reported. Where this process prints is left out."""
+    """List a folder's files in order, but not where this process prints. Unreadable ones stay, to be reported."""
     unwanted = {*map(_inode, passed_over), _inode(1), _inode(2)} - {None}
     paths, pending = [], [(b"", {_inode(folder)})]
     while pending:
@@ -46,7 +46,7 @@ def located(folder: Path, path: str) -> Path:
 
 
 def check_readable(file: Path) -> None:
-    """To open a pipe or a device could take for ever."""
+    """Refuse all but a regular file: to open a pipe or a device could take for ever."""
     try:
         if file.is_dir():
             os.listdir(file)
@@ -57,7 +57,7 @@ def check_readable(file: Path) -> None:
 
 
 def digest_of(file: Path) -> str | None:
-    """Gives the SHA-256 of a file's content, or None if it cannot be read. Sizes and dates can stay as they were."""
+    """Give the SHA-256 of a file's content, or None if it cannot be read. Sizes and dates can stay as they were."""
     with contextlib.suppress(OSError):
         if file.is_file():
             with file.open("rb") as content:

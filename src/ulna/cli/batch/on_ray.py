@@ -37,7 +37,7 @@ _MOST_DEATHS = 2
 
 
 def require_ray() -> None:
-    """Imports it, after the settings that it reads only then."""
+    """Import Ray, after making the settings that it reads only then."""
     os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")
     if _address() == "local":
         os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
@@ -89,7 +89,7 @@ def outcomes_on_ray(job: Job, paths: Sequence[str]) -> Generator[Outcome]:
 
 
 def _gpu_request(options: argparse.Namespace, workers: int) -> dict[str, Any]:
-    """Gives each GpuAcc worker a share of a GPU. Ray would wait for ever for more than the cluster has."""
+    """Give each GpuAcc worker a share of a GPU. Ray would wait for ever for more than the cluster has."""
     import ray
 
     device = options.opencl_device or os.environ.get("ULNA_OPENCL_DEVICE") or "gpu"
@@ -145,7 +145,7 @@ class _Attempts:
         self._unfinished = collections.Counter[tuple[str, str]]()
 
     def begin(self, work: tuple[str, str]) -> int:
-        """Gives the number of earlier attempts that did not finish."""
+        """Give the number of earlier attempts that did not finish."""
         self._unfinished[work] += 1
         return self._unfinished[work] - 1
 
@@ -162,7 +162,7 @@ class _Worker:
         self._job: Job | None = None
 
     def __call__(self, batch: Mapping[str, Array]) -> Iterator[dict[str, Array]]:
-        """Yields a row for each file. An error that ends the job is a row too, so the user sees no Ray traceback."""
+        """Yield a row for each file. An error that ends the job is a row too, so the user sees no Ray traceback."""
         try:
             (block,) = batch["json"]
             yield from map(_row, self._outcomes(json.loads(block)))
@@ -170,7 +170,7 @@ class _Worker:
             yield _row(str(error))
 
     def _outcomes(self, paths: Sequence[str]) -> Iterator[Outcome]:
-        """Runs a block. If Ray is retrying it, each file runs alone, so that a death can be blamed on one."""
+        """Run a block. If Ray is retrying it, each file runs alone, so that a death can be blamed on one."""
         import ray
 
         # A block is never marked finished, since its worker may yet die while it hands the rows over.
@@ -198,7 +198,7 @@ class _Worker:
 
     @contextlib.contextmanager
     def _attempt(self, kind: str, path: str) -> Iterator[int]:
-        """Marks work as begun until it ends, and gives the number of workers that have died in it."""
+        """Mark work as begun until it ends, and give the number of workers that have died in it."""
         import ray
 
         yield ray.get(self._attempts.begin.remote((kind, path)))

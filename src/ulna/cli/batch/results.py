@@ -30,7 +30,7 @@ class Identity(NamedTuple):
 
     @classmethod
     def of(cls, model: Sequence[str | None], options: Mapping[str, Any], folder: str) -> Self:
-        """Options that are not set are left out, so that a new one changes no older job's identity."""
+        """Digest a job. Options that are not set are left out, so that a new one changes no older job's identity."""
         parts = model, {name: value for name, value in options.items() if value}, folder
         return cls(*(hashlib.sha256(json.dumps(part, sort_keys=True).encode()).hexdigest()[:10] for part in parts))
 
@@ -57,7 +57,7 @@ class Record(NamedTuple):
 
 
 class ResultsFile:
-    """A context manager, which keeps other jobs out. The system frees its lock however the process ends."""
+    """The file of results, as a context manager that locks other jobs out. The lock ends with the process."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -90,7 +90,7 @@ class ResultsFile:
                 os.fsync(self._file.fileno())
 
     def read(self, identities: Sequence[Identity]) -> Sequence[Record]:
-        """Gives the records, each of which must have one of `identities`. It changes nothing, not even a date."""
+        """Give the records, each of which must have one of `identities`. It changes nothing, not even a date."""
         openings = [json_text({"job": str(identity)}).removesuffix("}").encode() for identity in identities]
         with self._writing(), self._lines() as lines:
             for number, line in enumerate(lines, 1):
@@ -101,7 +101,7 @@ class ResultsFile:
         return self._records
 
     def resume(self, stale: Set[str]) -> None:
-        """Readies the file for new records: a torn last line goes, and so do the records of the `stale` paths."""
+        """Ready the file for new records: a torn last line goes, and so do the records of the `stale` paths."""
 
         def write_others(draft: IO[bytes]) -> None:
             with self._lines() as lines:

@@ -21,7 +21,7 @@ from ulna.cli.terminal import holding
 def stale_paths(
     job: Job, records: Sequence[Record], paths: Sequence[str], results: os.stat_result, show: Callable[[float], None]
 ) -> set[str]:
-    """Finds the files whose records are out of date. One that has gone, or cannot be read now, keeps its record."""
+    """Find the files whose records are out of date. One that has gone, or cannot be read now, keeps its record."""
     listed, stale = set(paths), set()
     for done, record in enumerate(records, 1):
         file = located(job.options.folder, record.path)

@@ -1,4 +1,4 @@
-"""Check this machine: try each backend, and say what is missing and how to mend it."""
+"""Check this machine: try each backend, and say what is missing and how to fix it."""
 
 from __future__ import annotations
 

@@ -93,7 +93,7 @@ class Examination:
             return None
         if figures["obstacle"]:
             problem = f"{figures['obstacle']}, so the cache cannot keep what is compiled"
-            self._note("warning", problem, "mend that, or set ULNA_CACHE_DIR to a folder of your own")
+            self._note("warning", problem, "fix that, or set ULNA_CACHE_DIR to a folder of your own")
         return figures
 
     def _variables(self, backends: Sequence[str]) -> dict[str, str]:
@@ -118,7 +118,7 @@ def opencl_findings(
     platforms: Sequence[Mapping[str, Any]] | str,
     failure_of: Callable[[str], str | None],
 ) -> Iterator[tuple[str, str, str]]:
-    """Each one's level, problem and fix. In place of `platforms` there may be the reason that pyopencl is of no use."""
+    """Yield each finding's level, problem and fix. `platforms` may instead say why pyopencl is of no use."""
     if isinstance(platforms, str):
         if "libOpenCL" in platforms:
             yield "warning", f"there is no ICD loader: {platforms}", "install ocl-icd-libopencl1"

@@ -29,7 +29,7 @@ class ProbeError(Exception):
 
 
 def ask(probe: Callable[..., Any], *arguments: str) -> Any:
-    """The child has no cache, so that it really compiles, and leaves nothing behind."""
+    """Run a probe in a child process. It has no cache, so that it really compiles, and leaves nothing behind."""
     command = [sys.executable, "-P", "-c", f"from {__name__} import answer; answer()", probe.__name__, *arguments]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "ULNA_CACHE_MB": "0"}
     pipe = subprocess.PIPE
@@ -50,7 +50,7 @@ def ask(probe: Callable[..., Any], *arguments: str) -> Any:
 
 
 def answer() -> None:
-    """The child's whole life. What a driver prints must not get into the reply."""
+    """Run a probe, as the child's main function. What a driver prints must not get into the reply."""
     with open(os.dup(1), "w") as reply:
         os.dup2(2, 1)
         json.dump(globals()[sys.argv[1]](*sys.argv[2:]), reply)
@@ -76,7 +76,7 @@ def cpu() -> dict[str, Any]:
 
 
 def platforms() -> list[dict[str, Any]] | str:
-    """Or why pyopencl cannot be imported."""
+    """List the OpenCL platforms, or say why pyopencl cannot be imported."""
     try:
         from ulna.backends.gpu_acc.opencl.device import survey
     except ImportError as error:
@@ -85,7 +85,7 @@ def platforms() -> list[dict[str, Any]] | str:
 
 
 def driver_failure(library: str) -> str | None:
-    """Takes the loader's first steps, which it takes in silence."""
+    """Say why a driver does not load, by repeating the steps in which the ICD loader fails silently."""
     try:
         find = ctypes.CDLL(library, os.RTLD_LAZY).clGetExtensionFunctionAddress
     except OSError as error:
@@ -101,7 +101,7 @@ def driver_failure(library: str) -> str | None:
 
 
 def trial(backend: str) -> tuple[str, str]:
-    """Its status, and the details. A plug-in need not take every layer."""
+    """Try a backend, and give its status and the details. A plug-in need not take every layer."""
     rng = np.random.default_rng(0)
     image, filters, weights = (rng.integers(-2, 3, shape) * 1.0 for shape in ((1, 4, 4, 3), (8, 3, 3, 3), (32, 5)))
     windows = np.lib.stride_tricks.sliding_window_view(image[0], (3, 3), (0, 1))

@@ -35,7 +35,7 @@ class _Run(NamedTuple):
 def measure(
     model: Model, feeds: Mapping[str, Array], options: argparse.Namespace, show_progress: Callable[[float], None]
 ) -> tuple[Report, Timeline]:
-    """The timeline is of the fastest run, which the system disturbed least."""
+    """Profile a model. The timeline is of the fastest run, which the system disturbed least."""
     latencies(model, feeds, 1, WARM_UP_SECONDS)
     unprofiled = latencies(model, feeds, FEWEST_RUNS, _TIMED_SECONDS / 4, most=options.runs or MOST_RUNS)
     runs = _runs(model, feeds, options.runs, lambda share: show_progress(share / 2))
@@ -81,7 +81,7 @@ def _runs(
 
 
 def _kernel(by_run: Sequence[Sequence[Event]]) -> dict[str, Any]:
-    """Its figures in the run in which it took its median time."""
+    """Give a kernel's figures, from the run in which it took its median time."""
     seconds = [sum(event.seconds for event in events) for events in by_run]
     middle = np.argsort(seconds)[len(seconds) // 2]
     events = by_run[middle]
@@ -102,7 +102,7 @@ def _kernel(by_run: Sequence[Sequence[Event]]) -> dict[str, Any]:
 def _hold_against_peaks(
     kernels: Sequence[dict[str, Any]], threads: int, opencl_device: str | None, show_progress: Callable[[float], None]
 ) -> list[dict[str, Any]]:
-    """Fills in each kernel's share and bound, and gives the peaks that those needed."""
+    """Fill in each kernel's share and bound, and give the peaks that those needed."""
     from ulna.tools.peaks import Peaks
 
     devices = {

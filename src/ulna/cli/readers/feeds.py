@@ -44,7 +44,7 @@ class Feeds:
         return bool(self._long)
 
     def runs(self) -> Iterator[tuple[Span | None, dict[str, Array]]]:
-        """Yields each run's part of the sound, and its feeds. Long sounds go in step, and all else is repeated."""
+        """Yield each run's part of the sound, and its feeds. Long sounds go in step, and all else is repeated."""
         if not self._long:
             yield None, self._whole
         for pieces in itertools.zip_longest(*(sound.pieces for sound in self._long)):
@@ -58,7 +58,7 @@ class Feeds:
             yield max(piece.span for piece in pieces), self._whole | arrays
 
     def for_one_run(self, note: Callable[[str], None]) -> dict[str, Array]:
-        """Gives the feeds of a command that studies one run, and notes what becomes of a long sound."""
+        """Give the feeds of a command that studies one run, and note what becomes of a long sound."""
         return self._whole | {
             each.info.name: for_one_run(each.pieces, each.path, each.info, note) for each in self._long
         }

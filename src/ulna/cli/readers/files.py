@@ -37,7 +37,7 @@ _MOST_UNPACKED, _MOST_COMPRESSION = 1 << 28, 100
 
 @contextlib.contextmanager
 def reading(path: Path) -> Iterator[None]:
-    """Turns the system's errors into Ulna's."""
+    """Turn the system's errors into Ulna's."""
     try:
         yield
     except OSError as error:
@@ -50,7 +50,7 @@ def read_file(path: Path) -> bytes:
 
 
 def open_input(path: Path) -> IO[bytes]:
-    """Opens a file so that it can seek, and refuses what a failed download leaves in a file's place."""
+    """Open a file so that it can seek, and refuse what a failed download leaves in a file's place."""
     with reading(path), contextlib.ExitStack() as stack:
         file: IO[bytes] = stack.enter_context(path.open("rb", buffering=0))
         if not file.seekable():
@@ -68,7 +68,7 @@ def read_input(path: Path) -> bytes:
 
 
 def head_of(file: IO[bytes]) -> bytes:
-    """Reads enough of a file to know its kind, and rewinds it."""
+    """Read enough of a file to know its kind, and rewind it."""
     file.seek(0)
     head = file.read(HEAD_BYTES)
     file.seek(0)
@@ -76,7 +76,7 @@ def head_of(file: IO[bytes]) -> bytes:
 
 
 def text_of(content: bytes) -> str | None:
-    """None unless it is UTF-8, or UTF-16 with the mark that Windows gives it."""
+    """Decode UTF-8, or UTF-16 with the mark that Windows gives it. Gives None for anything else."""
     try:
         text = content.decode("utf-16" if content.startswith(UTF16_MARKS) else "utf-8-sig")
     except UnicodeDecodeError:
@@ -85,7 +85,7 @@ def text_of(content: bytes) -> str | None:
 
 
 def read_arrays(content: bytes, path: Path) -> list[tuple[str | None, Array]] | None:
-    """The arrays of a .npy or .npz file, with their names where they have any. None for another kind of file."""
+    """Read the arrays of a .npy or .npz file, with any names. Gives None for another kind of file."""
     try:
         if content.startswith(_NPY_MAGIC):
             return [(None, _array(content))]
@@ -118,14 +118,14 @@ def _array(content: bytes) -> Array:
 
 
 def model_files(path: Path) -> list[Path]:
-    """It, and the files that an ONNX model keeps its weights in. A pipe is left for `load`, which alone may read it."""
+    """List a model's file and its external data. A pipe is left for `load`, which alone may read it."""
     content = read_file(path) if os.path.isfile(path) else b""
     found = format_of(content).external_files(content, path.absolute().parent)
     return [path, *(file for file, _ in found.values())]
 
 
 def check_destination(path: Path, sources: Iterable[Path], flag: str) -> None:
-    """Raises what can be foreseen, before time goes into a run."""
+    """Refuse an output path that is sure to fail or to do harm, before time goes into a run."""
     if any(os.path.exists(path) and os.path.exists(source) and path.samefile(source) for source in sources):
         raise Error(f"{flag} would overwrite {path}, which this command reads; choose another name")
     if not os.path.isdir(path.parent):
@@ -144,7 +144,7 @@ def is_stream(path: Path) -> bool:
 
 
 def save_files(writers: Mapping[Path, Writer]) -> None:
-    """Whatever happens, a file holds either its old content or all of the new. None changes until all are written."""
+    """Write files atomically: each holds its old content or all of the new. None changes until all are written."""
     drafts: dict[Path, Path] = {}
     try:
         for path, write in writers.items():
@@ -180,7 +180,7 @@ def array_writer(array: Array) -> Writer:
 
 
 def stack_writer(arrays: Iterable[Array], count: int) -> Writer:
-    """Writes `count` arrays of one shape and type as their stack, with only one in memory at a time."""
+    """Write `count` arrays of one shape and type as their stack, with only one in memory at a time."""
 
     def write(file: IO[bytes]) -> None:
         for number, array in enumerate(map(_savable, arrays)):
@@ -199,7 +199,7 @@ def _savable(array: Array) -> Array:
 
 
 def archive_writer(members: Mapping[str, Writer]) -> Writer:
-    """Writes a .npz file. `numpy.savez` takes names as keywords, so it cannot save an output that is called "file"."""
+    """Write a .npz file. `numpy.savez` takes names as keywords, so it cannot save an output that is called "file"."""
 
     def write(file: IO[bytes]) -> None:
         with zipfile.ZipFile(file, "w") as archive:

@@ -36,7 +36,7 @@ _MOST_CHANNELS = 64
 
 
 def name_and_path(argument: str) -> tuple[str | None, Path]:
-    """FILE or NAME=FILE. A file that has an equals sign in its own name is still found."""
+    """Split FILE or NAME=FILE. A file that has an equals sign in its own name is still found."""
     name, equals, path = argument.partition("=")
     if not equals or os.path.lexists(argument):
         return None, Path(argument)
@@ -44,14 +44,14 @@ def name_and_path(argument: str) -> tuple[str | None, Path]:
 
 
 def check_output(path: Path, options: argparse.Namespace, flag: str, *others: Path | None) -> None:
-    """It must be writable, and be none of the model's files, the inputs or the `others`."""
+    """Check that a path is writable, and is none of the model's files, the inputs or the `others`."""
     model = model_files(Path(options.model)) if os.path.exists(path) else []
     check_destination(path, [*model, *(name_and_path(each)[1] for each in options.inputs), *filter(None, others)], flag)
 
 
 @contextlib.contextmanager
 def feed_maker(options: argparse.Namespace) -> Iterator[Callable[[Sequence[TensorInfo]], dict[str, Array]]]:
-    """Gives a function that reads the feeds, or makes them up. If the model refuses the latter, the error says so."""
+    """Give a function that reads the feeds, or makes them up. If the model refuses the latter, the error says so."""
     are_made_up = False
 
     def feeds_for(inputs: Sequence[TensorInfo]) -> dict[str, Array]:
@@ -72,7 +72,7 @@ def feed_maker(options: argparse.Namespace) -> Iterator[Callable[[Sequence[Tenso
 
 
 def check_preparation(inputs: Sequence[TensorInfo], options: argparse.Namespace) -> None:
-    """Raises the faults of flags with which no single file could feed the model, whatever it held."""
+    """Raise the faults of flags with which no single file could feed the model, whatever it held."""
     infos = with_shapes(inputs, options.shape)
     scaling = Scaling(options.mean, options.std)
     if len(infos) > 1 and (scaling.is_given or options.sample_rate or options.shape):
@@ -90,7 +90,7 @@ def check_preparation(inputs: Sequence[TensorInfo], options: argparse.Namespace)
 
 
 def read_feeds(inputs: Sequence[TensorInfo], options: argparse.Namespace) -> Feeds:
-    """Reads the files that `options` names. The model checks the arrays when it runs."""
+    """Read the files that `options` names. The model checks the arrays when it runs."""
     infos, note = with_shapes(inputs, options.shape), functools.partial(_note, options.notes)
     with contextlib.ExitStack() as files:
         items = [item for argument in options.inputs for item in _items(*name_and_path(argument), infos, files)]
@@ -113,7 +113,7 @@ def read_feeds(inputs: Sequence[TensorInfo], options: argparse.Namespace) -> Fee
 
 
 def _by_input(items: Sequence[_Item], inputs: Sequence[TensorInfo]) -> dict[str, _Item]:
-    """Gives each item an input's name. Those that have none go to the inputs that are left, in order."""
+    """Give each item an input's name. Those that have none go to the inputs that are left, in order."""
     names = [item.name for item in items if item.name is not None]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise InputError(f"input {repeated[0]!r} is given twice")
@@ -196,7 +196,7 @@ def _sound_format(position: int, name: str, options: argparse.Namespace, note: C
 
 
 def _check_flags(items: Sequence[_Item], options: argparse.Namespace) -> None:
-    """A flag that changes nothing is a sign that the user expects something else."""
+    """Refuse a flag that changes nothing, which is a sign that the user expects something else."""
     if all(isinstance(item.content, np.ndarray) for item in items) and (options.mean or options.std or options.shape):
         raise InputError("--mean, --std and --shape do not apply to arrays, which the model gets as they are")
     has_picture = any(isinstance(item.content, bytes) for item in items)
@@ -221,7 +221,7 @@ def _counted(inputs: int) -> str:
 
 
 def _own_name(infos: Sequence[TensorInfo], name: str) -> str:
-    """As for `Model.run`, an input's own name comes before another's alias."""
+    """Resolve an input's name or alias. As for `Model.run`, an own name comes before another's alias."""
     names = {alias: info.name for info in infos for alias in info.aliases} | {info.name: info.name for info in infos}
     return names.get(name, name)
 
@@ -234,7 +234,7 @@ def _named(infos: Sequence[TensorInfo], name: str) -> TensorInfo:
 
 
 def with_shapes(infos: Sequence[TensorInfo], shapes: Sequence[tuple[str, tuple[int, ...]]]) -> list[TensorInfo]:
-    """A shape with no name is for every input that it fits. One with a name overrides it."""
+    """Apply --shape. A shape with no name is for every input that it fits; one with a name overrides it."""
     chosen = {}
     for name, shape in sorted(shapes, key=lambda pair: bool(pair[0])):
         candidates = [_named(infos, name)] if name else infos
@@ -250,7 +250,7 @@ def with_shapes(infos: Sequence[TensorInfo], shapes: Sequence[tuple[str, tuple[i
 
 
 def made_up_feeds(inputs: Sequence[TensorInfo], options: argparse.Namespace) -> dict[str, Array]:
-    """The same on every call. A dynamic first size is taken for a batch of 1; no other is guessed."""
+    """Make up feeds, the same on every call. A dynamic first size is taken for a batch of 1; no other is guessed."""
     _check_media(options, has_picture=False, has_sound=False)
     generator = np.random.default_rng(0)
     return {info.name: _made_up(info, generator) for info in with_shapes(inputs, options.shape)}

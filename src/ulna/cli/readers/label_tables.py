@@ -53,12 +53,12 @@ class _Table:
 
     @property
     def others(self) -> list[int]:
-        """The columns that hold something besides class numbers."""
+        """List the columns that hold something besides class numbers."""
         return [index for index in range(self.width) if index != self.numbering and any(self.column(index))]
 
 
 def label_lines(text: str, path: Path) -> list[str] | None:
-    """Gives a table's lines with only their labels and class numbers, or None if the text has no other columns."""
+    """Give a table's lines with only their labels and class numbers, or None if the text has no other columns."""
     readings = list(_readings(text))
     if not readings:
         return None
@@ -80,7 +80,7 @@ def label_lines(text: str, path: Path) -> list[str] | None:
 
 
 def _readings(text: str) -> Iterator[tuple[str, _Table]]:
-    """Yields the table that each separator gives, if there is reason to take it for one."""
+    """Yield the table that each separator gives, if there is reason to take it for one."""
     for separator in filter(text.__contains__, "\t;|,"):
         loose = _table(_rows(text, separator))
         tight = loose if separator == "\t" else _table(_rows(text.replace(f"{separator} ", "\0"), separator))
@@ -94,7 +94,7 @@ def _readings(text: str) -> Iterator[tuple[str, _Table]]:
 
 
 def _rows(text: str, separator: str) -> list[list[str]]:
-    """Splits text into cells, less blank lines and comments. NUL stands for the separator and a space."""
+    """Split text into cells, less blank lines and comments. NUL stands for the separator and a space."""
     try:
         rows = list(csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True))
     except csv.Error:
@@ -104,7 +104,7 @@ def _rows(text: str, separator: str) -> list[list[str]]:
 
 
 def _table(rows: Sequence[Sequence[str]]) -> _Table | None:
-    """Finds where the labels start: at the first class number, or else under a heading that names them."""
+    """Find where the labels start: at the first class number, or else under a heading that names them."""
     if len(rows) < 2 or max(map(len, rows)) < 2:
         return None
     tops = [
@@ -137,13 +137,13 @@ def _is_numbering(cells: Sequence[str], index: int) -> bool:
 
 
 def _named_columns(heading: Sequence[str], columns: Sequence[int]) -> list[int]:
-    """Gives those of `columns` whose heading most surely means labels."""
+    """Give those of `columns` whose heading most surely means labels."""
     tiers = ([i for i in columns if i < len(heading) and each.fullmatch(heading[i])] for each in _LABEL_HEADINGS)
     return next(filter(None, tiers), [])
 
 
 def _label_column(table: _Table, path: Path) -> int:
-    """Chooses by the heading, or else the one column of words that tells the classes apart."""
+    """Choose by the heading, or else the one column of words that tells the classes apart."""
     headed = [index for index in range(len(table.heading)) if index != table.numbering]
     columns = _named_columns(table.heading, headed) or table.others
     distinct = {index: len(set(filter(None, table.column(index)))) for index in columns}

@@ -53,7 +53,7 @@ class Labels:
     """The labels with their other columns, if the names are one column of a table."""
 
     def fitted(self, classes: int) -> Sequence[str] | None:
-        """A heading is dropped, and so is an unnamed or background class 0. Other mismatches would shift names."""
+        """Fit the names to the classes by dropping a heading, or an unnamed or background class 0; else give None."""
         readings = [self.names]
         if not self.is_numbered:
             readings.append([name for name in self.names if name])
@@ -69,7 +69,7 @@ class Labels:
 
 
 def labels_for(options: argparse.Namespace) -> Labels | None:
-    """Those of --labels, or else of the model's metadata. Nobody asked for the latter, so they never fail a run.
+    """Read the labels of --labels, or else of the model's metadata. The latter are unasked, so never fail a run.
 
     The model is loaded first, so that damage to it is not taken for damage to its labels.
     """
@@ -105,7 +105,7 @@ def _parsed(content: bytes, path: Path) -> Labels:
 
 
 def _from_lines(text: str, path: Path) -> tuple[list[str], bool]:
-    """The names, and whether the file numbers them."""
+    """Read a label from each line, and say whether the file numbers them."""
     lines = [line.strip() for line in re.split(r"\r\n?|\n", text.strip())]
     filled = [line for line in lines if not re.fullmatch(r"[,;\s]*|#\s.*", line)]
     if all(line.endswith((",", ";")) for line in filled):  # A spreadsheet had an empty column.
@@ -119,7 +119,7 @@ def _from_lines(text: str, path: Path) -> tuple[list[str], bool]:
 
 
 def _numbers_first(lines: Sequence[str]) -> list[str]:
-    """Turns "cat,2" round, if such numbers leave none out. Otherwise they may be counts, or parts of the labels."""
+    """Turn "cat,2" round, if such numbers leave none out. Otherwise they may be counts, or parts of the labels."""
     matches = [_NUMBER_LAST.fullmatch(line) for line in lines]
     numbers = sorted(int(match[2]) for match in matches if match)
     is_varied = len({match[1] for match in matches if match}) > 1
@@ -129,7 +129,7 @@ def _numbers_first(lines: Sequence[str]) -> list[str]:
 
 
 def _from_json(text: str, path: Path) -> tuple[list[str], bool] | None:
-    """Python's spelling of a list or a dict is read too, as data."""
+    """Read labels from a list or a dict, in JSON or as a Python literal."""
     if not text.lstrip().startswith(("[", "{")):
         return None
     for parse in (json.loads, ast.literal_eval)[: 1 if len(text) > _LONGEST_LITERAL else 2]:
@@ -157,7 +157,7 @@ def _cells(line: str, separator: str) -> list[str]:
 
 
 def _by_number(lines: Sequence[str], path: Path) -> list[str] | None:
-    """Numbers must start at 0 or 1, and count up or leave none out. Others are part of the labels, as in "30 km/h"."""
+    """Order lines by leading numbers that start at 0 or 1, and count up or leave none out. "30 km/h" is a label."""
     pairs = [(int(match[1]), match[2]) for match in map(_NUMBERED_LINE.fullmatch, lines) if match]
     numbers = [number for number, _ in pairs]
     if len(pairs) < max(2, len(lines)) or min(numbers) > 1:
@@ -188,7 +188,7 @@ def _unquoted(label: str) -> str:
 def rank(
     infos: Sequence[TensorInfo], results: Mapping[str, Array], labels: Labels
 ) -> tuple[str | None, list[list[Ranked]]]:
-    """The first output that has a score for each label, and the best classes of each item of its batch.
+    """Find the first output that has a score for each label, and the best classes of each item of its batch.
 
     Neither, for labels from metadata that do not fit their output, such as those of a segmentation's classes.
     """
@@ -216,7 +216,7 @@ def rank(
 
 
 def _scores(info: TensorInfo, array: Array) -> Array | None:
-    """Real numbers as [batch, classes], if the output has that shape apart from axes of size 1."""
+    """Give an output's real numbers as [batch, classes], if it has that shape apart from axes of size 1."""
     sizes = array.shape[1:] or array.shape
     if sum(size > 1 for size in sizes) > 1 or not array.size or not (is_float(array.dtype) or is_integer(array.dtype)):
         return None

@@ -18,7 +18,7 @@ _LOCK = threading.Lock()
 
 
 def metadata_for(options: argparse.Namespace) -> Metadata | None:
-    """None if the model has none, or is a pipe, which only `load` may read. What is no model is for `load` to name."""
+    """Read the model's metadata, if any. A pipe, or a file that is no model, is left for `load`."""
     path = Path(options.model)
     try:
         status = path.stat()

@@ -46,12 +46,12 @@ class Table:
 
     @property
     def width(self) -> int | None:
-        """None if the lines differ."""
+        """Count the numbers in a line, or give None if the lines differ."""
         widths = set(map(len, self.lines.values()))
         return widths.pop() if len(widths) == 1 else None
 
     def values(self, dtype: DType, advice: str = "") -> Array:
-        """Flat. `advice` is for a file that has real numbers where `dtype` wants integers."""
+        """Parse the numbers into a flat array. `advice` is for real numbers where `dtype` wants integers."""
         if not (is_float(dtype) or is_integer(dtype) or dtype == BOOL):
             raise InputError(f"{self.path} is text, which cannot hold {dtype}; give a .npy file")
         value_of = _real_reader(dtype) if is_float(dtype) else _whole_reader(dtype, advice)
@@ -66,7 +66,7 @@ class Table:
 
 
 def readings(text: str, path: Path, dtype: DType) -> list[Table]:
-    """The plainest reading, and then any that take commas for decimal marks, or a first line or column for indices."""
+    """List the ways to read a text: the plainest, then with decimal commas, or a first line or column of indices."""
     numbered = enumerate(text.replace("\u2212", "-").splitlines(), 1)
     lines = {number: line for number, line in numbered if _WORD.search(line) and not re.match(r"\s*#(?![A-Z])", line)}
     remarks: tuple[str, ...] = ()
@@ -117,7 +117,7 @@ def _with_decimal_commas(path: Path, lines: dict[int, str], remarks: tuple[str, 
 
 
 def _with_and_without_indices(table: Table) -> Iterator[Table]:
-    """Spreadsheets and pandas number the rows, and pandas the columns too."""
+    """Yield a table with and without indices: spreadsheets and pandas number the rows, and pandas the columns too."""
     tables = [table]
     (_, first), *rest = table.lines.items() or [(0, [])]
     if rest and _counts(first, starts=("0",)):
@@ -138,7 +138,7 @@ def _counts(words: Sequence[str], starts: Sequence[str]) -> bool:
 
 
 def chosen(fitting: Sequence[Table], note: Callable[[str], None], advice: str = "") -> Table:
-    """The one reading that fits an input."""
+    """Choose the one reading that fits an input."""
     table, *others = fitting
     if others:
         doubts = sorted(set(table.remarks) ^ set(others[0].remarks))
@@ -152,7 +152,7 @@ def chosen(fitting: Sequence[Table], note: Callable[[str], None], advice: str = 
 
 
 def numbers_array(text: str, path: Path, info: TensorInfo, note: Callable[[str], None]) -> Array:
-    """As for an array, the numbers are neither scaled nor quantized."""
+    """Read a text of numbers for an input. As for an array, they are neither scaled nor quantized."""
     plain, *others = readings(text, path, info.dtype)
     if info.shape and plain.width == info.shape[-1] and _shape_for(plain, info):
         others = [each for each in others if each.width == plain.width]
@@ -176,7 +176,7 @@ def _extent(table: Table) -> str:
 
 
 def _shape_for(table: Table, info: TensorInfo) -> list[int] | None:
-    """A line must hold whole rows of the input, or else the file might be a transpose or have a column too many."""
+    """Fit a table to an input. A line must hold whole rows, or it might be a transpose or have a column too many."""
     size, width = table.size, table.width
     shape = [each if isinstance(each, int) else 1 for each in info.shape]
     dynamic = [axis for axis, each in enumerate(info.shape) if not isinstance(each, int)]

@@ -85,7 +85,7 @@ def _laid_out(pixels: Array, layout: str) -> Array:
 
 
 def _decoded(content: bytes, path: Path, note: Callable[[str], None]) -> Image.Image:
-    """Upright, opaque and with 8 bits a channel, as a viewer with a white page shows it."""
+    """Decode a picture as a viewer with a white page shows it: upright, opaque and with 8 bits a channel."""
     try:
         picture: Image.Image = Image.open(io.BytesIO(content))
         if picture.format == "EPS":
@@ -120,7 +120,7 @@ def _decoded(content: bytes, path: Path, note: Callable[[str], None]) -> Image.I
 
 
 def _eight_bit(picture: Image.Image, path: Path, note: Callable[[str], None]) -> Image.Image:
-    """Pillow's own conversion clips 16-bit grey at 255, which turns nearly all of it white."""
+    """Scale a picture to 8 bits. Pillow's own conversion clips 16-bit grey at 255, which turns it white."""
     levels = np.asarray(picture)
     if picture.mode == "F" or levels.min() < 0 or levels.max() > 0xFFFF:
         raise InputError(f"{path} has 32-bit pixels, whose range is unknown; scale them, and give a .npy file")
@@ -147,7 +147,7 @@ def _note_if_dark(is_bright: Array, note: Callable[[str], None]) -> None:
 
 
 def _as_printed(picture: Image.Image) -> Image.Image:
-    """Real inks are far from the pure colours that Pillow's own conversion takes them for."""
+    """Convert CMYK by its ICC profile. Real inks are far from the pure colours that Pillow takes them for."""
     from PIL import ImageCms
 
     inks, screen = io.BytesIO(picture.info["icc_profile"]), ImageCms.createProfile("sRGB")
@@ -155,7 +155,7 @@ def _as_printed(picture: Image.Image) -> Image.Image:
 
 
 def _size_for(own: tuple[int, int], width: int | None, height: int | None) -> tuple[int, int]:
-    """A dynamic side keeps the picture's proportions."""
+    """Choose the size to resize to. A dynamic side keeps the picture's proportions."""
     factor = width / own[0] if width else height / own[1] if height else 1
     return width or max(1, round(own[0] * factor)), height or max(1, round(own[1] * factor))
 

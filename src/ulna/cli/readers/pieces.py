@@ -48,7 +48,7 @@ def sound_layout(info: TensorInfo) -> str:
 def sound_pieces(
     file: IO[bytes], path: Path, info: TensorInfo, wanted: Callable[[], Format], note: Callable[[str], None]
 ) -> Generator[Piece]:
-    """Yields all of a sound in consecutive pieces, decoding as it goes. An input of dynamic length gets just one."""
+    """Yield all of a sound in consecutive pieces, decoding as it goes. An input of dynamic length gets just one."""
     with reading(path), decoding(file, path) as (rate, blocks):
         layout, target = sound_layout(info), wanted()
         sizes = {axis: size for axis, size in zip(layout, info.shape, strict=True) if isinstance(size, int)}
@@ -69,7 +69,7 @@ def sound_pieces(
 
 
 def for_one_run(pieces: Iterator[Piece], path: Path, info: TensorInfo, note: Callable[[str], None]) -> Array:
-    """Gives all the pieces as a batch if the input takes one, and otherwise the first."""
+    """Give all the pieces as a batch if the input takes one, and otherwise the first."""
     first, second = next(pieces), next(pieces, None)
     if second is None:
         return first.array
@@ -83,7 +83,7 @@ def for_one_run(pieces: Iterator[Piece], path: Path, info: TensorInfo, note: Cal
 
 
 def _cut(blocks: Iterable[Array], length: int | None, path: Path) -> Iterator[Array]:
-    """Regroups blocks into flat arrays of `length` samples and a shorter rest. With no length, all is the rest."""
+    """Regroup blocks into flat arrays of `length` samples and a shorter rest. With no length, all is the rest."""
     held, size = [], 0
     for block in blocks:
         held.append(block.ravel())

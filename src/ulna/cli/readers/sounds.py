@@ -70,7 +70,7 @@ def is_sound(file: IO[bytes]) -> bool:
 
 @contextlib.contextmanager
 def decoding(file: IO[bytes], path: Path) -> Iterator[tuple[int, Iterator[Array]]]:
-    """Gives a sound's rate, and its samples of -1 to 1 in blocks of [time, channels]."""
+    """Give a sound's rate, and its samples of -1 to 1 in blocks of [time, channels]."""
     import soundfile
 
     class Sequential(soundfile.SoundFile):  # type: ignore[misc]
@@ -97,7 +97,7 @@ def decoding(file: IO[bytes], path: Path) -> Iterator[tuple[int, Iterator[Array]
 
 
 def mixed(blocks: Iterable[Array], channels: int, note: Callable[[str], None]) -> Iterator[Array]:
-    """Mixes blocks to mono and repeats that in each channel, unless they already have `channels`."""
+    """Mix blocks to mono and repeat that in each channel, unless they already have `channels`."""
     loudest = loudest_sum = 0.0
     for block in blocks:
         if block.shape[1] == channels:
@@ -140,7 +140,7 @@ def _blocks(sound: SoundFile, file: IO[bytes], path: Path) -> Iterator[Array]:
 
 
 def _check_end(sound: SoundFile, frames: int, file: IO[bytes], path: Path) -> None:
-    """Checks that the sound ended where its file does. libsndfile reports none of this as an error."""
+    """Check that the sound ended where its file does. libsndfile reports none of this as an error."""
     if sound.format not in _MORE_SOUND:
         if frames < sound.frames < _UNKNOWN_FRAMES:
             raise InputError(f"{path} is cut short: it has {frames} of its {sound.frames} samples; copy it again")
@@ -158,7 +158,7 @@ def _check_end(sound: SoundFile, frames: int, file: IO[bytes], path: Path) -> No
 
 @contextlib.contextmanager
 def _on_disk(file: IO[bytes], path: Path) -> Iterator[IO[bytes]]:
-    """Gives the sound as an unbuffered file. What came from a pipe is copied, and a size of 0 is marked unknown."""
+    """Give the sound as an unbuffered file. What came from a pipe is copied, and a size of 0 is marked unknown."""
     place = _place_of_missing_size(file, path)
     file.seek(0)
     if place is None and isinstance(file, io.FileIO):
@@ -176,7 +176,7 @@ def _on_disk(file: IO[bytes], path: Path) -> Iterator[IO[bytes]]:
 
 
 def _place_of_missing_size(file: IO[bytes], path: Path) -> int | None:
-    """Finds the size of a WAV file's samples if it was left at 0, and refuses a file that is shorter than it says."""
+    """Find the size of a WAV file's samples if it was left at 0, and refuse a file that is shorter than it says."""
     head, length = head_of(file), file.seek(0, io.SEEK_END)
     order: Literal["big", "little"] = "big" if head.startswith(b"RIFX") else "little"
     position = 12

@@ -13,7 +13,7 @@ from ulna.ir.types import quantization_arrays
 
 
 def layout_of(info: TensorInfo, layouts: Sequence[str], channels: Collection[int], what: str, example: str) -> str:
-    """The first of `layouts` that fits. N is a batch of 1 or of any size, and C is one of `channels`."""
+    """Find the first of `layouts` that fits. N is a batch of 1 or of any size, and C is one of `channels`."""
 
     def suits(axis: str, size: int | str | None) -> bool:
         if axis == "C":
@@ -35,7 +35,7 @@ def layout_of(info: TensorInfo, layouts: Sequence[str], channels: Collection[int
 
 
 def steps(real: Array, info: TensorInfo) -> Array:
-    """Real numbers as a quantized input counts them, before they are clipped."""
+    """Convert real numbers to a quantized input's steps, without clipping them."""
     assert info.quantization is not None
     scale, zero_point = quantization_arrays(info.quantization, real.ndim)
     counted: Array = np.rint(real / scale) + zero_point
@@ -43,6 +43,6 @@ def steps(real: Array, info: TensorInfo) -> Array:
 
 
 def stored(real: Array, info: TensorInfo) -> Array:
-    """Real numbers in the input's layout, as its type holds them."""
+    """Convert real numbers, already in the input's layout, to its type."""
     values = real if info.quantization is None else np.clip(steps(real, info), *integer_limits(info.dtype))
     return values.astype(info.dtype)
