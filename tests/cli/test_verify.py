@@ -11,6 +11,7 @@ from tests.support.onnx import Net, body, floats
 from tests.support.runtime import dense, till
 from ulna.backends import cpu_acc
 from ulna.backends.cpu_acc.codegen.epilogue import Epilogue
+from ulna.backends.cpu_acc.templates import winograd
 from ulna.backends.plugged import Plugged
 from ulna.ir import scalar
 
@@ -187,7 +188,7 @@ def test_an_outlier_excuses_no_error_outside_its_windows(verify, monkeypatch, va
     x[0, :, 13, 13] = value
     x[0, :, 14:17, 14:17] = 0
     assert verify(model, "--json", x=x).json["divergence"] is None
-    monkeypatch.setattr(cpu_acc.winograd._Winograd, "_is_below", lambda self, *_: self.code.constant(0, "i1"))
+    monkeypatch.setattr(winograd._Winograd, "_is_below", lambda self, *_: self.code.constant(0, "i1"))
     assert divergence_in(verify(model, "--json", x=x))["layers"] == ["conv"]
 
 
