@@ -15,7 +15,7 @@ ROOT = Path(ulna.__file__).parent
 ROWS = [
     ["errors", "log"],
     ["native.cgroups", "native.forks", "native.heap"],
-    ["cache", "interruption", "limits", "tables"],
+    ["cache", "dump", "interruption", "limits", "tables"],
     ["ir"],
     ["native", "layers"],
     ["importers", "compiler.passes", "compiler.fusion", "compiler.arena"],

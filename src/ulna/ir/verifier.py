@@ -8,7 +8,8 @@ from ulna.ir.graph import Graph, Node, describe, symbols_in
 from ulna.ir.scalar import walk
 
 
-def verify(graph: Graph) -> None:
+def verify(graph: Graph, *, allows_composites: bool = False) -> None:
+    """Assert that the graph is well formed. Composites are allowed only until the pass that expands them."""
     inputs = {port.node for port in graph.inputs}
     bound = {symbol for port in graph.inputs for dim in port.type.shape for symbol in symbols_of(dim)}
     bound.update(symbol for measure in graph.measures for symbol in measure.symbols)
@@ -16,6 +17,8 @@ def verify(graph: Graph) -> None:
         where = f"{node} of {describe(node.sources)}"
         assert node in inputs or not isinstance(node.op, ops.Input), f"{where} is no input of the graph"
         assert symbols_in(node.op) <= bound, f"{where} uses a symbol that nothing binds"
+        is_composite = isinstance(node.op, ops.Quantize | ops.Dequantize | ops.Softmax)
+        assert allows_composites or not is_composite, f"{where} was not expanded"
         assert _operands_fit(node), f"{where} cannot take {node.inputs}"
     for port in graph.outputs:
         assert (port.node.dtype, port.node.rank) == (port.type.dtype, port.type.rank), f"{port.name} changed its type"
@@ -35,6 +38,4 @@ def _operands_fit(node: Node) -> bool:
             return all(each.dtype == node.dtype for each in inputs)
         case ops.Conv(), (x, weights):
             return x.rank == weights.rank == node.rank
-        case ops.Quantize() | ops.Dequantize() | ops.Softmax(), _:
-            return False
     return True

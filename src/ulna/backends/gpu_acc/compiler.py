@@ -6,6 +6,7 @@ import functools
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 
+from ulna import dump
 from ulna.backend import BuildError, Partition, TunedLayer, TuningSizes
 from ulna.backends.gpu_acc.batches import planned_split
 from ulna.backends.gpu_acc.codegen.source import Routine
@@ -13,6 +14,7 @@ from ulna.backends.gpu_acc.opencl import buffers, programs
 from ulna.backends.gpu_acc.opencl.device import Device
 from ulna.backends.gpu_acc.opencl.driver import ClKernel
 from ulna.backends.gpu_acc.opencl.groups import exceeded_limit, held_to
+from ulna.backends.gpu_acc.opencl.intrinsics import preamble
 from ulna.backends.gpu_acc.opencl.programs import BuiltProgram
 from ulna.backends.gpu_acc.templates import choices
 from ulna.backends.gpu_acc.templates.schedules import BuildContext, written
@@ -25,9 +27,10 @@ from ulna.compiler.fusion import fuse
 from ulna.compiler.fusion.kernels import Buffer, Program
 from ulna.compiler.fusion.lifetimes import lives_of
 from ulna.compiler.fusion.mixed_precision import halved
+from ulna.compiler.fusion.printer import dump_program
 from ulna.ir import dims, ops, scalar
 from ulna.ir.checks import IndexCheck
-from ulna.ir.graph import Node
+from ulna.ir.graph import Node, describe
 from ulna.ir.scalar.dtypes import FLOAT64, Array
 
 # What copies cost, in operations that a CPU could have done meanwhile, at 50 a nanosecond.
@@ -72,6 +75,7 @@ class GpuCompiler:
         device = self._device
         part, split = planned_split(partition, device.limits)
         program, choose = self.program(part), functools.partial(tuned_or_likeliest, self._database.names)
+        dump_program(program, "GpuAcc")
         while True:
             offered = choices.choices_for(program, device.limits)
             with device.in_use():
@@ -106,11 +110,19 @@ def _built(
     """Build routines while later ones are still being written. Return them, and each one's program and name there."""
     building, kept = itertools.tee(routines)
     try:
-        kernels = programs.build_as_written(device, (routine.code.text() for routine in building), threads)
+        kernels = programs.build_as_written(device, (_text(device, routine) for routine in building), threads)
     except programs.CompileError as error:
         broken = (routine for i, routine in enumerate(kept) if i in error.positions)
         raise BuildError(str(error), frozenset().union(*(each.step.sources for each in broken))) from None
     return list(kept), kernels
+
+
+def _text(device: Device, routine: Routine) -> str:
+    """Return a routine's OpenCL C. With `ULNA_DUMP`, write it out before the driver can fail on it."""
+    text, step = routine.code.text(), routine.step
+    if dump.is_on():
+        dump.write("kernel.cl", f"{step.kernel}: {describe(step.sources)}", f"{preamble(device.limits)}\n{text}")
+    return text
 
 
 def _planned(
