@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import struct
 import weakref
@@ -36,7 +37,7 @@ class Value:
 
     @property
     def type(self) -> str:
-        return type_of(self.element, self.lanes)
+        return self.element if self.lanes == 1 else f"<{self.lanes} x {self.element}>"
 
     @property
     def suffix(self) -> str:
@@ -44,7 +45,7 @@ class Value:
         return ("" if self.lanes == 1 else f"v{self.lanes}") + _MANGLED.get(self.element, self.element)
 
     def __str__(self) -> str:
-        return f"{self.type} {self.text}"
+        return f"{self.element} {self.text}" if self.lanes == 1 else f"<{self.lanes} x {self.element}> {self.text}"
 
     def _apply(self, op: str, left: Index, right: Index) -> Value:
         assert self.code is not None
@@ -87,6 +88,11 @@ def _form(x: Index) -> Linear:
     return (x.form or Linear.of(x.text)) if isinstance(x, Value) else Linear(int(x))
 
 
+@functools.lru_cache(256)
+def _mask(picks: tuple[int, ...]) -> str:
+    return f"<{len(picks)} x i32> <{', '.join(f'i32 {pick}' for pick in picks)}>"
+
+
 @dataclass
 class _Loop:
     """One that is being written."""
@@ -104,7 +110,7 @@ class Function:
         self._proxy: Function = weakref.proxy(self)
         """What its values refer to. A cycle would keep a kernel's weights alive until the collector next ran."""
         self.parameters = [Value(f"%p{i}", element, 1, self._proxy) for i, element in enumerate(parameters)]
-        self.declarations: set[str] = set()
+        self.declarations: dict[str, str] = {}
         self.result: Value | None = None
         self._entry: list[str] = []
         self._lines = ["start:"]
@@ -112,7 +118,7 @@ class Function:
         self._numbers = itertools.count()
         self._loop: _Loop | None = None
         self._in_block: dict[Hashable, Value] = {}
-        """Indices and addresses that this block has already worked out."""
+        """What this block has already worked out."""
 
     def text(self) -> str:
         """Its definition, with `@` alone for its name."""
@@ -128,7 +134,14 @@ class Function:
 
     def emit(self, element: str, lanes: int, instruction: str) -> Value:
         result = self._fresh(element, lanes)
-        self.do(f"{result.text} = {instruction}")
+        self._lines.append(f"{result.text} = {instruction}")
+        return result
+
+    def _pure(self, element: str, lanes: int, instruction: str) -> Value:
+        """Emit an instruction that depends only on its operands, unless this block already has it."""
+        result = self._in_block.get(instruction)
+        if result is None:
+            result = self._in_block[instruction] = self.emit(element, lanes, instruction)
         return result
 
     def _fresh(self, element: str, lanes: int) -> Value:
@@ -152,21 +165,23 @@ class Function:
 
     def constant(self, number: float, element: str, lanes: int = 1) -> Value:
         text = f"0x{struct.pack('>d', number).hex()}" if element in ("float", "double") else str(int(number))
-        return self.splat(Value(text, element, 1, self._proxy), lanes)
+        return Value(text if lanes == 1 else f"splat ({element} {text})", element, lanes, self._proxy)
 
     def value(self, index: Index) -> Value:
-        return index if isinstance(index, Value) else self.constant(index, "i64")
+        return index if isinstance(index, Value) else Value(str(int(index)), "i64", 1, self._proxy)
 
     def index_operation(self, op: str, left: Index, right: Index) -> Value:
-        key = op, getattr(left, "text", left), getattr(right, "text", right)
-        if key not in self._in_block:
-            self._in_block[key] = result = self.binary(op, self.value(left), self.value(right))
-            if result.type == "i64":
-                result.form = _form(left).combined(op, _form(right))
-        return self._in_block[key]
+        first = self.value(left)
+        if first.type != "i64" or (isinstance(right, Value) and right.lanes > 1):
+            return self.binary(op, first, self.value(right))
+        second = right.text if isinstance(right, Value) else int(right)
+        result = self._pure("i64", 1, f"{op} i64 {first.text}, {second}")
+        result.form = result.form or _form(left).combined(op, _form(right))
+        return result
 
     def binary(self, op: str, a: Value, b: Value) -> Value:
-        a, b = self.matched(a, b)
+        if a.lanes != b.lanes:
+            a, b = self.matched(a, b)
         return self.emit(a.element, a.lanes, f"{op} {a}, {b.text}")
 
     def compare(self, predicate: str, left: Index, right: Index) -> Value:
@@ -182,11 +197,12 @@ class Function:
         lanes = lanes or x.lanes
         if (element, lanes) == (x.element, x.lanes):
             return x
-        return self.emit(element, lanes, f"{op} {x} to {type_of(element, lanes)}")
+        return self._pure(element, lanes, f"{op} {x} to {type_of(element, lanes)}")
 
     def call(self, name: str, element: str, lanes: int, *arguments: Value) -> Value:
         result = type_of(element, lanes)
-        self.declarations.add(f"declare {result} @{name}({', '.join(each.type for each in arguments)})")
+        if name not in self.declarations:
+            self.declarations[name] = f"declare {result} @{name}({', '.join(each.type for each in arguments)})"
         instruction = f"call {result} @{name}({', '.join(map(str, arguments))})"
         if element != "void":
             return self.emit(element, lanes, instruction)
@@ -219,7 +235,11 @@ class Function:
             return x
         if not x.text.startswith("%"):
             return Value(f"splat ({x})", x.element, lanes, self._proxy)
-        return self.shuffle(x, [0] * lanes)
+        if x.lanes > 1:
+            return self.shuffle(x, [0] * lanes)
+        vector = type_of(x.element, lanes)
+        first = self._pure(x.element, lanes, f"insertelement {vector} poison, {x}, i64 0")
+        return self._pure(x.element, lanes, f"shufflevector {first}, {vector} poison, <{lanes} x i32> zeroinitializer")
 
     def matched(self, *values: Value, lanes: int = 1) -> list[Value]:
         """Scalars beside vectors become vectors."""
@@ -236,8 +256,7 @@ class Function:
             other = None
         if len(picks) == 1:
             return self.lane(x, picks[0])
-        mask = ", ".join(f"i32 {pick}" for pick in picks)
-        return self.emit(x.element, len(picks), f"shufflevector {x}, {other or x}, <{len(picks)} x i32> <{mask}>")
+        return self.emit(x.element, len(picks), f"shufflevector {x}, {other or x}, {_mask(tuple(picks))}")
 
     def resized(self, x: Value, lanes: int) -> Value:
         """Cut short, or filled out with copies of the first lane."""
@@ -274,10 +293,12 @@ class Function:
         if isinstance(count, Value) and count.type != "i64":
             return self.emit("ptr", count.lanes, f"getelementptr {element}, {pointer}, {count}")
         form = _form(pointer).plus(_form(count), _BYTES[element])
-        if self._loop and isinstance(count, Value) and form.terms[0][0] not in self._loop.inside:
+        if not isinstance(count, Value):
+            result = self._advanced(pointer, count * _BYTES[element])
+        elif self._loop and form.terms[0][0] not in self._loop.inside:
             result = self._advanced(self._in_loop(self._loop, form.terms), form.constant)
         else:
-            result = self.emit("ptr", 1, f"getelementptr {element}, {pointer}, {self.value(count)}")
+            result = self._pure("ptr", 1, f"getelementptr {element}, {pointer}, {count}")
         return Value(result.text, "ptr", 1, self._proxy, form)
 
     def _in_loop(self, loop: _Loop, terms: Terms) -> Value:
@@ -301,7 +322,9 @@ class Function:
         return sum(Value(name, "i64", 1, self._proxy) * factor for name, factor in terms)
 
     def _advanced(self, pointer: Value, size: Index) -> Value:
-        return pointer if size == 0 else self.emit("ptr", 1, f"getelementptr i8, {pointer}, {self.value(size)}")
+        if isinstance(size, Value):
+            return self._pure("ptr", 1, f"getelementptr i8, {pointer}, {size}")
+        return self._pure("ptr", 1, f"getelementptr i8, {pointer}, i64 {size}") if size else pointer
 
     def load(self, pointer: Value, element: str, at: Index = 0, lanes: int = 1) -> Value:
         return self.emit(

@@ -103,7 +103,7 @@ def module_text(names: Mapping[str, str], functions: Sequence[Function], target:
     return "\n".join(
         [
             *([] if is_native else [f'target triple = "{target.architecture}-unknown-linux-gnu"']),
-            *sorted(set().union(*(function.declarations for function in functions))),
+            *sorted({each for function in functions for each in function.declarations.values()}),
             *(text.replace("@", f"@{name}", 1) for text, name in names.items()),
             f'attributes #0 = {{ nounwind "target-features"="{features}" {tuning} {width} }}',
         ]

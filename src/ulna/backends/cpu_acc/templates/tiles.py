@@ -92,17 +92,17 @@ def multiply(
     """`initial` plus `steps` dots, row by row. `right` points to `[steps][columns]` words."""
     if tile.dot.is_by_lane:
         return _multiply_by_lane(code, tile, initial, rows, right, steps, ahead)
-    word, left = storage_of(tile.dot.total), [row.address for row in rows]
+    word = storage_of(tile.dot.total)
     sums = _starting_sums(code, initial, rows)
 
-    def step(at: Index) -> None:
+    def step(left: list[Value], right: Value, at: int) -> None:
         weights = [code.load(right, word, at * tile.columns + v * tile.lanes, tile.lanes) for v in range(tile.vectors)]
         for r, row in enumerate(left):
             x = code.splat(code.load(row, word, at), tile.lanes)
             for v, weight in enumerate(weights):
                 sums[r * tile.vectors + v] = dots.dot(code, tile.dot, sums[r * tile.vectors + v], x, weight)
 
-    def pair_of_steps(at: Index) -> None:
+    def pair_of_steps(left: list[Value], right: Value, at: int) -> None:
         for r, row in enumerate(left):
             xs = [code.splat(code.load(row, word, at + i), tile.lanes) for i in range(2)]
             for v in range(tile.vectors):
@@ -111,8 +111,12 @@ def multiply(
 
     advance, stride = (pair_of_steps, 2) if tile.dot.is_paired else (step, 1)
     for at, count in _rounds(code, sums, steps, _unroll(steps, stride), stride, ahead):
+        left, weights = (
+            [code.offset(row.address, word, at) for row in rows],
+            code.offset(right, word, at * tile.columns),
+        )
         for extra in range(0, count, stride):
-            advance(at + extra)
+            advance(left, weights, extra)
     return sums
 
 
@@ -158,8 +162,9 @@ def _starting_sums(code: Frame, initial: Sequence[Value], rows: Sequence[Row]) -
 
 def _prefetch(code: Frame, ahead: Sequence[Ahead], at: Index, steps: int) -> None:
     for each in ahead:
+        start = code.offset(each.address, "i8", at * each.step_bytes)
         for line in range(0, steps * each.step_bytes, CACHE_LINE):
-            code.prefetch(code.offset(each.address, "i8", at * each.step_bytes + line))
+            code.prefetch(code.offset(start, "i8", line))
 
 
 def _unroll(steps: Dim, stride: int) -> int:
