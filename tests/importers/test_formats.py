@@ -1,5 +1,7 @@
 """Each format's record takes its own files and no others."""
 
+import io
+
 import onnx
 import pytest
 
@@ -25,7 +27,7 @@ def test_a_format_parses_only_its_own_files(format_):
 @each_format
 def test_a_document_is_outlined_as_it_is_read(format_, tmp_path):
     content = FILES[format_.name]
-    document = formats.parse(content)
+    document = formats.parse(io.BytesIO(content))
     outline, graph = document.outline(None), document.read(Request(), {})
     assert outline.format == format_.name
     assert [(port.name, port.shape) for port in outline.inputs] == [(port.name, X.shape) for port in graph.inputs]

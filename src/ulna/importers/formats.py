@@ -5,10 +5,11 @@ A format's folder is imported only when a file of it is parsed, which a start fr
 
 from __future__ import annotations
 
+import io
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, BinaryIO, Generic, Protocol, TypeVar
 
 if TYPE_CHECKING:
     from ulna.importers.onnx.document import OnnxDocument
@@ -50,7 +51,7 @@ class Format(Generic[_Document_co]):
     name: str
     identifier: bytes
     """What its files have at `IDENTIFIER`. A format that has none comes last, and is tried on all other files."""
-    parser: Callable[[bytes], _Document_co | None]
+    parser: Callable[[BinaryIO], _Document_co | None]
     external_data_key: bytes | None = None
     """What a file must contain somewhere to have external data. To search for it is far quicker than to parse."""
     metadata_key: bytes | None = None
@@ -58,7 +59,7 @@ class Format(Generic[_Document_co]):
 
     def parse(self, content: bytes) -> _Document_co | None:
         """Parse a file, or return None if it is not of this format."""
-        return self.parser(content) if format_of(content) is self else None
+        return self.parser(io.BytesIO(content)) if format_of(content) is self else None
 
     def external_files(self, content: bytes, folder: Path) -> Mapping[str, tuple[Path, int]]:
         document = self._parse_if_it_has(self.external_data_key, content)
@@ -72,16 +73,16 @@ class Format(Generic[_Document_co]):
         return self.parse(content) if key and key in content else None
 
 
-def _parse_tflite(content: bytes) -> TFLiteDocument:
+def _parse_tflite(file: BinaryIO) -> TFLiteDocument:
     from ulna.importers.tflite.document import TFLiteDocument
 
-    return TFLiteDocument(content)
+    return TFLiteDocument(file.read())
 
 
-def _parse_onnx(content: bytes) -> OnnxDocument | None:
+def _parse_onnx(file: BinaryIO) -> OnnxDocument | None:
     from ulna.importers.onnx.document import parse
 
-    return parse(content)
+    return parse(file)
 
 
 TFLITE = Format("TFLite", b"TFL3", _parse_tflite, metadata_key=b"TFLITE_METADATA")
@@ -95,6 +96,8 @@ def format_of(head: bytes) -> Format[Document]:
     return next(each for each in FORMATS if head[IDENTIFIER].startswith(each.identifier))
 
 
-def parse(content: bytes) -> Document | None:
+def parse(file: BinaryIO) -> Document | None:
     """Parse a file of any format, or return None if it is no model."""
-    return format_of(content).parse(content)
+    format_ = format_of(file.read(IDENTIFIER.stop))
+    file.seek(0)
+    return format_.parser(file)

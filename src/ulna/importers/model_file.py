@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import io
 import mmap
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple, TypeAlias, cast
+from typing import BinaryIO, NamedTuple, TypeAlias, cast
 
 from ulna.errors import ModelError
 from ulna.importers import formats
@@ -86,12 +87,12 @@ class ModelFile:
 
     def read(self, request: Request | None = None) -> Graph:
         source, request = self._source, request or Request()
-        content = source if isinstance(source, bytes) else self._content_of(source)
-        self.size = len(content) + sum(map(len, self._data.values()))
-        document = formats.parse(content)
-        if document is None:
-            raise no_model(content, "the data" if isinstance(source, bytes) else str(source))
-        del content
+        with self._opened() as file:
+            document = formats.parse(file)
+            self.size = file.seek(0, io.SEEK_END) + sum(map(len, self._data.values()))
+            if document is None:
+                file.seek(0)
+                raise no_model(file.read(), "the data" if isinstance(source, bytes) else str(source))
         if self._copy:
             return document.read(request, cast("Mapping[str, bytes]", self._copy[1]))  # a map slices to bytes
         folder = None if isinstance(source, bytes) else source.parent
@@ -110,6 +111,20 @@ class ModelFile:
             return self._copy[0][:], {location: each[:] for location, each in self._copy[1].items()}
         data = {each.location: _content(Path(each.path), each.digest)[0] for each in self.attachments or ()}
         return self._content_of(self._source), data
+
+    @contextlib.contextmanager
+    def _opened(self) -> Iterator[BinaryIO]:
+        """Open the content. A regular file is not read whole, so its digest is checked once it has been parsed."""
+        source = self._source
+        if isinstance(source, bytes) or self._copy or not os.path.isfile(source):
+            yield io.BytesIO(source if isinstance(source, bytes) else self._content_of(source))
+            return
+        with _reading(source), source.open("rb") as file:
+            try:
+                yield file
+            finally:  # that the file has changed is the better complaint
+                file.seek(0)
+                self._digest = _unchanged(source, hashlib.file_digest(file, "sha256").hexdigest(), self._digest)
 
     def _content_of(self, path: Path) -> bytes:
         if self._copy:
@@ -133,17 +148,26 @@ def _spilled(content: bytes) -> _Content:
 
 
 def _content(path: Path, expected: str | None) -> tuple[bytes, str]:
-    """With its digest."""
-    try:
+    """Read a whole file, and return it with its digest."""
+    with _reading(path):
         content = path.read_bytes()
+    return content, _unchanged(path, hashlib.sha256(content).hexdigest(), expected)
+
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
     except IsADirectoryError:
         raise folder_as_model(path) from None
     except (OSError, ValueError) as error:
         raise ModelError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
-    digest = hashlib.sha256(content).hexdigest()
+
+
+def _unchanged(path: Path, digest: str, expected: str | None) -> str:
     if expected not in (None, digest):
         raise ModelError(f"{path} has changed since it was loaded")
-    return content, digest
+    return digest
 
 
 def _digest_of(path: Path) -> str | None:

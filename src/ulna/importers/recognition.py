@@ -100,8 +100,8 @@ def _promised_size(content: bytes) -> int:
     for _ in range(1000):  # A real model has a few, and a forged one must not take long.
         if position >= len(content):
             break
-        tag, position = _varint(content, position)
-        number, position = _varint(content, position)
+        tag, position = varint(content, position)
+        number, position = varint(content, position)
         if tag & 7 == 2 and tag >> 3 in _ONNX_FIELDS:
             position += number
         elif tag != 5 << 3:  # model_version
@@ -109,7 +109,7 @@ def _promised_size(content: bytes) -> int:
     return position
 
 
-def _varint(content: bytes, position: int) -> tuple[int, int]:
+def varint(content: bytes, position: int) -> tuple[int, int]:
     """A number, and the position after it. That is past the end if the number is cut."""
     value = 0
     for i, byte in enumerate(content[position : position + 10].ljust(11, b"\0")):

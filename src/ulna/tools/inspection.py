@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
@@ -73,7 +74,7 @@ def inspect(model: object, options: Options, shaped: _Shaper) -> Inspection:
 
 
 def _outline_of(file: ModelFile, signature: str | None) -> Outline | None:
-    document = formats.parse(file.whole()[0])
+    document = formats.parse(io.BytesIO(file.whole()[0]))
     return document.outline(signature) if document else None
 
 

@@ -1,3 +1,4 @@
+import io
 import subprocess
 import sys
 
@@ -25,7 +26,7 @@ def biased():
 
 @pytest.mark.parametrize("content", [b"", b"hello, world\n", b"\x08\x07", b"\x89PNG\r\n\x1a\n", bytes(64)])
 def test_other_files_are_no_model(content):
-    assert parse_onnx(content) is None
+    assert parse_onnx(io.BytesIO(content)) is None
     with pytest.raises(ulna.ModelError, match="neither a TFLite nor an ONNX model"):
         load(content)
 

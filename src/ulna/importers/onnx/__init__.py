@@ -4,6 +4,7 @@
 operator, write its function in `lowerings`, add its row, and add a case to the tests.
 """
 
-from ulna.importers.onnx.graph import parse_onnx, read_onnx
+from ulna.importers.onnx.graph import read_onnx
+from ulna.importers.onnx.parsing import parse_onnx
 
 __all__ = ["parse_onnx", "read_onnx"]

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 from ulna.errors import Error
 from ulna.importers.onnx import parse_onnx, read_onnx
@@ -19,11 +21,13 @@ from ulna.ir.graph import Graph
 @dataclass(frozen=True, eq=False)
 class OnnxDocument:
     model: ModelProto
+    raw_data: Mapping[str, bytes]
+    """The bytes of its large initializers, which `model` lacks."""
 
     def read(self, request: Request, data: Folder) -> Graph:
         if request.signature is not None:
             raise Error("signature is for TFLite models; an ONNX model has none")
-        return read_onnx(self.model, data, request)
+        return read_onnx(self.model, data, request, self.raw_data)
 
     def outline(self, signature: str | None) -> Outline:
         return onnx_outline(self.model)
@@ -35,6 +39,6 @@ class OnnxDocument:
         return None
 
 
-def parse(content: bytes) -> OnnxDocument | None:
-    model = parse_onnx(content)
-    return None if model is None else OnnxDocument(model)
+def parse(file: BinaryIO) -> OnnxDocument | None:
+    parsed = parse_onnx(file)
+    return parsed and OnnxDocument(*parsed)

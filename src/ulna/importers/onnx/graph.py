@@ -1,15 +1,14 @@
-"""From the bytes of an ONNX file to a graph: the ports, and the walk over the nodes."""
+"""From a parsed ONNX file to a graph: the ports, and the walk over the nodes."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NoReturn
 
 import numpy as np
-from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.custom import unknown_operator
@@ -31,18 +30,10 @@ from ulna.layers.builder import Builder, constant, current_builder, input_port, 
 from ulna.layers.ranks import UnknownRankError
 
 
-def parse_onnx(content: bytes) -> ModelProto | None:
-    """None if this is no ONNX model. The format has no magic number, and many short files parse as empty messages."""
-    model = ModelProto()
-    try:
-        model.ParseFromString(content)
-    except DecodeError:
-        return None
-    return model if model.ir_version > 0 and model.HasField("graph") else None
-
-
-def read_onnx(model: ModelProto, folder: Folder, request: Request) -> Graph:
-    """`folder` is where the model's external data may be."""
+def read_onnx(
+    model: ModelProto, folder: Folder, request: Request, raw_data: Mapping[str, bytes] | None = None
+) -> Graph:
+    """Lower a model. `folder` is where its external data may be, and `raw_data` is what `parse_onnx` kept apart."""
     graph = model.graph
     if not graph.output:
         raise ModelError("the model has no outputs")
@@ -50,7 +41,7 @@ def read_onnx(model: ModelProto, folder: Folder, request: Request) -> Graph:
     for name in (value.name for value in (*graph.input, *graph.output) if not isinstance(value.name, str)):
         raise ModelError(f"the name of an input or output is not UTF-8: {name!r}")
     optional = optional_inputs(model)
-    read = functools.partial(_read, model, folder, request, optional)
+    read = functools.partial(_read, model, folder, raw_data or {}, request, optional)
     if optional and not lists_its_weights(model):
         # If this fails, some default has to be constant, as a list of axes does. The next try reports other faults.
         with contextlib.suppress(ModelError, UnsupportedError):
@@ -62,11 +53,16 @@ def read_onnx(model: ModelProto, folder: Folder, request: Request) -> Graph:
 
 
 def _read(
-    model: ModelProto, folder: Folder, request: Request, optional: Sequence[Declaration], variable: Collection[str]
+    model: ModelProto,
+    folder: Folder,
+    raw_data: Mapping[str, bytes],
+    request: Request,
+    optional: Sequence[Declaration],
+    variable: Collection[str],
 ) -> Graph:
     """Of the `optional` inputs, those that are not `variable` become constants."""
     graph, shapes, scope = model.graph, request.shapes, Scope(model, folder)
-    scope.operators = custom.matched(model, request.operators)
+    scope.operators, scope.raw_data = custom.matched(model, request.operators), raw_data
     required = [value for value in graph.input if not scope.is_initializer(value.name)]
     inputs, defaults = [], {}
     with Builder() as builder:

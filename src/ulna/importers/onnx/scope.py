@@ -28,6 +28,8 @@ class Scope:
         self.folder, self.is_in_function = folder, False
         self.operators: Mapping[str, CustomLowering] = {}
         """The user's own, by `operator_name`."""
+        self.raw_data: Mapping[str, bytes] = {}
+        """The bytes of the initializers that were parsed without them."""
         self._model, self._graph, self._depth = model, graph, 0
         self._outer: Scope | None = None
         self._values: dict[str, Value] = {}
@@ -87,7 +89,7 @@ class Scope:
                 if self._outer is not None:
                     return self._outer[name]
                 raise MissingTensorError(f"tensor {name!r} is read before anything writes it")
-            self._values[name] = value_of(self._initializers[name], self.folder)
+            self._values[name] = value_of(self._initializers[name], self.folder, self.raw_data.get(name))
         return self._values[name]
 
 

@@ -75,21 +75,22 @@ def declared_shape(declared: TypeProto) -> list[int | str | None]:
     ]
 
 
-def value_of(tensor: TensorProto, folder: Folder) -> Node | Narrow:
-    """`folder` holds the model's file, and any data that the model keeps beside it."""
+def value_of(tensor: TensorProto, folder: Folder, raw_data: bytes | None = None) -> Node | Narrow:
+    """Decode a tensor. `folder` holds any external data, and `raw_data` stands for that field if it is not set."""
+    raw_data = None if tensor.HasField("raw_data") else raw_data
     narrow = narrow_type_of(tensor.data_type)
     if narrow is None:
-        return constant(array_of(tensor, folder))
-    return Narrow(narrow, constant(_carried(tensor, narrow, folder)))
+        return constant(array_of(tensor, folder, raw_data))
+    return Narrow(narrow, constant(_carried(tensor, narrow, folder, raw_data)))
 
 
-def array_of(tensor: TensorProto, folder: Folder) -> Array:
+def array_of(tensor: TensorProto, folder: Folder, raw_data: bytes | None = None) -> Array:
     dtype, shape = dtype_of(tensor.data_type), _shape_of(tensor)
     try:
         if tensor.data_location == TensorProto.EXTERNAL:
             content = external_content(tensor, math.prod(shape) * dtype.itemsize, folder)
-        elif tensor.HasField("raw_data"):
-            content = tensor.raw_data
+        elif raw_data or tensor.HasField("raw_data"):
+            content = raw_data or tensor.raw_data
         else:
             return _listed(tensor, dtype).reshape(shape)
         if dtype == dtypes.BOOL:  # kernels rely on a true value being exactly 1
@@ -113,7 +114,7 @@ def _listed(tensor: TensorProto, dtype: DType) -> Array:
     return words.astype(dtypes.UINT16).view(dtype) if dtypes.is_half(dtype) else words.astype(dtype)
 
 
-def _carried(tensor: TensorProto, narrow: NarrowType, folder: Folder) -> Array:
+def _carried(tensor: TensorProto, narrow: NarrowType, folder: Folder, raw_data: bytes | None) -> Array:
     from onnx import helper  # see `messages`
 
     shape = _shape_of(tensor)
@@ -123,7 +124,7 @@ def _carried(tensor: TensorProto, narrow: NarrowType, folder: Folder) -> Array:
         if tensor.data_location == TensorProto.EXTERNAL:
             content = external_content(tensor, length, folder)
         else:
-            content = tensor.raw_data or bytes(each & 0xFF for each in tensor.int32_data)
+            content = raw_data or tensor.raw_data or bytes(each & 0xFF for each in tensor.int32_data)
         codes = bit_fields(np.frombuffer(content, dtypes.UINT8).reshape(length), narrow.bits)[:count].reshape(shape)
     except ValueError as error:
         raise ModelError(f"the data of tensor {tensor.name!r} is no {narrow.name}{list(shape)}: {error}") from None
