@@ -17,7 +17,7 @@ _RESERVED = (*NAMES, Python.name)
 
 
 def open_plug_in(name: str) -> Plugged:
-    """Imports no plug-in but this one. Raises `DeviceError` only if the plug-in itself finds no device."""
+    """Open a plug-in's backend, and import no other. Only a plug-in that finds no device raises `DeviceError`."""
     entry = _entry_for(name)
     title = f"backend {name!r} ({_origin(entry)})"
     with blaming(f"importing {title}", Error):

@@ -59,7 +59,10 @@ class Plugged:
 
 
 class PluggedWorkload:
-    """The plug-in compiles only for known sizes. Whatever a run writes is its affair, so this serves every run."""
+    """Runs a partition through a plug-in.
+
+    The plug-in compiles only for known sizes. Whatever a run writes is its affair, so this serves every run.
+    """
 
     def __init__(self, owner: Plugged, partition: Partition) -> None:
         sources = frozenset().union(*(node.sources for node in partition.nodes))

@@ -45,7 +45,7 @@ _KINDS = {"add": "sum", "mul": "product", "min": "min", "max": "max"}
 
 
 class NoViewError(Exception):
-    """The vocabulary has no word for this work, which the message names."""
+    """Plug-ins cannot be shown this work, which the message names."""
 
 
 class View:
@@ -61,7 +61,7 @@ class View:
         return plugin.Partition(inputs, layers, outputs)
 
     def layers_of(self, node: Node) -> list[Layer]:
-        """The last gives the node's tensor."""
+        """Return the layers that compute a node. The last gives the node's tensor."""
         if isinstance(node.op, ops.Map):
             return self._elementwise(node, node.op.expr)
         op, attributes = _described(self._bound(node.op), [self._bound(each.shape) for each in node.inputs])
@@ -112,7 +112,7 @@ def _layer(node: Node, op: str, inputs: Sequence[Tensor], output: Tensor, attrib
 
 
 def _described(op: ops.Op, shapes: Sequence[Shape]) -> tuple[str, dict[str, Any]]:
-    """The name and the attributes. `shapes` are those of the inputs."""
+    """Return an op's public name and attributes. `shapes` are those of the inputs."""
     match op:
         case ops.Conv(window, groups, zero_point):
             return "convolution", {**_sliding(window, shapes[0]), "groups": groups, "zero_point": zero_point}

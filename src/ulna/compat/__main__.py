@@ -36,7 +36,7 @@ def _refuse(reason: str) -> NoReturn:
 
 
 def _python_options(words: list[str]) -> list[str]:
-    """Those before `-m ulna.compat`, which may also be spelt `-mulna.compat` or `-um ulna.compat`."""
+    """Return the options before `-m ulna.compat`, which may also be spelt `-mulna.compat` or `-um ulna.compat`."""
     *options, last = words
     switches = (last.removesuffix("ulna.compat") or options.pop()).removesuffix("m")
     return options if switches == "-" else [*options, switches]

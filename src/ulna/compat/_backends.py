@@ -8,5 +8,8 @@ from ulna.backends import names_in_environment
 
 
 def chosen_backends(asked: Sequence[str] | None = None) -> list[str] | None:
-    """`ULNA_BACKENDS` overrules the program, which cannot be edited. None leaves the choice to `ulna.load`."""
+    """Return the backends that a drop-in loads with.
+
+    `ULNA_BACKENDS` overrules the program, which cannot be edited. None leaves the choice to `ulna.load`.
+    """
     return names_in_environment() or (None if asked is None else list(asked))

@@ -34,7 +34,7 @@ def unknown_operator(name: str) -> UnsupportedError:
 
 
 def unmatched_operator(name: str, *, is_built_in: bool, custom: Collection[str]) -> Error:
-    """For an entry of `operators` that would otherwise do nothing. `custom` are the names that would match."""
+    """Return the error for an entry of `operators` that would do nothing. `custom` are the names that would match."""
     if is_built_in:
         return Error(f"operators has {name!r}, which is a built-in operator, and cannot be replaced")
     has = f"its custom operators are {', '.join(map(repr, sorted(custom)))}" if custom else "it has no custom operators"

@@ -100,7 +100,7 @@ class Field(Generic[_Value]):
 
 
 class Integer(Field[int]):
-    """`code` names the type as `struct` does."""
+    """An integer field. `code` names the type as `struct` does."""
 
     def __init__(self, slot: int, code: str = "i", default: int = 0) -> None:
         super().__init__(slot, default)

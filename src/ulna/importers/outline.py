@@ -9,7 +9,10 @@ from ulna.ir.types import Quantization
 
 
 class PortOutline(NamedTuple):
-    """The type is a name, since it may be one that Ulna lacks. None stands for whatever the file leaves out."""
+    """An input or output, as the file declares it.
+
+    The type is a name, since it may be one that Ulna lacks. None stands for whatever the file leaves out.
+    """
 
     name: str
     dtype: str | None
@@ -18,7 +21,10 @@ class PortOutline(NamedTuple):
 
 
 class Outline(NamedTuple):
-    """The ports and operators are those of one `signature`. The weights are the whole file's, as it stores them."""
+    """What a file says of itself.
+
+    The ports and operators are those of one `signature`. The weights are the whole file's, as it stores them.
+    """
 
     format: str
     signatures: Sequence[str]

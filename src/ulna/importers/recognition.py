@@ -67,12 +67,12 @@ def stand_in(content: bytes) -> str | None:
 
 
 def kind_of(content: bytes) -> str | None:
-    """Such as "a ZIP archive"."""
+    """Say what kind of file this is, such as "a ZIP archive"."""
     return next((kind for start, kind, _ in _KINDS if re.match(start, content[:HEAD_BYTES], re.DOTALL)), None)
 
 
 def no_model(content: bytes, name: str) -> ModelError:
-    """For content that neither importer takes."""
+    """Return the error for content that no importer takes."""
     kind = kind_of(content)
     what = stand_in(content) or next((f"{kind}; {remedy}" for _, each, remedy in _KINDS if each == kind), None)
     if what is None and (size := _promised_size(content)) > len(content):

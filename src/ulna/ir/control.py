@@ -30,7 +30,7 @@ class If(Control):
 
 @dataclass(frozen=True, eq=False)
 class While(Control):
-    """The inputs are the most rounds, whether to start, and then the body's own, from its second on.
+    """A loop. The inputs are the most rounds, whether to start, and then the body's own, from its second on.
 
     The body takes the round's number, then `carried` tensors. It gives whether to go on, the tensors to carry to
     the next round, and then any that are to be stacked. The results are the carried tensors and the stacks.

@@ -127,7 +127,9 @@ class Measure:
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """A recurrent model's last inputs are its state, and as many of its last outputs are the state for the next run.
+    """A model, or the body of a branch or a loop.
+
+    A recurrent model's last inputs are its state, and as many of its last outputs are the state for the next run.
 
     Users see neither. `initial_state` has an array for each. The `watched` outputs before those go to a debug callback.
     """
@@ -189,7 +191,7 @@ def ordered(roots: Iterable[Node], within: Container[Node] | None = None) -> tup
 
 
 def readers_of(nodes: Iterable[Node]) -> Mapping[Node, list[Node]]:
-    """For each node, those among `nodes` that take it as an input, each once."""
+    """Return, for each node, those among `nodes` that take it as an input, each once."""
     readers: defaultdict[Node, list[Node]] = defaultdict(list)
     for node in nodes:
         for each in dict.fromkeys(node.inputs):

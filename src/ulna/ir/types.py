@@ -44,7 +44,10 @@ def quantization_arrays(quantization: Quantization, rank: int) -> tuple[Array, A
 
 @dataclass(frozen=True)
 class TensorType:
-    """`quantization` is set on a model's ports and on what Quantize gives; other primitives see plain integers."""
+    """A tensor's element type and shape.
+
+    `quantization` is set on a model's ports and on what Quantize gives; other primitives see plain integers.
+    """
 
     dtype: DType
     shape: Shape

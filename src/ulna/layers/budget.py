@@ -36,7 +36,10 @@ class Budget:
         limits.require("nodes", self._nodes, "the model has come to node {}")
 
     def count_reading(self, part: Hashable, size: int, count: int) -> None:
-        """Of `count` bytes from a part of the model that has `size`. Only what is read again counts as memory."""
+        """Count the reading of `count` bytes from a part of the model that has `size`.
+
+        Only what is read again counts as memory.
+        """
         unread = self._unread.get(part, size)
         self._unread[part] = max(unread - count, 0)
         self._reread += max(count - unread, 0)

@@ -84,7 +84,7 @@ class Builder:
             raise refusing("the model has layers that Ulna cannot run", names, self._so_far)
 
     def _so_far(self) -> Graph:
-        """Whatever nothing reads is an output."""
+        """Return the graph so far. Whatever nothing reads is an output."""
         read = {each for node in self.made for each in node.inputs}
         ends = [node for node in self.made if node not in read]
         inputs = [node for node in ordered(ends) if isinstance(node.op, ops.Input)]
@@ -101,7 +101,10 @@ def current_builder() -> Builder:
 
 
 def nested_builder() -> Builder:
-    """For the body of a branch or a loop. Its checks and measures are its own, but its layers are the model's."""
+    """Make the builder for the body of a branch or a loop.
+
+    Its checks and measures are its own, but its layers are the model's.
+    """
     outer, inner = _current.get(), Builder()
     inner.sources, inner._layers, inner._refusals = outer.sources, outer._layers, outer._refusals
     inner.budget, inner.guesses = outer.budget, outer.guesses
@@ -119,7 +122,7 @@ def refusing(
 
 @contextlib.contextmanager
 def crediting(sources: Iterable[Source]) -> Iterator[None]:
-    """Nodes made inside come from these layers of the file."""
+    """Credit the nodes that are made inside to these layers of the file."""
     builder = _current.get()
     outer, builder.sources = builder.sources, frozenset(sources)
     try:
@@ -230,7 +233,7 @@ def integers_in(node: Node, what: str) -> tuple[int, ...]:
 
 
 def require_equal(left: Dim, right: Dim, message: str) -> Dim:
-    """Gives the simpler of the two."""
+    """Assume that two sizes are equal, and return the simpler."""
     if left == right:
         return left
     require(Check(left, right, True, message))

@@ -104,7 +104,7 @@ def _is_equal(a: Dim, b: Dim) -> bool | None:
 
 
 def _divide(a: Dim, b: Dim) -> Dim:
-    """Truncating, as integer expressions divide."""
+    """Divide with truncation, as integer expressions do."""
     size_a, size_b = dims.if_negative(a, -a, a), dims.if_negative(b, -b, b)
     return dims.if_negative(a, -1, 1) * dims.if_negative(b, -1, 1) * (size_a // size_b) if size_b != 0 else 0
 

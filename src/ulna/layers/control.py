@@ -34,7 +34,7 @@ class _Body:
 
 @contextlib.contextmanager
 def sound_branches() -> Iterator[None]:
-    """For importing with exact shapes, or other guesses, a model that has been imported with its own.
+    """Take every branch for sound, while a model that has loaded is imported with exact shapes or other guesses.
 
     A branch that then fails is not damaged, but is meant for other shapes. So only a run that takes it is refused.
     """
@@ -85,7 +85,7 @@ def branch(
 def loop(
     count: Node | None, condition: Node | None, initial: Sequence[Node], body: Callable[..., Sequence[Node]]
 ) -> list[Node]:
-    """`body(round, *carried)` gives whether to go on, what to carry next, and then tensors to stack.
+    """Build a loop. `body(round, *carried)` gives whether to go on, what to carry next, and then tensors to stack.
 
     The results are the last carried tensors, then the stacks. With no `condition`, the body's is ignored.
     """

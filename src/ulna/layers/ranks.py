@@ -9,7 +9,7 @@ from ulna.ir.graph import Declaration
 
 
 class UnknownRankError(UnsupportedError):
-    """The model can be imported once it is given a shape for each input, in which sizes may still be dynamic."""
+    """An input's rank is not declared. The model can be imported once each input has a shape, even a dynamic one."""
 
     def __init__(
         self, inputs: Sequence[Declaration], outputs: Sequence[Declaration], optional: Sequence[Declaration]

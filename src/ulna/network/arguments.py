@@ -36,7 +36,10 @@ class _Kind(NamedTuple):
 
 
 def checked(value: Any, annotation: Any, what: str) -> Any:
-    """Sequences become tuples, NumPy's scalars Python's, and element types their names."""
+    """Check an argument, and return it in its plain form.
+
+    Sequences become tuples, NumPy's scalars Python's, and element types their names.
+    """
     kind = _kind_of(annotation)
     try:
         return kind.convert(value)
@@ -111,7 +114,10 @@ def _dtype_name(value: Any) -> str:
 
 
 def _constant(value: Any) -> Any:
-    """Python's numbers and lists stay so, since unlike arrays they have no type of their own."""
+    """Check a constant operand.
+
+    Python's numbers and lists stay so, since unlike arrays they have no type of their own.
+    """
     try:
         array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError):

@@ -29,7 +29,7 @@ _PARAMETERS: dict[str, dict[str, float]] = {
 
 
 def _logical(operation: str, *operands: Node) -> Node:
-    """On integers the same operations would work bit by bit."""
+    """Apply an operation that takes only bool. On integers the same operations would work bit by bit."""
     for each in operands:
         if each.dtype != BOOL:
             raise ModelError(f"a logical {operation} takes bool, not {each.dtype}")

@@ -109,7 +109,7 @@ class Indexing(Operands):
 
 
 def _entries(subscript: Any, rank: int) -> list[Range | Dim | None]:
-    """`subscript` is a tuple, once it has been checked."""
+    """Convert a subscript for `indexing.subscript`. It is a tuple, once it has been checked."""
     if subscript.count(Ellipsis) > 1:
         raise ModelError("a slice can have only one ellipsis")
     entries: list[Range | Dim | None] = []

@@ -201,7 +201,10 @@ class Linear(Operands):
         return self._compute(lambda y, w: function(y, w, offsets), [x, weights], quantization)
 
     def _bias(self, bias: Operand, x: Operand, weights: Operand) -> Node:
-        """Between quantized operands, plain integers are in the units of the sum that they join."""
+        """Return a bias as the numbers that it stands for.
+
+        Between quantized operands, plain integers are in the units of the sum that they join.
+        """
         leader = self._leader([x, weights])
         of_x, of_weights = (each.quantization if isinstance(each, Tensor) else None for each in (x, weights))
         is_plain = not isinstance(bias, Tensor) or bias.quantization is None
@@ -237,7 +240,7 @@ def _convolve(
     groups: int,
     layout: Layout,
 ) -> Node:
-    """`weights` are `[window..., channels / groups, outputs]`."""
+    """Convolve with `weights` that are `[window..., channels / groups, outputs]`."""
     size = _weights_shape(weights, len(layout))[:-2]
     steps, gaps = for_each_axis(strides, len(size), "strides"), for_each_axis(dilations, len(size), "dilations")
     return in_layout(

@@ -19,7 +19,10 @@ from ulna.network.tensor import Tensor, Value
 
 
 def constant_of(given: Constant, dtype: DType | None = None) -> Node:
-    """Without a type, an array keeps its own, and Python's numbers become float32 or int32."""
+    """Convert a constant operand.
+
+    Without a type, an array keeps its own, and Python's numbers become float32 or int32.
+    """
     array, has_type = np.asarray(given), isinstance(given, np.ndarray)
     if dtype is None:
         dtype = array.dtype if has_type else {"f": FLOAT32, "b": BOOL}.get(array.dtype.kind, INT32)
@@ -55,7 +58,7 @@ class Operands(Recorder):
     """The base of each family of layers."""
 
     def _value(self, operand: Operand, dtype: DType | None = None) -> Value:
-        """`dtype` is the type that a constant takes."""
+        """Return the value of a tensor or a constant. `dtype` is the type that a constant takes."""
         if isinstance(operand, Tensor):
             return self._value_of(operand)
         if isinstance(operand, np.ndarray) and is_integer(operand.dtype) and dtype is not None and is_float(dtype):
@@ -92,6 +95,6 @@ class Operands(Recorder):
     def _move(
         self, function: Callable[..., Node], operands: Sequence[Operand], quantization: Quantization | None
     ) -> Tensor:
-        """As `_compute`, for a layer whose result by default keeps the quantization of its operands."""
+        """End a layer as `_compute` does, but by default keep the quantization of its operands."""
         values = [self._value_of(each) for each in operands if isinstance(each, Tensor)]
         return self._compute(function, operands, quantization or shared_quantization(values))

@@ -43,7 +43,10 @@ def _declaration(body: Callable[..., Any]) -> tuple[inspect.Signature, dict[str,
 
 
 class Recorder:
-    """It holds no `Tensor`, which points back to it, so that its weights are freed as soon as it is dropped."""
+    """The state of a network: its calls and its tensors.
+
+    It holds no `Tensor`, which points back to it, so that its weights are freed as soon as it is dropped.
+    """
 
     def __init__(self) -> None:
         self._calls: list[Call] = []
@@ -109,7 +112,10 @@ class Recorder:
         return self._body_of(call.method)(self, **self._restored(call.arguments))
 
     def _body_of(self, method: str) -> Callable[..., Any]:
-        """Ulna's own. If a subclass overrides the method, the calls that it made of Ulna's are what was recorded."""
+        """Return Ulna's own body of a method.
+
+        If a subclass overrides the method, the calls that it made of Ulna's are what was recorded.
+        """
         own = next((vars(each)[method] for each in reversed(type(self).__mro__) if method in vars(each)), None)
         body: Callable[..., Any] | None = getattr(own, "__wrapped__", None)
         if body is None:
@@ -126,7 +132,7 @@ class Recorder:
         return self._keep({self._layer_name: value})[0]
 
     def _give_all(self, values: Iterable[Value]) -> tuple[Tensor, ...]:
-        """As `_give`, for a layer that may have several results."""
+        """End a layer that may have several results, as `_give` does."""
         return self._keep({f"{self._layer_name}:{number}": value for number, value in enumerate(values)})
 
     def _keep(self, values: Mapping[str, Value]) -> tuple[Tensor, ...]:
@@ -149,7 +155,10 @@ class Recorder:
         return self._values[tensor.name]
 
     def _labelled(self, shape: Shape) -> tuple[int | str | None, ...]:
-        """A size that comes of a broadcast has the first label among the sizes that went into it."""
+        """Return a shape with a label or None for each dynamic size.
+
+        A size that comes of a broadcast has the first label among the sizes that went into it.
+        """
         labels = (next(filter(None, map(self._labels.get, members_of(dim))), None) for dim in shape)
         return tuple(dim if isinstance(dim, int) else label for dim, label in zip(shape, labels, strict=True))
 

@@ -262,7 +262,10 @@ def _one_step(x: Value) -> Value:
 
 
 def _require_states(x: Node, output: Value, memory: Value, cell: Lstm) -> None:
-    """A file may give a state any shape of the right size, but here another shape is a mistake."""
+    """Check the states' shapes.
+
+    A file may give a state any shape of the right size, but here another shape is a mistake.
+    """
     output_shape, cell_shape = lstm.state_shapes(x, cell)
     lstm.require_shape(output.stored, output_shape, "the output state")
     lstm.require_shape(memory.stored, cell_shape, "the cell state")

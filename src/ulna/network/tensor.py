@@ -48,12 +48,12 @@ class Tensor:
 
     @property
     def shape(self) -> tuple[int | str | None, ...]:
-        """A dynamic size is the name of the input's axis that it equals, or else None."""
+        """The tensor's sizes. A dynamic size is the name of the input's axis that it equals, or else None."""
         return self._network._labelled(self._network._value_of(self).stored.shape)
 
     @property
     def dtype(self) -> DType:
-        """An integer type, if the tensor is quantized."""
+        """The type of the elements: an integer type, if the tensor is quantized."""
         return self._network._value_of(self).stored.dtype
 
     @property

@@ -30,7 +30,7 @@ def tensor_of(dtype: DType, shape: Shape, array: Array | None = None) -> Tensor:
 
 @contextlib.contextmanager
 def blaming(culprit: str, kind: type[Error], *, keeping: type[Error] = InputError) -> Iterator[None]:
-    """Whatever a plug-in raises becomes the cause of a `kind`, or of a `keeping` if it is one itself."""
+    """Raise what a plug-in raises as the cause of a `kind`, or of a `keeping` if it is one itself."""
     try:
         yield
     except Exception as error:
@@ -39,12 +39,15 @@ def blaming(culprit: str, kind: type[Error], *, keeping: type[Error] = InputErro
 
 
 def listed(returned: object) -> list[Any]:
-    """A single result need not be in a list."""
+    """Return results as a list. A single one need not be in a list."""
     return list(returned) if isinstance(returned, list | tuple) else [returned]
 
 
 def fault_in(results: Sequence[object], expected: Sequence[Tensor]) -> str | None:
-    """Nothing is converted or broadcast, since that would hide a mistake."""
+    """Say how results differ from those expected, if they do.
+
+    Nothing is converted or broadcast, since that would hide a mistake.
+    """
     if len(results) != len(expected):
         return f"gave {len(results)} results, but must give {len(expected)}"
     for position, (result, tensor) in enumerate(zip(results, expected, strict=True)):

@@ -77,7 +77,10 @@ def _by_declaration(declared: Declared, layer: CustomLayer) -> _Expected:
 
 
 def _by_rule(rule: Callable[..., Any], layer: CustomLayer, name: str) -> list[_Expected]:
-    """A tensor that the rule hands back as it is keeps the formulas of its dynamic sizes."""
+    """Ask the user's rule for the results' types and shapes.
+
+    A tensor that the rule hands back as it is keeps the formulas of its dynamic sizes.
+    """
     inputs = [None if each is None else tensor_of(each.dtype, each.shape, each.array) for each in layer.inputs]
     shapes = {tensor: node.shape for tensor, node in zip(inputs, layer.inputs, strict=True) if node is not None}
     with blaming(f"`results` for {name}", Error):
@@ -93,7 +96,10 @@ def _by_rule(rule: Callable[..., Any], layer: CustomLayer, name: str) -> list[_E
 
 
 def _result(bundle: Node, position: int, dtype: DType, shape: Sequence[Dim | None], *, is_guess: bool) -> Node:
-    """A guessed shape is measured too. That has the function run, and checked, even if only the shape is read."""
+    """Take one result out of a call's list.
+
+    A guessed shape is measured too. That has the function run, and checked, even if only the shape is read.
+    """
     measured: Sequence[Dim] = [0] * len(shape)
     if is_guess or None in shape:
         shape_of = functools.partial(_shape_at, position)
@@ -140,7 +146,7 @@ class _Call:
 
 
 def _fresh(value: Any) -> Any:
-    """Attributes that one call cannot change for the next."""
+    """Copy attributes, so that one call cannot change them for the next."""
     if isinstance(value, dict):
         return {name: _fresh(each) for name, each in value.items()}
     if isinstance(value, list):

@@ -56,7 +56,7 @@ class Checker:
     """Checks one graph: a model, or the body of a branch or a loop."""
 
     def __init__(self, assignment: Assignment, tolerance: float, advance: Callable[[], None]) -> None:
-        """`advance` is called after each run."""
+        """Prepare to check a graph. `advance` is called after each run."""
         graph = assignment.graph
         self._assignment, self._graph, self._tolerance, self._advance = assignment, graph, tolerance, advance
         self._tolerances = Tolerances(graph, tolerance)
@@ -76,7 +76,7 @@ class Checker:
         return Trial([whole[node] for node in self._outputs], differences, self._search(inputs, whole, must_explain))
 
     def plan(self) -> Plan:
-        """It gives the graph's outputs first."""
+        """Return the plan that is checked, which gives the graph's outputs first."""
         return self._plan(frozenset())[0]
 
     # Finding the layer
@@ -105,7 +105,10 @@ class Checker:
     def _look_closer(
         self, inputs: Sequence[Array], watched: Sequence[Node], found: _Values, end: Node, difference: Difference
     ) -> Divergence | None:
-        """None if each step towards `end` is right, and they give what was found: an arg-max of a near tie, say."""
+        """Find the first wrong step on the way to `end`.
+
+        It gives None if each is right, and they give what was found: an arg-max of a near tie, say.
+        """
         if isinstance(end.op, Result):
             return self._look_inside(inputs, found, end, difference)
         stretch = self._stretch(end, found)
@@ -145,7 +148,7 @@ class Checker:
         return Divergence(sorted(node.sources), together, backend, is_only_fused, str(node.dtype), difference)
 
     def _wrong(self, inputs: Sequence[Array], found: _Values, among: Collection[Node]) -> list[tuple[Node, Difference]]:
-        """In order, those that are not what CpuRef makes of the tensors before them."""
+        """Find, in order, the tensors that are not what CpuRef makes of those before them."""
         chosen = set(among)
         nodes = [node for node in self._graph.nodes if node in chosen and _is_tensor(node)]
         mismatches = self._mismatches(nodes, found, self._on_cpu_ref(inputs, nodes, found), found)
@@ -160,7 +163,10 @@ class Checker:
     # Running
 
     def _compile(self, watched: frozenset[Node]) -> tuple[Plan, list[Node]]:
-        """Every node keeps its backend, and its place in the order."""
+        """Compile a plan that also gives the `watched` tensors.
+
+        Every node keeps its backend, and its place in the order.
+        """
         nodes = [*self._outputs, *(node for node in self._graph.nodes if node in watched or node in self._given)]
         assignment = copy.copy(self._assignment)
         assignment.graph = replace(self._graph, outputs=_ports(nodes))
@@ -173,7 +179,7 @@ class Checker:
         return values
 
     def _on_cpu_ref(self, inputs: Sequence[Array], nodes: Sequence[Node], known: _Values) -> _Values:
-        """Whatever reads a `known` tensor reads that array, rather than CpuRef's own."""
+        """Compute some nodes on CpuRef. Whatever reads a `known` tensor reads that array, rather than CpuRef's own."""
         own: dict[Node, Node] = {}
         read: dict[Node, Node] = {}
         for node in self._graph.nodes:

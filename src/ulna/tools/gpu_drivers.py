@@ -53,7 +53,10 @@ _LIBRARY_FOLDERS = ("usr/lib", "usr/lib64", "usr/local/lib", "usr/lib/*-linux-*"
 def lacks(
     root: Path, environment: Mapping[str, str], gpus: Sequence[str], failure_of: Callable[[str], str | None]
 ) -> list[Lack]:
-    """`gpus` has the vendor and name of each GPU that OpenCL lists. `failure_of` tries a library as a driver."""
+    """Find what keeps this machine's GPUs from OpenCL.
+
+    `gpus` has the vendor and name of each GPU that OpenCL lists. `failure_of` tries a library as a driver.
+    """
     return _Machine(root, environment).lacks(gpus, failure_of)
 
 
@@ -153,7 +156,7 @@ class _Machine:
             yield f"you may not read and write {shown}", fix
 
     def _render_nodes(self, make: _Make) -> list[Path]:
-        """Those that the kernel has made, which a container may not have been given."""
+        """List the render nodes that the kernel has made, which a container may not have been given."""
         cards = sorted(self._root.glob("sys/class/drm/renderD*"))
         own = (card for card in cards if os.path.basename(os.path.realpath(card / "device/driver")) in make.modules)
         return [self._root / "dev/dri" / card.name for card in own]
@@ -166,7 +169,10 @@ class _Machine:
         return _is_marked(marks, [*map(os.path.basename, self._icds), *self._icds.values()])
 
     def _own_library(self, make: _Make) -> str | None:
-        """These two often come with no ICD file: in a board's image, and in a container."""
+        """Look for a vendor's own OpenCL library.
+
+        Two makes often come with no ICD file: in a board's image, and in a container.
+        """
         pattern = {_MALI: "libmali*.so*", _NVIDIA: "libnvidia-opencl.so.1"}.get(make)
         return self._library(pattern) if pattern else None
 

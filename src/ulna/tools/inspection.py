@@ -32,7 +32,7 @@ _Shaper: TypeAlias = Callable[[Sequence[TensorInfo]], Sequence[TensorInfo]]
 
 @dataclass
 class Inspection:
-    """None stands for what cannot be told."""
+    """What `inspect` found. None stands for what cannot be told."""
 
     outline: Outline
     """Its ports are as the importer found them, if it got so far."""
@@ -123,12 +123,15 @@ def _outline(info: TensorInfo) -> PortOutline:
 
 
 def _known_sizes(info: TensorInfo) -> tuple[int | None, ...]:
-    """A dynamic first size is taken for a batch of 1."""
+    """Return an input's fixed sizes. A dynamic first size is taken for a batch of 1."""
     return tuple(size if isinstance(size, int) else None if axis else 1 for axis, size in enumerate(info.shape))
 
 
 def _homeless(graph: Graph | None, backends: Sequence[Backend]) -> Iterator[Refusal]:
-    """An assignment stops at the first graph that has any, so each body of a branch or a loop is tried too."""
+    """Yield a refusal for each layer that no backend takes.
+
+    An assignment stops at the first graph that has any, so each body of a branch or a loop is tried too.
+    """
     if graph is None:
         return
     try:

@@ -43,7 +43,7 @@ class Peak:
 
 
 class Peaks:
-    """Those of CpuAcc or GpuAcc. Each is measured when it is first needed, for about `seconds`."""
+    """The peak rates of CpuAcc or GpuAcc. Each is measured when it is first needed, for about `seconds`."""
 
     def __init__(
         self, backend: str, *, threads: int, opencl_device: str | int | None = None, seconds: float = 0.2
@@ -71,7 +71,7 @@ class Peaks:
         return least / seconds, bound
 
     def arithmetic(self, product_type: str) -> Peak | None:
-        """None if the backend has no matrix product of that type."""
+        """Return the peak rate of matrix products of a type, or None if the backend has none."""
         probed = _PROBED_TYPES.get(product_type)
         if probed is not None and probed not in self._arithmetic:
             rate = self._gpu_rate(probed) if self._backend == "GpuAcc" else self._cpu_rate(probed)
@@ -79,7 +79,10 @@ class Peaks:
         return self._arithmetic[probed] if probed else None
 
     def memory(self, traffic: int) -> Peak:
-        """A small kernel's tensors may all be in a cache, so it is held to the bandwidth for its size."""
+        """Return the peak bandwidth for so many bytes.
+
+        A small kernel's tensors may all be in a cache, so it is held to the bandwidth for its size.
+        """
         if not self._memory:
             net = Network()
             net.output("y", net.elementwise_unary(net.input("x", [1, "count"]), "neg"))

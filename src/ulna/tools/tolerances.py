@@ -27,7 +27,10 @@ _MOVEMENT = (ops.Reshape, ops.Transpose, ops.Broadcast, ops.Slice, ops.Pad, ops.
 
 
 class Difference(NamedTuple):
-    """`error` and `limit` are shares of the largest element for floats, and steps for integers."""
+    """How far a tensor is from the expected one.
+
+    `error` and `limit` are shares of the largest element for floats, and steps for integers.
+    """
 
     error: float
     limit: float
@@ -59,11 +62,11 @@ class Tolerances:
         return is_inexact and (is_float(node.dtype) or any(part.op == "quantize" for part in parts))
 
     def overall(self, found: Array, expected: Array) -> Difference:
-        """For an output of the whole model. Of integers that differ, only a closer look can tell why."""
+        """Compare an output of the whole model. Of integers that differ, only a closer look can tell why."""
         return self._difference(found, expected, 0, 0.0)
 
     def local(self, node: Node, found: Array, expected: Array, known: Mapping[Node, Array]) -> Difference:
-        """For a tensor that both sides computed from the same `known` ones."""
+        """Compare a tensor that both sides computed from the same `known` ones."""
         operands = [array for each in node.inputs if (array := known.get(each, each.array)) is not None]
         terms, ceiling = 0.0, None
         if _is_float_sum(node) and len(operands) == len(node.inputs):
@@ -116,7 +119,7 @@ def _largest_sums(window: ops.Window, x: Array, weights: Array, shape: tuple[int
 
 
 def _magnitudes(array: Array) -> Array:
-    """With 0 for what is not finite."""
+    """Return the absolute values, with 0 for what is not finite."""
     return np.where(np.isfinite(array), np.abs(array), 0)
 
 
@@ -125,6 +128,9 @@ def _largest(array: Array) -> float:
 
 
 def _most_steps(a: Array, b: Array) -> int:
-    """The difference of two signed integers always fits the unsigned type."""
+    """Return the largest difference between integers.
+
+    The difference of two signed integers always fits the unsigned type.
+    """
     gaps = np.atleast_1d(np.maximum(a, b)) - np.atleast_1d(np.minimum(a, b))
     return int(gaps.view(f"u{a.itemsize}").max(initial=0))

@@ -43,7 +43,10 @@ def verify(
     tolerance: float | None,
     show_progress: Callable[[float], None],
 ) -> Verification:
-    """Raises an error if the first backend computes nothing, since there is then nothing to compare."""
+    """Compare a model's results on its first backend with CpuRef's.
+
+    It raises an error if that backend computes nothing, since there is then nothing to compare.
+    """
     names = options.backend_names
     if names[0] == "CpuRef":
         raise Error("CpuRef is what the others are compared with; put the backend to verify first in the list")

@@ -39,7 +39,7 @@ class _Redirection:
         raise ModuleNotFoundError(f"No module named {name!r}: {_STAND_INS[package]} has no stand-in for it", name=name)
 
     def create_module(self, spec: ModuleSpec) -> None:
-        """A blank one will do, since an import gives whatever `exec_module` leaves in `sys.modules`."""
+        """Ask for a blank module, since an import gives whatever `exec_module` leaves in `sys.modules`."""
 
     def exec_module(self, module: ModuleType) -> None:
         assert module.__spec__ is not None

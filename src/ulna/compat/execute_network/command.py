@@ -56,7 +56,7 @@ def execute(options: argparse.Namespace) -> None:
 
 
 def _inform(message: str) -> None:
-    """Arm NN logs to standard output, which is where scripts look for its times."""
+    """Log a message to standard output, as Arm NN does: that is where scripts look for its times."""
     say(f"Info: {escaped(message)}")
 
 
@@ -145,7 +145,7 @@ class _Job:
         return writers
 
     def _latest(self, sets: int) -> list[tuple[int, tuple[int, Arrays]]]:
-        """For each of so many sets that has had a turn: its position, and its last iteration."""
+        """Return the position and the last iteration of each of so many sets that has had a turn."""
         latest = {number % sets: (number, results) for number, results in self._history if sets}
         return [(position, latest[position]) for position in sorted(latest)]
 

@@ -22,7 +22,10 @@ def against_array(name: str, found: Array, expected: Array) -> str:
 
 
 def against_file(name: str, found: Array, path: Path, executor: str) -> str:
-    """Text keeps only some of a float's digits, so both sides are cut to those. An equal result then gives 0."""
+    """Compare an output with the values in a file.
+
+    Text keeps only some of a float's digits, so both sides are cut to those. An equal result then gives 0.
+    """
     expected, is_text = read_tensor(path, found.dtype, "; give -l if it was written with -l")
     expected = shaped(expected, found.shape, path, f"output {name!r}")
     if is_text:

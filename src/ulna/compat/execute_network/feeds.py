@@ -19,7 +19,7 @@ from ulna.runtime.feeds import fits
 
 
 def feed_sets(inputs: Sequence[Binding], options: argparse.Namespace) -> list[dict[str, Array]]:
-    """Every file is read here, so that a bad one stops the command before its first run."""
+    """Read every set of inputs now, so that a bad file stops the command before its first run."""
     shapes = _given_shapes(inputs, options.input_tensor_shape)
     sets = [
         {
@@ -57,7 +57,10 @@ def _given_shapes(inputs: Sequence[Binding], shapes: Sequence[tuple[int, ...]]) 
 
 
 def _usual_shape(binding: Binding) -> tuple[int, ...]:
-    """A dynamic first size is taken for a batch of 1; no other is guessed."""
+    """Return an input's shape for when none is given.
+
+    A dynamic first size is taken for a batch of 1; no other is guessed.
+    """
     info = binding.info
     if binding.stored_shape is not None and fits(binding.stored_shape, info):
         return binding.stored_shape
@@ -96,7 +99,10 @@ def _feed(binding: Binding, path: Path, shape: tuple[int, ...] | None, *, is_rea
 
 
 def shaped(array: Array, shape: tuple[int, ...], path: Path, owner: str, advice: str = "") -> Array:
-    """A flat list fills any shape. Other arrays may differ only in sizes of 1: the rest would be another layout."""
+    """Fit a file's array to a shape.
+
+    A flat list fills any shape. Other arrays may differ only in sizes of 1: the rest would be another layout.
+    """
     if array.size != math.prod(shape):
         raise InputError(
             f"{path} holds {array.size} numbers, but {owner} has {math.prod(shape)}, as {shape_text(shape)}{advice}"
@@ -110,7 +116,7 @@ def shaped(array: Array, shape: tuple[int, ...], path: Path, owner: str, advice:
 
 
 def _quantized(real: Array, quantization: Quantization, dtype: DType, path: Path) -> Array:
-    """As Arm NN does it: a division in float32, and ties away from zero."""
+    """Quantize as Arm NN does: with a division in float32, and ties away from zero."""
     if not is_float(real.dtype):
         raise InputError(f"{path} holds {real.dtype}, but -q takes floats; leave it out if these are quantized already")
     if np.isnan(real).any():

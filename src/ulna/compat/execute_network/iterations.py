@@ -45,7 +45,7 @@ def overlapping(model: ulna.Model, feeds: Iterable[Arrays], most: int, *, reuses
 
 
 def _submitted(model: ulna.Model, feeds: Arrays, out: Arrays | None) -> Future[Run]:
-    """The clock stops when the run ends, and not when its turn comes to be printed."""
+    """Start a run. The clock stops when the run ends, and not when its turn comes to be printed."""
     timed: Future[Run] = Future()
 
     def finish(future: Future[dict[str, Array]]) -> None:

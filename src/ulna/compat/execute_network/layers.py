@@ -45,7 +45,7 @@ class LayerDump:
                 save_files({self._path_for(self.folder, layer, name): text_writer(line + "\n")})
 
     def _path_for(self, folder: Path, layer: Placement, name: str) -> Path:
-        """Layers' names hold slashes, and need not be unique."""
+        """Choose the file for a layer's tensor. Layers' names hold slashes, and need not be unique."""
         if (layer, name) not in self._paths:
             stem = re.sub(r"[^\w.:;-]", "_", layer.name, flags=re.ASCII)[:_LONGEST_STEM].lstrip(".")
             path, number = folder / f"{stem}.numpy", 1
@@ -64,7 +64,10 @@ def _short_numbers(array: Array) -> Array:
 
 
 def _own_folder() -> Path:
-    """Its name is known and its parent is shared, so another user could have filled it with links."""
+    """Return the folder for the tensors, which must be this user's own.
+
+    Its name is known and its parent is shared, so another user could have filled it with links.
+    """
     folder = Path(tempfile.gettempdir(), _FOLDER)
     try:
         folder.mkdir(mode=0o700, exist_ok=True)

@@ -91,7 +91,7 @@ def load(
 
 
 def input_bindings(model: ulna.Model, subgraph: Subgraph, names: Sequence[str]) -> list[Binding]:
-    """In the order of `names`, or else the model's. A signature's names are accepted too."""
+    """Return the inputs in the order of `names`, or else the model's. A signature's names are accepted too."""
     shapes = dict(enumerate(subgraph.input_shapes))
     bindings = [
         Binding(subgraph.input_names.get(info.name) or info.name, info, shapes.get(position))
@@ -108,7 +108,10 @@ def input_bindings(model: ulna.Model, subgraph: Subgraph, names: Sequence[str]) 
 
 
 def output_bindings(model: ulna.Model, subgraph: Subgraph, options: argparse.Namespace) -> list[Binding]:
-    """Without -o, the parser's outputs come sorted by name, and the delegate's in the model's order."""
+    """Return the outputs to show.
+
+    Without -o, the parser's outputs come sorted by name, and the delegate's in the model's order.
+    """
     if options.output_name:
         return [Binding(name, info) for name, info in zip(options.output_name, model.outputs, strict=True)]
     bindings = [Binding(subgraph.output_names.get(info.name) or info.name, info) for info in model.outputs]

@@ -23,7 +23,10 @@ _MOST_FIXED_SIZES = 2
 
 
 class Compiler:
-    """LiteRT lets a program change sizes that the file fixes. Such a size is compiled in, until it keeps changing."""
+    """Compiles a subgraph for its inputs' shapes.
+
+    LiteRT lets a program change sizes that the file fixes. Such a size is compiled in, until it keeps changing.
+    """
 
     def __init__(self, outline: Outline, settings: Settings, debug: Debug | None) -> None:
         content, declared = outline.model.content, outline.declared_shapes

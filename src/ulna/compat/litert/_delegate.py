@@ -63,7 +63,7 @@ class Delegate:
 
 
 def load_delegate(library: str | os.PathLike[str], options: Mapping[str, Any] | None = None) -> Delegate:
-    """For an `Interpreter`'s `experimental_delegates`. Any delegate but Arm NN's is refused."""
+    """Make one of an `Interpreter`'s `experimental_delegates`. Any delegate but Arm NN's is refused."""
     return Delegate(library, options)
 
 
@@ -74,7 +74,7 @@ def settings_of(delegates: Sequence[Delegate]) -> Settings:
 
 
 def _settings_from(options: dict[str, str]) -> Settings:
-    """Takes each option out of `options` as it is read."""
+    """Read the delegate's settings, and take each option out of `options` as it is read."""
     asked = options.pop("backends", "").replace(",", " ").split()
     fallback = () if _flag(options, "disable-tflite-runtime-fallback") else _FALLBACK
     settings = Settings(
@@ -104,7 +104,10 @@ def _flag(options: dict[str, str], name: str) -> bool:
 
 
 def _count(options: dict[str, str], name: str) -> int:
-    """`None` passes as 0, as it does in Arm NN: programs hand on a number of threads that their user left out."""
+    """Read an option that is a count.
+
+    `None` passes as 0, as it does in Arm NN: programs hand on a number of threads that their user left out.
+    """
     text = options.pop(name, "None").strip()
     if not text.isdecimal() and text != "None":
         raise ArgumentError(f"the delegate's option {name!r} must be a whole number, not {text!r}")

@@ -39,7 +39,7 @@ def stored_array(model: schema.Model, tensor: schema.Tensor) -> Array | None:
 def tensor_details(
     model: schema.Model, graph: schema.SubGraph, index: int, shape: Sequence[int], compresses_zero_points: bool
 ) -> Details:
-    """`shape` is the tensor's present one."""
+    """Describe a tensor as LiteRT does. `shape` is its present one."""
     tensor = graph.tensors[index]
     record = tensor.quantization
     scales, zero_points = record.scale.copy(), record.zero_point[: record.scale.size].astype(np.int32)

@@ -20,4 +20,7 @@ class RefusalError(UnsupportedError, RunError):
 
 
 class DelegateError(UnsupportedError, ValueError, OSError):
-    """LiteRT raises `OSError` if a delegate's library is missing, and `ValueError` if it does not start."""
+    """A delegate cannot be loaded.
+
+    LiteRT raises `OSError` if a delegate's library is missing, and `ValueError` if it does not start.
+    """

@@ -17,7 +17,10 @@ from ulna.importers.tflite.variables import Variables
 
 
 def read_outlines(path: str | os.PathLike[str] | None, content: bytes | None) -> list[Outline]:
-    """One for each subgraph. A path is read at once, since a program may delete the file before it allocates."""
+    """Read the outline of each subgraph.
+
+    A path is read at once, since a program may delete the file before it allocates.
+    """
     if bool(path) == bool(content):
         raise ArgumentError("an Interpreter needs either model_path or model_content, and takes only one of them")
     try:

@@ -34,7 +34,10 @@ class Shared:
         return np.asarray(loan).view(array.dtype)
 
     def check_no_view_is_held(self) -> None:
-        """The memory behind a view is about to be replaced, so it would silently go stale."""
+        """Raise if the program still holds a view of a tensor.
+
+        The memory behind a view is about to be replaced, so it would silently go stale.
+        """
         if self._loans:
             raise RunError(
                 "an array from tensor() is still alive; keep the function that tensor() gives rather than its result"
@@ -42,7 +45,7 @@ class Shared:
 
 
 class _Loan:
-    """NumPy keeps this alive as the base of the arrays made from it."""
+    """The base of a view that a program holds. NumPy keeps it alive for as long as any array made from it."""
 
     def __init__(self, array: Array) -> None:
         self._array, self.__array_interface__ = array, array.__array_interface__
@@ -66,7 +69,10 @@ class Subgraph:
         return Compiler(outline, shared.settings, _keeper(outline, self.tensors) if shared.preserves else None)
 
     def allocate(self) -> None:
-        """As in LiteRT, this does nothing unless a tensor was resized, and otherwise resets the variable tensors."""
+        """Make the tensors ready for a run.
+
+        As in LiteRT, this does nothing unless a tensor was resized, and otherwise resets the variable tensors.
+        """
         tensors = self.tensors
         if tensors.is_allocated:
             return

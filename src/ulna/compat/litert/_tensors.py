@@ -72,7 +72,10 @@ class Tensors:
         return tuple(map(self.shape, self._outline.inputs))
 
     def resize(self, index: int, shape: Shape, strict: bool) -> None:
-        """Programs resize outputs too, which lasts until the allocation works their shapes out."""
+        """Give a tensor another shape.
+
+        Programs resize outputs too, which lasts until the allocation works their shapes out.
+        """
         if not 0 <= index < len(self._graph.tensors):
             raise RunError(f"there is no tensor {index} to resize; the inputs are {self._outline.inputs}")
         if index not in self._graph.computed:
@@ -91,7 +94,7 @@ class Tensors:
             self.values.pop(index, None)
 
     def allocate(self, output_shapes: Sequence[Sequence[object]]) -> None:
-        """An input that kept its shape keeps its value."""
+        """Give the tensors memory for their shapes. An input that kept its shape keeps its value."""
         shapes, tensors = self.input_shapes(), self._graph.tensors
         try:
             self.values = {
@@ -144,6 +147,6 @@ class Tensors:
 
 
 def _fixed(shape: Sequence[object]) -> Shape | None:
-    """None if any size is dynamic."""
+    """Return the shape as numbers, or None if any size is dynamic."""
     sizes = tuple(size for size in shape if isinstance(size, int))
     return sizes if len(sizes) == len(shape) else None

@@ -160,7 +160,7 @@ class Interpreter:
         }
 
     def get_signature_runner(self, signature_key: str | None = None) -> SignatureRunner:
-        """The key may be left out if the model has just one signature."""
+        """Return a function that runs a signature. The key may be left out if the model has just one signature."""
         signatures = self._model.signature_defs
         if signature_key is None and len(signatures) == 1:
             signature_key = signatures[0].signature_key
@@ -202,7 +202,7 @@ class SignatureRunner:
 
 
 def _by_name(entries: Sequence[schema.TensorMap]) -> dict[str, int]:
-    """In alphabetical order, as LiteRT has them."""
+    """Return a signature's tensors by name, in alphabetical order, as LiteRT has them."""
     return dict(sorted((entry.name, entry.tensor_index) for entry in entries))
 
 

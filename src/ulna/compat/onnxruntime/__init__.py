@@ -44,16 +44,16 @@ def get_version_string() -> str:
 
 
 def set_default_logger_severity(severity: int, /) -> None:
-    """Ulna keeps no log. Its few warnings are Python's, and are filtered as such."""
+    """Do nothing. Ulna logs through Python's `logging`, under `ulna`, and its warnings are Python's."""
 
 
 def set_default_logger_verbosity(verbosity: int, /) -> None:
-    """Ulna keeps no log."""
+    """Do nothing. Set the level of the logger `ulna` instead."""
 
 
 def disable_telemetry_events() -> None:
-    """Ulna sends none."""
+    """Do nothing, since Ulna sends no telemetry."""
 
 
 def preload_dlls(cuda: bool = True, cudnn: bool = True, msvc: bool = True, directory: str | None = None) -> None:
-    """Ulna needs none of these libraries."""
+    """Do nothing, since Ulna needs none of these libraries."""

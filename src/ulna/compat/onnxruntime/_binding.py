@@ -70,7 +70,7 @@ class IOBinding:
     """The feeds and outputs of `run_with_iobinding`. Bound memory is read and written by each run."""
 
     def __init__(self, session: object) -> None:
-        """A binding suits any session, since each run checks its names."""
+        """Start with nothing bound. A binding suits any session, since each run checks its names."""
         self._feeds: dict[str, Array] = {}
         self._out: dict[str, Array | None] = {}
         """None where each run is to make a new array."""
@@ -104,7 +104,7 @@ class IOBinding:
         self._out[name] = None if buffer_ptr is None else _array_at(buffer_ptr, element_type, shape)
 
     def get_outputs(self) -> list[OrtValue]:
-        """Of the latest run, in the order in which they were bound."""
+        """Return the latest run's outputs, in the order in which they were bound."""
         if self._results is None:
             raise BadCallError("there are no outputs until run_with_iobinding has been called")
         return [OrtValue(array) for array in self._results]
@@ -120,10 +120,10 @@ class IOBinding:
         self._results = None
 
     def synchronize_inputs(self) -> None:
-        """Host memory is always up to date."""
+        """Do nothing, since host memory is always up to date."""
 
     def synchronize_outputs(self) -> None:
-        """A run ends only when its outputs are on the host."""
+        """Do nothing, since a run ends only when its outputs are on the host."""
 
 
 def _require_host(device_type: str) -> None:

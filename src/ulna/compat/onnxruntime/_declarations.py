@@ -43,7 +43,10 @@ class ModelMetadata:
 
 
 class Declarations:
-    """Each call gives new objects, since programs edit the shapes that they are given."""
+    """A model's ports and metadata, as a session reports them.
+
+    Each call gives new objects, since programs edit the shapes that they are given.
+    """
 
     def __init__(self, source: bytes | Path, sizes: Mapping[str, int], model: ulna.Model) -> None:
         key = repr((_digest(source), sorted(sizes.items()), _FORMAT))

@@ -40,11 +40,11 @@ class EPFail(DeviceError):
 
 
 class BadModelError(InvalidGraph, Fail):
-    """ONNX Runtime raises either, by which of its checks finds the fault."""
+    """The model is invalid. ONNX Runtime raises either, by which of its checks finds the fault."""
 
 
 class BadRunError(InvalidArgument, Fail, RuntimeException):
-    """ONNX Runtime raises any of these, by which of its kernels finds the fault."""
+    """A run failed. ONNX Runtime raises any of these, by which of its kernels finds the fault."""
 
 
 class BadValueError(Error, ValueError):

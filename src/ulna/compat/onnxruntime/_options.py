@@ -18,7 +18,7 @@ class _Choice(enum.IntEnum):
 
 
 class GraphOptimizationLevel(_Choice):
-    """Ulna makes the same optimizations at every level."""
+    """ONNX Runtime's levels of optimization. Ulna makes the same optimizations at every level."""
 
     ORT_DISABLE_ALL = 0
     ORT_ENABLE_BASIC = 1
@@ -40,7 +40,7 @@ class ExecutionOrder(_Choice):
 
 @dataclass(slots=True, eq=False)
 class _Options:
-    """Slots make a misspelt option an error. Each keeps the type of its default."""
+    """The base of the classes of options. Slots make a misspelt option an error. Each keeps the type of its default."""
 
     _KNOWN_ENTRIES: ClassVar[frozenset[str]]
 
@@ -73,7 +73,7 @@ class _Options:
 
 @dataclass(slots=True, eq=False)
 class SessionOptions(_Options):
-    """`intra_op_num_threads` is Ulna's `threads`, and `enable_profiling` records its events."""
+    """A session's options. `intra_op_num_threads` is Ulna's `threads`, and `enable_profiling` records its events."""
 
     _KNOWN_ENTRIES = frozenset(
         {
@@ -114,7 +114,7 @@ class SessionOptions(_Options):
         return self._entry(key)
 
     def add_free_dimension_override_by_name(self, name: str, size: int, /) -> None:
-        """The inputs' dynamic sizes of this name are declared as `size`, and a run takes no other."""
+        """Fix the inputs' dynamic sizes of this name at `size`, so that a run takes no other."""
         if not isinstance(name, str) or not name or not isinstance(size, int | np.integer) or size < 0:
             raise InvalidArgument(f"an override is a size's name and a whole number, not {name!r} and {size!r}")
         self._sizes[name] = int(size)

@@ -27,7 +27,7 @@ class Recording:
         self._close = weakref.finalize(self, block.close)
 
     def finish(self) -> str:
-        """The name of the file, the first time."""
+        """Write the trace, and return the name of its file, the first time."""
         if not self._close.alive:
             return ""
         self._close()
@@ -40,7 +40,10 @@ def _write(path: str, events: Sequence[ulna.Event], placement: Sequence[ulna.Pla
 
 
 def _entries(events: Sequence[ulna.Event], ops: Mapping[str, str]) -> Iterator[dict[str, Any]]:
-    """A kernel may do several layers, whose names and operators are then joined by plus signs."""
+    """Turn events into a trace's entries.
+
+    A kernel may do several layers, whose names and operators are then joined by plus signs.
+    """
     for _, (*run,) in itertools.groupby(events, lambda event: event.run):
         for event in run:
             op = "+".join(ops.get(layer, layer) for layer in event.layers)

@@ -59,7 +59,10 @@ def get_all_providers() -> list[str]:
 
 
 def get_available_providers() -> list[str]:
-    """CUDA's is listed only if `ULNA_BACKENDS` has GpuAcc, so that asking opens no device and moves no program."""
+    """List the providers that can be asked for.
+
+    CUDA's is listed only if `ULNA_BACKENDS` has GpuAcc, so that asking opens no device and moves no program.
+    """
     on_cpu = [name for name, backend in _BACKEND_OF.items() if backend == "CpuAcc"]
     return [_CUDA, *on_cpu] if get_device() == "GPU" else on_cpu
 
@@ -88,7 +91,7 @@ class Choice:
 
 
 def choose(providers: Providers | None, options: Sequence[Options] | None, *, falls_back: bool) -> Choice:
-    """With `falls_back`, the CPU's provider takes whatever the others cannot."""
+    """Choose backends for providers. With `falls_back`, the CPU's provider takes whatever the others cannot."""
     asked: dict[str, dict[str, str]] = {}
     for name, given in _paired(providers or (), options):
         if name in _BACKEND_OF:

@@ -47,7 +47,10 @@ class InferenceSession:
         provider_options: Sequence[Options] | None = None,
         **others: object,
     ) -> None:
-        """`others` have no effect. ONNX Runtime passes over the ones that it does not know, so programs have them."""
+        """Load a model.
+
+        `others` have no effect. ONNX Runtime passes over the ones that it does not know, so programs have them.
+        """
         if unknown := sorted(others.keys() - _NEEDLESS_ARGUMENTS):
             warnings.warn(f"InferenceSession makes no use of {', '.join(unknown)}", UserWarning, stacklevel=2)
         self._source = source_of(path_or_bytes)
@@ -154,7 +157,10 @@ class InferenceSession:
         user_data: Any,
         run_options: RunOptions | None = None,
     ) -> None:
-        """When the run ends, `callback` gets the outputs, `user_data`, and the text of the error if there was one."""
+        """Start a run, and return at once.
+
+        When the run ends, `callback` gets the outputs, `user_data`, and the text of the error if there was one.
+        """
 
         def report(future: Future[dict[str, Array]]) -> None:
             try:
@@ -205,7 +211,10 @@ class InferenceSession:
         return {name: self._array(name, feed) for name, feed in feeds.items()}
 
     def _array(self, name: str, feed: Any) -> Array:
-        """Unlike `Model.run`, a session casts any list to the input's type, and never an array."""
+        """Convert and check a feed.
+
+        Unlike `Model.run`, a session casts any list to the input's type, and never an array.
+        """
         dtype = self._dtypes.get(name, self._optional.get(name))
         if dtype is None:
             raise InvalidArgument(f"the model has no input {name!r}; its inputs are {list(self._dtypes)}")

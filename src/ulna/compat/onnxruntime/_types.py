@@ -37,13 +37,13 @@ def code_of(dtype: DType) -> int:
 
 
 def dtype_of(element_type: Any) -> DType:
-    """From ONNX's number, or from anything that NumPy takes for a type."""
+    """Return the type for ONNX's number, or for anything that NumPy takes for a type."""
     if isinstance(element_type, int) and element_type not in _NAMES:
         raise Unsupported(f"tensors of ONNX's type {element_type} are not supported, only of {', '.join(_CODES)}")
     return np.dtype(_NAMES[element_type] if isinstance(element_type, int) else element_type)
 
 
 def tensor_type(code: int) -> str:
-    """Such as "tensor(float)"."""
+    """Return ONNX Runtime's name for a type, such as "tensor(float)"."""
     name = _NAMES.get(code, "undefined")
     return f"tensor({ {'float32': 'float', 'float64': 'double'}.get(name, name) })"

@@ -31,7 +31,10 @@ class BackendId:
 
 
 class IDeviceSpec:
-    """It looks for a device only when asked, so a program that stays on the CPU never starts OpenCL."""
+    """The backends that this machine has.
+
+    It looks for a device only when asked, so a program that stays on the CPU never starts OpenCL.
+    """
 
     def GetSupportedBackends(self) -> tuple[BackendId, ...]:
         return tuple(BackendId(name) for name in NAMES if _why_unusable(name) is None)

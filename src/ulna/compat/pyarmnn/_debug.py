@@ -13,7 +13,10 @@ from ulna.ir.scalar.dtypes import Array
 
 
 class TensorPrinter:
-    """Layers and inputs are numbered in the order in which they are first printed."""
+    """Prints each layer's tensor, for the debug option.
+
+    Layers and inputs are numbered in the order in which they are first printed.
+    """
 
     def __init__(self) -> None:
         self._guids: dict[Hashable, int] = {}

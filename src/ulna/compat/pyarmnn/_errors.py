@@ -24,7 +24,7 @@ class ArgumentOverflowError(ulna.Error, OverflowError):
 
 
 class Error(ulna.Error, RuntimeError):
-    """PyArmNN reports every failure of Arm NN itself as a RuntimeError."""
+    """The base of the drop-in's errors. PyArmNN reports every failure of Arm NN itself as a RuntimeError."""
 
 
 class ModelError(Error, ulna.ModelError):
@@ -44,7 +44,7 @@ class DeviceError(Error, ulna.DeviceError):
 
 
 class GraphBuildingError(UnsupportedError, AttributeError):
-    """An AttributeError, so that `hasattr` tells a program what is missing."""
+    """Refuses a method that builds a graph. It is an AttributeError, so `hasattr` tells a program what is missing."""
 
 
 _COUNTERPARTS = {

@@ -32,7 +32,7 @@ class Binding:
     is_input: bool
 
     def info(self) -> TensorInfo:
-        """A new one each time, since a program may change it. Arm NN gives a scalar the shape [1]."""
+        """Return a new `TensorInfo`, since a program may change it. Arm NN gives a scalar the shape [1]."""
         return TensorInfo(TensorShape(self.shape or (1,)), self.data_type, self.scale, self.offset, self.is_input)
 
 
@@ -91,7 +91,7 @@ class Parsed:
 
 
 class INetwork:
-    """A parser makes one. Its methods for adding layers are refused."""
+    """A parsed model. Its methods for adding layers are refused."""
 
     def __init__(self, _parsed: Parsed | None = None) -> None:
         self._parsed = _parsed

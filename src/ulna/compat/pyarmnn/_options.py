@@ -24,7 +24,10 @@ ProfilingDetailsMethod_DetailsOnly = 2
 
 @dataclass
 class TfLiteParserOptions:
-    """None has any effect: shapes are always inferred, and a layer that cannot run is refused by the parser."""
+    """The TFLite parser's options.
+
+    None has any effect: shapes are always inferred, and a layer that cannot run is refused by the parser.
+    """
 
     m_StandInLayerForUnsupported: bool = False
     m_InferAndValidate: bool = False
@@ -44,7 +47,10 @@ class ExternalProfilingOptions:
 
 @dataclass
 class CreationOptions:
-    """`IRuntime` refuses a path of dynamic backends, and warns that there is no external profiling."""
+    """A runtime's options.
+
+    `IRuntime` refuses a path of dynamic backends, and warns that there is no external profiling.
+    """
 
     m_GpuAccTunedParameters: object = None
     m_EnableGpuProfiling: bool = False
@@ -93,7 +99,10 @@ class BackendOptions:
 
 
 class OptimizerOptions:
-    """Memory is always imported and exported where it can be, and shapes are always inferred."""
+    """The options of `Optimize`.
+
+    Memory is always imported and exported where it can be, and shapes are always inferred.
+    """
 
     def __init__(
         self,
@@ -117,7 +126,10 @@ class OptimizerOptions:
 
 
 class INetworkProperties:
-    """23.08's arguments, or 20.08's `INetworkProperties(importEnabled=False, exportEnabled=False)`."""
+    """The options of `LoadNetwork`.
+
+    23.08's arguments, or 20.08's `INetworkProperties(importEnabled=False, exportEnabled=False)`.
+    """
 
     def __init__(
         self,

@@ -41,7 +41,7 @@ _NO_ARMNN_FILES = "Ulna cannot read .armnn files; use the TFLite or ONNX model t
 
 
 class _Parser:
-    """It answers for the file that it parsed last."""
+    """The base of the parsers. Each answers for the file that it parsed last."""
 
     _latest: Parsed | None = None
 
@@ -52,14 +52,14 @@ class _Parser:
 
 
 class ITfLiteParser(_Parser):
-    """A model has one subgraph, 0. Those that its IF and WHILE operators call are not counted."""
+    """Parses TFLite files. A model has one subgraph, 0. Those that its IF and WHILE operators call are not counted."""
 
     def __init__(self, options: TfLiteParserOptions | None = None) -> None:
         if options is not None:
             checked(options, TfLiteParserOptions, "the options")
 
     def CreateNetworkFromBinaryFile(self, graphFile: str | os.PathLike[str]) -> INetwork:
-        """A dynamic size is fixed at the value that the file stores for it, which is usually 1."""
+        """Parse a TFLite file. A dynamic size is fixed at the value that the file stores for it, which is usually 1."""
         self._latest = None
         content = _content_of(graphFile)
         with as_runtime_errors():
@@ -96,7 +96,10 @@ class IOnnxParser(_Parser):
     def CreateNetworkFromBinaryFile(
         self, graphFile: str | os.PathLike[str], inputShapes: Mapping[str, TensorShape] | None = None
     ) -> INetwork:
-        """As in Arm NN's C++ parser, `inputShapes` must give the shape of each input that has a dynamic size."""
+        """Parse an ONNX file.
+
+        As in Arm NN's C++ parser, `inputShapes` must give the shape of each input that has a dynamic size.
+        """
         self._latest = None
         content = _content_of(graphFile)
         shapes = {name: tuple(checked(shape, TensorShape, "a shape")) for name, shape in (inputShapes or {}).items()}
@@ -171,7 +174,10 @@ def _parse_tflite(model: schema.Model) -> Parsed:
 def _infos_by_index(
     indices: Sequence[int], entries: Sequence[schema.TensorMap], infos: Sequence[ulna.TensorInfo]
 ) -> dict[int, ulna.TensorInfo]:
-    """Tensors' own names may repeat, so those that the signature does not name are matched by their order."""
+    """Return each port's info by its tensor's index.
+
+    Tensors' own names may repeat, so those that the signature does not name are matched by their order.
+    """
     unnamed = {info.name: info for info in infos}
     named = {entry.tensor_index: unnamed.pop(entry.name) for entry in entries if entry.name in unnamed}
     rest = [index for index in dict.fromkeys(indices) if index not in named]
@@ -179,7 +185,10 @@ def _infos_by_index(
 
 
 def _with_stored_shape(info: ulna.TensorInfo, tensor: schema.Tensor) -> ulna.TensorInfo:
-    """Where only the data decides a size, the file may promise one. Each run checks it."""
+    """Fill in the sizes that the file stores.
+
+    Where only the data decides a size, the file may promise one. Each run checks it.
+    """
     if None in info.shape and len(tensor.shape) == len(info.shape) and -1 not in tensor.shape_signature:
         return replace(info, shape=tensor.shape)
     return info

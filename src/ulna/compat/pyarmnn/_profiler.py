@@ -16,7 +16,7 @@ _INFERENCE = "inference_measurements_#1"
 
 
 class IProfiler:
-    """It reports all the runs that began while it was enabled, even after the network is unloaded."""
+    """Reports all the runs that began while it was enabled, even after the network is unloaded."""
 
     def __init__(self, profile: ulna.Profile) -> None:
         self._profile, self._recording, self._is_enabled = profile, contextlib.ExitStack(), False
@@ -32,18 +32,18 @@ class IProfiler:
         return self._is_enabled
 
     def as_json(self) -> str:
-        """Arm NN's report has the inference's event even before there is a run."""
+        """Return the report as JSON. Arm NN's report has the inference's event even before there is a run."""
         report = json.loads(self._profile.to_armnn_json())
         report["ArmNN"].setdefault(_INFERENCE, {"type": "Event"})
         return json.dumps(report, indent="\t") + "\n"
 
     def event_log(self) -> str:
-        """For people to read. It is Ulna's own table."""
+        """Return the report for people to read. It is Ulna's own table."""
         return self._profile.to_table()
 
 
 class ProfilerData(NamedTuple):
-    """Each record has a `time_unit` and a list `execution_time`, with a sample for each run."""
+    """A parsed report. Each record has a `time_unit` and a list `execution_time`, with a sample for each run."""
 
     inference_data: _Json
     per_workload_execution_data: dict[str, _Json]
@@ -51,7 +51,7 @@ class ProfilerData(NamedTuple):
 
 
 def get_profiling_data(profiler: IProfiler) -> ProfilerData:
-    """Both parts are empty if no run has been profiled."""
+    """Return a profiler's times. Both parts are empty if no run has been profiled."""
     inference = json.loads(profiler.as_json())["ArmNN"][_INFERENCE]
     execution = next(_children(inference, "Execute_#"), None)
     if execution is None:

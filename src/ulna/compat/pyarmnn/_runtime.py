@@ -39,7 +39,10 @@ class _Loaded(NamedTuple):
 
 
 class IRuntime:
-    """Ids count from 0, and are never used again. Any number of threads may run a network at once."""
+    """Holds loaded networks, and runs them.
+
+    Ids count from 0, and are never used again. Any number of threads may run a network at once.
+    """
 
     def __init__(self, options: CreationOptions) -> None:
         if checked(options, CreationOptions, "the options").m_DynamicBackendsPath:

@@ -20,7 +20,7 @@ class BaseTensor:
         self._info, self._memory = TensorInfo(info), memory
 
     def get_memory_area(self) -> Array | None:
-        """None for a tensor that was made from no arguments."""
+        """Return the tensor's memory, or None if it was made from no arguments."""
         return self._memory
 
     def GetInfo(self) -> TensorInfo:
@@ -42,7 +42,7 @@ class BaseTensor:
         return self._info.GetNumBytes()
 
     def __copy__(self) -> Self:
-        """A copy has its own info, and shares the memory."""
+        """Return a copy that has its own info, and shares the memory."""
         copy = object.__new__(type(self))
         BaseTensor.__init__(copy, self._info, self._memory)
         return copy
@@ -91,7 +91,10 @@ def _dtype_of(info: TensorInfo) -> DType:
 
 
 def _read_only_view(info: TensorInfo, array: Array) -> Array:
-    """Only the number of elements has to match, not the shape. The caller's own array stays writable."""
+    """Return a read-only view of an array.
+
+    Only the number of elements has to match, not the shape. The caller's own array stays writable.
+    """
     dtype = _dtype_of(info)
     if checked(array, np.ndarray, "a tensor's data").dtype != dtype:
         raise ArgumentTypeError(f"the tensor takes {dtype}, but the array is {array.dtype}")

@@ -49,7 +49,7 @@ def single(value: object, what: str) -> np.float32:
 
 
 class TensorShape:
-    """From one to five sizes, which can be indexed, assigned and iterated."""
+    """A shape of one to five sizes, which can be indexed, assigned and iterated."""
 
     def __init__(self, sizes: tuple[int, ...]) -> None:
         if not 1 <= len(checked(sizes, tuple, "a shape")) <= HIGHEST_RANK:
@@ -86,7 +86,10 @@ def counts_in(shape: TensorShape) -> str:
 
 
 def _copy_of(shape: TensorShape | None) -> TensorShape:
-    """None gives the shape of an empty `TensorInfo`, which has no dimensions, and which no program can make."""
+    """Copy a shape.
+
+    None gives the shape of an empty `TensorInfo`, which has no dimensions, and which no program can make.
+    """
     copy = TensorShape.__new__(TensorShape)
     copy._sizes = [] if shape is None else list(shape)
     return copy
@@ -114,7 +117,7 @@ class TensorInfo:
             self.SetQuantizationOffset(quantizationOffset)
 
     def GetShape(self) -> TensorShape:
-        """Its own shape, not a copy."""
+        """Return its own shape, not a copy."""
         return self._shape
 
     def SetShape(self, newShape: TensorShape) -> None:

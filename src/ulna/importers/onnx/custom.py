@@ -16,7 +16,10 @@ from ulna.importers.onnx.values import as_tensor
 
 
 def matched(model: ModelProto, operators: Mapping[str, CustomLowering]) -> dict[str, CustomLowering]:
-    """`operators` by their full names. The user may leave out the domain, where only one has such an operator."""
+    """Return `operators` by their full names.
+
+    The user may leave out the domain, where only one has such an operator.
+    """
     if not operators:
         return {}
     built_in = {*DOMAINS[""].lowerings, *operators_run_as_functions()}
@@ -77,7 +80,7 @@ def _plain(attribute: AttributeProto, scope: Scope) -> Any:
 
 
 def _text(content: bytes) -> str | bytes:
-    """Files keep binary data in strings too."""
+    """Decode a string attribute, if it is text. Files keep binary data in strings too."""
     try:
         return content.decode()
     except UnicodeDecodeError:

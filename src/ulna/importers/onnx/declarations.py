@@ -17,7 +17,10 @@ _LARGEST_SHAPE_OPERAND = 1024
 
 
 def declarations_of(model: ModelProto, sizes: Mapping[str, int]) -> dict[str, Any]:
-    """`sizes` fixes the inputs' dynamic sizes of those names. The model is changed: it loses its weights."""
+    """Return a model's ports and metadata.
+
+    `sizes` fixes the inputs' dynamic sizes of those names. The model is changed: it loses its weights.
+    """
     graph = model.graph
     for value in (*graph.input, *graph.value_info, *graph.output):
         for dim in value.type.tensor_type.shape.dim:
@@ -49,7 +52,7 @@ def _port(value: ValueInfoProto) -> dict[str, Any]:
 
 
 def _inferred_outputs(model: ModelProto) -> list[dict[str, Any]]:
-    """As declared, with the gaps that the standard's own rules can fill."""
+    """Return the outputs as declared, and fill the gaps that the standard's own rules can."""
     graph = model.graph
     labels = {dim for value in (*graph.input, *graph.value_info, *graph.output) for dim in declared_shape(value.type)}
     _drop_weights(graph)
@@ -62,7 +65,7 @@ def _inferred_outputs(model: ModelProto) -> list[dict[str, Any]]:
 
 
 def _drop_weights(graph: GraphProto) -> None:
-    """Turns them into inputs, since inference copies the model several times."""
+    """Turn the weights into inputs, since inference copies the model several times."""
     listed = {value.name for value in graph.input}
     for position, tensor in reversed(list(enumerate(graph.initializer))):
         if math.prod(tensor.dims) > _LARGEST_SHAPE_OPERAND:

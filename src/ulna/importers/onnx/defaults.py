@@ -14,7 +14,7 @@ FIRST_IR_WITH_DEFAULTS = 4
 
 
 def optional_inputs(model: ModelProto) -> list[Declaration]:
-    """Those of a type that no run can take stay constants."""
+    """Return the inputs that have a default. Those of a type that no run can take stay constants."""
     stored = {tensor.name: tensor for tensor in model.graph.initializer}
     found = {}
     for value in model.graph.input if model.ir_version >= FIRST_IR_WITH_DEFAULTS else ():
@@ -31,7 +31,7 @@ def lists_its_weights(model: ModelProto) -> bool:
 
 
 def _shape(value: ValueInfoProto, default: TensorProto) -> tuple[int | str | None, ...]:
-    """As declared, but dynamic wherever the default itself says otherwise."""
+    """Return an optional input's shape as declared, but dynamic wherever the default itself says otherwise."""
     declared = declared_shape(value.type)
     if len(declared) != len(default.dims):
         return (None,) * len(default.dims)

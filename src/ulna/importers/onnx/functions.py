@@ -37,7 +37,7 @@ def operators_run_as_functions() -> list[str]:
 
 
 def function_for(node: NodeProto, scope: Scope) -> FunctionProto | None:
-    """With its default attributes filled in."""
+    """Return the function that implements a node, if any, with its default attributes filled in."""
     domain = domain_of(node.domain)
     local = scope.functions.get((domain, node.op_type, node.overload))
     if local is not None or domain not in scope.opsets:
@@ -68,7 +68,10 @@ def function_for(node: NodeProto, scope: Scope) -> FunctionProto | None:
 
 
 def _body_for(node: NodeProto, schema: onnx.defs.OpSchema, version: int, scope: Scope) -> bytes:
-    """Native code of `onnx` writes it, and trusts the node to have the operator's form."""
+    """Return the standard's function body for a node.
+
+    Native code of `onnx` writes it, and trusts the node to have the operator's form.
+    """
     import onnx
 
     types = [_declared(scope[name]) if name else b"" for name in node.input]

@@ -56,7 +56,7 @@ def is_in_chain(node: NodeProto, scope: Scope) -> bool:
 
 
 def unrounded(value: Value) -> Value:
-    """An input of a layer in a chain."""
+    """Return a value as a layer in a chain reads it: before it was rounded to float16."""
     if not (isinstance(value, Node) and value.dtype == FLOAT16):
         return value
     return _unrounded.get(value) or cast(value, FLOAT32)

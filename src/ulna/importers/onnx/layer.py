@@ -68,7 +68,10 @@ class Layer:
         return [self.input(position) for position in range(count or max(self._inputs, default=0) + 1)]
 
     def axes(self, position: int, since: int) -> tuple[int, ...]:
-        """The attribute `axes`, which became an input in opset `since`. Empty if it is not given."""
+        """Read a list of axes.
+
+        It is the attribute `axes`, which became an input in opset `since`. It is empty if it is not given.
+        """
         if self.opset < since:
             return self.integers("axes", ())
         axes = self.optional(position)
@@ -143,7 +146,7 @@ class Layer:
         return read(found)
 
     def disregard(self, *names: str) -> None:
-        """These attributes cannot change the result."""
+        """Mark attributes as read, because they cannot change the result."""
         self._unread_attributes.difference_update(names)
 
     def refuse_unread(self) -> None:

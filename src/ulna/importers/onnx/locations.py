@@ -10,7 +10,10 @@ from ulna.importers.onnx.messages import AttributeProto, GraphProto, ModelProto,
 
 
 def external_files(model: ModelProto, folder: Path) -> dict[str, tuple[Path, int]]:
-    """The path and size of each, by the model's name for it. Any that it may not read is for the importer to refuse."""
+    """Return the path and size of each external file, by the model's name for it.
+
+    Any that the model may not read is for the importer to refuse.
+    """
     tensors = [*_in_graph(model.graph)]
     for function in model.functions:
         attributes = [*function.attribute_proto, *(each for node in function.node for each in node.attribute)]

@@ -30,7 +30,10 @@ from ulna.importers.onnx.lowerings import (
 
 @dataclass(frozen=True)
 class Domain:
-    """A newer opset may change what an operator means, so one is refused until its changes have been read."""
+    """A set of operators.
+
+    A newer opset may change what an operator means, so one is refused until its changes have been read.
+    """
 
     opsets: range
     lowerings: Mapping[str, Lowering]

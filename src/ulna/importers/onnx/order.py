@@ -38,7 +38,7 @@ def _names_read(node: NodeProto) -> Iterator[str]:
 
 
 def _outer_names(body: GraphProto) -> list[str]:
-    """Those that a branch or a loop reads from the graphs round it."""
+    """Find the names that a branch or a loop reads from the graphs round it."""
     own = {each.name for each in (*body.input, *body.initializer)}
     own.update(name for node in body.node for name in node.output)
     read = [name for node in body.node for name in _names_read(node)]

@@ -19,7 +19,7 @@ PREFIX = "CUSTOM:"
 
 
 def matched(model: schema.Model, operators: Mapping[str, CustomLowering]) -> dict[str, CustomLowering]:
-    """`operators` by their names in the walk. One that only another signature uses is no mistake."""
+    """Return `operators` by their names in the walk. One that only another signature uses is no mistake."""
     custom = {code.custom_code for code in model.operator_codes if code.name.startswith(PREFIX)} if operators else ()
     for name in operators:
         if name not in custom:
@@ -28,7 +28,7 @@ def matched(model: schema.Model, operators: Mapping[str, CustomLowering]) -> dic
 
 
 def custom_layer(op: Operation, operator: schema.Operator, tensors: Tensors) -> CustomLayer:
-    """Like any lowering, the user's function works on real numbers."""
+    """Describe an operator for the user's function. Like any lowering, the user's function works on real numbers."""
     inputs = [op.input(position) if op.has_input(position) else None for position in range(len(operator.inputs))]
     pairs = zip(inputs, operator.inputs, strict=True)
     is_stale = any(_is_resized(node, index, tensors) for node, index in pairs if node is not None)
@@ -50,7 +50,10 @@ def _declared(index: int, tensors: Tensors, *, is_stale: bool) -> Declared:
 
 
 def _attributes(content: bytes) -> dict[str, Any]:
-    """The format does not say what the bytes are. Converters write a FlexBuffer map, and other tools a C struct."""
+    """Decode a custom operator's options.
+
+    The format does not say what the bytes are. Converters write a FlexBuffer map, and other tools a C struct.
+    """
     try:
         return flexbuffer.read_map(content)
     except ModelError:

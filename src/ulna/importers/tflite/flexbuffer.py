@@ -19,7 +19,10 @@ _DEEPEST = 32
 
 
 def read_map(content: bytes) -> dict[str, Any]:
-    """Of numbers, booleans, strings, bytes, None, lists and maps. A buffer ends with its root, its type and width."""
+    """Decode a map of numbers, booleans, strings, bytes, None, lists and maps.
+
+    A buffer ends with its root, its type and width.
+    """
     if len(content) < 3 or content[-2] >> 2 != _MAP or content[-1] not in (1, 2, 4, 8):
         raise ModelError("the custom options are not a FlexBuffer map")
     options: dict[str, Any] = _Reader(content).value(len(content) - 2 - content[-1], content[-1], content[-2], 0)
@@ -33,7 +36,10 @@ class _Reader:
         """Each takes a byte at least, so a buffer that seems to hold more refers to itself."""
 
     def value(self, position: int, width: int, packed: int, depth: int) -> Any:
-        """A packed type is a type's number, and then two bits for the width of whatever the value points to."""
+        """Decode one value.
+
+        A packed type is a type's number, and then two bits for the width of whatever the value points to.
+        """
         self._values_left -= 1
         if self._values_left < 0 or depth > _DEEPEST:
             raise ModelError("the custom options are damaged: they contain themselves")
@@ -83,5 +89,5 @@ class _Reader:
         return int.from_bytes(self._bytes(position, width), "little")
 
     def _follow(self, position: int, width: int) -> int:
-        """Offsets point backwards."""
+        """Follow an offset, which points backwards."""
         return position - self._unsigned(position, width)

@@ -77,7 +77,7 @@ class ModelMetadata(Table):
 
 
 class Metadata:
-    """Of the subgraph that a signature runs. Tensors go by their places in `Model.inputs` and `Model.outputs`.
+    """The metadata of the subgraph that a signature runs. Tensors go by their places among the inputs and outputs.
 
     Each part is decoded when it is asked for, so damage to one leaves the others usable.
     """

@@ -34,7 +34,7 @@ class Program(Protocol):
 
 
 class Operation:
-    """Inputs go by their position."""
+    """An operator of the file, as a lowering sees it. Inputs go by their position."""
 
     def __init__(self, operator: schema.Operator, tensors: Tensors, program: Program) -> None:
         self._operator, self._tensors, self.program = operator, tensors, program
@@ -47,7 +47,7 @@ class Operation:
         return _of_rank(self._tensors.real(self._index(position)), rank, position)
 
     def floats(self, position: int, *, rank: int | None = None) -> Node:
-        """For an operator that means nothing on plain integers."""
+        """Read an input of an operator that means nothing on plain integers."""
         node = self.input(position, rank=rank)
         if not is_float(node.dtype):
             raise UnsupportedError(f"unquantized {node.dtype} is not supported")
@@ -89,7 +89,7 @@ class Operation:
         self._tensors.update(self._index(position), reshape(node, self.stored(position).shape))
 
     def intermediate_quantizations(self) -> list[Quantization | None]:
-        """Of the tensors that stand for values inside the operator."""
+        """Return the quantizations of the tensors that stand for values inside the operator."""
         return [self._tensors.quantization(index) for index in self._operator.intermediates]
 
     def quantization_of_output(self, position: int) -> Quantization | None:
@@ -117,7 +117,7 @@ class Operation:
 
     @property
     def output_dtype(self) -> DType:
-        """Of the first output."""
+        """The type of the first output."""
         return self.dtype_of_output(0)
 
     def dtype_of_output(self, position: int) -> DType:
@@ -125,16 +125,19 @@ class Operation:
 
     @property
     def output_shape(self) -> tuple[int | None, ...]:
-        """As the file declares it for the first output, with None for each dynamic size."""
+        """The shape that the file declares for the first output, with None for each dynamic size."""
         return self._tensors.dynamic_shape(self._operator.outputs[0])
 
     def options(self, kind: type[_Options]) -> _Options:
-        """The defaults, if the file gives no options."""
+        """Read the operator's options, which are the defaults if the file gives none."""
         return options_of(self._operator, kind)
 
     @property
     def custom_options(self) -> bytes:
-        """Usually a map for `flexbuffer` to read. Like weights, they may lie after the FlatBuffer."""
+        """Return a custom operator's options.
+
+        They are usually a map for `flexbuffer` to read. Like weights, they may lie after the FlatBuffer.
+        """
         operator = self._operator
         offset, size = operator.large_custom_options_offset, operator.large_custom_options_size
         return (flatbuffer.view(operator.content, offset, size) if offset > 1 else operator.custom_options).tobytes()

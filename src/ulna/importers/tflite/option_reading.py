@@ -12,7 +12,7 @@ _Options = TypeVar("_Options", bound=Options)
 
 
 def options_of(operator: schema.Operator, kind: type[_Options]) -> _Options:
-    """The defaults, if the file gives no options."""
+    """Read an operator's options, which are the defaults if the file gives none."""
     tag, slot = operator.builtin_options_type, operator.BUILTIN_OPTIONS_SLOT
     if operator.builtin_options_2_type:
         tag, slot = schema.SECOND_UNION + operator.builtin_options_2_type, operator.BUILTIN_OPTIONS_2_SLOT

@@ -24,7 +24,10 @@ TENSOR_TYPES = (
 
 
 class BlockwiseQuantization(Table):
-    """`scales` and `zero_points` are tensors of the same subgraph. The latter is -1 if they are all zero."""
+    """Scales that vary by block.
+
+    `scales` and `zero_points` are tensors of the same subgraph. The latter is -1 if they are all zero.
+    """
 
     scales = Integer(0)
     zero_points = Integer(1)
@@ -100,7 +103,7 @@ class Tensor(Table):
 
 
 class Buffer(Table):
-    """A file of over 2 GB keeps its data after the FlatBuffer, and gives an `offset` above 1."""
+    """A tensor's data. A file of over 2 GB keeps its data after the FlatBuffer, and gives an `offset` above 1."""
 
     data = Numbers(0, "B")
     offset = Integer(1, "Q")
@@ -114,7 +117,7 @@ class OperatorCode(Table):
 
     @property
     def name(self) -> str:
-        """Such as `CONV_2D`, or `CUSTOM:TFLite_Detection_PostProcess`."""
+        """The operator's name, such as `CONV_2D` or `CUSTOM:TFLite_Detection_PostProcess`."""
         # Old files have only the one-byte code, and new ones saturate it.
         code = max(self.builtin_code, self.deprecated_builtin_code)
         name = BUILTIN_NAMES.get(code, f"BUILTIN:{code}")
@@ -122,7 +125,7 @@ class OperatorCode(Table):
 
 
 class Operator(Table):
-    """An input of -1 is an optional one that was left out."""
+    """One use of an operator in a subgraph. An input of -1 is an optional one that was left out."""
 
     opcode_index = Integer(0, "I")
     inputs = Integers(1)

@@ -10,7 +10,10 @@ from ulna.importers.tflite.tensors import Tensors
 
 
 def choose_signature(model: schema.Model, key: str | None) -> schema.SignatureDef:
-    """A model with no signatures gets an empty one, which means the first subgraph under its tensors' names."""
+    """Find the signature that a key names.
+
+    A model with no signatures gets an empty one, which means the first subgraph under its tensors' names.
+    """
     signatures = model.signature_defs
     if key is None and len(signatures) <= 1:
         return signatures[0] if signatures else schema.SignatureDef()

@@ -43,7 +43,7 @@ class VarHandleOptions(Options):
 
 
 class StableHLOCompositeOptions(Options):
-    """The decomposition says all that the name and the attributes do."""
+    """A composite's options. The decomposition says all that the name and the attributes do."""
 
     TAG = schema.SECOND_UNION + 21
     name = String(0)
@@ -79,7 +79,7 @@ Variable: TypeAlias = Resource | VariableTensor
 
 
 class Subgraphs:
-    """Those that a run of subgraph `main` can reach."""
+    """The subgraphs that a run of subgraph `main` can reach."""
 
     def __init__(self, model: schema.Model, main: int) -> None:
         self.model = model
@@ -126,7 +126,10 @@ class Subgraphs:
         return any(not self._assigned(each).isdisjoint([variable, None]) for each in self._reached[number])
 
     def _assigned(self, number: int) -> set[Resource | None]:
-        """None stands for a handle that came from another subgraph, and so may be any variable's."""
+        """Return the variables that a subgraph assigns.
+
+        None stands for a handle that came from another subgraph, and so may be any variable's.
+        """
         if number not in self._assignments:
             operators = list(self.operators(number))
             handles = {

@@ -37,7 +37,7 @@ Value: TypeAlias = Node | Resource
 
 
 class Tensors:
-    """Tensors go by their index in the subgraph."""
+    """The values of a subgraph's tensors, by their index."""
 
     def __init__(self, subgraphs: Subgraphs, number: int, variables: Variables) -> None:
         self._model, self._number, self._variables = subgraphs.model, number, variables
@@ -55,7 +55,10 @@ class Tensors:
         return self._declared(index).name or f"tensor{index}"
 
     def dtype(self, index: int) -> DType:
-        """Constants of fewer than 8 bits are unpacked to bytes, and those with scales in blocks to float32."""
+        """Return a tensor's type.
+
+        Constants of fewer than 8 bits are unpacked to bytes, and those with scales in blocks to float32.
+        """
         return dtypes.FLOAT32 if self._has_blocks(index) else self._element_type(index)
 
     def _has_blocks(self, index: int) -> bool:
@@ -74,18 +77,18 @@ class Tensors:
         return _DTYPES[name]
 
     def shape(self, index: int) -> tuple[int, ...]:
-        """With some value, usually 1, for each dynamic size."""
+        """Return a tensor's shape, with some value, usually 1, for each dynamic size."""
         shape = self._declared(index).shape
         if len(shape) > _HIGHEST_RANK or min(shape, default=0) < 0:
             raise ModelError(f"tensor {self.name(index)!r} cannot have shape {list(shape[: _HIGHEST_RANK + 1])}")
         return shape
 
     def has_rank(self, index: int) -> bool:
-        """An empty shape is a scalar's only if the file says so."""
+        """Tell whether a tensor's rank is known. An empty shape is a scalar's only if the file says so."""
         return bool(self.shape(index) or self._declared(index).has_rank)
 
     def dynamic_shape(self, index: int) -> tuple[int | None, ...]:
-        """With None for each dynamic size."""
+        """Return a tensor's shape, with None for each dynamic size."""
         shape, signature = self.shape(index), self._declared(index).shape_signature
         if len(signature) != len(shape):
             return shape
@@ -97,7 +100,10 @@ class Tensors:
         return self._quantizations[index]
 
     def _read_quantization(self, index: int) -> Quantization | None:
-        """Converters leave records on floats and wide integers too, and empty ones anywhere. Those mean nothing."""
+        """Read a tensor's quantization, if it has one.
+
+        Converters leave records on floats and wide integers too, and empty ones anywhere. Those mean nothing.
+        """
         dtype, record = self.dtype(index), self._declared(index).quantization
         if not is_integer(dtype) or dtype.itemsize > 2:
             return None
@@ -137,14 +143,17 @@ class Tensors:
         self._values[index] = value if isinstance(value, Resource) else self._as_declared(index, value)
 
     def update(self, index: int, node: Node) -> None:
-        """As `write`, for the state of a recurrent operator. A tensor that is no variable stays as it is."""
+        """Write the state of a recurrent operator. A tensor that is no variable stays as it is."""
         if index in self._states:
             self._variables.assign(VariableTensor(self._number, index), self._as_declared(index, node))
         elif self._declared(index).is_variable:
             self.write(index, node)
 
     def initial_value(self, index: int) -> Array:
-        """Of a variable tensor. As in LiteRT, int8 starts at its zero point, and every other type at 0."""
+        """Return a variable tensor's first value.
+
+        As in LiteRT, int8 starts at its zero point, and every other type at 0.
+        """
         dtype, shape, quantization = self.dtype(index), self._bounded_shape(index), self.quantization(index)
         initial = weights.zeros_for(shape, dtype).reshape(shape)
         if dtype == dtypes.INT8 and quantization is not None:

@@ -33,7 +33,10 @@ class _State:
 
 
 class Variables:
-    """`shapes` has one for each state in turn. A state beyond its end has the shape of its initial value."""
+    """The values that outlive a run.
+
+    `shapes` has one for each state in turn. A state beyond its end has the shape of its initial value.
+    """
 
     def __init__(self, subgraphs: Subgraphs, main: int, shapes: Sequence[StateShape]) -> None:
         self._subgraphs, self._main, self._shapes = subgraphs, main, shapes
@@ -59,7 +62,10 @@ class Variables:
     # Initial values
 
     def initialize(self, variable: Variable, node: Node) -> None:
-        """A variable that no run changes stays what it is, so weights that are kept in one are still constants."""
+        """Give a variable its first value.
+
+        A variable that no run changes stays what it is, so weights that are kept in one are still constants.
+        """
         if not self._subgraphs.may_change(self._main, variable):
             self._values[variable] = node
         elif node.array is not None:
@@ -99,12 +105,15 @@ class Variables:
     # Branches and loops
 
     def changed_by(self, *subgraphs: int) -> list[Variable]:
-        """Those that a branch or a loop must carry. One that has no value yet is the body's own."""
+        """Return the variables that a branch or a loop must carry. One that has no value yet is the body's own."""
         return [each for each in self._values if any(self._subgraphs.may_change(body, each) for body in subgraphs)]
 
     @contextlib.contextmanager
     def in_body(self) -> Iterator[None]:
-        """What is assigned inside is forgotten afterwards, since the nodes of a body cannot be used outside it."""
+        """Enter a branch or a loop.
+
+        What is assigned inside is forgotten afterwards, since the nodes of a body cannot be used outside it.
+        """
         outer = self._values, self._is_in_body
         self._values, self._is_in_body = dict(self._values), True
         try:
@@ -124,7 +133,7 @@ class Variables:
         return [state.initial for state in self._states]
 
     def shapes(self) -> list[StateShape]:
-        """As the hidden inputs take them, with None for a dynamic size."""
+        """Return the states' shapes as the hidden inputs take them, with None for a dynamic size."""
         return [tuple(size if isinstance(size, int) else None for size in port.type.shape) for port in self.inputs()]
 
     def needed_shapes(self) -> list[StateShape]:

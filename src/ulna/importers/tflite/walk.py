@@ -21,7 +21,7 @@ _WITHOUT_OUTPUTS = frozenset(["ASSIGN_VARIABLE", "CALL_ONCE", "IF", "STABLEHLO_C
 
 class Walk:
     def __init__(self, subgraphs: Subgraphs, variables: Variables, supplied: Mapping[str, CustomLowering]) -> None:
-        """`supplied` are the user's own operators, which come before Ulna's."""
+        """Start a walk. `supplied` are the user's own operators, which come before Ulna's."""
         self.subgraphs, self.variables, self._supplied = subgraphs, variables, supplied
 
     def new_tensors(self, subgraph: int) -> Tensors:
@@ -37,7 +37,9 @@ class Walk:
         return [tensors.value(index) for index in self.subgraphs[subgraph].outputs]
 
     def lower(self, subgraph: int, tensors: Tensors, shown: Mapping[int, str]) -> None:
-        """The inputs must be in `tensors` already. An operator has no name, so it takes its first output's.
+        """Lower each operator of a subgraph.
+
+        The inputs must be in `tensors` already. An operator has no name, so it takes its first output's.
 
         `shown` names the tensors that a user may ask for.
         """

@@ -16,7 +16,7 @@ PACKED_TYPES: dict[str, tuple[DType, int]] = {"int2": (INT8, 2), "int4": (INT8, 
 
 
 def unpack(data: Array, dtype: DType, bits: int) -> Array:
-    """A byte's first element is in its lowest bits."""
+    """Unpack narrow integers. A byte's first element is in its lowest bits."""
     # Each goes to the top of a byte of its own, so that the way back down extends its sign.
     raised = data[:, None] << np.arange(8 - bits, -1, -bits, dtype=UINT8)
     return np.ravel(raised.view(dtype) >> (8 - bits))
@@ -90,6 +90,6 @@ def _descend(places: Array, level: schema.DimensionMetadata, size: int, stride: 
 
 
 def zeros_for(shape: tuple[int, ...], dtype: DType) -> Array:
-    """Flat. The size of a sparse or a variable tensor is not bounded by the file's."""
+    """Return flat zeros for a sparse or a variable tensor, whose size is not bounded by the file's."""
     limits.require_bytes(math.prod(shape) * dtype.itemsize)
     return np.zeros(math.prod(shape), dtype)

@@ -18,7 +18,7 @@ COMBINE: dict[ops.Reduction, np.ufunc] = {"add": np.add, "mul": np.multiply, "mi
 
 
 def numbers(shape: Shape) -> tuple[int, ...]:
-    """Evaluators are given ops whose symbols have been replaced."""
+    """Return a shape as numbers. Evaluators are given ops whose symbols have been replaced."""
     return typing.cast("tuple[int, ...]", shape)
 
 

@@ -16,12 +16,15 @@ def ascending_order(x: Array) -> Array:
 
 
 def descending_order(x: Array) -> Array:
-    """Sorting the reversed row keeps ties in order without negating, which not every integer survives."""
+    """Return the positions that sort each row from its greatest element down.
+
+    Sorting the reversed row keeps ties in order without negating, which not every integer survives.
+    """
     return np.asarray(x.shape[-1] - 1 - ascending_order(x[..., ::-1])[..., ::-1])
 
 
 def first_occurrences(x: Array) -> Array:
-    """For each element of a vector, the position of the first that equals it."""
+    """Return, for each element of a vector, the position of the first that equals it."""
     _, firsts, groups = np.unique(x, return_index=True, return_inverse=True, equal_nan=False)
     return np.asarray(firsts[groups], INT64)
 
@@ -41,7 +44,7 @@ class _Boxes:
         return np.where(shared > 0, shared / (self._areas[box] + self._areas[others] - shared), 0)
 
     def survivors(self, scores: Array, most: int, overlap: Array, least_score: Array) -> Iterator[int]:
-        """Best first. Each removes those that overlap it by more than `overlap`."""
+        """Yield the boxes that survive, best first. Each removes those that overlap it by more than `overlap`."""
         waiting = np.flatnonzero(scores > least_score)
         waiting = waiting[descending_order(scores[waiting])]
         for _ in range(most):

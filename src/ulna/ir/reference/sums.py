@@ -81,7 +81,10 @@ def pool(op: ops.Pool, x: Array) -> Array:
 
 
 def _factors(op: ops.MatMul | ops.Conv, x: Array, weights: Array) -> tuple[Array, Array, TensorType]:
-    """Narrow integers are multiplied as float64, which holds their sums exactly and is far faster in NumPy."""
+    """Return a product's operands in the type in which to multiply them.
+
+    Narrow integers are multiplied as float64, which holds their sums exactly and is far faster in NumPy.
+    """
     result = op.infer(TensorType(x.dtype, x.shape), TensorType(weights.dtype, weights.shape))
     if x.dtype in (*BYTES, INT16):
         return x.astype(FLOAT64) - op.zero_point, weights.astype(FLOAT64), result
@@ -89,7 +92,7 @@ def _factors(op: ops.MatMul | ops.Conv, x: Array, weights: Array) -> tuple[Array
 
 
 def _narrowed(total: Array, dtype: DType) -> Array:
-    """Integer sums that overflow wrap round."""
+    """Convert sums to their type. Integers that overflow wrap round."""
     is_exact = total.dtype.kind == "f" and dtype.kind != "f"
     return (total.astype(np.int64) if is_exact else total).astype(dtype, copy=False)
 

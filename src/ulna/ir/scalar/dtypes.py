@@ -26,7 +26,10 @@ BYTES = (INT8, UINT8)
 
 
 def bfloat16() -> DType:
-    """Importing `ml_dtypes` can take longer than loading a model, so it waits for one that needs it."""
+    """Return the type bfloat16.
+
+    Importing `ml_dtypes` can take longer than loading a model, so it waits for one that needs it.
+    """
     import ml_dtypes
 
     dtype: DType = np.dtype(ml_dtypes.bfloat16)
@@ -38,7 +41,7 @@ def is_bfloat16(dtype: DType) -> bool:
 
 
 def is_half(dtype: DType) -> bool:
-    """These are storage types: arithmetic on them is done in float32."""
+    """Tell whether a type is a 16-bit float. These are storage types: arithmetic on them is done in float32."""
     return dtype == FLOAT16 or is_bfloat16(dtype)
 
 

@@ -68,17 +68,20 @@ def gelu(x: Expr) -> Expr:
 
 
 def gelu_by_tanh(x: Expr) -> Expr:
-    """Written as a sigmoid, since `1 + tanh` would cancel for negative numbers."""
+    """Approximate GELU by `tanh`, written as a sigmoid, since `1 + tanh` would cancel for negative numbers."""
     return x * sigmoid(x * (1 + x * x * 0.044715) * math.sqrt(8 / math.pi))
 
 
 def sign(x: Expr) -> Expr:
-    """Zeros and NaN stay as they are."""
+    """Return -1 or 1. Zeros and NaN stay as they are."""
     return select(x > 0, 1, select(x < 0, literal(-1, x.dtype), x))
 
 
 def elu(x: Expr, alpha: float = 1) -> Expr:
-    """`expm1` by way of `tanh`, which is as exact near zero and, unlike it, is vector code."""
+    """Return the exponential linear unit.
+
+    It takes `expm1` by way of `tanh`, which is as exact near zero and, unlike it, is vector code.
+    """
     half = call("tanh", x * 0.5)
     return select(x < 0, half / (1 - half) * (2 * alpha), x)
 

@@ -15,7 +15,7 @@ from ulna.ir.scalar.dtypes import Array, DType, integer_limits, is_float, is_int
 
 
 def _divide(a: Array, b: Array) -> Any:
-    """Integers round towards zero."""
+    """Divide. Integers round towards zero."""
     return (a - np.fmod(a, b)) // b if is_integer(a.dtype) else a / b
 
 

@@ -30,7 +30,10 @@ ACTIVATIONS: dict[str, Callable[[Expr, float, float], Expr]] = {
 
 
 def activation(x: Node, function: str, a: float = 0, b: float = 0) -> Node:
-    """`a` and `b` mean what they do in Arm NN, defaults included. So for a bounded ReLU, `a` is the upper bound."""
+    """Apply one of Arm NN's activations.
+
+    `a` and `b` mean what they do in Arm NN, defaults included. So for a bounded ReLU, `a` is the upper bound.
+    """
     if function not in ACTIVATIONS:
         raise ModelError(f"an activation must be one of {', '.join(ACTIVATIONS)}, not {function!r}")
     if function == "bounded_relu" and not b <= a:
@@ -39,7 +42,7 @@ def activation(x: Node, function: str, a: float = 0, b: float = 0) -> Node:
 
 
 def prelu(x: Node, slope: Node) -> Node:
-    """The two broadcast together."""
+    """Multiply the negative elements by `slope`. The two broadcast together."""
     return apply_to_reals(functions.prelu, x, slope)
 
 

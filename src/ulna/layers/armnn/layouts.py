@@ -13,7 +13,7 @@ Layout: TypeAlias = Literal["NHWC", "NCHW", "NDHWC", "NCDHW"]
 
 
 def channel_axis(layout: Layout) -> int:
-    """Counted from the end, since a tensor of lower rank lacks the leading axes."""
+    """Return the channels' axis, counted from the end, since a tensor of lower rank lacks the leading axes."""
     if layout not in get_args(Layout):
         raise ModelError(f"a layout must be one of {', '.join(get_args(Layout))}, not {layout!r}")
     return layout.index("C") - len(layout)

@@ -25,7 +25,7 @@ _LARGEST_ADJUGATE = 12
 
 
 def batch_matmul(a: Node, b: Node, form_of_a: Form = "plain", form_of_b: Form = "plain") -> Node:
-    """The matrices are the last two axes, and the others broadcast."""
+    """Multiply the matrices on the last two axes. The other axes broadcast."""
     return matmul(_in_form(a, form_of_a), _in_form(b, form_of_b))
 
 
@@ -53,7 +53,10 @@ def adjugate(x: Node) -> Node:
 
 
 def _minors(x: Node, size: int) -> Node:
-    """Laplace's expansion, a row at a time, for each row that is left out and every set of columns at once."""
+    """Compute the minors of each matrix.
+
+    It uses Laplace's expansion, a row at a time, for each row that is left out and every set of columns at once.
+    """
     determinants = broadcast_to(constant(1, x.dtype), (*x.shape[:-1], 1))
     places: dict[tuple[int, ...], int] = {(): 0}
     for row in range(size - 1):

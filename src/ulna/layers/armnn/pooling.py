@@ -34,7 +34,7 @@ def pooling(
     round_up: bool = False,
     layout: Layout = "NHWC",
 ) -> Node:
-    """A window that covers only padding gives 0. If every stride is 0, there is just one window.
+    """Pool as Arm NN does. A window that covers only padding gives 0. If every stride is 0, there is just one window.
 
     With `counts_padding`, which is Arm NN's IgnoreValue, a mean's divisor includes the padding, but not what a window
     that was rounded up reaches beyond it.
@@ -61,7 +61,7 @@ def pooling(
 def _same_size(
     x: Node, algorithm: Algorithm, size: Sequence[int], strides: Sequence[int], counts_padding: bool
 ) -> Node:
-    """With TensorFlow's padding every window covers some of the input."""
+    """Pool with TensorFlow's padding, in which every window covers some of the input."""
     window = window_over(x, size, strides, padding="same")
     margins = [
         (front, dims.maximum(window.reach(axis) - front - length, 0))
@@ -80,7 +80,10 @@ def _combined(x: Node, algorithm: Algorithm, window: ops.Window, counted: _Count
 
 
 def _window(x: Node, size: Sequence[int], strides: Sequence[int], margins: _Margins, round_up: bool) -> ops.Window:
-    """However the count is rounded, the last window is dropped if it starts beyond the input."""
+    """Lay out a pool's windows.
+
+    However the count is rounded, the last window is dropped if it starts beyond the input.
+    """
     if len(strides) != len(size):
         raise ModelError(f"strides {list(strides)} do not suit a window of size {list(size)}")
     dense = window_over(x, size, padding=margins)

@@ -24,7 +24,10 @@ _KINDS: dict[str, ops.Reduction | None] = {
 
 
 def scatter(start: Node | Sequence[Dim], indices: Node, updates: Node, function: str = "update") -> Node:
-    """`start` is a tensor, or the shape of one that holds zeros. Updates to one place are applied in order."""
+    """Scatter updates as Arm NN does.
+
+    `start` is a tensor, or the shape of one that holds zeros. Updates to one place are applied in order.
+    """
     if function not in _KINDS:
         raise ModelError(f"a scatter's function must be one of {', '.join(_KINDS)}, not {function!r}")
     data = start if isinstance(start, Node) else broadcast_to(constant(0, updates.dtype), start)

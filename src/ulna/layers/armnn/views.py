@@ -18,7 +18,7 @@ class _View(NamedTuple):
 
 
 def split_views(x: Node, origins: Sequence[Sequence[Dim]], shapes: Sequence[Sequence[Dim]]) -> list[Node]:
-    """The views may overlap, and need not cover `x`."""
+    """Cut out a box of each shape at its origin. They may overlap, and need not cover `x`."""
     if len(origins) != len(shapes) or any(len(each) != x.rank for each in (*origins, *shapes)):
         raise ModelError(f"each view of {x.type} needs an origin and a shape of {x.rank} numbers")
     parts = []
@@ -31,7 +31,10 @@ def split_views(x: Node, origins: Sequence[Sequence[Dim]], shapes: Sequence[Sequ
 
 
 def concat_views(parts: Sequence[Node], origins: Sequence[Sequence[int]]) -> Node:
-    """The parts may come in any order and meet along any axes, but must fill a box with no gap and no overlap."""
+    """Put each part at its origin.
+
+    The parts may come in any order and meet along any axes, but must fill a box with no gap and no overlap.
+    """
     if len(parts) != len(origins) or len({*(part.rank for part in parts), *map(len, origins)}) != 1:
         raise ModelError("there must be parts of one rank to join, and for each an origin of that many numbers")
     if any(start < 0 for origin in origins for start in origin):

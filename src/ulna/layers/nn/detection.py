@@ -49,7 +49,7 @@ class Suppression:
 def post_process(
     offsets: Node, scores: Node, anchors: Node, scales: tuple[float, ...], class_count: int, rule: Suppression
 ) -> list[Node]:
-    """`detect` for one picture's `[1, boxes, 4]` and `[1, boxes, classes]`, with `[boxes, 4]` anchors."""
+    """Decode and `detect` one picture's `[1, boxes, 4]` and `[1, boxes, classes]`, with `[boxes, 4]` anchors."""
     per_class = 1 if rule.most_per_class is None else rule.most_per_class
     if min(*scales, rule.most, class_count, rule.classes_per_box, per_class) <= 0:
         raise ModelError("the scales, and the numbers of detections and classes, must be positive")
@@ -72,7 +72,7 @@ def post_process(
 
 
 def decode_boxes(offsets: Node, anchors: Node, scales: tuple[float, ...]) -> Node:
-    """From `[anchors, 4]` in the order y, x, height, width, to the corners top, left, bottom, right."""
+    """Turn `[anchors, 4]` in the order y, x, height, width into the corners top, left, bottom, right."""
     shifts, growths = split(multiply(offsets, constant(1 / np.array(scales), FLOAT32)), -1, [2, 2])
     centres, sides = split(anchors, -1, [2, 2])
 
@@ -89,7 +89,10 @@ def decode_boxes(offsets: Node, anchors: Node, scales: tuple[float, ...]) -> Nod
 
 
 def detect(corners: Node, scores: Node, rule: Suppression) -> list[Node]:
-    """From `[boxes, 4]` and `[boxes, classes]`: the best boxes, classes and scores, padded with 0, and a count."""
+    """Choose among `[boxes, 4]` by their `[boxes, classes]` scores.
+
+    It gives the best boxes, classes and scores, padded with 0, and a count.
+    """
     require_equal(corners.shape[0], scores.shape[0], "there are {} boxes, but scores for {}")
     is_joint = rule.most_per_class is None
     contenders = transpose(reduce("max", scores, [1]) if is_joint else scores, [1, 0])
@@ -106,7 +109,7 @@ def detect(corners: Node, scores: Node, rule: Suppression) -> list[Node]:
 
 
 def _best_classes(scores: Node, count: int) -> Node:
-    """As `top_k`, but with kernels: the place of a class is the number of classes that beat it."""
+    """Find the best classes as `top_k` does, but with kernels: a class's place is the number that beat it."""
     if count == 1:
         return arg_reduce("max", scores, 1, INT32, keep_axis=True)
     total = scores.shape[1]
@@ -119,7 +122,7 @@ def _best_classes(scores: Node, count: int) -> Node:
 
 
 def _as_list(x: Node, is_found: Node, used: Dim, rule: Suppression) -> Node:
-    """From `[most, used, ...]` to `[1, most * classes_per_box, ...]`, with 0 in every spare place."""
+    """Turn `[most, used, ...]` into `[1, most * classes_per_box, ...]`, with 0 in every spare place."""
     rest = x.shape[2:]
     room: list[Dim] = [0] * x.rank
     x = apply(lambda flag, element: scalar.select(flag, element, 0), along(is_found, 0, x.rank), x)
@@ -134,7 +137,9 @@ def _as_list(x: Node, is_found: Node, used: Dim, rule: Suppression) -> Node:
 def suppress_softly(
     corners: Node, scores: Node, most: Dim, overlap: Node, least_score: Node, sigma: Node
 ) -> tuple[Node, Node, Node]:
-    """From `[boxes, 4]` and `[boxes]`: the survivors and their scores, both padded with 0 to `most`, and a count.
+    """Apply soft non-maximum suppression to `[boxes, 4]` and `[boxes]`.
+
+    It gives the survivors and their scores, both padded with 0 to `most`, and a count.
 
     With a `sigma` of 0 this is plain non-maximum suppression.
     """

@@ -19,7 +19,7 @@ def _check_types(x: Node, weights: Node) -> None:
 
 
 def matmul(a: Node, b: Node) -> Node:
-    """As `numpy.matmul`."""
+    """Multiply matrices as `numpy.matmul` does."""
     _check_types(a, b)
     if 0 in (a.rank, b.rank):
         raise ModelError("a matrix product needs operands of rank 1 or more")

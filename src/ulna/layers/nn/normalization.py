@@ -39,7 +39,10 @@ def inverse_root_mean_square(x: Node, axes: Sequence[int], epsilon: float) -> No
 
 
 def standardize(x: Node, axes: Sequence[int], epsilon: float) -> Standardized:
-    """To a mean of 0 and a variance of 1. The caller widens half floats, since it has more to do before rounding."""
+    """Bring to a mean of 0 and a variance of 1.
+
+    The caller widens half floats, since it has more to do before rounding.
+    """
     centre = mean(x, axes)
     centred = subtract(x, centre)
     factor = inverse_root_mean_square(centred, axes, epsilon)
@@ -49,7 +52,10 @@ def standardize(x: Node, axes: Sequence[int], epsilon: float) -> Standardized:
 def batch_normalization(
     x: Node, centre: Node, variance: Node, scale: Node, bias: Node, *, epsilon: float = 1e-4, layout: Layout = "NHWC"
 ) -> Node:
-    """Each parameter has one number for each channel. The mean is taken off first, lest two large terms cancel."""
+    """Standardize each channel by given statistics.
+
+    Each parameter has one number for each channel. The mean is taken off first, lest two large terms cancel.
+    """
     axis, wide = channel_axis(layout), reals(x)
 
     def by_channel(parameter: Node) -> Node:
@@ -62,7 +68,10 @@ def batch_normalization(
 
 
 def renormalize(x: Node, centre: Node, variance: Node, scale: Node, bias: Node, epsilon: float) -> Node:
-    """Applies a batch norm's parameters. Each step is a Map of its own, so that a convolution before can absorb it."""
+    """Apply a batch norm's parameters.
+
+    Each step is a Map of its own, so that it can be folded into a convolution before it.
+    """
     centred, deviation = subtract(x, centre), apply(lambda each: scalar.call("sqrt", each + epsilon), variance)
     factor = divide(scale, deviation)
     scaled = multiply(centred, factor) if _is_in_range(factor, scale) else multiply(divide(centred, deviation), scale)
@@ -86,7 +95,10 @@ def instance_normalization(
 
 
 def l2_normalization(x: Node, *, epsilon: float = 1e-12, layout: Layout = "NHWC") -> Node:
-    """Across the channels, with `epsilon` as the least sum of squares. Missing leading axes have size 1."""
+    """Divide by the Euclidean norm across the channels.
+
+    `epsilon` is the least sum of squares. Missing leading axes have size 1.
+    """
     axis = channel_axis(layout)
     wide = with_rank(reals(x), max(x.rank, -axis))
     total = reduce("add", multiply(wide, wide), [axis])
@@ -95,7 +107,10 @@ def l2_normalization(x: Node, *, epsilon: float = 1e-12, layout: Layout = "NHWC"
 
 
 def to_unit_norm(x: Node, axis: int, *, is_euclidean: bool) -> Node:
-    """Zeros stay zeros. The largest magnitude is divided out first, lest the sum overflow or vanish."""
+    """Divide by the norm along an axis.
+
+    Zeros stay zeros. The largest magnitude is divided out first, lest the sum overflow or vanish.
+    """
     largest = reduce("max", call("abs", reals(x)), [axis])
     scaled = divide(reals(x), apply(lambda top: scalar.select((top > 0) & (top < math.inf), top, 1), largest))
     total = reduce("add", multiply(scaled, scaled) if is_euclidean else call("abs", scaled), [axis])
@@ -122,7 +137,7 @@ def local_brightness(
 
 
 def _response_over(x: Node, axes: Sequence[int], size: int, alpha: float, beta: float, bias: float) -> Node:
-    """`axes` are neighbours."""
+    """Normalize by the local response over `axes`, which are neighbours."""
     wide, first, end = reals(x), axes[0], axes[-1] + 1
     squares = reshape(
         multiply(wide, wide), (dims.product(x.shape[:first]), *x.shape[first:end], dims.product(x.shape[end:]))
@@ -132,7 +147,7 @@ def _response_over(x: Node, axes: Sequence[int], size: int, alpha: float, beta: 
 
 
 def _inverse_power(x: scalar.Expr, exponent: float) -> scalar.Expr:
-    """The usual exponents become square roots, which unlike `pow` are vector code."""
+    """Return `x ** -exponent`. The usual exponents become square roots, which unlike `pow` are vector code."""
     root = scalar.call("sqrt", x)
     if exponent in (0.5, 0.75):
         return 1 / (root if exponent == 0.5 else root * scalar.call("sqrt", root))

@@ -100,14 +100,20 @@ def weighted(element: Expr, weight: Expr) -> Expr:
 
 
 def resize_nearest(x: Node, sizes: Mapping[int, Dim], coordinates: Coordinates, rounding: Rounding) -> Node:
-    """`sizes` has the new size of each axis that changes. Elements are copied, so they may be of any type."""
+    """Resize by the nearest element.
+
+    `sizes` has the new size of each axis that changes. Elements are copied, so they may be of any type.
+    """
     for axis, size in _changes(x, sizes):
         x = gather(x, cast(apply(rounding, _sources(x.shape[axis], size, coordinates)), INT32), axis)
     return x
 
 
 def resize_linear(x: Node, sizes: Mapping[int, Dim], coordinates: Coordinates) -> Node:
-    """`sizes` has the new size of each axis that changes. Beyond an edge, the edge's value goes on."""
+    """Resize by linear interpolation.
+
+    `sizes` has the new size of each axis that changes. Beyond an edge, the edge's value goes on.
+    """
     if not is_float(x.dtype):
         raise UnsupportedError(f"linear resizing of unquantized {x.dtype} is not supported")
     result = widened(x)
@@ -122,7 +128,10 @@ def blend_neighbours(x: Node, axis: int, sources: Node) -> Node:
     weights = cast(apply(lambda source, whole: source - whole, sources, below), x.dtype)
 
     def blend(first: Expr, second: Expr, weight: Expr, rest: Expr) -> Expr:
-        """Equal neighbours give their value exactly. A step between them is not taken, since it might be infinite."""
+        """Interpolate between two values.
+
+        Equal neighbours give their value exactly. A step between them is not taken, since it might be infinite.
+        """
         return scalar.select(functions.equal(first, second), first, first * rest + second * weight)
 
     return apply(
@@ -137,7 +146,7 @@ def blend_neighbours(x: Node, axis: int, sources: Node) -> Node:
 def filter_axis(
     x: Node, axis: int, sources: Node, kind: Filter, reach: Dim, squeeze: Node, *, excludes_outside: bool
 ) -> Node:
-    """At each of a vector of coordinates, a weighted mean of the `reach` elements on either side.
+    """Take, at each of a vector of coordinates, a weighted mean of the `reach` elements on either side.
 
     Distances are multiplied by the scalar `squeeze`, so one below 1 widens the filter. Beyond an edge the edge's value
     goes on, unless `excludes_outside` leaves those places out.
@@ -167,7 +176,10 @@ def require_resizable(old: Dim, new: Dim) -> None:
 
 
 def _changes(x: Node, sizes: Mapping[int, Dim]) -> list[tuple[int, Dim]]:
-    """Inner axes come first, so that the last and usually largest step moves whole rows."""
+    """List the axes whose size changes.
+
+    Inner axes come first, so that the last and usually largest step moves whole rows.
+    """
     by_axis = {axis_of(axis, x.rank): size for axis, size in sizes.items()}
     return [(axis, by_axis[axis]) for axis in sorted(by_axis, reverse=True) if by_axis[axis] != x.shape[axis]]
 

@@ -22,12 +22,15 @@ from ulna.layers.tensor.reduction import reduce
 
 
 def sample_nearest(x: Node, coordinates: Sequence[Node], edges: EdgeMode | None) -> Node:
-    """Each spatial axis has coordinates `[batch, points...]`. Without `edges`, the picture is surrounded by zeros."""
+    """Take the pixel nearest to each point.
+
+    Each spatial axis has coordinates `[batch, points...]`. Without `edges`, the picture is surrounded by zeros.
+    """
     return _read(x, [cast(call("rint", each), INT64) for each in coordinates], edges)
 
 
 def sample_filtered(x: Node, coordinates: Sequence[Node], edges: EdgeMode | None, kind: resize.Filter) -> Node:
-    """As `sample_nearest`, but interpolating."""
+    """Sample as `sample_nearest` does, but interpolate."""
     _require_floats(x)
     first, count = coordinates[0].rank, len(coordinates)
     taps, weights = [], []
@@ -104,7 +107,7 @@ def align_regions(
 
 
 def _points_per_bin(width: Node, samples: int) -> tuple[Node, Dim]:
-    """The number for each region, and the largest."""
+    """Return the number of samples in a bin for each region, and the largest."""
     if samples > 0:
         return constant(samples, width.dtype), samples
     counts = apply(lambda each: functions.maximum(resize.round_up(each), 0), width)
@@ -113,12 +116,18 @@ def _points_per_bin(width: Node, samples: int) -> tuple[Node, Dim]:
 
 
 def _corner_place(centre: Expr, corner: Expr) -> Expr:
-    """An even `corner` is the pixel before the point, and an odd one the pixel after it."""
+    """Return a pixel next to a point.
+
+    An even `corner` is the pixel before the point, and an odd one the pixel after it.
+    """
     return scalar.cast(functions.maximum(centre, 0), INT64) + (corner & 1)
 
 
 def _corner_weight(centre: Expr, corner: Expr, length: Expr) -> Expr:
-    """A point within a pixel of the picture is moved onto it, and one further off reads zero."""
+    """Return the weight of a pixel next to a point.
+
+    A point within a pixel of the picture is moved onto it, and one further off reads zero.
+    """
     moved = functions.clamp(centre, 0, length - 1)
     fraction = moved - resize.round_down(moved)
     weight = scalar.select(functions.equal(corner & 1, 0), 1 - fraction, fraction)

@@ -29,7 +29,10 @@ def window_over(
     *,
     round_up: bool = False,
 ) -> ops.Window:
-    """With `round_up` a last, partial window counts too, unless it would start in the padding at the end."""
+    """Lay out the windows that slide over `x`.
+
+    With `round_up` a last, partial window counts too, unless it would start in the padding at the end.
+    """
     rank = x.rank - 2
     strides, dilations = strides or [1] * rank, dilations or [1] * rank
     amounts = [(0, 0)] * rank if isinstance(padding, str) else padding
@@ -72,7 +75,7 @@ def pool(kind: ops.Reduction, x: Node, window: ops.Window) -> Node:
 
 
 def _trimmed(window: ops.Window, lengths: dims.Shape) -> ops.Window:
-    """Without the taps that only ever fall on padding, so that the work is bounded by the input's size."""
+    """Drop the taps that only ever fall on padding, so that the work is bounded by the input's size."""
     size, before = list(window.size), list(window.before)
     for axis, (length, front, count) in enumerate(zip(lengths, window.before, window.output, strict=True)):
         if isinstance(length, int) and isinstance(front, int) and isinstance(count, int) and count > 0:
@@ -85,7 +88,10 @@ def _trimmed(window: ops.Window, lengths: dims.Shape) -> ops.Window:
 
 
 def average_pool(x: Node, window: ops.Window, counted_padding: Sequence[tuple[Dim, Dim]] | None = None) -> Node:
-    """The divisor counts the taps that fall on the input, or on as much padding round it as `counted_padding` gives."""
+    """Average each window.
+
+    The divisor counts the taps that fall on the input, or on as much padding round it as `counted_padding` gives.
+    """
     total = pool("add", widened(x), window)
     margins = counted_padding or [(0, 0)] * len(window.size)
     counted = [front + length + back for length, (front, back) in zip(x.shape[1:-1], margins, strict=True)]

@@ -25,7 +25,7 @@ def quantize(x: Node, dtype: DType, quantization: Quantization) -> Node:
 
 
 def dequantize(x: Node, quantization: Quantization) -> Node:
-    """Gives float32."""
+    """Return the float32 numbers that quantized integers stand for."""
     if not is_integer(x.dtype):
         raise UnsupportedError(f"dequantizing {x.dtype} is not supported")
     _check(x, x.dtype, quantization)
@@ -33,7 +33,7 @@ def dequantize(x: Node, quantization: Quantization) -> Node:
 
 
 def dequantize_bias(bias: Node, of_input: Quantization, of_weights: Quantization) -> Node:
-    """A vector of integers in the units of the sum that it joins."""
+    """Dequantize a vector of integers in the units of the sum that it joins."""
     if of_input.axis is not None:
         raise UnsupportedError("an input with a scale for each channel cannot take an integer bias")
     with np.errstate(over="ignore"):
@@ -57,7 +57,7 @@ def _check(x: Node, dtype: DType, quantization: Quantization) -> None:
 
 
 def quantize_with(x: Node, scale: Node, zero_point: Node) -> Node:
-    """Gives the type of the zero point."""
+    """Quantize by parameters that are tensors, to the type of the zero point."""
     quantization = _constant_quantization(scale, zero_point, x.rank)
     if quantization is not None:
         return quantize(cast(x, FLOAT32), zero_point.dtype, quantization)
@@ -65,7 +65,7 @@ def quantize_with(x: Node, scale: Node, zero_point: Node) -> Node:
 
 
 def dequantize_with(x: Node, scale: Node, zero_point: Node) -> Node:
-    """Gives float32."""
+    """Dequantize by parameters that are tensors, to float32."""
     if not is_integer(x.dtype):
         raise UnsupportedError(f"dequantizing {x.dtype} is not supported")
     if zero_point.dtype != x.dtype:

@@ -49,7 +49,7 @@ def symmetric(x: Node, what: str, *dtypes: DType) -> Quantized:
 
 
 def integer_bias(bias: Node) -> Node:
-    """A bias is in the units of the sum that it joins, so it needs no scale."""
+    """Return a bias as integers. It is in the units of the sum that it joins, so it needs no scale."""
     if bias.dtype != INT32:
         raise ModelError(f"in an integer layer, a bias must be int32, not {bias.dtype}")
     return bias
@@ -96,7 +96,10 @@ def rescale(x: Expr, factor: float | np.float32) -> Expr:
 
 
 def inverse_root_shift(x: Expr) -> Expr:
-    """For a positive int32, `1 / sqrt(x)` is `inverse_root_multiplier(x) / 2**31` shifted right by this."""
+    """Return the exponent of an inverse square root.
+
+    For a positive int32, `1 / sqrt(x)` is `inverse_root_multiplier(x) / 2**31` shifted right by this.
+    """
     return functions.maximum(11 - _quadruplings(x), 0)
 
 
@@ -113,7 +116,7 @@ def inverse_root_multiplier(x: Expr) -> Expr:
 
 
 def _quadruplings(x: Expr) -> Expr:
-    """How many bring `x` to between 2**27 and 2**29."""
+    """Count the quadruplings that bring `x` to between 2**27 and 2**29."""
     count = scalar.literal(-1, INT64)
     for bits in range(29, 2, -2):
         count += scalar.cast(x < 1 << bits, INT64)
@@ -124,12 +127,12 @@ def _quadruplings(x: Expr) -> Expr:
 
 
 def sigmoid(x: Node) -> Node:
-    """`x` has 3 bits before the point."""
+    """Return the sigmoid of `x`, which has 3 bits before the point."""
     return _look_up(_table(_sigmoid, 3), x)
 
 
 def tanh(x: Node, whole_bits: int = 3) -> Node:
-    """`x` has from 0 to 6 bits before the point."""
+    """Return the hyperbolic tangent of `x`, which has from 0 to 6 bits before the point."""
     return _look_up(_table(_tanh, whole_bits), x)
 
 
@@ -155,7 +158,10 @@ def _tanh(x: Expr, whole_bits: int) -> Expr:
 
 
 def _exp_of_negative(x: Expr, whole_bits: int) -> Expr:
-    """A series for the part within a quarter of zero, and a constant factor for each bit of the rest."""
+    """Return `exp(x)` for `x` up to 0.
+
+    It takes a series for the part within a quarter of zero, and a constant factor for each bit of the rest.
+    """
     point = 15 - whole_bits
     quarter = 1 << (point - 2)
     near = (x & (quarter - 1)) - quarter
@@ -167,7 +173,7 @@ def _exp_of_negative(x: Expr, whole_bits: int) -> Expr:
 
 
 def _exp_near_zero(x: Expr) -> Expr:
-    """Taylor's series about -1/8, to the fourth power."""
+    """Return `exp(x)` by Taylor's series about -1/8, to the fourth power."""
     offset, centre = x + (1 << 12), round(math.exp(-1 / 8) * 2**15)
     square = multiply(offset, offset)
     higher = multiply(shift_right(multiply(square, square), 2) + multiply(square, offset), round(2**15 / 3))
@@ -175,7 +181,7 @@ def _exp_near_zero(x: Expr) -> Expr:
 
 
 def _two_over_one_plus(x: Expr) -> Expr:
-    """By Newton's method, for `x` between 0 and 1. The result has 13 bits of fraction."""
+    """Return `2 / (1 + x)` by Newton's method, for `x` between 0 and 1. The result has 13 bits of fraction."""
     half = shift_right(x + ONE, 1)
     result = round(48 / 17 * 2**13) + multiply(half, round(-32 / 17 * 2**13))
     for _ in range(3):

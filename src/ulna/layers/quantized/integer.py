@@ -33,7 +33,10 @@ _MIDDLE = 128
 
 
 def matmul(a: Node, a_zero: Node, b: Node, b_zero: Node, *, may_widen: bool = False) -> Node:
-    """As `numpy.matmul`. Zero points broadcast against their tensors, and may vary by row of `a` or column of `b`."""
+    """Multiply quantized matrices as `numpy.matmul` does.
+
+    Zero points broadcast against their tensors, and may vary by row of `a` or column of `b`.
+    """
     _check_types(a, a_zero)
     _check_types(b, b_zero)
     if 0 in (a.rank, b.rank):
@@ -61,7 +64,10 @@ def matmul(a: Node, a_zero: Node, b: Node, b_zero: Node, *, may_widen: bool = Fa
 def conv(
     x: Node, x_zero: Node, weights: Node, weights_zero: Node, window: ops.Window, groups: int, *, may_widen: bool
 ) -> Node:
-    """Laid out as `linear.conv`. The input has one zero point, and the weights one, or one for each output."""
+    """Convolve quantized tensors that are laid out as for `linear.conv`.
+
+    The input has one zero point, and the weights one, or one for each output.
+    """
     _check_types(x, x_zero)
     _check_types(weights, weights_zero)
     depth, outputs = weights.shape[-2:]

@@ -58,7 +58,10 @@ def _residual(x: Expr, a: Expr, b: Expr) -> Expr:
 
 
 def _reciprocal(x: Expr) -> Expr:
-    """Negating the bits negates the logarithm, roughly. Each of Newton's steps then squares the error."""
+    """Return `1 / x`.
+
+    Negating the bits negates the logarithm, roughly. Each of Newton's steps then squares the error.
+    """
     size = abs(x)
     guess = bitcast(_bits_of(1) + _bits_of(0.975) - bitcast(size, INT32), FLOAT32)
     for _ in range(3):
@@ -68,7 +71,10 @@ def _reciprocal(x: Expr) -> Expr:
 
 
 def _quotient(a: Expr, b: Expr) -> Expr:
-    """The correction makes it exact where float32 can hold the answer, which a floor or a tie after it relies on."""
+    """Return `a / b`.
+
+    The correction makes it exact where float32 can hold the answer, which a floor or a tie after it relies on.
+    """
     if b.op == "literal" and 2.0**125 < abs(b.value) < math.inf:
         a, b = a * 2.0**-8, b * 2.0**-8  # a mask is divided by the lowest float, whose reciprocal is out of range
     reciprocal = _reciprocal(b)
@@ -78,7 +84,7 @@ def _quotient(a: Expr, b: Expr) -> Expr:
 
 
 def _square_root(x: Expr) -> Expr:
-    """By way of the inverse root, whose steps need no division."""
+    """Return the square root by way of the inverse root, whose steps need no division."""
     guess = bitcast(_bits_of(1) // 2 + _bits_of(0.966) - (bitcast(x, INT32) >> 1), FLOAT32)
     for _ in range(3):
         guess = guess + guess * (0.5 - x * guess * guess * 0.5)
@@ -87,7 +93,10 @@ def _square_root(x: Expr) -> Expr:
 
 
 def _logarithm(x: Expr) -> Expr:
-    """With `x = m * 2**n` and `m` about 1, `log(m)` is `2 * atanh((m - 1) / (m + 1))`, whose series is short."""
+    """Return the natural logarithm.
+
+    With `x = m * 2**n` and `m` about 1, `log(m)` is `2 * atanh((m - 1) / (m + 1))`, whose series is short.
+    """
     exponent = (bitcast(x, INT32) - _bits_of(math.sqrt(0.5))) >> _FRACTION_BITS
     mantissa = bitcast(bitcast(x, INT32) - (exponent << _FRACTION_BITS), FLOAT32)
     ratio = (mantissa - 1) * _reciprocal(mantissa + 1)
@@ -103,7 +112,7 @@ def _for_positive(x: Expr, result: Expr, at_zero: float) -> Expr:
 
 
 def _log1p(x: Expr) -> Expr:
-    """The second term puts back what rounding `1 + x` lost."""
+    """Return `log(1 + x)`. The second term puts back what rounding `1 + x` lost."""
     total = 1 + x
     return call("log", total) + select(abs(x) < 1, (x - (total - 1)) * _reciprocal(total), 0)
 
@@ -162,7 +171,10 @@ def total(x: Node, axes: Sequence[int]) -> Node:
 
 
 def _nearest_integer(x: Expr) -> Expr:
-    """Below 2**31, in two parts that `ROUNDER` can hold. A cast would saturate, which x86 does a lane at a time."""
+    """Round a number below 2**31 to an integer.
+
+    It does so in two parts that `ROUNDER` can hold. A cast would saturate, which x86 does a lane at a time.
+    """
     high = x * 2.0**-9 + ROUNDER
     low = x - (high - ROUNDER) * 2.0**9 + ROUNDER
     return ((bitcast(high, INT32) - _bits_of(ROUNDER)) << 9) + (bitcast(low, INT32) - _bits_of(ROUNDER))

@@ -189,7 +189,7 @@ def _hidden(shown: Node, squashed: Node, inner: Intermediates) -> Node:
 
 
 def _projection(layer: Lstm, inner: Intermediates, outputs: Quantized) -> Callable[[Node], Node]:
-    """From the hidden value to the output."""
+    """Make the projection from the hidden value to the output."""
     if layer.projection_weights is None:
         return lambda hidden: hidden
     weights = symmetric(layer.projection_weights, "a matrix", INT8)
@@ -205,7 +205,7 @@ def _projection(layer: Lstm, inner: Intermediates, outputs: Quantized) -> Callab
 
 
 def _clipped(x: Node, clip: float, scale: np.float32) -> Node:
-    """As in both engines, the bounds are on the integers, whatever their zero point."""
+    """Clip quantized values. As in both engines, the bounds are on the integers, whatever their zero point."""
     steps = int(min(float(np.float32(clip) / scale), integer_limits(x.dtype)[1]))
     return clamp(x, -steps, steps) if steps else x
 

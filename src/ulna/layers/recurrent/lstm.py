@@ -32,7 +32,10 @@ def tanh(x: Expr) -> Expr:
 
 @dataclass(frozen=True, eq=False)
 class Gate:
-    """`recurrent_weights` may be a vector, for a diagonal matrix. With `norm_weights`, the bias follows the norm."""
+    """One gate's parameters.
+
+    `recurrent_weights` may be a vector, for a diagonal matrix. With `norm_weights`, the bias follows the norm.
+    """
 
     input_weights: Node
     recurrent_weights: Node
@@ -43,7 +46,7 @@ class Gate:
 
 @dataclass(frozen=True, eq=False)
 class Lstm:
-    """With no input gate, a cell takes in as much as it forgets (CIFG). A clip of 0 is none."""
+    """An LSTM's parameters. With no input gate, a cell takes in as much as it forgets (CIFG). A clip of 0 is none."""
 
     input_gate: Gate | None
     forget_gate: Gate
@@ -94,13 +97,13 @@ def batch_and_features(sequence: Node) -> tuple[Dim, Dim]:
 
 
 def as_state(x: Node, shape: Sequence[Dim]) -> Node:
-    """Files give a state any shape that has the right number of elements."""
+    """Reshape a state, since files give it any shape that has the right number of elements."""
     require_equal(x.size, shape[0] * shape[1], "a state of {} elements does not suit a batch that needs {}")
     return reshape(x, shape)
 
 
 def state_shapes(x: Node, layer: Lstm) -> tuple[tuple[Dim, Dim], tuple[Dim, Dim]]:
-    """Of the output state and the cell state, once every part of the layer is found to fit the others."""
+    """Return the shapes of the output state and the cell state, once every part of the layer is found to fit."""
     batch, features = batch_and_features(x)
     cells = outputs = layer.forget_gate.bias.size
     if layer.projection_weights is not None:
@@ -130,7 +133,7 @@ def side_by_side(matrices: Sequence[Node]) -> Node:
 
 
 def by_gate(sums: Node, layer: Lstm) -> dict[Gate, Node]:
-    """The parts of such a product."""
+    """Split the product of `side_by_side` matrices into each gate's part."""
     return dict(zip(layer.gates, split(sums, -1, [gate.bias.size for gate in layer.gates]), strict=True))
 
 
@@ -142,7 +145,10 @@ def _as_matrix(weights: Node) -> Node:
 
 
 def lstm(x: Node, output_state: Node, cell_state: Node, layer: Lstm, activation: Activation = tanh) -> Results:
-    """`activation` is that of the cell gate and of the output. The other gates are sigmoids."""
+    """Run an LSTM along a sequence.
+
+    `activation` is that of the cell gate and of the output. The other gates are sigmoids.
+    """
     output_shape, cell_shape = state_shapes(x, layer)
     recurrent_weights = side_by_side([gate.recurrent_weights for gate in layer.gates])
     projection = layer.projection_weights and transpose(layer.projection_weights, [1, 0])

@@ -22,7 +22,7 @@ from ulna.layers.tensor.reduction import reduce
 def rnn(
     x: Node, state: Node, input_weights: Node, recurrent_weights: Node, bias: Node, activation: Activation
 ) -> tuple[Node, Node]:
-    """The output of every step, and of the last."""
+    """Run a plain RNN along a sequence, and return the output of every step, and of the last."""
     batch, features = batch_and_features(x)
     require_shape(bias, [bias.size], "the bias")
     require_shape(input_weights, [bias.size, features], "the input weights")
@@ -77,7 +77,7 @@ def integer_svdf(
 
 
 def _check_svdf(x: Node, feature_weights: Node, time_weights: Node, bias: Node | None, rank: int) -> Dim:
-    """Gives the number of outputs."""
+    """Check an SVDF's operands, and return the number of outputs."""
     if rank < 1 or time_weights.rank != 2:
         raise ModelError(f"the rank must be positive and the time weights a matrix, not {rank} and {time_weights.type}")
     units, memory = time_weights.shape[0] // rank, time_weights.shape[1]

@@ -26,7 +26,9 @@ def scan(
     initial: Sequence[Node],
     weights: Sequence[Node] = (),
 ) -> list[Node]:
-    """`step(position, *states, *elements)` gives the next states and then its outputs. Sequences run along axis 0.
+    """Run `step` along sequences.
+
+    `step(position, *states, *elements)` gives the next states and then its outputs. Sequences run along axis 0.
 
     The results are the last states, then each output stacked. `weights` are the matrices that a step multiplies by.
     """

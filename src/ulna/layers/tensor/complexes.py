@@ -27,7 +27,7 @@ def parts(x: Node) -> tuple[Node, Node]:
 
 
 def from_parts(real: Node, imaginary: Node) -> Node:
-    """Of float32, as complex64."""
+    """Join float32 parts into complex64."""
     return apply(lambda re, im: scalar.bitcast(_bits(re) | (_bits(im) << 32), COMPLEX64), real, imaginary)
 
 
@@ -44,7 +44,10 @@ def magnitude(x: Node) -> Node:
 
 
 def _hypotenuse(a: Expr, b: Expr) -> Expr:
-    """Squares only the ratio of the sides, which cannot overflow. Two zeros or infinities have none."""
+    """Return `sqrt(a * a + b * b)`.
+
+    It squares only the ratio of the sides, which cannot overflow. Two zeros or infinities have none.
+    """
     short, long = functions.minimum(abs(a), abs(b)), functions.maximum(abs(a), abs(b))
     ratio = scalar.select(short < long, short / long, 1)
     return long * scalar.call("sqrt", 1 + ratio * ratio)

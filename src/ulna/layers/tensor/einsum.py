@@ -29,13 +29,13 @@ class _Factor(NamedTuple):
         return tuple(self.node.shape[self.labels.index(label)] for label in labels)
 
     def grouped(self, *groups: Sequence[str]) -> Node:
-        """With one axis for each group of labels."""
+        """Return the tensor with one axis for each group of labels."""
         moved = transpose(self.node, [self.labels.index(label) for group in groups for label in group])
         return reshape(moved, [dims.product(self.sizes(group)) for group in groups])
 
 
 def einsum(equation: str, operands: Sequence[Node]) -> Node:
-    """As `numpy.einsum`. The operands are contracted from left to right."""
+    """Contract operands as `numpy.einsum` does, from left to right."""
     if len({each.dtype for each in operands}) != 1:
         raise ModelError(f"operands must have one type, not {', '.join(str(each.dtype) for each in operands)}")
     terms, output = _parsed(equation, [each.rank for each in operands])
@@ -79,12 +79,15 @@ def _labels(term: str, ellipsis_rank: int) -> list[str]:
 
 
 def _summable(x: Node) -> Node:
-    """Narrow integers wrap to the same result from int32, which a matrix product takes."""
+    """Widen narrow integers to int32, which a matrix product takes. They wrap to the same result."""
     return cast(x, INT32) if is_integer(x.dtype) and x.dtype.itemsize < 4 else widened(x)
 
 
 def _diagonal(factor: _Factor) -> _Factor:
-    """Each label once. Two axes of size `n` are flattened into one, of which every `n + 1`th element is kept."""
+    """Take the diagonal of the axes that share a label.
+
+    Two axes of size `n` are flattened into one, of which every `n + 1`th element is kept.
+    """
     x, labels = factor
     for second, label in enumerate(labels):
         first = labels.index(label)
@@ -99,7 +102,7 @@ def _diagonal(factor: _Factor) -> _Factor:
 
 
 def _without_stretched_axes(factor: _Factor, sizes: dict[str, dims.Dim]) -> _Factor:
-    """An operand that is broadcast along an axis does not depend on its label."""
+    """Drop the axes along which an operand is broadcast, since it does not depend on their labels."""
     labels = [label for label in factor.labels if factor.sizes([label]) != (1,) or sizes[label] == 1]
     kept = reshape(factor.node, factor.sizes(labels))
     return _Factor(stretched(kept, tuple(map(sizes.__getitem__, labels))), labels)

@@ -54,7 +54,7 @@ def multiply(a: Node, b: Node) -> Node:
 
 
 def divide(a: Node, b: Node) -> Node:
-    """Integers round towards zero."""
+    """Divide. Integers round towards zero."""
     return call("div", a, b)
 
 
@@ -73,7 +73,7 @@ def clamp(x: Node, low: float | None = None, high: float | None = None) -> Node:
 
 
 def power(base: Node, exponent: Node) -> Node:
-    """Small whole exponents, as in a variance, become products."""
+    """Raise to a power. Small whole exponents, as in a variance, become products."""
 
     def raised(x: Expr, y: Expr) -> Expr:
         if y.value in (1, 2, 3):

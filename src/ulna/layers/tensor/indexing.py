@@ -15,7 +15,7 @@ from ulna.layers.tensor.movement import broadcast_to, narrow, reshape, squeeze, 
 
 
 def gather(data: Node, indices: Node, axis: int = 0, batch_rank: int = 0) -> Node:
-    """As `numpy.take`, separately for each position of the first `batch_rank` axes, which both tensors share."""
+    """Gather as `numpy.take` does, for each position of the first `batch_rank` axes, which both tensors share."""
     axis = axis_of(axis, data.rank)
     batch_rank += indices.rank if batch_rank < 0 else 0
     if not 0 <= batch_rank <= min(axis, indices.rank):
@@ -25,7 +25,10 @@ def gather(data: Node, indices: Node, axis: int = 0, batch_rank: int = 0) -> Nod
 
 
 def gather_nd(data: Node, indices: Node, batch_rank: int = 0) -> Node:
-    """The last axis of `indices` holds coordinates on the first axes of `data` after the batch axes."""
+    """Gather by several coordinates.
+
+    The last axis of `indices` holds coordinates on the first axes of `data` after the batch axes.
+    """
     if not 0 <= batch_rank < indices.rank:
         raise ModelError(f"{batch_rank} batch axes do not suit indices of rank {indices.rank}")
     count = indices.shape[-1]
@@ -123,7 +126,7 @@ def slice_axes(x: Node, ranges: Sequence[tuple[int, Range]]) -> Node:
 
 @dataclass(frozen=True)
 class SliceMasks:
-    """Bit `i` of each mask changes what entry `i` of a strided slice means."""
+    """TensorFlow's masks of a strided slice. Bit `i` of each mask changes what entry `i` of a strided slice means."""
 
     begin: int = 0
     end: int = 0

@@ -16,7 +16,7 @@ from ulna.layers.guesses import guess
 
 
 def reshape(x: Node, shape: Sequence[Dim]) -> Node:
-    """One size may be -1, for whatever is left. So may a size that is only known at run time."""
+    """Reshape. One size may be -1, for whatever is left. So may a size that is only known at run time."""
     shape = tuple(shape)
     if shape == x.shape:
         return x
@@ -54,7 +54,7 @@ def with_rank(x: Node, rank: int) -> Node:
 
 
 def expand_dims(x: Node, axes: Sequence[int]) -> Node:
-    """`axes` are positions in the result."""
+    """Insert axes of size 1. `axes` are positions in the result."""
     rank = x.rank + len(axes)
     new = axes_of(axes, rank)
     if len(new) != len(axes):
@@ -74,7 +74,10 @@ def squeeze(x: Node, axes: Iterable[int] | None = None) -> Node:
 
 
 def _is_taken_for_one(size: Dim) -> bool:
-    """A size is likely to be 1 if it stays so when the inputs are large, as that of `x[-1:]` does."""
+    """Guess whether a dynamic size is 1.
+
+    A size is likely to be 1 if it stays so when the inputs are large, as that of `x[-1:]` does.
+    """
     large = dims.substitute(size, dict.fromkeys(dims.symbols_of(size), 1024))
     return dims.may_be_one(size) and guess(dims.if_zero(size - 1, 1, 0), likely=large == 1)
 
@@ -129,7 +132,10 @@ def _require_broadcast(size: Dim, target: Dim, message: str) -> None:
 
 
 def require_stretches_to(x: Node, shape: dims.Shape) -> None:
-    """For an operand that broadcasts one way only, such as a bias, and so may not enlarge the result."""
+    """Check that `x` broadcasts to `shape`.
+
+    This is for an operand that broadcasts one way only, such as a bias, and so may not enlarge the result.
+    """
     if x.rank > len(shape):
         raise ModelError(f"{x.type} does not broadcast to a tensor of rank {len(shape)}")
     for dim, size in zip(reversed(x.shape), reversed(shape), strict=False):
@@ -161,7 +167,7 @@ def broadcast_to(x: Node, shape: Sequence[Dim]) -> Node:
 
 
 def repeat_whole(x: Node, repeats: Sequence[Dim]) -> Node:
-    """As `numpy.tile`, with a count for each axis."""
+    """Repeat a tensor as `numpy.tile` does, with a count for each axis."""
     if len(repeats) != x.rank:
         raise ModelError(f"{len(repeats)} repeats do not suit a tensor of rank {x.rank}")
     single: list[Dim] = []
@@ -225,7 +231,7 @@ def concat(parts: Sequence[Node], axis: int) -> Node:
 
 
 def concat_filled(parts: Sequence[Node], axis: int) -> Node:
-    """As `concat`, but a part with no positions along the axis adds nothing, whatever its other sizes.
+    """Concatenate, but let a part with no positions along the axis add nothing, whatever its other sizes.
 
     One that is empty in every run may even have another rank.
     """

@@ -44,7 +44,10 @@ def scatter_nd(data: Node, indices: Node, updates: Node, kind: ops.Reduction | N
 
 
 def scatter_elements(data: Node, indices: Node, updates: Node, axis: int, kind: ops.Reduction | None = None) -> Node:
-    """Each update goes to its own place in `data`, except along `axis`, where `indices` has its position."""
+    """Scatter single elements.
+
+    Each update goes to its own place in `data`, except along `axis`, where `indices` has its position.
+    """
     _require_shape(updates, indices.shape)
     if indices.rank != data.rank:
         raise ModelError(f"indices {indices.type} do not suit data {data.type}")

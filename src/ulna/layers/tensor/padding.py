@@ -40,7 +40,10 @@ EDGE_SOURCES: dict[str, Callable[[Expr, Expr], Expr]] = {
 
 
 def pad_from_edges(x: Node, before: Sequence[Dim], after: Sequence[Dim], mode: EdgeMode) -> Node:
-    """A negative amount crops, and what is cropped takes no part in the padding."""
+    """Pad with copies of the tensor's own elements.
+
+    A negative amount crops, and what is cropped takes no part in the padding.
+    """
     if not len(before) == len(after) == x.rank:
         raise ModelError(f"padding for {len(before)} axes does not suit a tensor of rank {x.rank}")
     # Inner axes come first, so that the last and largest step moves whole rows.

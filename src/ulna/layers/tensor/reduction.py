@@ -16,7 +16,7 @@ from ulna.layers.tensor.movement import reshape, squeeze
 
 
 def reduce(kind: ops.Reduction, x: Node, axes: Iterable[int], *, keep_axes: bool = True) -> Node:
-    """On booleans, min is "all" and max is "any"."""
+    """Combine the elements along `axes`. On booleans, min is "all" and max is "any"."""
     if not is_arithmetic(x.dtype) or (x.dtype == BOOL and kind in ("add", "mul")):
         raise UnsupportedError(f"a reduction by {kind} of {x.dtype} is not supported")
     axes = axes_of(axes, x.rank)

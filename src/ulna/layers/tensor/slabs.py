@@ -22,7 +22,7 @@ from ulna.layers.tensor.ordering import scatter_nd
 
 
 def gather_slabs(x: Node, starts: Node, axes: Sequence[int], sizes: Sequence[Dim]) -> Node:
-    """A slab that would stick out is moved until it fits."""
+    """Gather a slab at each start. One that would stick out is moved until it fits."""
     firsts = _starts_by_axis(x, starts, axes, sizes)
     for axis, first in firsts.items():
         firsts[axis] = apply(
@@ -34,7 +34,7 @@ def gather_slabs(x: Node, starts: Node, axes: Sequence[int], sizes: Sequence[Dim
 
 
 def scatter_slabs(x: Node, starts: Node, axes: Sequence[int], slabs: Node, kind: ops.Reduction | None) -> Node:
-    """Elements that stick out are dropped: they go to one spare row."""
+    """Scatter a slab at each start. Elements that stick out are dropped: they go to one spare row."""
     outer = starts.rank - 1
     firsts = _starts_by_axis(x, starts, axes, slabs.shape[outer:])
     order, coordinates = _indexed_first(x, firsts), _coordinates(firsts, starts, slabs.shape[outer:])
@@ -49,7 +49,7 @@ def scatter_slabs(x: Node, starts: Node, axes: Sequence[int], slabs: Node, kind:
 
 
 def _starts_by_axis(x: Node, starts: Node, axes: Sequence[int], sizes: Sequence[Dim]) -> dict[int, Node]:
-    """For each axis that a slab does not simply span."""
+    """Return the slabs' starts on each axis that a slab does not simply span."""
     if len(sizes) != x.rank or not axes or len(set(axes) & set(range(x.rank))) != len(axes):
         raise ModelError(f"slices of shape {list(sizes)} that start on axes {list(axes)} do not suit {x.type}")
     require_equal(starts.shape[-1], len(axes), "a start has {} coordinates, but must have {}")
@@ -66,7 +66,7 @@ def _indexed_first(x: Node, firsts: dict[int, Node]) -> list[int]:
 
 
 def _coordinates(firsts: dict[int, Node], starts: Node, sizes: Sequence[Dim]) -> list[Node]:
-    """For each indexed axis, `[slabs..., sizes of the indexed axes...]`."""
+    """Return the coordinates on each indexed axis, as `[slabs..., sizes of the indexed axes...]`."""
     shape = (*starts.shape[:-1], *(sizes[axis] for axis in firsts))
     return [
         broadcast_to(

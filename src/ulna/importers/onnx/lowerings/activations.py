@@ -102,7 +102,7 @@ def shrink(layer: Layer) -> Node:
 
 
 def dropout(layer: Layer) -> list[Node]:
-    """Outside training nothing is dropped. The mask became boolean in opset 10."""
+    """Lower Dropout. Outside training nothing is dropped. The mask became boolean in opset 10."""
     x, ratio, is_training = layer.input(), layer.optional(1), layer.optional(2)
     layer.disregard("ratio", "seed")
     if not (is_training is None or _is_zero(is_training) or (ratio is not None and _is_zero(ratio))):

@@ -44,7 +44,7 @@ def loop(layer: Layer) -> Sequence[Value]:
 
 
 def _unrolled(layer: Layer, holds: Node, carried: list[Value]) -> list[Value]:
-    """A sequence exists only on import, so a loop that carries one has to go through its rounds now."""
+    """Unroll a loop. A sequence exists only on import, so a loop that carries one has to go through its rounds now."""
     body, count, condition = layer.inline_body("body"), layer.optional(0), layer.optional(1)
     outputs: list[list[Node]] = []
     budget, size = current_builder().budget, layer.graph("body").ByteSize()

@@ -68,7 +68,10 @@ def _count_of_integers(*operands: Node) -> Dim:
 
 
 def _count_of_reals(*operands: Node) -> Dim:
-    """In float64, as NumPy and ONNX Runtime divide: a quotient rounded to float32 can be one element short."""
+    """Count the elements of a range of floats.
+
+    It divides in float64, as NumPy and ONNX Runtime do: a quotient rounded to float32 can be one element short.
+    """
     wide = (cast(each, FLOAT64) for each in operands)
     count = apply(lambda start, limit, delta: scalar.call("ceil", (limit - start) / delta), *wide)
     return dims.maximum(builder.sizes_in(cast(count, INT64))[0], 0)

@@ -84,7 +84,7 @@ def slice_(layer: Layer) -> Node:
 
 
 def _slice_lists(layer: Layer) -> Sequence[Sequence[Dim]]:
-    """Starts, ends, axes and steps. Those that are left out are empty."""
+    """Read a slice's starts, ends, axes and steps. Those that are left out are empty."""
     if layer.opset < 10:
         return layer.integers("starts"), layer.integers("ends"), layer.integers("axes", ()), ()
     operands = [*layer.inputs(3)[1:], layer.optional(3), layer.optional(4)]

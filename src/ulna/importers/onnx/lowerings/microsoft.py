@@ -104,7 +104,7 @@ def skip_layer_normalization(layer: Layer) -> list[Node]:
 
 
 def skip_simplified_layer_normalization(layer: Layer) -> list[Node]:
-    """An RMS norm subtracts no mean, so the output for that is zeros."""
+    """Lower an RMS norm of a residual sum. An RMS norm subtracts no mean, so the output for that is zeros."""
     x, skip, gamma = layer.inputs(3)
     total = with_bias(with_bias(widened(x), skip), layer.optional(3))
     inverse = inverse_root_mean_square(total, [x.rank - 1], layer.real("epsilon", 1e-12))
@@ -121,7 +121,10 @@ def embed_layer_normalization(layer: Layer) -> list[Node]:
 
 
 def quantized_embed_layer_normalization(layer: Layer) -> list[Node]:
-    """The three tables, gamma and beta are inputs 2 to 6. Their scales start at 8, and their zero points at 13."""
+    """Lower a layer norm of summed, quantized embeddings.
+
+    The three tables, gamma and beta are inputs 2 to 6. Their scales start at 8, and their zero points at 13.
+    """
 
     def real(position: int, rows: Node | None = None) -> Node:
         x, scale, zero_point = (layer.input(position + offset) for offset in (0, 6, 11))

@@ -37,7 +37,7 @@ def attention(layer: Layer) -> list[Node]:
 
 
 def quantized_attention(layer: Layer) -> list[Node]:
-    """Only the projection is quantized."""
+    """Lower attention whose projection, and nothing else, is quantized."""
     x, weights, bias, x_scale, weights_scale = layer.inputs(5)
     x_zero, weights_zero = zero_point_of(layer, 6, x.dtype), zero_point_of(layer, 7, weights.dtype)
     total = integer.matmul(x, single(x_zero), weights, by_column(weights_zero), may_widen=True)
@@ -47,7 +47,7 @@ def quantized_attention(layer: Layer) -> list[Node]:
 
 
 def _attend(layer: Layer, projected: Node, mask: Node | None, past: Node | None, bias: Node | None) -> list[Node]:
-    """The result, and the keys and values so far if they have one size."""
+    """Return attention's result, and the keys and values so far if they have one size."""
     if layer.flag("do_rotary") or layer.flag("past_present_share_buffer"):
         raise UnsupportedError("rotary embeddings and a shared buffer for the past are not supported")
     layer.disregard("rotary_embedding_dim")
@@ -65,7 +65,10 @@ def _attend(layer: Layer, projected: Node, mask: Node | None, past: Node | None,
 
 
 def multi_head_attention(layer: Layer) -> list[Node]:
-    """Keys and values of rank 4 come from a cache: they are in heads already, and have had their bias."""
+    """Lower MultiHeadAttention.
+
+    Keys and values of rank 4 come from a cache: they are in heads already, and have had their bias.
+    """
     if not (layer.is_given(1) and layer.is_given(2)):
         raise UnsupportedError("queries, keys and values that are packed together are not supported")
     parts, bias, heads = [widened(each) for each in layer.inputs(3)], layer.optional(3), layer.integer("num_heads")
@@ -91,7 +94,7 @@ def multi_head_attention(layer: Layer) -> list[Node]:
 
 
 def split_heads(x: Node, heads: Dim) -> Node:
-    """From `[batch, sequence, features]` to `[batch, heads, sequence, features / heads]`."""
+    """Turn `[batch, sequence, features]` into `[batch, heads, sequence, features / heads]`."""
     if x.rank != 3:
         raise ModelError(f"{x.type} is not [batch, sequence, features]")
     require_at_most(1, heads, "there must be at least {} head, not {}")
@@ -105,7 +108,7 @@ def join_heads(x: Node) -> Node:
 
 
 def scaled(layer: Layer, scores: Node, depth: Dim) -> Node:
-    """Files write 0 for the default scale."""
+    """Scale attention's scores. Files write 0 for the default scale."""
     given = layer.real("scale", 0.0)
     default = apply(lambda size: 1 / scalar.call("sqrt", size), cast(size_scalar(depth), scores.dtype))
     return multiply(scores, constant(given, scores.dtype) if given else default)
@@ -120,7 +123,10 @@ def _mixed(layer: Layer, queries: Node, keys: Node, values: Node, mask: Node | N
 
 
 def _masked(layer: Layer, scores: Node, mask: Node | None) -> Node:
-    """`scores` are `[batch, heads, queries, keys]`. The mask lowers some, and those of later keys may be ruled out."""
+    """Apply attention's mask.
+
+    `scores` are `[batch, heads, queries, keys]`. The mask lowers some, and those of later keys may be ruled out.
+    """
     penalty, (rows, columns) = layer.real("mask_filter_value", -10000.0), scores.shape[2:]
     if mask is not None:
         is_kept = _kept(cast(mask, INT64), scores)
@@ -138,7 +144,10 @@ def _masked(layer: Layer, scores: Node, mask: Node | None) -> Node:
 
 
 def _kept(mask: Node, scores: Node) -> Node:
-    """A mask has a flag for each key, or for each query and key, or else each sequence's end, then maybe its start."""
+    """Return which scores a mask keeps.
+
+    A mask has a flag for each key, or for each query and key, or else each sequence's end, then maybe its start.
+    """
     if mask.rank in (2, 3):
         return apply(lambda flag: flag > 0, expand_dims(mask, [1, 2] if mask.rank == 2 else [1]))
     if mask.rank != 1:

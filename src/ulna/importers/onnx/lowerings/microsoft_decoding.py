@@ -74,7 +74,10 @@ def _rotated(x: Node, positions: Node, cosines: Node, sines: Node, *, is_interle
 
 
 def group_query_attention(layer: Layer) -> list[Node]:
-    """Each sequence of the batch has a length of its own, and its new keys and values follow its own past."""
+    """Lower GroupQueryAttention.
+
+    Each sequence of the batch has a length of its own, and its new keys and values follow its own past.
+    """
     _require_plain_cache(layer)
     queries, keys, values = _heads(layer)
     batch, _, steps, _ = queries.shape
@@ -133,7 +136,10 @@ def _embedded(layer: Layer, x: Node, positions: Node, longest: Dim) -> Node:
 
 
 def _cached(past: Node | None, new: Node, starts: Node, longest: Dim) -> Node:
-    """For each sequence, its first `starts` rows of the past, then the new rows, then zeros to fill the cache."""
+    """Return the next key or value cache.
+
+    Each sequence has its first `starts` rows of the past, then the new rows, then zeros to fill the cache.
+    """
     rows = new if past is None else concat([reals(past), new], 2)
     steps = new.shape[2]
     old = rows.shape[2] - steps
@@ -149,7 +155,10 @@ def _cached(past: Node | None, new: Node, starts: Node, longest: Dim) -> Node:
 
 
 def _grouped_product(x: Node, shared: Node) -> Node:
-    """The heads that share a matrix become further rows, so that it need not be repeated."""
+    """Multiply each head by its group's matrix.
+
+    The heads that share a matrix become further rows, so that it need not be repeated.
+    """
     (batch, heads, steps, depth), groups = x.shape, shared.shape[1]
     product = linear.matmul(reshape(x, (batch, groups, heads // groups * steps, depth)), shared)
     return reshape(product, (batch, heads, steps, shared.shape[-1]))
@@ -168,7 +177,10 @@ def _scores(layer: Layer, queries: Node, keys: Node, longest: Dim) -> Node:
 
 
 def _seen(layer: Layer, count: Dim, positions: Node, lengths: Node) -> Node:
-    """A query sees the keys of its sequence up to its own, or only the last few of those."""
+    """Return which keys each query sees.
+
+    A query sees the keys of its sequence up to its own, or only the last few of those.
+    """
     window = layer.integer("local_window_size", -1)
 
     def sees(key: Expr, query: Expr, length: Expr) -> Expr:
@@ -179,7 +191,10 @@ def _seen(layer: Layer, count: Dim, positions: Node, lengths: Node) -> Node:
 
 
 def _weights(layer: Layer, scores: Node) -> Node:
-    """A sink is one more score for each head, which takes its share of the weight and has no value."""
+    """Turn scores into attention's weights.
+
+    A sink is one more score for each head, which takes its share of the weight and has no value.
+    """
     sinks, is_smooth = layer.optional(11), layer.integer("smooth_softmax", 0) == 1
     if sinks is None and not is_smooth:
         return reduction.softmax(scores, -1)

@@ -34,7 +34,7 @@ _CODE_BOOKS = (
 
 
 def matmul_n_bits(layer: Layer) -> Node:
-    """The weights are dequantized, and the product is taken in float32."""
+    """Lower a product with packed weights. They are dequantized, and the product is taken in float32."""
     layer.disregard("accuracy_level")  # it only allows less accuracy
     (a, packed, scales), zero_points = layer.inputs(3), layer.optional(3)
     (depth, columns, block), bits = _sizes(layer), _bits(layer)
@@ -54,7 +54,10 @@ def matmul_n_bits(layer: Layer) -> Node:
 
 
 def matmul_bnb4(layer: Layer) -> Node:
-    """Blocks run through the whole matrix, whatever its rows, and a byte's highest bits come first."""
+    """Lower a product with bitsandbytes' 4-bit weights.
+
+    Blocks run through the whole matrix, whatever its rows, and a byte's highest bits come first.
+    """
     layer.disregard("training_mode")  # it concerns only the gradient
     (a, packed, scales), kind = layer.inputs(3), layer.integer("quant_type")
     depth, columns, block = _sizes(layer)
@@ -68,7 +71,10 @@ def matmul_bnb4(layer: Layer) -> Node:
 
 
 def gather_block_quantized(layer: Layer) -> Node:
-    """Only what is picked is dequantized, so a table of embeddings stays at a byte for each element."""
+    """Lower a gather from a table that is quantized in blocks.
+
+    Only what is picked is dequantized, so a table of embeddings stays at a byte for each element.
+    """
     data, scales, zero_points = _table(layer)
     axis, blocked = (axis_of(layer.integer(*each), data.rank) for each in (("gather_axis", 0), ("quantize_axis", 1)))
     indices, block = layer.input(1), layer.integer("block_size", 128) or data.shape[blocked]
@@ -106,7 +112,10 @@ def _table(layer: Layer) -> tuple[Node, Node, Node]:
 
 
 def _blocks_of(indices: Node, data: Node, axis: int, block: int) -> Node:
-    """An index that is out of range is left for the gather of the data to report."""
+    """Return the block in which each index lies.
+
+    An index that is out of range is left for the gather of the data to report.
+    """
 
     def block_of(index: Expr, size: Expr) -> Expr:
         place = scalar.select(index < 0, index + size, index)
@@ -134,7 +143,7 @@ def _real(numbers: Node, scales: Node, zero_points: Node) -> Node:
 
 
 def _rows(packed: Node, bits: int, rows: int, count: int) -> Node:
-    """`[rows, count]` integers. Each row starts a new byte."""
+    """Unpack `[rows, count]` integers. Each row starts a new byte."""
     require_equal(packed.size, rows * -(-count * bits // 8), "there are {} packed bytes where there must be {}")
     return constant(bit_fields(_bytes(packed).reshape(rows, -1), bits)[:, :count])
 

@@ -39,13 +39,13 @@ from ulna.layers.tensor.movement import concat, move_axis, require_stretches_to,
 
 
 def _real(layer: Layer, position: int = 0) -> Node:
-    """An input that is followed by its scale and zero point."""
+    """Dequantize an input that is followed by its scale and zero point."""
     x, scale = layer.input(position), single(layer.input(position + 1))
     return conversion.dequantize_with(x, scale, single(zero_point_of(layer, position + 2, x.dtype)))
 
 
 def _integers(layer: Layer, y: Node, position: int, dtype: DType) -> Node:
-    """The result, whose scale is the input at `position`, and whose zero point is the next."""
+    """Quantize the result by the scale that is the input at `position`, and the zero point that is the next."""
     return conversion.quantize_with(y, single(layer.input(position)), single(zero_point_of(layer, position + 1, dtype)))
 
 
@@ -67,7 +67,7 @@ def _leaky_relu(layer: Layer, x: Node) -> Node:
 
 
 def _softmax(layer: Layer, x: Node) -> Node:
-    """Before opset 13, all the axes from `axis` on are normalized together."""
+    """Lower a softmax. Before opset 13, all the axes from `axis` on are normalized together."""
     axis = axis_of(layer.integer("axis", -1), x.rank)
     if layer.integer("opset") >= 13:
         return reduction.softmax(x, axis)
@@ -113,7 +113,7 @@ def channels_last_max_pool(layer: Layer) -> Node:
 
 
 def _conversion(standard: Callable[[Layer], Value], layer: Layer) -> Value:
-    """Unlike the standard's, these have no default axis."""
+    """Lower a quantization or a dequantization. Unlike the standard's, these have no default axis."""
     if not layer.has("axis") and layer.input(1).size != 1:
         raise UnsupportedError("several scales need an axis")
     return standard(layer)
@@ -149,7 +149,10 @@ def _dynamic_product(weights: Node, scale: Node, zero_point: Node, x: Node) -> N
 
 
 def dynamic_quantize_lstm(layer: Layer) -> list[Node]:
-    """The input is quantized once for the whole sequence, and the state anew at each step."""
+    """Lower an LSTM with dynamic quantization.
+
+    The input is quantized once for the whole sequence, and the state anew at each step.
+    """
 
     def weights(position: int, scale_position: int) -> recurrent.Weights:
         operands = [layer.input(each) for each in (position, scale_position, scale_position + 1)]
@@ -159,7 +162,10 @@ def dynamic_quantize_lstm(layer: Layer) -> list[Node]:
 
 
 def matmul_integer_to_float(layer: Layer) -> Node:
-    """The scales only broadcast against the result, as they did in the Mul that this operator replaces."""
+    """Lower an integer product with a float result.
+
+    The scales only broadcast against the result, as they did in the Mul that this operator replaces.
+    """
     a, b, a_scale, b_scale = layer.inputs(4)
     a_zero, b_zero = zero_point_of(layer, 4, a.dtype), zero_point_of(layer, 5, b.dtype)
     total = integer.matmul(a, single(a_zero), b, by_column(b_zero), may_widen=True)

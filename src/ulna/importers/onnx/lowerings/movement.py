@@ -17,7 +17,7 @@ _EDGE_MODES: dict[str, padding.EdgeMode] = {"reflect": "reflect", "edge": "edge"
 
 
 def axis_marks(axes: Sequence[Dim], rank: int) -> list[list[Dim]]:
-    """For each axis of a tensor, 1 under the entry of `axes` that names it and 0 under the others.
+    """Mark each axis of a tensor with 1 under the entry of `axes` that names it, and 0 under the others.
 
     Axes may be given at run time, so whatever belongs to one has to be picked by arithmetic.
     """
@@ -37,13 +37,16 @@ def marked(marks: Sequence[Dim], values: Sequence[Dim], default: Dim) -> Dim:
 
 
 def _run_time_axes(layer: Layer) -> Sequence[Dim]:
-    """Empty if the axes of a Squeeze or Unsqueeze are known now."""
+    """Return the axes of a Squeeze or Unsqueeze that only a run gives, or none if they are known now."""
     axes = layer.optional(1) if layer.opset >= 13 else None
     return () if axes is None or axes.array is not None or axes.size == 0 else sizes_in(axes)
 
 
 def _unnamed_places(axes: Sequence[Dim], rank: int) -> list[list[Dim]]:
-    """Entry `[i][j]` is 1 if axis `i` is number `j` of those that `axes` does not name, and otherwise 0."""
+    """Number the remaining axes.
+
+    Entry `[i][j]` is 1 if axis `i` is number `j` of those that `axes` does not name, and otherwise 0.
+    """
     named = [dims.clamp(sum(row), 0, 1) for row in axis_marks(axes, rank)]
     return [
         [dims.if_zero(axis - sum(named[:axis]) - place, 1 - named[axis], 0) for place in range(rank - len(axes))]
@@ -82,7 +85,7 @@ def flatten(layer: Layer) -> Node:
 
 
 def as_matrix(x: Node, axis: int) -> Node:
-    """The axes before `axis` become the rows."""
+    """Flatten to a matrix, whose rows are the axes before `axis`."""
     return movement.reshape(x, [dims.product(x.shape[:axis]), dims.product(x.shape[axis:])])
 
 

@@ -76,7 +76,10 @@ def instance_normalization(layer: Layer) -> Node:
 
 
 def group_normalization(layer: Layer) -> Node:
-    """Before opset 21 the scale and the bias are for each group, and since then for each channel."""
+    """Lower GroupNormalization.
+
+    Before opset 21 the scale and the bias are for each group, and since then for each channel.
+    """
     x, groups = _stashed(layer), layer.integer("num_groups")
     if groups < 1:
         raise ModelError(f"there cannot be {groups} groups")
@@ -126,7 +129,7 @@ def local_response_normalization(layer: Layer) -> Node:
 
 
 def along_axis(function: Callable[[Node, int], Node], layer: Layer) -> Node:
-    """Softmax and its kin. Before opset 13, all the axes from `axis` on are normalized together."""
+    """Lower Softmax or its kin. Before opset 13, all the axes from `axis` on are normalized together."""
     x = layer.input()
     axis = axis_of(layer.integer("axis", -1 if layer.opset >= 13 else 1), x.rank)
     if layer.opset >= 13 or axis == x.rank - 1:

@@ -65,7 +65,7 @@ def _scattered(layer: Layer, data: Node, updates: Node, scatter: _Scatter) -> No
 
 
 def _mean(data: Node, updates: Node, scatter: _Scatter) -> Node:
-    """Of each element and its updates. Integers round down."""
+    """Return the mean of each element and its updates. Integers round down."""
     if updates.dtype != data.dtype:
         raise ModelError(f"{updates.dtype} cannot be scattered into {data.dtype}")
     if not is_arithmetic(data.dtype) or data.dtype == BOOL:

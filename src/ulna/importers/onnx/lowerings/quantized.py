@@ -71,7 +71,7 @@ def dequantize_linear(layer: Layer) -> Node:
 
 
 def dequantized(x: Node, scale: Node, zero_point: Node) -> Node:
-    """Of integers, or of narrow floats in their carrier. Gives float32."""
+    """Dequantize integers, or narrow floats in their carrier, to float32."""
     if is_integer(x.dtype):
         return conversion.dequantize_with(x, scale, zero_point)
     return multiply(subtract(x, zero_point), cast(scale, FLOAT32))
@@ -96,7 +96,10 @@ def _converted(layer: Layer, x: Node, dtype: DType, convert: _Conversion) -> Nod
 
 
 def in_blocks(convert: _Conversion, x: Node, parameters: Sequence[Node], axis: int, block_size: int) -> Node:
-    """Each block gets an axis of its own. Repeating the scales instead would keep large weights from folding."""
+    """Apply `convert` with parameters that vary by block.
+
+    Each block gets an axis of its own. Repeating the scales instead would keep large weights from folding.
+    """
     front, length, back = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     count, block = dims.ceil_div(length, block_size), dims.clamp(length, 1, block_size)
     whole = pad(x, [0] * x.rank, [count * block - length if each == axis else 0 for each in range(x.rank)])
@@ -128,7 +131,7 @@ def _by_block(parameter: Node, shape: dims.Shape, axis: int) -> Node:
 
 
 def zero_point_of(layer: Layer, position: int, dtype: DType) -> Node:
-    """An optional input, which is 0 by default."""
+    """Read a zero point: an optional input, which is 0 by default."""
     zero_point = layer.numbers(position) if layer.is_given(position) else constant(0, dtype)
     if zero_point.dtype != dtype:
         raise ModelError(f"a zero point of {zero_point.dtype} does not suit integers of {dtype}")
@@ -136,13 +139,13 @@ def zero_point_of(layer: Layer, position: int, dtype: DType) -> Node:
 
 
 def single(parameter: Node) -> Node:
-    """Files write one number as a scalar or as a vector."""
+    """Return a parameter that is one number, which files write as a scalar or as a vector."""
     require_equal(parameter.size, 1, "there are {} scales or zero points where there must be {}")
     return reshape(parameter, ())
 
 
 def by_row(parameter: Node) -> Node:
-    """Of the left operand of a product, for which a vector has a number for each row."""
+    """Shape a parameter for the left operand of a product, for which a vector has a number for each row."""
     if parameter.size == 1:
         return single(parameter)
     return expand_dims(parameter, [1]) if parameter.rank == 1 else parameter
@@ -204,7 +207,7 @@ def qlinear_conv(layer: Layer, *, has_channels_last: bool = False) -> Node:
 
 
 def _convolved(layer: Layer, x: Node, x_zero: Node, weights: Node, weights_zero: Node, *, may_widen: bool) -> Node:
-    """The input and the result have their channels last, and the weights are as in the file."""
+    """Convolve integers. The input and the result have their channels last, and the weights are as in the file."""
     if not weights.rank == x.rank >= 3:
         raise ModelError(f"{x.type} cannot be convolved with {weights.type}")
     size = [dim for dim in weights.shape[2:] if isinstance(dim, int)]

@@ -34,7 +34,10 @@ def draw(kind: _Kind, layer: Layer, *, is_like: bool) -> Node:
 
 
 def bernoulli(layer: Layer) -> Node:
-    """The standard's function body has the comparison the wrong way round, and gives 0 for a chance of 1."""
+    """Lower Bernoulli.
+
+    The standard's function body has the comparison the wrong way round, and gives 0 for a chance of 1.
+    """
     chances = reals(layer.input())
     is_drawn = call("lt", cast(_standard("uniform", layer, chances.shape), chances.dtype), chances)
     return cast(is_drawn, layer.dtype("dtype", layer.input().dtype))

@@ -36,7 +36,10 @@ _ACTIVATIONS: dict[str, Callable[[Expr], Expr]] = {
 
 @dataclass(frozen=True)
 class _Direction:
-    """`product` multiplies a state by the weights of every gate. `plain` are the activations without the clip."""
+    """One direction of a recurrent layer.
+
+    `product` multiplies a state by the weights of every gate. `plain` are the activations without the clip.
+    """
 
     layer: Layer
     number: int
@@ -75,7 +78,7 @@ def _lstm(of: _Direction, x: Node, h: Node, c: Node) -> list[Node]:
     *gates, new = split(add(add(of.product(h), of.bias), x), -1, [size] * 4)
 
     def gate(which: int, cell: Node) -> Node:
-        """In the order input, output, forget."""
+        """Compute one gate. They are numbered in the order input, output, forget."""
         peep = of.peepholes and multiply(cell, narrow(of.peepholes, 0, which * size, size))
         return f(add(gates[which], peep) if peep else gates[which])
 
@@ -111,7 +114,7 @@ def _activations(layer: Layer, defaults: Sequence[str], count: int, *, clips: bo
 
 
 def _matrix(weights: Node, direction: int) -> Node:
-    """As `[inputs, gates * hidden]`."""
+    """Return one direction's weights as `[inputs, gates * hidden]`."""
     return transpose(subscript(widened(weights), [direction]), [1, 0])
 
 
@@ -127,7 +130,7 @@ def lstm_with(layer: Layer, of_input: Weights, of_state: Weights, size_axis: int
 
 
 def _lower(kind: _Kind, layer: Layer, of_input: Weights, of_state: Weights, size_axis: int) -> list[Node]:
-    """`size_axis` is the axis of the state's weights that is as long as the state."""
+    """Lower an RNN, a GRU or an LSTM. `size_axis` is the axis of the state's weights that is as long as the state."""
     (cell, gates, defaults), (x, input_weights, state_weights) = kind, layer.inputs(3)
     x = widened(x)
     direction, is_batch_first = layer.choice("direction", "forward", "reverse", "bidirectional"), layer.flag("layout")

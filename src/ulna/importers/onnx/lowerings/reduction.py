@@ -53,7 +53,10 @@ def _log_sum(x: Node, axes: Sequence[int]) -> Node:
 
 
 def _log_sum_exp(x: Node, axes: Sequence[int]) -> Node:
-    """The greatest element is taken out first, lest the powers overflow; but not an infinite one, which gives NaN."""
+    """Return `log(sum(exp(x)))`.
+
+    The greatest element is taken out first, lest the powers overflow; but not an infinite one, which gives NaN.
+    """
     x = _real(x)
     shift = apply(lambda top: scalar.select(abs(top) < math.inf, top, 0), reduction.reduce("max", x, axes))
     total = reduction.reduce("add", call("exp", subtract(x, shift)), axes)

@@ -49,7 +49,7 @@ _SHORT = 256
 
 @dataclass(frozen=True)
 class _Axis:
-    """`scale` is a float32 scalar, and `ratio` the same as a fraction, where one is known."""
+    """An axis that is resized. `scale` is a float32 scalar, and `ratio` the same as a fraction, where one is known."""
 
     number: int
     old: Dim
@@ -63,7 +63,7 @@ class _Axis:
 
 
 def upsample(layer: Layer) -> Node:
-    """Also the Resize of opset 10."""
+    """Lower Upsample, or the Resize of opset 10."""
     x = layer.input()
     scales = constant(layer.reals("scales"), FLOAT32) if layer.opset < 9 else layer.input(1)
     is_nearest = layer.choice("mode", "nearest", "linear") == "nearest"

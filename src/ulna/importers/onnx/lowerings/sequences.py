@@ -79,7 +79,7 @@ def _sequence(dtype: DType, tensors: Sequence[Node]) -> TensorList:
 
 
 def _position(given: Node, count: int, last: int) -> int:
-    """Counted from the front."""
+    """Return a position in a sequence, counted from the front."""
     (position,) = integers_in(reshape(given, ()), "the position")
     if not -count <= position <= last:
         raise ModelError(f"position {position} is out of range for a sequence of {count} tensors")
@@ -87,7 +87,7 @@ def _position(given: Node, count: int, last: int) -> int:
 
 
 def _chunks(total: Dim, size: Dim) -> list[Dim]:
-    """The last may be short."""
+    """Cut `total` into lengths of `size`, of which the last may be short."""
     if isinstance(size, int) and size < 1:
         raise ModelError(f"a tensor cannot be split into parts of size {size}")
     count = dims.ceil_div(total, size)

@@ -50,7 +50,7 @@ def stft(layer: Layer) -> Node:
 
 
 def _frames(signal: Node, length: Dim, step: Dim) -> Node:
-    """`[batch, frames, length, parts]`."""
+    """Cut a signal into `[batch, frames, length, parts]`."""
     require_at_most(1, dims.minimum(length, step), "the length and step of a frame must be at least {}, not {}")
     require_at_most(length, signal.shape[1], "a frame of {} samples is longer than the signal, of {}")
     length, step = dims.maximum(length, 1), dims.maximum(step, 1)

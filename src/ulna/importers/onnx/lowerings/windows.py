@@ -111,7 +111,7 @@ def _transposed_crop(
 
 
 def _transposed_weights(weights: Node, groups: int) -> Node:
-    """From `[channels, outputs / groups, window...]` to `[window..., channels / groups, outputs]`."""
+    """Turn `[channels, outputs / groups, window...]` into `[window..., channels / groups, outputs]`."""
     channels, each, *size = weights.shape
     if groups == 1:
         return transpose(weights, [*range(2, weights.rank), 0, 1])
@@ -151,7 +151,7 @@ def _column_major(place: Node, lengths: Sequence[Dim]) -> Node:
 
 
 def max_unpool(layer: Layer) -> Node:
-    """The indices count through the whole result, as MaxPool's count through its input."""
+    """Lower MaxUnpool. The indices count through the whole result, as MaxPool's count through its input."""
     x, indices = layer.inputs(2)
     shape = _unpooled_shape(layer, x)
     if not x.rank == indices.rank == len(shape):
@@ -212,7 +212,10 @@ def average_pool(layer: Layer) -> Node:
 
 
 def declared_padding(layer: Layer, x: Node, window: ops.Window) -> Sequence[tuple[Dim, Dim]]:
-    """With `ceil_mode` a window may reach beyond this, and what lies there is not counted."""
+    """Return the padding that a layer declares.
+
+    With `ceil_mode` a window may reach beyond this, and what lies there is not counted.
+    """
     padding = _padding(layer, x.rank - 2)
     if not isinstance(padding, str):
         for axis, pair in enumerate(padding):

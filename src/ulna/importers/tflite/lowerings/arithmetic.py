@@ -64,13 +64,13 @@ def power(op: Operation) -> Node:
 
 
 def sign(x: Expr) -> Expr:
-    """NaN stays NaN."""
+    """Return -1, 0 or 1. NaN stays NaN."""
     signs = scalar.cast(x > 0, x.dtype) - scalar.cast(x < 0, x.dtype)
     return scalar.select(functions.is_nan(x), x, signs) if is_float(x.dtype) else signs
 
 
 def select(op: Operation) -> Node:
-    """Unlike in SELECT_V2, a vector of conditions lies along the first axis."""
+    """Lower SELECT. Unlike in SELECT_V2, a vector of conditions lies along the first axis."""
     condition, x, y = op.input(0), op.input(1), op.input(2)
     if condition.rank == 1:
         condition = reshape(condition, condition.shape + (1,) * (x.rank - 1))
@@ -92,12 +92,12 @@ def cast(op: Operation) -> Node:
 
 
 def quantize(op: Operation) -> Node:
-    """Reading an input and writing an output do all the work."""
+    """Lower QUANTIZE, for which reading the input and writing the output do all the work."""
     return _real_input(op)
 
 
 def dequantize(op: Operation) -> Node:
-    """This is also how a file widens float16 weights."""
+    """Lower DEQUANTIZE, which is also how a file widens float16 weights."""
     return elementwise.cast(_real_input(op), FLOAT32)
 
 
@@ -120,7 +120,7 @@ def fake_quant(op: Operation) -> Node:
 
 
 def densify(op: Operation) -> Node:
-    """Reading a sparse constant does all the work."""
+    """Lower DENSIFY, for which reading the sparse constant does all the work."""
     return op.stored(0)
 
 

@@ -21,14 +21,17 @@ def bitwise_xor(op: Operation) -> Node:
 
 
 def right_shift(op: Operation) -> Node:
-    """The count is clamped to the places that the type has."""
+    """Shift right. The count is clamped to the places that the type has."""
     return elementwise.apply(
         lambda x, count: x >> functions.clamp(count, 0, 8 * x.dtype.itemsize - 1), op.stored(0), op.stored(1)
     )
 
 
 def bitcast(op: Operation) -> Node:
-    """Between types of different widths, the narrow side has a last axis of parts, least significant first."""
+    """Reinterpret the bits as another type.
+
+    Between types of different widths, the narrow side has a last axis of parts, least significant first.
+    """
     x, dtype = op.stored(0), op.output_dtype
     if not all(is_integer(each) or is_float(each) for each in (x.dtype, dtype)):
         raise UnsupportedError(f"a bitcast from {x.dtype} to {dtype} is not supported")

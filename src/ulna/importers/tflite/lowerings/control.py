@@ -28,7 +28,7 @@ def if_(op: Operation) -> list[Node]:
 
 
 def while_(op: Operation) -> list[Value]:
-    """The condition is lowered twice: before the loop, and at the end of its body."""
+    """Lower WHILE. The condition is lowered twice: before the loop, and at the end of its body."""
     options, variables, initial = op.options(WhileOptions), op.program.variables, op.values()
     test, body = options.cond_subgraph_index, options.body_subgraph_index
     takes, gives = op.program.subgraphs[body].inputs, op.program.subgraphs[body].outputs

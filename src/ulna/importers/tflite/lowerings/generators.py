@@ -52,7 +52,7 @@ _NEVER_ENDS = "the step of a range must lead from its start to its limit"
 
 
 def _float_count(start: Expr, limit: Expr, step: Expr) -> Expr:
-    """Or -1, if there is none."""
+    """Count the elements of a range of floats, or give -1 if there is no such count."""
     steps = (limit - start) / step
     return scalar.select((steps >= 0) & (steps < 2**31), scalar.cast(scalar.call("ceil", steps), INT32), -1)
 
@@ -65,7 +65,7 @@ def _integer_count(start: Dim, limit: Dim, step: Dim) -> Dim:
 
 
 def one_hot(op: Operation) -> Node:
-    """An index that is negative, or beyond the depth, turns nothing on."""
+    """Lower ONE_HOT. An index that is negative, or beyond the depth, turns nothing on."""
     indices, (depth,) = op.indices(0), op.sizes(1, count=1)
     require_at_most(0, depth, "the depth must be at least {}, not {}")
     axis = axis_of(op.options(OneHotOptions).axis, indices.rank + 1)

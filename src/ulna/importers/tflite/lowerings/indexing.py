@@ -44,7 +44,7 @@ def reverse_v2(op: Operation) -> Node:
 
 
 def slice_(op: Operation) -> Node:
-    """A length of -1 reaches to the end. Nothing is clamped."""
+    """Lower SLICE. A length of -1 reaches to the end. Nothing is clamped."""
     x = op.input(0)
     starts, lengths = op.sizes(1, count=x.rank), op.sizes(2, count=x.rank)
     counts = []

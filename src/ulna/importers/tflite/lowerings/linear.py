@@ -35,7 +35,7 @@ from ulna.layers.tensor.movement import move_axis, reshape, transpose
 
 
 def conv_2d(op: Operation) -> Node:
-    """Weights are `[outputs, height, width, channels / groups]`. The file gives no number of groups."""
+    """Lower CONV_2D. Weights are `[outputs, height, width, channels / groups]`. The file gives no number of groups."""
     x, weights = op.input(0, rank=4), op.input(1, rank=4)
     channels, depth = x.shape[-1], _weights_shape(weights)[-1]
     groups = max(channels // depth, 1) if isinstance(channels, int) else 1
@@ -43,7 +43,10 @@ def conv_2d(op: Operation) -> Node:
 
 
 def depthwise_conv_2d(op: Operation) -> Node:
-    """Weights are `[1, height, width, outputs]`. Old files get the multiplier wrong, so the shapes come first."""
+    """Lower DEPTHWISE_CONV_2D.
+
+    Weights are `[1, height, width, outputs]`. Old files get the multiplier wrong, so the shapes come first.
+    """
     x, weights, options = op.input(0, rank=4), op.input(1, rank=4), op.options(DepthwiseConv2DOptions)
     channels, outputs = x.shape[-1], _weights_shape(weights)[-1]
     groups = channels if isinstance(channels, int) else outputs // max(options.depth_multiplier, 1)
@@ -64,7 +67,7 @@ def _convolve(
 
 
 def conv_3d(op: Operation) -> Node:
-    """Weights are `[depth, height, width, channels, outputs]`."""
+    """Lower CONV_3D. Weights are `[depth, height, width, channels, outputs]`."""
     x, weights, options = op.input(0, rank=5), op.input(1, rank=5), op.options(Conv3DOptions)
     window = window_over(
         x,
@@ -77,7 +80,10 @@ def conv_3d(op: Operation) -> Node:
 
 
 def transpose_conv(op: Operation) -> Node:
-    """The inputs are the result's shape, weights `[outputs, height, width, channels]`, the tensor and a bias."""
+    """Lower TRANSPOSE_CONV.
+
+    The inputs are the result's shape, weights `[outputs, height, width, channels]`, the tensor and a bias.
+    """
     x, weights, options = op.input(2, rank=4), move_axis(op.input(1, rank=4), 0, -1), op.options(TransposeConvOptions)
     strides, bias = (options.stride_h, options.stride_w), _bias(op, 3, input_position=2)
     result = _transposed(x, weights, bias, op.sizes(0, count=4), options.padding, strides, (1, 1))
@@ -85,7 +91,7 @@ def transpose_conv(op: Operation) -> Node:
 
 
 def conv_3d_transpose(op: Operation) -> Node:
-    """As TRANSPOSE_CONV, but weights are `[depth, height, width, outputs, channels]`."""
+    """Lower CONV_3D_TRANSPOSE as TRANSPOSE_CONV, but with weights `[depth, height, width, outputs, channels]`."""
     x, weights, options = op.input(2, rank=5), move_axis(op.input(1, rank=5), -2, -1), op.options(Conv3DOptions)
     strides, bias = (options.stride_d, options.stride_h, options.stride_w), _bias(op, 3, input_position=2)
     dilations = options.dilation_d_factor, options.dilation_h_factor, options.dilation_w_factor
@@ -100,7 +106,10 @@ _MEDIAPIPE_PADDINGS = {1: "SAME", 2: "VALID"}
 
 
 def convolution_2d_transpose_bias(op: Operation) -> Node:
-    """MediaPipe's operator. No input gives the result's size, so as in LiteRT it is the one that the file declares."""
+    """Lower MediaPipe's transposed convolution.
+
+    No input gives the result's size, so as in LiteRT it is the one that the file declares.
+    """
     options = op.custom_options
     if len(options) < _MEDIAPIPE_OPTIONS.size or any(options[_MEDIAPIPE_OPTIONS.size :]):
         raise UnsupportedError("the options must be a padding and two strides")
@@ -140,7 +149,10 @@ def _transposed(
 
 
 def fully_connected(op: Operation) -> Node:
-    """Weights are `[outputs, depth]`. Unless it keeps its axes, the input is read as rows of `depth` elements."""
+    """Lower FULLY_CONNECTED.
+
+    Weights are `[outputs, depth]`. Unless it keeps its axes, the input is read as rows of `depth` elements.
+    """
     options = op.options(FullyConnectedOptions)
     if options.weights_format != "DEFAULT":
         raise UnsupportedError(f"weights in the format {options.weights_format} are not supported")
@@ -156,7 +168,7 @@ def fully_connected(op: Operation) -> Node:
 
 
 def batch_matmul(op: Operation) -> Node:
-    """From int8 to int32 it multiplies the stored numbers, whatever they stand for."""
+    """Lower BATCH_MATMUL. From int8 to int32 it multiplies the stored numbers, whatever they stand for."""
     options, is_widening = op.options(BatchMatMulOptions), (op.stored(0).dtype, op.output_dtype) == (INT8, INT32)
     a, b = map(op.stored if is_widening else op.input, (0, 1))
     a, b = move_axis(a, -1, -2) if options.adj_x else a, move_axis(b, -1, -2) if options.adj_y else b
@@ -172,7 +184,10 @@ def _weights_shape(weights: Node) -> tuple[int, ...]:
 
 
 def _bias(op: Operation, position: int = 2, input_position: int = 0) -> Node | None:
-    """As a vector. An integer bias is in the units of the sum that it joins, whatever its own record says."""
+    """Read a bias as a vector.
+
+    An integer bias is in the units of the sum that it joins, whatever its own record says.
+    """
     if not op.has_input(position):
         return None
     bias, of_input, of_weights = reshape(op.stored(position), [-1]), op.quantization(input_position), op.quantization(1)

@@ -62,7 +62,7 @@ def pad(op: Operation) -> Node:
 
 
 def mirror_pad(op: Operation) -> Node:
-    """A mirror reaches across the tensor once at most."""
+    """Pad by reflection. A mirror reaches across the tensor once at most."""
     x, repeats_edge = op.input(0), op.options(MirrorPadOptions).mode == "SYMMETRIC"
     amounts = op.sizes(1, count=2 * x.rank)
     for position, amount in enumerate(amounts):
@@ -87,14 +87,14 @@ def unpack(op: Operation) -> list[Node]:
 
 
 def split(op: Operation) -> list[Node]:
-    """Into equal parts. The axis is the first input."""
+    """Split into equal parts. The axis is the first input."""
     x = op.input(1)
     axis = axis_of(op.axis(0), x.rank)
     return movement.split(x, axis, [x.shape[axis] // op.output_count] * op.output_count)
 
 
 def split_v(op: Operation) -> list[Node]:
-    """One length may be -1, for whatever is left."""
+    """Split into given lengths. One may be -1, for whatever is left."""
     x, lengths = op.input(0), op.sizes(1, count=op.output_count)
     axis = axis_of(op.axis(2), x.rank)
     marks = sum(dims.maximum(-length, 0) for length in lengths)

@@ -35,7 +35,7 @@ def l2_normalization(op: Operation) -> Node:
 
 
 def local_response_normalization(op: Operation) -> Node:
-    """Unlike ONNX's, `alpha` is not divided by the window's size."""
+    """Normalize across neighbouring channels. Unlike ONNX's, `alpha` is not divided by the window's size."""
     x, options = op.floats(0, rank=4), op.options(LocalResponseNormalizationOptions)
     if options.radius < 0:
         raise ModelError(f"the radius must be at least 0, not {options.radius}")

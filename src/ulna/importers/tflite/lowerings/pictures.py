@@ -47,7 +47,7 @@ def max_pool_3d(op: Operation) -> Node:
 
 
 def _window_3d(x: Node, op: Operation) -> ops.Window:
-    """These custom operators keep the attributes that they have in TensorFlow."""
+    """Read a 3D pool's window. These custom operators keep the attributes that they have in TensorFlow."""
     options = flexbuffer.read_map(op.custom_options)
     if (layout := options.get("data_format", "NDHWC")) != "NDHWC":
         raise UnsupportedError(f"the data format {layout} is not supported")

@@ -26,7 +26,7 @@ def random_uniform(op: Operation) -> Node:
 
 
 def random_standard_normal(op: Operation) -> Node:
-    """By Box and Muller's method, in which two words give a radius and an angle."""
+    """Draw normal numbers by Box and Muller's method, in which two words give a radius and an angle."""
     shape = _checked(op.sizes(0))
     first, second = split(apply(_fraction, _pairs_of_words(op, dims.product(shape))), 1, [1, 1])
     radius = apply(lambda x: scalar.call("sqrt", -2 * scalar.call("log", functions.maximum(x, 1e-7))), first)
@@ -36,7 +36,7 @@ def random_standard_normal(op: Operation) -> Node:
 
 
 def multinomial(op: Operation) -> Node:
-    """A class whose logit is not finite is never drawn."""
+    """Draw classes from logits. A class whose logit is not finite is never drawn."""
     logits, (count,) = widened(op.floats(0, rank=2)), _checked(op.sizes(1, count=1))
     if op.output_dtype not in (INT32, INT64):
         raise ModelError(f"the result must be int32 or int64, not {op.output_dtype}")
@@ -64,7 +64,7 @@ def _checked(shape: Shape) -> Shape:
 
 
 def _pairs_of_words(op: Operation, count: Dim, advance: Dim | None = None) -> Node:
-    """At least `count` words, in rows of two."""
+    """Draw at least `count` words, in rows of two."""
     options, blocks = op.options(RandomOptions), dims.ceil_div(count, 4)
     seed = options.seed % 2**64 | (options.seed2 % 2**64) << 64
     draw = ops.Host("random_bits", TensorType(UINT32, (blocks, 4)), {"seed": seed or None})
@@ -72,7 +72,7 @@ def _pairs_of_words(op: Operation, count: Dim, advance: Dim | None = None) -> No
 
 
 def _fraction(word: Expr) -> Expr:
-    """From 0 up to 1, by the low 23 bits."""
+    """Turn the low 23 bits of a word into a number from 0 up to 1."""
     return scalar.cast(word & (2**23 - 1), FLOAT32) * 2**-23
 
 

@@ -79,7 +79,7 @@ def bidirectional_sequence_lstm(op: Operation) -> list[Node]:
 
 
 def _one_way_lstm(op: Operation, options: tables.CellOptions, x: Node) -> Node:
-    """`x` is the input as it is stored, with time first."""
+    """Lower one direction of an LSTM. `x` is the input as it is stored, with time first."""
     quantization = op.quantization(0)
     if quantization is None:
         return _float_lstm(op, options, _float32(x), _ONE_WAY)
@@ -119,7 +119,10 @@ def _cell(op: Operation, options: tables.CellOptions, positions: _Positions, rea
 
 
 def _intermediates(op: Operation, layer: lstm.Lstm) -> Intermediates:
-    """The file has one for each of the four gates, and then the hidden value's."""
+    """Read the quantization inside an LSTM.
+
+    The file has one for each of the four gates, and then the hidden value's.
+    """
     records = op.intermediate_quantizations()
     if len(records) != 5:
         raise UnsupportedError(f"an integer LSTM must have 16-bit gates and 5 intermediates, not {len(records)}")
@@ -131,7 +134,7 @@ def _intermediates(op: Operation, layer: lstm.Lstm) -> Intermediates:
 
 
 def _basic_lstm(op: Operation, options: tables.LSTMOptions) -> Sequence[Node]:
-    """The inputs are the tensor, the output state, the weights, the bias and the cell state."""
+    """Lower the basic LSTM. The inputs are the tensor, the output state, the weights, the bias and the cell state."""
     if options.fused_activation_function != "TANH" or options.cell_clip or options.proj_clip:
         raise UnsupportedError("the basic kernel takes only TANH, and no clip")
     if is_float(op.stored(0, rank=2).dtype):
@@ -170,7 +173,10 @@ def bidirectional_sequence_rnn(op: Operation) -> list[Node]:
 
 
 def _rnn(op: Operation, activation: str, x: Node, first: int = 1, auxiliary_weights: int | None = None) -> Node:
-    """From `first` on, the inputs are the input weights, the recurrent weights, the bias and the state."""
+    """Lower one direction of an RNN.
+
+    From `first` on, the inputs are the input weights, the recurrent weights, the bias and the state.
+    """
     weights, recurrent_weights, bias, state = (_floats(op, first + offset) for offset in range(4))
     if auxiliary_weights is not None and op.has_input(auxiliary_weights):
         weights = _widened(weights, _floats(op, auxiliary_weights))
@@ -180,7 +186,7 @@ def _rnn(op: Operation, activation: str, x: Node, first: int = 1, auxiliary_weig
 
 
 def svdf(op: Operation) -> Node:
-    """The inputs are the tensor, the feature weights, the time weights, an optional bias and the state."""
+    """Lower SVDF. The inputs are the tensor, the feature weights, the time weights, an optional bias and the state."""
     options = op.options(tables.SVDFOptions)
     activation = options.fused_activation_function
     if is_float(op.stored(0, rank=2).dtype):
@@ -213,7 +219,9 @@ def _both_ways(
     auxiliary: int,
     is_weighted: bool,
 ) -> list[Node]:
-    """An auxiliary input with weights of its own is more features for both directions.
+    """Run a recurrent layer in both directions.
+
+    An auxiliary input with weights of its own is more features for both directions.
 
     Without weights, it is what the backward direction reads in place of the input.
     """
@@ -231,7 +239,7 @@ def _widened(weights: Node, auxiliary_weights: Node | None) -> Node:
 
 
 def _turned(sequence: Node, is_time_major: bool) -> Node:
-    """Between the file's order of axes and the one with time first, either way."""
+    """Convert between the file's order of axes and the one with time first, either way."""
     return sequence if is_time_major else transpose(sequence, [1, 0, 2])
 
 
@@ -240,7 +248,10 @@ def _reversed(sequence: Node) -> Node:
 
 
 def _floats(op: Operation, position: int, *, rank: int | None = None) -> Node:
-    """Constant weights become floats at once, so that a long sequence's loop has them as constants too."""
+    """Read an input as floats.
+
+    Constant weights become floats at once, so that a long sequence's loop has them as constants too.
+    """
     stored, quantization = op.stored(position), op.quantization(position)
     real = op.input(position, rank=rank)  # which also checks the scales against the shape
     if stored.array is None or quantization is None:

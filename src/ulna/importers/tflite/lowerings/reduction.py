@@ -24,7 +24,7 @@ def mean(op: Operation) -> Node:
 
 
 def _reduced(op: Operation, function: Callable[[Node, Sequence[int]], Node]) -> Node:
-    """`function` keeps the axes."""
+    """Lower a reduction by `function`, which keeps the axes."""
     x, keep_axes = op.input(0), op.options(ReducerOptions).keep_dims
     if op.stored(1).array is None:
         return reduction.over_varying_axes(function, x, op.sizes(1), keep_axes=keep_axes)

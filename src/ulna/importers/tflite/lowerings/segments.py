@@ -18,7 +18,7 @@ from ulna.layers.tensor.reduction import reduce
 
 
 def segment_sum(op: Operation) -> Node:
-    """The greatest number decides how many segments there are."""
+    """Sum the rows of each segment. The greatest number decides how many segments there are."""
     numbers = op.indices(1)
     extremes = [reduce(kind, numbers, range(numbers.rank), keep_axes=False) for kind in ("min", "max")]
     least, greatest = sizes_in(stack(extremes, 0))
@@ -31,7 +31,10 @@ def unsorted_segments(kind: ops.Reduction) -> Lowering:
 
 
 def _combined(kind: ops.Reduction, x: Node, numbers: Node, count: Dim) -> Node:
-    """A row with a negative number is left out. The extreme of an empty segment is finite."""
+    """Combine the rows of each segment.
+
+    A row with a negative number is left out. The extreme of an empty segment is finite.
+    """
     wide = elementwise.widened(x)
     if not (is_float(x.dtype) or is_integer(x.dtype)):
         raise UnsupportedError(f"segments of {x.dtype} are not supported")

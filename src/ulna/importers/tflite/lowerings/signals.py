@@ -15,7 +15,7 @@ from ulna.layers.tensor.movement import pad
 
 
 def rfft2d(op: Operation) -> Node:
-    """The last two axes are first cut or padded to the transform's lengths."""
+    """Lower RFFT2D. The last two axes are first cut or padded to the transform's lengths."""
     x, lengths = op.floats(0), op.sizes(1, count=2)
     if x.rank < 2:
         raise ModelError(f"the input must have rank 2 or more, but has shape {list(x.shape)}")

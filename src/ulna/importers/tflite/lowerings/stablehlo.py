@@ -65,7 +65,7 @@ def scatter(op: Operation) -> Node:
 
 
 def _starts(indices: Node, vector_axis: int) -> Node:
-    """With each start's coordinates on the last axis."""
+    """Return the indices with each start's coordinates on the last axis."""
     return expand_dims(indices, [-1]) if vector_axis == indices.rank else move_axis(indices, vector_axis, -1)
 
 
@@ -122,7 +122,7 @@ _FUNCTIONS: dict[str, ops.Reduction] = {
 
 
 def reduce_window(op: Operation) -> Node:
-    """The builtin form, whose window's size, strides and dilations are inputs."""
+    """Lower the builtin REDUCE_WINDOW, whose window's size, strides and dilations are inputs."""
     function = op.options(ReduceWindowOptions).reduce_function
     if function not in _FUNCTIONS:
         raise ModelError("the options name no function to reduce with")
@@ -133,7 +133,7 @@ def reduce_window(op: Operation) -> Node:
 def _reduced(
     kind: ops.Reduction, x: Node, start: Node, size: Sequence[int], strides: Sequence[int], dilations: Sequence[int]
 ) -> Node:
-    """The window slides along every axis."""
+    """Reduce over a window that slides along every axis."""
     picture = expand_dims(elementwise.cast(x, UINT8) if x.dtype == BOOL else x, [0, -1])
     pooled = windows.pool(kind, picture, windows.window_over(picture, size, strides, dilations))
     return elementwise.call(kind, elementwise.cast(squeeze(pooled, [0, -1]), x.dtype), start)

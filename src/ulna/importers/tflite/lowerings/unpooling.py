@@ -43,7 +43,10 @@ def max_pooling_with_argmax(op: Operation) -> tuple[Node, Node]:
 
 
 def max_unpooling(op: Operation) -> Node:
-    """The result is larger by the window's size, whatever the strides. Padding and activation play no part."""
+    """Put each maximum back in its window.
+
+    The result is larger by the window's size, whatever the strides. Padding and activation play no part.
+    """
     x, taps, (_, strides, size, _) = op.floats(0, rank=4), cast(op.floats(1, rank=4), INT64), _options(op)
     batch, height, width, channels = x.shape
     lengths = height * size[0], width * size[1]

@@ -17,7 +17,10 @@ from ulna.layers.tensor.movement import along, broadcast_to, expand_dims, pad, p
 
 
 def dynamic_update_slice(op: Operation) -> Node:
-    """A start is moved until the update fits. Kernels read it, so that a cache's next position needs no new plan."""
+    """Overwrite a box of a tensor.
+
+    A start is moved until the update fits. Kernels read it, so that a cache's next position needs no new plan.
+    """
     x, starts = op.input(0), cast(op.indices(2), INT64)
     update, is_inside = op.input(1, rank=x.rank), constant(True)
     require_equal(starts.size, x.rank, "{} starts do not suit a tensor of rank {}")
@@ -64,7 +67,10 @@ def _with_diagonals(x: Node, diagonals: Node) -> Node:
 
 
 def sparse_to_dense(op: Operation) -> Node:
-    """The inputs are indices, the result's shape, the values or one for all, and a value for everywhere else."""
+    """Lower SPARSE_TO_DENSE.
+
+    The inputs are indices, the result's shape, the values or one for all, and a value for everywhere else.
+    """
     indices, shape, values = op.indices(0), op.sizes(1), op.input(2)
     if indices.rank < 2:
         indices = reshape(indices, [indices.size, 1])

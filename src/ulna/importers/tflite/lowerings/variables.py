@@ -16,7 +16,10 @@ def read_variable(op: Operation) -> Node:
 
 
 def assign_variable(op: Operation) -> list[Node]:
-    """As in LiteRT, a variable holds a quantized tensor's integers, and whoever reads it says what they stand for."""
+    """Assign a variable.
+
+    As in LiteRT, a variable holds a quantized tensor's integers, and whoever reads it says what they stand for.
+    """
     op.program.variables.assign(op.resource(0), op.stored(1))
     return []
 
