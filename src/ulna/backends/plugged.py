@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 from ulna import plugin
 from ulna.backend import BuildError, Partition, Span, Step
 from ulna.backends.cpu_ref import product_operations
-from ulna.backends.views import NoViewError, View
+from ulna.backends.views import LayerTranslator, NoViewError
 from ulna.errors import DeviceError, UnsupportedError
 from ulna.ir import dims
 from ulna.ir.dims import Sizes, Symbol
@@ -33,7 +33,7 @@ class Plugged:
 
     def validate(self, node: Node) -> str | None:
         try:
-            return self.objection(View().layers_of(node))
+            return self.objection(LayerTranslator().layers_of(node))
         except NoViewError as error:
             return f"plug-ins are not shown {error}"
 
@@ -78,7 +78,7 @@ class PluggedWorkload:
             except UnsupportedError as error:
                 raise BuildError(str(error), sources) from error
             self._compiled = lambda _: compiled  # lets go of the nodes, and so of weights that the plug-in has copied
-        kernel = joined("+", dict.fromkeys(layer.op for layer in View().partition_of(partition).layers))
+        kernel = joined("+", dict.fromkeys(layer.op for layer in LayerTranslator().partition_of(partition).layers))
         moved = (*partition.inputs, *partition.outputs, *(node for node in partition.nodes if node.array is not None))
         traffic = sum(node.type.bytes for node in moved)
         self.steps = [Step(kernel, sources, sum(map(product_operations, partition.nodes)), traffic)]
@@ -107,7 +107,7 @@ class PluggedWorkload:
 def _compile(
     owner: Plugged, partition: Partition, symbols: Sequence[Symbol], layers: str, values: tuple[int, ...]
 ) -> _Compiled:
-    view = View(Sizes(dict(zip(symbols, values, strict=True)))).partition_of(partition)
+    view = LayerTranslator(Sizes(dict(zip(symbols, values, strict=True)))).partition_of(partition)
     if symbols and (reason := owner.objection(view.layers)):
         shapes = [list(each.shape) for each in view.inputs]
         raise UnsupportedError(f"{owner.name} cannot run {layers} on inputs of shapes {shapes}: {reason}")

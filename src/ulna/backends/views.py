@@ -48,7 +48,7 @@ class NoViewError(Exception):
     """Plug-ins cannot be shown this work, which the message names."""
 
 
-class View:
+class LayerTranslator:
     """Gives each node one `Tensor`. Without `sizes`, whatever depends on them is None."""
 
     def __init__(self, sizes: Sizes | None = None) -> None:

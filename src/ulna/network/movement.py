@@ -76,12 +76,12 @@ class Movement(Operands):
     ) -> Tensor:
         """As `numpy.broadcast_to`."""
 
-        def stretched(y: Node) -> Node:
+        def broadcast(y: Node) -> Node:
             sizes = self._sizes(shape)
-            movement.require_stretches_to(y, sizes)
+            movement.require_broadcasts_to(y, sizes)
             return movement.broadcast_to(y, sizes)
 
-        return self._move(stretched, [x], quantization)
+        return self._move(broadcast, [x], quantization)
 
     @layer
     def tile(

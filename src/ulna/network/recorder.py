@@ -13,7 +13,7 @@ from ulna.ir.dims import Dim, Shape, members_of
 from ulna.ir.graph import Port
 from ulna.layers.builder import Builder, MissingTensorError
 from ulna.network.arguments import checked
-from ulna.network.records import VERSION, Call, recorded, restored
+from ulna.network.records import VERSION, LayerCall, recorded, restored
 from ulna.network.tensor import Tensor, Value
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
@@ -49,7 +49,7 @@ class Recorder:
     """
 
     def __init__(self) -> None:
-        self._calls: list[Call] = []
+        self._calls: list[LayerCall] = []
         self._names: set[str] = set()
         """Those of the layers, tensors and outputs."""
         self._values: dict[str, Value] = {}
@@ -83,7 +83,9 @@ class Recorder:
             arguments = {key: checked(value, annotations[key], key) for key, value in [*bound.arguments.items()][1:]}
             for key, value in arguments.items():
                 self._require_own(value, key)
-            return self._append(Call(method, {key: recorded(each) for key, each in arguments.items()} | {"name": name}))
+            return self._append(
+                LayerCall(method, {key: recorded(each) for key, each in arguments.items()} | {"name": name})
+            )
         except Error as error:
             raise type(error)(
                 f"{method} {name!r}: {error}" if isinstance(name, str) else f"{method}: {error}"
@@ -98,7 +100,7 @@ class Recorder:
             if isinstance(each, Tensor) and each._network is not self:
                 raise ModelError(f"{what} has the tensor {each.name!r} of another network")
 
-    def _append(self, call: Call) -> Any:
+    def _append(self, call: LayerCall) -> Any:
         # Only the results' types are wanted yet. What the layer assumes is collected when a load replays it.
         with Builder():
             result = self._lower(call)
@@ -106,7 +108,7 @@ class Recorder:
         self._calls.append(call._replace(outputs=tuple(tensor.name for tensor in tensors)))
         return result
 
-    def _lower(self, call: Call) -> Any:
+    def _lower(self, call: LayerCall) -> Any:
         """Makes the call's nodes, in the current builder."""
         self._layer_name = call.arguments["name"]
         return self._body_of(call.method)(self, **self._restored(call.arguments))

@@ -14,7 +14,7 @@ from ulna.network.tensor import Tensor
 VERSION = 1
 
 
-class Call(NamedTuple):
+class LayerCall(NamedTuple):
     method: str
     arguments: Mapping[str, Any]
     """Each as `recorded` gives it. The defaults and the layer's name are among them."""

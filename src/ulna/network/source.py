@@ -11,7 +11,7 @@ from ulna.importers.request import Request, Shapes
 from ulna.ir.graph import Graph, Port
 from ulna.layers.builder import Builder, output_port
 from ulna.network import Network
-from ulna.network.records import Call
+from ulna.network.records import LayerCall
 from ulna.network.tensor import Value
 
 
@@ -55,7 +55,7 @@ class NetworkSource:
             return request.applied_to(builder.finish(network._inputs, outputs), inner)
 
 
-def _with_shapes(calls: Sequence[Call], shapes: Shapes) -> Iterator[Call]:
+def _with_shapes(calls: Sequence[LayerCall], shapes: Shapes) -> Iterator[LayerCall]:
     remaining = iter(shapes)
     for call in calls:
         is_input = call.method == "input"

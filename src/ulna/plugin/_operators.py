@@ -25,7 +25,7 @@ from ulna.layers.builder import current_builder, emit, sizes_in
 from ulna.plugin import Operator, Tensor
 from ulna.plugin._border import blaming, fault_in, listed, read_only, tensor_of
 
-_BUNDLE = TensorType(np.dtype(object), ())
+_HOLDER = TensorType(np.dtype(object), ())
 _HIGHEST_RANK = 64
 """NumPy's."""
 _RULE = "ulna.plugin.Operator(function, results=...)"
@@ -50,8 +50,8 @@ def lower(operator: Operator, layer: CustomLayer) -> list[Node]:
     wanted = [-1 if dim is None else dim for _, shape in expected for dim in shape]
     sizes = emit(ops.DimValue(tuple(wanted), (len(wanted),), INT64))
     function = functools.partial(call.run, [(dtype, len(shape)) for dtype, shape in expected])
-    bundle = emit(ops.Custom("call", _BUNDLE, function=function), *given, sizes)
-    return [_result(bundle, position, *each, is_guess=is_guess) for position, each in enumerate(expected)]
+    holder = emit(ops.Custom("call", _HOLDER, function=function), *given, sizes)
+    return [_result(holder, position, *each, is_guess=is_guess) for position, each in enumerate(expected)]
 
 
 def _require_signature(function: Callable[..., Any], layer: CustomLayer, name: str) -> None:
@@ -95,7 +95,7 @@ def _by_rule(rule: Callable[..., Any], layer: CustomLayer, name: str) -> list[_E
     return [(each.dtype, shapes.get(each, each.shape)) for each in results]
 
 
-def _result(bundle: Node, position: int, dtype: DType, shape: Sequence[Dim | None], *, is_guess: bool) -> Node:
+def _result(holder: Node, position: int, dtype: DType, shape: Sequence[Dim | None], *, is_guess: bool) -> Node:
     """Take one result out of a call's list.
 
     A guessed shape is measured too. That has the function run, and checked, even if only the shape is read.
@@ -104,23 +104,23 @@ def _result(bundle: Node, position: int, dtype: DType, shape: Sequence[Dim | Non
     if is_guess or None in shape:
         shape_of = functools.partial(_shape_at, position)
         measured = sizes_in(
-            emit(ops.CustomResult("shape", TensorType(INT64, (len(shape),)), function=shape_of), bundle)
+            emit(ops.CustomResult("shape", TensorType(INT64, (len(shape),)), function=shape_of), holder)
         )
     sizes = (
         dims.clamp(each, 0, dims.LARGEST_SIZE) if dim is None else dim
         for dim, each in zip(shape, measured, strict=True)
     )
     array_of = functools.partial(_array_at, position)
-    return emit(ops.CustomResult("array", TensorType(dtype, tuple(sizes)), function=array_of), bundle)
+    return emit(ops.CustomResult("array", TensorType(dtype, tuple(sizes)), function=array_of), holder)
 
 
-def _array_at(position: int, bundle: Array) -> Array:
-    array: Array = bundle.item()[position]
+def _array_at(position: int, holder: Array) -> Array:
+    array: Array = holder.item()[position]
     return array
 
 
-def _shape_at(position: int, bundle: Array) -> Array:
-    return np.array(_array_at(position, bundle).shape, INT64)
+def _shape_at(position: int, holder: Array) -> Array:
+    return np.array(_array_at(position, holder).shape, INT64)
 
 
 @dataclass(frozen=True)
@@ -140,9 +140,9 @@ class _Call:
             results = listed(self.function(*inputs, **_fresh(self.attributes)))
         if fault := fault_in(results, expected):
             raise Error(f"the function for {self.name} {fault}, {self.origin}")
-        bundle = np.empty((), object)
-        bundle[()] = [np.array(each) for each in results]  # copies, since the next call may write the same buffer
-        return bundle
+        holder = np.empty((), object)
+        holder[()] = [np.array(each) for each in results]  # copies, since the next call may write the same buffer
+        return holder
 
 
 def _fresh(value: Any) -> Any:

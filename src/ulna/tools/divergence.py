@@ -45,7 +45,7 @@ class Divergence(NamedTuple):
     difference: Difference
 
 
-class Trial(NamedTuple):
+class CheckResult(NamedTuple):
     outputs: list[Array]
     differences: list[Difference]
     """Of each output from that of CpuRef alone."""
@@ -68,12 +68,14 @@ class Checker:
         self._stored = _stored_between_kernels(assignment) - self._given
         self._plan = functools.lru_cache(4)(self._compile)
 
-    def check(self, inputs: Sequence[Array]) -> Trial:
+    def check(self, inputs: Sequence[Array]) -> CheckResult:
         expected = self._on_cpu_ref(inputs, self._outputs, {})  # first, so that bad inputs are not taken for a fault
         whole = self._run(inputs, ())
         differences = [self._tolerances.overall(whole[node], expected[node]) for node in self._outputs]
         must_explain = not all(each.is_allowed for each in differences)
-        return Trial([whole[node] for node in self._outputs], differences, self._search(inputs, whole, must_explain))
+        return CheckResult(
+            [whole[node] for node in self._outputs], differences, self._search(inputs, whole, must_explain)
+        )
 
     def plan(self) -> Plan:
         """Return the plan that is checked, which gives the graph's outputs first."""
@@ -95,7 +97,7 @@ class Checker:
             if change is None:
                 return None
             if not watched:  # two runs of one plan differ
-                return self._divergence(change[0], self._stretch(change[0], found), change[1])
+                return self._divergence(change[0], self._steps_to(change[0], found), change[1])
             # Leaves unwatched the first tensor that changes the answer, and more each time so as to end soon.
             counts = range(1, len(watched))
             first = bisect.bisect(counts, False, key=lambda count: any(changed(self._run(inputs, watched[:count]))))
@@ -111,12 +113,12 @@ class Checker:
         """
         if isinstance(end.op, Result):
             return self._look_inside(inputs, found, end, difference)
-        stretch = self._stretch(end, found)
-        apart = self._run(inputs, [*watched, *stretch])
-        for node, local in self._wrong(inputs, apart, stretch):
-            return self._divergence(node, stretch, local)
+        steps = self._steps_to(end, found)
+        apart = self._run(inputs, [*watched, *steps])
+        for node, local in self._wrong(inputs, apart, steps):
+            return self._divergence(node, steps, local)
         if any(self._mismatches([end], found, apart, apart)):
-            return self._divergence(end, stretch, difference, is_only_fused=True)
+            return self._divergence(end, steps, difference, is_only_fused=True)
         return None
 
     def _look_inside(
@@ -135,15 +137,15 @@ class Checker:
             return stop.divergence
         return None
 
-    def _stretch(self, end: Node, known: Collection[Node]) -> list[Node]:
+    def _steps_to(self, end: Node, known: Collection[Node]) -> list[Node]:
         """What is computed on the way from the `known` tensors to one of them."""
         unknown = {node for node in self._graph.nodes if node not in known and _is_tensor(node)}
         return [*(node for node in ordered(end.inputs, unknown) if node in unknown), end]
 
     def _divergence(
-        self, node: Node, stretch: Sequence[Node], difference: Difference, *, is_only_fused: bool = False
+        self, node: Node, steps: Sequence[Node], difference: Difference, *, is_only_fused: bool = False
     ) -> Divergence:
-        together = sorted({source for each in stretch for source in each.sources})
+        together = sorted({source for each in steps for source in each.sources})
         backend = self._assignment.backend_of(node).name if node in self._assignment.refusals else "the runtime"
         return Divergence(sorted(node.sources), together, backend, is_only_fused, str(node.dtype), difference)
 
@@ -202,10 +204,10 @@ class _Body(NamedTuple):
     checker: Checker
 
     def run(self, inputs: list[Any], allocators: None, times: Any) -> list[Any]:
-        trial = self.checker.check(inputs)
-        if trial.divergence:
-            raise _DivergedError(trial.divergence)
-        return trial.outputs
+        checked = self.checker.check(inputs)
+        if checked.divergence:
+            raise _DivergedError(checked.divergence)
+        return checked.outputs
 
 
 def _is_tensor(node: Node) -> bool:

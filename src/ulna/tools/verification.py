@@ -61,13 +61,15 @@ def verify(
     def verified(assignment: Assignment, inputs: list[Any]) -> Verification:
         assignment = _with_fixed_draws(assignment, backends)
         checker = Checker(assignment, tolerance, advance)
-        trial, times = checker.check(inputs), list[StepTime]()
+        checked, times = checker.check(inputs), list[StepTime]()
         checker.plan().run(inputs, None, times)
         layers = Counter(name for name, _ in {(each.backend, one) for each in times for one in each.step.sources})
         if not any(each.backend == names[0] for each in times):
             raise Error(f"{names[0]} computed nothing, so nothing is verified: {_reason_for_idleness(assignment)}")
-        outputs = zip((port.name for port in assignment.graph.outputs), trial.outputs, trial.differences, strict=True)
-        return Verification(names[0], {name: layers[name] for name in names}, list(outputs), trial.divergence)
+        outputs = zip(
+            (port.name for port in assignment.graph.outputs), checked.outputs, checked.differences, strict=True
+        )
+        return Verification(names[0], {name: layers[name] for name in names}, list(outputs), checked.divergence)
 
     return recipe.try_out(feeds_for, verified)
 

@@ -21,7 +21,7 @@ from ulna.compat.execute_network import comparisons, flags, formats, iterations,
 from ulna.compat.execute_network.feeds import feed_sets
 from ulna.compat.execute_network.iterations import Arrays
 from ulna.compat.execute_network.layers import LayerDump, profile_text
-from ulna.compat.execute_network.network import Binding, in_sets
+from ulna.compat.execute_network.network import NamedPort, in_sets
 from ulna.ir.scalar.dtypes import FLOAT32, INT64, Array
 from ulna.ir.types import quantization_arrays
 from ulna.tables import escaped
@@ -89,7 +89,7 @@ def _prepare_destinations(options: argparse.Namespace) -> LayerDump | None:
 class _Job:
     """The iterations of one command. Iteration `i` uses set `i % n` of each flag that has `n` sets of files."""
 
-    def __init__(self, options: argparse.Namespace, outputs: Sequence[Binding], feeds: Sequence[Arrays]) -> None:
+    def __init__(self, options: argparse.Namespace, outputs: Sequence[NamedPort], feeds: Sequence[Arrays]) -> None:
         self.options, self.outputs, self.feeds = options, outputs, feeds
         self.slowest = 0.0
         """In milliseconds."""

@@ -12,13 +12,13 @@ import numpy as np
 from ulna import InputError, Quantization
 from ulna.cli.terminal import shape_text, tell
 from ulna.compat.execute_network.formats import read_tensor
-from ulna.compat.execute_network.network import Binding, in_sets
+from ulna.compat.execute_network.network import NamedPort, in_sets
 from ulna.ir.scalar.dtypes import FLOAT32, FLOAT64, Array, DType, integer_limits, is_float
 from ulna.ir.types import quantization_arrays
 from ulna.runtime.feeds import fits
 
 
-def feed_sets(inputs: Sequence[Binding], options: argparse.Namespace) -> list[dict[str, Array]]:
+def feed_sets(inputs: Sequence[NamedPort], options: argparse.Namespace) -> list[dict[str, Array]]:
     """Read every set of inputs now, so that a bad file stops the command before its first run."""
     shapes = _given_shapes(inputs, options.input_tensor_shape)
     sets = [
@@ -36,7 +36,7 @@ def feed_sets(inputs: Sequence[Binding], options: argparse.Namespace) -> list[di
     return [zeros]
 
 
-def _given_shapes(inputs: Sequence[Binding], shapes: Sequence[tuple[int, ...]]) -> Sequence[tuple[int, ...] | None]:
+def _given_shapes(inputs: Sequence[NamedPort], shapes: Sequence[tuple[int, ...]]) -> Sequence[tuple[int, ...] | None]:
     if not shapes:
         return [None] * len(inputs)
     if len(shapes) != len(inputs):
@@ -56,7 +56,7 @@ def _given_shapes(inputs: Sequence[Binding], shapes: Sequence[tuple[int, ...]]) 
     return shapes
 
 
-def _usual_shape(binding: Binding) -> tuple[int, ...]:
+def _usual_shape(binding: NamedPort) -> tuple[int, ...]:
     """Return an input's shape for when none is given.
 
     A dynamic first size is taken for a batch of 1; no other is guessed.
@@ -70,7 +70,7 @@ def _usual_shape(binding: Binding) -> tuple[int, ...]:
     return tuple(size if isinstance(size, int) else 1 for size in info.shape)
 
 
-def _zeros(binding: Binding, shape: tuple[int, ...] | None) -> Array:
+def _zeros(binding: NamedPort, shape: tuple[int, ...] | None) -> Array:
     shape = shape or _usual_shape(binding)
     try:
         return np.zeros(shape, binding.info.dtype)
@@ -78,7 +78,7 @@ def _zeros(binding: Binding, shape: tuple[int, ...] | None) -> Array:
         raise InputError(f"input {binding.name!r} would be too large with shape {shape_text(shape)}") from None
 
 
-def _feed(binding: Binding, path: Path, shape: tuple[int, ...] | None, *, is_real: bool) -> Array:
+def _feed(binding: NamedPort, path: Path, shape: tuple[int, ...] | None, *, is_real: bool) -> Array:
     info = binding.info
     quantization = info.quantization if is_real else None
     advice = "; -q quantizes real numbers" if info.quantization and not is_real else ""

@@ -12,7 +12,7 @@ from ulna import Error, InputError
 from ulna.cli.readers.files import Writer, array_writer, read_arrays, read_input, text_of, text_writer
 from ulna.cli.readers.numbers import chosen, readings
 from ulna.cli.terminal import tell
-from ulna.compat.execute_network.network import Binding
+from ulna.compat.execute_network.network import NamedPort
 from ulna.ir.scalar.dtypes import FLOAT64, Array, DType, is_float
 from ulna.tables import escaped
 
@@ -39,7 +39,7 @@ def type_name(dtype: DType) -> str:
     return _TYPE_NAMES.get(dtype.name, dtype.name)
 
 
-def network_text(inputs: Sequence[Binding], shapes: Sequence[Sequence[int]], outputs: Sequence[Binding]) -> str:
+def network_text(inputs: Sequence[NamedPort], shapes: Sequence[Sequence[int]], outputs: Sequence[NamedPort]) -> str:
     lines = [
         "===== Network Info =====",
         "Inputs in order:",
@@ -50,7 +50,7 @@ def network_text(inputs: Sequence[Binding], shapes: Sequence[Sequence[int]], out
     return "\n".join(lines) + "\n"
 
 
-def _binding_text(binding: Binding, shape: Sequence[object]) -> str:
+def _binding_text(binding: NamedPort, shape: Sequence[object]) -> str:
     sizes = ",".join(str(size) if isinstance(size, int) else "?" for size in shape)
     text = f"{escaped(binding.name)}, [{sizes}], {type_name(binding.info.dtype)}"
     if (quantization := binding.info.quantization) is None:

@@ -15,7 +15,7 @@ from ulna.ir.scalar.dtypes import Array
 Arrays: TypeAlias = Mapping[str, Array]
 
 
-class Run(NamedTuple):
+class TimedRun(NamedTuple):
     results: Arrays
     start: float
     end: float
@@ -25,15 +25,15 @@ class Run(NamedTuple):
         return (self.end - self.start) * 1e3
 
 
-def in_turn(model: ulna.Model, feeds: Iterable[Arrays], *, reuses: bool) -> Iterator[Run]:
+def in_turn(model: ulna.Model, feeds: Iterable[Arrays], *, reuses: bool) -> Iterator[TimedRun]:
     results = None
     for each in feeds:
         start = time.perf_counter()
         results = model.run(each, out=results if reuses else None)
-        yield Run(results, start, time.perf_counter())
+        yield TimedRun(results, start, time.perf_counter())
 
 
-def overlapping(model: ulna.Model, feeds: Iterable[Arrays], most: int, *, reuses: bool) -> Iterator[Run]:
+def overlapping(model: ulna.Model, feeds: Iterable[Arrays], most: int, *, reuses: bool) -> Iterator[TimedRun]:
     """Keeps up to `most` runs under way, and gives them in the order of their feeds."""
     waiting = iter(feeds)
     under_way = deque(_submitted(model, each, None) for each in itertools.islice(waiting, most))
@@ -44,13 +44,13 @@ def overlapping(model: ulna.Model, feeds: Iterable[Arrays], most: int, *, reuses
             under_way.append(_submitted(model, each, run.results if reuses else None))
 
 
-def _submitted(model: ulna.Model, feeds: Arrays, out: Arrays | None) -> Future[Run]:
+def _submitted(model: ulna.Model, feeds: Arrays, out: Arrays | None) -> Future[TimedRun]:
     """Start a run. The clock stops when the run ends, and not when its turn comes to be printed."""
-    timed: Future[Run] = Future()
+    timed: Future[TimedRun] = Future()
 
     def finish(future: Future[dict[str, Array]]) -> None:
         try:
-            timed.set_result(Run(future.result(), start, time.perf_counter()))
+            timed.set_result(TimedRun(future.result(), start, time.perf_counter()))
         except BaseException as error:
             timed.set_exception(error)
 

@@ -20,7 +20,7 @@ from ulna.ir.scalar.dtypes import Array
 
 
 @dataclass(frozen=True)
-class Binding:
+class NamedPort:
     """An input or output, and what ExecuteNetwork calls it."""
 
     name: str
@@ -30,7 +30,7 @@ class Binding:
 
 
 @dataclass(frozen=True)
-class Subgraph:
+class SubgraphPorts:
     """What a TFLite file says beyond what `Model` does. Of an ONNX file, nothing."""
 
     signature: str | None = None
@@ -40,7 +40,7 @@ class Subgraph:
     input_shapes: Sequence[tuple[int, ...]] = ()
 
 
-def read_subgraph(path: Path, number: int) -> Subgraph:
+def read_subgraph(path: Path, number: int) -> SubgraphPorts:
     if path.suffix.lower() in (".prototxt", ".pb"):
         raise UnsupportedError(f"{path}: {path.suffix} files are not supported; convert the model to .onnx or .tflite")
     if os.path.isdir(path):
@@ -54,14 +54,14 @@ def read_subgraph(path: Path, number: int) -> Subgraph:
     if number not in (runnable := sorted(signatures) or [0]):
         raise ModelError(f"{path} has no subgraph {number} that runs by itself; -x may be {_listed(runnable)}")
     if model is None:
-        return Subgraph()
+        return SubgraphPorts()
     subgraph = flatbuffer.item(model.subgraphs, number, "subgraph")
     signature = signatures.get(number, schema.SignatureDef())
 
     def tensor(index: int) -> schema.Tensor:
         return flatbuffer.item(subgraph.tensors, index, "tensor")
 
-    return Subgraph(
+    return SubgraphPorts(
         signature.signature_key if signatures else None,
         {each.name: tensor(each.tensor_index).name for each in signature.inputs},
         {each.name: tensor(each.tensor_index).name for each in signature.outputs},
@@ -71,7 +71,7 @@ def read_subgraph(path: Path, number: int) -> Subgraph:
 
 def load(
     options: argparse.Namespace,
-    subgraph: Subgraph,
+    subgraph: SubgraphPorts,
     backends: Sequence[str],
     debug: Callable[[Placement, str, Array], None] | None = None,
 ) -> ulna.Model:
@@ -90,11 +90,11 @@ def load(
     )
 
 
-def input_bindings(model: ulna.Model, subgraph: Subgraph, names: Sequence[str]) -> list[Binding]:
+def input_bindings(model: ulna.Model, subgraph: SubgraphPorts, names: Sequence[str]) -> list[NamedPort]:
     """Return the inputs in the order of `names`, or else the model's. A signature's names are accepted too."""
     shapes = dict(enumerate(subgraph.input_shapes))
     bindings = [
-        Binding(subgraph.input_names.get(info.name) or info.name, info, shapes.get(position))
+        NamedPort(subgraph.input_names.get(info.name) or info.name, info, shapes.get(position))
         for position, info in enumerate(model.inputs)
     ]
     if not names:
@@ -107,18 +107,18 @@ def input_bindings(model: ulna.Model, subgraph: Subgraph, names: Sequence[str]) 
     return chosen
 
 
-def output_bindings(model: ulna.Model, subgraph: Subgraph, options: argparse.Namespace) -> list[Binding]:
+def output_bindings(model: ulna.Model, subgraph: SubgraphPorts, options: argparse.Namespace) -> list[NamedPort]:
     """Return the outputs to show.
 
     Without -o, the parser's outputs come sorted by name, and the delegate's in the model's order.
     """
     if options.output_name:
-        return [Binding(name, info) for name, info in zip(options.output_name, model.outputs, strict=True)]
-    bindings = [Binding(subgraph.output_names.get(info.name) or info.name, info) for info in model.outputs]
+        return [NamedPort(name, info) for name, info in zip(options.output_name, model.outputs, strict=True)]
+    bindings = [NamedPort(subgraph.output_names.get(info.name) or info.name, info) for info in model.outputs]
     return sorted(bindings, key=lambda each: each.name) if options.tflite_executor == "parser" else bindings
 
 
-def in_sets(paths: Sequence[Path], bindings: Sequence[Binding], flag: str) -> list[Sequence[Path]]:
+def in_sets(paths: Sequence[Path], bindings: Sequence[NamedPort], flag: str) -> list[Sequence[Path]]:
     """Splits a flag's files into sets that have one for each binding."""
     if paths and (not bindings or len(paths) % len(bindings)):
         wanted = _listed([each.name for each in bindings])

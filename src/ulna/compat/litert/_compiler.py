@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from ulna import Model, ModelError, UnsupportedError
 from ulna.compat.litert._delegate import Settings
-from ulna.compat.litert._file import Outline
+from ulna.compat.litert._file import SubgraphInfo
 from ulna.importers.request import Shapes
 from ulna.runtime.loading import load_with_shapes
 from ulna.runtime.options import Debug
@@ -28,7 +28,7 @@ class Compiler:
     LiteRT lets a program change sizes that the file fixes. Such a size is compiled in, until it keeps changing.
     """
 
-    def __init__(self, outline: Outline, settings: Settings, debug: Debug | None) -> None:
+    def __init__(self, outline: SubgraphInfo, settings: Settings, debug: Debug | None) -> None:
         content, declared = outline.model.content, outline.declared_shapes
         self._sizes: dict[tuple[int, int], set[int | None]] = collections.defaultdict(set)
         """Those that each axis of each input has had. None among them makes it dynamic."""

@@ -24,7 +24,7 @@ _NEEDLESS = frozenset(
         *("outgoing-capture-file", "incoming-capture-file", "file-only-external-profiling"),
     ]
 )
-"""Ulna chooses its algorithms, infers shapes, and keeps kernels and the tuner's winners in a cache of its own."""
+"""Ulna chooses its algorithms, infers shapes, and keeps kernels and tuned schedules in a cache of its own."""
 
 _REPORTS = (
     *("debug-data", "enable-internal-profiling", "enable-external-profiling", "timeline-profiling"),

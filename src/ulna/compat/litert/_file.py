@@ -16,7 +16,7 @@ from ulna.importers.tflite.tensors import Tensors
 from ulna.importers.tflite.variables import Variables
 
 
-def read_outlines(path: str | os.PathLike[str] | None, content: bytes | None) -> list[Outline]:
+def read_outlines(path: str | os.PathLike[str] | None, content: bytes | None) -> list[SubgraphInfo]:
     """Read the outline of each subgraph.
 
     A path is read at once, since a program may delete the file before it allocates.
@@ -33,12 +33,12 @@ def read_outlines(path: str | os.PathLike[str] | None, content: bytes | None) ->
         model = document.model
         if not model.subgraphs:
             raise ModelError("it has no subgraph")
-        return [Outline(model, number) for number in range(len(model.subgraphs))]
+        return [SubgraphInfo(model, number) for number in range(len(model.subgraphs))]
     except (OSError, Error) as error:
         raise FileError(f"cannot read {path or 'model_content'}: {getattr(error, 'strerror', error)}") from None
 
 
-class Outline(Subgraphs):
+class SubgraphInfo(Subgraphs):
     """What is known of a subgraph before it is compiled: its ports as Ulna has them, and what outlives its runs."""
 
     def __init__(self, model: schema.Model, number: int) -> None:

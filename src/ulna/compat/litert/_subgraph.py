@@ -12,8 +12,8 @@ from ulna import Error, Model, Placement, Stream
 from ulna.compat.litert._compiler import Compiler
 from ulna.compat.litert._delegate import Settings
 from ulna.compat.litert._errors import RefusalError, RunError
-from ulna.compat.litert._file import Outline
-from ulna.compat.litert._tensors import Tensors
+from ulna.compat.litert._file import SubgraphInfo
+from ulna.compat.litert._tensors import TensorStore
 from ulna.importers.tflite.subgraphs import Resource
 from ulna.ir.scalar.dtypes import Array
 
@@ -25,26 +25,26 @@ class Shared:
         self.settings, self.preserves = settings, preserves
         self.writers: dict[Resource, int] = {}
         """The subgraph whose runs may have changed each resource variable."""
-        self._loans: set[weakref.ref[_Loan]] = set()
+        self._views: set[weakref.ref[_ViewBase]] = set()
 
     def lend(self, array: Array) -> Array:
         """A view that counts as held for as long as it, or any slice of it, lives."""
-        loan = _Loan(array)
-        self._loans.add(weakref.ref(loan, self._loans.discard))
-        return np.asarray(loan).view(array.dtype)
+        base = _ViewBase(array)
+        self._views.add(weakref.ref(base, self._views.discard))
+        return np.asarray(base).view(array.dtype)
 
     def check_no_view_is_held(self) -> None:
         """Raise if the program still holds a view of a tensor.
 
         The memory behind a view is about to be replaced, so it would silently go stale.
         """
-        if self._loans:
+        if self._views:
             raise RunError(
                 "an array from tensor() is still alive; keep the function that tensor() gives rather than its result"
             )
 
 
-class _Loan:
+class _ViewBase:
     """The base of a view that a program holds. NumPy keeps it alive for as long as any array made from it."""
 
     def __init__(self, array: Array) -> None:
@@ -52,9 +52,9 @@ class _Loan:
 
 
 class Subgraph:
-    def __init__(self, outline: Outline, shared: Shared) -> None:
+    def __init__(self, outline: SubgraphInfo, shared: Shared) -> None:
         self._outline, self._shared = outline, shared
-        self.tensors = Tensors(outline)
+        self.tensors = TensorStore(outline)
         self._model: Model | None = None
         self._stream: Stream | None = None
         self._feeds: dict[str, Array] = {}
@@ -125,7 +125,7 @@ class Subgraph:
                 raise RefusalError(f"{action} would reset {resource}, which LiteRT keeps; make a new Interpreter")
 
 
-def _keeper(outline: Outline, tensors: Tensors) -> Callable[[Placement, str, Array], None]:
+def _keeper(outline: SubgraphInfo, tensors: TensorStore) -> Callable[[Placement, str, Array], None]:
     """A `debug` callback that keeps each inner tensor. A method would tie the model into a reference cycle."""
 
     def keep(layer: Placement, name: str, array: Array) -> None:

@@ -11,15 +11,15 @@ import numpy as np
 from ulna.compat.litert._compiler import Shape
 from ulna.compat.litert._details import dtype_of, stored_array
 from ulna.compat.litert._errors import ArgumentError, RefusalError, RunError
-from ulna.compat.litert._file import Outline
+from ulna.compat.litert._file import SubgraphInfo
 from ulna.errors import Error
 from ulna.importers.model_file import ModelFile
 from ulna.importers.request import Request
 from ulna.ir.scalar.dtypes import Array
 
 
-class Tensors:
-    def __init__(self, outline: Outline) -> None:
+class TensorStore:
+    def __init__(self, outline: SubgraphInfo) -> None:
         self._outline, self._model, self._graph = outline, outline.model, outline.graph
         self.values: dict[int, Array] = {}
         """The inputs that are allocated, and what the last run gave."""

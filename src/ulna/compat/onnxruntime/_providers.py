@@ -72,7 +72,7 @@ def get_device() -> str:
 
 
 @dataclass(frozen=True)
-class Choice:
+class ProviderChoice:
     """What a list of providers asks of `ulna.load`."""
 
     providers: dict[str, dict[str, str]]
@@ -90,7 +90,7 @@ class Choice:
         }
 
 
-def choose(providers: Providers | None, options: Sequence[Options] | None, *, falls_back: bool) -> Choice:
+def choose(providers: Providers | None, options: Sequence[Options] | None, *, falls_back: bool) -> ProviderChoice:
     """Choose backends for providers. With `falls_back`, the CPU's provider takes whatever the others cannot."""
     asked: dict[str, dict[str, str]] = {}
     for name, given in _paired(providers or (), options):
@@ -109,7 +109,7 @@ def choose(providers: Providers | None, options: Sequence[Options] | None, *, fa
     # Left to choose these itself, `load` warns of a product that falls to CpuRef.
     backends = chosen_backends(None if names == ["CpuAcc", "CpuRef"] else names)
     is_half = any(each.get(key, "0").lower() not in _OFF for each in asked.values() for key in _HALF_PRECISION)
-    return Choice(asked, backends, "float16" if is_half else "float32")
+    return ProviderChoice(asked, backends, "float16" if is_half else "float32")
 
 
 def _paired(providers: Providers, options: Sequence[Options] | None) -> list[tuple[str, Options]]:

@@ -23,7 +23,7 @@ from ulna.layers.tensor.movement import reshape
 _Options = TypeVar("_Options", bound=Options)
 
 
-class Program(Protocol):
+class ModelContext(Protocol):
     """What an operator can reach beyond its own subgraph."""
 
     subgraphs: Subgraphs
@@ -36,8 +36,8 @@ class Program(Protocol):
 class Operation:
     """An operator of the file, as a lowering sees it. Inputs go by their position."""
 
-    def __init__(self, operator: schema.Operator, tensors: Tensors, program: Program) -> None:
-        self._operator, self._tensors, self.program = operator, tensors, program
+    def __init__(self, operator: schema.Operator, tensors: Tensors, context: ModelContext) -> None:
+        self._operator, self._tensors, self.context = operator, tensors, context
 
     def has_input(self, position: int) -> bool:
         return position < len(self._operator.inputs) and self._operator.inputs[position] != -1

@@ -21,7 +21,7 @@ from ulna.layers.tensor.movement import (
     broadcast_to,
     expand_dims,
     pad,
-    require_stretches_to,
+    require_broadcasts_to,
     reshape,
     squeeze,
     with_common_batch,
@@ -46,8 +46,8 @@ def matmul(a: Node, a_zero: Node, b: Node, b_zero: Node, *, may_widen: bool = Fa
     if b.rank == 1:
         return squeeze(matmul(a, a_zero, expand_dims(b, [1]), b_zero, may_widen=may_widen), [-1])
     require_equal(a.shape[-1], b.shape[-2], "rows of {} elements cannot be multiplied by columns of {}")
-    require_stretches_to(a_zero, (*a.shape[:-1], 1))
-    require_stretches_to(b_zero, (*b.shape[:-2], 1, b.shape[-1]))
+    require_broadcasts_to(a_zero, (*a.shape[:-1], 1))
+    require_broadcasts_to(b_zero, (*b.shape[:-2], 1, b.shape[-1]))
     a, b = with_common_batch(a, b)
 
     weights, b_rest, known = centred_weights(b, b_zero), None, _single_constant(a_zero)
@@ -76,7 +76,7 @@ def conv(
     if weights.shape[:-2] != window.size or groups < 1 or outputs % groups:
         raise ModelError(f"weights {weights.type} do not suit {groups} groups and a window of {list(window.size)}")
     require_equal(x.shape[-1], depth * groups, "the input has {} channels, but the weights are for {}")
-    require_stretches_to(weights_zero, (outputs,))
+    require_broadcasts_to(weights_zero, (outputs,))
     x, weights = reshape(x, (*x.shape[:-1], depth * groups)), centred_weights(weights, weights_zero)
     if depth == 1 < groups < outputs:
         # With each channel repeated, a depthwise layer has one output for each input.

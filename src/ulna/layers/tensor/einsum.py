@@ -13,7 +13,7 @@ from ulna.ir.scalar.dtypes import INT32, is_integer
 from ulna.layers.builder import require_equal
 from ulna.layers.nn.linear import matmul
 from ulna.layers.tensor.elementwise import cast, multiply, widened
-from ulna.layers.tensor.movement import common_shape, reshape, stretched, take_ranges, transpose
+from ulna.layers.tensor.movement import as_broadcast_operand, common_shape, reshape, take_ranges, transpose
 from ulna.layers.tensor.reduction import reduce
 
 _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
@@ -45,7 +45,7 @@ def einsum(equation: str, operands: Sequence[Node]) -> Node:
         for term in terms
         for label in term
     }
-    result, *rest = (_without_stretched_axes(each, sizes) for each in factors)
+    result, *rest = (_without_broadcast_axes(each, sizes) for each in factors)
     while rest:
         factor = rest.pop(0)
         result = _contracted(result, factor, {*output, *(label for each in rest for label in each.labels)})
@@ -101,11 +101,11 @@ def _diagonal(factor: _Factor) -> _Factor:
     return factor
 
 
-def _without_stretched_axes(factor: _Factor, sizes: dict[str, dims.Dim]) -> _Factor:
+def _without_broadcast_axes(factor: _Factor, sizes: dict[str, dims.Dim]) -> _Factor:
     """Drop the axes along which an operand is broadcast, since it does not depend on their labels."""
     labels = [label for label in factor.labels if factor.sizes([label]) != (1,) or sizes[label] == 1]
     kept = reshape(factor.node, factor.sizes(labels))
-    return _Factor(stretched(kept, tuple(map(sizes.__getitem__, labels))), labels)
+    return _Factor(as_broadcast_operand(kept, tuple(map(sizes.__getitem__, labels))), labels)
 
 
 def _summed(factor: _Factor, needed: Collection[str]) -> _Factor:

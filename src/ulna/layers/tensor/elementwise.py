@@ -10,7 +10,7 @@ from ulna.ir.graph import Node
 from ulna.ir.scalar import Expr, functions
 from ulna.ir.scalar.dtypes import FLOAT32, FLOAT64, INT32, DType, is_arithmetic, is_float, is_half
 from ulna.layers.builder import constant, emit
-from ulna.layers.tensor.movement import broadcast_to, common_shape, stretched
+from ulna.layers.tensor.movement import as_broadcast_operand, broadcast_to, common_shape
 
 
 def apply(function: Callable[..., Expr], *operands: Node) -> Node:
@@ -28,7 +28,7 @@ def apply(function: Callable[..., Expr], *operands: Node) -> Node:
         return broadcast_to(constant(expr.value, expr.dtype), shape)
     if expr.op == "operand":
         return broadcast_to(list(positions)[expr.data], shape)
-    return emit(ops.Map(expr), *(stretched(node, shape) for node in positions))
+    return emit(ops.Map(expr), *(as_broadcast_operand(node, shape) for node in positions))
 
 
 def apply_to_reals(function: Callable[..., Expr], *operands: Node) -> Node:

@@ -116,7 +116,7 @@ def move_axis(x: Node, source: int, destination: int) -> Node:
 
 
 def common_shape(*shapes: dims.Shape) -> dims.Shape:
-    """The shape that NumPy would broadcast to. It is for `stretched`, since a dynamic size may turn out to be 1."""
+    """Return the shape that NumPy would broadcast to. Since a dynamic size may be 1, see `as_broadcast_operand`."""
     rank = max(map(len, shapes))
     common = []
     for sizes in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):
@@ -131,7 +131,7 @@ def _require_broadcast(size: Dim, target: Dim, message: str) -> None:
         require(Check(size, target, True, message, when=1 if dims.is_one_only_with(size, target) else size - 1))
 
 
-def require_stretches_to(x: Node, shape: dims.Shape) -> None:
+def require_broadcasts_to(x: Node, shape: dims.Shape) -> None:
     """Check that `x` broadcasts to `shape`.
 
     This is for an operand that broadcasts one way only, such as a bias, and so may not enlarge the result.
@@ -143,7 +143,7 @@ def require_stretches_to(x: Node, shape: dims.Shape) -> None:
         require_equal(dims.broadcast(size, dim), size, "size {} does not broadcast to {}")
 
 
-def stretched(x: Node, common: dims.Shape) -> Node:
+def as_broadcast_operand(x: Node, common: dims.Shape) -> Node:
     """`x` as an operand that a primitive can broadcast to the `common_shape`, which it does only from a constant 1."""
     x = with_rank(x, len(common))
     pairs = zip(x.shape, common, strict=True)
@@ -154,7 +154,7 @@ def stretched(x: Node, common: dims.Shape) -> Node:
 def with_common_batch(a: Node, b: Node) -> tuple[Node, Node]:
     """Two stacks of matrices, as the operands of a MatMul."""
     batch = common_shape(a.shape[:-2], b.shape[:-2])
-    return stretched(a, batch + a.shape[-2:]), stretched(b, batch + b.shape[-2:])
+    return as_broadcast_operand(a, batch + a.shape[-2:]), as_broadcast_operand(b, batch + b.shape[-2:])
 
 
 def broadcast_to(x: Node, shape: Sequence[Dim]) -> Node:

@@ -13,7 +13,7 @@ from ulna.ir.scalar.dtypes import BOOL, FLOAT64, is_float
 from ulna.layers.builder import constant, require_equal
 from ulna.layers.tensor import elementwise
 from ulna.layers.tensor.elementwise import apply, apply_to_reals
-from ulna.layers.tensor.movement import broadcast_to, require_stretches_to
+from ulna.layers.tensor.movement import broadcast_to, require_broadcasts_to
 
 _Function = Callable[[Expr], Expr]
 
@@ -85,7 +85,7 @@ def relu(layer: Layer) -> Node:
 
 def parametric_relu(layer: Layer) -> Node:
     x, slope = layer.inputs(2)
-    require_stretches_to(slope, x.shape)
+    require_broadcasts_to(slope, x.shape)
     return apply(lambda each, factor: select(each < 0, each * factor, each), x, slope)
 
 

@@ -10,7 +10,7 @@ from ulna.layers.nn import linear
 from ulna.layers.tensor import elementwise
 from ulna.layers.tensor.einsum import einsum
 from ulna.layers.tensor.elementwise import widened
-from ulna.layers.tensor.movement import move_axis, require_stretches_to
+from ulna.layers.tensor.movement import move_axis, require_broadcasts_to
 
 
 def matmul(layer: Layer) -> Node:
@@ -26,7 +26,7 @@ def gemm(layer: Layer) -> Node:
     b = move_axis(b, -1, -2) if layer.flag("transB") else b
     result = _scaled(linear.matmul(widened(a), widened(b)), alpha)
     if c is not None and beta != 0:
-        require_stretches_to(c, result.shape)
+        require_broadcasts_to(c, result.shape)
         result = elementwise.add(result, _scaled(widened(c), beta))
     return elementwise.cast(result, a.dtype)
 

@@ -22,7 +22,7 @@ from ulna.layers.quantized import conversion
 from ulna.layers.tensor import reduction
 from ulna.layers.tensor.elementwise import apply, cast, multiply, widened
 from ulna.layers.tensor.indexing import gather
-from ulna.layers.tensor.movement import broadcast_to, move_axis, require_stretches_to
+from ulna.layers.tensor.movement import broadcast_to, move_axis, require_broadcasts_to
 
 _FUSED_ACTIVATIONS: dict[str, tuple[int, Callable[..., Expr]]] = {
     "Clip": (2, functions.clamp),
@@ -108,7 +108,7 @@ def skip_simplified_layer_normalization(layer: Layer) -> list[Node]:
     x, skip, gamma = layer.inputs(3)
     total = with_bias(with_bias(widened(x), skip), layer.optional(3))
     inverse = inverse_root_mean_square(total, [x.rank - 1], layer.real("epsilon", 1e-12))
-    require_stretches_to(gamma, x.shape)
+    require_broadcasts_to(gamma, x.shape)
     result, mean = multiply(multiply(total, inverse), widened(gamma)), broadcast_to(constant(0, FLOAT32), inverse.shape)
     return [cast(result, x.dtype), mean, cast(inverse, FLOAT32), cast(total, x.dtype)]
 
@@ -157,7 +157,7 @@ def _lengths(layer: Layer) -> Node:
 def _normalized(layer: Layer, x: Node, gamma: Node, beta: Node | None) -> tuple[Node, Node, Node]:
     """A layer norm over the last axis, with its mean and the inverse of its deviation."""
     result, mean, inverse_deviation = standardize(x, [x.rank - 1], layer.real("epsilon", 1e-12))
-    require_stretches_to(gamma, x.shape)
+    require_broadcasts_to(gamma, x.shape)
     return with_bias(multiply(result, widened(gamma)), beta), mean, inverse_deviation
 
 

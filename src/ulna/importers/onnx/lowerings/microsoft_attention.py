@@ -20,7 +20,7 @@ from ulna.layers.tensor.elementwise import add, apply, cast, multiply, widened
 from ulna.layers.tensor.movement import (
     concat,
     expand_dims,
-    require_stretches_to,
+    require_broadcasts_to,
     reshape,
     split,
     squeeze,
@@ -130,7 +130,7 @@ def _masked(layer: Layer, scores: Node, mask: Node | None) -> Node:
     penalty, (rows, columns) = layer.real("mask_filter_value", -10000.0), scores.shape[2:]
     if mask is not None:
         is_kept = _kept(cast(mask, INT64), scores)
-        require_stretches_to(is_kept, scores.shape)
+        require_broadcasts_to(is_kept, scores.shape)
         scores = add(scores, apply(lambda kept: scalar.select(kept, scalar.literal(0, scores.dtype), penalty), is_kept))
     if not layer.flag("unidirectional"):
         return scores

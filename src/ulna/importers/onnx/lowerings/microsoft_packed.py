@@ -18,7 +18,7 @@ from ulna.layers.builder import axis_of, constant, require_equal, size_scalar
 from ulna.layers.nn import linear
 from ulna.layers.tensor.elementwise import apply, cast, multiply, subtract, widened
 from ulna.layers.tensor.indexing import gather
-from ulna.layers.tensor.movement import broadcast_to, move_axis, narrow, require_stretches_to, reshape
+from ulna.layers.tensor.movement import broadcast_to, move_axis, narrow, require_broadcasts_to, reshape
 
 _FP4_MAGNITUDES = np.array([0, 0.0625, 8, 12, 4, 6, 2, 3]) / 12
 _CODE_BOOKS = (
@@ -82,7 +82,7 @@ def gather_block_quantized(layer: Layer) -> Node:
         raise ModelError(f"a block cannot have {block} elements")
     by_block = (*data.shape[:blocked], (data.shape[blocked] + block - 1) // block, *data.shape[blocked + 1 :])
     for each in (scales, zero_points):
-        require_stretches_to(each, by_block)
+        require_broadcasts_to(each, by_block)
     sources = indices if axis != blocked else _blocks_of(indices, data, axis, block)
     picked = gather(data, indices, axis)
     parameters = [

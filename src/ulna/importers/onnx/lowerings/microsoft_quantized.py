@@ -33,7 +33,7 @@ from ulna.layers.quantized import conversion, integer
 from ulna.layers.tensor import reduction
 from ulna.layers.tensor.elementwise import add, apply, cast, multiply, widened
 from ulna.layers.tensor.indexing import subscript
-from ulna.layers.tensor.movement import concat, move_axis, require_stretches_to, reshape
+from ulna.layers.tensor.movement import concat, move_axis, require_broadcasts_to, reshape
 
 # The QLinear family
 
@@ -129,7 +129,7 @@ def qgemm(layer: Layer) -> Node:
     a, b = (move_axis(x, 0, 1) if layer.flag(name) else x for x, name in ((a, "transA"), (b, "transB")))
     total = integer.matmul(a, single(a_zero), b, by_column(b_zero), may_widen=True)
     if bias is not None:
-        require_stretches_to(bias, total.shape)
+        require_broadcasts_to(bias, total.shape)
         total = with_integer_bias(total, bias)
     a_scale = multiply(single(a_scale), constant(layer.real("alpha", 1.0), FLOAT32))
     if layer.optional(7) is None and layer.optional(8) is None:
@@ -175,7 +175,7 @@ def matmul_integer_to_float(layer: Layer) -> Node:
 def with_bias(x: Node, bias: Node | None) -> Node:
     if bias is None:
         return x
-    require_stretches_to(bias, x.shape)
+    require_broadcasts_to(bias, x.shape)
     return add(x, widened(bias))
 
 

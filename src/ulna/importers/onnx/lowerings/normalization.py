@@ -15,7 +15,7 @@ from ulna.layers.builder import axis_of, require_equal
 from ulna.layers.nn import normalization
 from ulna.layers.tensor import reduction
 from ulna.layers.tensor.elementwise import add, apply, cast, multiply, reals
-from ulna.layers.tensor.movement import require_stretches_to, reshape
+from ulna.layers.tensor.movement import require_broadcasts_to, reshape
 
 
 def _parameter(parameter: Node, shape: dims.Shape, x: Node) -> Node:
@@ -60,10 +60,10 @@ def layer_normalization(layer: Layer) -> list[Node]:
     axes = range(axis_of(layer.integer("axis", -1), x.rank), x.rank)
     epsilon, stash_type = layer.real("epsilon", 1e-5), layer.dtype("stash_type", FLOAT32)
     result, mean, inverse_deviation = normalization.standardize(reals(x), axes, epsilon)
-    require_stretches_to(scale, x.shape)
+    require_broadcasts_to(scale, x.shape)
     result = multiply(result, reals(scale))
     if bias is not None:
-        require_stretches_to(bias, x.shape)
+        require_broadcasts_to(bias, x.shape)
         result = add(result, reals(bias))
     return [cast(result, x.dtype), cast(mean, stash_type), cast(inverse_deviation, stash_type)]
 
@@ -100,7 +100,7 @@ def simplified_layer_normalization(layer: Layer) -> list[Node]:
     x, scale = _stashed(layer), layer.input(1)
     axes = range(axis_of(layer.integer("axis", -1), x.rank), x.rank)
     inverse = normalization.inverse_root_mean_square(x, axes, layer.real("epsilon", 1e-5))
-    require_stretches_to(scale, x.shape)
+    require_broadcasts_to(scale, x.shape)
     factor = reals(scale)
     result = multiply(cast(multiply(x, inverse), factor.dtype), factor)
     return [cast(result, scale.dtype), cast(inverse, layer.dtype("stash_type", FLOAT32))]

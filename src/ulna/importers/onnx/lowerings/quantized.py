@@ -16,7 +16,7 @@ from ulna.ir.scalar.dtypes import FLOAT32, INT32, UINT8, DType, is_integer
 from ulna.layers.builder import axis_of, constant, require_equal
 from ulna.layers.quantized import conversion, integer, wide_sums
 from ulna.layers.tensor.elementwise import cast, clamp, divide, multiply, subtract
-from ulna.layers.tensor.movement import expand_dims, narrow, pad, require_stretches_to, reshape, transpose
+from ulna.layers.tensor.movement import expand_dims, narrow, pad, require_broadcasts_to, reshape, transpose
 
 _Conversion: TypeAlias = Callable[[Node, Node, Node], Node]
 """Of a tensor, its scales and its zero points."""
@@ -161,7 +161,7 @@ def rescaled(total: Node, a_scale: Node, b_scale: Node, y_scale: Node | None = N
     if y_scale is not None:
         # Any sum but 0 saturates long before the factor is infinite, and 0 must stay 0.
         factor = clamp(divide(factor, cast(single(y_scale), FLOAT32)), -_LARGEST_FACTOR, _LARGEST_FACTOR)
-    require_stretches_to(factor, total.shape)
+    require_broadcasts_to(factor, total.shape)
     return multiply(cast(total, FLOAT32), factor)
 
 

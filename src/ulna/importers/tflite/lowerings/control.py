@@ -13,13 +13,13 @@ from ulna.layers import control
 
 
 def if_(op: Operation) -> list[Node]:
-    options, variables = op.options(IfOptions), op.program.variables
+    options, variables = op.options(IfOptions), op.context.variables
     if_true, if_false = options.then_subgraph_index, options.else_subgraph_index
     arguments, changed = op.values()[1:], variables.changed_by(if_true, if_false)
 
     def arm(subgraph: int) -> list[Node]:
         with variables.in_body():
-            results = _tensors(op.program.call(subgraph, arguments))
+            results = _tensors(op.context.call(subgraph, arguments))
             return variables.read_all(changed) + results
 
     results = control.branch(op.stored(0), lambda: arm(if_true), lambda: arm(if_false))
@@ -29,16 +29,16 @@ def if_(op: Operation) -> list[Node]:
 
 def while_(op: Operation) -> list[Value]:
     """Lower WHILE. The condition is lowered twice: before the loop, and at the end of its body."""
-    options, variables, initial = op.options(WhileOptions), op.program.variables, op.values()
+    options, variables, initial = op.options(WhileOptions), op.context.variables, op.values()
     test, body = options.cond_subgraph_index, options.body_subgraph_index
-    takes, gives = op.program.subgraphs[body].inputs, op.program.subgraphs[body].outputs
+    takes, gives = op.context.subgraphs[body].inputs, op.context.subgraphs[body].outputs
     if not len(initial) == len(takes) == len(gives):
         raise ModelError(f"a body that takes {len(takes)} tensors and gives {len(gives)} cannot carry {len(initial)}")
     # All that a body uses is passed to it. What it passes straight on is not carried, so weights stay constant.
     moving = [position for position in range(len(initial)) if takes[position] != gives[position]]
 
     def holds(values: Sequence[Value]) -> Node:
-        results = _tensors(op.program.call(test, values))
+        results = _tensors(op.context.call(test, values))
         if len(results) != 1:
             raise ModelError(f"a loop's condition must give one result, not {len(results)}")
         return results[0]
@@ -55,14 +55,14 @@ def while_(op: Operation) -> list[Value]:
 
     def round_(_: Node, *carried: Node) -> list[Node]:
         with variables.in_body():
-            values = op.program.call(body, unpack(carried))
+            values = op.context.call(body, unpack(carried))
             return [holds(values), *pack(values)]
 
     return unpack(control.loop(None, starts, pack(initial), round_))
 
 
 def composite(op: Operation) -> list[Value]:
-    return op.program.call(op.options(StableHLOCompositeOptions).decomposition_subgraph_index, op.values())
+    return op.context.call(op.options(StableHLOCompositeOptions).decomposition_subgraph_index, op.values())
 
 
 def _tensors(values: Sequence[Value]) -> list[Node]:

@@ -49,7 +49,7 @@ def transpose(op: Operation) -> Node:
 
 def broadcast_to(op: Operation) -> Node:
     x, shape = op.input(0), op.sizes(1)
-    movement.require_stretches_to(x, shape)
+    movement.require_broadcasts_to(x, shape)
     return movement.broadcast_to(x, shape)
 
 

@@ -84,7 +84,7 @@ def _counting_axes_first(slab_axes: Sequence[int], rank: int, slab_rank: int) ->
 def _combination(op: Operation, subgraph: int) -> ops.Reduction | None:
     """What a subgraph does with an old element and a new one, found by lowering it. None if it takes the new one."""
     old, new = (input_port(name, op.stored(0).dtype, ()).node for name in ("old", "new"))
-    match op.program.call(subgraph, [old, new]):
+    match op.context.call(subgraph, [old, new]):
         case [result] if result is new:
             return None
         case [Node(op=ops.Map(expr), inputs=inputs)] if set(inputs) == {old, new}:

@@ -13,7 +13,7 @@ from ulna.ir.scalar.dtypes import INT64
 from ulna.layers.builder import constant, require_at_most, require_equal, size_scalar
 from ulna.layers.tensor import indexing, ordering, padding
 from ulna.layers.tensor.elementwise import apply, call, cast
-from ulna.layers.tensor.movement import along, broadcast_to, expand_dims, pad, places, require_stretches_to, reshape
+from ulna.layers.tensor.movement import along, broadcast_to, expand_dims, pad, places, require_broadcasts_to, reshape
 
 
 def dynamic_update_slice(op: Operation) -> Node:
@@ -75,7 +75,7 @@ def sparse_to_dense(op: Operation) -> Node:
     if indices.rank < 2:
         indices = reshape(indices, [indices.size, 1])
     require_equal(indices.shape[-1], len(shape), "indices with {} coordinates do not suit a result of rank {}")
-    require_stretches_to(values, indices.shape[:1])
+    require_broadcasts_to(values, indices.shape[:1])
     return ordering.scatter_nd(broadcast_to(op.scalar(3), shape), indices, broadcast_to(values, indices.shape[:1]))
 
 

@@ -12,7 +12,7 @@ def var_handle(op: Operation) -> list[Resource]:
 
 
 def read_variable(op: Operation) -> Node:
-    return op.program.variables.read(op.resource(0))
+    return op.context.variables.read(op.resource(0))
 
 
 def assign_variable(op: Operation) -> list[Node]:
@@ -20,13 +20,13 @@ def assign_variable(op: Operation) -> list[Node]:
 
     As in LiteRT, a variable holds a quantized tensor's integers, and whoever reads it says what they stand for.
     """
-    op.program.variables.assign(op.resource(0), op.stored(1))
+    op.context.variables.assign(op.resource(0), op.stored(1))
     return []
 
 
 def call_once(op: Operation) -> list[Node]:
     subgraph = op.options(CallOnceOptions).init_subgraph_index
-    op.program.variables.initialize_by(subgraph, lambda: op.program.call(subgraph, []))
+    op.context.variables.initialize_by(subgraph, lambda: op.context.call(subgraph, []))
     return []
 
 
