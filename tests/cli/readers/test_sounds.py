@@ -13,7 +13,7 @@ from tests.support.onnx import Net
 from ulna import InputError, Quantization, TensorInfo
 from ulna.cli.readers.files import open_input
 from ulna.cli.readers.pieces import sound_pieces
-from ulna.cli.readers.sounds import Format, is_sound
+from ulna.cli.readers.sounds import SoundFormat, is_sound
 
 STEPS = np.random.default_rng(0).integers(-128, 128, 12)
 SAMPLES = np.float32(STEPS / 128)
@@ -36,7 +36,7 @@ def whole(steps, bits=16):
 
 def prepared(content, shape=(None,), dtype="float32", quantization=None, channels=1, note=pytest.fail):
     info = TensorInfo("x", shape, np.dtype(dtype), quantization)
-    ((_, array),) = sound_pieces(io.BytesIO(content), Path("sound"), info, lambda: Format(16000, channels), note)
+    ((_, array),) = sound_pieces(io.BytesIO(content), Path("sound"), info, lambda: SoundFormat(16000, channels), note)
     assert array.dtype == dtype
     return array
 
@@ -153,7 +153,9 @@ def test_a_stream_that_libsndfile_would_leave_unfinished_is_refused(kind, change
 def test_a_file_that_shrinks_as_it_is_read_is_refused(tmp_path):
     (path := tmp_path / "sound").write_bytes(encoded("WAV"))
     with open_input(path) as file:
-        pieces = sound_pieces(file, path, TensorInfo("x", (99,), np.dtype("float32")), lambda: Format(16000), print)
+        pieces = sound_pieces(
+            file, path, TensorInfo("x", (99,), np.dtype("float32")), lambda: SoundFormat(16000), print
+        )
         next(pieces)
         os.truncate(path, 50000)
         with pytest.raises(InputError, match="cut short"):

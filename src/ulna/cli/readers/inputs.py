@@ -24,7 +24,7 @@ from ulna.cli.readers.metadata import metadata_for
 from ulna.cli.readers.numbers import numbers_array
 from ulna.cli.readers.pictures import Scaling, picture_array, prepared
 from ulna.cli.readers.pieces import sound_layout, sound_pieces
-from ulna.cli.readers.sounds import RATES, USUAL_RATE, Format, is_sound
+from ulna.cli.readers.sounds import RATES, USUAL_RATE, SoundFormat, is_sound
 from ulna.cli.terminal import shape_text, tell, tensor_text
 from ulna.ir.scalar.dtypes import BOOL, BYTES, Array, integer_limits, is_integer
 from ulna.runtime.feeds import fits
@@ -179,7 +179,7 @@ def _scaling(position: int, options: argparse.Namespace) -> Scaling:
     return Scaling(mean, std, is_declared=True)
 
 
-def _sound_format(position: int, name: str, options: argparse.Namespace, note: Callable[[str], None]) -> Format:
+def _sound_format(position: int, name: str, options: argparse.Namespace, note: Callable[[str], None]) -> SoundFormat:
     rate = channels = 0
     try:
         if metadata := metadata_for(options):
@@ -192,7 +192,7 @@ def _sound_format(position: int, name: str, options: argparse.Namespace, note: C
             raise ModelError(f"cannot use the metadata of {options.model}: {error}; give --sample-rate") from None
     if not (options.sample_rate or rate):
         note(f"assuming --sample-rate {USUAL_RATE} for input {name!r}; give the one that the model was trained with")
-    return Format(options.sample_rate or rate or USUAL_RATE, channels or 1)
+    return SoundFormat(options.sample_rate or rate or USUAL_RATE, channels or 1)
 
 
 def _check_flags(items: Sequence[_Item], options: argparse.Namespace) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from ulna import InputError, TensorInfo
 from ulna.cli.readers.files import reading
-from ulna.cli.readers.sounds import Format, decoding, mixed, resampled
+from ulna.cli.readers.sounds import SoundFormat, decoding, mixed, resampled
 from ulna.cli.readers.values import layout_of, stored
 from ulna.ir.scalar.dtypes import INT16, Array, is_float
 
@@ -46,7 +46,7 @@ def sound_layout(info: TensorInfo) -> str:
 
 
 def sound_pieces(
-    file: IO[bytes], path: Path, info: TensorInfo, wanted: Callable[[], Format], note: Callable[[str], None]
+    file: IO[bytes], path: Path, info: TensorInfo, wanted: Callable[[], SoundFormat], note: Callable[[str], None]
 ) -> Generator[Piece]:
     """Yield all of a sound in consecutive pieces, decoding as it goes. An input of dynamic length gets just one."""
     with reading(path), decoding(file, path) as (rate, blocks):

@@ -44,7 +44,7 @@ _MORE_SOUND = {"MP3": rb"(TAG.{125})?(\xff[\xe0-\xff]|ID3)", "OGG": rb".*OggS"}
 
 
 @dataclass(frozen=True)
-class Format:
+class SoundFormat:
     rate: int
     channels: int = 1
     """Interleaved along the axis of time, if the input has no axis for them."""
