@@ -21,7 +21,7 @@ _TARGET, _SOURCE, _BYTES, _TASKS = range(4)
 
 
 class Copier:
-    """A job of one step. One thread at a time may call it."""
+    """Copies arrays as a job of one step. One thread at a time may call it."""
 
     def __init__(self, threads: int) -> None:
         self._pool, self._threads = shared_pool(), threads
@@ -36,7 +36,7 @@ class Copier:
         self._run = self._pool.runner(job)
 
     def __call__(self, target: Array, source: Array) -> None:
-        """Both are contiguous, of one size, and apart."""
+        """Copy one array to another. Both are contiguous, of one size, and apart."""
         if self._pool.threads < self._threads:
             self._pool.grow(self._threads)
         self._table[_BYTES], self._table[_TASKS] = source.nbytes, -(-source.nbytes // _TASK_BYTES)
@@ -45,7 +45,7 @@ class Copier:
 
 @functools.cache
 def _library() -> Library:
-    """Whole lines are stored past the caches, which made 19 MB reach an H100 a quarter sooner."""
+    """Compile the task that copies. It has non-temporal stores, which made 19 MB reach an H100 a quarter sooner."""
     code = Function(["ptr", "ptr", "i64", "ptr"])
     table, _, task, _ = code.parameters
     start = task * _TASK_BYTES

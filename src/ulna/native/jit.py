@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import functools
 import itertools
-import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import llvmlite.binding as llvm
-from llvmlite.binding import ffi
 
 from ulna import cache
 from ulna.native import cpu, forks
 from ulna.native.cpu import Target
-from ulna.native.emission import emit_object
 from ulna.native.executable import require_executable_memory
+from ulna.native.internals import emit_object, llvm_lock
 from ulna.native.ir_builder import Function
 from ulna.native.threads import compile_all
 
@@ -26,7 +24,7 @@ _LIBRARIES_A_LINKER = 16
 
 _library_numbers = itertools.count()
 
-_lock = getattr(ffi.lib, "_lock", threading.RLock())
+_lock = llvm_lock()
 """llvmlite holds it round every call. A fork waits for it, or else the child could neither link nor free any code."""
 forks.wait_for(_lock)
 

@@ -1,4 +1,4 @@
-"""The process's worker threads, which every CpuAcc workload shares."""
+"""The process's worker threads, which every workload shares."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from ulna.errors import DeviceError
 from ulna.ir.scalar.dtypes import Array
-from ulna.native import scheduler, topology
+from ulna.native import internals, scheduler, topology
 from ulna.native.aligned import aligned_zeros
 from ulna.native.cpu import Baseline
 from ulna.native.jit import Library
@@ -40,7 +40,7 @@ _new_method = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_obj
 
 
 def _held_lock() -> int:
-    """A thread sleeps by acquiring it, until another releases it."""
+    """Make a lock that is held, so that a thread sleeps by acquiring it, until another releases it."""
     lock: int = _allocate_lock()
     _acquire_lock(lock, 1)
     return lock
@@ -61,10 +61,10 @@ class Pool:
         self._forget_workers()
         os.register_at_fork(after_in_child=self._forget_workers)
         # Workers may still be spinning while the interpreter exits, so their code and memory are never freed.
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
+        internals.never_free(self)
 
     def _forget_workers(self) -> None:
-        """A forked child has none of its parent's threads, and none of their runs."""
+        """Reset the pool, as a forked child must: it has none of its parent's threads, and none of their runs."""
         self._words[:] = 0
         self._words[PoolField.CORES] = topology.usable_cpus()
         self._words[PoolField.DOOR], self._words[PoolField.BELL] = _allocate_lock(), _held_lock()
@@ -72,13 +72,16 @@ class Pool:
         self._growing = threading.Lock()
 
     def new_job(self) -> Array:
-        """A record to fill in, for all the tasks of its steps."""
+        """Return a record to fill in, for all the tasks of its steps."""
         job = aligned_zeros(8 * 2 * LINE_WORDS).view(np.int64)
         job[scheduler.JobField.POOL], job[scheduler.JobField.STOP_TASK] = self.address, scheduler.ALL_TASKS
         return job
 
     def runner(self, job: Array) -> Callable[..., bool]:
-        """See `walker.caller_function`. It releases the GIL. Before each call, the pool must have the job's threads."""
+        """Return a function that runs the job without the GIL: see `scheduler.caller_function`.
+
+        Before each call, the pool must have the job's threads.
+        """
         return _new_method(ctypes.addressof(self._method), job, None)  # type: ignore[no-any-return]
 
     def grow(self, threads: int) -> None:
@@ -98,7 +101,10 @@ class Pool:
 
 
 def _prefer_fast_cores(thread: int, number: int) -> None:
-    """Workers are this pool's own to confine, unlike the caller. If the system declines, they are only slower."""
+    """Keep a worker off the little cores, if there are enough fast ones.
+
+    Workers are this pool's own to confine, unlike the caller. If the system declines, they are only slower.
+    """
     confine = getattr(ctypes.CDLL(None), "pthread_setaffinity_np", None)
     if confine is None or not hasattr(os, "sched_getaffinity"):
         return
@@ -111,7 +117,7 @@ def _prefer_fast_cores(thread: int, number: int) -> None:
 
 _pool: Pool | None = None
 _starting: dict[int, threading.Lock] = {}
-"""By process, since a fork may catch another thread holding its parent's."""
+"""A lock for each process, since a fork may catch another thread holding its parent's."""
 
 
 def shared_pool() -> Pool:

@@ -13,6 +13,7 @@ import time
 from enum import IntEnum
 
 from ulna.native.cpu import Target
+from ulna.native.internals import ARRAY_DATA_OFFSET
 from ulna.native.ir_builder import Function, Index, Value
 
 LINE_WORDS = 16
@@ -35,12 +36,12 @@ class JobField(IntEnum):
     STEP_COUNT = 1
     TABLE = 2
     THREADS = 3
-    """As many as it could use."""
+    """The most threads that the job could use."""
     SCRATCH = 4
     SCRATCH_BYTES = 5
-    """For each thread."""
+    """The scratch memory of each thread."""
     CLAIMS = 6
-    """For each thread, a counter for each step of the tasks taken from its share."""
+    """A counter, for each thread and step, of the tasks taken from that share."""
     CLAIM_WORDS = 7
     POOL = 8
     FAULTS = 9
@@ -48,7 +49,7 @@ class JobField(IntEnum):
     FAULT_COUNT = 10
     FIRST_TASK = 11
     STOP_TASK = 12
-    """Of each step, only the tasks between these two are done."""
+    """Only the tasks between these two are done, of each step."""
     TEAM = 13
     """The threads that this run has been granted."""
     DONE = LINE_WORDS
@@ -103,7 +104,7 @@ class _Code(Function):
         return self.emit(element, 1, f"load atomic {element}, {place} seq_cst, align 8")
 
     def update(self, op: str, place: Value, operand: Index) -> Value:
-        """Gives what was there before."""
+        """Change a word atomically, and return what was there before."""
         return self.emit("i64", 1, f"atomicrmw {op} {place}, {self.value(operand)} seq_cst")
 
     def swap_if(self, place: Value, old: int, new: int) -> Value:
@@ -111,7 +112,10 @@ class _Code(Function):
         return self.emit("i1", 1, f"extractvalue {pair}, 1")
 
     def relax(self, round_: Value) -> None:
-        """Yielding lets the thread that is waited for have this core, if there are more threads than cores."""
+        """Pause in a spin loop, and now and then yield.
+
+        Yielding lets the thread that is waited for have this core, if there are more threads than cores.
+        """
         if self._pause:
             name, operands = self._pause
             self.call(name, "void", 1, *(self.constant(each, "i32") for each in operands))
@@ -168,12 +172,12 @@ class _Job:
         scratch = code.offset(self.scratch, "i8", thread * self.scratch_bytes)
         code.do(f"call void {kernel.text}({self.table}, {places}, {code.value(self.first + task)}, {scratch})")
 
-    def walk_alone(self) -> None:
+    def run_alone(self) -> None:
         with self.code.loop(0, self.count) as step, self.code.loop(0, self.tasks(step)) as task:
             self.perform(step, task, 0)
 
-    def walk_together(self, thread: Index) -> Value:
-        """Gives the number of tasks in the job."""
+    def run_together(self, thread: Index) -> Value:
+        """Take this thread's part in the job, and return the number of tasks in it."""
         code = self.code
         totals = [code.value(0), code.value(0)]
         with code.loop(0, self.count, carry=totals) as step:
@@ -201,7 +205,7 @@ class _Job:
 
 
 def caller_function(target: Target) -> Function:
-    """A Python method `job.run(*arrays)` of a job's record, which says whether there was a fault.
+    """Write the Python method `job.run(*arrays)` of a job's record, which says whether there was a fault.
 
     The arrays' addresses become the start of the table. To do that with `ctypes` would take longer than some models.
     """
@@ -209,7 +213,7 @@ def caller_function(target: Target) -> Function:
     record_array, arrays, count = code.parameters
 
     def data_of(array: Value) -> Value:
-        return code.load(code.offset(array, "i8", object.__basicsize__), "ptr")  # as NumPy's PyArray_DATA
+        return code.load(code.offset(array, "i8", ARRAY_DATA_OFFSET), "ptr")
 
     record = data_of(record_array)
     table = code.load(record, "ptr", JobField.TABLE.value)
@@ -277,7 +281,7 @@ def _lead(code: _Code, job: _Job, record: Value, pool: Value) -> None:
     code.jump(together, code.compare("sgt", job.threads, 1), alone)
 
     code.begin(alone)
-    job.walk_alone()
+    job.run_alone()
     code.jump(end)
 
     code.begin(together)
@@ -289,7 +293,7 @@ def _lead(code: _Code, job: _Job, record: Value, pool: Value) -> None:
         worker = code.word(pool, PoolField.WORKERS.value + thread * LINE_WORDS)
         with code.when(code.compare("eq", code.update("xchg", code.word(worker, WorkerField.STATE), _CALLED), _ASLEEP)):
             code.release(code.load(worker, "ptr", WorkerField.LOCK.value))
-    code.wait_until(job.done, "sge", job.walk_together(0))
+    code.wait_until(job.done, "sge", job.run_together(0))
     code.update("xchg", code.word(pool, PoolField.JOB), 0)
     code.wait_until(code.word(pool, PoolField.GUESTS), "eq", 0)
     code.update("xchg", code.word(pool, PoolField.TAKEN), 0)
@@ -298,7 +302,7 @@ def _lead(code: _Code, job: _Job, record: Value, pool: Value) -> None:
 
 
 def worker_function(target: Target) -> Function:
-    """`work(worker)`, which never returns."""
+    """Write a worker's loop, `work(worker)`, which never returns."""
     code = _Code(["ptr"], target)
     (worker,) = code.parameters
     state, pool = code.word(worker, WorkerField.STATE), code.load(worker, "ptr", WorkerField.POOL.value)
@@ -321,6 +325,6 @@ def worker_function(target: Target) -> Function:
         with code.when(code.compare("ne", record, 0)):
             job = _Job(code, code.convert("inttoptr", record, "ptr"))
             with code.when(code.compare("slt", number, job.threads)):
-                job.walk_together(number)
+                job.run_together(number)
         code.update("sub", code.word(pool, PoolField.GUESTS), 1)
     return code

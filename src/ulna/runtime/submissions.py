@@ -12,6 +12,7 @@ from typing import Any
 
 from ulna import interruption
 from ulna.errors import Error
+from ulna.native.internals import before_joining_threads
 from ulna.native.topology import usable_cpus
 
 MOST_WAITING = 16
@@ -89,5 +90,4 @@ def _stop_if_interrupted() -> None:
 _queues = weakref.WeakSet[Submissions]()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_queues.clear)
-# As the executors do, since `atexit` comes after that wait. The last to register is called first.
-threading._register_atexit(_stop_if_interrupted)  # type: ignore[attr-defined]
+before_joining_threads(_stop_if_interrupted)  # after the executors' own hook, and so called before it

@@ -100,6 +100,6 @@ class Ring:
 def _copier(threads: int) -> Callable[[Array, Array], None]:
     if threads == 1 or os.name != "posix":
         return np.copyto
-    from ulna.native.copying import Copier  # a model with small arrays need not import CpuAcc
+    from ulna.native.copying import Copier  # a model with small arrays need not start the pool
 
     return Copier(min(threads, _MOST_THREADS))

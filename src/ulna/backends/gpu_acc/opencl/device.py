@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import os
 import threading
 import weakref
@@ -15,6 +14,7 @@ import pyopencl as cl
 
 from ulna.backends.gpu_acc.opencl import driver
 from ulna.errors import DeviceError, Error
+from ulna.native.internals import never_free
 from ulna.tools.gpu_drivers import CPU_ADVICE, GPU_ADVICE
 
 _TYPES = {"gpu": cl.device_type.GPU, "cpu": cl.device_type.CPU}
@@ -150,7 +150,7 @@ def abandon_after_fork(owner: object) -> None:
 
 def _abandon_owners() -> None:
     for owner in (_opened, *_owners):
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(owner))
+        never_free(owner)
 
 
 def open_device(choice: str | int | None) -> Device:

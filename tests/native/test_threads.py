@@ -1,7 +1,6 @@
 import threading
 
 import pytest
-from llvmlite.binding import ffi
 
 import ulna
 from tests.support.onnx import Net, assert_same_bits, floats
@@ -34,10 +33,6 @@ def test_an_error_reaches_the_caller_and_leaves_no_thread(stage):
     with pytest.raises(ValueError, match=stage):
         compile_all(lambda source: step("compiling", source), (step("writing", each) for each in SOURCES), 3)
     assert "ulna-compiler" not in [thread.name for thread in threading.enumerate()]
-
-
-def test_llvmlite_still_lets_its_lock_be_left_out():
-    assert callable(ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn)
 
 
 def test_a_model_in_many_modules_gives_the_same_bits(monkeypatch):
