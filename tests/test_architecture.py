@@ -38,7 +38,7 @@ USERS_OF = {
     "ml_dtypes": "",
     "onnx": "importers/onnx/",
     "google": "importers/onnx/",
-    "llvmlite": ("native/", "backends/cpu_acc/target/", "backends/gpu_acc/execution/calls.py"),
+    "llvmlite": ("native/", "backends/cpu_acc/target/"),
     "pyopencl": "backends/gpu_acc/",
     "platformdirs": "cache.py",
     "filelock": ("cache.py", "cli/batch/results.py"),

@@ -10,19 +10,20 @@ from __future__ import annotations
 import ctypes
 import functools
 import sys
-import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-import llvmlite.binding as llvm
 import numpy as np
 import pyopencl as cl
 
 from ulna.backends.gpu_acc.opencl.driver import ClKernel, DriverError, address_of
 from ulna.errors import DeviceError
 from ulna.ir.scalar.dtypes import INT64
-from ulna.native.executable import require_executable_memory
+from ulna.native.cpu import Baseline
+from ulna.native.internals import never_free
+from ulna.native.ir_builder import Function, Value
+from ulna.native.jit import Library
 
 _OPERANDS = 10
 _RECORD_WORDS = 3 + 2 * _OPERANDS
@@ -166,69 +167,31 @@ class Calls:
         return value
 
 
-def _loop_text() -> str:
-    """`make(table, records, start, stop)`, which gives the number of the call that failed, or `stop`."""
+def _loop_function() -> Function:
+    """Write `make(table, records, start, stop)`, which returns the number of the call that failed, or `stop`."""
+    code = Function(["ptr", "ptr", "i64", "i64"])
+    table, records, start, stop = code.parameters
+    with code.forever() as (round_, leave):
+        code.result = number = start + round_
+        leave.when(code.compare("eq", number, stop))
+        record = code.offset(records, "i64", number * _RECORD_WORDS)
 
-    def field(name: str, position: int) -> str:
-        return f"""
-          %{name}.at = getelementptr i64, ptr %record, i64 {position}
-          %{name} = load i64, ptr %{name}.at"""
+        def word(field: int) -> Value:
+            return code.offset(table, "i64", code.load(record, "i64", field))
 
-    def place(name: str, position: int) -> str:
-        return f"""{field(f"{name}.place", position)}
-          %{name}.word = getelementptr i64, ptr %table, i64 %{name}.place"""
-
-    def operand(i: int) -> str:
-        return f"""{place(f"x{i}", 3 + 2 * i)}{field(f"x{i}.offset", 4 + 2 * i)}
-          %x{i}.base = load i64, ptr %x{i}.word
-          %x{i} = add i64 %x{i}.base, %x{i}.offset"""
-
-    return f"""
-        define i64 @make(ptr %table, ptr %records, i64 %start, i64 %stop) nounwind {{
-        entry:
-          br label %test
-        test:
-          %made = phi i64 [%start, %entry], [%next, %call]
-          %is_over = icmp eq i64 %made, %stop
-          br i1 %is_over, label %end, label %call
-        call:
-          %record = getelementptr [{_RECORD_WORDS} x i64], ptr %records, i64 %made
-          %function = load ptr, ptr %record
-          {place("result", 1)}{place("status", 2)}{"".join(map(operand, range(_OPERANDS)))}
-          %result = call i64 %function({", ".join(f"i64 %x{i}" for i in range(_OPERANDS))})
-          store i64 %result, ptr %result.word
-          %status = load i32, ptr %status.word
-          %next = add i64 %made, 1
-          %is_good = icmp eq i32 %status, 0
-          br i1 %is_good, label %test, label %end
-        end:
-          ret i64 %made
-        }}"""
-
-
-_engine: llvm.ExecutionEngine | None = None
-_compiling = threading.Lock()
+        operands = [code.load(word(at), "i64") + code.load(record, "i64", at + 1) for at in range(3, _RECORD_WORDS, 2)]
+        function = code.load(record, "ptr")
+        code.store(code.emit("i64", 1, f"call i64 {function.text}({', '.join(map(str, operands))})"), word(1))
+        leave.when(code.compare("ne", code.load(word(2), "i32"), code.constant(0, "i32")))
+    return code
 
 
 @functools.cache
 def native_loop() -> Callable[[int, int, int, int], int]:
-    """Compile the loop that makes the calls, which takes too few milliseconds to be worth the disk or CpuAcc's JIT.
-
-    Its code is one section, with no constants or relocations, so it works wherever MCJIT maps it.
-    """
-    global _engine
+    """Compile and link the loop that makes the calls."""
     if sys.maxsize < 2**32 or sys.byteorder != "little":
         raise DeviceError("GpuAcc needs a 64-bit, little-endian Python")
-    with _compiling:
-        if _engine is None:
-            require_executable_memory()
-            llvm.initialize_native_target()
-            llvm.initialize_native_asmprinter()
-            machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(opt=1, jit=True)
-            engine = llvm.create_mcjit_compiler(llvm.parse_assembly(_loop_text(), llvm.create_context()), machine)
-            engine.finalize_object()
-            # A daemon thread may still be in the loop while the interpreter exits, so its code is never freed.
-            ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))
-            _engine = engine
+    library = Library([_loop_function()], Baseline())
+    never_free(library)  # a daemon thread may still be in the loop while the interpreter exits
     signature = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
-    return signature(_engine.get_function_address("make"))
+    return signature(library.addresses[0])
