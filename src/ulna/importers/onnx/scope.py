@@ -18,7 +18,10 @@ _IMPLIED_OPSETS = {"com.microsoft": 1}
 
 
 class Scope:
-    """An initializer is decoded when it is first read, so an unused one costs nothing and refuses nothing."""
+    """The values of a graph, by name.
+
+    An initializer is decoded when it is first read, so an unused one costs nothing and refuses nothing.
+    """
 
     def __init__(self, model: ModelProto, folder: Folder, graph: GraphProto | None = None) -> None:
         graph, functions = (model.graph, model.functions) if graph is None else (graph, ())
@@ -37,7 +40,7 @@ class Scope:
         self._sparse = {tensor.values.name for tensor in graph.sparse_initializer}
 
     def for_body(self, graph: GraphProto) -> Scope:
-        """A branch or a loop sees the names round it."""
+        """Make the scope of a branch or a loop, which sees the names round it."""
         limits.require("nesting", self._depth + 1, "bodies and functions are nested {} deep")
         inner = Scope(self._model, self.folder, graph)
         inner.opsets, inner.is_in_function, inner.operators = self.opsets, self.is_in_function, self.operators
@@ -53,7 +56,10 @@ class Scope:
         return inner
 
     def _expanded_count(self, key: tuple[str, str, str], depth: int) -> int:
-        """So that a function which doubles at each level is refused before the work is done."""
+        """Count the nodes that a function expands to.
+
+        One that doubles at each level is thus refused before the work is done.
+        """
         if key in self.functions and key not in self._expanded_counts and depth < limits.current().nesting:
             calls = [(domain_of(each.domain), each.op_type, each.overload) for each in self.functions[key].node]
             self._expanded_counts[key] = 1  # if it calls itself, its nesting is refused
@@ -68,7 +74,7 @@ class Scope:
         return name in self._initializers or name in self._sparse
 
     def declared_type(self, name: str) -> TypeProto:
-        """Empty if the file says nothing of the tensor."""
+        """Return a tensor's declared type, which is empty if the file says nothing of it."""
         values = (*self._graph.output, *self._graph.value_info)
         return next((each.type for each in values if each.name == name and each.HasField("type")), TypeProto())
 
@@ -98,11 +104,11 @@ def _opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
 
 
 def operator_name(node: NodeProto) -> str:
-    """Such as `Conv`, or `com.microsoft.Gelu`."""
+    """Return an operator's full name, such as `Conv` or `com.microsoft.Gelu`."""
     domain = domain_of(node.domain)
     return f"{domain}.{node.op_type}" if domain else str(node.op_type)
 
 
 def domain_of(name: str) -> str:
-    """The standard domain has two spellings."""
+    """Normalize a domain's name: the standard one has two spellings."""
     return "" if name == "ai.onnx" else name
