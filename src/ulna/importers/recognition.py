@@ -7,24 +7,8 @@ from pathlib import Path
 
 from ulna.errors import ModelError
 from ulna.importers.formats import FORMATS
-
-HEAD_BYTES = 512
-"""Enough of a file's start to know its kind."""
-
-_STAND_INS = {
-    rb"\Z": "empty; download or save it again",
-    rb"version https://(git-lfs|hawser)\.github\.com/spec/": (
-        "a Git LFS pointer, not the file itself; run 'git lfs pull' in its repository"
-    ),
-    rb"(\.\./)*(\.git)?/annex/objects/": "a git-annex pointer, not the file itself; run 'git annex get' on it",
-    rb"(?i)(<\?xml[^>]*>\s*)?(<!--.*?-->\s*)?<(!doctype html|html[\s>]|head>)": (
-        "an HTML page, not the file itself; download it from the page's raw or download link"
-    ),
-    rb'(<\?xml[^>]*>\s*)?<Error>|\{\s*"error"\s*:\s*"[^"]*"\s*\}|(404: |Entry )[Nn]ot [Ff]ound': (
-        "a server's error message, not the file itself; check the address, and download it again"
-    ),
-}
-"""What a failed download leaves in a file's place."""
+from ulna.importers.stand_ins import HEAD_BYTES, stand_in
+from ulna.importers.varints import varint
 
 ARM_NN_FILE = "in Arm NN's own format"
 
@@ -57,13 +41,6 @@ _KINDS = [
 
 _ONNX_FIELDS = frozenset([2, 3, 4, 6, 7, 8, 14, 20, 25, 26])
 """Those of `ModelProto` that have a length."""
-
-
-def stand_in(content: bytes) -> str | None:
-    """What is there in place of a file, with the remedy. It follows "the file is"."""
-    head = content[:HEAD_BYTES].removeprefix(b"\xef\xbb\xbf")
-    head = head.lstrip() or head
-    return next((what for start, what in _STAND_INS.items() if re.match(start, head, re.DOTALL)), None)
 
 
 def kind_of(content: bytes) -> str | None:
@@ -107,13 +84,3 @@ def _promised_size(content: bytes) -> int:
         elif tag != 5 << 3:  # model_version
             return 0
     return position
-
-
-def varint(content: bytes, position: int) -> tuple[int, int]:
-    """A number, and the position after it. That is past the end if the number is cut."""
-    value = 0
-    for i, byte in enumerate(content[position : position + 10].ljust(11, b"\0")):
-        value |= (byte & 0x7F) << 7 * i
-        if byte < 0x80:
-            break
-    return value, position + i + 1

@@ -19,7 +19,8 @@ import numpy as np
 from ulna import Error, InputError
 from ulna.importers.archives import unpacked
 from ulna.importers.formats import format_of
-from ulna.importers.recognition import HEAD_BYTES, kind_of, stand_in
+from ulna.importers.recognition import kind_of
+from ulna.importers.stand_ins import HEAD_BYTES, stand_in
 from ulna.ir.scalar.dtypes import FLOAT32, Array, is_bfloat16
 
 Writer: TypeAlias = Callable[[IO[bytes]], object]

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from ulna.errors import ModelError
 from ulna.importers.onnx.messages import TensorProto
-from ulna.importers.recognition import HEAD_BYTES, stand_in
+from ulna.importers.stand_ins import HEAD_BYTES, stand_in
 from ulna.layers.builder import current_builder
 
 Folder: TypeAlias = Path | Mapping[str, bytes]

@@ -13,7 +13,7 @@ from typing import BinaryIO
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
 from ulna.importers.onnx.messages import GraphProto, ModelProto, TensorProto
-from ulna.importers.recognition import varint
+from ulna.importers.varints import varint
 
 _LARGE_BYTES = 1 << 15
 
