@@ -34,7 +34,7 @@ test-full: chromium namespaces $(VENV)/has-ray test test-floors
 
 # Between them these use every dependency: NumPy, onnx and ml_dtypes; llvmlite; pyopencl; Pillow, soundfile and soxr;
 # platformdirs and filelock.
-FLOOR_TESTS := tests/ir/scalar tests/importers tests/runtime/test_feeds.py tests/compiled/test_freezing.py \
+FLOOR_TESTS := tests/ir/scalar tests/importers tests/runtime/test_feeds.py tests/compiled/test_serialization.py \
 	tests/native/test_jit.py tests/native/test_internals.py \
 	tests/backends/gpu_acc/opencl tests/backends/gpu_acc/test_storing.py \
 	$(patsubst %,tests/backends/gpu_acc/execution/test_%.py,zero_copy memory timing transfers) \

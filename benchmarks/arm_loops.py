@@ -17,6 +17,7 @@ from benchmarks import arm_tools
 from benchmarks.report import table
 from ulna.backends.cpu_acc import CpuAcc
 from ulna.backends.cpu_acc.target.isa import ISAS
+from ulna.backends.cpu_acc.templates.choices import routines_of
 from ulna.compiler.assignment import Assignment
 from ulna.compiler.fusion import fuse
 from ulna.compiler.pipeline import optimize
@@ -46,7 +47,7 @@ def assembly_of(content: bytes, isa: str) -> str:
     """Of all the model's kernels. Any CPU can compile it."""
     backend = CpuAcc(1, ISAS[isa])
     ((_, part),) = Assignment(optimize(ModelFile(content).read()), [backend]).partitions()
-    functions = [routine.code for routine in backend.routines(fuse(part.inputs, part.nodes, part.outputs))]
+    functions = [routine.code for routine in routines_of(fuse(part.inputs, part.nodes, part.outputs), ISAS[isa])]
     names = {function.text(): f"kernel{i}" for i, function in enumerate(functions)}
     return jit.compile_module(jit.module_text(names, functions, ISAS[isa]), as_assembly=True).decode()
 

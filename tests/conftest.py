@@ -1,10 +1,10 @@
-import math
 import os
 import zlib
 
 import pytest
 
 from tests.support.guards import guard_every_buffer
+from tests.support.model_cache import cache_models
 from tests.support.sampling import IS_FULL
 from tests.support.targets import ALWAYS, GPU, TARGETS, require_opencl
 
@@ -42,11 +42,10 @@ def gpu():
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
-    """Whole models are left out of it, since a test that patches a template must see its model compiled."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("ULNA_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         patch.delenv("ULNA_CACHE_MB", raising=False)
-        patch.setattr("ulna.compiled.store._SMALLEST_BYTES", math.inf)
+        cache_models(patch, is_on=False)
         yield
 
 

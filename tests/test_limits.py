@@ -5,6 +5,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import ulna
+from tests.support.model_cache import cache_models
 from tests.support.onnx import Net, body, floats
 from tests.support.runtime import counter, dense, dense_of
 from ulna.limits import _machine_memory
@@ -281,7 +282,7 @@ def test_bad_limits_are_refused(make):
 
 
 def test_neither_a_pickle_nor_the_cache_loses_the_limits(monkeypatch):
-    monkeypatch.setattr("ulna.compiled.store._SMALLEST_BYTES", 0)
+    cache_models(monkeypatch)
     assert ulna.load(counter()).run(np.int64(9))["total"] == 9
     first, second = (ulna.load(counter(), limits=ulna.Limits(loop_rounds=5)) for _ in range(2))
     for model in (first, second, pickle.loads(pickle.dumps(first))):

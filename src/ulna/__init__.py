@@ -6,12 +6,12 @@ The names in `__all__` are public, as are `ulna.plugin` and `ulna.compat`. Every
 from typing import TYPE_CHECKING
 
 from ulna.backend import Placement
+from ulna.compiled.model import TensorInfo
 from ulna.errors import DeviceError, Error, InputError, ModelError, UnsupportedError
 from ulna.ir.types import Quantization
 from ulna.limits import Limits
 from ulna.runtime.device_array import DeviceArray
 from ulna.runtime.events import Event
-from ulna.runtime.feeds import TensorInfo
 from ulna.runtime.loading import load
 from ulna.runtime.model import Model
 from ulna.runtime.profiling import Profile

@@ -14,6 +14,7 @@ from ulna.ir.dims import Dim, Sizes, Symbol
 from ulna.ir.graph import Node, Source
 from ulna.ir.labels import Label
 from ulna.ir.scalar.dtypes import UINT8, Array, DType
+from ulna.ir.size_program import Evaluate, SizeProgram
 
 
 @dataclass(frozen=True)
@@ -193,6 +194,13 @@ class Storable(Protocol):
     def fingerprint(self) -> str:
         """All that an executable depends on, other than its partition and Ulna's code."""
         ...
+
+
+@runtime_checkable
+class EvaluatesSizes(Protocol):
+    """A backend that can run a size program faster than Python does."""
+
+    def size_evaluator(self, program: SizeProgram) -> Evaluate: ...
 
 
 @dataclass(frozen=True)

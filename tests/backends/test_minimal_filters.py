@@ -51,7 +51,7 @@ def assert_each_pixel_is_accurate(found, x, weights):
 def by_winograd(load, filter_):
     schedule = Winograd(filter_.results, Direct(Tile(dots.FLOATS, 2, 1, 2, 4)))
     with (
-        mock.patch("ulna.backends.cpu_acc.best_filter", return_value=filter_),
+        mock.patch("ulna.backends.cpu_acc.templates.choices.best_filter", return_value=filter_),
         mock.patch.object(schedules, "schedules", return_value=[schedule]),
     ):
         model = load(convolution(WEIGHTS))

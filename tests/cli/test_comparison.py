@@ -39,7 +39,7 @@ def turns(monkeypatch):
     taken = []
 
     def latencies(model, *_, **__):
-        taken.append(model._recipe.options.threads or 0)
+        taken.append(model._loader.options.threads or 0)
         return [[0.1, 0.003, 0.002][taken[-1]]]
 
     monkeypatch.setattr(comparison, "latencies", latencies)

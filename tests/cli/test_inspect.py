@@ -32,7 +32,7 @@ def refused(outcome):
 
 
 def test_it_describes_a_model_and_compiles_nothing(inspect, monkeypatch):
-    monkeypatch.setattr(CpuAcc, "compile", lambda *_: pytest.fail("it compiled"))
+    monkeypatch.setattr(CpuAcc, "link", lambda *_: pytest.fail("it compiled"))
     assert inspect(dense(), "--shape 5,16 --json").json == {
         "format": "ONNX",
         "signatures": [],
@@ -87,14 +87,14 @@ def test_state_is_no_port(inspect):
 
 
 def test_memory_is_what_the_workload_plans(inspect, monkeypatch):
-    net, workloads, compile_ = Net(), [], CpuAcc.compile
+    net, workloads, link = Net(), [], CpuAcc.link
     q, k, v = (net.input(name, shape) for name, shape in attention.shapes(1, "length", "length").items())
     model = net.build(y=net.MatMul(attention.plain(net, q, k, v), floats(attention.COLUMNS, 3)))
-    monkeypatch.setattr(CpuAcc, "compile", lambda *given: workloads.append(compile_(*given)) or workloads[-1])
+    monkeypatch.setattr(CpuAcc, "compile", lambda *given: workloads.append(link(*given)) or workloads[-1])
     feeds = attention.feeds_of(attention.shapes(1, 300, 300))
     loaded = ulna.load(model, backends=["CpuAcc"])
     with_ports = sum(each.nbytes for each in (*feeds.values(), loaded.run(feeds)["y"]))
-    arena = dims.Sizes(dict.fromkeys(dims.symbols_of(workloads[0].arena_bytes), 300))(workloads[0].arena_bytes)
+    arena = workloads[0].layout(dims.Sizes(dict.fromkeys(workloads[0]._symbols, 300))).arena_bytes
     flags = "--json --shape 1,2,300,9 --shape v=1,2,300,20"
     assert inspect(model, flags).json["memory_bytes"] == with_ports + arena
     assert inspect(model, f"{flags} --backends CpuRef").json["memory_bytes"] > 4 * 2 * 300 * 300, "it keeps the scores"

@@ -9,9 +9,8 @@ from tests.plugin import interpreter
 from tests.support import attention
 from tests.support.onnx import Net, body, floats
 from tests.support.runtime import dense, till
-from ulna.backends import cpu_acc
 from ulna.backends.cpu_acc.codegen.epilogue import Epilogue
-from ulna.backends.cpu_acc.templates import winograd
+from ulna.backends.cpu_acc.templates import choices, winograd
 from ulna.backends.plugged import Plugged
 from ulna.ir import scalar
 
@@ -228,14 +227,14 @@ def test_an_epilogue_that_is_wrong_only_when_fused_is_caught(verify, command, mo
 
 
 def test_a_wrong_chain_is_caught(verify, monkeypatch):
-    routine = cpu_acc.attention_routine
+    routine = choices.attention_routine
 
     def spoiled(code, chain):
         *links, last = chain.links
         last = replace(last, expr=last.expr * 1.01)
         return routine(code, replace(chain, expr=last.expr, links=(*links, last)))
 
-    monkeypatch.setattr(cpu_acc, "attention_routine", spoiled)
+    monkeypatch.setattr(choices, "attention_routine", spoiled)
     found = divergence_in(verify(attention.model_of(attention.plain, attention.shapes(1, 100, 30)), "--json"))
     assert found["only_fused"]
     assert sum(name.startswith("matmul") for name in found["together"]) == 2

@@ -1,5 +1,6 @@
 """A warm start gives what a cold one does, and is never stale."""
 
+import logging
 import os
 import shutil
 import signal
@@ -16,6 +17,7 @@ import pytest
 import ulna
 from benchmarks.models import stored_feeds
 from tests.models.folder import model_path
+from tests.support.model_cache import cache_models
 from tests.support.onnx import Net, assert_same_bits, body, floats
 from tests.support.onnx_cases import cases
 from tests.support.tflite import constant, feed, op
@@ -30,7 +32,7 @@ X, WEIGHTS = floats(3, 128), floats(128, 128, seed=1)
 @pytest.fixture(autouse=True)
 def entries(tmp_path, monkeypatch):
     monkeypatch.setenv("ULNA_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setattr(store, "_SMALLEST_BYTES", 0)
+    cache_models(monkeypatch)
     return lambda: list(tmp_path.glob("cache/models/*.ulna"))
 
 
@@ -203,7 +205,6 @@ def test_the_cache_does_not_stand_in_for_external_data_that_may_not_be_read(tmp_
 
 @cases(
     {
-        "threads": ({"threads": 3}, {}),
         "backends": ({"backends": ["CpuAcc"]}, {}),
         "CPU": ({}, {"llvmlite.binding.get_host_cpu_name": lambda: "generic"}),
         "packages": ({}, {"ulna.compiled.store._versions": lambda: ("later",)}),
@@ -216,6 +217,52 @@ def test_other_circumstances_have_another_entry(row, path, entries, monkeypatch)
         monkeypatch.setattr(name, value)
     assert_multiplies_by(ulna.load(path, **{"threads": 1, **options}), WEIGHTS)
     assert len(entries()) == 2
+
+
+def test_one_entry_serves_any_number_of_threads(entries):
+    x = floats(700, 128)
+    expected = ulna.load(dense(), threads=2).run(x)["y"]
+    for threads in (1, 3, 16):
+        assert_same_bits(load_warm(dense(), threads=threads).run(x)["y"], expected)
+    assert len(entries()) == 1
+
+
+@pytest.mark.parametrize("backends", [["CpuAcc", "CpuRef"], ["CpuRef"]], ids="+".join)
+def test_a_model_is_cached_whatever_its_placement(backends):
+    net = Net()
+    best, places = net.TopK(net.MatMul(net.input("x", ["batch", 128]), WEIGHTS), [3], outputs=2)
+    content = net.build(best=net.Neg(best), places=places, noise=net.RandomNormal(shape=[3], seed=1.0))
+    cold = ulna.load(content, backends=backends)
+    assert_same_answers(load_warm(content, backends=backends), cold, X, X[:1])
+
+
+def test_a_network_is_cached_by_its_calls_and_its_weights(entries):
+    def network(weights):
+        net = ulna.Network()
+        net.output("y", net.fully_connected(net.input("x", ["batch", 128]), weights))
+        return net
+
+    for weights, count in ((WEIGHTS, 1), (-WEIGHTS, 2), (WEIGHTS.copy(), 2)):
+        assert_multiplies_by(ulna.load(network(weights)), weights)
+        assert len(entries()) == count
+
+
+def test_the_log_has_each_hit_and_the_reason_for_each_miss(tmp_path, entries, caplog, monkeypatch):
+    def said(**options):
+        caplog.clear()
+        ulna.load(path, **options)
+        return next(message for message in caplog.messages if "cache" in message)
+
+    caplog.set_level(logging.INFO, "ulna")
+    path = with_external_data(tmp_path / "a", WEIGHTS)
+    assert said() == "model cache miss: there is no entry"
+    assert said() == "model cache hit"
+    rewrite_unseen(path.with_name("weights"), (-WEIGHTS).tobytes())
+    assert said() == "model cache miss: the model's external data has changed"
+    entries()[0].write_bytes(b"cut short")
+    assert said().endswith("is damaged")
+    monkeypatch.setenv("ULNA_CACHE_MB", "0")
+    assert said() == "the model is not cached: the cache is off"
 
 
 def test_each_instruction_set_has_its_entry(path, entries, monkeypatch):
@@ -297,26 +344,28 @@ def test_a_warm_process_imports_no_importer_and_no_pass(path):
         "ml_dtypes",
         "ulna.importers.onnx",
         "ulna.importers.tflite",
-        "ulna.compiler.passes",
-        "ulna.compiler.pipeline",
+        "ulna.compiler",
+        "ulna.layers.builder",
+        "ulna.backends.cpu_acc.templates",
     }
     assert not heavy & modules_of(in_new_process(path))
 
 
-def test_an_edit_to_ulna_makes_entries_stale(path, tmp_path):
+def test_an_edit_to_the_compiler_makes_entries_stale_and_one_to_a_command_does_not(path, tmp_path):
     ulna.load(path)
     copy = shutil.copytree(Path(ulna.__file__).parent, tmp_path / "source/ulna")
-    assert "onnx" not in modules_of(in_new_process(path, PYTHONPATH=str(copy.parent)))
+    (copy / "cli/run.py").write_text("")
+    assert "ulna.importers.onnx" not in modules_of(in_new_process(path, PYTHONPATH=str(copy.parent)))
     edited = copy / "compiler/passes/tables.py"
     rewrite_unseen(edited, edited.read_bytes().replace(b"the", b"THE", 1))
-    assert "onnx" in modules_of(in_new_process(path, PYTHONPATH=str(copy.parent)))
+    assert "ulna.importers.onnx" in modules_of(in_new_process(path, PYTHONPATH=str(copy.parent)))
 
 
 NO_ROOM_FOR_WEIGHTS = f"resource.setrlimit(resource.RLIMIT_FSIZE, [{WEIGHTS.nbytes}] * 2)"
 
 
 def test_a_write_that_runs_out_of_room_only_costs_time(path, tmp_path):
-    assert "onnx" in modules_of(in_new_process(path, NO_ROOM_FOR_WEIGHTS))
+    assert "ulna.importers.onnx" in modules_of(in_new_process(path, NO_ROOM_FOR_WEIGHTS))
     assert not list((tmp_path / "cache/models").iterdir())
 
 

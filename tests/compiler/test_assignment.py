@@ -8,7 +8,7 @@ from ulna.compiler.pipeline import optimize
 from ulna.importers.model_file import ModelFile
 from ulna.ir import ops
 from ulna.ir.printer import format_graph
-from ulna.runtime.plan import Plan
+from ulna.tools.sample_runs import executor_of
 
 
 class Picky(CpuRef):
@@ -51,7 +51,7 @@ def test_parallel_branches_share_their_partitions(graph):
 
 
 def test_a_divided_graph_gives_the_same_answer(graph):
-    (found,) = Plan(Assignment(graph, [Picky(), CpuRef()])).run([floats(2, 3)], {})
+    (found,) = executor_of(Assignment(graph, [Picky(), CpuRef()])).run([floats(2, 3)], {})
     assert_close(found, run_onnxruntime(two_branches(), {"x": floats(2, 3)})["y"])
 
 

@@ -12,6 +12,7 @@ from benchmarks.agreement import FLOAT_LIMIT, KEYPOINT_MODELS, reference_for, re
 from benchmarks.models import published_keypoints, stored_feeds
 from tests.models.folder import input_path, model_path, models_folder
 from tests.models.table import MODELS
+from tests.support.model_cache import cache_models
 from tests.support.targets import TARGETS
 from ulna import cache
 
@@ -64,14 +65,14 @@ def forbid_compiling(monkeypatch):
 def cached_models(monkeypatch):
     """Turns the model cache on, and gives a function that lists it. Kernels stay cached for other tests; models go."""
     folder = cache.folder() / "models"
-    monkeypatch.setattr("ulna.compiled.store._SMALLEST_BYTES", 0)
+    cache_models(monkeypatch)
     yield lambda: list(folder.glob("*"))
     shutil.rmtree(folder, ignore_errors=True)
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_one_load_gives_the_right_answer_for_every_input(name, target, cached_models, monkeypatch):
-    """So does a second load, which the model cache must serve unless CpuRef has a part in the model."""
+    """So does a second load, which the model cache must serve."""
     row, model = MODELS[name], target.load_first(model_path(name), threads=2)
     forbid_compiling(monkeypatch)
     outputs = outputs_of(model, name)
@@ -84,14 +85,12 @@ def test_one_load_gives_the_right_answer_for_every_input(name, target, cached_mo
     if row.check_answer:
         row.check_answer(*outputs[STORED])
 
-    is_cacheable = target.backend != "CpuRef" and not row.on_cpu_ref
-    assert len(cached_models()) == is_cacheable
-    if is_cacheable:
-        description = model.inputs, model.outputs, model.placement
-        model.close()  # or an address that was stored by mistake would still be valid
-        warm = target.load_first(model_path(name), threads=2)
-        assert (warm.inputs, warm.outputs, warm.placement) == description
-        np.testing.assert_equal(outputs_of(warm, name), outputs)
+    assert len(cached_models()) == 1
+    description = model.inputs, model.outputs, model.placement
+    model.close()  # or an address that was stored by mistake would still be valid
+    warm = target.load_first(model_path(name), threads=2)
+    assert (warm.inputs, warm.outputs, warm.placement) == description
+    np.testing.assert_equal(outputs_of(warm, name), outputs)
 
 
 @pytest.mark.parametrize(

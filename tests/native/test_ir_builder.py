@@ -8,7 +8,7 @@ import pytest
 
 from ulna.backends.cpu_acc.target.isa import ISAS
 from ulna.native.ir_builder import Function
-from ulna.native.jit import Library
+from ulna.native.jit import Library, object_code
 
 SIZE = 7
 PLACES = {
@@ -31,7 +31,7 @@ def test_an_address_in_nested_loops_is_the_sum_as_written(place):
             for _ in code.either(code.compare("slt", column, 2)):
                 code.store(row * 100 + column, line, place(row, column, size))
     found, expected = np.zeros((2, 256), np.int64)
-    library = Library([code], ISAS["portable"])
+    library = Library(object_code([code], ISAS["portable"]))
     ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(library.addresses[0])(found.ctypes.data, SIZE)
     for row, column in itertools.product(range(3), range(SIZE)):
         expected[row + place(row, column, SIZE)] = row * 100 + column

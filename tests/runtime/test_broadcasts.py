@@ -10,15 +10,15 @@ from tests.support.onnx import Net, assert_agrees, assert_close, body, floats, i
 from tests.support.onnx_cases import cases
 from tests.support.tflite import feed, op
 from tests.support.tflite_programs import Program
-from ulna.compiler.compiler import Recipe
+from ulna.runtime.loader import Loader
 
 
 @pytest.fixture(autouse=True)
 def compiles_once(monkeypatch):
-    recipes, compiled = [], Recipe.compiled
-    monkeypatch.setattr(Recipe, "compiled", lambda recipe, *rest: recipes.append(recipe) or compiled(recipe, *rest))
+    loaders, load = [], Loader.load
+    monkeypatch.setattr(Loader, "load", lambda loader, *rest: loaders.append(loader) or load(loader, *rest))
     yield
-    assert len(recipes) == len(set(recipes)) > 0
+    assert len(loaders) == len(set(loaders)) > 0
 
 
 def with_ones(shape, axes=None):

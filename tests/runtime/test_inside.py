@@ -8,6 +8,7 @@ import pytest
 
 import ulna
 from tests.support import tflite
+from tests.support.model_cache import cache_models
 from tests.support.onnx import Net, assert_close, floats
 from tests.support.runtime import BIAS, WEIGHTS, counter, dense, dense_of, till
 
@@ -90,7 +91,7 @@ def test_the_callback_passes_over_handles_and_leaves_the_state_alone():
 
 
 def test_the_cache_tells_these_options_apart(monkeypatch):
-    monkeypatch.setattr("ulna.compiled.store._SMALLEST_BYTES", 0)
+    cache_models(monkeypatch)
     for _ in range(2):
         seen = []
         assert list(ulna.load(dense()).run(X)) == ["y"]

@@ -112,7 +112,7 @@ def test_stretches_give_the_answer_of_one_call(monkeypatch, threads, effort):
     model = ulna.load(net.build(y=net.Softmax(net.MatMul(net.Softmax(rows), floats(64, 96)))), threads=threads)
     ids = np.arange(3000) % 50
     expected = model.run(ids)["y"]
-    monkeypatch.setattr("ulna.backends.cpu_acc.execution.workload._STRETCH_EFFORT", effort)
+    monkeypatch.setattr("ulna.backends.cpu_acc.execution.workload._CHUNK_EFFORT", effort)
     assert model.run(ids[:0])["y"].shape == (0, 96)
     np.testing.assert_array_equal(model.run(ids)["y"], expected)
     with model.profile() as profile:

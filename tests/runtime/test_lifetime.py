@@ -42,9 +42,7 @@ def test_closing_frees_the_workloads_at_once(backend):
     model = backend.load(dense())
     model.run(X)
     model.submit(X)
-    (stage,) = model._compiled.plan._recipe[0][0].stages
-    workload = weakref.ref(stage.workload)
-    del stage
+    (workload,) = map(weakref.ref, model._linked.executor.workloads())
     gc.disable()
     try:
         model.close()

@@ -11,6 +11,7 @@ import onnx
 import pytest
 
 import ulna
+from tests.support.model_cache import cache_models
 from tests.support.onnx import Net, assert_agrees, assert_close, body, floats
 from tests.support.onnx_cases import cases
 from ulna.backend import SharesWeights
@@ -23,7 +24,7 @@ MASKS = np.array([[1, 0, 1], [0, 1, 0], [0, 0, 0], [1, 0, 0], [1, 1, 1]], bool)
 def compiles(caplog):
     """Gives how many variants have been compiled."""
     caplog.set_level(logging.INFO, "ulna")
-    return lambda: sum("compiling a variant" in message for message in caplog.messages)
+    return lambda: sum("loading a variant" in message for message in caplog.messages)
 
 
 def squeezed(net, x):
@@ -151,7 +152,7 @@ def test_variants_hold_the_weights_once(backend, tmp_path, monkeypatch, is_warm)
     weights, path = floats(1024, 1024), tmp_path / "net.onnx"
     onnx.save(projection(weights, [None, None, 1024]), path)
     if is_warm:
-        monkeypatch.setattr("ulna.compiled.store._SMALLEST_BYTES", 0)
+        cache_models(monkeypatch)
         backend.load(path).run(floats(2, 1, 1024))
     model = backend.load(path)
     tracemalloc.start()
@@ -162,7 +163,7 @@ def test_variants_hold_the_weights_once(backend, tmp_path, monkeypatch, is_warm)
     finally:
         tracemalloc.stop()
     assert held < weights.nbytes / 2
-    workloads = [each for entry in model._variants._entries for each in entry.compiled.plan.workloads()]
+    workloads = [each for entry in model._variants._entries for each in entry.linked.executor.workloads()]
     assert len(workloads) == 4 and all(isinstance(each, SharesWeights) for each in workloads)
     assert len({key for each in workloads for key in each.weights()}) == len(workloads[0].weights())
 

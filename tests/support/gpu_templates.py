@@ -6,10 +6,8 @@ import numpy as np
 
 import ulna
 from tests.support.onnx import Constant, Net, assert_close, feeds_for, floats, one_node
+from tests.support.targets import model_on
 from ulna.backends.gpu_acc import GpuAcc, open_device
-from ulna.compiled.model import Compiled
-from ulna.compiler.assignment import Assignment
-from ulna.compiler.pipeline import optimize
 from ulna.importers.model_file import ModelFile
 
 DEVICES = {
@@ -85,7 +83,7 @@ def gpu_with(precision="float32", threads=2, **limits):
 
 
 def load_on(content, *backends):
-    return ulna.Model(Compiled(Assignment(optimize(ModelFile(content).read()), backends)), None)
+    return model_on(ModelFile(content).read(), backends)
 
 
 def check(name, **limits):

@@ -6,6 +6,7 @@ import weakref
 
 import numpy as np
 
+from ulna.backends.cpu_acc import assembly
 from ulna.backends.cpu_acc.execution.workload import CpuMemory, CpuWorkload
 from ulna.compiler.fusion.kernels import Buffer
 from ulna.native.scheduler import JobField
@@ -34,21 +35,26 @@ def guarded(array, side):
 
 def guard_every_buffer(assign=setattr):
     """From now on CpuAcc makes each run twice more, with the guards at either end of all that its kernels see."""
-    inner_buffers = weakref.WeakKeyDictionary()
-    initialize = CpuWorkload.__init__
+    kept = {}
+    assemble, link = assembly.assemble, CpuWorkload.__init__
 
-    def note_buffers(workload, program, written, *rest):
+    def note_buffers(program, written, *rest):
         routines, ports = list(written), {*program.inputs, *program.outputs}
-        initialize(workload, program, routines, *rest)
-        inner_buffers[workload] = {
-            place: argument
-            for places, routine in zip(workload._places, routines, strict=True)
-            for place, argument in zip(places, routine.code.arguments, strict=True)
-            if isinstance(argument, Buffer) and argument not in ports
+        executable = assemble(program, routines, *rest)
+        arguments = zip(executable.arguments, (each for r in routines for each in r.code.arguments), strict=True)
+        kept[id(executable)] = {
+            place: each for place, each in arguments if isinstance(each, Buffer) and each not in ports
         }
+        weakref.finalize(executable, kept.pop, id(executable))
+        return executable
 
-    assign(CpuWorkload, "__init__", note_buffers)
-    assign(CpuWorkload, "new_memory", lambda workload: _GuardedMemory(workload, inner_buffers.get(workload, {})))
+    def note_workload(workload, executable, threads):
+        link(workload, executable, threads)
+        workload.inner_buffers = kept.get(id(executable), {})
+
+    assign(assembly, "assemble", note_buffers)
+    assign(CpuWorkload, "__init__", note_workload)
+    assign(CpuWorkload, "new_memory", lambda workload: _GuardedMemory(workload, getattr(workload, "inner_buffers", {})))
 
 
 class _GuardedMemory(CpuMemory):
@@ -69,7 +75,7 @@ class _GuardedMemory(CpuMemory):
     def _move(self, memory, sizes, side):
         """The weights, the temporaries and each thread's scratch. Gives the arrays that must outlive the run."""
         memory._bind(sizes)
-        scratch = guarded_rows(self._workload.threads, sizes(self._workload.scratch_bytes), side)
+        scratch = guarded_rows(self._workload.threads, self._workload.layout(sizes).scratch_bytes, side)
         memory._job[JobField.SCRATCH], memory._job[JobField.SCRATCH_BYTES] = scratch.ctypes.data, scratch.strides[0]
         held = [scratch]
         for place, buffer in self._buffers.items():

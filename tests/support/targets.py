@@ -10,9 +10,10 @@ import pytest
 import ulna
 from ulna.backends import open_backends
 from ulna.backends.cpu_acc.target.isa import chosen_isa, runnable_isas
-from ulna.compiled.model import Compiled
 from ulna.compiler.assignment import Assignment
+from ulna.compiler.compiler import compile_model
 from ulna.compiler.pipeline import optimize
+from ulna.runtime.linking import LinkedModel
 
 INSTALL_OPENCL = "sudo apt-get install pocl-opencl-icd oclgrind"
 _FASTEST_FIRST = ["GpuAcc", "CpuAcc", "CpuRef"]
@@ -36,7 +37,7 @@ class Target:
     def compile(self, graph):
         """A model from a graph that a test built itself."""
         with mock.patch.dict(os.environ, {"ULNA_CPU_ISA": self.isa}):
-            return ulna.Model(Compiled(Assignment(optimize(graph), open_backends([self.backend], threads=2))), None)
+            return model_on(graph, open_backends([self.backend], threads=2))
 
     def __str__(self):
         return f"{self.backend}-{self.isa}" if self.isa else self.backend
@@ -45,6 +46,11 @@ class Target:
 GPU = Target("GpuAcc")
 TARGETS = [Target("CpuRef"), *(Target("CpuAcc", isa) for isa in runnable_isas()), GPU]
 ALWAYS = [Target("CpuRef"), Target("CpuAcc", chosen_isa().name)]
+
+
+def model_on(graph, backends):
+    """Compile a graph for backends that a test has opened."""
+    return ulna.Model(LinkedModel(compile_model(Assignment(optimize(graph), backends)), backends, ulna.Limits()), None)
 
 
 def lacking(what, remedy=INSTALL_OPENCL):

@@ -82,6 +82,10 @@ class _Absent:
     name: str
     reason: str
 
+    @property
+    def fingerprint(self) -> str:
+        return f"absent: {self.reason}"
+
     def validate(self, node: Node) -> str | None:
         return self.reason
 

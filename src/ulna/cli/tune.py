@@ -12,11 +12,12 @@ from ulna.backends import open_backends
 from ulna.cli.options import add_input_arguments, add_json_argument, add_model_arguments, real
 from ulna.cli.readers.inputs import feed_maker
 from ulna.cli.terminal import json_text, progress_bar
-from ulna.compiler.compiler import Recipe
 from ulna.compiler.tuning import DEFAULT_SECONDS, Tuning
 from ulna.importers.model_file import ModelFile
+from ulna.runtime.loader import Loader
 from ulna.runtime.options import Options
 from ulna.tables import table
+from ulna.tools import sample_runs
 
 _APART = "apart"
 
@@ -50,8 +51,8 @@ def execute(options: argparse.Namespace) -> str:
     ]
     has_sizes = options.inputs or options.shape or options.mean or options.std or options.sample_rate
     with feed_maker(options) as feeds_for, progress_bar("tuning") as show_progress:
-        recipe = Recipe(ModelFile(options.model), Options(signature=options.signature), backends)
-        layers = recipe.tune(Tuning(options.seconds, show_progress), feeds_for if has_sizes else None)
+        loader = Loader(ModelFile(options.model), Options(signature=options.signature), backends)
+        layers = sample_runs.tune(loader, Tuning(options.seconds, show_progress), feeds_for if has_sizes else None)
     figures = {
         "before_ms": sum(each.uses * (each.seconds_before or 0) for each in layers) * 1e3,
         "after_ms": sum(each.uses * (each.seconds_after or 0) for each in layers) * 1e3,

@@ -5,82 +5,98 @@ from __future__ import annotations
 import functools
 import hashlib
 import importlib.util
+import logging
 import os
-import pickle
 import sys
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
-from ulna import cache, limits
+from ulna import cache, limits, log
 from ulna.backend import Backend, Storable
-from ulna.compiled.model import Compiled, Variant
+from ulna.compiled.model import CompiledModel, Variant
+from ulna.compiled.serialization import deserialize, serialize
 from ulna.importers.model_file import ModelFile
 from ulna.importers.request import Request
-from ulna.runtime.freezing import freeze, thaw
 
 _KIND = "models"
-_SMALLEST_BYTES: float = 32_000
-"""A smaller model is quickly imported again, and its kernels are cached in any case."""
-
 _PACKAGES = ("numpy", "ml_dtypes", "llvmlite", "onnx")
+_FRONT_ENDS = frozenset(["cli", "compat", "tools"])
+"""The folders of Ulna's source that have no part in compiling or running a model."""
+
+
+class _Source(Protocol):
+    def digest(self) -> str | None: ...
 
 
 @dataclass(frozen=True)
 class Entry:
-    """`key` has all that the compiled model depends on but its external data, which the entry lists."""
+    """A model's place in the cache. `key` has all that it depends on but its external data, which the entry lists."""
 
     key: str
-    file: ModelFile
+    file: ModelFile | None
 
-    def recall(self) -> Compiled | None:
-        content = cache.mapped(_KIND, self.key)
-        if content is None:
-            return None
+    def recall(self) -> CompiledModel | None:
+        """Read the compiled model, or log why that cannot be done."""
         try:
-            attachments, compiled = thaw(content)
-        except pickle.PickleError:
+            with log.phase("reading the model cache", logging.DEBUG):
+                attachments, compiled = deserialize(cache.load(_KIND, self.key))
+                if self.file and not self.file.has_attachments(attachments):
+                    raise cache.MissError("the model's external data has changed")
+        except cache.MissError as reason:
+            log.logger.info("model cache miss: %s", reason)
             return None
-        if not isinstance(compiled, Compiled) or not self.file.has_attachments(attachments):
-            return None
-        self.file.attachments = attachments
+        log.logger.info("model cache hit")
+        if self.file:
+            self.file.attachments = attachments
+        assert isinstance(compiled, CompiledModel)
         return compiled
 
-    def keep(self, compiled: Compiled) -> None:
-        """Every workload must be a `Storable` backend's."""
-        attachments = self.file.attachments or ()
-        if self.file.size + sum(each.size for each in attachments) < _SMALLEST_BYTES:
-            return
+    def keep(self, compiled: CompiledModel) -> None:
+        attachments = (self.file and self.file.attachments) or ()
         # If either changed while the model was compiled, there is no telling which version went into it.
-        if _own_code() != _OWN_CODE or not self.file.has_attachments(attachments):
+        if _own_code() != _OWN_CODE or (self.file and not self.file.has_attachments(attachments)):
+            log.logger.info("the compiled model is not cached, since its external data or Ulna has changed meanwhile")
             return
-        try:
-            cache.write(_KIND, self.key, *freeze((attachments, compiled)))
-        except (pickle.PickleError, RecursionError) as error:  # pickle cannot follow very deeply nested formulas
-            warnings.warn(f"the compiled model cannot be cached: {error}", RuntimeWarning, stacklevel=6)
+        with log.phase("storing the compiled model"):
+            cache.write(_KIND, self.key, *serialize((attachments, compiled)))
 
 
 def entry_for(
-    file: ModelFile, request: Request, variant: Variant, pins: Mapping[str, str] | None, backends: Sequence[Backend]
+    source: _Source, request: Request, variant: Variant, pins: Mapping[str, str] | None, backends: Sequence[Backend]
 ) -> Entry | None:
-    """None if the model is not kept. No key can stand for the user's own operators."""
-    first = backends[0]
-    if not (isinstance(first, Storable) and cache.capacity() and _OWN_CODE and file.digest()) or request.operators:
-        return None
-    names = [backend.name for backend in backends]
-    parts = file.digest(), request, variant, pins, limits.current(), names, first.fingerprint, _OWN_CODE, _versions()
-    return Entry(repr(parts), file)
+    """Find a model's entry, which serves any number of threads. If it can have none, log why."""
+    storable = {backend.name: backend for backend in backends if isinstance(backend, Storable)}
+    if plug_ins := [backend.name for backend in backends if backend.name not in storable]:
+        reason = f"{plug_ins[0]} is a plug-in"
+    elif request.operators:
+        reason = "no key can stand for the functions in operators"
+    elif not cache.capacity():
+        reason = "the cache is off"
+    elif not _OWN_CODE:
+        reason = "Ulna's source cannot be read, to tell its version"
+    elif not source.digest():
+        reason = "it is not read from a regular file"
+    else:
+        fingerprints = [(name, backend.fingerprint) for name, backend in storable.items()]
+        parts = source.digest(), request, variant, pins, limits.current(), fingerprints, _OWN_CODE, _versions()
+        return Entry(repr(parts), source if isinstance(source, ModelFile) else None)
+    log.logger.info("the model is not cached: %s", reason)
+    return None
 
 
 def _own_code() -> str | None:
-    """A digest of Ulna's source, since its version does not change with each edit. None if there is none to read."""
-    digest, root = hashlib.sha256(), Path(__file__).parents[1]
-    paths = sorted(f"{folder}/{name}" for folder, _, names in os.walk(root) for name in names if name.endswith(".py"))
+    """Digest Ulna's source, since its version does not change with each edit. Returns None if there is none to read."""
+    digest, root = hashlib.sha256(), str(Path(__file__).parents[1])
+    paths = []
+    for folder, inner, names in os.walk(root):
+        inner[:] = [name for name in inner if name != "__pycache__" and not (folder == root and name in _FRONT_ENDS)]
+        paths += [f"{folder}/{name}" for name in names if name.endswith(".py")]
     try:
-        for path in paths:
+        for path in sorted(paths):
             with open(path, "rb", buffering=0) as file:
-                digest.update(os.fsencode(path.removeprefix(str(root))) + b"\0" + file.read())
+                digest.update(os.fsencode(path.removeprefix(root)) + b"\0" + file.read())
     except OSError:
         return None
     return digest.hexdigest() if paths else None
@@ -96,7 +112,7 @@ def _versions() -> tuple[str, ...]:
 
 
 def _version_of(package: str) -> str:
-    """Told from its installed files: to import it, or even `importlib.metadata`, takes much of a warm start."""
+    """Tell a version from the installed files: to import it, or even `importlib.metadata`, is slow."""
     spec = importlib.util.find_spec(package)
     if spec is None or spec.origin is None or not os.path.isfile(spec.origin):
         return ""

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from ulna.backend import Backend, BuildError, Partition, Placement, Workload
+from ulna.backend import Backend, BuildError, Executable, Partition, Placement
 from ulna.backends.python import Python
 from ulna.compiler.partitioning import GENERATED, partition
 from ulna.errors import Error
@@ -31,11 +31,12 @@ class Assignment:
         has_variants: bool = False,
     ) -> None:
         """`pins` has a backend's name for some of the layers' names."""
-        self.graph, self._backends, self._has_variants = graph, backends, has_variants
+        self.graph, self.backends, self._has_variants = graph, backends, has_variants
         nodes = (node for node in graph.nodes if not isinstance(node.op, (ops.Input, Control, Result, *GENERATED)))
         self.refusals: dict[Node, list[str]] = {node: [] for node in nodes}
         """One for each backend that was preferred to a node's own, so their number is that backend's position."""
         self._pins = {node: backend for node in self.refusals if pins and (backend := _pin_of(node, pins))}
+        self._has_failed_builds = False
         self._settle()
         self.bodies = {
             node: [Assignment(body, backends, pins, has_variants=has_variants) for body in node.op.bodies]
@@ -43,8 +44,13 @@ class Assignment:
             if isinstance(node.op, Control)
         }
 
+    @property
+    def has_failed_builds(self) -> bool:
+        """Whether `compile` has passed on a layer that its backend had accepted, here or in a body."""
+        return self._has_failed_builds or any(body.has_failed_builds for body in itertools.chain(*self.bodies.values()))
+
     def backend_of(self, node: Node) -> Backend:
-        return _PYTHON if isinstance(node.op, ops.Custom) else self._backends[len(self.refusals[node])]
+        return _PYTHON if isinstance(node.op, ops.Custom) else self.backends[len(self.refusals[node])]
 
     def partitions(self) -> list[tuple[Backend | None, Partition]]:
         of_runtime = dict.fromkeys(node for node in self.graph.nodes if isinstance(node.op, Control | Result))
@@ -57,15 +63,14 @@ class Assignment:
         for body in itertools.chain(*self.bodies.values()):
             yield from body.choices()
 
-    def compile(self) -> list[tuple[Partition, tuple[str, Workload] | None]]:
+    def compile(self) -> list[tuple[Partition, tuple[str, Executable] | None]]:
         """Layers whose kernels fail to build pass to the next backend, which changes the assignment."""
-        compiled: list[tuple[Partition, tuple[str, Workload] | None]] = []
+        compiled: list[tuple[Partition, tuple[str, Executable] | None]] = []
         for backend, part in self.partitions():
             try:
-                compiled.append(
-                    (part, None if backend is None else (backend.name, backend.link(backend.compile(part))))
-                )
+                compiled.append((part, None if backend is None else (backend.name, backend.compile(part))))
             except BuildError as error:
+                self._has_failed_builds = True
                 nodes = [node for node in part.nodes if node in self.refusals]
                 for node in [node for node in nodes if node.sources & error.sources] or nodes:
                     self._refuse(node, str(error))
@@ -100,9 +105,9 @@ class Assignment:
         """Moves each node down the list until a backend takes it."""
         homeless: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
         for node, refusals in self.refusals.items():
-            while len(refusals) < len(self._backends) and (reason := self._objection(self.backend_of(node), node)):
+            while len(refusals) < len(self.backends) and (reason := self._objection(self.backend_of(node), node)):
                 self._refuse(node, reason)
-            if len(refusals) == len(self._backends):
+            if len(refusals) == len(self.backends):
                 for source in sorted(node.sources) or [Source(0, "", type(node.op).__name__)]:
                     names = homeless[source.op, ", ".join(refusals)]
                     names += [] if source.name in names else [source.name]
@@ -121,7 +126,7 @@ class Assignment:
                 continue
             nodes, later = (
                 [node for node in part.nodes if node in self.refusals],
-                self._backends[self._backends.index(backend) + 1 :],
+                self.backends[self.backends.index(backend) + 1 :],
             )
             reason = backend.validate_island(part)
             if reason and all(any(self._objection(other, node) is None for other in later) for node in nodes):

@@ -12,7 +12,7 @@ import weakref
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping
 from functools import cached_property, reduce
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from ulna.errors import InputError, UnsupportedError
 
@@ -257,7 +257,7 @@ def ceil_div(top: Dim, bottom: Dim) -> Dim:
     return _quotient(top + bottom - 1, bottom)
 
 
-def round_up(dim: Dim, multiple: int) -> Dim:
+def round_up(dim: Dim, multiple: Dim) -> Dim:
     return ceil_div(dim, multiple) * multiple
 
 
@@ -283,6 +283,13 @@ def bounds(dim: Dim) -> tuple[int, int]:
 
 def fits_int64(value: int) -> bool:
     return -(2**63) <= value < 2**63
+
+
+def require_int64(size: int) -> int:
+    """Refuse a size that no tensor or kernel can hold. Formulas are exact, so one can outgrow both."""
+    if not fits_int64(size):
+        raise InputError(f"for these inputs a size comes to {size}, which does not fit in 64 bits")
+    return size
 
 
 def is_unwieldy(shape: Iterable[Dim]) -> bool:
@@ -441,6 +448,12 @@ class Sizes:
     def __init__(self, values: Mapping[Symbol, int]) -> None:
         self.values = values
         self._known: dict[Atom | Formula, int] = dict(values.items())
+        self.derived: dict[Hashable, Any] = {}
+        """What others have worked out from these sizes, under keys of their own."""
+
+    def note(self, formulas: Iterable[Formula], values: Iterable[int]) -> None:
+        """Take the values of formulas that were evaluated elsewhere."""
+        self._known.update(zip(formulas, values, strict=True))
 
     def __call__(self, dim: Dim) -> int:
         if not isinstance(dim, Formula):
@@ -451,20 +464,16 @@ class Sizes:
                 value = self._sum(dim)  # formulas share their calls, so most find them all known
             except KeyError:
                 for call in calls_in(dim, self._known):
-                    self._known[call] = reduce(_ON_NUMBERS[call.function], map(self._sum, call.arguments))
+                    self._known[call] = reduce(ON_NUMBERS[call.function], map(self._sum, call.arguments))
                 value = self._sum(dim)
             self._known[dim] = value
         return value
 
     def of(self, shape: Iterable[Dim]) -> tuple[int, ...]:
-        return tuple(map(self, shape))
+        return tuple([dim if type(dim) is int else self(dim) for dim in shape])
 
     def as_int64(self, dim: Dim) -> int:
-        """For a tensor or a kernel. Formulas are exact, so one can outgrow both."""
-        value = self(dim)
-        if not fits_int64(value):
-            raise InputError(f"for these inputs a size comes to {value}, which does not fit in 64 bits")
-        return value
+        return require_int64(self(dim))
 
     def _sum(self, dim: Dim) -> int:
         if not isinstance(dim, Formula):
@@ -478,7 +487,7 @@ _ON_FORMULAS: dict[str, Callable[[Dim, Dim], Dim]] = {
     "max": maximum,
     "broadcast": broadcast,
 }
-_ON_NUMBERS: dict[str, Callable[[int, int], int]] = {
+ON_NUMBERS: dict[str, Callable[[int, int], int]] = {
     "div": lambda a, b: a // b if b else 0,
     "min": min,
     "max": max,

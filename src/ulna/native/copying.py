@@ -10,7 +10,7 @@ from ulna.ir.scalar.dtypes import INT64, Array
 from ulna.native.aligned import aligned_zeros
 from ulna.native.cpu import Baseline
 from ulna.native.ir_builder import Function
-from ulna.native.jit import Library
+from ulna.native.jit import Library, object_code
 from ulna.native.pool import shared_pool
 from ulna.native.scheduler import LINE_WORDS, JobField
 
@@ -59,4 +59,4 @@ def _library() -> Library:
     for at, count in ((0, first), (last, size - last)):
         code.call("memcpy", "ptr", 1, code.offset(target, "i8", at), code.offset(source, "i8", at), code.value(count))
     code.do("fence seq_cst")
-    return Library([code], Baseline())
+    return Library(object_code([code], Baseline()))

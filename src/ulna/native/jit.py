@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
@@ -29,18 +30,18 @@ _lock = llvm_lock()
 forks.wait_for(_lock)
 
 
-class Library:
-    """Machine code, which stays loaded while this object lives. Equal functions share one address."""
+class ObjectCode(NamedTuple):
+    """Compiled functions. `names` has a symbol for each, which equal ones share."""
 
-    def __init__(
-        self, functions: Iterable[Function], target: Target, imports: Mapping[str, int] | None = None, threads: int = 1
-    ) -> None:
-        self._names: list[str] = []
-        self._objects = compile_all(_object_for, self._modules(functions, target), threads)
-        self._link(imports or {})
+    objects: tuple[bytes, ...]
+    names: tuple[str, ...]
 
-    def _modules(self, functions: Iterable[Function], target: Target) -> Iterator[str]:
-        """Gives each as soon as it is full, and notes each function's name."""
+
+def object_code(functions: Iterable[Function], target: Target, threads: int = 1) -> ObjectCode:
+    """Compile functions on so many threads. If they are lazy, the first are compiled while later ones are written."""
+    every: list[str] = []
+
+    def modules() -> Iterator[str]:
         names: dict[str, str] = {}
         batch: dict[str, Function] = {}
 
@@ -51,36 +52,34 @@ class Library:
             text = function.text()
             if text not in names:
                 names[text], batch[text] = f"kernel{len(names)}", function
-            self._names.append(names[text])
+            every.append(names[text])
             if sum(map(len, batch)) >= _MODULE_CHARACTERS:
                 yield module()
                 batch.clear()
         if batch or not names:
             yield module()
 
-    def _link(self, imports: Mapping[str, int]) -> None:
+    return ObjectCode(tuple(compile_all(_object_for, modules(), threads)), tuple(every))
+
+
+class Library:
+    """Machine code that is linked into this process, and stays loaded while this object lives."""
+
+    def __init__(self, code: ObjectCode, imports: Mapping[str, int] | None = None) -> None:
         require_executable_memory()
         builder = llvm.JITLibraryBuilder()
-        for each in self._objects:
+        for each in code.objects:
             builder.add_object_img(each)
         builder.add_current_process()
-        for name, address in imports.items():
+        for name, address in (imports or {}).items():
             builder.import_symbol(name, address)
-        for name in self._names:
+        for name in code.names:
             builder.export_symbol(name)
         with _lock:
             number = next(_library_numbers)
             self._linker = _linker(number // _LIBRARIES_A_LINKER)
             self._code = builder.link(self._linker, f"ulna{number}")
-        self.addresses: list[int] = [self._code[name] for name in self._names]
-
-    def __getstate__(self) -> tuple[list[bytes], list[str]]:
-        """Only for a library with no imports, whose addresses would mean nothing to another process."""
-        return self._objects, self._names
-
-    def __setstate__(self, state: tuple[list[bytes], list[str]]) -> None:
-        self._objects, self._names = state
-        self._link({})
+        self.addresses: list[int] = [self._code[name] for name in code.names]
 
 
 def compiler_fingerprint() -> str:

@@ -14,7 +14,7 @@ from ulna.ir.scalar.dtypes import Array
 from ulna.native import internals, scheduler, topology
 from ulna.native.aligned import aligned_zeros
 from ulna.native.cpu import Baseline
-from ulna.native.jit import Library
+from ulna.native.jit import Library, object_code
 from ulna.native.scheduler import LINE_WORDS, PoolField, WorkerField
 
 _METH_FASTCALL = 0x80
@@ -54,7 +54,9 @@ class Pool:
     def __init__(self) -> None:
         target = Baseline()
         imports = {name: ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0 for name in _IMPORTS}
-        self._library = Library([scheduler.caller_function(target), scheduler.worker_function(target)], target, imports)
+        self._library = Library(
+            object_code([scheduler.caller_function(target), scheduler.worker_function(target)], target), imports
+        )
         self._method = _MethodDefinition(b"run", self._library.addresses[0], _METH_FASTCALL, None)
         self._words = aligned_zeros(8 * (PoolField.WORKERS + topology.MOST_THREADS * LINE_WORDS)).view(np.uint64)
         self.address = self._words.ctypes.data

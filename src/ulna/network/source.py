@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import pickle
 from collections.abc import Iterator, Sequence
 from functools import partial
 
@@ -27,6 +29,12 @@ class NetworkSource:
         for call in self._calls:
             network._append(call)
         return network
+
+    def digest(self) -> str:
+        """Digest the calls, with their weights."""
+        digest, calls = hashlib.sha256(), [(call.method, call.arguments) for call in self._calls]
+        digest.update(pickle.dumps(calls, 5, buffer_callback=lambda weights: digest.update(weights.raw())))
+        return digest.hexdigest()
 
     def read(self, request: Request) -> Graph:
         if request.signature is not None:

@@ -1,15 +1,16 @@
-"""Runs branches and loops, given a plan for each body. `times` is handed on to the plans."""
+"""Runs branches and loops, given an executor for each body. `times` is handed on to those."""
 
 from __future__ import annotations
 
 import contextvars
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
-from ulna import interruption, limits
+from ulna import interruption
+from ulna.compiled.plan import Branch, Loop
 from ulna.errors import InputError
 from ulna.ir import control
 from ulna.ir.dims import Sizes
@@ -22,7 +23,7 @@ _ARRAY_BYTES = 128
 
 @dataclass(slots=True)
 class Tally:
-    """Of the outermost loop that is running, with all inside it."""
+    """The work of the outermost loop that is running, with all inside it."""
 
     rounds: int = 0
     operations: int = 0
@@ -36,8 +37,8 @@ class Body(Protocol):
 
 
 @dataclass(frozen=True)
-class Branch:
-    bodies: tuple[Body, ...]
+class BranchRunner:
+    bodies: Sequence[Body]
     first_input_count: int
 
     def run(self, inputs: list[Array], times: Any) -> Sequence[Array | None]:
@@ -48,16 +49,15 @@ class Branch:
 
 
 @dataclass(frozen=True)
-class Loop:
+class LoopRunner:
     body: Body
     carried: int
     stacked: int
-    limits: Limits
     stops_early: bool
-    """False if only its count can end it."""
+    limits: Limits
 
     def run(self, inputs: list[Array], times: Any) -> Sequence[Array | None]:
-        """A stack of no rounds is None, since only the graph can say what shape it has."""
+        """Run the rounds. A stack of no rounds is None, since only the graph can say what shape it has."""
         spent = tally.get() or Tally()
         token = tally.set(spent)
         try:
@@ -94,11 +94,11 @@ class Loop:
         return [*carried, *map(_stacked, zip(*rounds, strict=True))]
 
 
-def runner_of(op: control.Control, bodies: tuple[Body, ...]) -> Branch | Loop:
-    if isinstance(op, control.While):
-        goes_on, *results = (port.node for port in op.bodies[0].outputs)
-        return Loop(bodies[0], op.carried, len(results) - op.carried, limits.current(), not goes_on.array)
-    return Branch(bodies, len(op.bodies[0].inputs))
+Runner: TypeAlias = BranchRunner | LoopRunner
+
+
+def runner_of(kind: Branch | Loop, bodies: Sequence[Body], limits: Limits) -> Runner:
+    return LoopRunner(bodies[0], *kind, limits) if isinstance(kind, Loop) else BranchRunner(bodies, *kind)
 
 
 def _stacked(arrays: Sequence[Array]) -> Array:

@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 
 from ulna.backend import Handle
-from ulna.compiled.model import Compiled
 from ulna.errors import InputError
 from ulna.ir.scalar.dtypes import Array, DType
 from ulna.runtime.device_array import DeviceArray
 from ulna.runtime.feeds import Ports
+from ulna.runtime.linking import LinkedModel
 from ulna.runtime.stages import Allocator, StepTime
 
 
-def run(compiled: Compiled, inputs: list[Handle], out: Any, on_device: Any, times: list[StepTime] | None) -> list[Any]:
-    plan, ports = compiled.plan, compiled.outputs
+def run(linked: LinkedModel, inputs: list[Handle], out: Any, on_device: Any, times: list[StepTime] | None) -> list[Any]:
+    executor, ports = linked.executor, linked.outputs
     given = {} if out is None else _arrays(ports, out)
     staying = _staying(ports, on_device, given)
     allocators: dict[int, Allocator] = {}
@@ -27,9 +27,9 @@ def run(compiled: Compiled, inputs: list[Handle], out: Any, on_device: Any, time
         if array.flags.carray and not _may_overlap_any(array, inputs):
             allocators[position] = functools.partial(_if_it_fits, array)
     for position in staying:
-        if space := plan.output_space(position):
+        if space := executor.output_space(position):
             allocators[position] = space.allocate
-    results = plan.run(inputs, allocators, times)
+    results = executor.run(inputs, allocators, times)
     for position, array in given.items():
         if array.shape != results[position].shape:
             name, shape = ports.infos[position].name, list(results[position].shape)

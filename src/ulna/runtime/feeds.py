@@ -3,46 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from os import PathLike
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from ulna.backend import Handle
+from ulna.compiled.model import TensorInfo, info_of
 from ulna.errors import InputError
 from ulna.importers.request import Shapes
 from ulna.ir.graph import Declaration, Port
 from ulna.ir.scalar.dtypes import Array, DType, integer_limits, is_float, is_integer
-from ulna.ir.types import Quantization
 from ulna.runtime.device_array import DeviceArray, handle_of
+
+_Described: TypeAlias = TensorInfo | Port | Declaration
 
 _PLAIN = 0x101
 """NumPy's flags for an array that is C-contiguous and aligned."""
 
 
-@dataclass(frozen=True)
-class TensorInfo:
-    """An input or output of a model. A dynamic size is the name that the file gives it, or None."""
-
-    name: str
-    shape: tuple[int | str | None, ...]
-    dtype: DType
-    quantization: Quantization | None = None
-    has_rank: bool = True
-    """False if the file gives no shape at all. Then `shape` is empty, and says nothing."""
-    aliases: tuple[str, ...] = field(default=(), compare=False, repr=False)
-    """Other names that it answers to, such as that of the tensor behind a TFLite signature's input."""
-
-
 class Ports:
     """The inputs, or the outputs, of a model, with every name that they answer to."""
 
-    def __init__(self, kind: str, ports: Sequence[Port | Declaration]) -> None:
+    def __init__(self, kind: str, ports: Sequence[_Described]) -> None:
         self._kind = kind
         self.infos = tuple(map(_info, ports))
-        self._positions = {alias: i for i, port in enumerate(ports) if isinstance(port, Port) for alias in port.aliases}
-        self._positions.update((port.name, i) for i, port in enumerate(ports))
+        self._positions = {alias: i for i, info in enumerate(self.infos) for alias in info.aliases}
+        self._positions.update((info.name, i) for i, info in enumerate(self.infos))
 
     @property
     def names(self) -> str:
@@ -60,13 +47,8 @@ class Ports:
         return found
 
 
-def _info(port: Port | Declaration) -> TensorInfo:
-    if isinstance(port, Declaration):
-        dtype = np.dtype(object) if port.dtype is None else port.dtype  # only an output may lack a type
-        return TensorInfo(port.name, port.shape or (), dtype, has_rank=port.shape is not None)
-    labels = port.labels if len(port.labels) == port.type.rank else (None,) * port.type.rank
-    shape = tuple(dim if isinstance(dim, int) else label for dim, label in zip(port.type.shape, labels, strict=True))
-    return TensorInfo(port.name, shape, port.type.dtype, port.type.quantization, aliases=port.aliases)
+def _info(port: _Described) -> TensorInfo:
+    return port if isinstance(port, TensorInfo) else info_of(port)
 
 
 def _names(infos: Sequence[TensorInfo]) -> str:
@@ -76,12 +58,12 @@ def _names(infos: Sequence[TensorInfo]) -> str:
 class Inputs(Ports):
     """Remembers the last feeds that passed, since the next are nearly always like them and need only a glance."""
 
-    def __init__(self, ports: Sequence[Port | Declaration], optional: Sequence[Declaration] = ()) -> None:
+    def __init__(self, ports: Sequence[_Described], optional: Sequence[_Described] = ()) -> None:
         super().__init__("input", ports)
         self.optional = {each.name: _info(each) for each in optional}
         """The inputs that have a default, which are not among `infos`."""
-        self._usual: list[tuple[str, DType, tuple[int, ...]]] = []
-        """The key, type and shape for each input."""
+        self._usual: list[tuple[str, DType, tuple[int, ...], list[tuple[int, int]]]] = []
+        """The key, type and shape for each input, and its fixed axes with their sizes."""
 
     @property
     def names(self) -> str:
@@ -95,13 +77,15 @@ class Inputs(Ports):
             feeds = {usual[0][0]: feeds}
         if type(feeds) is not dict or len(feeds) != len(usual) or not usual:
             return self._checked(feeds)
-        for key, dtype, shape in usual:
+        for key, dtype, shape, fixed in usual:
             x = feeds.get(key)
             if type(x) is DeviceArray:
                 x = handle_of(x)
             elif type(x) is not np.ndarray or ~x.flags.num & _PLAIN:
                 return self._checked(feeds)
-            if x.dtype is not dtype or x.shape != shape:
+            if x.dtype is not dtype:
+                return self._checked(feeds)
+            if (found := x.shape) != shape and (len(found) != len(shape) or [n for i, n in fixed if found[i] != n]):
                 return self._checked(feeds)
             arrays.append(x)
         return arrays
@@ -126,8 +110,12 @@ class Inputs(Ports):
         if len(keys) < len(infos):
             raise InputError(f"no value is given for {_names([info for i, info in enumerate(infos) if i not in keys])}")
         arrays = [_conformed(info, feeds[keys[i]]) for i, info in enumerate(infos)]
-        self._usual = [(keys[i], x.dtype, x.shape) for i, x in enumerate(arrays)]
+        self._usual = [(keys[i], x.dtype, x.shape, _fixed_axes(infos[i])) for i, x in enumerate(arrays)]
         return arrays
+
+
+def _fixed_axes(info: TensorInfo) -> list[tuple[int, int]]:
+    return [(axis, size) for axis, size in enumerate(info.shape) if isinstance(size, int)]
 
 
 def _conformed(info: TensorInfo, feed: Any) -> Handle:

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import copyreg
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ulna.backends import open_backends
 from ulna.compiled.model import Variant
-from ulna.compiler.compiler import Recipe, source_of
 from ulna.importers.model_file import ModelFile
 from ulna.importers.request import Shapes
 from ulna.layers.ranks import UnknownRankError
 from ulna.limits import Limits
-from ulna.runtime.model import Model
+from ulna.runtime.loader import Loader, source_of
+from ulna.runtime.model import Model, contents_of
 from ulna.runtime.options import Debug, Options
 
 if TYPE_CHECKING:
@@ -81,6 +82,9 @@ def unpickle(model: object, data: Mapping[str, bytes], shapes: Shapes | None, op
     return _loaded(ModelFile(model, data) if data else source_of(model), Options(**options), shapes)
 
 
+copyreg.pickle(Model, lambda model: (unpickle, contents_of(model)))
+
+
 def _loaded(source: ModelFile | NetworkSource, options: Options, shapes: Shapes | None) -> Model:
     backends = open_backends(
         options.backend_names,
@@ -89,8 +93,8 @@ def _loaded(source: ModelFile | NetworkSource, options: Options, shapes: Shapes 
         precision=options.precision,
         tune=options.tune,
     )
-    recipe = Recipe(source, options, backends)
+    loader = Loader(source, options, backends)
     try:
-        return Model(recipe.compiled(Variant(shapes)), recipe, shapes)
+        return Model(loader.load(Variant(shapes)), loader, shapes)
     except UnknownRankError as declared:
-        return Model(declared, recipe)
+        return Model(declared, loader)

@@ -9,8 +9,7 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any, Literal, Self, overload
 
 from ulna.backend import Handle, Placement
-from ulna.compiled.model import Compiled
-from ulna.compiler.compiler import Recipe
+from ulna.compiled.model import TensorInfo
 from ulna.errors import Error
 from ulna.importers.model_file import ModelFile
 from ulna.importers.request import Shapes
@@ -19,7 +18,9 @@ from ulna.ir.scalar.dtypes import Array
 from ulna.layers.ranks import UnknownRankError
 from ulna.runtime import destinations
 from ulna.runtime.device_array import DeviceArray
-from ulna.runtime.feeds import Inputs, Ports, TensorInfo
+from ulna.runtime.feeds import Inputs, Ports
+from ulna.runtime.linking import LinkedModel
+from ulna.runtime.loader import Loader
 from ulna.runtime.profiling import Profile, Recorders
 from ulna.runtime.stages import StepTime
 from ulna.runtime.stream import Stream
@@ -38,19 +39,21 @@ class Model:
     """
 
     def __init__(
-        self, compiled: Compiled | UnknownRankError, recipe: Recipe | None, shapes: Shapes | None = None
+        self, linked: LinkedModel | UnknownRankError, loader: Loader | None, shapes: Shapes | None = None
     ) -> None:
-        first = compiled if isinstance(compiled, Compiled) else None
-        if isinstance(compiled, Compiled):
-            self._inputs, self._outputs = compiled.inputs, compiled.outputs
+        first = linked if isinstance(linked, LinkedModel) else None
+        if isinstance(linked, LinkedModel):
+            self._inputs, self._outputs = linked.inputs, linked.outputs
         else:
-            self._inputs, self._outputs = Inputs(compiled.inputs, compiled.optional), Ports("output", compiled.outputs)
-        self._initial_state, self._placement = (first.initial_state, first.placement) if first else ((), ())
+            self._inputs, self._outputs = Inputs(linked.inputs, linked.optional), Ports("output", linked.outputs)
+        self._initial_state, self._placement = (
+            (first.interface.initial_state, first.interface.placement) if first else ((), ())
+        )
         self._output_names = [info.name for info in self._outputs.infos]
-        self._recipe, self._shapes, self._debug = recipe, shapes, recipe.options.debug if recipe else None
-        self._compiled = first if first and not (first.guesses or first.inputs.optional) else None
+        self._loader, self._shapes, self._debug = loader, shapes, loader.options.debug if loader else None
+        self._linked = first if first and not (first.interface.guesses or first.inputs.optional) else None
         """None if each run chooses among `_variants`. Both are None once the model is closed."""
-        self._variants = None if self._compiled else Variants(recipe, self._inputs, first, shapes)
+        self._variants = None if self._linked else Variants(loader, self._inputs, first, shapes)
         self._recorders: Recorders = []
         self._submissions: dict[int, Submissions] = {}
         """By process, since a forked child has none of its parent's threads."""
@@ -101,7 +104,7 @@ class Model:
         from ulna.runtime.submissions import Submissions
 
         self._require_open()
-        process, threads = os.getpid(), self._recipe.options.thread_count if self._recipe else 1
+        process, threads = os.getpid(), self._loader.options.thread_count if self._loader else 1
         queue = self._submissions.get(process) or self._submissions.setdefault(process, Submissions(threads))
         return queue.add(
             functools.partial(self._inputs.snapshot, feeds),
@@ -130,18 +133,18 @@ class Model:
         self, feeds: Any, out: Any, on_device: Any, state: Sequence[Array], times: list[StepTime] | None
     ) -> tuple[dict[str, Any], list[Array]]:
         names, variants, failure = self._output_names, self._variants, None
-        if compiled := variants.usual if variants else self._compiled:
+        if linked := variants.usual if variants else self._linked:
             try:
-                results = _execute(out, on_device, times, compiled, [*self._inputs.arrays(feeds), *state])
+                results = _execute(out, on_device, times, linked, [*self._inputs.arrays(feeds), *state])
             except WrongGuessError as error:
-                compiled, failure = None, error.with_traceback(None)
-        if compiled is None:
+                linked, failure = None, error.with_traceback(None)
+        if linked is None:
             if variants is None:
                 raise _closed()
-            compiled, results = variants.run(feeds, state, functools.partial(_execute, out, on_device, times), failure)
-            self._placement = compiled.placement
+            linked, results = variants.run(feeds, state, functools.partial(_execute, out, on_device, times), failure)
+            self._placement = linked.interface.placement
         if self._debug:
-            for (layer, name), array in zip(compiled.watched, results[len(names) :], strict=False):
+            for (layer, name), array in zip(linked.interface.watched, results[len(names) :], strict=False):
                 self._debug(layer, name, array)
         return dict(zip(names, results, strict=False)), results[-len(state) :] if state else []
 
@@ -154,11 +157,11 @@ class Model:
 
     def to_dot(self) -> str:
         """The optimized graph in Graphviz's language, coloured by backend."""
-        latest = self._variants.latest if self._variants else self._compiled
+        latest = self._variants.latest if self._variants else self._linked
         self._require_open()
         if latest is None:
             raise Error("the model's inputs have no declared rank, so it has a graph only after a run")
-        return latest.dot
+        return latest.interface.dot
 
     # Its life
 
@@ -172,7 +175,7 @@ class Model:
             if queue := self._submissions.get(os.getpid()):
                 queue.close(is_urgent=is_urgent)
         finally:
-            self._compiled = self._variants = self._recipe = None
+            self._linked = self._variants = self._loader = None
 
     def _require_open(self) -> None:
         if self._is_closed:
@@ -185,17 +188,17 @@ class Model:
     def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
         self._close(is_urgent=kind is not None and issubclass(kind, KeyboardInterrupt))
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        from ulna.runtime.loading import unpickle
-
-        recipe = self._recipe
-        if recipe is None:
-            raise _closed()
-        model, data = recipe.source.whole() if isinstance(recipe.source, ModelFile) else (recipe.source.network(), {})
-        return unpickle, (model, data, self._shapes, recipe.options.given())
-
     def __repr__(self) -> str:
         return f"<ulna.Model {[info.name for info in self.inputs]} -> {self._output_names}>"
+
+
+def contents_of(model: Model) -> tuple[object, Mapping[str, bytes], Shapes | None, Mapping[str, Any]]:
+    """Return what a pickle holds: the file or the network, its external data, other shapes for it, and the options."""
+    loader = model._loader
+    if loader is None:
+        raise _closed()
+    content, data = loader.source.whole() if isinstance(loader.source, ModelFile) else (loader.source.network(), {})
+    return content, data, model._shapes, loader.options.given()
 
 
 def optional_inputs(model: Model) -> Mapping[str, TensorInfo]:
@@ -205,17 +208,17 @@ def optional_inputs(model: Model) -> Mapping[str, TensorInfo]:
 
 def digests_of(model: Model) -> list[str | None]:
     """Of the file that it was loaded from, and of each file of external data. It is not public."""
-    source = model._recipe and model._recipe.source
+    source = model._loader and model._loader.source
     assert isinstance(source, ModelFile)
     return [source.digest(), *(each.digest for each in source.attachments or ())]
 
 
 def _execute(
-    out: Any, on_device: Any, times: list[StepTime] | None, compiled: Compiled, inputs: list[Handle]
+    out: Any, on_device: Any, times: list[StepTime] | None, linked: LinkedModel, inputs: list[Handle]
 ) -> list[Any]:
     if out is None and on_device is False:
-        return compiled.plan.run(inputs, None, times)
-    return destinations.run(compiled, inputs, out, on_device, times)
+        return linked.executor.run(inputs, None, times)
+    return destinations.run(linked, inputs, out, on_device, times)
 
 
 def _closed() -> Error:

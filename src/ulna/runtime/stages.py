@@ -1,4 +1,4 @@
-"""The stages of a plan. Each is bound once to a run's sizes, which leaves an action with little to do."""
+"""The stages of a plan, once linked. Each is bound once to a run's sizes, which leaves an action with little to do."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from ulna.ir.control import Result
 from ulna.ir.dims import Sizes
 from ulna.ir.scalar.dtypes import Array, DType
 from ulna.ir.types import TensorType
-from ulna.runtime.control import Branch, Loop, pick
+from ulna.runtime.control import Runner, pick
 
 
 @dataclass(frozen=True)
@@ -50,17 +50,17 @@ class Run:
 Action: TypeAlias = Callable[[Run], None]
 
 
-class Stage(Protocol):
+class LinkedStage(Protocol):
     @property
     def slots(self) -> tuple[int, ...]:
-        """Those that it reads or writes."""
+        """Return the slots that it reads or writes."""
         ...
 
     def bind(self, sizes: Sizes) -> Action: ...
 
 
 @dataclass(frozen=True)
-class Compute:
+class ComputeStage:
     backend: str
     workload: Workload
     inputs: tuple[int, ...]
@@ -73,8 +73,9 @@ class Compute:
     def bind(self, sizes: Sizes) -> Action:
         workload, inputs = self.workload, self.inputs
         outputs = [(slot, sizes.of(type_.shape), type_.dtype) for slot, type_ in self.outputs]
-        if any(math.prod(filter(None, shape)) * dtype.itemsize > sys.maxsize for _, shape, dtype in outputs):
-            raise MemoryError  # where NumPy would raise a ValueError
+        for _, shape, dtype in outputs:
+            if math.prod(filter(None, shape)) * dtype.itemsize > sys.maxsize:
+                raise MemoryError  # where NumPy would raise a ValueError
 
         def compute(run: Run) -> None:
             slots, allocators, results = run.slots, run.allocators, []
@@ -98,9 +99,25 @@ class Compute:
 
 
 @dataclass(frozen=True)
-class Generate:
-    """A result that depends on no data."""
+class ControlStage:
+    runner: Runner
+    inputs: tuple[int, ...]
+    slot: int
 
+    @property
+    def slots(self) -> tuple[int, ...]:
+        return (*self.inputs, self.slot)
+
+    def bind(self, sizes: Sizes) -> Action:
+        def control(run: Run) -> None:
+            slots = run.slots
+            slots[self.slot] = self.runner.run([slots[slot] for slot in self.inputs], run.times)
+
+        return control
+
+
+@dataclass(frozen=True)
+class GenerateStage:
     op: ops.Op
     slot: int
 
@@ -123,27 +140,7 @@ class Generate:
 
 
 @dataclass(frozen=True)
-class Choose:
-    """A branch or a loop."""
-
-    runner: Branch | Loop
-    inputs: tuple[int, ...]
-    slot: int
-
-    @property
-    def slots(self) -> tuple[int, ...]:
-        return (*self.inputs, self.slot)
-
-    def bind(self, sizes: Sizes) -> Action:
-        def choose(run: Run) -> None:
-            slots = run.slots
-            slots[self.slot] = self.runner.run([slots[slot] for slot in self.inputs], run.times)
-
-        return choose
-
-
-@dataclass(frozen=True)
-class Pick:
+class PickStage:
     op: Result
     source: int
     slot: int

@@ -15,6 +15,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
+from ulna import limits
 from ulna.backends.cpu_ref import CpuRef
 from ulna.backends.python import Python
 from ulna.compiler.assignment import Assignment
@@ -22,12 +23,14 @@ from ulna.compiler.fusion import fuse
 from ulna.compiler.fusion.attention import Chain, with_chains
 from ulna.compiler.fusion.boundaries import stored_nodes
 from ulna.compiler.partitioning import GENERATED
+from ulna.compiler.planning import kind_of
 from ulna.ir import ops
 from ulna.ir.control import Control, Result
 from ulna.ir.graph import Node, Port, Source, ordered, readers_of
 from ulna.ir.scalar.dtypes import Array
 from ulna.runtime.control import runner_of
-from ulna.runtime.plan import Plan
+from ulna.runtime.executor import Executor
+from ulna.tools.sample_runs import executor_of
 from ulna.tools.tolerances import Difference, Tolerances
 
 _Values: TypeAlias = dict[Node, Array]
@@ -77,7 +80,7 @@ class Checker:
             [whole[node] for node in self._outputs], differences, self._search(inputs, whole, must_explain)
         )
 
-    def plan(self) -> Plan:
+    def plan(self) -> Executor:
         """Return the plan that is checked, which gives the graph's outputs first."""
         return self._plan(frozenset())[0]
 
@@ -132,7 +135,9 @@ class Checker:
             _Body(Checker(each, self._tolerance, self._advance)) for each in self._assignment.bodies[control]
         )
         try:
-            runner_of(control.op, bodies).run([operands[each] for each in control.inputs], None)
+            runner_of(kind_of(control.op), bodies, limits.current()).run(
+                [operands[each] for each in control.inputs], None
+            )
         except _DivergedError as stop:
             return stop.divergence
         return None
@@ -164,7 +169,7 @@ class Checker:
 
     # Running
 
-    def _compile(self, watched: frozenset[Node]) -> tuple[Plan, list[Node]]:
+    def _compile(self, watched: frozenset[Node]) -> tuple[Executor, list[Node]]:
         """Compile a plan that also gives the `watched` tensors.
 
         Every node keeps its backend, and its place in the order.
@@ -172,7 +177,7 @@ class Checker:
         nodes = [*self._outputs, *(node for node in self._graph.nodes if node in watched or node in self._given)]
         assignment = copy.copy(self._assignment)
         assignment.graph = replace(self._graph, outputs=_ports(nodes))
-        return Plan(assignment), nodes
+        return executor_of(assignment), nodes
 
     def _run(self, inputs: Sequence[Array], watched: Iterable[Node]) -> _Values:
         plan, nodes = self._plan(frozenset(watched))
@@ -190,7 +195,7 @@ class Checker:
             read[node] = _recorded(node, known[node]) if is_replaced else own[node]
         measures = tuple(replace(measure, node=read[measure.node]) for measure in self._graph.measures)
         graph = replace(self._graph, outputs=_ports(own[node] for node in nodes), measures=measures)
-        values = dict(zip(nodes, Plan(Assignment(graph, [CpuRef()])).run(list(inputs)), strict=True))
+        values = dict(zip(nodes, executor_of(Assignment(graph, [CpuRef()])).run(list(inputs)), strict=True))
         self._advance()
         return values
 

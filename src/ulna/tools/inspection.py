@@ -10,8 +10,10 @@ from typing import TypeAlias
 from ulna import limits
 from ulna.backend import Backend, Placement
 from ulna.backends import open_backends
+from ulna.compiled.model import TensorInfo
 from ulna.compiler import costs
 from ulna.compiler.assignment import Assignment
+from ulna.compiler.importing import read_guessing
 from ulna.compiler.pipeline import optimize
 from ulna.errors import Error, InputError, ModelError, Refusal, UnsupportedError
 from ulna.importers import formats
@@ -22,8 +24,7 @@ from ulna.ir.checks import require_checks
 from ulna.ir.control import Control
 from ulna.ir.graph import Graph, Port
 from ulna.layers.ranks import UnknownRankError
-from ulna.runtime.feeds import Inputs, Ports, TensorInfo
-from ulna.runtime.guesses import read_guessing
+from ulna.runtime.feeds import Inputs, Ports
 from ulna.runtime.options import Options
 
 _Shaper: TypeAlias = Callable[[Sequence[TensorInfo]], Sequence[TensorInfo]]

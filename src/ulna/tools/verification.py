@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 from ulna.backend import Backend
 from ulna.backends import open_backends
 from ulna.compiler.assignment import Assignment
-from ulna.compiler.compiler import FeedMaker, Recipe
 from ulna.compiler.passes.rewriting import IsShared, rewrite
 from ulna.errors import Error, UnsupportedError
 from ulna.importers.model_file import ModelFile
@@ -21,9 +20,11 @@ from ulna.ir.control import Control, While
 from ulna.ir.graph import Graph, Node, describe
 from ulna.ir.reference import host
 from ulna.ir.scalar.dtypes import Array
+from ulna.runtime.loader import Loader
 from ulna.runtime.options import Options
 from ulna.runtime.stages import StepTime
 from ulna.tools.divergence import Checker, Divergence
+from ulna.tools.sample_runs import FeedMaker, with_feeds
 from ulna.tools.tolerances import TOLERANCES, Difference
 
 
@@ -52,7 +53,7 @@ def verify(
         raise Error("CpuRef is what the others are compared with; put the backend to verify first in the list")
     backends = open_backends(names, options.thread_count, options.opencl_device, precision=options.precision)
     tolerance = tolerance or TOLERANCES[options.precision if "GpuAcc" in names else "float32"]
-    recipe, runs = Recipe(ModelFile(model), options, backends), itertools.count(1)
+    loader, runs = Loader(ModelFile(model), options, backends), itertools.count(1)
 
     def advance() -> None:
         count = next(runs)
@@ -71,7 +72,7 @@ def verify(
         )
         return Verification(names[0], {name: layers[name] for name in names}, list(outputs), checked.divergence)
 
-    return recipe.try_out(feeds_for, verified)
+    return with_feeds(loader, feeds_for, verified)
 
 
 def _reason_for_idleness(assignment: Assignment) -> str:

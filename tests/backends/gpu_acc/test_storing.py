@@ -14,12 +14,12 @@ import pytest
 import ulna
 from tests.compiled.test_store import WEIGHTS, X, assert_multiplies_by, assert_same_answers, dense, load_warm
 from tests.support.gpu_templates import gpu_with
+from tests.support.model_cache import cache_models
 from tests.support.onnx import floats
 from ulna.backends.gpu_acc import GpuAcc, open_device
 from ulna.backends.gpu_acc.opencl import driver, programs
 from ulna.backends.gpu_acc.opencl.device import Device
 from ulna.backends.gpu_acc.tuning.database import TuningDatabase
-from ulna.compiled import store
 
 ON_GPU = {"backends": ["GpuAcc"]}
 
@@ -28,7 +28,7 @@ ON_GPU = {"backends": ["GpuAcc"]}
 def entries(gpu, tmp_path, monkeypatch):
     gc.collect()  # so that no earlier model's program is still in memory
     monkeypatch.setenv("ULNA_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(store, "_SMALLEST_BYTES", 0)
+    cache_models(monkeypatch)
     return lambda: list(tmp_path.glob("models/*.ulna"))
 
 

@@ -31,7 +31,7 @@ def test_a_default_may_be_fed_and_that_compiles_nothing(backend, caplog, shape):
         assert_close(model.run({"x": X, "constant0": shift})["y"], expected)
         assert_close(model.submit({"x": X, "constant0": shift}).result()["y"], expected)
         assert_close(model.run(X)["y"], (X + floats(4)) @ floats(4, 2))
-    assert not caplog.messages
+    assert not any("variant" in message for message in caplog.messages)
 
 
 def test_a_default_beside_an_input_of_no_declared_rank(backend):
@@ -48,7 +48,7 @@ def test_listed_weights_stay_constants_until_one_is_fed(backend):
     model = backend.load(content)
     for fed, count in zip(others, [0, 1, 1, 0], strict=True):
         model.run({"x": X} | fed)
-        assert len(model._variants.latest.defaults) == count
+        assert len(model._variants.latest.interface.defaults) == count
 
 
 def test_a_rank_that_a_default_settles_is_not_guessed(caplog):

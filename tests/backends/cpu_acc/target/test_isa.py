@@ -8,6 +8,7 @@ from benchmarks.arm_loops import assembly_of, layer
 from tests.support.onnx import Net, floats
 from ulna.backends import cpu_acc
 from ulna.backends.cpu_acc.target import isa
+from ulna.backends.cpu_acc.templates.choices import routines_of
 from ulna.compiler.assignment import Assignment
 from ulna.compiler.fusion import fuse
 from ulna.compiler.pipeline import optimize
@@ -28,7 +29,7 @@ def inner_loop(content, name, instruction):
     """The block of the model's assembly that has most of this instruction. Any x86-64 CPU can compile it."""
     backend, graph = cpu_acc.CpuAcc(1, isa.ISAS[name]), optimize(ModelFile(content).read())
     ((_, part),) = Assignment(graph, [backend]).partitions()
-    (code,) = (routine.code for routine in backend.routines(fuse(part.inputs, part.nodes, part.outputs)))
+    (code,) = (routine.code for routine in routines_of(fuse(part.inputs, part.nodes, part.outputs), isa.ISAS[name]))
     assembly = jit.compile_module(jit.module_text({code.text(): "kernel"}, [code], isa.ISAS[name]), as_assembly=True)
     block = max(assembly.decode().split("\n.LBB"), key=lambda block: block.count(instruction))
     return block[: block.index("\tj")]

@@ -5,6 +5,8 @@ from tests.support.cpu import kernels_that_agree
 from tests.support.gpu_templates import load_on
 from tests.support.onnx import Net, floats, integers
 from ulna.backends.cpu_acc import CpuAcc
+from ulna.backends.cpu_acc.target.isa import chosen_isa
+from ulna.backends.cpu_acc.templates.choices import routines_of
 from ulna.compiler.assignment import Assignment
 from ulna.compiler.fusion import fuse
 from ulna.compiler.fusion.kernels import Buffer
@@ -57,7 +59,7 @@ def test_products_with_the_same_weights_share_one_packed_copy():
         y = net.Tanh(net.MatMul(y, weights))
     backend = CpuAcc(1)
     ((_, part),) = Assignment(optimize(ModelFile(net.build(y=y)).read()), [backend]).partitions()
-    routines = list(backend.routines(fuse(part.inputs, part.nodes, part.outputs)))
+    routines = list(routines_of(fuse(part.inputs, part.nodes, part.outputs), chosen_isa()))
     buffers = {each for routine in routines for each in routine.code.arguments if isinstance(each, Buffer)}
     assert (len(routines), sum(each.array is not None for each in buffers)) == (5, 1)
 

@@ -6,6 +6,7 @@ import pytest
 
 import ulna
 from tests.support.gpu_templates import CASES, gpu_with, load_on
+from tests.support.model_cache import cache_models
 from tests.support.onnx import Constant, Net, assert_close, body, floats, one_node, run_onnxruntime
 from tests.support.tuning import Fake, Stage, X, negations
 from ulna import cache
@@ -19,13 +20,14 @@ from ulna.backends.gpu_acc.tuning import bench, samples
 from ulna.backends.gpu_acc.tuning.database import TuningDatabase
 from ulna.backends.gpu_acc.tuning.keys import Structure
 from ulna.compiler.assignment import Assignment
-from ulna.compiler.compiler import Recipe
 from ulna.compiler.fusion import fuse
 from ulna.compiler.pipeline import optimize
 from ulna.compiler.tuning import DEFAULT_SECONDS, Tuning
 from ulna.importers.model_file import ModelFile
+from ulna.runtime.loader import Loader
 from ulna.runtime.model import time_steps
 from ulna.runtime.options import Options
+from ulna.tools import sample_runs
 
 NEGATE = negations(X.shape)
 
@@ -41,8 +43,8 @@ def stage(empty_cache, monkeypatch):
 
 
 def tune(content, seconds=100, feeds=None):
-    recipe = Recipe(ModelFile(content), Options(), open_backends(["GpuAcc"], 1))
-    return recipe.tune(Tuning(seconds), feeds and (lambda _: feeds))
+    loader = Loader(ModelFile(content), Options(), open_backends(["GpuAcc"], 1))
+    return sample_runs.tune(loader, Tuning(seconds), feeds and (lambda _: feeds))
 
 
 def schedules_used(content=NEGATE, feeds=X, **options):
@@ -94,7 +96,7 @@ def test_a_fused_pair_must_beat_its_tuned_parts(stage, fused, used, order):
 
 
 def test_a_stored_model_gives_way_to_new_winners(stage, monkeypatch, tmp_path):
-    monkeypatch.setattr("ulna.compiled.store._SMALLEST_BYTES", 0)
+    cache_models(monkeypatch)
     assert schedules_used() == [repr(Fake(30))]
     assert schedules_used(tune=True) == schedules_used() == [repr(Fake(10))]
     assert len(list(tmp_path.glob("models/*"))) == 2

@@ -12,10 +12,11 @@ from ulna.backends.cpu_acc.target.isa import Isa
 from ulna.compiler.fusion.kernels import Buffer, constant_buffer
 from ulna.ir import dims
 from ulna.ir.checks import IndexCheck
-from ulna.ir.dims import Dim, Formula
+from ulna.ir.dims import Dim, Formula, Symbol
 from ulna.ir.labels import Label
 from ulna.ir.scalar.dtypes import Array
 from ulna.native.ir_builder import Function, Index, Value
+from ulna.native.topology import MOST_THREADS
 
 CACHE_LINE = 64
 _FAR_BYTES = 192 * 1024
@@ -31,15 +32,21 @@ _TASKS_PER_THREAD = 4
 """More than one, so that a thread which is slowed or on a little core can hand work over."""
 
 
+THREADS = Symbol("threads", 1, MOST_THREADS)
+"""How many threads share the work. It is a size like any other, so the code serves every count."""
+
+
 class Frame(Function, Addressing[Value]):
     """`void kernel(i64* table, i32* places, i64 task, i8* scratch)`, whose argument `i` is `table[places[i]]`.
 
     The code therefore holds no address and no dynamic size. `scratch` belongs to the calling thread.
     """
 
-    def __init__(self, isa: Isa, threads: int, packed: dict[Hashable, Buffer], *, has_variants: bool = False) -> None:
+    threads = THREADS.dim
+
+    def __init__(self, isa: Isa, packed: dict[Hashable, Buffer], *, has_variants: bool = False) -> None:
         super().__init__(["ptr", "ptr", "i64", "ptr"])
-        self.isa, self.threads, self.has_variants = isa, threads, has_variants
+        self.isa, self.has_variants = isa, has_variants
         self._packed = packed
         self._locals: dict[Buffer | IndexCheck, Value] = {}
         self.task = self.parameters[2]
@@ -89,11 +96,10 @@ class Frame(Function, Addressing[Value]):
     # Tasks
 
     def parts_for(self, cycles: Dim) -> Dim:
-        """How many tasks some work deserves."""
-        if self.threads == 1:
-            return 1
-        parts = dims.clamp(cycles // _LEAST_TASK_CYCLES, 1, self.threads * _TASKS_PER_THREAD)
-        return dims.if_negative(parts - self.threads, parts, parts // self.threads * self.threads)
+        """Count the tasks that some work deserves: one for a lone thread, and otherwise as many for each thread."""
+        most = dims.minimum(self.threads * _TASKS_PER_THREAD, (self.threads - 1) * 2 * _TASKS_PER_THREAD + 1)
+        parts = dims.clamp(cycles // _LEAST_TASK_CYCLES, 1, most)
+        return dims.clamp(parts // self.threads * self.threads, dims.minimum(parts, self.threads), parts)
 
     def share(self, part: Index, parts: Dim, total: Dim) -> tuple[Index, Index]:
         """The bounds of one of `parts` nearly equal shares of `range(total)`."""

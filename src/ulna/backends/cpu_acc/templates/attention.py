@@ -61,4 +61,4 @@ def _stretches(code: Frame, batches: Dim, rows: Dim, cycles: Dim) -> Dim:
     """How many tasks share the rows of one matrix."""
     batches = dims.maximum(batches, 1)
     most = dims.maximum(dims.ceil_div(code.threads, batches), rows // _ROWS_PER_PACKING)
-    return 1 if code.threads == 1 else dims.minimum(dims.ceil_div(code.parts_for(cycles), batches), most)
+    return dims.minimum(dims.ceil_div(code.parts_for(cycles), batches), most)

@@ -23,7 +23,7 @@ from ulna.ir.scalar.dtypes import INT64
 from ulna.native.cpu import Baseline
 from ulna.native.internals import never_free
 from ulna.native.ir_builder import Function, Value
-from ulna.native.jit import Library
+from ulna.native.jit import Library, object_code
 
 _OPERANDS = 10
 _RECORD_WORDS = 3 + 2 * _OPERANDS
@@ -191,7 +191,7 @@ def native_loop() -> Callable[[int, int, int, int], int]:
     """Compile and link the loop that makes the calls."""
     if sys.maxsize < 2**32 or sys.byteorder != "little":
         raise DeviceError("GpuAcc needs a 64-bit, little-endian Python")
-    library = Library([_loop_function()], Baseline())
+    library = Library(object_code([_loop_function()], Baseline()))
     never_free(library)  # a daemon thread may still be in the loop while the interpreter exits
     signature = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
     return signature(library.addresses[0])

@@ -1,0 +1,94 @@
+"""Puts a partition's routines together as an executable: their object code, their table, the weights and the arena."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Hashable, Iterable
+
+import numpy as np
+
+from ulna.backend import Step
+from ulna.backends.chunks import effort_of
+from ulna.backends.cpu_acc.codegen.frame import THREADS, Routine
+from ulna.backends.cpu_acc.target.isa import Isa
+from ulna.compiled.cpu_acc import CpuExecutable
+from ulna.compiler.arena import plan_arena
+from ulna.compiler.fusion.kernels import Buffer, Kernel, Program
+from ulna.compiler.fusion.lifetimes import phases_of, temporary_lives
+from ulna.ir import dims
+from ulna.ir.checks import IndexCheck
+from ulna.ir.dims import Dim, Formula
+from ulna.ir.scalar.dtypes import INT32, INT64, Array
+from ulna.ir.size_program import Opcode, SizeAssembler
+from ulna.native.aligned import ALIGNMENT, aligned_zeros
+from ulna.native.jit import object_code
+
+
+def assemble(program: Program, written: Iterable[Routine], isa: Isa, threads: int) -> CpuExecutable:
+    """Compile on so many threads. If `written` is lazy, the first routines compile while later ones are written."""
+    compiled, kept = itertools.tee(written)
+    code, routines = object_code((routine.code for routine in compiled), isa, threads), list(kept)
+    pairs = list(zip(program.kernels, routines, strict=True))
+    steps = tuple(Step(r.name, k.sources, k.operations, k.bytes, k.product_type, k.overhead) for k, r in pairs)
+    tasks = list(itertools.starmap(_tasks, pairs))
+
+    arguments = [each for routine in routines for each in routine.code.arguments]
+    meanings: dict[Hashable, None] = dict.fromkeys([*program.inputs, *program.outputs, *tasks, *arguments])
+    place_of = {meaning: place for place, meaning in enumerate(meanings)}
+    weights, spans = _gathered(each for each in meanings if isinstance(each, Buffer))
+
+    phases = phases_of(program.kernels)
+    arena = plan_arena(temporary_lives(program, phases), ALIGNMENT)
+    temporaries = {place_of[buffer]: offset for buffer, offset in arena.offsets.items() if buffer in place_of}
+    words = {place: each for each, place in place_of.items() if isinstance(each, Formula)} | temporaries
+    sizes = SizeAssembler()
+    fields = [
+        sizes.value(arena.size),
+        sizes.apply(Opcode.MAX, 0, *(sizes.value(dims.round_up(r.code.scratch_bytes, ALIGNMENT)) for r in routines)),
+        sizes.apply(Opcode.ADD, 0, *(sizes.value(effort_of(step)) for step in steps)),
+        sizes.apply(Opcode.MAX, 1, *map(sizes.value, tasks)),
+    ]
+
+    starts = itertools.accumulate((len(routine.code.arguments) for routine in routines), initial=0)
+    waits = (phase != before for before, phase in itertools.pairwise([0, *phases]))
+    return CpuExecutable(
+        steps=steps,
+        objects=code.objects,
+        functions=code.names,
+        arguments=np.array([place_of[each] for each in arguments], INT32),
+        schedule=_rows(zip(starts, map(place_of.__getitem__, tasks), waits, strict=False)),
+        table=np.array([each if isinstance(each, int) else 0 for each in meanings], INT64),
+        weights=weights,
+        weight_spans=_rows((place_of[buffer], *span) for buffer, span in spans.items()),
+        checks=tuple((place, each) for each, place in place_of.items() if isinstance(each, IndexCheck)),
+        sizes=sizes.finish([*fields, *map(sizes.value, words.values())]),
+        thread_count=THREADS,
+        size_places=np.array([*words], INT64),
+        temporary_places=np.array([*temporaries], INT64),
+    )
+
+
+def _rows(triples: Iterable[tuple[int, int, int]]) -> Array:
+    return np.array(list(triples), INT64).reshape(-1, 3)
+
+
+def _tasks(kernel: Kernel, routine: Routine) -> Dim:
+    """Count a kernel's tasks. One with no elements has none, so that templates need not think of that."""
+    return routine.tasks * dims.minimum(dims.product(kernel.shape), 1)
+
+
+def _gathered(buffers: Iterable[Buffer]) -> tuple[Array, dict[Buffer, tuple[int, int]]]:
+    """Put the constants in one block, in the order of use, which suits prefetchers and huge pages."""
+    arrays = {buffer: buffer.array for buffer in buffers if buffer.array is not None}
+    spans, size = {}, 0
+    for buffer, array in arrays.items():
+        spans[buffer] = size, size + array.nbytes
+        size += -(-array.nbytes // ALIGNMENT) * ALIGNMENT
+    block = aligned_zeros(size)
+    while arrays:
+        buffer, array = arrays.popitem()
+        copy = block[slice(*spans[buffer])].view(array.dtype).reshape(array.shape)
+        copy[...] = array
+        # The elements are the same, and the old array is freed at once, so packed weights are never held twice.
+        object.__setattr__(buffer, "array", copy)
+    return block, spans

@@ -1,0 +1,46 @@
+"""Fuses a partition for CpuAcc, and chooses the template for each kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+
+from ulna.backend import Partition
+from ulna.backends.cpu_acc.codegen.frame import Frame, Routine
+from ulna.backends.cpu_acc.target.isa import Isa
+from ulna.backends.cpu_acc.templates.attention import attention_routine, suits_attention
+from ulna.backends.cpu_acc.templates.depthwise import depthwise_routine, suits_depthwise
+from ulna.backends.cpu_acc.templates.gemm import gemm_routine
+from ulna.backends.cpu_acc.templates.loops import bundle_routine, loop_routine, may_bundle, ordered_routine
+from ulna.backends.cpu_acc.templates.winograd import best_filter, winograd_routine
+from ulna.compiler.fusion import fuse
+from ulna.compiler.fusion.attention import Chain, with_chains
+from ulna.compiler.fusion.concat import Bundle, with_bundles
+from ulna.compiler.fusion.kernels import Buffer, Kernel, Program
+from ulna.compiler.fusion.merging import absorb_copies
+
+
+def program_of(partition: Partition) -> Program:
+    program = with_chains(fuse(partition.inputs, partition.nodes, partition.outputs), suits_attention)
+    return with_bundles(absorb_copies(program), may_bundle)
+
+
+def routines_of(program: Program, isa: Isa, *, has_variants: bool = False) -> Iterator[Routine]:
+    """Write each kernel only when it is asked for, so that those before it can be compiled meanwhile."""
+    packed: dict[Hashable, Buffer] = {}
+    for kernel in program.kernels:
+        yield _routine(Frame(isa, packed, has_variants=has_variants), kernel)
+
+
+def _routine(code: Frame, kernel: Kernel) -> Routine:
+    product = kernel.product
+    if isinstance(kernel, Chain):
+        return attention_routine(code, kernel)
+    if isinstance(kernel, Bundle):
+        return bundle_routine(code, kernel)
+    if kernel.order is not None:
+        return ordered_routine(code, kernel, kernel.order)
+    if product is None:
+        return loop_routine(code, kernel)
+    if filter_ := best_filter(code.isa, product):
+        return winograd_routine(code, kernel, product, filter_)
+    return (depthwise_routine if suits_depthwise(product) else gemm_routine)(code, kernel, product)

@@ -1,0 +1,56 @@
+"""A partition that is compiled for CpuAcc.
+
+Kernels hold no address and no dynamic size. They find both in one table of 64-bit words, by their *places* in it. The
+first places are for the addresses of the inputs and the outputs.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+from ulna.backend import Step
+from ulna.ir.checks import IndexCheck
+from ulna.ir.dims import Symbol
+from ulna.ir.scalar.dtypes import Array
+from ulna.ir.size_program import SizeProgram
+
+
+class SizeField(IntEnum):
+    """The results of an executable's size program."""
+
+    ARENA_BYTES = 0
+    SCRATCH_BYTES = 1
+    """For each thread."""
+    EFFORT = 2
+    """Of all its steps."""
+    MOST_TASKS = 3
+    """Of any one step."""
+    WORDS = 4
+    """From here on, a word for each of `size_places`."""
+
+
+@dataclass(frozen=True)
+class CpuExecutable:
+    steps: tuple[Step, ...]
+    objects: tuple[bytes, ...]
+    functions: tuple[str, ...]
+    """The name of each step's kernel."""
+    arguments: Array
+    """The places of all the kernels' arguments, end to end, as int32."""
+    schedule: Array
+    """For each step: where its arguments start, the place of its count of tasks, and whether it waits for others."""
+    table: Array
+    """The words that are known already."""
+    weights: Array
+    """Bytes, in the order of use."""
+    weight_spans: Array
+    """For each weight: its place, and where it starts and stops among the bytes."""
+    checks: tuple[tuple[int, IndexCheck], ...]
+    """Each with the place for the address at which a kernel notes a bad index."""
+    sizes: SizeProgram
+    thread_count: Symbol
+    """The symbol that stands for it in `sizes`, so that one executable serves any number of threads."""
+    size_places: Array
+    temporary_places: Array
+    """Those of `size_places` whose words are offsets in the arena."""
