@@ -33,6 +33,10 @@ def find_model(folder: Path, name: str) -> Path:
     raise FileNotFoundError(f"{folder} has neither {name}.tflite nor {name}.onnx")
 
 
+def names_in(folder: Path) -> list[str]:
+    return sorted(path.stem for path in folder.glob("*.npz"))
+
+
 def stored_feeds(model: Path) -> dict[str, np.ndarray]:
     with np.load(model.with_suffix(".npz")) as archive:
         return dict(archive)

@@ -62,6 +62,11 @@ def test_new_shapes_times_both_engines(model, monkeypatch):
     assert min(ours, theirs) > 0
 
 
+def test_a_new_length_is_timed_on_both_engines(monkeypatch):
+    monkeypatch.setattr(new_shapes, "ROUNDS", 1)
+    assert [again > 0 for again, _ in new_shapes.new_length_costs([2, 3], threads=1)] == [True, True]
+
+
 def test_scaling_counts_the_arithmetic(model, monkeypatch):
     monkeypatch.setattr(scaling, "ROUNDS", 1)
     assert scaling.growth(model, scaling.batch, threads=1)[0] == 10

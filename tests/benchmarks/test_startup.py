@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -16,10 +18,9 @@ def arguments(tmp_path):
 
 
 def test_each_model_has_a_row_of_figures(arguments, capsys):
-    assert startup.main(arguments) == 0
-    name, *figures = capsys.readouterr().out.splitlines()[2].strip("|").split("|")
-    assert name.strip() == "`negate`"
-    assert [float(figure.strip(" x")) > 0 for figure in figures] == [True] * 6
+    assert startup.main([*arguments, "--baseline", str(Path(startup.__file__).parents[1])]) == 0
+    rows = [line.strip("|").split("|")[1:] for line in capsys.readouterr().out.splitlines() if "`negate`" in line]
+    assert [[float(figure.strip(" x")) > 0 for figure in row] for row in rows] == [[True] * 9] * 2
 
 
 def test_a_wrong_answer_fails_the_run(arguments, monkeypatch, capsys):
