@@ -87,9 +87,8 @@ class GpuCompiler:
         distinct = list(dict.fromkeys(built for built, _ in kernels))
         entries = [(distinct.index(built), name) for built, name in kernels]
         plan, weights = _planned(program, routines, entries, (span for node in part.nodes for span in _spans(node)))
-        return GpuExecutable(
-            tuple(each.code for each in distinct), weights, plan, device.limits.group_size, split
-        ), distinct
+        codes = tuple(each.code for each in distinct)
+        return GpuExecutable(codes, weights, plan, device.limits.group_size, split), distinct
 
     def tune(
         self,

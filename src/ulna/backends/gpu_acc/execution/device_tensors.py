@@ -33,6 +33,8 @@ class _Allocation:
 
 
 class GpuTensor:
+    """A tensor in a device's memory, which has its allocation to itself for as long as it lives."""
+
     def __init__(self, device: Device, allocation: _Allocation, shape: tuple[int, ...], dtype: DType) -> None:
         self._device, self.allocation, self.shape, self.dtype = device, allocation, shape, dtype
         allocation.user = weakref.ref(self)
@@ -84,17 +86,17 @@ class GpuSpace:
             return GpuTensor(device, allocation, shape, dtype)
 
     def _free_allocation(self, size: int) -> _Allocation:
-        allocations = self._allocations
-        for position, allocation in enumerate(allocations):
+        kept = self._allocations
+        for position, allocation in enumerate(kept):
             if allocation.size == size and allocation.user() is None:
-                allocations.append(allocations.pop(position))
+                kept.append(kept.pop(position))
                 return allocation
-        allocations.append(_Allocation(self._device, size))
-        while len(allocations) > self._least_kept and (
-            len(allocations) > _KEPT_ALLOCATIONS or sum(each.size for each in allocations) > _KEPT_BYTES
+        kept.append(_Allocation(self._device, size))
+        while len(kept) > self._least_kept and (
+            len(kept) > _KEPT_ALLOCATIONS or sum(each.size for each in kept) > _KEPT_BYTES
         ):
-            del allocations[0]
-        return allocations[-1]
+            del kept[0]
+        return kept[-1]
 
 
 def _rounded(size: int) -> int:

@@ -94,9 +94,8 @@ class GpuMemory:
             if sizes is not self._sizes:
                 self._bind(sizes)
             in_place = self._replace_handles(queue, ports, imports)
-            commands, stopwatch = self._command_lists.get((is_timed, in_place)) or self._record(
-                queue, sizes, is_timed, in_place
-            )
+            kept = self._command_lists.get((is_timed, in_place))
+            commands, stopwatch = kept or self._record(queue, sizes, is_timed, in_place)
             try:
                 self._make(queue, commands, ports, meanwhile)
             finally:
@@ -163,9 +162,8 @@ class GpuMemory:
             if isinstance(port, GpuTensor):
                 handle = port.allocation.buffer
             elif zero_copy.may_import(port, self._device.limits):
-                handle = imports.enter_context(
-                    zero_copy.imported(queue, port, is_output=number >= self._plan.input_count)
-                )
+                is_output = number >= self._plan.input_count
+                handle = imports.enter_context(zero_copy.imported(queue, port, is_output=is_output))
             if handle is not None:
                 self._replaced.add(number)
                 self._arguments.set(number, handle)
@@ -191,11 +189,9 @@ class GpuMemory:
         work = functools.partial(self._record_work, recorder, sizes, stopwatch if is_timed else None)
         if len(self._command_lists) == _KEPT_COMMAND_LISTS:
             del self._command_lists[next(iter(self._command_lists))]
-        self._command_lists[is_timed, in_place] = recorded = (
-            self._transfers.record(recorder, inputs, work, outputs),
-            stopwatch,
-        )
-        return recorded
+        commands = self._transfers.record(recorder, inputs, work, outputs)
+        self._command_lists[is_timed, in_place] = commands, stopwatch
+        return commands, stopwatch
 
     def _record_work(self, recorder: Recorder, sizes: Sizes, stopwatch: Stopwatch | None) -> None:
         plan = self._plan
