@@ -66,15 +66,15 @@ class Span(NamedTuple):
 
 
 class Space(Protocol):
-    """The memory of a device. Workloads with equal spaces can use each other's residents."""
+    """The memory of a device. Workloads with equal spaces can use each other's device tensors."""
 
     @property
     def name(self) -> str: ...
 
-    def allocate(self, shape: tuple[int, ...], dtype: DType) -> Resident: ...
+    def allocate(self, shape: tuple[int, ...], dtype: DType) -> DeviceTensor: ...
 
 
-class Resident(Protocol):
+class DeviceTensor(Protocol):
     """A tensor in a device's memory. One run writes it; after that any number may read it at once."""
 
     @property
@@ -91,8 +91,8 @@ class Resident(Protocol):
         ...
 
 
-Handle: TypeAlias = Array | Resident
-"""Where an input or an output of a workload is. Only a workload with a `space` is given residents, and only its own."""
+Handle: TypeAlias = Array | DeviceTensor
+"""Where a workload's input or output is. Only one with a `space` is given device tensors, and only of that space."""
 
 
 class BuildError(DeviceError):

@@ -20,7 +20,7 @@ def obey(stop: threading.Event) -> None:
 
 
 def checkpoint() -> None:
-    """For between the rounds of a loop, and between the stretches of a long workload."""
+    """For between the rounds of a loop, and between the chunks of a long workload."""
     stop = _this_thread.stop
     if stop is not None and stop.is_set():
         raise Error("the run was stopped, since its model was closed after an interrupt")

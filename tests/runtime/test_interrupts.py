@@ -10,7 +10,7 @@ import pytest
 import ulna
 from tests.support.onnx import Net, floats
 from tests.support.runtime import counter
-from ulna.backends.chunks import stretches
+from ulna.backends.chunks import chunks_of
 from ulna.native import pool
 from ulna.runtime.model import time_steps
 
@@ -101,12 +101,12 @@ def test_an_interrupt_never_leaves_two_workers_with_one_number(monkeypatch):
     ids=str,
 )
 def test_only_a_single_step_makes_a_stretch_too_long(efforts, expected):
-    assert list(stretches(efforts, 10)) == list(map(range, [0, *expected], expected))
+    assert list(chunks_of(efforts, 10)) == list(map(range, [0, *expected], expected))
 
 
 @pytest.mark.parametrize("threads", [1, 3])
 @pytest.mark.parametrize("effort", [1, 10**5, 10**7])
-def test_stretches_give_the_answer_of_one_call(monkeypatch, threads, effort):
+def test_chunks_give_the_answer_of_one_call(monkeypatch, threads, effort):
     net = Net()
     rows = net.Gather(floats(50, 64), net.input("ids", ["n"], np.int64))
     model = ulna.load(net.build(y=net.Softmax(net.MatMul(net.Softmax(rows), floats(64, 96)))), threads=threads)

@@ -1,4 +1,4 @@
-"""Cuts a long workload into stretches. Python hears of Ctrl-C only between native calls."""
+"""Cuts a long workload into chunks. Python hears of Ctrl-C only between native calls."""
 
 from __future__ import annotations
 
@@ -15,8 +15,8 @@ def effort_of(step: Step) -> Dim:
     return step.operations + _OPERATIONS_PER_BYTE * step.bytes
 
 
-def stretches(efforts: Sequence[int], most: int) -> Iterator[range]:
-    """Ranges of steps. One is over `most` only if it is a single step."""
+def chunks_of(efforts: Sequence[int], most: int) -> Iterator[range]:
+    """Yield ranges of steps. One is over `most` only if it is a single step."""
     start = total = 0
     for step, effort in enumerate(efforts):
         if step > start and total + effort > most:

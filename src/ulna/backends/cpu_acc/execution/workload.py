@@ -13,7 +13,7 @@ import numpy as np
 
 from ulna import interruption
 from ulna.backend import Span, content_key
-from ulna.backends.chunks import effort_of, stretches
+from ulna.backends.chunks import chunks_of, effort_of
 from ulna.compiled.cpu_acc import CpuExecutable, SizeField
 from ulna.errors import InputError
 from ulna.ir.dims import Sizes, require_int64
@@ -177,7 +177,7 @@ class CpuMemory:
     def _cut(self, sizes: Sizes) -> Iterator[_Chunk]:
         workload = self._workload
         efforts, most = [sizes(effort_of(step)) for step in workload.steps], _CHUNK_EFFORT * self._threads
-        for steps in stretches(efforts, most):
+        for steps in chunks_of(efforts, most):
             tasks = int(self._table[workload.step_records[steps.start, StepField.TASKS]])
             if efforts[steps.start] <= most or not tasks:
                 yield _Chunk(steps)

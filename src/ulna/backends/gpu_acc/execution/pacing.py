@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ulna.backend import Step
-from ulna.backends.chunks import effort_of, stretches
+from ulna.backends.chunks import chunks_of, effort_of
 from ulna.backends.gpu_acc.opencl.device import DeviceLimits
 from ulna.backends.gpu_acc.opencl.launches import launch_sizes
 from ulna.compiled.gpu_acc import Grid
@@ -35,7 +35,7 @@ def paced(steps: Sequence[Step], grids: Sequence[Grid], sizes: Sizes, limits: De
     most = units * (_CPU_EFFORT if limits.is_cpu else _GPU_EFFORT)
     launches = [Piece(step, *launch_sizes(grid, sizes, limits)) for step, grid in enumerate(grids) if sizes(grid.items)]
     efforts = [sizes(effort_of(steps[each.step])) for each in launches]
-    for chunk in stretches(efforts, most):
+    for chunk in chunks_of(efforts, most):
         if chunk and efforts[chunk.start] > most:
             whole = launches[chunk.start]
             (items, split_lanes), width = whole.grid, whole.group[0]
