@@ -19,7 +19,7 @@ from ulna.ir.size_program import Evaluate, SizeProgram
 
 @dataclass(frozen=True)
 class Partition:
-    """A stretch of the graph for one backend. `nodes` are in order, and include their constants but not `inputs`."""
+    """A part of the graph for one backend. `nodes` are in order, and include their constants but not `inputs`."""
 
     inputs: tuple[Node, ...]
     nodes: tuple[Node, ...]
@@ -157,7 +157,7 @@ class SharesWeights(Protocol):
     """A workload that can read the weights which another holds, in place of its own copies of them."""
 
     def weights(self) -> Mapping[Hashable, Any]:
-        """Each under a key that is equal only for the same content, in the same kind of memory."""
+        """Return its weights, each under a key that is equal only for the same content in the same kind of memory."""
         ...
 
     def share_weights(self, held: Mapping[Hashable, Any]) -> None:
@@ -249,5 +249,5 @@ class Tunable(Protocol):
         seconds: float,
         show_progress: Callable[[float], None],
     ) -> list[TunedLayer]:
-        """`show_progress` is told the share that is done."""
+        """Time the partitions' schedules for so many seconds. `show_progress` is told the share that is done."""
         ...

@@ -24,7 +24,7 @@ class UnsupportedError(Error):
     """The model is sound, but Ulna or the chosen backends cannot run all of it."""
 
     def __init__(self, *args: object, refusals: Iterable[Refusal] = (), rest: Callable[[], Any] | None = None) -> None:
-        """For `ulna inspect`: the layers that the message lists, and a way to get the graph of those that were read."""
+        """Keep for `ulna inspect` the layers that the message lists, and a way to get the graph of the rest."""
         super().__init__(*args)
         self.refusals, self.rest = tuple(refusals), rest
 

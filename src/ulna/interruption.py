@@ -15,12 +15,12 @@ _this_thread = _Thread()
 
 
 def obey(stop: threading.Event) -> None:
-    """From now on, this thread's runs end once `stop` is set."""
+    """Make this thread's runs end once `stop` is set."""
     _this_thread.stop = stop
 
 
 def checkpoint() -> None:
-    """For between the rounds of a loop, and between the chunks of a long workload."""
+    """End the run if it has been told to stop. Call it between rounds of a loop, and chunks of a workload."""
     stop = _this_thread.stop
     if stop is not None and stop.is_set():
         raise Error("the run was stopped, since its model was closed after an interrupt")

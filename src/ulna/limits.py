@@ -83,7 +83,7 @@ current = _current.get
 
 @contextlib.contextmanager
 def applied(limits: Limits) -> Iterator[None]:
-    """For loading a model. A plan keeps the limits under which it was made."""
+    """Put limits in force while a model is loaded."""
     token = _current.set(limits)
     try:
         yield
@@ -96,7 +96,7 @@ def applied(limits: Limits) -> Iterator[None]:
 
 
 def require(name: str, amount: int, what: str) -> None:
-    """For while a model is loaded. `what` is as for `Limits.excess`."""
+    """Refuse the model that is being loaded if it exceeds a limit. `what` is as for `Limits.excess`."""
     if reason := current().excess(name, amount, what):
         raise UnsupportedError(reason)
 

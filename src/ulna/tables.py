@@ -18,7 +18,7 @@ def _is_harmless(character: str) -> bool:
 
 
 def table(rows: Iterable[Sequence[str]], sides: str) -> str:
-    """`sides` has a `<` or a `>` for each column."""
+    """Lay rows out in columns. `sides` has a `<` or a `>` for each."""
     cells = [[escaped(cell) for cell in row] for row in rows]
     widths = [
         max((len(cell) for cell in column if len(cell) <= _WIDEST_COLUMN), default=1)

@@ -17,7 +17,7 @@ PRECISIONS = ("float32", "float16")
 
 
 def names_in_environment() -> list[str]:
-    """Those in `ULNA_BACKENDS`, if any."""
+    """Return the names in `ULNA_BACKENDS`, if any."""
     return os.environ.get("ULNA_BACKENDS", "").replace(",", " ").split()
 
 

@@ -46,7 +46,7 @@ class Addressing(Generic[_Int]):
         return total
 
     def at(self, affine: Affine, point: _Point[_Int]) -> _Int | int:
-        """Its value in the point's first lane."""
+        """Evaluate an affine function in a point's first lane."""
         outer = self.dot(point.coordinates, affine.strides, affine.offset)
         return outer + self.dot(point.counters, affine.inner) if affine.inner else outer
 

@@ -49,7 +49,7 @@ _CACHED_WEIGHTS = 512
 
 
 def suitable_weights(product: Product) -> Array | None:
-    """None unless they are constant, and those of a plain 3x3 convolution of stride 1."""
+    """Return the weights of a plain 3x3 convolution of stride 1, if they are constant, and otherwise None."""
     op = product.op
     if not isinstance(op, ops.Conv) or op.groups != 1:
         return None
@@ -113,7 +113,10 @@ class MinimalFilter:
         return matrices.reshape(-1, *weights.shape[2:])
 
     def _tap_matrix(self) -> Array:
-        """`[points**2, 9]`, for both axes. It holds all the divisions, since weights are transformed only once."""
+        """Return the weights' transform along both axes, as `[points**2, 9]`.
+
+        It holds all the divisions, since weights are transformed only once.
+        """
         finite = [0, *(sign * point for point in self.pairs for sign in (1, -1))]
         rows = [np.array([1, p, p * p]) / np.prod([p - q for q in finite if q != p]) for p in finite]
         along_one = np.array([*rows, [0, 0, 1]])

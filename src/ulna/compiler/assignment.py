@@ -20,7 +20,7 @@ _PYTHON = Python()
 
 
 class Assignment:
-    """Raises `UnsupportedError`, naming them all, if there are layers that no backend takes."""
+    """The backend of each node of a graph. Layers that no backend takes are all named in one `UnsupportedError`."""
 
     def __init__(
         self,
@@ -58,13 +58,13 @@ class Assignment:
         return [(backend, replace(part, has_variants=self._has_variants)) for backend, part in parts]
 
     def choices(self) -> Iterator[tuple[Node, Backend, list[str]]]:
-        """Each node that a backend computes, with those in the bodies of branches and loops."""
+        """Yield each node that a backend computes, with those in the bodies of branches and loops."""
         yield from ((node, self.backend_of(node), refusals) for node, refusals in self.refusals.items())
         for body in itertools.chain(*self.bodies.values()):
             yield from body.choices()
 
     def compile(self) -> list[tuple[Partition, tuple[str, Executable] | None]]:
-        """Layers whose kernels fail to build pass to the next backend, which changes the assignment."""
+        """Compile each partition. Layers whose kernels fail to build pass to the next backend, for good."""
         compiled: list[tuple[Partition, tuple[str, Executable] | None]] = []
         for backend, part in self.partitions():
             try:

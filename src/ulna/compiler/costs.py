@@ -27,7 +27,7 @@ class _Fusing(Protocol):
 
 
 def sizes_for(graph: Graph, shapes: Iterable[Iterable[int | None]]) -> Sizes:
-    """From the shapes of the first inputs, with None for a size that is not known."""
+    """Bind the symbols of the first inputs to these shapes, in which a size that is not known is None."""
     pairs = (
         pair
         for port, shape in zip(graph.inputs, shapes, strict=False)
@@ -41,7 +41,7 @@ def size_if_known(dim: Dim, sizes: Sizes) -> int | None:
 
 
 def multiply_adds(graph: Graph, sizes: Sizes) -> int | None:
-    """Of convolutions and matrix products, with the dearer side of each branch and every round that a loop allows.
+    """Count the multiply-adds of the products, with the slower side of each branch and every round that a loop allows.
 
     None if it depends on data, or on a size that is not known.
     """
@@ -65,13 +65,16 @@ def _multiply_adds(node: Node, sizes: Sizes) -> int | None:
 
 
 def planned_bytes(assignment: Assignment, sizes: Sizes) -> int | None:
-    """Of the inputs, the outputs, and the tensors between them; not of weights or scratch. None as above."""
+    """Count the bytes of the inputs, the outputs and the tensors between them, or return None if they are not known.
+
+    Weights and scratch are left out.
+    """
     inputs = (port.type.bytes for port in assignment.graph.inputs)
     return _total([*(size_if_known(each, sizes) for each in inputs), _computed_bytes(assignment, sizes)])
 
 
 def _computed_bytes(assignment: Assignment, sizes: Sizes) -> int | None:
-    """Each workload has an arena of its own, and its results last until the run ends."""
+    """Count the bytes of each workload's arena, and of its results, which last until the run ends."""
     amounts: list[Dim] = []
     for backend, part in assignment.partitions():
         if backend is not None:

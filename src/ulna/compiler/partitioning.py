@@ -13,7 +13,7 @@ GENERATED = (ops.Const, ops.DimValue, ops.Iota)
 
 
 def partition(graph: Graph, chosen: Mapping[Node, Backend | None]) -> list[tuple[Backend | None, Partition]]:
-    """Each node joins the earliest partition of its backend that can have its inputs and its sizes.
+    """Put each node in the earliest partition of its backend that can have its inputs and its sizes.
 
     None stands for the runtime, which takes branches and loops.
     """

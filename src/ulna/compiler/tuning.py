@@ -22,7 +22,7 @@ DEFAULT_SECONDS = 120
 
 @dataclass
 class Tuning:
-    """`seconds` is what is left. A model whose inputs have no rank is compiled, and tuned, more than once."""
+    """The time that is left for tuning a model, which all its variants share."""
 
     seconds: float = DEFAULT_SECONDS
     show_progress: Callable[[float], None] = lambda share: None

@@ -73,7 +73,10 @@ def _may_overlap_any(array: Array, inputs: list[Handle]) -> bool:
 
 
 def _may_overlap_itself(array: Array) -> bool:
-    """Not if each stride steps over all that the shorter ones span, as in any slice or transpose of a plain array."""
+    """Whether two elements might share memory.
+
+    They cannot if each stride steps over all that the shorter ones span, as in any slice or transpose of a plain array.
+    """
     span = array.itemsize
     for stride, size in sorted((abs(stride), size) for stride, size in zip(array.strides, array.shape, strict=True)):
         if size > 1 and stride < span:

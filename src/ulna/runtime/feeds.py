@@ -180,7 +180,7 @@ def _converted(info: TensorInfo, array: Array) -> Array:
 
 
 def ranked_shapes(infos: Sequence[TensorInfo], inputs: Sequence[Handle]) -> Shapes:
-    """As declared, but an input of no declared rank takes its feed's, with every size dynamic."""
+    """Return the declared shapes, in which an input of no declared rank takes its feed's, with every size dynamic."""
     return tuple(
         tuple(dim if isinstance(dim, int) else None for dim in info.shape) if info.has_rank else (None,) * len(x.shape)
         for info, x in zip(infos, inputs, strict=True)

@@ -66,7 +66,7 @@ class Loader:
 
     def _compiled(self, variant: Variant, feed_shapes: Shapes) -> tuple[CompiledModel, bool]:
         """Return the compiled model, and whether the compiler had a part in that."""
-        assignment = self._tuned(variant, feed_shapes) if self.options.tune else None  # the winners are part of the key
+        assignment = self._tuned(variant, feed_shapes) if self.options.tune else None  # its results are part of the key
         entry = store.entry_for(self.source, self.options.request, variant, self.options.pin, self.backends)
         if entry and (compiled := entry.recall()):
             return compiled, assignment is not None

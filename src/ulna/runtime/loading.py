@@ -73,12 +73,15 @@ def load(
 
 
 def load_with_shapes(model: object, shapes: Shapes | None, **options: Any) -> Model:
-    """As `load`, with other shapes for the inputs than the file declares. It is for the drop-ins, and is not public."""
+    """Load with other shapes for the inputs than the file declares. It is for the drop-ins, and is not public."""
     return _loaded(source_of(model), Options(**options), shapes)
 
 
 def unpickle(model: object, data: Mapping[str, bytes], shapes: Shapes | None, options: Mapping[str, Any]) -> Model:
-    """Stored pickles call this, so its place and its arguments stay for good. `data` is the model's external data."""
+    """Load a model from what its pickle holds. `data` is its external data.
+
+    Stored pickles call this, so its place and its arguments stay for good.
+    """
     return _loaded(ModelFile(model, data) if data else source_of(model), Options(**options), shapes)
 
 

@@ -100,7 +100,7 @@ class Model:
     def submit(
         self, feeds: Any, *, out: Mapping[str, Array] | None = None, on_device: bool | Collection[str] = False
     ) -> Future[dict[str, Any]]:
-        """As `run`, on another thread. It waits while the queue is full. The feeds are copied, and free at once."""
+        """Queue a `run` for another thread, waiting while the queue is full. The feeds are copied, and free at once."""
         from ulna.runtime.submissions import Submissions
 
         self._require_open()
@@ -207,7 +207,7 @@ def optional_inputs(model: Model) -> Mapping[str, TensorInfo]:
 
 
 def digests_of(model: Model) -> list[str | None]:
-    """Of the file that it was loaded from, and of each file of external data. It is not public."""
+    """Return the digests of the model's file, and of each file of external data. It is not public."""
     source = model._loader and model._loader.source
     assert isinstance(source, ModelFile)
     return [source.digest(), *(each.digest for each in source.attachments or ())]
@@ -226,7 +226,7 @@ def _closed() -> Error:
 
 
 def _copy_of(option: Any) -> Any:
-    """Of the container alone, which the caller may fill anew for the next run."""
+    """Copy an option's container, which the caller may fill anew for the next run."""
     return option.copy() if isinstance(option, dict | list | set) else option
 
 

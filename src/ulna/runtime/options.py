@@ -24,7 +24,7 @@ Debug: TypeAlias = Callable[[Placement, str, Array], object]
 
 @dataclass(kw_only=True)
 class Options:
-    """As the caller gave them, so that a model which is unpickled elsewhere takes that machine's defaults.
+    """The options as the caller gave them, so that a model which is unpickled elsewhere takes that machine's defaults.
 
     `open_backends` checks those that belong to backends.
     """
@@ -82,7 +82,7 @@ class Options:
         return Request(self.signature, None, outputs, self.debug is not None, _lowerings(self.operators))
 
     def given(self) -> dict[str, Any]:
-        """Those that differ from their defaults."""
+        """Return the options that differ from their defaults."""
         return {each.name: value for each in fields(self) if (value := getattr(self, each.name)) != each.default}
 
 

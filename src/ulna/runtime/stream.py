@@ -29,7 +29,7 @@ class Stream:
     def run(
         self, feeds: Any, *, out: Mapping[str, Array] | None = None, on_device: bool | Collection[str] = False
     ) -> dict[str, Any]:
-        """As `Model.run`, but from the state that the last run left. A run that raises leaves the state as it was."""
+        """Run the model from the state that the last run left. A run that raises leaves the state as it was."""
         with self._turn:
             results, self._state = self._advance(feeds, out, on_device, self._state)
         return results

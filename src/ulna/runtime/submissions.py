@@ -53,7 +53,7 @@ class Submissions:
         return future
 
     def close(self, *, is_urgent: bool) -> None:
-        """If it is urgent, or the wait is interrupted, runs that wait are cancelled and the others stopped."""
+        """Wait for the queued runs. If it is urgent, or the wait is interrupted, cancel or stop them."""
         if not is_urgent:
             try:
                 return self._executor.shutdown(wait=not self._is_worker)
@@ -75,7 +75,7 @@ class Submissions:
 
 
 def _begin(own: threading.local, stop: threading.Event) -> None:
-    """No method, since a worker that held its executor would keep it, and so itself, alive for ever."""
+    """Set a worker up. It is no method, since a worker that held its executor would keep itself alive for ever."""
     own.is_worker = True
     interruption.obey(stop)
 

@@ -84,7 +84,7 @@ class Variants:
         return self._latest.linked if self._latest else None
 
     def _find(self, variant: Variant) -> _Entry | None:
-        """Of those that would do, the one with the most constants, and then the latest."""
+        """Find a variant that would do: the one with the most constants, and then the latest."""
         has_inputs = operator.eq if variant.guesses else operator.ge
         suitable = (
             entry
