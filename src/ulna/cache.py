@@ -125,13 +125,6 @@ def read(kind: str, key: str) -> bytes | None:
     return content
 
 
-def mapped(kind: str, key: str) -> memoryview | None:
-    try:
-        return load(kind, key)
-    except MissError:
-        return None
-
-
 def load(kind: str, key: str) -> memoryview:
     """Map an entry as read-only memory that starts on a page, and that processes share. Raises `MissError`."""
     if not capacity():

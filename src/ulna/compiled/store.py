@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from ulna import cache, limits, log
+from ulna import cache, dump, limits, log
 from ulna.backend import Backend, Storable
 from ulna.compiled.model import CompiledModel, Variant
 from ulna.compiled.serialization import deserialize, serialize
@@ -74,6 +74,8 @@ def entry_for(
         reason = "no key can stand for the functions in operators"
     elif not cache.capacity():
         reason = "the cache is off"
+    elif dump.is_on():
+        reason = "ULNA_DUMP is set"
     elif not _OWN_CODE:
         reason = "Ulna's source cannot be read, to tell its version"
     elif not source.digest():

@@ -20,7 +20,15 @@ from ulna.limits import limits_in_environment
 from ulna.tools import gpu_drivers
 
 ROOT = Path("/")
-VARIABLES = ("ULNA_BACKENDS", "ULNA_CACHE_DIR", "ULNA_CACHE_MB", "ULNA_CPU_ISA", "ULNA_LIMITS", "ULNA_OPENCL_DEVICE")
+VARIABLES = (
+    "ULNA_BACKENDS",
+    "ULNA_CACHE_DIR",
+    "ULNA_CACHE_MB",
+    "ULNA_CPU_ISA",
+    "ULNA_DUMP",
+    "ULNA_LIMITS",
+    "ULNA_OPENCL_DEVICE",
+)
 _PACKAGES = ("numpy", "ml_dtypes", "llvmlite", "pyopencl", "onnx", "pillow", "soundfile", "soxr")
 
 

@@ -31,7 +31,7 @@ class ProbeError(Exception):
 def ask(probe: Callable[..., Any], *arguments: str) -> Any:
     """Run a probe in a child process. It has no cache, so that it really compiles, and leaves nothing behind."""
     command = [sys.executable, "-P", "-c", f"from {__name__} import answer; answer()", probe.__name__, *arguments]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "ULNA_CACHE_MB": "0"}
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "ULNA_CACHE_MB": "0", "ULNA_DUMP": ""}
     pipe = subprocess.PIPE
     child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, env=environment)
     try:

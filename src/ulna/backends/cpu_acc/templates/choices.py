@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 
+from ulna import dump
 from ulna.backend import Partition
 from ulna.backends.cpu_acc.codegen.frame import Frame, Routine
 from ulna.backends.cpu_acc.target.isa import Isa
@@ -17,6 +18,9 @@ from ulna.compiler.fusion.attention import Chain, with_chains
 from ulna.compiler.fusion.concat import Bundle, with_bundles
 from ulna.compiler.fusion.kernels import Buffer, Kernel, Program
 from ulna.compiler.fusion.merging import absorb_copies
+from ulna.compiler.fusion.printer import dump_program
+from ulna.ir.graph import describe
+from ulna.native.jit import module_text
 
 
 def program_of(partition: Partition) -> Program:
@@ -27,8 +31,13 @@ def program_of(partition: Partition) -> Program:
 def routines_of(program: Program, isa: Isa, *, has_variants: bool = False) -> Iterator[Routine]:
     """Write each kernel only when it is asked for, so that those before it can be compiled meanwhile."""
     packed: dict[Hashable, Buffer] = {}
+    dump_program(program, "CpuAcc")
     for kernel in program.kernels:
-        yield _routine(Frame(isa, packed, has_variants=has_variants), kernel)
+        routine = _routine(Frame(isa, packed, has_variants=has_variants), kernel)
+        if dump.is_on():
+            module = module_text({routine.code.text(): "kernel"}, [routine.code], isa)
+            dump.write("kernel.ll", f"{routine.name}: {describe(kernel.sources)}", module)
+        yield routine
 
 
 def _routine(code: Frame, kernel: Kernel) -> Routine:
