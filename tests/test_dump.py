@@ -6,6 +6,7 @@ import re
 import pytest
 
 import ulna
+from tests.support.model_cache import cache_models
 from tests.support.onnx import Net, assert_close, floats
 from tests.support.runtime import counter, dense, dense_of
 from ulna.compiler import pipeline
@@ -47,8 +48,12 @@ def test_bodies_are_written_in_their_graph_and_by_themselves(folder):
 
 
 def test_a_cached_model_is_compiled_again_and_nothing_is_overwritten(folder, monkeypatch):
-    monkeypatch.setattr("ulna.compiled.store._SMALLEST_BYTES", 0)
+    cache_models(monkeypatch)
     monkeypatch.setenv("ULNA_CACHE_DIR", str(folder.parent / "cache"))
+    with monkeypatch.context() as patch:
+        patch.delenv("ULNA_DUMP")
+        ulna.load(dense())
+    assert any(folder.parent.glob("cache/models/*"))
     folder.mkdir()
     (folder / "0007-notes").write_text("the user's")
     for _ in range(2):
