@@ -72,9 +72,8 @@ class Attention:
         return [group.code.routine(label("attention {}, {}", sizes, self), *kernels)]
 
     def __repr__(self) -> str:
-        return f"band of {self.slots} /{self.split_lanes} by {self.rows}" + f" up to {self.longest}" * bool(
-            self.longest
-        )
+        name = f"band of {self.slots} /{self.split_lanes} by {self.rows}"
+        return f"{name} up to {self.longest}" if self.longest else name
 
 
 def _product(link: Kernel) -> Product:

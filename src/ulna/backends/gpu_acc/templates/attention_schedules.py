@@ -77,9 +77,8 @@ def fitting(chain: Chain, limits: DeviceLimits) -> list[Attention]:
     for slots, group_size in itertools.product((4, 8, 16, 32), (256, 128) if keys >= 128 else (128, 256)):
         slots, group_size = min(slots, power_of_two(2 * queries - 1)), min(group_size, limits.largest_group)
         rows = min(power_of_two(slots * -(-keys // VECTOR) // group_size), slots, 4)
-        sized = (
-            Attention(slots, group_size // slots, rows, each) for each in (_LONGEST if dynamic_widths(links) else [0])
-        )
+        widths = _LONGEST if dynamic_widths(links) else [0]
+        sized = (Attention(slots, group_size // slots, rows, each) for each in widths)
         found += itertools.islice((each for each in sized if _fits(each, links, limits)), 1)
 
     def rank(each: Attention) -> tuple[int, bool, int]:

@@ -101,9 +101,8 @@ def _by_elements(code: KernelBuilder, kernel: Kernel, split_lanes: Dim, most_lan
     """Write a kernel in which an item is one element, or a vector of them."""
     (*outer, count), lanes = kernel.shape, _lanes(kernel, most_lanes)
     shape = [*outer, count // lanes]
-    item, may_store = code.begin(
-        dims.product(shape), split_lanes, 8 if split_lanes == 1 or _reads_across(kernel) else 1
-    )
+    width = 8 if split_lanes == 1 or _reads_across(kernel) else 1
+    item, may_store = code.begin(dims.product(shape), split_lanes, width)
     *row, column = (code.named(each) for each in code.unravel(item, shape))
     point = Point([*row, column * lanes], lanes)
     values = elements.evaluate(code, kernel.expr, point)

@@ -78,6 +78,7 @@ def likeliest(choice: Choice) -> Schedule | None:
 def written(context: BuildContext, choices: Iterable[Choice], choose: Chooser) -> Iterator[Routine]:
     for choice in choices:
         schedule = choose(choice)
-        yield from (
-            written(context, choice.parts, choose) if schedule is None else schedule.routines(context, *choice.kernels)
-        )
+        if schedule is None:
+            yield from written(context, choice.parts, choose)
+        else:
+            yield from schedule.routines(context, *choice.kernels)

@@ -62,10 +62,8 @@ def cycles(problem: Problem, schedule: Direct | Staged, limits: DeviceLimits) ->
         _THREADS // group_size,
         _GROUPS,
     )
-    warps, row_words = (
-        own_groups * math.ceil(group_size / _WARP),
-        words / problem.taps + problem.columns / tile.dot.group,
-    )
+    warps = own_groups * math.ceil(group_size / _WARP)
+    row_words = words / problem.taps + problem.columns / tile.dot.group
     return math.hypot(
         math.ceil(warps / _SCHEDULERS) * issuing,
         warps * loading,
@@ -90,11 +88,8 @@ def _direct(problem: Problem, schedule: Direct, words: int) -> _Warp:
 
 
 def _staged(problem: Problem, schedule: Staged, words: int) -> _Warp:
-    tile, stages, group_size = (
-        schedule.tile,
-        math.ceil(words / schedule.depth),
-        schedule.tile.items * schedule.split_lanes,
-    )
+    tile, stages = schedule.tile, math.ceil(words / schedule.depth)
+    group_size = tile.items * schedule.split_lanes
     lefts, rights = (math.ceil(size * schedule.depth / VECTOR / group_size) for size in (tile.height, tile.width))
     row_loads, row_issue = _fetching_a_row(problem, schedule)
     reads = schedule.steps * (tile.rows + tile.vectors * VECTOR)

@@ -161,9 +161,8 @@ class _Stager:
             is_even = code.group_size % width == 0
             row = local_id // width + first // width if is_even else (local_id + first) // width
             column = (local_id if is_even else local_id + first) % width
-            shares.append(
-                (code.below(row, height) if first + code.group_size > height * width else code.named(row), column)
-            )
+            may_overhang = first + code.group_size > height * width
+            shares.append((code.below(row, height) if may_overhang else code.named(row), column))
         return shares
 
     def fetch(self, stage: Index) -> None:

@@ -87,9 +87,8 @@ class _Matrices:
         few = problem._replace(rows=min(problem.rows, _FEW_ROWS), batches=min(problem.batches, _FEW_BATCHES))
         rows = problem.rows if isinstance(self.sizes[1], int) else max(problem.rows, _FEW_ROWS * limits.compute_units)
         small, *smalls = tiles.adaptive(few, self.dots[0], limits)
-        unsplit = [
-            each for each in tiles.ranked(problem._replace(rows=rows), self.dots, limits) if each.split_lanes == 1
-        ]
+        ranked = tiles.ranked(problem._replace(rows=rows), self.dots, limits)
+        unsplit = [each for each in ranked if each.split_lanes == 1]
         larges = unsplit or [tiles.frugal(problem, self.dots, limits)]
         pairs = [*(BySize(small, each) for each in larges), *(BySize(each, larges[0]) for each in smalls)]
         return [self.whole(each) for each in pairs]

@@ -97,9 +97,8 @@ class Sums:
         code, tile, (team_down, team_across) = self.code, self._tile, self._tile.dot.team
         items = dims.product(self._groups) * tile.items
         if split_lanes is None:
-            useful = code.split_lanes_to_fill(
-                items, self.right.words // (_STEPS_PER_SPLIT_LANE * tile.dot.words * team_across)
-            )
+            most = self.right.words // (_STEPS_PER_SPLIT_LANE * tile.dot.words * team_across)
+            useful = code.split_lanes_to_fill(items, most)
             item, self._may_store = code.begin(items, useful, max(team_down * team_across, 8))
         else:
             item, self._may_store = code.begin(items, split_lanes, tile.items, is_exact=True)
