@@ -82,8 +82,8 @@ def gpu_with(precision="float32", threads=2, **limits):
     return GpuAcc(device, precision=precision, threads=threads)
 
 
-def load_on(content, *backends):
-    return model_on(ModelFile(content).read(), backends)
+def load_on(content, *backends, is_stored=False):
+    return model_on(ModelFile(content).read(), backends, is_stored=is_stored)
 
 
 def check(name, **limits):

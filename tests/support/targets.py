@@ -10,6 +10,7 @@ import pytest
 import ulna
 from ulna.backends import open_backends
 from ulna.backends.cpu_acc.target.isa import chosen_isa, runnable_isas
+from ulna.compiled.serialization import deserialize, serialize
 from ulna.compiler.assignment import Assignment
 from ulna.compiler.compiler import compile_model
 from ulna.compiler.pipeline import optimize
@@ -48,9 +49,12 @@ TARGETS = [Target("CpuRef"), *(Target("CpuAcc", isa) for isa in runnable_isas())
 ALWAYS = [Target("CpuRef"), Target("CpuAcc", chosen_isa().name)]
 
 
-def model_on(graph, backends):
-    """Compile a graph for backends that a test has opened."""
-    return ulna.Model(LinkedModel(compile_model(Assignment(optimize(graph), backends)), backends, ulna.Limits()), None)
+def model_on(graph, backends, *, is_stored=False):
+    """Compile a graph for backends that a test has opened. If `is_stored`, it passes through bytes, as in the cache."""
+    compiled = compile_model(Assignment(optimize(graph), backends))
+    if is_stored:
+        compiled = deserialize(memoryview(b"".join(serialize(compiled))))
+    return ulna.Model(LinkedModel(compiled, backends, ulna.Limits()), None)
 
 
 def lacking(what, remedy=INSTALL_OPENCL):

@@ -89,7 +89,7 @@ def test_a_live_model_keeps_no_weights_on_the_host(entries):
     assert (held < len(content) / 4, len(entries()), model.run(X)["y"].shape) == (True, 2, (3, 8192))
 
 
-def test_a_warm_process_imports_no_importer_and_no_pass(tmp_path):
+def test_a_warm_process_imports_no_importer_pass_or_template(tmp_path):
     (tmp_path / "dense.onnx").write_bytes(dense())
     ulna.load(tmp_path / "dense.onnx", **ON_GPU)
     script = """
@@ -99,7 +99,8 @@ print(ulna.load(sys.argv[1], backends=["GpuAcc"]).run(numpy.ones((1, 128)))["y"]
     command = [sys.executable, "-c", script, tmp_path / "dense.onnx"]
     total, *modules = subprocess.check_output(command, text=True, env=os.environ | {"PYTHONHASHSEED": "1"}).split()
     np.testing.assert_allclose(float(total), WEIGHTS.sum(), atol=1e-2)
-    assert not {"onnx", "ulna.compiler.passes", "ulna.compiler.pipeline", "ulna.backends.cpu_acc"} & set(modules)
+    unneeded = ["compiler", "backends.cpu_acc", "backends.gpu_acc.codegen", "backends.gpu_acc.templates"]
+    assert not {"onnx", *(f"ulna.{each}" for each in unneeded)} & set(modules)
 
 
 def test_different_programs_are_built_at_once_and_equal_ones_once(monkeypatch):

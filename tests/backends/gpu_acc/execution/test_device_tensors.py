@@ -50,7 +50,7 @@ def test_a_steady_loop_only_launches_and_waits(backend, monkeypatch):
 @cases(
     {
         "loaded apart": lambda: ulna.load(rotations(), backends=["GpuAcc"]),
-        "from the cache": lambda: load_on(rotations(), gpu_with(compute_units=3)),
+        "from the cache": lambda: load_on(rotations(), gpu_with(compute_units=3), is_stored=True),
         "in halves": lambda: load_on(rotations(), gpu_with("float16")),
         "held to other limits": lambda: load_on(rotations(), gpu_with(group_size=32, **KINDS["staged"])),
     }
@@ -146,7 +146,7 @@ def test_eight_threads_share_device_tensors_and_get_the_serial_answers(backend):
 def test_a_split_batch_stays_on_the_device(gpu, row, monkeypatch):
     monkeypatch.setattr(batches, "_LEAST_BYTES", 100)
     rows, copies = row
-    model = load_on(rotations(1, rows), gpu_with(**KINDS["staged"]))
+    model = load_on(rotations(1, rows), gpu_with(**KINDS["staged"]), is_stored=True)
     y = stay(model, stay(model, X))
     log = watch_driver(monkeypatch)
     y = stay(model, y)

@@ -110,7 +110,7 @@ def rows_run(gpu, monkeypatch):
 )
 def test_a_large_batch_runs_in_sub_batches(row, rows_run):
     batch, is_shared, row_counts, expected = row
-    model = load_on(network(batch), gpu_with(shares_host_memory=is_shared))
+    model = load_on(network(batch), gpu_with(shares_host_memory=is_shared), is_stored=True)
     reference = ulna.load(network(batch), backends=["CpuRef"])
     for rows in row_counts:
         feeds = {"x": floats(rows, 8), "bias": floats(1, 6)}
