@@ -1,6 +1,7 @@
 """Which part of Ulna may import which."""
 
 import ast
+import graphlib
 import subprocess
 import sys
 from importlib.util import resolve_name
@@ -81,6 +82,22 @@ def test_imports_go_one_way(imports):
         if package == "ulna" and ROW_OF[used] > ROW_OF[user]:
             backwards.add(f"{path} imports {used}")
     assert not backwards
+
+
+def module_of(names):
+    """Return the file under `ulna` that has this name, or that defines it."""
+    path = Path(*names)
+    found = (each for each in (Path(f"{path}.py"), path / "__init__.py") if (ROOT / each).is_file())
+    return next(found, None) or module_of(names[:-1])
+
+
+def test_no_module_is_in_an_import_cycle(imports):
+    """Imports inside functions count, as do those for type checkers."""
+    graph = graphlib.TopologicalSorter()
+    for path, (package, *inner) in imports:
+        if package == "ulna":
+            graph.add(path.as_posix(), module_of(inner).as_posix())
+    assert "errors.py" in graph.static_order()  # which raises, and lists a cycle, if there is one
 
 
 def test_each_outside_package_is_used_only_where_it_belongs(imports):

@@ -12,7 +12,6 @@ from ulna.errors import DeviceError, Error
 from ulna.ir.graph import Node
 from ulna.native.executable import NoExecutableMemoryError, require_executable_memory
 
-NAMES = ("GpuAcc", "CpuAcc", "CpuRef")
 PRECISIONS = ("float32", "float16")
 
 

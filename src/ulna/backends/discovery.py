@@ -5,7 +5,7 @@ from __future__ import annotations
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any
 
-from ulna.backends import NAMES
+from ulna.backends.names import NAMES
 from ulna.backends.plugged import Plugged
 from ulna.backends.python import Python
 from ulna.errors import DeviceError, Error

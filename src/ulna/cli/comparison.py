@@ -15,7 +15,8 @@ import numpy as np
 
 import ulna
 from ulna import interruption
-from ulna.backends import NAMES, names_in_environment, open_backends
+from ulna.backends import names_in_environment, open_backends
+from ulna.backends.names import NAMES
 from ulna.cli.timing import latencies, wait_for_quiet
 from ulna.ir.scalar.dtypes import Array
 from ulna.native.topology import MOST_THREADS, default_threads, usable_cpus

@@ -9,7 +9,8 @@ import re
 from collections.abc import Callable
 
 import ulna
-from ulna.backends import NAMES, PRECISIONS
+from ulna.backends import PRECISIONS
+from ulna.backends.names import NAMES
 from ulna.cli.readers.sounds import RATES, USUAL_RATE
 from ulna.runtime.options import Options
 

@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import Any
 
 import ulna
-from ulna.backends import NAMES, names_in_environment
+from ulna.backends import names_in_environment
 from ulna.backends.discovery import plug_in_names
+from ulna.backends.names import NAMES
 from ulna.cli import cache
 from ulna.cli.doctor import probes
 from ulna.limits import limits_in_environment

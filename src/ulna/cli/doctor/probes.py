@@ -15,7 +15,8 @@ from typing import Any
 import numpy as np
 
 import ulna
-from ulna.backends import NAMES, open_backends
+from ulna.backends import open_backends
+from ulna.backends.names import NAMES
 from ulna.native import topology
 
 PATIENCE_SECONDS = 60.0

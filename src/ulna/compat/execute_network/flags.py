@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ulna import Error
-from ulna.backends import NAMES
+from ulna.backends.names import NAMES
 from ulna.cli.options import real
 from ulna.cli.terminal import tell
 

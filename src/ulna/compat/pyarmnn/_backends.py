@@ -6,7 +6,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import ulna
-from ulna.backends import NAMES, open_backends
+from ulna.backends import open_backends
+from ulna.backends.names import NAMES
 from ulna.compat._backends import chosen_backends
 from ulna.compat.pyarmnn._errors import DeviceError, Error, checked
 
