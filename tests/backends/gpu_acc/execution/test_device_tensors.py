@@ -189,10 +189,10 @@ if os.fork() == 0:
             attempt()
         except ulna.DeviceError as error:
             print(error)
-    room = weakref.ref(y._handle.room)
+    allocation = weakref.ref(y._handle.allocation)
     del y, model, attempt
     gc.collect()
-    print("kept" if room() else "released", flush=True)
+    print("kept" if allocation() else "released", flush=True)
     sys.exit()
 assert os.wait()[1] == 0
 print(model.run(y)["y"].sum())
