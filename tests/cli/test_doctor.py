@@ -94,8 +94,9 @@ def findings(outcome):
     return [": ".join(each.values()) for each in json.loads(outcome.out)["findings"] if each["level"] != "note"]
 
 
-def test_every_backend_of_a_sound_machine_gives_the_right_answer(command, tmp_path):
-    require_opencl()
+def test_every_backend_of_a_sound_machine_gives_the_right_answer(command, tmp_path, monkeypatch):
+    require_opencl()  # which may cache the code that launches kernels
+    monkeypatch.setenv("ULNA_CACHE_DIR", str(tmp_path / "untouched"))
     outcome = command("doctor --json")
     report = outcome.json
     assert [(each["name"], each["status"]) for each in report["backends"]] == [
@@ -105,7 +106,7 @@ def test_every_backend_of_a_sound_machine_gives_the_right_answer(command, tmp_pa
     assert report["backends"][0]["detail"].partition(", on ")[2] in devices
     assert (report["cpu"]["instruction_set"], report["versions"]["ulna"]) == (chosen_isa().name, ulna.__version__)
     assert findings(outcome) == []
-    assert not (tmp_path / "cache").exists()
+    assert not (tmp_path / "untouched").exists()
 
 
 def test_having_no_gpu_is_no_failure(command, answers, monkeypatch, tmp_path):
