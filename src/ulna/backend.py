@@ -13,6 +13,7 @@ from ulna.errors import DeviceError
 from ulna.ir.dims import Dim, Sizes, Symbol
 from ulna.ir.graph import Node, Source
 from ulna.ir.labels import Label
+from ulna.ir.ops import Const
 from ulna.ir.scalar.dtypes import UINT8, Array, DType
 from ulna.ir.size_program import Evaluate, SizeProgram
 
@@ -26,6 +27,13 @@ class Partition:
     outputs: tuple[Node, ...]
     has_variants: bool = False
     """Whether the model may also be compiled for other ranks. A weight's layout should then not depend on them."""
+    expendable: tuple[Const, ...] = ()
+    """Those of its constants that nothing will read once it is compiled."""
+
+    def release_constants(self) -> None:
+        """Take the elements from the expendable constants, so that the graph no longer keeps them alive."""
+        for each in self.expendable:
+            object.__setattr__(each, "array", np.empty(0, each.array.dtype))
 
 
 @dataclass(frozen=True)

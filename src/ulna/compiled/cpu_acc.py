@@ -42,10 +42,8 @@ class CpuExecutable:
     """For each step: where its arguments start, the place of its count of tasks, and whether it waits for others."""
     table: Array
     """The words that are known already."""
-    weights: Array
-    """Bytes, in the order of use."""
-    weight_spans: Array
-    """For each weight: its place, and where it starts and stops among the bytes."""
+    weights: dict[int, Array]
+    """The aligned bytes of each, by its place, in the order of use."""
     checks: tuple[tuple[int, IndexCheck], ...]
     """Each with the place for the address at which a kernel notes a bad index."""
     sizes: SizeProgram

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -17,6 +17,9 @@ from ulna.ir.graph import Graph, Node, Source, describe
 from ulna.layers.builder import refusing
 
 _PYTHON = Python()
+
+_SURE_TO_BUILD = frozenset(["CpuAcc", "CpuRef", _PYTHON.name])
+"""The backends that never raise `BuildError`."""
 
 
 class Assignment:
@@ -63,10 +66,13 @@ class Assignment:
         for body in itertools.chain(*self.bodies.values()):
             yield from body.choices()
 
-    def compile(self) -> list[tuple[Partition, tuple[str, Executable] | None]]:
-        """Compile each partition. Layers whose kernels fail to build pass to the next backend, for good."""
+    def compile(self, *, is_last_use: bool = False) -> list[tuple[Partition, tuple[str, Executable] | None]]:
+        """Compile each partition. Layers whose kernels fail to build pass to the next backend, for good.
+
+        If this is the graph's last use, its constants may lose their elements.
+        """
         compiled: list[tuple[Partition, tuple[str, Executable] | None]] = []
-        for backend, part in self.partitions():
+        for backend, part in self._with_expendable_constants() if is_last_use else self.partitions():
             try:
                 compiled.append((part, None if backend is None else (backend.name, backend.compile(part))))
             except BuildError as error:
@@ -77,6 +83,18 @@ class Assignment:
                 self._settle()
                 return self.compile()
         return compiled
+
+    def _with_expendable_constants(self) -> list[tuple[Backend | None, Partition]]:
+        """Mark the constants that only one partition reads, unless a body or a second attempt might read them too."""
+        parts = self.partitions()
+        if not all(backend and backend.name in _SURE_TO_BUILD for backend, _ in parts):
+            return parts
+        held = [{node.op for node in part.nodes if isinstance(node.op, ops.Const)} for _, part in parts]
+        readers = Counter[ops.Op](itertools.chain(*held, (node.op for node in self.graph.roots)))
+        return [
+            (backend, replace(part, expendable=tuple(each for each in constants if readers[each] == 1)))
+            for (backend, part), constants in zip(parts, held, strict=True)
+        ]
 
     def placement(self) -> tuple[Placement, ...]:
         by_layer: defaultdict[Source, list[tuple[Backend, list[str]]]] = defaultdict(list)

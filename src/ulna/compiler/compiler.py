@@ -41,9 +41,11 @@ def assign(
     return Assignment(optimize(graph), backends, pins, has_variants=has_variants)
 
 
-def compile_model(assignment: Assignment) -> CompiledModel:
+def compile_model(assignment: Assignment, *, is_last_use: bool = False) -> CompiledModel:
+    """Compile an assigned graph. If this is its last use, each weight is freed as soon as it is packed."""
     with log.phase("generating code"):
-        plan = plan_of(assignment)  # first, since a layer whose kernel does not build changes its backend
+        # First, since a layer whose kernel does not build changes its backend.
+        plan = plan_of(assignment, is_last_use=is_last_use)
     graph, placement = assignment.graph, assignment.placement()
     shown = len(graph.outputs) - graph.watched - len(graph.initial_state)
     writers = {name: layer for layer in placement for name in layer.outputs}

@@ -13,7 +13,7 @@ from ulna.ir.graph import Check, Node, symbols_in
 from ulna.ir.size_program import Opcode, Operand, SizeAssembler
 
 
-def plan_of(assignment: Assignment) -> Plan:
+def plan_of(assignment: Assignment, *, is_last_use: bool = False) -> Plan:
     graph = assignment.graph
     axes = {
         (i, axis): symbol
@@ -45,7 +45,7 @@ def plan_of(assignment: Assignment) -> Plan:
                 unmeasured.remove(measure)
 
     measure_what_is_ready()
-    for part, compiled in assignment.compile():
+    for part, compiled in assignment.compile(is_last_use=is_last_use):
         if compiled is None:
             generate(part.nodes)
             stages += _control_stages(part.nodes, slots, assignment)

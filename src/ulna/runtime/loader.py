@@ -73,7 +73,7 @@ class Loader:
         from ulna.compiler.compiler import compile_model
 
         assignment = assignment or self.assign(variant, feed_shapes)
-        compiled = compile_model(assignment)
+        compiled = compile_model(assignment, is_last_use=True)
         if entry and assignment.has_failed_builds:
             log.logger.info("the compiled model is not cached, since some of its kernels did not build this time")
         elif entry:

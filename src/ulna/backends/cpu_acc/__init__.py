@@ -50,6 +50,7 @@ class CpuAcc:
         from ulna.backends.cpu_acc.templates.choices import routines_of
 
         program = self.program(partition)
+        partition.release_constants()  # the program has them now, and frees each once it is packed
         routines = routines_of(program, self._isa, has_variants=partition.has_variants)
         return assemble(program, routines, self._isa, self._threads)
 

@@ -11,22 +11,24 @@ from ulna.backend import Step
 from ulna.backends.chunks import effort_of
 from ulna.backends.cpu_acc.codegen.frame import THREADS, Routine
 from ulna.backends.cpu_acc.target.isa import Isa
+from ulna.backends.cpu_acc.weights import Weights
 from ulna.compiled.cpu_acc import CpuExecutable
 from ulna.compiler.arena import plan_arena
-from ulna.compiler.fusion.kernels import Buffer, Kernel, Program
+from ulna.compiler.fusion.kernels import Kernel, Program
 from ulna.compiler.fusion.lifetimes import phases_of, temporary_lives
 from ulna.ir import dims
 from ulna.ir.checks import IndexCheck
 from ulna.ir.dims import Dim, Formula
 from ulna.ir.scalar.dtypes import INT32, INT64, Array
 from ulna.ir.size_program import Opcode, SizeAssembler
-from ulna.native.aligned import ALIGNMENT, aligned_zeros
+from ulna.native.aligned import ALIGNMENT
 from ulna.native.jit import object_code
 
 
 def assemble(program: Program, written: Iterable[Routine], isa: Isa, threads: int) -> CpuExecutable:
     """Compile on so many threads. If `written` is lazy, the first routines compile while later ones are written."""
-    compiled, kept = itertools.tee(written)
+    weights = Weights(program)
+    compiled, kept = itertools.tee(weights.gathering(written))
     code, routines = object_code((routine.code for routine in compiled), isa, threads), list(kept)
     pairs = list(zip(program.kernels, routines, strict=True))
     steps = tuple(Step(r.name, k.sources, k.operations, k.bytes, k.product_type, k.overhead) for k, r in pairs)
@@ -35,7 +37,6 @@ def assemble(program: Program, written: Iterable[Routine], isa: Isa, threads: in
     arguments = [each for routine in routines for each in routine.code.arguments]
     meanings: dict[Hashable, None] = dict.fromkeys([*program.inputs, *program.outputs, *tasks, *arguments])
     place_of = {meaning: place for place, meaning in enumerate(meanings)}
-    weights, spans = _gathered(each for each in meanings if isinstance(each, Buffer))
 
     phases = phases_of(program.kernels)
     arena = plan_arena(temporary_lives(program, phases), ALIGNMENT)
@@ -58,8 +59,7 @@ def assemble(program: Program, written: Iterable[Routine], isa: Isa, threads: in
         arguments=np.array([place_of[each] for each in arguments], INT32),
         schedule=_rows(zip(starts, map(place_of.__getitem__, tasks), waits, strict=False)),
         table=np.array([each if isinstance(each, int) else 0 for each in meanings], INT64),
-        weights=weights,
-        weight_spans=_rows((place_of[buffer], *span) for buffer, span in spans.items()),
+        weights={place_of[buffer]: content for buffer, content in weights.placed.items()},
         checks=tuple((place, each) for each, place in place_of.items() if isinstance(each, IndexCheck)),
         sizes=sizes.finish([*fields, *map(sizes.value, words.values())]),
         thread_count=THREADS,
@@ -75,20 +75,3 @@ def _rows(triples: Iterable[tuple[int, int, int]]) -> Array:
 def _tasks(kernel: Kernel, routine: Routine) -> Dim:
     """Count a kernel's tasks. One with no elements has none, so that templates need not think of that."""
     return routine.tasks * dims.minimum(dims.product(kernel.shape), 1)
-
-
-def _gathered(buffers: Iterable[Buffer]) -> tuple[Array, dict[Buffer, tuple[int, int]]]:
-    """Put the constants in one block, in the order of use, which suits prefetchers and huge pages."""
-    arrays = {buffer: buffer.array for buffer in buffers if buffer.array is not None}
-    spans, size = {}, 0
-    for buffer, array in arrays.items():
-        spans[buffer] = size, size + array.nbytes
-        size += -(-array.nbytes // ALIGNMENT) * ALIGNMENT
-    block = aligned_zeros(size)
-    while arrays:
-        buffer, array = arrays.popitem()
-        copy = block[slice(*spans[buffer])].view(array.dtype).reshape(array.shape)
-        copy[...] = array
-        # The elements are the same, and the old array is freed at once, so packed weights are never held twice.
-        object.__setattr__(buffer, "array", copy)
-    return block, spans

@@ -186,7 +186,7 @@ def _quantize(code: Frame, x: Value, dtype: DType, zero_point: int, low: int, hi
 def _quantize_on_neon(code: Frame, x: Value, expr: Expr) -> Value:
     """Every step saturates, so the bounds are applied to bytes, sixteen at a time. But Arm rounds NaN to 0."""
     (zero_point, low, high), (least, most) = expr.data, integer_limits(expr.dtype)
-    may_be_nan = not (expr.args[0].op == "mul" and all(map(_is_finite, expr.args[0].args)))
+    may_be_nan = not (expr.args[0].op == "mul" and all(map(is_finite, expr.args[0].args)))
     if may_be_nan:
         x = code.intrinsic("maximumnum", x, code.constant(low - zero_point, "float"))
     result = neon.rounded_to_bytes(code, x, expr.dtype, zero_point)
@@ -197,7 +197,7 @@ def _quantize_on_neon(code: Frame, x: Value, expr: Expr) -> Value:
     return neon.first_bytes(code, result, x.lanes)
 
 
-def _is_finite(expr: Expr) -> bool:
+def is_finite(expr: Expr) -> bool:
     """Whether that is sure, as it is for both factors when sums are rescaled."""
     if expr.op == "cast":
         return expr.dtype == FLOAT32 and expr.args[0].dtype.kind in "iu"

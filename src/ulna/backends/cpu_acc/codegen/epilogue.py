@@ -23,21 +23,19 @@ class Epilogue:
 
     def __init__(self, code: Frame, kernel: Kernel) -> None:
         self._code = code
-        self._kernel = replace(kernel, expr=lowered(_without_divisions(kernel.expr), code.isa)).coalesced(
-            keep_last=True
-        )
-        self.size = sum(bool(part.args) for part in scalar.walk(self._kernel.expr))
+        self.kernel = replace(kernel, expr=lowered(_without_divisions(kernel.expr), code.isa)).coalesced(keep_last=True)
+        self.size = sum(bool(part.args) for part in scalar.walk(self.kernel.expr))
 
     def finish(self, sums: Value, row: Index, column: Index) -> None:
         """Computes and stores the results for one vector of sums."""
-        code, kernel = self._code, self._kernel
+        code, kernel = self._code, self.kernel
         point = Point([*code.unravel(row, kernel.shape[:-1]), column], sums.lanes)
         point.known.update(dict.fromkeys(parts_of(kernel.expr, "product"), sums))
         elements.store(code, elements.evaluate(code, kernel.expr, point), kernel.target, point)
 
     def prefetch(self, row: Index, column: Index, width: int) -> None:
         """Fetches what `finish` will read and write there, since a CPU does not foresee short pieces of many rows."""
-        code, kernel = self._code, self._kernel
+        code, kernel = self._code, self.kernel
         loads = (as_view(each, kernel.shape) for each in parts_of(kernel.expr, "load"))
         for view in filter(None, [kernel.target, *loads]):
             *down, along = view.address.strides

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Hashable, Iterator
+import copy
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from ulna.backends.addressing import Addressing
 from ulna.backends.cpu_acc.target.isa import Isa
@@ -159,3 +160,17 @@ class Routine:
     name: Label
     code: Frame
     tasks: Dim
+
+    def moved(self, addresses: Mapping[Argument, Argument]) -> Routine:
+        """Return the same code, with other buffers and checks for its arguments."""
+        code = copy.copy(self.code)
+        code.arguments = {addresses.get(each, each): value for each, value in code.arguments.items()}
+        return Routine(self.name, code, self.tasks)
+
+
+class Template(NamedTuple):
+    """A kernel whose weights are packed, but whose code is not written yet."""
+
+    choices: tuple[Hashable, ...]
+    """All that the code depends on: kernels, packed buffers, and whatever was decided by looking at weights."""
+    write: Callable[[], Routine]

@@ -57,9 +57,8 @@ class CpuWorkload:
         self.step_records[:, StepField.PLACES] += arguments.ctypes.data
         self.records_address = self.step_records.ctypes.data
 
-        self._weights = {place: executable.weights[a:b] for place, a, b in executable.weight_spans.tolist()}
-        self.table, (places, starts, _) = executable.table.copy(), executable.weight_spans.T
-        self.table[places] = starts + executable.weights.ctypes.data
+        self.table, self._weights = executable.table.copy(), dict(executable.weights)
+        self.table[[*self._weights]] = [array.ctypes.data for array in self._weights.values()]
 
     def weights(self) -> dict[Hashable, Array]:
         return {(CpuWorkload, content_key(array)): array for array in self._weights.values()}

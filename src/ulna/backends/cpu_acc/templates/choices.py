@@ -6,13 +6,14 @@ from collections.abc import Hashable, Iterator
 
 from ulna import dump
 from ulna.backend import Partition
-from ulna.backends.cpu_acc.codegen.frame import Frame, Routine
+from ulna.backends.cpu_acc.codegen.frame import Frame, Routine, Template
+from ulna.backends.cpu_acc.codegen.structure import Structure
 from ulna.backends.cpu_acc.target.isa import Isa
 from ulna.backends.cpu_acc.templates.attention import attention_routine, suits_attention
-from ulna.backends.cpu_acc.templates.depthwise import depthwise_routine, suits_depthwise
-from ulna.backends.cpu_acc.templates.gemm import gemm_routine
+from ulna.backends.cpu_acc.templates.depthwise import depthwise_template, suits_depthwise
+from ulna.backends.cpu_acc.templates.gemm import gemm_template
 from ulna.backends.cpu_acc.templates.loops import bundle_routine, loop_routine, may_bundle, ordered_routine
-from ulna.backends.cpu_acc.templates.winograd import best_filter, winograd_routine
+from ulna.backends.cpu_acc.templates.winograd import best_filter, winograd_template
 from ulna.compiler.fusion import fuse
 from ulna.compiler.fusion.attention import Chain, with_chains
 from ulna.compiler.fusion.concat import Bundle, with_bundles
@@ -29,27 +30,36 @@ def program_of(partition: Partition) -> Program:
 
 
 def routines_of(program: Program, isa: Isa, *, has_variants: bool = False) -> Iterator[Routine]:
-    """Write each kernel only when it is asked for, so that those before it can be compiled meanwhile."""
+    """Write each kernel only when it is asked for, so that those before it can be compiled meanwhile.
+
+    One that differs from an earlier kernel only in its addresses takes that kernel's code.
+    """
     packed: dict[Hashable, Buffer] = {}
+    written: dict[Hashable, tuple[Structure, Routine]] = {}
     dump_program(program, "CpuAcc")
     for kernel in program.kernels:
-        routine = _routine(Frame(isa, packed, has_variants=has_variants), kernel)
+        choices, write = _template(Frame(isa, packed, has_variants=has_variants), kernel)
+        structure = Structure(*choices)
+        first, routine = written.get(structure.key) or written.setdefault(structure.key, (structure, write()))
+        routine = routine.moved(dict(zip(first.addresses, structure.addresses, strict=True)))
         if dump.is_on():
             module = module_text({routine.code.text(): "kernel"}, [routine.code], isa)
             dump.write("kernel.ll", f"{routine.name}: {describe(kernel.sources)}", module)
         yield routine
 
 
-def _routine(code: Frame, kernel: Kernel) -> Routine:
+def _template(code: Frame, kernel: Kernel) -> Template:
     product = kernel.product
+    if product is None or isinstance(kernel, Chain):
+        return Template((kernel,), lambda: _routine_without_weights(code, kernel))
+    if filter_ := best_filter(code.isa, product):
+        return winograd_template(code, kernel, product, filter_)
+    return (depthwise_template if suits_depthwise(product) else gemm_template)(code, kernel, product)
+
+
+def _routine_without_weights(code: Frame, kernel: Kernel) -> Routine:
     if isinstance(kernel, Chain):
         return attention_routine(code, kernel)
     if isinstance(kernel, Bundle):
         return bundle_routine(code, kernel)
-    if kernel.order is not None:
-        return ordered_routine(code, kernel, kernel.order)
-    if product is None:
-        return loop_routine(code, kernel)
-    if filter_ := best_filter(code.isa, product):
-        return winograd_routine(code, kernel, product, filter_)
-    return (depthwise_routine if suits_depthwise(product) else gemm_routine)(code, kernel, product)
+    return loop_routine(code, kernel) if kernel.order is None else ordered_routine(code, kernel, kernel.order)

@@ -21,7 +21,7 @@ import numpy as np
 
 from ulna.backends.cpu_acc.codegen.arithmetic import storage_of
 from ulna.backends.cpu_acc.codegen.epilogue import Epilogue
-from ulna.backends.cpu_acc.codegen.frame import Frame, Routine, best_width, is_far, is_remote
+from ulna.backends.cpu_acc.codegen.frame import Frame, Routine, Template, best_width, is_far, is_remote
 from ulna.compiler.arena import typical
 from ulna.compiler.fusion.kernels import Kernel, Product, constant_buffer, product_leaf
 from ulna.compiler.fusion.products import is_depthwise, split_bias
@@ -65,9 +65,9 @@ def _largest_sum(weights: Array) -> float:
     return float(255 * np.abs(weights.astype(FLOAT64)).sum(axis=(0, 1)).max())
 
 
-def depthwise_routine(code: Frame, kernel: Kernel, product: Product) -> Routine:
-    template = _InPlace if _may_read_in_place(product, code.isa.lanes) else _Staged
-    return template(code, kernel, product).routine()
+def depthwise_template(code: Frame, kernel: Kernel, product: Product) -> Template:
+    depthwise = (_InPlace if _may_read_in_place(product, code.isa.lanes) else _Staged)(code, kernel, product)
+    return Template(("depthwise", depthwise.epilogue.kernel, depthwise.weights), depthwise.routine)
 
 
 def _may_read_in_place(product: Product, lanes: int) -> bool:

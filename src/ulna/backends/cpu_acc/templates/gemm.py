@@ -13,7 +13,7 @@ import numpy as np
 
 from ulna.backends.cpu_acc.codegen.arithmetic import storage_of
 from ulna.backends.cpu_acc.codegen.epilogue import Epilogue
-from ulna.backends.cpu_acc.codegen.frame import Frame, Routine, is_far, is_remote
+from ulna.backends.cpu_acc.codegen.frame import Frame, Routine, Template, is_far, is_remote
 from ulna.backends.cpu_acc.target.dots import PAIRED_LIMIT
 from ulna.backends.cpu_acc.target.isa import Dot, Isa
 from ulna.backends.cpu_acc.templates import panels, tile_choice, tiles
@@ -47,8 +47,9 @@ _LONG_SUM = 96
 """From this many steps, it pays to give the last rows a shorter tile, though all tiles then share one epilogue."""
 
 
-def gemm_routine(code: Frame, kernel: Kernel, product: Product) -> Routine:
-    return Gemm(code, kernel, product).routine()
+def gemm_template(code: Frame, kernel: Kernel, product: Product) -> Template:
+    gemm = Gemm(code, kernel, product)
+    return Template((gemm.tile, kernel.shape, gemm.epilogue.kernel, gemm.packed), gemm.routine)
 
 
 def _choose_dot(isa: Isa, product: Product, weights: Array | None, rows: Dim) -> Dot:

@@ -18,7 +18,7 @@ import numpy as np
 
 from ulna.backends.cpu_acc.codegen.arithmetic import storage_of
 from ulna.backends.cpu_acc.codegen.epilogue import Epilogue
-from ulna.backends.cpu_acc.codegen.frame import CACHE_LINE, Frame, Routine, is_remote
+from ulna.backends.cpu_acc.codegen.frame import CACHE_LINE, Frame, Routine, Template, is_remote
 from ulna.backends.cpu_acc.target.dots import PAIRED_LIMIT
 from ulna.backends.cpu_acc.target.isa import Isa
 from ulna.backends.cpu_acc.templates import panels, tile_choice, tiles
@@ -88,8 +88,9 @@ def _likely_patches(product: Product, side: int) -> int:
     return plane if isinstance(plane, int) else _LARGE_PLANE // side**2
 
 
-def winograd_routine(code: Frame, kernel: Kernel, product: Product, filter_: MinimalFilter) -> Routine:
-    return _Winograd(code, kernel, product, filter_).routine()
+def winograd_template(code: Frame, kernel: Kernel, product: Product, filter_: MinimalFilter) -> Template:
+    winograd = _Winograd(code, kernel, product, filter_)
+    return Template((filter_, winograd.epilogue.kernel, winograd.packed, winograd.zeros), winograd.routine)
 
 
 class _Winograd:
