@@ -72,11 +72,12 @@ _Terms: TypeAlias = Mapping[tuple[Atom, ...], int]
 class Formula:
     """A sum of products of atoms, each with an integer coefficient. It always holds at least one symbol."""
 
-    __slots__ = ("_hash", "terms")
+    __slots__ = ("_bounds", "_hash", "terms")
 
     def __init__(self, terms: _Terms) -> None:
         self.terms = terms
-        self._hash = hash(frozenset(terms.items()))
+        self._hash: int | None = None
+        self._bounds: tuple[int, int] | None = None
 
     def __reduce__(self) -> tuple[type[Formula], tuple[_Terms]]:
         """The hash holds only in one process. Atoms keep their serials, and so their order among themselves.
@@ -86,20 +87,27 @@ class Formula:
         return Formula, (self.terms,)
 
     def __hash__(self) -> int:
+        if self._hash is None:
+            self._hash = hash(frozenset(self.terms.items()))
         return self._hash
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Formula) and self.terms == other.terms
 
     def __add__(self, other: Dim) -> Dim:
+        return self._plus(other, 1)
+
+    def _plus(self, other: Dim, sign: int) -> Dim:
+        if not isinstance(other, Formula) and other == 0:
+            return self
         total = dict(self.terms)
         for atoms, coefficient in _terms(other).items():
-            total[atoms] = total.get(atoms, 0) + coefficient
+            total[atoms] = total.get(atoms, 0) + sign * coefficient
         return _from_terms(total)
 
     def __mul__(self, other: Dim) -> Dim:
         if isinstance(other, int):
-            return self if other == 1 else _from_terms({atoms: c * other for atoms, c in self.terms.items()})
+            return self if other == 1 else other and Formula({atoms: c * other for atoms, c in self.terms.items()})
         if len(self.terms) * len(other.terms) > 4 * _MOST_TERMS:  # before any tensor has such a size
             raise UnsupportedError("too many of a tensor's sizes are sums that only a run can work out")
         total: defaultdict[tuple[Atom, ...], int] = defaultdict(int)
@@ -114,7 +122,7 @@ class Formula:
         return self * -1
 
     def __sub__(self, other: Dim) -> Dim:
-        return self + -other
+        return self._plus(other, -1)
 
     def __rsub__(self, other: Dim) -> Dim:
         return -self + other
@@ -150,7 +158,7 @@ def _terms(dim: Dim) -> _Terms:
 
 
 def _from_terms(terms: _Terms) -> Dim:
-    kept = {atoms: coefficient for atoms, coefficient in terms.items() if coefficient}
+    kept = {atoms: c for atoms, c in terms.items() if c} if 0 in terms.values() else dict(terms)
     return Formula(kept) if any(kept) else kept.get((), 0)
 
 
@@ -212,6 +220,10 @@ def exact_quotient(top: Dim, bottom: Dim) -> Dim | None:
     """`top / bottom` where that is provably a whole number for every non-zero `bottom`."""
     if bottom == 0:
         return None
+    if isinstance(bottom, int):
+        terms = _terms(top)
+        is_exact = not any(c % bottom for c in terms.values())
+        return _from_terms({atoms: c // bottom for atoms, c in terms.items()}) if is_exact else None
     # Long division by the leading term, in graded order.
     divisor, factor = max(_terms(bottom).items(), key=lambda term: (len(term[0]), term[0]))
     quotient: Dim = 0
@@ -262,9 +274,7 @@ def round_up(dim: Dim, multiple: Dim) -> Dim:
 
 
 def product(dims: Iterable[Dim]) -> Dim:
-    total: Dim = 1
-    for dim in dims:
-        total = total * dim
+    total: Dim = math.prod(dims)
     return total
 
 
@@ -272,13 +282,16 @@ def bounds(dim: Dim) -> tuple[int, int]:
     """The least and the greatest value that `dim` might take."""
     if not isinstance(dim, Formula):
         return dim, dim
-    low = high = 0
-    for atoms, coefficient in dim.terms.items():
-        ends = [coefficient]
-        for atom in atoms:
-            ends = [end * limit for end in (min(ends), max(ends)) for limit in (atom.low, atom.high)]
-        low, high = low + min(ends), high + max(ends)
-    return low, high
+    if dim._bounds is None:
+        low = high = 0
+        for atoms, least in dim.terms.items():
+            most = least
+            for atom in atoms:
+                ends = least * atom.low, least * atom.high, most * atom.low, most * atom.high
+                least, most = min(ends), max(ends)
+            low, high = low + least, high + most
+        dim._bounds = low, high
+    return dim._bounds
 
 
 def fits_int64(value: int) -> bool:

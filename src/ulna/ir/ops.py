@@ -71,6 +71,8 @@ class DimValue(Op):
 
 def broadcast_shape(*shapes: Shape) -> Shape:
     """The common shape of operands of one rank. Only an axis of constant size 1 is broadcast: see `Broadcast`."""
+    if len(set(shapes)) == 1:
+        return shapes[0]
     return tuple(simplest([dim for dim in dims if dim != 1] or [1]) for dims in zip(*shapes, strict=True))
 
 

@@ -14,14 +14,17 @@ def verify(graph: Graph, *, allows_composites: bool = False) -> None:
     bound = {symbol for port in graph.inputs for dim in port.type.shape for symbol in symbols_of(dim)}
     bound.update(symbol for measure in graph.measures for symbol in measure.symbols)
     for node in graph.nodes:
-        where = f"{node} of {describe(node.sources)}"
-        assert node in inputs or not isinstance(node.op, ops.Input), f"{where} is no input of the graph"
-        assert symbols_in(node.op) <= bound, f"{where} uses a symbol that nothing binds"
+        assert node in inputs or not isinstance(node.op, ops.Input), f"{_where(node)} is no input of the graph"
+        assert symbols_in(node.op) <= bound, f"{_where(node)} uses a symbol that nothing binds"
         is_composite = isinstance(node.op, ops.Quantize | ops.Dequantize | ops.Softmax)
-        assert allows_composites or not is_composite, f"{where} was not expanded"
-        assert _operands_fit(node), f"{where} cannot take {node.inputs}"
+        assert allows_composites or not is_composite, f"{_where(node)} was not expanded"
+        assert _operands_fit(node), f"{_where(node)} cannot take {node.inputs}"
     for port in graph.outputs:
         assert (port.node.dtype, port.node.rank) == (port.type.dtype, port.type.rank), f"{port.name} changed its type"
+
+
+def _where(node: Node) -> str:
+    return f"{node} of {describe(node.sources)}"
 
 
 def _operands_fit(node: Node) -> bool:

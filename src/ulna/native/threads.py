@@ -13,14 +13,17 @@ _Built = TypeVar("_Built")
 
 
 def compile_all(compile_one: Callable[[_Source], _Built], sources: Iterable[_Source], threads: int) -> list[_Built]:
-    """Helpers compile while the caller is still writing later sources, and then it joins in.
+    """Compile the sources on so many threads, of which the caller's also produces them.
 
-    It does everything if no helper can start, whereas an executor refuses all work once the main thread has ended.
+    The caller takes a turn whenever each worker has a source waiting. If it wrote them all first, it would hold the GIL
+    for long, and the workers would wait for that after each of their many short calls.
+
+    It does everything if no worker can start, whereas an executor refuses all work once the main thread has ended.
     """
     waiting = queue.SimpleQueue[tuple[int, _Source] | None]()
     objects: dict[int, _Built] = {}
     errors: list[BaseException] = []
-    helpers: list[threading.Thread] = []
+    workers: list[threading.Thread] = []
 
     def work() -> None:
         try:
@@ -31,19 +34,22 @@ def compile_all(compile_one: Callable[[_Source], _Built], sources: Iterable[_Sou
 
     try:
         for number, source in enumerate(sources):
+            if number >= threads and waiting.qsize() >= len(workers):
+                objects[number] = compile_one(source)
+                continue
             waiting.put((number, source))
             if 0 < number < threads:
                 with contextlib.suppress(RuntimeError):
-                    helper = threading.Thread(target=work, name="ulna-compiler")
-                    helper.start()
-                    helpers.append(helper)
+                    worker = threading.Thread(target=work, name="ulna-compiler")
+                    worker.start()
+                    workers.append(worker)
     except BaseException as error:
         errors.append(error)
     for _ in range(threads):
         waiting.put(None)
     work()
-    for helper in helpers:
-        helper.join()
+    for worker in workers:
+        worker.join()
     if errors:
         raise errors[0]
     return [objects[number] for number in range(len(objects))]

@@ -1,4 +1,4 @@
-"""Gives the floats between two quantized tensors the same bits on every device, with `layers.quantized.reproducible`."""
+"""Gives the floats between two quantized tensors the same bits on every device, by `layers.quantized.reproducible`."""
 
 from __future__ import annotations
 

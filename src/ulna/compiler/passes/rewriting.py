@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections import Counter
+import itertools
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeAlias
@@ -28,23 +29,36 @@ def rewrite_by_node(graph: Graph, rule_for: Callable[[Node], Rule | None]) -> Gr
 
     A rule assumes nothing new, so whatever checks the layer functions add on the way are dropped.
     """
-    old_uses = Counter([*graph.roots, *(each for node in graph.nodes for each in set(node.inputs))])
-    uses: Counter[Node] = Counter()
+    old_uses = Counter(itertools.chain(graph.roots, *(set(node.inputs) for node in graph.nodes)))
+    uses: defaultdict[Node, int] = defaultdict(int)
     new: dict[Node, Node] = {}
-    with Builder():
+    with Builder() as builder:
         for old in graph.nodes:
-            inputs = tuple(new[each] for each in old.inputs)
-            node = old if inputs == old.inputs else reapply(old, *inputs)
+            builder.sources = old.sources
+            inputs = tuple(map(new.__getitem__, old.inputs))
+            node = old if inputs == old.inputs else _on_inputs(old, inputs)
             rule = rule_for(old)
-            with crediting(old.sources):
-                new[old] = (rule(node, lambda each: uses[each] > 1) if rule else None) or node
-            uses[new[old]] += old_uses[old]
+            new[old] = node = (rule(node, lambda each: uses[each] > 1) if rule else None) or node
+            uses[node] += old_uses[old]
+    if all(node is old for old, node in new.items()):
+        return graph
     return replace(
         graph,
         inputs=tuple(replace(port, node=new.get(port.node, port.node)) for port in graph.inputs),
         outputs=tuple(replace(port, node=new[port.node]) for port in graph.outputs),
         measures=tuple(replace(measure, node=new[measure.node]) for measure in graph.measures),
     )
+
+
+def _on_inputs(node: Node, inputs: tuple[Node, ...]) -> Node:
+    """Rebuild a node. Most only lie downstream of a change, and have inputs like their old ones: nothing new folds."""
+    is_alike = all(
+        new is old or (new.op is old.op and new.type is old.type and len(new.inputs) > 0)
+        for old, new in zip(node.inputs, inputs, strict=True)
+    )
+    if is_alike and len(set(inputs)) == len(inputs) and not isinstance(node.op, ops.Reshape | ops.Transpose):
+        return Node(node.op, inputs, node.type, node.sources)
+    return reapply(node, *inputs)
 
 
 def reapply(node: Node, *inputs: Node, op: ops.Op | None = None) -> Node:

@@ -36,10 +36,12 @@ _ON_BOOLEANS = frozenset(["and", "or", "xor", "not", "eq", "ne", "min", "max"])
 class Expr:
     """An operation of `meaning` on `args`, or a leaf whose `data` says what it is. Build one with `make`."""
 
-    __slots__ = ("__weakref__", "args", "data", "dtype", "op")
+    __slots__ = ("__weakref__", "_below", "args", "data", "dtype", "op")
 
     def __init__(self, op: str, dtype: DType, args: tuple[Expr, ...], data: Any) -> None:
         self.op, self.dtype, self.args, self.data = op, dtype, args, data
+        self._below: tuple[Expr, ...] | None = None
+        """Its parts, once it has been walked. It is not among them, as a cycle would keep its buffers alive."""
 
     @property
     def value(self) -> Any:
@@ -129,7 +131,8 @@ def make(op: str, dtype: DType, args: Sequence[Expr] = (), data: Hashable = None
     """The expression with these parts, or a simpler one that gives the same bits. Types are not checked."""
     args = tuple(args)
     simpler = _simplified(op, dtype, args, data) if op in meaning.OPERATIONS else None
-    return simpler or _interned.setdefault((op, dtype, args, data), Expr(op, dtype, args, data))
+    key = op, dtype, args, data
+    return simpler or _interned.get(key) or _interned.setdefault(key, Expr(op, dtype, args, data))
 
 
 def _simplified(op: str, dtype: DType, args: tuple[Expr, ...], data: Hashable) -> Expr | None:
@@ -164,8 +167,11 @@ def _is_lossless(source: DType, target: DType) -> bool:
 def literal(value: Any, dtype: DType) -> Expr:
     if isinstance(value, int) and not -(2**63) <= value < 2**64:
         raise ModelError(f"the number {value} does not fit in 64 bits")
-    with np.errstate(all="ignore"):
-        return make("literal", dtype, data=np.asarray(value).astype(dtype).tobytes())
+    array = np.asarray(value)
+    if array.dtype != dtype:
+        with np.errstate(all="ignore"):
+            array = array.astype(dtype)
+    return make("literal", dtype, data=array.tobytes())
 
 
 def operand(position: int, dtype: DType) -> Expr:
@@ -225,6 +231,15 @@ def quantize(x: Expr, dtype: DType, zero_point: int = 0, within: tuple[int, int]
 
 def walk(*roots: Expr, stop: Callable[[Expr], bool] | None = None) -> Iterator[Expr]:
     """Each distinct part once, operands first. The parts of an expression that `stop` picks are left out."""
+    if stop is not None or len(roots) != 1:
+        return _walk(roots, stop)
+    (root,) = roots
+    if root._below is None:
+        root._below = tuple(_walk(root.args, None))
+    return iter((*root._below, root))
+
+
+def _walk(roots: Sequence[Expr], stop: Callable[[Expr], bool] | None) -> Iterator[Expr]:
     seen: set[Expr] = set()
     path: list[tuple[Expr | None, Iterator[Expr]]] = [(None, iter(roots))]
     while path:
@@ -248,7 +263,7 @@ def transform(root: Expr, rule: Callable[[Expr], Expr | None], stop: Callable[[E
         if stop is not None and stop(expr):
             done[expr] = expr
             continue
-        args = tuple(done[arg] for arg in expr.args)
+        args = tuple(map(done.__getitem__, expr.args))
         rebuilt = expr if args == expr.args else make(expr.op, expr.dtype, args, expr.data)
         done[expr] = rule(rebuilt) or rebuilt
     return done[root]

@@ -117,6 +117,8 @@ def move_axis(x: Node, source: int, destination: int) -> Node:
 
 def common_shape(*shapes: dims.Shape) -> dims.Shape:
     """Return the shape that NumPy would broadcast to. Since a dynamic size may be 1, see `as_broadcast_operand`."""
+    if len(distinct := set(shapes) - {()}) == 1:
+        return distinct.pop()
     rank = max(map(len, shapes))
     common = []
     for sizes in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):
@@ -145,6 +147,8 @@ def require_broadcasts_to(x: Node, shape: dims.Shape) -> None:
 
 def as_broadcast_operand(x: Node, common: dims.Shape) -> Node:
     """`x` as an operand that a primitive can broadcast to the `common_shape`, which it does only from a constant 1."""
+    if x.shape == common:
+        return x
     x = with_rank(x, len(common))
     pairs = zip(x.shape, common, strict=True)
     shape = tuple(size if size == 1 or dims.is_one_only_with(size, whole) else whole for size, whole in pairs)
