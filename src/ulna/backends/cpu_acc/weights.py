@@ -34,7 +34,7 @@ class Weights:
                 if isinstance(each, Buffer) and each.array is not None and each not in self.placed:
                     _replace_elements(each, self._copied(each, each.array))
             for buffer in reads:
-                if self._last_readers[buffer] == number:
+                if self._last_readers[buffer] == number and buffer not in self.placed:
                     _replace_elements(buffer, np.empty(0, buffer.dtype))
             yield routine
 
