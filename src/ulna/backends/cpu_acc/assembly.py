@@ -9,7 +9,7 @@ import numpy as np
 
 from ulna.backend import Step
 from ulna.backends.chunks import effort_of
-from ulna.backends.cpu_acc.codegen.frame import THREADS, Routine
+from ulna.backends.cpu_acc.codegen.frame import THREADS, Number, Routine
 from ulna.backends.cpu_acc.target.isa import Isa
 from ulna.backends.cpu_acc.weights import Weights
 from ulna.compiled.cpu_acc import CpuExecutable
@@ -58,7 +58,7 @@ def assemble(program: Program, written: Iterable[Routine], isa: Isa, threads: in
         functions=code.names,
         arguments=np.array([place_of[each] for each in arguments], INT32),
         schedule=_rows(zip(starts, map(place_of.__getitem__, tasks), waits, strict=False)),
-        table=np.array([each if isinstance(each, int) else 0 for each in meanings], INT64),
+        table=np.array([*map(_known_word, meanings)], INT64),
         weights={place_of[buffer]: content for buffer, content in weights.placed.items()},
         checks=tuple((place, each) for each, place in place_of.items() if isinstance(each, IndexCheck)),
         sizes=sizes.finish([*fields, *map(sizes.value, words.values())]),
@@ -66,6 +66,10 @@ def assemble(program: Program, written: Iterable[Routine], isa: Isa, threads: in
         size_places=np.array([*words], INT64),
         temporary_places=np.array([*temporaries], INT64),
     )
+
+
+def _known_word(meaning: Hashable) -> int:
+    return meaning.bits if isinstance(meaning, Number) else meaning if isinstance(meaning, int) else 0
 
 
 def _rows(triples: Iterable[tuple[int, int, int]]) -> Array:

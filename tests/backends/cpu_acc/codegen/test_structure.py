@@ -53,16 +53,30 @@ CASES = {
 @pytest.mark.parametrize(("layer", "first", "second", "is_shared"), CASES.values(), ids=CASES)
 def test_kernels_share_code_only_where_each_would_have_written_it(layer, first, second, is_shared):
     net, isa = Net(), ISAS["neon-dot"]
-    model = net.build(y=layer(net, "a", first), z=layer(net, "b", second))
-    backend = CpuAcc(1, isa)
-    ((_, part),) = Assignment(optimize(ModelFile(model).read()), [backend]).partitions()
-    program = backend.program(part)
+    program = program_of(net.build(y=layer(net, "a", first), z=layer(net, "b", second)))
     together = [routine.code for routine in routines_of(program, isa)]
     for kernel, code in zip(program.kernels, together, strict=True):
         (alone,) = (each.code for each in routines_of(replace(program, kernels=(kernel,)), isa))
         assert code.text() == alone.text()
         assert list(map(content_of, code.arguments)) == list(map(content_of, alone.arguments))
     assert (2 * len({id(code.parameters) for code in together}) == len(together)) == is_shared
+
+
+def test_layers_that_differ_in_scales_and_zero_points_have_one_text():
+    net = Net()
+
+    def layer(name, scale, zero_in, zero_out):
+        x = net.DequantizeLinear(net.input(name, [4, 32], np.int8), scale, np.int8(zero_in))
+        return net.QuantizeLinear(net.MatMul(x, net.DequantizeLinear(BYTES, 0.1)), 0.7, np.int8(zero_out))
+
+    first, second = routines_of(program_of(net.build(y=layer("a", 0.1, 3, 5), z=layer("b", 0.3, -7, 9))), ISAS["avx2"])
+    assert first.code.text() == second.code.text()
+
+
+def program_of(model):
+    backend = CpuAcc(1, ISAS["avx2"])
+    ((_, part),) = Assignment(optimize(ModelFile(model).read()), [backend]).partitions()
+    return backend.program(part)
 
 
 def content_of(argument):

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import functools
+import math
+
 import numpy as np
 
 from ulna.backends.cpu_acc.codegen.frame import Frame
@@ -61,12 +64,26 @@ def _stay_in_floats(expr: Expr) -> Expr | None:
 
 
 def literal(code: Frame, expr: Expr) -> Value:
+    if expr.dtype == FLOAT32 and _is_parameter(expr):
+        return code.number(float(expr.value), "float")
     if expr.dtype in (FLOAT32, FLOAT64):
         if not np.isnan(expr.value):
             return code.constant(float(expr.value), element_of(expr.dtype))
         bits = code.constant(int.from_bytes(expr.data, "little"), f"i{8 * expr.dtype.itemsize}")
         return code.convert("bitcast", bits, element_of(expr.dtype))
     return code.constant(int.from_bytes(expr.data, "little"), element_of(expr.dtype))
+
+
+def _is_parameter(number: Expr) -> bool:
+    """Tell whether a float is likely to differ between layers. LLVM must see a power of two, to divide by it fast."""
+    value = float(number.value)
+    return math.isfinite(value) and abs(math.frexp(value)[0]) != 0.5 and number not in _coefficients()
+
+
+@functools.cache
+def _coefficients() -> frozenset[Expr]:
+    approximations = (each(scalar.operand(0, FLOAT32)) for each in APPROXIMATIONS.values())
+    return frozenset(scalar.walk(scalar.literal(ROUNDER, FLOAT32), *approximations))
 
 
 def compute(code: Frame, expr: Expr, args: list[Value]) -> Value:
@@ -168,18 +185,18 @@ def _cast(code: Frame, x: Value, source: DType, target: DType) -> Value:
 
 
 def _quantize(code: Frame, x: Value, dtype: DType, zero_point: int, low: int, high: int) -> Value:
-    top, bottom = (code.constant(end - zero_point, "float") for end in (high, low))
+    top, bottom = (code.number(end - zero_point, "float") for end in (high, low))
     x = code.select(code.compare("olt", top, x), top, x)
     if not code.isa.round_to_int or dtype.itemsize > 1 or x.lanes < 4:
         x = code.select(code.compare("ogt", x, bottom), x, bottom)
         bits = code.convert("bitcast", code.binary("fadd", x, code.constant(ROUNDER, "float")), "i32")
-        return code.convert("trunc", code.binary("add", bits, code.constant(zero_point, "i32")), element_of(dtype))
+        return code.convert("trunc", code.binary("add", bits, code.number(zero_point, "i32")), element_of(dtype))
     # Each saturating narrowing is one pack instruction for two vectors, and together they bound the low end.
     rounded = code.joined([_round_to_int(code, piece) for piece in code.pieces(x, code.isa.lanes)])
-    words = code.intrinsic("sadd.sat", _narrowed(code, rounded, INT16), code.constant(zero_point, "i16"))
+    words = code.intrinsic("sadd.sat", _narrowed(code, rounded, INT16), code.number(zero_point, "i16"))
     result = _narrowed(code, words, dtype)
     if low > integer_limits(dtype)[0]:
-        result = operate(code, "max", dtype, result, code.constant(low, "i8"))
+        result = operate(code, "max", dtype, result, code.number(low, "i8"))
     return code.resized(result, x.lanes)
 
 

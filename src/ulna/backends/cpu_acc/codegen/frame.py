@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import copy
-from collections.abc import Callable, Hashable, Iterator, Mapping
+import math
+import struct
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
@@ -26,8 +28,16 @@ _REMOTE_BYTES = 4 << 20
 _LEAST_TASK_CYCLES = 4000
 """Handing over less work costs more than it saves."""
 
-Argument: TypeAlias = Buffer | IndexCheck | Formula
-"""A buffer's address, the address at which to note a bad index, or a size."""
+
+class Number(NamedTuple):
+    """A constant that a kernel reads from the table, by its bits."""
+
+    bits: int
+    element: str
+
+
+Argument: TypeAlias = Buffer | IndexCheck | Formula | Number
+"""A buffer's address, the address at which to note a bad index, a size, or a constant."""
 
 _TASKS_PER_THREAD = 4
 """More than one, so that a thread which is slowed or on a little core can hand work over."""
@@ -53,12 +63,13 @@ class Frame(Function, Addressing[Value]):
         self.task = self.parameters[2]
         self.arguments: dict[Argument, Value] = {}
         self.scratch_bytes: Dim = 0
+        self._divides_narrowly = False
 
     def _argument(self, argument: Argument, element: str) -> Value:
         if argument not in self.arguments:
             with self.at_entry():
                 place = self.convert("zext", self.load(self.parameters[1], "i32", len(self.arguments)), "i64")
-                self.arguments[argument] = self.load(self.parameters[0], element, place)
+                self.arguments[argument] = self.load(self.offset(self.parameters[0], "i64", place), element)
         return self.arguments[argument]
 
     def address(self, of: Buffer | IndexCheck) -> Value:
@@ -66,6 +77,16 @@ class Frame(Function, Addressing[Value]):
 
     def size(self, dim: Dim) -> Index:
         return self._argument(dim, "i64") if isinstance(dim, Formula) else int(dim)
+
+    def number(self, number: float, element: str, lanes: int = 1) -> Value:
+        """Read a scale or a zero point from the table, so that layers which differ only in those share their code.
+
+        Zero stays in the code, where LLVM can drop the instructions that it makes idle.
+        """
+        if number == 0:
+            return self.constant(number, element, lanes)
+        bits = int.from_bytes(struct.pack("<f", number), "little") if element == "float" else int(number)
+        return self.splat(self._argument(Number(bits, element), element), lanes)
 
     def scratch(self, size: Dim) -> Value:
         """This many bytes that no other part of the kernel uses."""
@@ -108,7 +129,29 @@ class Frame(Function, Addressing[Value]):
             return 0, self.size(total)
         if parts == total:
             return part, part + 1
-        return part * self.size(total) // self.size(parts), (part + 1) * self.size(total) // self.size(parts)
+        with self._dividing_up_to(parts, total):
+            return part * self.size(total) // self.size(parts), (part + 1) * self.size(total) // self.size(parts)
+
+    def unravel_task(self, task: Index, counts: Sequence[Dim]) -> list[Index]:
+        """Find a task's position along each axis of a grid of tasks."""
+        with self._dividing_up_to(*counts):
+            return self.unravel(task, counts)
+
+    @contextlib.contextmanager
+    def _dividing_up_to(self, *factors: Dim) -> Iterator[None]:
+        """Divide in 32 bits if the product of the factors surely fits.
+
+        A 64-bit division is slow on some x86 CPUs, so LLVM would write each both ways, behind a branch.
+        """
+        self._divides_narrowly = math.prod(max(dims.bounds(each)[1], 1) for each in factors) < 2**32
+        yield
+        self._divides_narrowly = False
+
+    def index_operation(self, op: str, left: Index, right: Index) -> Value:
+        if not (self._divides_narrowly and op in ("udiv", "urem") and isinstance(right, Value)):
+            return super().index_operation(op, left, right)
+        top, bottom = (self.convert("trunc", self.value(each), "i32") for each in (left, right))
+        return self.convert("zext", self.binary(op, top, bottom), "i64")
 
     # Rows
 

@@ -40,7 +40,7 @@ def attention_routine(code: Frame, chain: Chain) -> Routine:
     cycles = scores.cycles + loop_cycles(code, between) + values.cycles
     stretches = dims.minimum(_stretches(code, scores.batches, scores.count, cycles), units)
 
-    batch, stretch = code.unravel(code.task, [scores.batches, stretches])
+    batch, stretch = code.unravel_task(code.task, [scores.batches, stretches])
     start, end = (each * unit for each in code.share(stretch, stretches, units))
     end = code.minimum(end, code.size(scores.count))
     above = batch * code.size(scores.count)

@@ -39,7 +39,7 @@ class Blocks:
     def of_task(self, task: Index) -> tuple[Index, Index, tuple[Index, Index]]:
         """The first row, the row to stop at, and the range of panels."""
         code, height = self._code, self._tile.rows
-        across, down = code.unravel(task, [self._across, self._down])
+        across, down = code.unravel_task(task, [self._across, self._down])
         first, last = code.share(down, self._down, self._tiles)
         stop = code.minimum(last * height, code.size(self._rows))
         return first * height, stop, code.share(across, self._across, self._panels)

@@ -203,7 +203,7 @@ class _Staged(_Depthwise):
         bands, groups = self._tasks(self.blocks)
         ring = code.scratch(4 * self.ring_rows * self.ring_width * self.block)
 
-        image, band, group = code.unravel(code.task, [images, bands, groups])
+        image, band, group = code.unravel_task(code.task, [images, bands, groups])
         first, stop = code.share(band, bands, height)
         self._clear_margins(ring)
         with code.loop(*code.share(group, groups, self.blocks)) as block, code.loop(first, stop) as y:
@@ -280,7 +280,7 @@ class _Staged(_Depthwise):
             return x
         code = self.code
         wide = code.convert("sext" if self.input.buffer.dtype.kind == "i" else "zext", x, "i32")
-        return code.convert("sitofp", code.binary("sub", wide, code.constant(self.zero_point, "i32")), "float")
+        return code.convert("sitofp", code.binary("sub", wide, code.number(self.zero_point, "i32")), "float")
 
 
 class _InPlace(_Depthwise):
@@ -291,7 +291,7 @@ class _InPlace(_Depthwise):
         code, images, (height, width) = self.code, self.input.shape[0], self.window.output
         tiles = dims.ceil_div(width, self.tile)
         bands, strips = self._tasks(tiles)
-        image, band, strip = code.unravel(code.task, [images, bands, strips])
+        image, band, strip = code.unravel_task(code.task, [images, bands, strips])
         with code.loop(*code.share(band, bands, height)) as y, code.loop(*code.share(strip, strips, tiles)) as tile:
             x = tile * self.tile
             if isinstance(width, int) and width % self.tile:

@@ -134,7 +134,7 @@ class Gemm:
 
     def routine(self) -> Routine:
         blocks = self._blocks()
-        batch, block = self.code.unravel(self.code.task, [self.batches, blocks.tasks])
+        batch, block = self.code.unravel_task(self.code.task, [self.batches, blocks.tasks])
         self.block(batch, *blocks.of_task(block), blocks.capacity)
         kind = type(self.product.op).__name__.lower()
         name = label("{} {} in {}x{}", kind, self.sizes, self.tile.rows, self.tile.columns)

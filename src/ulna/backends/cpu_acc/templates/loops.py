@@ -143,7 +143,7 @@ class _Tasks:
         rows, vectors = dims.product(shape[:-1]), dims.ceil_div(shape[-1], width)
         row_parts = dims.minimum(parts, rows)
         column_parts = 1 if whole_rows else dims.minimum(parts // dims.maximum(row_parts, 1), vectors)
-        row_part, column_part = code.unravel(code.task, [row_parts, column_parts])
+        row_part, column_part = code.unravel_task(code.task, [row_parts, column_parts])
         first, last = code.share(column_part, column_parts, vectors)
         self.count = row_parts * column_parts
         self.rows = code.share(row_part, row_parts, rows)

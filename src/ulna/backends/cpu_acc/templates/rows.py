@@ -42,7 +42,7 @@ def converted(code: Frame, x: Value, product: Product, dot: Dot) -> Value:
     if dot.left.itemsize == 1:
         return code.binary("xor", x, code.constant(0x80, "i8"))
     wide = code.convert("sext" if source.kind == "i" else "zext", x, storage_of(dot.left))
-    return code.binary("sub", wide, code.constant(product.op.zero_point, wide.element))
+    return code.binary("sub", wide, code.number(product.op.zero_point, wide.element))
 
 
 def ready_rows(
@@ -168,7 +168,7 @@ class Rows:
             width = count  # one element costs less than a second vector that overlaps the first
         for column, lanes in code.spans(0, code.size(count), count, width):
             if source is None:
-                x = code.constant(staged_zero_point(self._product, self._dot), element, lanes)
+                x = code.number(staged_zero_point(self._product, self._dot), element, lanes)
             else:
                 x = converted(
                     code, code.load(source, storage_of(self._dtype), at + column, lanes), self._product, self._dot
