@@ -10,6 +10,8 @@ _WIDEST_COLUMN = 200
 
 
 def escaped(text: str) -> str:
+    if text.isprintable():
+        return text
     return "".join(each if _is_harmless(each) else each.encode("unicode_escape").decode() for each in text)
 
 

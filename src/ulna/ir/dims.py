@@ -11,7 +11,7 @@ import math
 import weakref
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping
-from functools import cached_property, reduce
+from functools import cached_property, lru_cache, reduce
 from typing import Any, TypeAlias
 
 from ulna.errors import InputError, UnsupportedError
@@ -313,7 +313,9 @@ def is_unwieldy(shape: Iterable[Dim]) -> bool:
 
 
 def symbols_of(dim: Dim) -> frozenset[Symbol]:
-    return frozenset().union(*(atom.symbols for atoms in _terms(dim) for atom in atoms))
+    if not isinstance(dim, Formula):
+        return frozenset()
+    return frozenset().union(*[atom.symbols for atoms in dim.terms for atom in atoms])
 
 
 def as_atom(dim: Dim) -> Atom | None:
@@ -426,6 +428,7 @@ def may_be_one(size: Dim) -> bool:
     return low <= 1 <= high and (1 - size.terms.get((), 0)) % step == 0
 
 
+@lru_cache(256)
 def is_one_only_with(size: Dim, other: Dim) -> bool:
     """Whether `size == 1` provably implies `other == 1`. Then broadcasting against `other` never enlarges `size`."""
     if other in (1, size) or not may_be_one(size):

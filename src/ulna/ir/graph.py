@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 from ulna.ir.dims import Dim, Formula, Shape, Sizes, Symbol, symbols_of
-from ulna.ir.ops import Const, Op, map_formulas
+from ulna.ir.ops import Const, Map, Op, map_formulas
 from ulna.ir.scalar.dtypes import Array, DType
 from ulna.ir.types import TensorType
 
@@ -201,6 +201,8 @@ def readers_of(nodes: Iterable[Node]) -> Mapping[Node, list[Node]]:
 
 def symbols_in(op: Op) -> set[Symbol]:
     found: set[Symbol] = set()
+    if isinstance(op, Const | Map):  # most are, and neither holds a size
+        return found
 
     def note(formula: Formula) -> Dim:
         found.update(symbols_of(formula))

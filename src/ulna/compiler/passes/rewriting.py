@@ -53,7 +53,7 @@ def rewrite_by_node(graph: Graph, rule_for: Callable[[Node], Rule | None]) -> Gr
 def _on_inputs(node: Node, inputs: tuple[Node, ...]) -> Node:
     """Rebuild a node. Most only lie downstream of a change, and have inputs like their old ones: nothing new folds."""
     is_alike = all(
-        new is old or (new.op is old.op and new.type is old.type and len(new.inputs) > 0)
+        new is old or (len(new.inputs) > 0 and new.type == old.type)
         for old, new in zip(node.inputs, inputs, strict=True)
     )
     if is_alike and len(set(inputs)) == len(inputs) and not isinstance(node.op, ops.Reshape | ops.Transpose):

@@ -6,6 +6,7 @@ bits of a quotient, a root or a power. Here each of those is rewritten in the op
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 
@@ -40,6 +41,7 @@ def _bits_of(number: float) -> int:
 # Functions of one element
 
 
+@functools.lru_cache(64)
 def expression(root: Expr) -> Expr:
     """`root` without the operations that devices round differently. The trigonometric ones stay."""
 
