@@ -17,7 +17,7 @@ from ulna.backends.cpu_acc.codegen.non_temporal import Stream, may_stream
 from ulna.compiler.fusion.concat import Bundle
 from ulna.compiler.fusion.dense import dense_form
 from ulna.compiler.fusion.kernels import Kernel, Order, has_fold, map_indices, parts_of
-from ulna.compiler.fusion.memos import with_memo
+from ulna.compiler.fusion.row_cache import with_memo
 from ulna.compiler.fusion.variation import fixed_along_row, shares_a_fold, varying_along_row
 from ulna.ir import dims, scalar
 from ulna.ir.dims import Dim, Shape
