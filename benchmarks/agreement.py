@@ -54,7 +54,10 @@ class Reference:
 
 
 def reference_for(model: Path, feeds: Feeds, keypoints: np.ndarray | None = None) -> Reference:
-    """`keypoints` are those published for this feed. Without them, a pose model is held to the peer's."""
+    """Run the peer, for the answer to agree with.
+
+    `keypoints` are those published for this feed. Without them, a pose model is held to the peer's.
+    """
     default = open_peer(model, feeds, threads=1)(feeds)
     if model.stem in KEYPOINT_MODELS:
         return Reference(default, [0.0], default[0][..., :2] if keypoints is None else keypoints)

@@ -44,7 +44,7 @@ def layer(op: str, dtype: type, shape: Sequence[int | str], weights_shape: Seque
 
 
 def assembly_of(content: bytes, isa: str) -> str:
-    """Of all the model's kernels. Any CPU can compile it."""
+    """Compile all the model's kernels to assembly, which any CPU can do."""
     backend = CpuAcc(1, ISAS[isa])
     ((_, part),) = Assignment(optimize(ModelFile(content).read()), [backend]).partitions()
     functions = [routine.code for routine in routines_of(fuse(part.inputs, part.nodes, part.outputs), ISAS[isa])]

@@ -39,7 +39,10 @@ def run_python(cpu: str, arguments: Sequence[str | Path]) -> subprocess.Complete
 
 
 def cycles(loop: Sequence[str], cpu: str) -> float:
-    """For one round of a loop's instructions, by llvm-mca's model of the CPU. Every load hits the first-level cache."""
+    """Estimate one round of a loop's instructions, by llvm-mca's model of the CPU.
+
+    Every load hits the first-level cache.
+    """
     libraries = os.pathsep.join(map(str, FOLDER.glob("host/usr/lib/*-linux-gnu")))
     report = subprocess.run(
         [FOLDER / "host/usr/lib/llvm-19/bin/llvm-mca", "-mtriple=aarch64", f"-mcpu={cpu}", f"-iterations={_ROUNDS}"],

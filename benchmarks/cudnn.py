@@ -149,7 +149,10 @@ def _time_first_load(case: Case) -> None:
 
 
 def _fill_caches(case: Case) -> None:
-    """NVIDIA's binaries are PTX, which the driver compiles again unless its own cache has the result."""
+    """Load a case once, to fill the caches.
+
+    NVIDIA's binaries are PTX, which the driver compiles again unless its own cache has the result.
+    """
     with _surviving_failure(case, UNTUNED), GpuProcess() as process:
         case.load(process, UNTUNED, case.untuned_cache)
 

@@ -40,7 +40,7 @@ class Result:
         return engine in self.median_ms and self.errors[engine] <= limit
 
     def speed(self, engine: str, baselines: Sequence[str] = BASELINES) -> float | None:
-        """Against the fastest of the baselines. A wrong answer on either side leaves none."""
+        """Return an engine's speed against the fastest of the baselines. A wrong answer on either side leaves none."""
         if not all(map(self.agrees, (engine, *BASELINES))):
             return None
         return min(self.median_ms[each] for each in baselines) / self.median_ms[engine]

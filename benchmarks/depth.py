@@ -32,7 +32,7 @@ class Graph:
         return self.nodes[-1].output[0]
 
     def weights(self, *shape: int) -> str:
-        """Small, so that no depth magnifies a rounding."""
+        """Make weights so small that no depth magnifies a rounding."""
         array = self._random.uniform(-0.1, 0.1, shape).astype(np.float32)
         self.constants.append(numpy_helper.from_array(array, f"w{len(self.constants)}"))
         return self.constants[-1].name
@@ -53,7 +53,7 @@ def convolutions(graph: Graph, layers: int) -> str:
 
 
 def long_skips(graph: Graph, layers: int) -> str:
-    """Half of the tensors are alive at once."""
+    """Build a model in which half of the tensors are alive at once."""
     kept = ["x"]
     for _ in range(layers // 2):
         kept.append(graph.add("MatMul", kept[-1], graph.weights(_WIDTH, _WIDTH)))

@@ -21,7 +21,7 @@ PACKAGES = {ULNA: "ulna", LITERT: "ai-edge-litert", ONNX_RUNTIME: "onnxruntime",
 
 
 def version(engine: str) -> str:
-    """Ulna may run from a checkout, where no installer has left metadata."""
+    """Find an engine's version. Ulna may run from a checkout, where no installer has left metadata."""
     if engine == ULNA:
         import ulna
 
@@ -42,7 +42,7 @@ def open_ulna(model: Path, feeds: Feeds, threads: int, backends: Sequence[str] |
 
 
 def open_peer(model: Path, feeds: Feeds, threads: int, *, plain: bool = False) -> Runner:
-    """With its default settings, or with `plain` kernels, which show how far two right answers may lie apart."""
+    """Open the peer. `plain` kernels, unlike its default ones, show how far two right answers may lie apart."""
     if peer_of(model) == LITERT:
         return _open_litert(model, feeds, threads, plain)
     return _open_onnx_runtime(model, threads, plain)
@@ -83,7 +83,7 @@ def _open_onnx_runtime(model: Path, threads: int, plain: bool) -> Runner:
 
 
 def open_openvino(model: Path, feeds: Feeds, threads: int, output_names: Sequence[str]) -> Runner:
-    """In float32, where it would choose bfloat16, and with static shapes, which it runs fastest."""
+    """Open OpenVINO in float32, where it would choose bfloat16, and with static shapes, which it runs fastest."""
     if importlib.util.find_spec("openvino_telemetry"):
         raise ImportError("importing OpenVINO would report usage; first run: pip uninstall openvino-telemetry")
     import openvino

@@ -31,7 +31,10 @@ def open_litert_gpu(model: Path, feeds: Feeds, threads: int) -> Runner:
 
 
 def trial(model: Path) -> Trial:
-    """Call this in a process that has not used the accelerator, which names its adapter only once."""
+    """Try a model on the accelerator.
+
+    Call this in a process that has not used the accelerator, which names its adapter only once.
+    """
     try:
         with _captured_log() as log:
             _open(model, 1)(stored_feeds(model))
@@ -53,7 +56,10 @@ def read_log(log: str) -> Trial:
 
 
 def _open(model: Path, threads: int) -> Runner:
-    """In float32, as Ulna is, where it would choose float16. The CPU takes the operations that the GPU refuses."""
+    """Open a model in float32, as Ulna does, where LiteRT would choose float16.
+
+    The CPU takes the operations that the GPU refuses.
+    """
     from ai_edge_litert.compiled_model import CompiledModel, CpuOptions, GpuOptions, HardwareAccelerator, Options
     from ai_edge_litert.interpreter import Interpreter
 
@@ -88,7 +94,10 @@ def _open(model: Path, threads: int) -> Runner:
 
 @contextlib.contextmanager
 def _captured_log() -> Iterator[list[str]]:
-    """Native code writes it straight to the file descriptor. The list has its lines once the block has ended."""
+    """Capture LiteRT's log.
+
+    Native code writes it straight to the file descriptor. The list has its lines once the block has ended.
+    """
     lines: list[str] = []
     sys.stderr.flush()
     original = os.dup(2)

@@ -28,13 +28,13 @@ from benchmarks.timing import ROUNDS, Opener, WrongAnswerError, in_own_process
 
 
 def sentences(stored: Feeds) -> list[Feeds]:
-    """60 odd lengths from 5 to 123 tokens, in no order."""
+    """Make 60 odd lengths from 5 to 123 tokens, in no order."""
     lengths = np.random.default_rng(0).permutation(range(5, 125, 2))
     return [{name: np.resize(array, (1, length)) for name, array in stored.items()} for length in lengths]
 
 
 def pictures(stored: Feeds) -> list[Feeds]:
-    """20 sizes from 192x256 to 448x640, in no order."""
+    """Make 20 sizes from 192x256 to 448x640, in no order."""
     ((name, page),) = stored.items()
     sizes = [(height, width) for height in range(192, 449, 64) for width in range(256, 641, 128)]
     large = np.tile(page, (2, 2))
@@ -131,7 +131,7 @@ def _time_lengths(
 
 
 def best_totals(model: Path, cases: Sequence[Feeds], threads: int) -> list[float]:
-    """Ulna's seconds, then the peer's."""
+    """Return Ulna's seconds for all the cases, and then the peer's."""
     references = in_own_process(_references, model, cases)
     rounds = [
         [in_own_process(_time_round, opener, model, cases, references, threads) for opener in _OPENERS]

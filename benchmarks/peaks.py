@@ -10,7 +10,7 @@ ONE_CORE = Peaks("CpuAcc", threads=1, seconds=0.5)
 
 
 def floor_seconds(path: Path) -> float:
-    """With each convolution counted as the plain method does it."""
+    """Return a model's time at the cores' peak, with each convolution counted as the plain method does it."""
     model = ulna.load(path, threads=1)
     with model.profile() as profile:
         model.run(stored_feeds(path))

@@ -15,7 +15,10 @@ WIDTH, HEADS, LAYERS, VOCABULARY, POSITIONS = 384, 12, 6, 30522, 512
 
 
 def classifier(name: str) -> nn.Module:
-    """With torchvision's own initialisation outputs can vanish, and then a kernel that wrote zeros would pass."""
+    """Build a classifier with random weights.
+
+    With torchvision's own initialisation outputs can vanish, and then a kernel that wrote zeros would pass.
+    """
     model = torchvision.models.get_model(name)
     for module in model.modules():
         if isinstance(module, nn.BatchNorm2d):

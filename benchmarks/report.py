@@ -17,7 +17,10 @@ _RATIOS = {"speed": "Speed", "speed_against_fastest": "Speed against the faster"
 def summarise(
     timings: Mapping[str, Mapping[str, Timing]], floors_ms: Mapping[str, float], settings: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """`timings` are by model, then by engine. `floors_ms` has each model's time at the cores' peak, or is empty."""
+    """Gather the figures of a run.
+
+    `timings` are by model, then by engine. `floors_ms` has each model's time at the cores' peak, or is empty.
+    """
     ratios = {model: _ratios(by_engine) for model, by_engine in timings.items()}
     engines = [name for name in PACKAGES if any(name in by_engine for by_engine in timings.values())]
     return {
@@ -97,7 +100,10 @@ def three_digits(number: float) -> str:
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]], text_columns: int = 1) -> str:
-    """Padded, so that it reads well in a terminal too. Numbers follow the text columns, and align right."""
+    """Lay out a Markdown table, padded so that it reads well in a terminal too.
+
+    Numbers follow the text columns, and align right.
+    """
     widths = [max(3, *map(len, column)) for column in zip(header, *rows, strict=True)]
     rule = ["-" * width if i < text_columns else "-" * (width - 1) + ":" for i, width in enumerate(widths)]
 

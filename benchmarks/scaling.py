@@ -63,7 +63,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def growth(model: Path, resize: Resize, threads: int) -> list[float]:
-    """Of the arithmetic, the time and the memory."""
+    """Measure how the arithmetic, the time and the memory grow."""
     sizes = [{name: resize(x, times) for name, x in stored_feeds(model).items()} for times in (1, 10)]
     cases = [(feeds, in_own_process(reference_for, model, feeds)) for feeds in sizes]
     rounds = [[in_own_process(_measure, model, *case, threads) for case in cases] for _ in range(ROUNDS)]

@@ -47,7 +47,7 @@ class Figure:
 
 @dataclass(frozen=True)
 class Bench:
-    """`checkouts` has the folder of Ulna and of any baseline, by the name of its column."""
+    """The settings of a run. `checkouts` has the folder of Ulna and of any baseline, by the name of its column."""
 
     checkouts: dict[str, Path]
     threads: int

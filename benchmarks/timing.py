@@ -48,7 +48,10 @@ def new_process() -> ProcessPoolExecutor:
 
 
 def in_own_process(function: Callable[..., Result], *arguments: object) -> Result:
-    """Idle thread pools spin, so an engine's process must be gone before the next one is timed."""
+    """Call a function in a new process.
+
+    Idle thread pools spin, so an engine's process must be gone before the next one is timed.
+    """
     with new_process() as pool:
         return pool.submit(function, *arguments).result()
 

@@ -18,7 +18,10 @@ _WARM_UP_RUNS = 3
 
 
 def stored_network(folder: Path, name: str) -> nn.Module:
-    """The weights are kept, so that files exported by an earlier run, or another PyTorch, are of this same network."""
+    """Make a network, or read the one that was stored.
+
+    The weights are kept, so that files exported by an earlier run, or another PyTorch, are of this same network.
+    """
     weights = folder / f"{name}.pt"
     if weights.exists():
         with torch.device("meta"):
@@ -44,7 +47,7 @@ def exported(network: nn.Module, folder: Path, name: str, batch: int) -> Path:
 
 @torch.no_grad()
 def exact_answer(network: nn.Module, feeds: Feeds) -> np.ndarray:
-    """In float64, with the batch norms as they are."""
+    """Run the network in float64, with the batch norms as they are."""
     torch.backends.cudnn.benchmark = False  # one run does not repay the search
     in_doubles = copy.deepcopy(network).to("cuda", torch.float64)
     return in_doubles(torch.from_numpy(feeds[_INPUT]).to("cuda", torch.float64)).cpu().numpy()
@@ -59,7 +62,10 @@ def device_name() -> str:
 
 
 def _folded(network: nn.Module) -> nn.Module:
-    """In these networks, a batch norm is declared just after the convolution that feeds it."""
+    """Fold each batch norm into its convolution.
+
+    In these networks, a batch norm is declared just after the convolution that feeds it.
+    """
     network = copy.deepcopy(network)
     for parent in list(network.modules()):
         for (first, conv), (second, norm) in itertools.pairwise(list(parent.named_children())):
@@ -71,7 +77,10 @@ def _folded(network: nn.Module) -> nn.Module:
 
 
 class CudaGraph:
-    """From float32 images to float32 scores, both on the device. Changes of type and layout are inside the graph."""
+    """A recorded run from float32 images to float32 scores, both on the device.
+
+    Changes of type and layout are inside the graph.
+    """
 
     @torch.no_grad()
     def __init__(self, network: nn.Module, feeds: Feeds, precision: str) -> None:

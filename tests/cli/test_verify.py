@@ -226,13 +226,13 @@ def test_an_epilogue_that_is_wrong_only_when_fused_is_caught(verify, command, mo
     assert "only when fused:\n  MatMul 'second'\n  Add 'shift'\n  Tanh 'squash'\n" in command("verify model").out
 
 
-def test_a_wrong_chain_is_caught(verify, monkeypatch):
+def test_wrong_fused_attention_is_caught(verify, monkeypatch):
     routine = choices.attention_routine
 
-    def spoiled(code, chain):
-        *links, last = chain.links
+    def spoiled(code, fused):
+        *links, last = fused.links
         last = replace(last, expr=last.expr * 1.01)
-        return routine(code, replace(chain, expr=last.expr, links=(*links, last)))
+        return routine(code, replace(fused, expr=last.expr, links=(*links, last)))
 
     monkeypatch.setattr(choices, "attention_routine", spoiled)
     found = divergence_in(verify(attention.model_of(attention.plain, attention.shapes(1, 100, 30)), "--json"))

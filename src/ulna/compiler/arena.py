@@ -30,17 +30,17 @@ class Life:
 
 @dataclass(frozen=True)
 class Arena(Generic[_Key]):
-    """Offsets are formulas, so a plan is made once and serves every shape."""
+    """Where each tensor lies in one block. Offsets are formulas, so a plan is made once and serves every shape."""
 
     offsets: Mapping[_Key, Dim]
     size: Dim
     slots: Sequence[tuple[Dim, Sequence[_Key]]]
-    """The size and the tenants of each stretch, for a device that wants them as separate allocations."""
+    """The size and the tenants of each slot, for a device that wants them as separate allocations."""
 
 
 @dataclass(eq=False)
 class _Slot(Generic[_Key]):
-    """A stretch of the arena that tensors occupy one after another."""
+    """A part of the arena that tensors occupy one after another."""
 
     typical_size: int = 0
     tenants: list[_Key] = field(default_factory=list)
@@ -69,13 +69,13 @@ def plan_arena(lives: Mapping[_Key, Life], alignment: int) -> Arena[_Key]:
         heapq.heappush(busy, (life.last, number))
     offsets: dict[_Key, Dim] = {}
     end: Dim = 0
-    stretches = []
+    extents = []
     for slot in slots:
         offsets.update(dict.fromkeys(slot.tenants, end))
         sizes = sorted(dict.fromkeys(lives[key].size for key in slot.tenants), key=typical, reverse=True)
-        stretches.append((dims.round_up(reduce(dims.maximum, sizes), alignment), slot.tenants))
-        end += stretches[-1][0]
-    return Arena(offsets, end, stretches)
+        extents.append((dims.round_up(reduce(dims.maximum, sizes), alignment), slot.tenants))
+        end += extents[-1][0]
+    return Arena(offsets, end, extents)
 
 
 def typical(dim: Dim) -> int:

@@ -9,7 +9,7 @@ from ulna import dump, log
 from ulna.compiler.passes.broadcasts import hoist_broadcasts
 from ulna.compiler.passes.duplicates import merge_duplicates
 from ulna.compiler.passes.expansion import expand_composites
-from ulna.compiler.passes.folding import absorb_pads, absorb_scales
+from ulna.compiler.passes.folding import fold_pads, fold_scales
 from ulna.compiler.passes.quantization import sink_dequantizes
 from ulna.compiler.passes.rewriting import IsShared, rewrite
 from ulna.compiler.passes.sizes import unify_sizes
@@ -27,8 +27,8 @@ PASSES = (
     sink_dequantizes,
     expand_composites,
     tabulate,
-    absorb_pads,
-    absorb_scales,
+    fold_pads,
+    fold_scales,
     merge_duplicates,
 )
 

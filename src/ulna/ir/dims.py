@@ -58,7 +58,7 @@ class Call(Atom):
 
     @cached_property
     def _text(self) -> str:
-        """Cut short, because formulas share their parts, and spelled out in full they can grow exponentially."""
+        """The call as text, cut short: formulas share their parts, so in full they can grow exponentially."""
         arguments = ", ".join(map(str, self.arguments))
         return f"{self.function}({arguments if len(arguments) <= _LONGEST_TEXT else '...'})"
 
@@ -185,7 +185,7 @@ def _arguments(dim: Dim, function: str) -> tuple[Dim, ...]:
 
 
 def _quotient(top: Dim, bottom: Dim) -> Dim:
-    """Floor division. A quotient by zero is zero; whoever divides also requires a divisor that makes sense."""
+    """Divide, rounding down. A quotient by zero is zero; whoever divides also requires a divisor that makes sense."""
     if bottom == 0 or top == 0:
         return 0
     if isinstance(bottom, int):
@@ -217,7 +217,7 @@ def _quotient_by_constant(top: Formula, bottom: int) -> Dim:
 
 
 def exact_quotient(top: Dim, bottom: Dim) -> Dim | None:
-    """`top / bottom` where that is provably a whole number for every non-zero `bottom`."""
+    """Return `top / bottom` if that is provably a whole number for every non-zero `bottom`."""
     if bottom == 0:
         return None
     if isinstance(bottom, int):
@@ -255,12 +255,12 @@ def clamp(dim: Dim, low: Dim, high: Dim) -> Dim:
 
 
 def if_negative(test: Dim, negative: Dim, otherwise: Dim) -> Dim:
-    """`negative if test < 0 else otherwise`."""
+    """Return the formula for `negative if test < 0 else otherwise`."""
     return otherwise + clamp(-test, 0, 1) * (negative - otherwise)
 
 
 def if_zero(test: Dim, zero: Dim, otherwise: Dim) -> Dim:
-    """`zero if test == 0 else otherwise`."""
+    """Return the formula for `zero if test == 0 else otherwise`."""
     return zero + clamp(test * test, 0, 1) * (otherwise - zero)
 
 
@@ -339,7 +339,10 @@ def simplest(dims: Iterable[Dim]) -> Dim:
 
 
 def calls_in(dim: Dim, known: Container[object]) -> Iterator[Call]:
-    """Those not yet `known`, each after its operands. A deep model's sizes nest further than Python can recurse."""
+    """Yield the calls not yet `known`, each after its operands.
+
+    A deep model's sizes nest further than Python can recurse.
+    """
     pending = [atom for atoms in _terms(dim) for atom in atoms]
     while pending:
         atom = pending.pop()
@@ -400,7 +403,7 @@ def has_broadcast(dim: Dim) -> bool:
 
 
 def unbroadcast(larger: Dim, smaller: Dim) -> dict[Atom, Dim]:
-    """For each factor of `larger` that is a broadcast, the factor of `smaller` that went into it, if there is one."""
+    """Pair each factor of `larger` that is a broadcast with any factor of `smaller` that went into it."""
 
     def factors(dim: Dim) -> list[Call]:
         first, *rest = _terms(dim)

@@ -1,4 +1,4 @@
-"""Indices and addresses as sums of registers, so that the assembler can tell which parts of one a loop changes."""
+"""Indices and addresses as sums of registers, so that the IR builder can tell which parts of one a loop changes."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class Linear(NamedTuple):
         return Linear(constant, tuple([term for term in terms.items() if term[1]]))
 
     def combined(self, op: str, other: Linear) -> Linear | None:
-        """None if the instruction's result is no such sum."""
+        """Apply an instruction to two sums, or return None if its result is no such sum."""
         if op in ("add nsw", "sub nsw"):
             return self.plus(other, 1 if op == "add nsw" else -1)
         return Linear(0).plus(self, other.constant) if op == "mul nsw" and not other.terms else None

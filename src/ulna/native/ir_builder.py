@@ -64,7 +64,7 @@ class Value:
         return 0 if other == 0 else self if other == 1 else self._apply("mul nsw", self, other)
 
     def __floordiv__(self, other: Index) -> Value:
-        """Neither side may be negative."""
+        """Divide. Neither side may be negative."""
         return self if other == 1 else self._apply("udiv", self, other)
 
     def __rfloordiv__(self, other: Index) -> Value:
@@ -95,7 +95,7 @@ def _mask(picks: tuple[int, ...]) -> str:
 
 @dataclass
 class _Loop:
-    """One that is being written."""
+    """A loop that is being written."""
 
     inside: set[str] = field(default_factory=set)
     """The registers that it sets."""
@@ -121,7 +121,7 @@ class Function:
         """What this block has already worked out."""
 
     def text(self) -> str:
-        """Its definition, with `@` alone for its name."""
+        """Return the function's definition, with `@` alone for its name."""
         head = f"define {self.result.type if self.result else 'void'} @({', '.join(map(str, self.parameters))}) #0 {{"
         return "\n".join(
             [head, "entry:", *self._entry, "br label %start", *self._lines, f"ret {self.result or 'void'}", "}"]
@@ -210,7 +210,7 @@ class Function:
         return Value("poison", element)
 
     def intrinsic(self, name: str, *arguments: Value) -> Value:
-        """One whose operands and result all have one type."""
+        """Call an intrinsic whose operands and result all have one type."""
         first, *rest = self.matched(*arguments)
         return self.call(f"llvm.{name}.{first.suffix}", first.element, first.lanes, first, *rest)
 
@@ -259,7 +259,7 @@ class Function:
         return self.emit(x.element, len(picks), f"shufflevector {x}, {other or x}, {_mask(tuple(picks))}")
 
     def resized(self, x: Value, lanes: int) -> Value:
-        """Cut short, or filled out with copies of the first lane."""
+        """Cut a vector short, or fill it out with copies of the first lane."""
         return self.shuffle(x, [i if i < x.lanes else 0 for i in range(lanes)])
 
     def pieces(self, x: Value, lanes: int) -> list[Value]:
@@ -339,7 +339,7 @@ class Function:
             return self.emit("ptr", 1, f"alloca [{count * _BYTES[element]} x i8], align 64")
 
     def prefetch(self, pointer: Value, *, is_kept: bool = True) -> None:
-        """Into the second-level cache, or for one use only. A bad address is harmless."""
+        """Prefetch into the second-level cache, or for one use only. A bad address is harmless."""
         self.call("llvm.prefetch.p0", "void", 1, pointer, *(self.constant(n, "i32") for n in (0, 2 * is_kept, 1)))
 
     # Control
@@ -356,7 +356,7 @@ class Function:
 
     @contextlib.contextmanager
     def when(self, condition: Value | None) -> Iterator[None]:
-        """None stands for a condition that is known to hold."""
+        """Write a body that runs if a condition holds. None stands for one that is known to."""
         if condition is None:
             yield
             return
@@ -368,7 +368,7 @@ class Function:
         self.begin(after)
 
     def either(self, condition: Value) -> Iterator[bool]:
-        """`for holds in code.either(condition):` writes its body twice, once for each outcome."""
+        """Write a body twice, once for each outcome: `for holds in code.either(condition):`."""
         arms, after = (self.label(), self.label()), self.label()
         self.jump(arms[0], condition, arms[1])
         for holds, label in zip((True, False), arms, strict=True):
@@ -379,7 +379,10 @@ class Function:
 
     @contextlib.contextmanager
     def loop(self, start: Index, stop: Index, step: int = 1, carry: list[Value] | None = None) -> Iterator[Index]:
-        """As `range`. The body replaces the items of `carry` to pass them to the next round, and out of the loop."""
+        """Write a loop over a `range`.
+
+        The body replaces the items of `carry` to pass them to the next round, and out of the loop.
+        """
         carry = [] if carry is None else carry
         is_entered = isinstance(start, int) and isinstance(stop, int) and start < stop
         if isinstance(start, int) and isinstance(stop, int) and start < stop <= start + step:

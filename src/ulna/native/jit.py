@@ -91,7 +91,10 @@ def _object_for(source: str) -> bytes:
 
 
 def module_text(names: Mapping[str, str], functions: Sequence[Function], target: Target) -> str:
-    """`names` has the name to give to each distinct text. Code for another architecture can be compiled, to be read."""
+    """Put functions together as a module of LLVM IR.
+
+    `names` has the name to give to each distinct text. Code for another architecture can be compiled, to be read.
+    """
     is_native = target.architecture == cpu.architecture()
     features = ",".join(f"+{feature}" for feature in target.features)
     tuned_for = target.tuning or (llvm.get_host_cpu_name() if is_native else "generic")
@@ -108,7 +111,10 @@ def module_text(names: Mapping[str, str], functions: Sequence[Function], target:
 
 
 def compile_module(source: str, *, as_assembly: bool = False) -> bytes:
-    """Templates write their own vectors and schedules, so LLVM only tidies them and picks the instructions."""
+    """Compile LLVM IR to object code, or to assembly.
+
+    Templates write their own vectors and schedules, so LLVM only tidies them and picks the instructions.
+    """
     context = llvm.create_context()
     with llvm.parse_assembly(source, context) as module, _machine(module.triple) as machine:
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
@@ -121,7 +127,7 @@ def compile_module(source: str, *, as_assembly: bool = False) -> bytes:
 
 
 def _machine(triple: str = "") -> llvm.TargetMachine:
-    """By default, this process's."""
+    """Make a target machine, by default for this process."""
     if triple:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()

@@ -20,7 +20,7 @@ from ulna.backends.cpu_ref import CpuRef
 from ulna.backends.python import Python
 from ulna.compiler.assignment import Assignment
 from ulna.compiler.fusion import fuse
-from ulna.compiler.fusion.attention import Chain, with_chains
+from ulna.compiler.fusion.attention import FusedAttention, with_fused_attention
 from ulna.compiler.fusion.boundaries import stored_nodes
 from ulna.compiler.partitioning import GENERATED
 from ulna.compiler.planning import kind_of
@@ -228,8 +228,8 @@ def _recorded(node: Node, array: Array) -> Node:
     return Node(ops.Host("recorded", node.type, {"array": array}), (), node.type, node.sources)
 
 
-def _is_attention(chain: Chain) -> bool:
-    return all(link.product is None or link.product.right.buffer.array is None for link in chain.links)
+def _is_attention(attention: FusedAttention) -> bool:
+    return all(link.product is None or link.product.right.buffer.array is None for link in attention.links)
 
 
 def _stored_between_kernels(assignment: Assignment) -> set[Node]:
@@ -238,12 +238,12 @@ def _stored_between_kernels(assignment: Assignment) -> set[Node]:
     for backend, part in assignment.partitions():
         if backend is None or isinstance(backend, CpuRef | Python):
             continue
-        kernels = with_chains(fuse(part.inputs, part.nodes, part.outputs), _is_attention).kernels
-        chains = [kernel.sources for kernel in kernels if isinstance(kernel, Chain)]
+        kernels = with_fused_attention(fuse(part.inputs, part.nodes, part.outputs), _is_attention).kernels
+        attentions = [kernel.sources for kernel in kernels if isinstance(kernel, FusedAttention)]
         operands = (each for node in part.nodes if isinstance(node.op, ops.Conv | ops.MatMul) for each in node.inputs)
         readers = readers_of(part.nodes)
         for node in filter(_is_tensor, {*stored_nodes(part.nodes, part.outputs), *operands}):
             layers = node.sources.union(*(reader.sources for reader in readers.get(node, ())))
-            if not any(layers <= chain for chain in chains):
+            if not any(layers <= attention for attention in attentions):
                 stored.add(node)
     return stored

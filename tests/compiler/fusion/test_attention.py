@@ -1,4 +1,4 @@
-"""Which kernels make a chain."""
+"""Which kernels are fused as attention."""
 
 import pytest
 
@@ -7,7 +7,7 @@ from tests.support.attention import model_of, scores_of, shapes
 from ulna.backends.cpu_acc import CpuAcc
 from ulna.compiler.assignment import Assignment
 from ulna.compiler.fusion import fuse
-from ulna.compiler.fusion.attention import Chain, with_chains
+from ulna.compiler.fusion.attention import FusedAttention, with_fused_attention
 from ulna.compiler.pipeline import optimize
 from ulna.importers.model_file import ModelFile
 
@@ -20,14 +20,16 @@ def program_of(form, input_shapes):
     return fuse(part.inputs, part.nodes, part.outputs)
 
 
-def chains_of(program):
-    return [kernel for kernel in with_chains(program, lambda _: True).kernels if isinstance(kernel, Chain)]
+def fused_in(program):
+    return [
+        kernel for kernel in with_fused_attention(program, lambda _: True).kernels if isinstance(kernel, FusedAttention)
+    ]
 
 
 @pytest.mark.parametrize("input_shapes", [SQUARE, shapes()], ids=["static", "dynamic"])
 @pytest.mark.parametrize("form", attention.FORMS)
 def test_work_on_single_rows_joins_two_products(form, input_shapes):
-    assert len(chains_of(program_of(form, input_shapes))) == 1
+    assert len(fused_in(program_of(form, input_shapes))) == 1
 
 
 def scores_are_an_output(net, q, k, v):
@@ -102,44 +104,45 @@ def scores_are_only_added(net, q, k, v):
         scores_are_only_added,
     ],
 )
-def test_there_is_no_chain_if_more_than_a_row_is_needed(form):
-    assert chains_of(program_of(form, SQUARE)) == []
+def test_nothing_is_fused_if_more_than_a_row_is_needed(form):
+    assert fused_in(program_of(form, SQUARE)) == []
 
 
-def test_there_is_no_chain_if_heads_share_their_keys_but_not_their_values():
-    assert chains_of(program_of(attention.plain, {**SQUARE, "k": shapes(2, 60, 60, key_heads=1)["k"]})) == []
+def test_nothing_is_fused_if_heads_share_their_keys_but_not_their_values():
+    assert fused_in(program_of(attention.plain, {**SQUARE, "k": shapes(2, 60, 60, key_heads=1)["k"]})) == []
 
 
-@pytest.mark.parametrize(("softmaxes", "chains"), [(40, 1), (400, 0)])
-def test_a_chain_is_of_bounded_length(softmaxes, chains):
+@pytest.mark.parametrize(("softmaxes", "count"), [(40, 1), (400, 0)])
+def test_fused_attention_is_of_bounded_length(softmaxes, count):
     def form(net, q, k, v):
         weights = scores_of(net, q, k)
         for _ in range(softmaxes):
             weights = net.Softmax(weights)
         return net.MatMul(weights, v)
 
-    assert len(chains_of(program_of(form, SQUARE))) == chains
+    assert len(fused_in(program_of(form, SQUARE))) == count
 
 
-def test_a_kernel_among_the_links_moves_before_the_chain():
+def test_a_kernel_among_the_links_moves_before_the_attention():
     program = program_of(attention.with_late_values, SQUARE)
-    values, chain = with_chains(program, lambda _: True).kernels
-    assert program.kernels[0] is chain.links[0]
-    assert set(chain.reads) == {*program.inputs[:2], values.target.buffer}
+    values, fused = with_fused_attention(program, lambda _: True).kernels
+    assert program.kernels[0] is fused.links[0]
+    assert set(fused.reads) == {*program.inputs[:2], values.target.buffer}
 
 
-def test_a_chain_accounts_for_the_layers_and_the_products_of_its_links():
+def test_fused_attention_accounts_for_the_layers_and_the_products_of_its_links():
     program = program_of(attention.plain, SQUARE)
-    (chain,) = chains_of(program)
-    assert chain.sources == {source for kernel in program.kernels for source in kernel.sources}
-    assert chain.operations == sum(kernel.operations for kernel in program.kernels if kernel.product)
+    (fused,) = fused_in(program)
+    assert fused.sources == {source for kernel in program.kernels for source in kernel.sources}
+    assert fused.operations == sum(kernel.operations for kernel in program.kernels if kernel.product)
 
 
-def test_a_product_is_in_one_chain_at_most():
+def test_a_product_is_in_one_attention_at_most():
     program = program_of(lambda net, q, k, v: scores_of(net, attention.plain(net, q, k, v), v), SQUARE)
-    assert [isinstance(kernel, Chain) for kernel in with_chains(program, lambda _: True).kernels] == [True, False]
+    kernels = with_fused_attention(program, lambda _: True).kernels
+    assert [isinstance(kernel, FusedAttention) for kernel in kernels] == [True, False]
 
 
-def test_a_chain_that_is_not_wanted_stays_as_it_was():
+def test_fused_attention_that_is_not_wanted_stays_as_it_was():
     program = program_of(attention.with_late_values, SQUARE)
-    assert with_chains(program, lambda _: False) == program
+    assert with_fused_attention(program, lambda _: False) == program

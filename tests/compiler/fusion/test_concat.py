@@ -1,4 +1,4 @@
-"""Which kernels CpuAcc takes as one bundle."""
+"""Which kernels CpuAcc fuses into one concatenation."""
 
 import numpy as np
 import pytest
@@ -44,7 +44,7 @@ def test_only_light_parts_that_interleave_are_joined(case):
     np.testing.assert_allclose(model.run(feeds)["y"], reference.run(feeds)["y"], rtol=1e-5, atol=1e-6)
 
 
-def test_a_wide_concatenation_is_cut_into_bundles_of_bounded_size(backend):
+def test_a_wide_concatenation_is_cut_into_kernels_of_bounded_size(backend):
     net, x = Net(), floats(5, 8)
     source = net.input("x", ["rows", 8])
     file = net.build(y=net.Concat(*(net.Add(source, float(n)) for n in range(1, 66)), axis=1))

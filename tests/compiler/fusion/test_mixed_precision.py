@@ -9,7 +9,7 @@ from tests.support.onnx_cases import cases
 from ulna.backends.cpu_ref import CpuRef
 from ulna.compiler.assignment import Assignment
 from ulna.compiler.fusion import fuse
-from ulna.compiler.fusion.mixed_precision import halved
+from ulna.compiler.fusion.mixed_precision import in_mixed_precision
 from ulna.compiler.pipeline import optimize
 from ulna.importers.model_file import ModelFile
 
@@ -23,7 +23,7 @@ def model_with(middle, weights=WEIGHTS):
 
 def kernels_of(content):
     ((_, part),) = Assignment(optimize(ModelFile(content).read()), [CpuRef()]).partitions()
-    return halved(fuse(part.inputs, part.nodes, part.outputs)).kernels
+    return in_mixed_precision(fuse(part.inputs, part.nodes, part.outputs)).kernels
 
 
 MIDDLES = {

@@ -26,7 +26,7 @@ from ulna.compiler.arena import plan_arena, typical
 from ulna.compiler.fusion import fuse
 from ulna.compiler.fusion.kernels import Buffer, Program
 from ulna.compiler.fusion.lifetimes import lives_of
-from ulna.compiler.fusion.mixed_precision import halved
+from ulna.compiler.fusion.mixed_precision import in_mixed_precision
 from ulna.compiler.fusion.printer import dump_program
 from ulna.ir import dims, ops, scalar
 from ulna.ir.checks import IndexCheck
@@ -68,7 +68,7 @@ class GpuCompiler:
     def program(self, partition: Partition) -> Program:
         has_float64 = self._device.limits.has_float64
         program = fuse(partition.inputs, partition.nodes, partition.outputs, has_float64=has_float64)
-        return halved(program) if self._precision == "float16" else program
+        return in_mixed_precision(program) if self._precision == "float16" else program
 
     def compile(self, partition: Partition) -> tuple[GpuExecutable, list[BuiltProgram]]:
         """Return the executable, and its programs, which had to be built to learn whether the driver takes them."""

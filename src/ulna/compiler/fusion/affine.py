@@ -11,7 +11,9 @@ from ulna.ir.dims import Dim, Shape
 
 @dataclass(frozen=True)
 class Affine:
-    """`offset + strides . coordinates + inner . counters`, the counters being those of the nearest enclosing fold.
+    """A linear function of a point.
+
+    `offset + strides . coordinates + inner . counters`, the counters being those of the nearest enclosing fold.
 
     An axis of constant size 1 always has stride 0, so broadcasting changes nothing. `inner` is empty or not all 0.
     """
@@ -31,7 +33,7 @@ class Affine:
         return Affine(offset, tuple(strides), self.inner)
 
     def reshaped(self, old: Shape, new: Shape) -> Affine | None:
-        """None if the new axes cut across a jump in the old ones."""
+        """Return the same addresses over new axes, or None if those cut across a jump in the old ones."""
         runs = [
             (dims.product(old[axis] for axis in run), self.strides[run[-1]]) for run in even_runs(old, [self.strides])
         ]

@@ -19,11 +19,11 @@ _LARGEST_HEAD = 256
 """Each band of rows reads all the keys and values, which with more would cost more than storing the scores."""
 
 _MOST_LINKS = 16
-"""A chain is compiled as one function, in a time that grows faster than its length."""
+"""Fused attention is compiled as one function, in a time that grows faster than its length."""
 
 
 @dataclass(frozen=True)
-class Chain(Kernel):
+class FusedAttention(Kernel):
     """Stands in a program for all its `links`, and has the target, expression and product of the last.
 
     The first and the last link are matrix products, of as many matrices with as many rows. Those between them have
@@ -37,13 +37,13 @@ class Chain(Kernel):
 
     @property
     def reads(self) -> list[Buffer]:
-        """Inner buffers are left out, so no memory is planned for them."""
+        """The buffers that it reads. Inner ones are left out, so no memory is planned for them."""
         inner = {link.target.buffer for link in self.links[:-1]}
         return list(dict.fromkeys(buffer for link in self.links for buffer in link.reads if buffer not in inner))
 
     @property
     def operations(self) -> Dim:
-        """Those of its products alone, as for any kernel that has one."""
+        """The arithmetic of its products alone, as for any kernel that has one."""
         return self.links[0].operations + self.links[-1].operations
 
     @property
@@ -61,8 +61,8 @@ class Chain(Kernel):
         )
 
 
-def with_chains(program: Program, is_wanted: Callable[[Chain], bool]) -> Program:
-    """A chain takes the place of its last link, so any other kernel that lay among its links now comes before it."""
+def with_fused_attention(program: Program, is_wanted: Callable[[FusedAttention], bool]) -> Program:
+    """Fuse each wanted run of kernels. It takes the place of its last, so any other that lay among them comes first."""
     finder = _Finder(program)
     kept = dict(enumerate(program.kernels))
     claimed: set[int] = set()
@@ -70,18 +70,18 @@ def with_chains(program: Program, is_wanted: Callable[[Chain], bool]) -> Program
         links = finder.links_from(start)
         if links is None or not claimed.isdisjoint(links):
             continue
-        chain = _joined(list(links.values()))
-        if is_wanted(chain):
+        attention = _joined(list(links.values()))
+        if is_wanted(attention):
             claimed.update(links)
             for position in links:
                 del kept[position]
-            kept[max(links)] = chain
+            kept[max(links)] = attention
     return replace(program, kernels=tuple(kept[position] for position in sorted(kept)))
 
 
-def _joined(links: Sequence[Kernel]) -> Chain:
+def _joined(links: Sequence[Kernel]) -> FusedAttention:
     last, sources = links[-1], links[0].sources.union(*(link.sources for link in links))
-    return Chain(last.target, last.expr, sources, last.product, links=tuple(links))
+    return FusedAttention(last.target, last.expr, sources, last.product, links=tuple(links))
 
 
 class _Finder:
@@ -94,7 +94,7 @@ class _Finder:
                 self._readers[buffer].add(position)
 
     def links_from(self, start: int) -> dict[int, Kernel] | None:
-        """The links of the chain that starts there, by their positions. None if there is no such chain."""
+        """Find the kernels that could be fused from there on, by their positions, or return None."""
         first = link = self._kernels[start]
         matrices = _matrices(first)
         if matrices is None:

@@ -39,7 +39,7 @@ def stored_nodes(nodes: Sequence[Node], outputs: Sequence[Node]) -> set[Node]:
 
 
 def _is_cheap_widening(node: Node) -> bool:
-    """Dequantizing twice costs less than writing the floats out."""
+    """Tell whether a node only dequantizes, which costs less to do twice than to write out as floats."""
     if (
         not isinstance(node.op, ops.Map)
         or len(node.inputs) != 1

@@ -1,6 +1,6 @@
 """Joins neighbouring kernels that fill parts of one buffer, such as those of a concatenation.
 
-A backend can then take a stretch of the buffer through all of them while it is in cache.
+A backend can then take a band of the buffer through all of them while it is in cache.
 """
 
 from __future__ import annotations
@@ -15,11 +15,11 @@ from ulna.ir.dims import Dim
 from ulna.ir.labels import Label, joined
 
 _MOST_PARTS = 32
-"""A bundle is compiled as one function, in a time that grows faster than its length."""
+"""A fused concat is compiled as one function, in a time that grows faster than its length."""
 
 
 @dataclass(frozen=True)
-class Bundle(Kernel):
+class FusedConcat(Kernel):
     """Stands in a program for its `parts`, which may run in any order. Its target is all of their buffer."""
 
     parts: tuple[Kernel, ...] = field(kw_only=True)
@@ -45,8 +45,11 @@ class Bundle(Kernel):
         return sum(part.bytes for part in self.parts)
 
 
-def with_bundles(program: Program, is_wanted: Callable[[Kernel], bool]) -> Program:
-    """`is_wanted` must refuse ordered kernels, which depend on what is in their target."""
+def with_fused_concats(program: Program, is_wanted: Callable[[Kernel], bool]) -> Program:
+    """Fuse the neighbouring kernels that fill one buffer.
+
+    `is_wanted` must refuse ordered kernels, which depend on what is in their target.
+    """
     kernels: list[Kernel] = []
     for _, neighbours in itertools.groupby(program.kernels, key=lambda kernel: kernel.target.buffer):
         writers = list(neighbours)
@@ -62,4 +65,4 @@ def _joined(parts: Sequence[Kernel]) -> Kernel:
         return parts[0]
     first, buffer = parts[0], parts[0].target.buffer
     whole = View(buffer, (buffer.size,), row_major((buffer.size,)))
-    return Bundle(whole, first.expr, first.sources.union(*(part.sources for part in parts)), parts=tuple(parts))
+    return FusedConcat(whole, first.expr, first.sources.union(*(part.sources for part in parts)), parts=tuple(parts))

@@ -39,7 +39,7 @@ def fold_axes(kind: ops.Reduction, expr: Expr, shape: Shape, axes: Sequence[int]
 
 
 def at_coordinates(expr: Expr, coordinates: Sequence[int | Expr], rank: int) -> Expr:
-    """`expr` in a new space of this rank. Each of its axes is an axis of that space, or an int64 expression."""
+    """Move `expr` to a new space of this rank. Each of its axes is an axis of that space, or an int64 expression."""
 
     def moved(part: Expr) -> Expr | None:
         if part.op != "index":
@@ -74,7 +74,10 @@ def fold_window(op: ops.Pool, expr: Expr, shape: Shape) -> Expr:
 
 
 def fold_convolution(op: ops.Conv, x: Expr, shape: Shape, weights: Expr, weights_shape: Shape, dtype: DType) -> Expr:
-    """For the types that have no template. The counters are the taps, then the channels of a group."""
+    """Write a convolution as a fold, for the types that have no template.
+
+    The counters are the taps, then the channels of a group.
+    """
     rank, extents = len(shape), weights_shape[:-1]
     counters = [index(Affine(0, (0,) * rank, _only(i, 1, len(extents)))) for i in range(len(extents))]
     positions, inside = _under_window(op.window, shape, len(extents))

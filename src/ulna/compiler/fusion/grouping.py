@@ -148,11 +148,14 @@ class _Grouper:
         return self._lazy[node].expr
 
     def _cheap(self, node: Node) -> Expr:
-        """For a reader that takes each element several times."""
+        """Return a node's expression for a reader that takes each element many times. A costly one is stored."""
         return self._unless(node, lambda expr: has_fold(expr) or kernels.count_parts(expr) > _CHEAP_PARTS)
 
-    def _stretched(self, node: Node, shape: Shape) -> Expr:
-        """Kernels compute once for each row whatever is the same along it, such as a softmax's sum."""
+    def _operand(self, node: Node, shape: Shape) -> Expr:
+        """Return a node's expression as an operand that is broadcast to this shape.
+
+        Kernels compute once for each row whatever is the same along it, such as a softmax's sum.
+        """
         if all(old != 1 or new == 1 for old, new in zip(node.shape[:-1], shape[:-1], strict=True)):
             return self._lazy[node].expr
         return self._cheap(node)
@@ -174,7 +177,7 @@ class _Grouper:
                     element = scalar.select(functions.equal(position, i), size_value(value, node.rank), element)
                 return scalar.cast(element, node.dtype)
             case ops.Map(expr):
-                return scalar.substitute(expr, [self._stretched(each, node.shape) for each in node.inputs])
+                return scalar.substitute(expr, [self._operand(each, node.shape) for each in node.inputs])
             case ops.Broadcast(shape):
                 return self._broadcast(x, shape)
             case ops.Transpose(order):
@@ -203,11 +206,11 @@ class _Grouper:
         raise AssertionError(f"{node} has no expression")
 
     def _broadcast(self, x: Node, shape: Shape) -> Expr:
-        """Along a dynamic axis the stride is 0 or not, as each run's size has it."""
+        """Broadcast by strides. Along a dynamic axis the stride is 0 or not, as each run's size has it."""
         steps = tuple(
             1 if old in (1, new) else dims.clamp(old - 1, 0, 1) for old, new in zip(x.shape, shape, strict=True)
         )
-        expr = self._stretched(x, shape)
+        expr = self._operand(x, shape)
         if set(steps) <= {1}:
             return expr
         return kernels.map_indices(self._unless(x, has_fold), lambda a: a.sliced((0,) * x.rank, steps, shape))
@@ -218,7 +221,7 @@ class _Grouper:
         return expr or kernels.load(View(self.store(x).buffer, shape, row_major(shape)))
 
     def _picked(self, node: Node, op: ops.Gather | ops.Scatter, indices: Sequence[Node], rank: int) -> list[int | Expr]:
-        """For each point of a gather's result, or of a scatter's updates, its coordinates in the data."""
+        """Return, for each point of a gather's result or of a scatter's updates, its coordinates in the data."""
         picks = indices[0].rank - op.batch_rank
         index_axes = [*range(op.batch_rank), *range(op.axis, op.axis + picks)]
         positions = []
@@ -235,7 +238,7 @@ class _Grouper:
         return [*range(op.axis), *positions, *range(op.axis + picks, rank)]
 
     def _summed_products(self, node: Node, op: ops.MatMul) -> Expr:
-        """Over a space with the summed axis added at the end."""
+        """Write a matrix product as a fold, over a space with the summed axis added at the end."""
         a, b = node.inputs
         rank, batch = node.rank + 1, range(node.rank - 2)
         left = scalar.cast(folds.at_coordinates(self._cheap(a), [*batch, rank - 3, rank - 1], rank), node.dtype)

@@ -87,7 +87,7 @@ class Fold:
 
 @dataclass(frozen=True)
 class Product:
-    """The last axis of `left` is contiguous."""
+    """A convolution or a matrix product, with its operands. The last axis of `left` is contiguous."""
 
     op: ops.Conv | ops.MatMul
     left: View
@@ -111,7 +111,9 @@ class Product:
 
 @dataclass(frozen=True)
 class Order:
-    """Points that differ only on the last `rank` axes are taken one by one, in order, and may read the target.
+    """The order in which a kernel must take its points.
+
+    Points that differ only on the last `rank` axes are taken one by one, in order, and may read the target.
 
     Each is stored at `address`, rather than where the kernel's view says. With a `kind`, the kernel's expression is
     that operation on a load from the target and a term; or, for a running total, selects between that and the term.
@@ -158,7 +160,7 @@ class Kernel:
 
     @property
     def overhead(self) -> Dim:
-        """Those of its operations that load, convert, or find addresses. They take time, but a profile omits them."""
+        """How many of its operations load, convert, or find addresses. They take time, but a profile omits them."""
         if self.product is not None:
             return 0
         from_data = set[Expr]()
@@ -294,7 +296,7 @@ def operations_in(expr: Expr, shape: Shape, counts: Callable[[Expr], bool] = lam
 
 
 def _terms_of(fold: Expr, shape: Shape) -> Dim:
-    """Over the whole space, if points at which the fold is the same share it."""
+    """Count a fold's terms over the whole space, if points at which it is the same share it."""
     strides = [part.data.strides for part in parts_of(fold, "index")]
     points = dims.product(size for axis, size in enumerate(shape) if any(each[axis] != 0 for each in strides))
     return points * dims.product(fold.data.extents)

@@ -26,7 +26,7 @@ def temporary_lives(program: Program, phases: Sequence[int]) -> dict[Buffer, Lif
 
 
 def lives_of(uses: Iterable[tuple[int, Iterable[Buffer]]], ports: Iterable[Buffer]) -> dict[Buffer, Life]:
-    """From the buffers in use at each moment, in order. Constants and `ports` are left out."""
+    """Find each buffer's life from those in use at each moment, in order. Constants and `ports` are left out."""
     lasting = set(ports)
     lives: dict[Buffer, Life] = {}
     for moment, buffers in uses:

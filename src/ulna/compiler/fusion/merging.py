@@ -17,9 +17,9 @@ def merge_kernels(program: Program) -> Program:
     return _with_merges(program, _merged)
 
 
-def absorb_copies(program: Program) -> Program:
-    """For a backend that asks: elementwise work is done within the copy that feeds it, which saves a pass."""
-    return _with_merges(program, _absorbed)
+def merge_into_copies(program: Program) -> Program:
+    """Do elementwise work within the copy that feeds it, which saves a pass. It is for a backend that asks."""
+    return _with_merges(program, _merged_into_copy)
 
 
 def _with_merges(program: Program, merge: Callable[[Kernel, Kernel], Kernel | None]) -> Program:
@@ -46,8 +46,11 @@ def _merged(writer: Kernel, reader: Kernel) -> Kernel | None:
     return _inlined(writer, reader) if is_wanted else None
 
 
-def _absorbed(writer: Kernel, reader: Kernel) -> Kernel | None:
-    """A row of the copy may hold several of the reader's, as after a transposed convolution."""
+def _merged_into_copy(writer: Kernel, reader: Kernel) -> Kernel | None:
+    """Merge a reader into a copy, if their rows fit.
+
+    A row of the copy may hold several of the reader's, as after a transposed convolution.
+    """
     if not (writer.shape and reader.shape) or as_view(writer.expr, writer.shape) is None:
         return None
     several = dims.exact_quotient(writer.shape[-1], reader.shape[-1])
@@ -68,7 +71,7 @@ def _inlined(writer: Kernel, reader: Kernel) -> Kernel | None:
 
 
 def _live(kernels: list[Kernel], program: Program) -> list[Kernel]:
-    """A tensor can lose all its readers, when they turn out to be empty."""
+    """Drop the kernels that nothing reads. A tensor can lose all its readers, when they turn out to be empty."""
     needed = set(program.outputs)
     live = []
     for kernel in reversed(kernels):

@@ -21,7 +21,7 @@ _LARGEST_WEIGHT = 2**-10, 65504
 """Below this range, as when a mean's divisor is folded into them, most of a layer's weights would be subnormal."""
 
 
-def halved(program: Program) -> Program:
+def in_mixed_precision(program: Program) -> Program:
     products = [each.product for each in program.kernels if each.product and _has_float_product(each)]
     activations = {each: Buffer(FLOAT16, each.size) for each in _activations(program, products)}
     # A depthwise layer's weights are too few to matter.
@@ -63,7 +63,7 @@ def _normalizes(kernel: Kernel, sums: list[Expr]) -> bool:
 
 
 def _rounded(weights: Buffer) -> Buffer | None:
-    """None unless they are constant, and within float16's range."""
+    """Round weights to float16, or return None unless they are constant and within its range."""
     array, (low, high) = weights.array, _LARGEST_WEIGHT
     if array is None or not low <= max(array.max(initial=0), -array.min(initial=0)) <= high:
         return None

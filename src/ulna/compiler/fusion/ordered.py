@@ -13,7 +13,7 @@ from ulna.ir.scalar import Expr, functions
 
 
 def cumulate_kernel(op: ops.Cumulate, target: View, term: Expr, sources: frozenset[Source]) -> Kernel:
-    """Each point reads back what the one before it stored."""
+    """Make a running total's kernel, in which each point reads back what the one before it stored."""
     rank, here = len(target.shape), index(target.address)
     step = index(Affine(0, tuple(int(axis == op.axis and size != 1) for axis, size in enumerate(target.shape))))
     before = here - functions.minimum(step, 1) * size_value(target.address.strides[op.axis], rank)
@@ -30,7 +30,7 @@ def scatter_kernel(
     update: Expr,
     sources: frozenset[Source],
 ) -> Kernel:
-    """Over the updates, whose axes `picks` may name one place twice."""
+    """Make a scatter's kernel. It runs over the updates, whose axes `picks` may name one place twice."""
     value = update if op.kind is None else scalar.call(op.kind, load_at(target, address), update)
     return _in_order(op.kind, target, shape, picks, address, value, sources)
 

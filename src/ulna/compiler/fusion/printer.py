@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping
 
 from ulna import dump
 from ulna.compiler.fusion.affine import Affine
-from ulna.compiler.fusion.attention import Chain
-from ulna.compiler.fusion.concat import Bundle
+from ulna.compiler.fusion.attention import FusedAttention
+from ulna.compiler.fusion.concat import FusedConcat
 from ulna.compiler.fusion.kernels import Buffer, Fold, Kernel, Program, View
 from ulna.ir import scalar
 from ulna.ir.dims import Dim
@@ -37,9 +37,9 @@ def format_program(program: Program) -> str:
 
 
 def _kernel_lines(kernel: Kernel, names: Mapping[Buffer, str]) -> Iterator[str]:
-    if isinstance(kernel, Chain | Bundle):
-        yield "fused attention" if isinstance(kernel, Chain) else "fused concat"
-        parts = kernel.links if isinstance(kernel, Chain) else kernel.parts
+    if isinstance(kernel, FusedAttention | FusedConcat):
+        yield "fused attention" if isinstance(kernel, FusedAttention) else "fused concat"
+        parts = kernel.links if isinstance(kernel, FusedAttention) else kernel.parts
         yield from (f"  {line}" for part in parts for line in _kernel_lines(part, names))
         return
 

@@ -12,15 +12,15 @@ from ulna.ir.scalar import Expr, meaning
 
 
 @dataclass(frozen=True)
-class Memo:
-    """`expr`, which is to be stored in `row` at the start of each row. A softmax's powers are one."""
+class RowCache:
+    """An expression that is stored in `row` at the start of each row, such as a softmax's powers."""
 
     row: View
     expr: Expr
 
 
-def with_memo(kernel: Kernel) -> tuple[Kernel, Memo | None]:
-    """The kernel, reading from its memo if it has one."""
+def with_row_cache(kernel: Kernel) -> tuple[Kernel, RowCache | None]:
+    """Return the kernel, reading from its row cache if it gains by one, and that cache."""
     varying, outside = varying_along_row(kernel.expr), set(scalar.walk(kernel.expr, stop=is_fold))
     for fold in parts_of(kernel.expr, "fold"):
         if fold in varying or not _covers_row(fold, kernel):
@@ -28,7 +28,7 @@ def with_memo(kernel: Kernel) -> tuple[Kernel, Memo | None]:
         for inside in reversed(list(scalar.walk(fold.args[0], stop=is_fold))):
             twin = scalar.transform(inside, _along_row, stop=is_fold)
             if twin is not inside and twin in outside and _is_costly(twin, varying):
-                return _reading_from_memo(kernel, inside, twin)
+                return _reading_from_cache(kernel, inside, twin)
     return kernel, None
 
 
@@ -47,15 +47,15 @@ def _is_costly(expr: Expr, varying: set[Expr]) -> bool:
     return any(part.op in meaning.INEXACT or (part.op == "load" and is_scattered(part, varying)) for part in parts)
 
 
-def _reading_from_memo(kernel: Kernel, inside: Expr, twin: Expr) -> tuple[Kernel, Memo]:
+def _reading_from_cache(kernel: Kernel, inside: Expr, twin: Expr) -> tuple[Kernel, RowCache]:
     buffer, outer = Buffer(twin.dtype, kernel.shape[-1]), (0,) * (len(kernel.shape) - 1)
     row, counted = (View(buffer, kernel.shape, each) for each in (Affine(0, (*outer, 1)), Affine(0, (*outer, 0), (1,))))
 
     def rule(part: Expr) -> Expr | None:
-        # A fold of another length may have the same body, and would run past the end of the memo.
+        # A fold of another length may have the same body, and would run past the end of the cache.
         if _covers_row(part, kernel):
             body = scalar.transform(part.args[0], {inside: load(counted)}.get, stop=is_fold)
             return scalar.make("fold", part.dtype, [body], part.data)
         return load(row) if part is twin else None
 
-    return replace(kernel, expr=scalar.transform(kernel.expr, rule)), Memo(row, twin)
+    return replace(kernel, expr=scalar.transform(kernel.expr, rule)), RowCache(row, twin)

@@ -18,7 +18,10 @@ from ulna.ir.reference.totals import PLAIN_PRODUCTS, PLAIN_TERMS, PRODUCT_BLOCK
 
 @dataclass(frozen=True)
 class Summation:
-    """A sum of up to `plain` terms is taken in one part, and a longer one in blocks of about `block` terms."""
+    """How a sum is cut into blocks.
+
+    A sum of up to `plain` terms is taken in one part, and a longer one in blocks of about `block` terms.
+    """
 
     plain: int
     block: int

@@ -12,8 +12,8 @@ _OPAQUE = (ops.Input, ops.Conv, ops.MatMul, ops.Host, control.Control)
 """No formula decides the bits of their floats."""
 
 
-def settle(graph: Graph, rounded: set[Node]) -> Graph:
-    """`rounded` are the tensors that come from quantizing.
+def make_deterministic(graph: Graph, rounded: set[Node]) -> Graph:
+    """Rewrite the floats that lead to the `rounded` tensors, which come from quantizing.
 
     A node changes for all its readers, so that a position and the weight that goes with it cannot disagree.
     """
@@ -24,7 +24,10 @@ def settle(graph: Graph, rounded: set[Node]) -> Graph:
 
 
 def _between_integers(graph: Graph, rounded: set[Node]) -> set[Node]:
-    """Floats that come from an input or a float product differ already, so what follows keeps its faster form."""
+    """Find the nodes that are computed from integers alone, and end in a rounding.
+
+    Floats that come from an input or a float product differ already, so what follows keeps its faster form.
+    """
     inner: set[Node] = set()
     for node in graph.nodes:
         if not isinstance(node.op, _OPAQUE) and all(is_integer(each.dtype) or each in inner for each in node.inputs):
@@ -35,7 +38,7 @@ def _between_integers(graph: Graph, rounded: set[Node]) -> set[Node]:
 
 
 def _left_to_tables(graph: Graph) -> set[Node]:
-    """The functions of one 8-bit tensor, which `passes.tables` settles more cheaply."""
+    """The functions of one 8-bit tensor, which `passes.tables` makes deterministic more cheaply."""
     origins: dict[Node, Node] = {}
     for node in graph.nodes:
         found = {each if each.dtype in BYTES else origins.get(each) for each in node.inputs}

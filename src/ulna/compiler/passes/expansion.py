@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from ulna.compiler.passes.deterministic_math import settle
+from ulna.compiler.passes.deterministic_math import make_deterministic
 from ulna.compiler.passes.requantized import free_in_last_bit, rounded_to_bytes
 from ulna.compiler.passes.rewriting import IsShared, as_binary, rewrite, rewrite_by_node
 from ulna.ir import ops, scalar
@@ -60,7 +60,7 @@ def expand_composites(graph: Graph) -> Graph:
 
     # Dequantize goes last, because the formulas of the others start from the integers behind it.
     expanded = rewrite_by_node(graph, lambda original: partial(expand, original))
-    return rewrite(settle(expanded, rounded), expand_dequantize)
+    return rewrite(make_deterministic(expanded, rounded), expand_dequantize)
 
 
 def expand_quantize(node: Node, *, may_divide: bool = True) -> Node:
@@ -95,7 +95,7 @@ def _clamp_bounds(node: Node) -> tuple[float, float] | None:
 
 
 def _centred(x: Node) -> tuple[Node, Array]:
-    """For a Dequantize, its integers less their zero point as float32, and its scales."""
+    """Return a Dequantize's integers less their zero point as float32, and its scales."""
     assert isinstance(x.op, ops.Dequantize)
     scales, zero_points = quantization_arrays(x.op.quantization, x.rank)
 
@@ -110,7 +110,7 @@ def _centred(x: Node) -> tuple[Node, Array]:
 
 
 def _in_units(x: Node, unit: Array, may_divide: bool) -> Node:
-    """`x / unit`."""
+    """Divide `x` by `unit`."""
     with np.errstate(all="ignore"):
         if (rescaled := _rescaled(x, unit)) is not None:
             return rescaled
@@ -123,7 +123,7 @@ def _in_units(x: Node, unit: Array, may_divide: bool) -> Node:
 
 
 def _rescaled(x: Node, unit: Array) -> Node | None:
-    """`x / unit` with the division done on the scales, if `x` is made of dequantized tensors whose scales allow it."""
+    """Divide `x` by `unit` on its scales, if it is made of dequantized tensors whose scales allow it."""
     if isinstance(x.op, ops.Dequantize):
         integers, scales = _centred(x)
         return _times(integers, scales / unit)

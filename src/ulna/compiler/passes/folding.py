@@ -1,4 +1,4 @@
-"""Lets convolutions and matrix products absorb their neighbours: padding before, and batch norms after."""
+"""Folds the neighbours of convolutions and matrix products into them: padding before, and batch norms after."""
 
 from __future__ import annotations
 
@@ -22,11 +22,11 @@ _LEAST_SCALE = 2.0**-24
 """Far below the factors of the published models' batch norms, which go down to 4e-5."""
 
 
-def absorb_pads(graph: Graph) -> Graph:
-    return rewrite(graph, _absorb_pad)
+def fold_pads(graph: Graph) -> Graph:
+    return rewrite(graph, _fold_pad)
 
 
-def _absorb_pad(node: Node, _: IsShared) -> Node | None:
+def _fold_pad(node: Node, _: IsShared) -> Node | None:
     op = node.op
     if not isinstance(op, ops.Conv | ops.Pool):
         return None
@@ -54,13 +54,13 @@ def _with_padding_last(x: Node) -> Node:
     return reapply(x.inputs[0], reapply(x, inner), fill, op=ops.Pad(before, after))
 
 
-def absorb_scales(graph: Graph) -> Graph:
+def fold_scales(graph: Graph) -> Graph:
     """Moves a run of per-channel scales and shifts after a product into its weights and one bias.
 
     That rounds them anew, so it is done only to trained weights, with constants of ordinary size. The rest stay as the
     model has them, and become the product's epilogue.
     """
-    return rewrite(graph, _absorb_scale)
+    return rewrite(graph, _fold_scale)
 
 
 def _with_channel_constant(node: Node) -> tuple[str, Node, Node] | None:
@@ -72,7 +72,7 @@ def _with_channel_constant(node: Node) -> tuple[str, Node, Node] | None:
     return None
 
 
-def _absorb_scale(node: Node, is_shared: IsShared) -> Node | None:
+def _fold_scale(node: Node, is_shared: IsShared) -> Node | None:
     found = _with_channel_constant(node)
     if found is None or is_shared(found[1]):
         return None

@@ -54,7 +54,7 @@ def _real(integers: Node, quantization: Quantization) -> Node:
 
 
 def _scaled(integers: Node, scales: Array, zero_points: Array | int = 0, axis: int | None = None) -> Node | None:
-    """None if float32 cannot hold the scales."""
+    """Dequantize integers by these scales, or return None if float32 cannot hold them."""
     if not np.all((scales >= np.finfo(FLOAT32).tiny) & np.isfinite(scales)):
         return None
     return _real(integers, quantization_of(scales, np.asarray(zero_points), axis))
@@ -77,7 +77,7 @@ def _quantized(node: Node) -> Node | None:
 
 
 def _on_integers(node: Node, x: Node, quantization: Quantization) -> Node | None:
-    """`node`, whose first input is `x` dequantized."""
+    """Apply `node`, whose first input is `x` dequantized, to the integers if that can be done."""
     op, axis = node.op, quantization.axis
     if axis is not None:
         axis = _moved_axis(node, axis)
@@ -143,12 +143,15 @@ def _integer_product(node: Node) -> Node | None:
 
 
 def _may_multiply(dtype: DType, weights_dtype: DType, of_weights: Quantization) -> bool:
-    """Weights of 16 bits need the int64 sums of a 16-bit input, and leave no room to subtract a zero point."""
+    """Tell whether a product of these types can be made on integers.
+
+    Weights of 16 bits need the int64 sums of a 16-bit input, and leave no room to subtract a zero point.
+    """
     return weights_dtype in BYTES or (dtype == weights_dtype == INT16 and not np.any(of_weights.zero_point))
 
 
 def _rearranged_weights(weights: Node) -> tuple[Node, Quantization] | None:
-    """Constant weights that were moved about and mixed with zeros, as a grouped transposed convolution's are.
+    """Recover constant weights that were moved about and mixed with zeros, as a grouped transposed convolution's are.
 
     On the way their scales need not lie along one axis, so the movement is replayed with a scale for each element.
     """

@@ -11,11 +11,13 @@ from ulna.ir.dims import Atom, Dim
 from ulna.ir.graph import Check, Graph, Node
 
 _MOST_ROUNDS = 8
-"""One layer's equality can be what settles an earlier layer's, so the checks are read until they tell no more."""
+"""One layer's equality can be what resolves an earlier layer's, so the checks are read until they tell no more."""
 
 
 def unify_sizes(graph: Graph) -> Graph:
-    """Each dynamic axis of each input starts as its own symbol. The checks show which are the same, or are fixed.
+    """Replace the sizes that must be equal by one of them.
+
+    Each dynamic axis of each input starts as its own symbol. The checks show which are the same, or are fixed.
 
     The checks themselves stay as they were, and go on testing the feeds.
     """
@@ -48,7 +50,7 @@ class _Spellings:
         self._resolved: dict[Dim, Dim] = {}
 
     def resolved(self, dim: Dim) -> Dim:
-        """A replacement may have been replaced in its turn."""
+        """Apply the replacements to a size, and those that replaced them in turn."""
         passed: list[Dim] = []
         while dim not in self._resolved:
             self._resolved[dim] = dim
@@ -68,13 +70,13 @@ class _Spellings:
         if left == right:
             return
         for kept, dropped in ((left, right), (right, left)):
-            if self._merge_inputs(kept, dropped, check) or self._settle_broadcast(kept, dropped, check):
+            if self._merge_inputs(kept, dropped, check) or self._resolve_broadcast(kept, dropped, check):
                 return
             # A broadcast never shrinks a tensor, so if a reshape finds as many elements as before, it enlarged nothing.
             pairs = dims.unbroadcast(dropped, kept)
             if pairs and dims.substitute(dropped, pairs) == kept:
                 for atom, size in pairs.items():
-                    if self._settle_broadcast(size, atom.dim, check):
+                    if self._resolve_broadcast(size, atom.dim, check):
                         # That follows unless another factor is 0, and kernels must be able to count on it even then.
                         yield replace(check, left=size, right=atom.dim, message="sizes {} and {} must be equal")
                 return
@@ -90,7 +92,7 @@ class _Spellings:
                 return True
         return False
 
-    def _settle_broadcast(self, kept: Dim, dropped: Dim, check: Check) -> bool:
+    def _resolve_broadcast(self, kept: Dim, dropped: Dim, check: Check) -> bool:
         """Replace a size that comes of a broadcast by a number, or by one of the sizes that went into it."""
         atom = dims.as_atom(dropped)
         # A layer waits only for the symbols in its sizes, and it must not run before the check has been made.

@@ -30,7 +30,7 @@ class _Chain:
 
 
 def tabulate(graph: Graph) -> Graph:
-    """A chain with an operation that devices round differently always becomes a table, which settles its bits."""
+    """A chain with an operation that devices round differently always becomes a table, which fixes its bits."""
     chains: dict[Node, _Chain] = {}
 
     def chain_of(node: Node) -> _Chain | None:

@@ -9,7 +9,9 @@ from ulna.ir.graph import Graph, ordered, symbols_in
 
 
 def without_later_measures(graph: Graph) -> Graph:
-    """A measure is a root, so each run would otherwise compute all that leads up to it, and call custom operators.
+    """Drop the measures that the outputs do not need.
+
+    A measure is a root, so each run would otherwise compute all that leads up to it, and call custom operators.
 
     One of an earlier layer stays even if no size is taken from it, since its checks may be what the outputs rely on.
     """

@@ -22,7 +22,7 @@ from ulna.backends.gpu_acc.templates import choices
 from ulna.backends.gpu_acc.templates.schedules import BuildContext, likeliest, written
 from ulna.compiler.assignment import Assignment
 from ulna.compiler.fusion import fuse
-from ulna.compiler.fusion.mixed_precision import halved
+from ulna.compiler.fusion.mixed_precision import in_mixed_precision
 from ulna.compiler.pipeline import optimize
 from ulna.importers.model_file import ModelFile
 from ulna.ir.dims import Sizes, symbols_of
@@ -86,7 +86,7 @@ def test_weights_for_each_head_meet_a_dynamic_batch(gpu, dtype):
 def routines_for(content, limits, precision="float32"):
     ((_, part),) = Assignment(optimize(ModelFile(content).read()), [CpuRef()]).partitions()
     program = fuse(part.inputs, part.nodes, part.outputs)
-    offered = choices.choices_for(halved(program) if precision == "float16" else program, limits)
+    offered = choices.choices_for(in_mixed_precision(program) if precision == "float16" else program, limits)
     return list(written(BuildContext(limits), offered, likeliest))
 
 

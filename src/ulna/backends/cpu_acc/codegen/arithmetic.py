@@ -48,7 +48,7 @@ def lowered(root: Expr, isa: Isa) -> Expr:
 
 
 def _stay_in_floats(expr: Expr) -> Expr | None:
-    """Quantizing and at once dequantizing, as fused layers do, needs no trip through narrow integers."""
+    """Drop the trip through narrow integers where a value is quantized and at once dequantized, as in fused layers."""
     if expr.op == "cast" and expr.dtype == FLOAT32 and expr.args[0].op == "quantize":
         zero_point, low, high = map(int, expr.args[0].data)
         x: Expr = expr.args[0].args[0]
@@ -201,7 +201,10 @@ def _quantize(code: Frame, x: Value, dtype: DType, zero_point: int, low: int, hi
 
 
 def _quantize_on_neon(code: Frame, x: Value, expr: Expr) -> Value:
-    """Every step saturates, so the bounds are applied to bytes, sixteen at a time. But Arm rounds NaN to 0."""
+    """Quantize to bytes.
+
+    Every step saturates, so the bounds are applied to bytes, sixteen at a time. But Arm rounds NaN to 0.
+    """
     (zero_point, low, high), (least, most) = expr.data, integer_limits(expr.dtype)
     may_be_nan = not (expr.args[0].op == "mul" and all(map(is_finite, expr.args[0].args)))
     if may_be_nan:
@@ -215,7 +218,7 @@ def _quantize_on_neon(code: Frame, x: Value, expr: Expr) -> Value:
 
 
 def is_finite(expr: Expr) -> bool:
-    """Whether that is sure, as it is for both factors when sums are rescaled."""
+    """Tell whether a value is surely finite, as both factors are when sums are rescaled."""
     if expr.op == "cast":
         return expr.dtype == FLOAT32 and expr.args[0].dtype.kind in "iu"
     values = expr.value if expr.op == "literal" else expr.data.array if expr.op == "load" else None

@@ -30,7 +30,9 @@ _LEAD_BYTES = 8192
 
 @dataclass(frozen=True)
 class Point:
-    """Lanes run along the last axis, or along the last counter if `along_counter`.
+    """A place in a kernel's space, for one element or a vector.
+
+    Lanes run along the last axis, or along the last counter if `along_counter`.
 
     `known` holds values that are already in registers. Evaluating adds to its first map.
     """
@@ -42,7 +44,7 @@ class Point:
     known: ChainMap[Expr, Value] = field(default_factory=ChainMap)
 
     def at(self, column: Index, lanes: int) -> Point:
-        """Further along the row. What is known must be the same all along it."""
+        """Return a point further along the row. What is known must be the same all along it."""
         return Point([*self.coordinates[:-1], column], lanes, known=self.known.new_child())
 
     def lane_stride(self, affine: Affine) -> Dim:
@@ -51,7 +53,7 @@ class Point:
 
 
 def evaluate(code: Frame, root: Expr, point: Point) -> Value:
-    """A scalar if `root` is the same in every lane."""
+    """Write the instructions for an expression. The result is a scalar if `root` is the same in every lane."""
     known = point.known
     for expr in scalar.walk(root, stop=lambda expr: expr in known or expr.op in ("fold", "load")):
         if expr in known:
@@ -88,10 +90,10 @@ def load_strided(code: Frame, pointer: Value, dtype: DType, first: Index, stride
     if lanes == 1 or stride in (0, 1):
         return code.load(pointer, element, first, lanes if stride == 1 else 1)
     if isinstance(stride, int) and abs(stride) <= 4:
-        # Load the whole stretch and pick from it. It starts and ends on wanted elements, so it is all in bounds.
+        # Load the whole span and pick from it. It starts and ends on wanted elements, so it is all in bounds.
         low = min(0, stride * (lanes - 1))
-        stretch = code.load(pointer, element, first + low, abs(stride) * (lanes - 1) + 1)
-        return code.shuffle(stretch, [lane * stride - low for lane in range(lanes)])
+        span = code.load(pointer, element, first + low, abs(stride) * (lanes - 1) + 1)
+        return code.shuffle(span, [lane * stride - low for lane in range(lanes)])
     usual = dims.bounds(stride)[1]
     if (
         isinstance(stride, dims.Formula)
@@ -158,7 +160,10 @@ def _checked(code: Frame, expr: Expr, index: Value, size: Value) -> Value:
 
 
 def _fold(code: Frame, expr: Expr, point: Point) -> Value:
-    """Lanes stay along the row if the fold differs along it. Otherwise they take the fold's own last counter."""
+    """Write a fold's loops.
+
+    Lanes stay along the row if the fold differs along it. Otherwise they take the fold's own last counter.
+    """
     for part in fixed_in_fold(expr):
         evaluate(code, part, point)
     start = arithmetic.literal(code, scalar.literal(identity(expr.data.kind, expr.dtype), expr.dtype))
@@ -167,7 +172,10 @@ def _fold(code: Frame, expr: Expr, point: Point) -> Value:
 
 
 def _fold_across(code: Frame, expr: Expr, point: Point, start: Value) -> Value:
-    """The totals are in pieces, since LLVM carries a vector round a loop lane by lane unless its length is 2**n."""
+    """Write a fold whose lanes stay along the row.
+
+    The totals are in pieces, since LLVM carries a vector round a loop lane by lane unless its length is 2**n.
+    """
     (body,), fold = expr.args, expr.data
     piece = point.lanes & -point.lanes if point.lanes % 4 == 0 else point.lanes
     totals = [code.splat(start, piece)] * (point.lanes // piece)
@@ -185,7 +193,7 @@ def _fold_across(code: Frame, expr: Expr, point: Point, start: Value) -> Value:
 
 
 def remote_strided_loads(fold: Expr) -> list[Expr]:
-    """Those with which a long fold goes down the columns of a tensor that no cache holds, as a global pool does."""
+    """Find the loads with which a long fold, such as a global pool, goes down the columns of an uncached tensor."""
     if dims.bounds(fold.data.extents[-1])[1] < _LONG_FOLD:
         return []
     loads = (part for part in scalar.walk(fold.args[0], stop=is_fold) if part.op == "load" and is_remote(part.data))
@@ -216,7 +224,7 @@ def _fold_along(code: Frame, expr: Expr, point: Point, start: Value) -> Value:
 
 
 def _fold_widths(count: Dim, lanes: int) -> list[int]:
-    """Each takes as much as it can of what those before it left."""
+    """Choose the widths of a fold's vectors. Each takes as much as it can of what those before it left."""
     widths = sorted({_FOLD_VECTORS * lanes, lanes, 1}, reverse=True)
     if not isinstance(count, int):
         return widths[: next(i + 1 for i, width in enumerate(widths) if dims.exact_quotient(count, width) is not None)]
@@ -224,7 +232,7 @@ def _fold_widths(count: Dim, lanes: int) -> list[int]:
 
 
 def _combined(code: Frame, fold: Fold, dtype: DType, totals: Sequence[Value]) -> Value:
-    """All the lanes of vectors of falling width, as one scalar."""
+    """Reduce all the lanes of vectors of falling width to one scalar."""
     total, *rest = totals
     while total.lanes > 1 or rest:
         if rest and rest[0].lanes == total.lanes:

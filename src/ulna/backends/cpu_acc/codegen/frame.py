@@ -48,7 +48,9 @@ THREADS = Symbol("threads", 1, MOST_THREADS)
 
 
 class Frame(Function, Addressing[Value]):
-    """`void kernel(i64* table, i32* places, i64 task, i8* scratch)`, whose argument `i` is `table[places[i]]`.
+    """A kernel that is being written.
+
+    `void kernel(i64* table, i32* places, i64 task, i8* scratch)`, whose argument `i` is `table[places[i]]`.
 
     The code therefore holds no address and no dynamic size. `scratch` belongs to the calling thread.
     """
@@ -89,7 +91,7 @@ class Frame(Function, Addressing[Value]):
         return self.splat(self._argument(Number(bits, element), element), lanes)
 
     def scratch(self, size: Dim) -> Value:
-        """This many bytes that no other part of the kernel uses."""
+        """Reserve so many bytes that no other part of the kernel uses."""
         start = self.size(self.scratch_bytes)
         self.scratch_bytes += dims.round_up(size, CACHE_LINE)
         with self.at_entry():
@@ -104,7 +106,10 @@ class Frame(Function, Addressing[Value]):
         self._locals[buffer] = self.offset(self.scratch(count * itemsize), "i8", first * -itemsize)
 
     def packed(self, key: Hashable, pack: Callable[[], Array]) -> Buffer:
-        """Weights in a template's layout. The steps of an unrolled recurrent layer, say, share one copy."""
+        """Pack weights in a template's layout, once for each key.
+
+        The steps of an unrolled recurrent layer, say, share one copy.
+        """
         if key not in self._packed:
             self._packed[key] = constant_buffer(pack())
         return self._packed[key]

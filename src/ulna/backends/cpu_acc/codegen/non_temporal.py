@@ -39,8 +39,11 @@ _LONGEST_FETCHED_ROW = 8192
 """The CPU follows a longer one by itself, and the first-level cache would not hold the next."""
 
 
-def may_stream(kernel: Kernel) -> bool:
-    """Rows of odd lengths would mix the two kinds of store in one cache line."""
+def may_bypass_cache(kernel: Kernel) -> bool:
+    """Tell whether a kernel suits non-temporal stores.
+
+    Rows of odd lengths would mix the two kinds of store in one cache line.
+    """
     itemsize = kernel.expr.dtype.itemsize
     return (
         dims.bounds(dims.product(kernel.shape) * itemsize)[1] >= _STREAMED_BYTES
@@ -69,8 +72,11 @@ def _run_lead(load: Expr, kernel: Kernel, lead_bytes: int) -> Dim:
     return view.address.strides[-3] * dims.ceil_div(lead_bytes, dims.maximum(run_bytes, 1))
 
 
-class Stream:
-    """Whether the result is large may be known only to a run, so each of these is behind a branch."""
+class NonTemporalWriter:
+    """Stores a large result past the cache, and prefetches its operands.
+
+    Whether the result is large may be known only to a run, so each of these is behind a branch.
+    """
 
     def __init__(self, code: Frame, kernel: Kernel) -> None:
         self._code, self._kernel = code, kernel
@@ -99,7 +105,7 @@ class Stream:
                     self._prefetch(load, first + code.size(count - 1))
 
     def _fetch_staggered(self, load: Expr, row: Index, count: int) -> None:
-        """One line from each of several rows, with a row's first line furthest ahead."""
+        """Prefetch one line from each of several rows, with a row's first line furthest ahead."""
         stagger = _STAGGER_BYTES // max(count * load.dtype.itemsize, CACHE_LINE)
         columns = sorted({*range(0, count, CACHE_LINE // load.dtype.itemsize), count - 1})
         for line, column in enumerate(columns):
@@ -138,7 +144,10 @@ class Stream:
         code.prefetch(code.offset(code.address(load.data), storage_of(load.dtype), at), is_kept=self._is_kept)
 
     def write(self, point: Point) -> None:
-        """Each branch computes its own value, as LLVM would hand over one of odd length lane by lane."""
+        """Compute and store one vector.
+
+        Each branch computes its own value, as LLVM would hand over one of odd length lane by lane.
+        """
         code, target, expr = self._code, self._kernel.target, self._kernel.expr
         element, lanes = storage_of(target.buffer.dtype), _PIECE_BYTES // target.buffer.dtype.itemsize
         if point.lanes % lanes:
@@ -157,6 +166,6 @@ class Stream:
                 code.do(f"store {piece}, {place}, align {_PIECE_BYTES}, !nontemporal !{{i32 1}}")
 
     def finish(self) -> None:
-        """Other threads see such stores only after a fence."""
+        """End with a fence, without which other threads might not see the stores."""
         with self._code.when(self._is_large):
             self._code.do("fence seq_cst")

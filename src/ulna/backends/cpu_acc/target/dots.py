@@ -32,7 +32,7 @@ def dot(code: Frame, kind: Dot, total: Value, left: Value, right: Value) -> Valu
 
 
 def paired_dot(code: Frame, total: Value, left: Sequence[Value], right: Sequence[Value]) -> Value:
-    """Two steps: two vectors of the left operand, and the addresses of two of the right."""
+    """Add two steps to a sum, from two vectors of the left operand and the addresses of two of the right."""
     three = f"{{{', '.join([total.type] * 3)}}}"
     steps = "vpaddw $6, $3, $1; vpaddw $5, $4, $2; vpmaddwd $1, $2, $1; vpaddd $1, $0, $0"
     operands = [*map(str, left), *(f"ptr elementtype({total.type}) {each.text}" for each in right), str(total)]

@@ -24,7 +24,7 @@ def advance(code: Function, dot: Dot, sums: list[Value], rows: Sequence[Value], 
 
 
 def _add_lanes(code: Function, dot: Dot, sums: list[Value], left: list[Value], right: Value, steps: int) -> None:
-    """`fmla` or `sdot`."""
+    """Add steps to the sums with `fmla` or `sdot`."""
     vectors = len(sums) // len(left)
     for step in range(steps):
         for v in range(vectors):
@@ -38,7 +38,7 @@ def _add_lanes(code: Function, dot: Dot, sums: list[Value], left: list[Value], r
 
 
 def _add_widened(code: Function, dot: Dot, sums: list[Value], left: list[Value], right: Value, steps: int) -> None:
-    """`smlal` and `smlal2`, which each take half of a register of the right operand."""
+    """Add steps to the sums with `smlal` and `smlal2`, which each take half of a register of the right operand."""
     vectors = len(sums) // len(left)
     left = [code.convert("bitcast", row, "i16", LANES * dot.group) for row in left]
     for depth in range(steps * dot.group):
@@ -51,7 +51,7 @@ def _add_widened(code: Function, dot: Dot, sums: list[Value], left: list[Value],
 
 
 def _add_matrices(code: Function, dot: Dot, sums: list[Value], left: list[Value], right: Value, steps: int) -> None:
-    """`smmla`: two steps of two rows by two columns. The sums are `interleaved`."""
+    """Add steps to `interleaved` sums with `smmla`, which takes two steps of two rows by two columns."""
     vectors = len(sums) // len(left)
     for step in range(0, steps, 2):
         pairs = [_halves(code, upper, lower, step // 2) for upper, lower in zip(left[::2], left[1::2], strict=True)]
@@ -64,7 +64,7 @@ def _add_matrices(code: Function, dot: Dot, sums: list[Value], left: list[Value]
 
 
 def interleaved(code: Function, sums: Sequence[Value], vectors: int) -> list[Value]:
-    """Each two rows of four sums become two squares of two by two. Doing it again undoes it."""
+    """Turn each two rows of four sums into two squares of two by two. Doing it again undoes it."""
     return [
         _halves(code, sums[upper + v], sums[upper + vectors + v], half)
         for upper in range(0, len(sums), 2 * vectors)
@@ -83,7 +83,7 @@ def _on_bytes(code: Function, dot: Dot, total: Value, *operands: Value) -> Value
 
 
 def rounded_to_bytes(code: Function, x: Value, dtype: DType, zero_point: int) -> Value:
-    """To even, and saturated. NaN gives the zero point. The result is filled out to a multiple of eight lanes."""
+    """Round to even, and saturate. NaN gives the zero point. The result is filled out to a multiple of eight lanes."""
     whole = [code.call("llvm.aarch64.neon.fcvtns.v4i32.v4f32", "i32", LANES, each) for each in code.pieces(x, LANES)]
     words = [code.call("llvm.aarch64.neon.sqxtn.v4i16", "i16", LANES, each) for each in whole]
     words += [Value("poison", "i16", LANES)] * (len(words) % 2)
@@ -93,7 +93,10 @@ def rounded_to_bytes(code: Function, x: Value, dtype: DType, zero_point: int) ->
 
 
 def first_bytes(code: Function, x: Value, count: int) -> Value:
-    """Four are taken as one word: LLVM would widen a vector of four bytes, only to narrow it again for the store."""
+    """Cut a vector of bytes short.
+
+    Four are taken as one word: LLVM would widen a vector of four bytes, only to narrow it again for the store.
+    """
     if count != 4:
         return code.resized(x, count)
     return code.convert("bitcast", code.lane(code.convert("bitcast", x, "i32", x.lanes // 4), 0), "i8", count)

@@ -1,6 +1,6 @@
-"""The template for attention: a chain of two matrix products, whose scores stay in cache.
+"""The template for attention: two fused matrix products, whose scores stay in cache.
 
-A task is a stretch of the rows of one matrix. It takes them a band at a time through `gemm`, `loops` and `gemm` again.
+A task is a range of the rows of one matrix. It takes them a band at a time through `gemm`, `loops` and `gemm` again.
 Scratch holds one band of each inner buffer, and the panels of both right operands, which the first band packs.
 """
 
@@ -11,7 +11,7 @@ import math
 from ulna.backends.cpu_acc.codegen.frame import Frame, Routine
 from ulna.backends.cpu_acc.templates.gemm import Gemm, Visit
 from ulna.backends.cpu_acc.templates.loops import loop_cycles, write_rows
-from ulna.compiler.fusion.attention import Chain
+from ulna.compiler.fusion.attention import FusedAttention
 from ulna.compiler.fusion.products import as_matrices
 from ulna.ir import dims
 from ulna.ir.dims import Dim
@@ -24,40 +24,42 @@ _ROWS_PER_PACKING = 64
 """Each task packs the panels for itself, so it gets fewer rows than this only if a thread would otherwise be idle."""
 
 
-def suits_attention(chain: Chain) -> bool:
-    """A few rows are better divided by their columns."""
-    _, rows = as_matrices(chain.products[-1], chain.shape)
-    return chain.is_like_attention and dims.bounds(dims.product(rows))[1] > _BAND_ROWS
+def suits_attention(attention: FusedAttention) -> bool:
+    """Tell whether the template applies. A few rows are better divided by their columns."""
+    _, rows = as_matrices(attention.products[-1], attention.shape)
+    return attention.is_like_attention and dims.bounds(dims.product(rows))[1] > _BAND_ROWS
 
 
-def attention_routine(code: Frame, chain: Chain) -> Routine:
-    between = chain.links[1:-1]
-    scores, values = (Gemm(code, chain.links[i], product) for i, product in zip((0, -1), chain.products, strict=True))
+def attention_routine(code: Frame, attention: FusedAttention) -> Routine:
+    between = attention.links[1:-1]
+    scores, values = (
+        Gemm(code, attention.links[i], product) for i, product in zip((0, -1), attention.products, strict=True)
+    )
     # A tile that overhung a band would leave the scratch, so only the last band may be ragged.
     unit = math.lcm(scores.tile.rows, values.tile.rows)
     units, band = dims.ceil_div(scores.count, unit), max(_BAND_ROWS // unit, 1) * unit
     capacity = dims.minimum(band, units * unit)
     cycles = scores.cycles + loop_cycles(code, between) + values.cycles
-    stretches = dims.minimum(_stretches(code, scores.batches, scores.count, cycles), units)
+    shares = dims.minimum(_shares(code, scores.batches, scores.count, cycles), units)
 
-    batch, stretch = code.unravel_task(code.task, [scores.batches, stretches])
-    start, end = (each * unit for each in code.share(stretch, stretches, units))
+    batch, share = code.unravel_task(code.task, [scores.batches, shares])
+    start, end = (each * unit for each in code.share(share, shares, units))
     end = code.minimum(end, code.size(scores.count))
     above = batch * code.size(scores.count)
     with code.loop(start, end, band) as first:
         stop = code.minimum(first + band, end)
         visit = Visit(is_first=code.compare("eq", first, start), is_only=code.compare("sle", end - start, band))
-        for link in chain.links[:-1]:
+        for link in attention.links[:-1]:
             width = link.shape[-1]
             code.keep_part_in_scratch(link.target.buffer, (above + first) * code.size(width), capacity * width)
         scores.block(batch, first, stop, (0, code.size(scores.panels)), capacity, visit)
         for link in between:
             write_rows(code, link, above + first, above + stop)
         values.block(batch, first, stop, (0, code.size(values.panels)), capacity, visit)
-    return Routine(label("attention {} x {}", scores.sizes, values.columns), code, scores.batches * stretches)
+    return Routine(label("attention {} x {}", scores.sizes, values.columns), code, scores.batches * shares)
 
 
-def _stretches(code: Frame, batches: Dim, rows: Dim, cycles: Dim) -> Dim:
+def _shares(code: Frame, batches: Dim, rows: Dim, cycles: Dim) -> Dim:
     """How many tasks share the rows of one matrix."""
     batches = dims.maximum(batches, 1)
     most = dims.maximum(dims.ceil_div(code.threads, batches), rows // _ROWS_PER_PACKING)

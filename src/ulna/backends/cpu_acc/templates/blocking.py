@@ -13,7 +13,9 @@ _STAGED_COLUMNS = 128
 
 
 class Blocks:
-    """About `parts` tasks of at most `most_rows`. Threads divide the larger operand, and each reads all of the other.
+    """A product's division into about `parts` tasks of at most `most_rows`.
+
+    Threads divide the larger operand, and each reads all of the other.
 
     `staging_cost` is what it costs to make a row ready, as a multiple of reading a column, or 0 if it is ready.
     """

@@ -12,21 +12,21 @@ from ulna.backends.cpu_acc.target.isa import Isa
 from ulna.backends.cpu_acc.templates.attention import attention_routine, suits_attention
 from ulna.backends.cpu_acc.templates.depthwise import depthwise_template, suits_depthwise
 from ulna.backends.cpu_acc.templates.gemm import gemm_template
-from ulna.backends.cpu_acc.templates.loops import bundle_routine, loop_routine, may_bundle, ordered_routine
+from ulna.backends.cpu_acc.templates.loops import concat_routine, loop_routine, ordered_routine, suits_concat
 from ulna.backends.cpu_acc.templates.winograd import best_filter, winograd_template
 from ulna.compiler.fusion import fuse
-from ulna.compiler.fusion.attention import Chain, with_chains
-from ulna.compiler.fusion.concat import Bundle, with_bundles
+from ulna.compiler.fusion.attention import FusedAttention, with_fused_attention
+from ulna.compiler.fusion.concat import FusedConcat, with_fused_concats
 from ulna.compiler.fusion.kernels import Buffer, Kernel, Program
-from ulna.compiler.fusion.merging import absorb_copies
+from ulna.compiler.fusion.merging import merge_into_copies
 from ulna.compiler.fusion.printer import dump_program
 from ulna.ir.graph import describe
 from ulna.native.jit import module_text
 
 
 def program_of(partition: Partition) -> Program:
-    program = with_chains(fuse(partition.inputs, partition.nodes, partition.outputs), suits_attention)
-    return with_bundles(absorb_copies(program), may_bundle)
+    program = with_fused_attention(fuse(partition.inputs, partition.nodes, partition.outputs), suits_attention)
+    return with_fused_concats(merge_into_copies(program), suits_concat)
 
 
 def routines_of(program: Program, isa: Isa, *, has_variants: bool = False) -> Iterator[Routine]:
@@ -50,7 +50,7 @@ def routines_of(program: Program, isa: Isa, *, has_variants: bool = False) -> It
 
 def _template(code: Frame, kernel: Kernel) -> Template:
     product = kernel.product
-    if product is None or isinstance(kernel, Chain):
+    if product is None or isinstance(kernel, FusedAttention):
         return Template((kernel,), lambda: _routine_without_weights(code, kernel))
     if filter_ := best_filter(code.isa, product):
         return winograd_template(code, kernel, product, filter_)
@@ -58,8 +58,8 @@ def _template(code: Frame, kernel: Kernel) -> Template:
 
 
 def _routine_without_weights(code: Frame, kernel: Kernel) -> Routine:
-    if isinstance(kernel, Chain):
+    if isinstance(kernel, FusedAttention):
         return attention_routine(code, kernel)
-    if isinstance(kernel, Bundle):
-        return bundle_routine(code, kernel)
+    if isinstance(kernel, FusedConcat):
+        return concat_routine(code, kernel)
     return loop_routine(code, kernel) if kernel.order is None else ordered_routine(code, kernel, kernel.order)

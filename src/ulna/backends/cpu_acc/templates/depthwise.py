@@ -136,13 +136,19 @@ class _Depthwise(ABC):
         return min(range(max(min(most, width), 1), 0, -1), key=lambda tile: -(-width // tile) * (tile + 2))
 
     def _pack(self, rows: Array) -> Array:
-        """As `[blocks][vectors][bias and taps][lanes]`. The last block slides back to end with the channels."""
+        """Lay the weights out as `[blocks][vectors][bias and taps][lanes]`.
+
+        The last block slides back to end with the channels.
+        """
         starts = np.minimum(np.arange(self.blocks) * self.block, self.channels - self.block)
         picked = rows[:, starts[:, None] + np.arange(self.block)].reshape(len(rows), -1, self.lanes)
         return np.ascontiguousarray(picked.swapaxes(0, 1))
 
     def _tasks(self, pieces: Dim) -> tuple[Dim, Dim]:
-        """Threads divide the rows of a large plane and the `pieces` of a small one's rows, as products do."""
+        """Count the tasks down a plane, and across it.
+
+        Threads divide the rows of a large plane and the `pieces` of a small one's rows, as products do.
+        """
         code, (height, width), images = self.code, self.window.output, self.input.shape[0]
         cycles = images * height * width * self.channels * self.window.size[0] * self.window.size[1] // self.lanes
         parts = dims.ceil_div(code.parts_for(cycles), dims.maximum(images, 1))
@@ -152,7 +158,7 @@ class _Depthwise(ABC):
         return bands, dims.minimum(dims.ceil_div(parts, dims.maximum(bands, 1)), pieces)
 
     def _placed(self, x: Index, tile: list[Value]) -> Iterator[tuple[Index, Value]]:
-        """Each output's position and sums. Any beyond the end of a row of dynamic width repeat its last.
+        """Yield each output's position and sums. Any beyond the end of a row of dynamic width repeat its last.
 
         With a branch round those instead, LLVM would move their sums inside it, and compute them one at a time.
         """
@@ -243,7 +249,7 @@ class _Staged(_Depthwise):
 
     @property
     def _real_columns(self) -> tuple[Dim, Dim]:
-        """The stretch of a ring row that holds the input, between the margins of padding."""
+        """The part of a ring row that holds the input, between the margins of padding."""
         before = self.window.before[1]
         return dims.minimum(before, self.ring_width), dims.minimum(before + self.input.shape[2], self.ring_width)
 
@@ -259,7 +265,10 @@ class _Staged(_Depthwise):
                 self.code.store(self.code.constant(0, "float", self.block), row, x * self.block)
 
     def _stage(self, row: Value, image: Index, y: Index, channel: Index, coming: Index) -> None:
-        """With a stride, staging takes longer than the tiles, so its rows share the fetching of the row `coming`."""
+        """Convert one input row into the ring.
+
+        With a stride, staging takes longer than the tiles, so its rows share the fetching of the row `coming`.
+        """
         code, view, dtype = self.code, self.input, self.input.buffer.dtype
         (start, stop), stride = self._real_columns, self.window.strides[0]
         for is_real in code.either(code.compare("ult", y, code.size(view.shape[1]))):

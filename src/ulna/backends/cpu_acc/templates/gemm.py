@@ -67,14 +67,14 @@ def _choose_dot(isa: Isa, product: Product, weights: Array | None, rows: Dim) ->
 
 @dataclass(frozen=True)
 class Visit:
-    """Of a task that passes several blocks of rows over the same panels, and packs those only for the first."""
+    """Where a block of rows stands among those that a task passes over its panels. The first packs them."""
 
     is_first: Value
     is_only: Value
 
 
 class Gemm:
-    """`batches` products, each of `count` rows by `columns`."""
+    """Writes `batches` matrix products, each of `count` rows by `columns`."""
 
     def __init__(self, code: Frame, kernel: Kernel, product: Product) -> None:
         self.code, self.product = code, product
@@ -149,7 +149,10 @@ class Gemm:
         capacity: Dim,
         visit: Visit | None = None,
     ) -> None:
-        """Rows `first` to `stop`, at most `capacity`. They must be whole tiles, unless they end with the last row."""
+        """Multiply rows `first` to `stop`, at most `capacity`.
+
+        They must be whole tiles, unless they end with the last row.
+        """
         code, tile = self.code, self.tile
         row_at = self.rows.block(batch, first, stop, capacity)
         with code.loop(*panel_range) as panel:
@@ -210,7 +213,7 @@ class Gemm:
         return rows[:1] + [self.code.minimum(each, self.code.size(self.count - 1)) for each in rows[1:]]
 
     def _fetch_results(self, rows: list[Index], column: Index, block_rows: Index) -> None:
-        """Those of the next panel. After the last comes the first again, with the next block of rows."""
+        """Prefetch the next panel's results. After the last comes the first again, with the next block of rows."""
         code, width = self.code, self.tile.columns
         if self.batches != 1 or (self.panels == 1 and not self.has_remote_results):
             return
@@ -223,7 +226,7 @@ class Gemm:
             self.epilogue.prefetch(row + down, column, width)
 
     def _next_block(self, row_at: Callable[[Index], tiles.Row], row: Index, panel: Index) -> list[tiles.Ahead]:
-        """Each panel prefetches a part of the tile of the left operand that starts at `row`."""
+        """Return this panel's part in prefetching the tile of the left operand that starts at `row`."""
         if not self.has_remote_rows:
             return []
         step_bytes = -(-4 * self.tile.rows // max(dims.bounds(self.panels)[1], 1))
@@ -257,7 +260,7 @@ class Gemm:
                 self._finish(line, batch, row + down, column + at)
 
     def _finish(self, sums: Value, batch: Index, row: Index, column: Index) -> None:
-        """A convolution's batches are its groups, which lie side by side."""
+        """Hand sums to the epilogue. A convolution's batches are its groups, which lie side by side."""
         if isinstance(self.product.op, ops.Conv):
             self.epilogue.finish(sums, row, batch * self.code.size(self.columns) + column)
         else:

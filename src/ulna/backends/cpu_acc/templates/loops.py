@@ -13,11 +13,11 @@ from ulna.backends.cpu_acc.codegen import elements
 from ulna.backends.cpu_acc.codegen.arithmetic import lowered, storage_of
 from ulna.backends.cpu_acc.codegen.elements import Point
 from ulna.backends.cpu_acc.codegen.frame import Frame, Routine, best_width, is_remote
-from ulna.backends.cpu_acc.codegen.non_temporal import Stream, may_stream
-from ulna.compiler.fusion.concat import Bundle
+from ulna.backends.cpu_acc.codegen.non_temporal import NonTemporalWriter, may_bypass_cache
+from ulna.compiler.fusion.concat import FusedConcat
 from ulna.compiler.fusion.dense import dense_form
 from ulna.compiler.fusion.kernels import Kernel, Order, has_fold, map_indices, parts_of
-from ulna.compiler.fusion.row_cache import with_memo
+from ulna.compiler.fusion.row_cache import with_row_cache
 from ulna.compiler.fusion.variation import fixed_along_row, shares_a_fold, varying_along_row
 from ulna.ir import dims, scalar
 from ulna.ir.dims import Dim, Shape
@@ -54,23 +54,26 @@ def _strided_routine(code: Frame, kernel: Kernel) -> Routine:
         return _interleaving_routine(code, kernel)
     passes = _passes(code, kernel)
     last = passes[-1]
-    stream = Stream(code, last) if may_stream(last) else None
+    writer = NonTemporalWriter(code, last) if may_bypass_cache(last) else None
     whole_rows = shares_a_fold(kernel.expr)
     tasks = _Tasks(code, last.shape, _width(last, code.isa.lanes), _parts(code, passes), whole_rows=whole_rows)
-    _write_block(code, passes, tasks.rows, tasks.columns, stream)
-    if stream:
-        stream.finish()
+    _write_block(code, passes, tasks.rows, tasks.columns, writer)
+    if writer:
+        writer.finish()
     return Routine(last.label, code, tasks.count)
 
 
 def write_rows(code: Frame, kernel: Kernel, first: Index, stop: Index, lead: int = 0) -> None:
-    """Whole rows, which may be empty, as part of another template's task. They fetch the target `lead` bytes ahead."""
+    """Write whole rows, which may be empty, as part of another template's task.
+
+    They fetch the target `lead` bytes ahead.
+    """
     columns = code.size(kernel.shape[-1])
     with code.when(code.compare("sgt", columns, 0)):
         _write_block(code, _passes(code, kernel.coalesced(keep_last=True)), (first, stop), (0, columns), None, lead)
 
 
-def may_bundle(kernel: Kernel) -> bool:
+def suits_concat(kernel: Kernel) -> bool:
     """Whether it writes short pieces of a large tensor, so that the gaps between them would pass through the cache."""
     if kernel.product or kernel.order or has_fold(kernel.expr) or not is_remote(kernel.target.buffer):
         return False
@@ -79,13 +82,16 @@ def may_bundle(kernel: Kernel) -> bool:
     return target.address.strides[-1] == 1 and _SHORT_ROW_BYTES[0] <= size[0] <= size[1] <= _SHORT_ROW_BYTES[1]
 
 
-def bundle_routine(code: Frame, bundle: Bundle) -> Routine:
-    """A task is a band of the target, in which each part writes its rows while the band is in cache."""
-    parts = [each.coalesced() for each in bundle.parts]
-    bands = dims.maximum(_parts(code, parts), bundle.target.buffer.bytes // _BAND_BYTES)
+def concat_routine(code: Frame, concat: FusedConcat) -> Routine:
+    """Write a fused concatenation.
+
+    A task is a band of the target, in which each part writes its rows while the band is in cache.
+    """
+    parts = [each.coalesced() for each in concat.parts]
+    bands = dims.maximum(_parts(code, parts), concat.target.buffer.bytes // _BAND_BYTES)
     for each in parts:
         write_rows(code, each, *code.share(code.task, bands, dims.product(each.shape[:-1])), lead=_BAND_BYTES)
-    return Routine(bundle.label, code, bands)
+    return Routine(concat.label, code, bands)
 
 
 def loop_cycles(code: Frame, kernels: Sequence[Kernel]) -> Dim:
@@ -93,12 +99,12 @@ def loop_cycles(code: Frame, kernels: Sequence[Kernel]) -> Dim:
 
 
 def _passes(code: Frame, kernel: Kernel) -> list[Kernel]:
-    """What is done along each row in turn: filling the memo, if there is one, and then the kernel's own work."""
-    reader, memo = with_memo(kernel)
+    """What is done along each row in turn: filling the row cache, if there is one, and then the kernel's own work."""
+    reader, cached = with_row_cache(kernel)
     passes = [replace(reader, expr=lowered(reader.expr, code.isa))]
-    if memo is not None:
-        code.keep_in_scratch(memo.row.buffer)
-        passes.insert(0, replace(reader, target=memo.row, expr=lowered(memo.expr, code.isa)))
+    if cached is not None:
+        code.keep_in_scratch(cached.row.buffer)
+        passes.insert(0, replace(reader, target=cached.row, expr=lowered(cached.expr, code.isa)))
     return passes
 
 
@@ -107,14 +113,14 @@ def _write_block(
     passes: Sequence[Kernel],
     rows: tuple[Index, Index],
     columns: tuple[Index, Index],
-    stream: Stream | None,
+    writer: NonTemporalWriter | None,
     lead: int = 0,
 ) -> None:
     shape = passes[-1].shape
     with code.loop(*rows) as row:
         line = Point([*code.unravel(row, shape[:-1]), 0])
-        if stream:
-            stream.start_row(row)
+        if writer:
+            writer.start_row(row)
         for each in passes:
             for part in fixed_along_row(each.expr):
                 elements.evaluate(code, part, line)
@@ -125,9 +131,9 @@ def _write_block(
                     code.fetch(
                         target.buffer, code.at(target.address, point) + lead // target.buffer.dtype.itemsize, lanes
                     )
-                if stream:
-                    stream.fetch_ahead(line, column, lanes)
-                    stream.write(point)
+                if writer:
+                    writer.fetch_ahead(line, column, lanes)
+                    writer.write(point)
                 else:
                     elements.store(code, elements.evaluate(code, each.expr, point), each.target, point)
 
@@ -158,7 +164,10 @@ def _is_narrow(kernel: Kernel, lanes: int) -> bool:
 
 
 def _interleaving_routine(code: Frame, kernel: Kernel) -> Routine:
-    """Lanes run down the columns, and the columns' vectors are woven together to be stored."""
+    """Write a kernel whose rows are too short for a vector.
+
+    Lanes run down the columns, and the columns' vectors are woven together to be stored.
+    """
     *outer, count, columns = kernel.shape
     assert isinstance(columns, int)
     order = [*range(len(outer)), len(outer) + 1, len(outer)]
@@ -177,7 +186,10 @@ def _interleaving_routine(code: Frame, kernel: Kernel) -> Routine:
 
 
 def ordered_routine(code: Frame, kernel: Kernel, order: Order) -> Routine:
-    """One element at a time. A task is a range of the points that do not depend on each other."""
+    """Write a kernel that takes one element at a time.
+
+    A task is a range of the points that do not depend on each other.
+    """
     split = len(kernel.shape) - order.rank
     free, bound = kernel.shape[:split], kernel.shape[split:]
     expr, count = lowered(kernel.expr, code.isa), dims.product(free)

@@ -21,7 +21,10 @@ from ulna.native.ir_builder import Index, Value
 
 
 def pack_constant(weights: Array, initial: Array, tile: Tile) -> Array:
-    """From `[batch, depth, columns]` and `[batch, columns]`. The last panel slides back to end with the columns."""
+    """Pack `[batch, depth, columns]` weights and `[batch, columns]` initial sums.
+
+    The last panel slides back to end with the columns.
+    """
     batch, depth, columns = weights.shape
     group, run, width = tile.dot.group, tile.dot.run, min(tile.columns, columns)
     steps, starts = tile.dot.steps(depth), range(0, columns, tile.columns)

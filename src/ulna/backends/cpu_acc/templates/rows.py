@@ -59,7 +59,10 @@ def ready_rows(
 
 
 class Rows:
-    """`shape` is the axes that number the rows. Batches come before them, or for a convolution are its groups."""
+    """Finds or stages the rows of a left operand.
+
+    `shape` is the axes that number the rows. Batches come before them, or for a convolution are its groups.
+    """
 
     def __init__(self, code: Frame, product: Product, dot: Dot, batch_shape: Shape, shape: Shape) -> None:
         self._code, self._product, self._dot = code, product, dot
@@ -160,7 +163,7 @@ class Rows:
                 copy([*outer, 0], window.size[-1] * self._run)
 
     def _copy(self, row: Value, to: Index, source: Value | None, at: Index, count: Dim) -> None:
-        """Without a source, writes what stands for zero."""
+        """Stage a run of elements. Without a source, write what stands for zero."""
         code, element = self._code, storage_of(self._dot.left)
         longest = min(dims.bounds(count)[1], code.isa.lanes * self._dot.group)
         width = best_width(count, 1 << longest.bit_length() - 1, 2)

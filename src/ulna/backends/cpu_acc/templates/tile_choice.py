@@ -28,7 +28,7 @@ A dot of matrices needs as many again, to put rows together."""
 
 
 def choose_byte_dot(isa: Isa, weights: Array, rows: Dim) -> Dot | None:
-    """For weights of `[..., depth, columns]`. None if they must be widened."""
+    """Choose a dot of bytes for weights of `[..., depth, columns]`, or return None if they must be widened."""
     # A dot of matrices wastes half its work on a single row, and would read past a row that ends inside a run.
     matrix = isa.matrix_dot
     dot = matrix if matrix and likely(rows) > 1 and weights.shape[-2] % matrix.run == 0 else isa.byte_dot

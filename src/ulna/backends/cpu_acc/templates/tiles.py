@@ -34,13 +34,13 @@ class Tile:
 
     @property
     def step_bytes(self) -> int:
-        """Of the right operand, for one dot."""
+        """The bytes of the right operand that one dot takes."""
         return 4 * self.columns
 
 
 @dataclass(frozen=True)
 class Row:
-    """Of the left operand: where its 32-bit words are, and what the dot adds to each sum beyond its products."""
+    """A row of the left operand: where its 32-bit words are, and what the dot adds to each sum beyond its products."""
 
     address: Value
     excess: Value | None = None
@@ -72,7 +72,10 @@ def heights(code: Frame, tile: Tile, shorter: Sequence[int], remaining: Index) -
 
 
 def likely(size: Dim) -> int:
-    """A dynamic size is taken to be what a batch of one gives, or, if that says too little, to suit any tile."""
+    """Estimate a size, for choosing a tile.
+
+    A dynamic size is taken to be what a batch of one gives, or, if that says too little, to suit any tile.
+    """
     if not isinstance(size, Formula):
         return size
     symbols = dims.symbols_of(size)
@@ -89,7 +92,7 @@ def multiply(
     steps: Dim,
     ahead: Sequence[Ahead],
 ) -> list[Value]:
-    """`initial` plus `steps` dots, row by row. `right` points to `[steps][columns]` words."""
+    """Return `initial` plus `steps` dots, row by row. `right` points to `[steps][columns]` words."""
     if tile.dot.is_by_lane:
         return _multiply_by_lane(code, tile, initial, rows, right, steps, ahead)
     word = storage_of(tile.dot.total)

@@ -53,7 +53,7 @@ _LARGE_PLANE = 32 * 32
 
 
 def best_filter(isa: Isa, product: Product) -> MinimalFilter | None:
-    """None if the template does not apply, or the plain product would be as fast."""
+    """Choose a minimal filter, or return None if the template does not apply or the plain product would be as fast."""
     weights = suitable_weights(product)
     if weights is None:
         return None
@@ -74,7 +74,10 @@ def best_filter(isa: Isa, product: Product) -> MinimalFilter | None:
 
 
 def _suits_integers(isa: Isa, weights: Array) -> bool:
-    """A dot of bytes is faster. Otherwise nine taps together must fit a dot, and four times any sum must fit int32."""
+    """Tell whether integer weights gain by the method, and stay exact.
+
+    A dot of bytes is faster. Otherwise nine taps together must fit a dot, and four times any sum must fit int32.
+    """
     if tile_choice.choose_byte_dot(isa, weights, 1):
         return False
     sizes = np.abs(weights.astype(INT64))
@@ -82,7 +85,7 @@ def _suits_integers(isa: Isa, weights: Array) -> bool:
 
 
 def _likely_patches(product: Product, side: int) -> int:
-    """A picture of dynamic size is taken to be large."""
+    """Estimate the patches of one image. A picture of dynamic size is taken to be large."""
     _, down, across = patches_of(product, side)
     plane = down * across
     return plane if isinstance(plane, int) else _LARGE_PLANE // side**2

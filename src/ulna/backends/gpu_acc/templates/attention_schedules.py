@@ -14,7 +14,7 @@ from ulna.backends.gpu_acc.opencl.launches import power_of_two
 from ulna.backends.gpu_acc.templates.attention import Attention, matrices_of
 from ulna.backends.gpu_acc.templates.bands import dynamic_widths
 from ulna.backends.gpu_acc.templates.schedules import BuildContext, Choice, Schedule, likeliest
-from ulna.compiler.fusion.attention import Chain
+from ulna.compiler.fusion.attention import FusedAttention
 from ulna.compiler.fusion.kernels import Buffer, Kernel, is_fold
 from ulna.compiler.fusion.variation import varying_along_row
 from ulna.ir import dims
@@ -51,7 +51,7 @@ class ByLength:
 
 
 def schedules(
-    chain: Chain, fused: Sequence[Attention], parts: Sequence[Choice], limits: DeviceLimits
+    attention: FusedAttention, fused: Sequence[Attention], parts: Sequence[Choice], limits: DeviceLimits
 ) -> list[Schedule | None]:
     """List the schedules of fused attention, likeliest first.
 
@@ -59,19 +59,19 @@ def schedules(
     """
     apart = tuple(schedule for schedule in map(likeliest, parts) if schedule is not None)
     first, *others = (ByLength(each, apart) if each.longest else each for each in fused)
-    is_small = dims.bounds(chain.operations)[0] <= _OPERATIONS_PER_UNIT * limits.compute_units
+    is_small = dims.bounds(attention.operations)[0] <= _OPERATIONS_PER_UNIT * limits.compute_units
     return [first, None, *others] if is_small and limits.has_local_memory else [None, first, *others]
 
 
-def fitting(chain: Chain, limits: DeviceLimits) -> list[Attention]:
+def fitting(attention: FusedAttention, limits: DeviceLimits) -> list[Attention]:
     """List the fused schedules that fit the device.
 
     The first has the tallest band, up to 16 rows, that leaves a group for every compute unit.
     """
-    if not _suits(chain):
+    if not _suits(attention):
         return []
-    links = chain.links
-    sizes = zip((*matrices_of(chain), links[0].shape[-1]), _USUAL_SIZES, strict=True)
+    links = attention.links
+    sizes = zip((*matrices_of(attention), links[0].shape[-1]), _USUAL_SIZES, strict=True)
     matrices, queries, keys = (each if isinstance(each, int) else usual for each, usual in sizes)
     found: list[Attention] = []
     for slots, group_size in itertools.product((4, 8, 16, 32), (256, 128) if keys >= 128 else (128, 256)):
@@ -88,14 +88,14 @@ def fitting(chain: Chain, limits: DeviceLimits) -> list[Attention]:
     return sorted(dict.fromkeys(found), key=rank)
 
 
-def _suits(chain: Chain) -> bool:
+def _suits(attention: FusedAttention) -> bool:
     """Say whether the template can compute these links. Local memory is not aligned for vectors of 64-bit types."""
-    links = chain.links
-    scores, values = chain.products
-    sizes = [*matrices_of(chain), scores.depth, values.depth, *(link.shape[-1] for link in links)]
+    links = attention.links
+    scores, values = attention.products
+    sizes = [*matrices_of(attention), scores.depth, values.depth, *(link.shape[-1] for link in links)]
     return (
-        chain.is_like_attention
-        and isinstance(chain.shape[-1], int)
+        attention.is_like_attention
+        and isinstance(attention.shape[-1], int)
         and 0 not in sizes
         and all(link.target.buffer.dtype.itemsize <= 4 for link in links[:-1])
         and not any(is_fold(part) for link in links for part in varying_along_row(link.expr))

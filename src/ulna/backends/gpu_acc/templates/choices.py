@@ -10,7 +10,7 @@ from ulna.backends.gpu_acc.opencl.device import DeviceLimits
 from ulna.backends.gpu_acc.templates import attention_schedules, depthwise, loops, separable
 from ulna.backends.gpu_acc.templates.matmul import schedules
 from ulna.backends.gpu_acc.templates.schedules import Choice
-from ulna.compiler.fusion.attention import Chain, with_chains
+from ulna.compiler.fusion.attention import FusedAttention, with_fused_attention
 from ulna.compiler.fusion.kernels import Kernel, Program
 
 
@@ -19,12 +19,12 @@ def choices_for(program: Program, limits: DeviceLimits) -> Iterator[Choice]:
 
     Each is worked out only when it is asked for, so that those before it can be built meanwhile.
     """
-    fitting = functools.cache(lambda chain: attention_schedules.fitting(chain, limits))
-    waiting = deque(with_chains(program, lambda chain: bool(fitting(chain))).kernels)
+    fitting = functools.cache(lambda attention: attention_schedules.fitting(attention, limits))
+    waiting = deque(with_fused_attention(program, lambda attention: bool(fitting(attention))).kernels)
     readers = Counter([*program.outputs, *(buffer for kernel in waiting for buffer in kernel.reads)])
     while waiting:
         kernel = waiting.popleft()
-        if isinstance(kernel, Chain):
+        if isinstance(kernel, FusedAttention):
             parts = [_alone(link, limits) for link in kernel.links]
             yield Choice(kernel.links, attention_schedules.schedules(kernel, fitting(kernel), parts, limits), parts)
         elif waiting and readers[kernel.target.buffer] == 1 and separable.can_fuse(kernel, waiting[0]):
