@@ -127,6 +127,10 @@ class Function:
             [head, "entry:", *self._entry, "br label %start", *self._lines, f"ret {self.result or 'void'}", "}"]
         )
 
+    def finish(self) -> None:
+        """Join the lines of a complete function, which then take a fraction of the memory."""
+        self._entry, self._lines, self._in_block = ["\n".join(self._entry)], ["\n".join(self._lines)], {}
+
     # Instructions
 
     def do(self, instruction: str) -> None:

@@ -40,7 +40,10 @@ def routines_of(program: Program, isa: Isa, *, has_variants: bool = False) -> It
     for kernel in program.kernels:
         choices, write = _template(Frame(isa, packed, has_variants=has_variants), kernel)
         structure = Structure(*choices)
-        first, routine = written.get(structure.key) or written.setdefault(structure.key, (structure, write()))
+        if structure.key not in written:
+            written[structure.key] = structure, (routine := write())
+            routine.code.finish()
+        first, routine = written[structure.key]
         routine = routine.moved(dict(zip(first.addresses, structure.addresses, strict=True)))
         if dump.is_on():
             module = module_text({routine.code.text(): "kernel"}, [routine.code], isa)
