@@ -300,9 +300,10 @@ def _is_abandoned(draft: File) -> bool:
 
 def _lock(descriptor: int) -> bool:
     """Try to lock an open file until it is closed, without waiting."""
-    import filelock  # a warm start writes nothing, and is spared the import
+    # A file system may have no locks, and Python refuses this import once the main thread has ended.
+    with contextlib.suppress(OSError, RuntimeError):
+        import filelock  # a warm start writes nothing, and is spared the import
 
-    with contextlib.suppress(OSError):  # a file system may have no locks
         return filelock.lock_descriptor(descriptor, blocking=False)
     return False
 

@@ -90,7 +90,7 @@ def test_memory_is_what_the_workload_plans(inspect, monkeypatch):
     net, workloads, link = Net(), [], CpuAcc.link
     q, k, v = (net.input(name, shape) for name, shape in attention.shapes(1, "length", "length").items())
     model = net.build(y=net.MatMul(attention.plain(net, q, k, v), floats(attention.COLUMNS, 3)))
-    monkeypatch.setattr(CpuAcc, "compile", lambda *given: workloads.append(link(*given)) or workloads[-1])
+    monkeypatch.setattr(CpuAcc, "link", lambda *given: workloads.append(link(*given)) or workloads[-1])
     feeds = attention.feeds_of(attention.shapes(1, 300, 300))
     loaded = ulna.load(model, backends=["CpuAcc"])
     with_ports = sum(each.nbytes for each in (*feeds.values(), loaded.run(feeds)["y"]))

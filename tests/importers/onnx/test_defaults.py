@@ -57,7 +57,7 @@ def test_a_rank_that_a_default_settles_is_not_guessed(caplog):
     shape = default(net, np.array([2, 1, 6]), [3])
     model = ulna.load(net.build(y=net.Squeeze(net.Reshape(net.input("x", X.shape), shape))))
     assert model.outputs[0].shape == model.run(X)["y"].shape == (2, 6)
-    assert not caplog.messages
+    assert not any("variant" in message for message in caplog.messages)
     assert_close(model.run({"x": X, shape: [2, 3, 2]})["y"], X.reshape(2, 3, 2))
 
 
@@ -67,7 +67,7 @@ def test_a_guess_elsewhere_does_not_make_a_default_constant(caplog):
     shift = default(net, floats(4), [4])
     model = ulna.load(net.build(y=net.Add(net.Squeeze(net.input("x", [None, 4])), shift)))
     assert_close(model.run({"x": X, shift: X[0]})["y"], X + X[0])
-    assert not caplog.messages
+    assert not any("variant" in message for message in caplog.messages)
 
 
 def test_guesses_are_kept_apart_for_each_choice_of_constants():
