@@ -156,6 +156,15 @@ def test_a_variance_that_the_file_takes_in_one_pass_survives_equal_rows(target):
     np.testing.assert_array_less(abs(error), 3 * SUMS * np.square(x).mean(0))  # one sum, and the square of another
 
 
+@pytest.mark.parametrize("op", ["LayerNormalization", "InstanceNormalization"])
+def test_equal_numbers_are_standardized_to_zero(target, op):
+    net, levels = Net(), np.array([0.1, -3.3, 200.1, 10_000.1, 1e20], np.float32).reshape(5, 1, 1)
+    x = net.input("x", [5, 1, None])
+    model = target.load(net.build(y=net.node(op, x, np.ones(1, np.float32), np.zeros(1, np.float32))))
+    for length in (1, 24, 768, 100_003):
+        np.testing.assert_array_equal(model.run({"x": np.tile(levels, length)})["y"], 0)
+
+
 def test_attention_over_many_equal_keys_gives_their_value(target):
     net, count = Net(), 50_000
     queries, keys, values = net.input("q", [None, 4]), net.input("k", [4, None]), net.input("v", [None, 4])

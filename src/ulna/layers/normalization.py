@@ -27,9 +27,16 @@ class Standardized(NamedTuple):
     inverse_deviation: Node
 
 
+def _corrected_mean(x: Node, axes: Sequence[int]) -> Node:
+    """The mean, less its own rounding error. That would be all the deviation of equal numbers, and be scaled to 1."""
+    rough = mean(x, axes)
+    error = mean(subtract(x, rough), axes)
+    return apply(lambda each, off: scalar.select(scalar.call("abs", off) < math.inf, each + off, each), rough, error)
+
+
 def moments(x: Node, axes: Sequence[int]) -> tuple[Node, Node]:
-    """The mean and the variance. It takes two passes, since the mean square less the squared mean would cancel."""
-    centre = mean(x, axes)
+    """The mean and the variance. The mean is taken off first, since the mean square less its square would cancel."""
+    centre = _corrected_mean(x, axes)
     centred = subtract(x, centre)
     return centre, mean(multiply(centred, centred), axes)
 
@@ -40,7 +47,7 @@ def inverse_root_mean_square(x: Node, axes: Sequence[int], epsilon: float) -> No
 
 def standardize(x: Node, axes: Sequence[int], epsilon: float) -> Standardized:
     """To a mean of 0 and a variance of 1. The caller widens half floats, since it has more to do before rounding."""
-    centre = mean(x, axes)
+    centre = _corrected_mean(x, axes)
     centred = subtract(x, centre)
     factor = inverse_root_mean_square(centred, axes, epsilon)
     return Standardized(multiply(centred, factor), centre, factor)
