@@ -36,6 +36,10 @@ class Summation:
             level, terms = level - 1, terms * most[level]
         return level, max(self.block // terms, 1)
 
+    def for_one_share(self) -> Summation:
+        """For each of the lanes that share a long sum. Their errors need not cancel, so each is cut into blocks."""
+        return Summation(max(self.block, PLAIN_TERMS), self.block)
+
 
 FOLDS = Summation(plain=PLAIN_TERMS, block=32)
 """A block of equal terms, which is the worst case, is within about 5e-7."""

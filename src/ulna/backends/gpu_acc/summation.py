@@ -40,6 +40,9 @@ def summing(
     code: Source, summation: Summation | None, type_: str, parts: Sequence[str], ranges: Sequence[Range], terms: int = 1
 ) -> Iterator[list[Index]]:
     """A nest of loops, whose body adds `terms` to each of the variables `parts`. Afterwards those hold the sums."""
+    is_shared = any(each.helpers != 1 for each in ranges)
+    if summation and is_shared and summation.cut([dims.ceil_div(each.stop, each.step) for each in ranges], terms):
+        summation = summation.for_one_share()
     rounds = [each.rounds for each in ranges]
     cut = summation.cut(rounds, terms) if summation and type_ in ("float", "double") else None
     if summation is None or cut is None:
