@@ -39,6 +39,10 @@ class Summation:
             level, terms = level - 1, terms * most[level]
         return level, max(self.block // terms, 1)
 
+    def for_one_share(self) -> Summation:
+        """Give the rule for each lane that shares a long sum: in blocks, as the lanes' errors need not cancel."""
+        return Summation(max(self.block, PLAIN_TERMS), self.block)
+
 
 FOLDS = Summation(plain=PLAIN_TERMS, block=32)
 """A block of equal terms, which is the worst case, is within about 5e-7."""

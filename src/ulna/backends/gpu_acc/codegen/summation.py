@@ -48,6 +48,9 @@ def summing(
 
     Afterwards those hold the sums.
     """
+    is_shared = any(each.split_lanes != 1 for each in ranges)
+    if summation and is_shared and summation.cut([dims.ceil_div(each.stop, each.step) for each in ranges], terms):
+        summation = summation.for_one_share()
     rounds = [each.rounds for each in ranges]
     cut = summation.cut(rounds, terms) if summation and type_ in ("float", "double") else None
     if summation is None or cut is None:
