@@ -34,6 +34,8 @@ def compile_all(compile_one: Callable[[_Source], _Built], sources: Iterable[_Sou
 
     try:
         for number, source in enumerate(sources):
+            if errors:
+                break
             if number >= threads and waiting.qsize() >= len(workers):
                 objects[number] = compile_one(source)
                 continue
