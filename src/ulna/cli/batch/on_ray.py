@@ -127,12 +127,12 @@ def _connected(cores: int) -> Iterator[None]:
     context = ray.data.DataContext.get_current()
     context.execution_options.preserve_order = True
     context.enable_progress_bars = context.print_on_execution_start = False
-    try:
-        with contextlib.redirect_stdout(sys.stderr):  # Ray would report a worker's death among the records.
+    with contextlib.redirect_stdout(sys.stderr):  # Until it is shut down, Ray would report deaths among the records.
+        try:
             ray.init(_address(), logging_level=logging.ERROR, log_to_driver=False, **local)
             yield
-    finally:
-        ray.shutdown()
+        finally:
+            ray.shutdown()
 
 
 class _Attempts:
