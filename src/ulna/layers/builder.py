@@ -149,6 +149,7 @@ def emit(op: ops.Op, *inputs: Node) -> Node:
 
 
 def constant(value: Any, dtype: DType | None = None) -> Node:
+    """Make a constant for one graph, whose compiler may empty it. To share the elements, keep the array instead."""
     op = ops.Const(np.asarray(value, dtype))
     return Node(op, (), op.infer())
 

@@ -8,9 +8,10 @@ from ulna.ir.graph import Graph, Node
 
 
 def merge_duplicates(graph: Graph) -> Graph:
-    first: dict[tuple[ops.Op, tuple[Node, ...]], Node] = {}
+    first: dict[tuple[ops.Op | int, tuple[Node, ...]], Node] = {}
 
     def earlier_twin(node: Node, _: IsShared) -> Node:
-        return first.setdefault((node.op, node.inputs), node)
+        what = id(node.op.array) if isinstance(node.op, ops.Const) else node.op
+        return first.setdefault((what, node.inputs), node)
 
     return rewrite(graph, earlier_twin)

@@ -17,7 +17,7 @@ from ulna.errors import ModelError, UnsupportedError
 from ulna.ir import ops, scalar
 from ulna.ir.graph import Node
 from ulna.ir.scalar import Expr, Term, functions
-from ulna.ir.scalar.dtypes import INT16, INT32, INT64, UINT16, DType, integer_limits
+from ulna.ir.scalar.dtypes import INT16, INT32, INT64, UINT16, Array, DType, integer_limits
 from ulna.layers.builder import constant, emit
 from ulna.layers.tensor import elementwise
 
@@ -136,14 +136,14 @@ def tanh(x: Node, whole_bits: int = 3) -> Node:
     return _look_up(_table(_tanh, whole_bits), x)
 
 
-def _look_up(table: Node, x: Node) -> Node:
-    return emit(ops.Gather(0), table, elementwise.cast(x, UINT16))
+def _look_up(table: Array, x: Node) -> Node:
+    return emit(ops.Gather(0), constant(table), elementwise.cast(x, UINT16))
 
 
 @functools.cache
-def _table(function: Callable[[Expr, int], Expr], whole_bits: int) -> Node:
+def _table(function: Callable[[Expr, int], Expr], whole_bits: int) -> Array:
     every = np.arange(2**16, dtype=UINT16).view(INT16).astype(INT64)
-    return constant(scalar.evaluate(function(scalar.operand(0, INT64), whole_bits), [every]), INT16)
+    return scalar.evaluate(function(scalar.operand(0, INT64), whole_bits), [every]).astype(INT16)
 
 
 def _sigmoid(x: Expr, whole_bits: int) -> Expr:
