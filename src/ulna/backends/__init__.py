@@ -54,11 +54,12 @@ def _open(name: str, threads: int, opencl_device: str | int | None, precision: s
     if name == "GpuAcc":
         try:
             from ulna.backends.gpu_acc import GpuAcc, open_device
-            from ulna.backends.gpu_acc.execution import calls
+            from ulna.backends.gpu_acc.execution import calls, staging
         except ImportError as error:
             raise DeviceError(f"pyopencl cannot be imported ({error}); install it with pip") from None
         device = open_device(opencl_device)
         calls.native_loop()  # now, so that no run compiles
+        staging.copier(threads)
         return GpuAcc(device, precision=precision, threads=threads)
     if name == "CpuAcc":
         from ulna.backends.cpu_acc import CpuAcc

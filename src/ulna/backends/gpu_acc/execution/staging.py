@@ -53,7 +53,7 @@ class Ring:
     def __init__(self, queue: cl.CommandQueue, threads: int) -> None:
         self._pinned = Pinned(queue, _PIECES * _PIECE_BYTES)
         self._slots = self._pinned.bytes.reshape(_PIECES, _PIECE_BYTES)
-        self._copy = _copier(threads)
+        self._copy = copier(threads)
         self._sent: collections.deque[cl.Event] = collections.deque()
         """A transfer's event waits for it when it is dropped, so the last ones stay here."""
 
@@ -97,9 +97,10 @@ class Ring:
                 turn += 1
 
 
-def _copier(threads: int) -> Callable[[Array, Array], None]:
+def copier(threads: int) -> Callable[[Array, Array], None]:
+    """Give a function that copies a large array on so many threads. The first call compiles it."""
     if threads == 1 or os.name != "posix":
         return np.copyto
-    from ulna.native.copying import Copier  # a model with small arrays need not start the pool
+    from ulna.native.copying import Copier  # the pool needs POSIX
 
     return Copier(min(threads, _MOST_THREADS))
