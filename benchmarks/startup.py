@@ -151,7 +151,7 @@ def _table(title: str, figures: dict[str, dict[str, Figure]]) -> str:
     rows = [
         [
             f"`{model}`" + " (disagrees)" * (not by_name[engines.ULNA].agrees),
-            *(f"{each.seconds:.2f}" for each in by_name.values()),
+            *(f"{each.seconds:.3f}" for each in by_name.values()),
             *(f"{each.peak_memory_mb:.0f}" for each in by_name.values()),
             *map(report.ratio_text, ratios[model].values()),
         ]

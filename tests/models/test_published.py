@@ -65,6 +65,7 @@ def forbid_compiling(monkeypatch):
 def cached_models(monkeypatch):
     """Turns the model cache on, and gives a function that lists it. Kernels stay cached for other tests; models go."""
     folder = cache.folder() / "models"
+    shutil.rmtree(folder, ignore_errors=True)  # another test's subprocess may have left some
     cache_models(monkeypatch)
     yield lambda: list(folder.glob("*"))
     shutil.rmtree(folder, ignore_errors=True)
