@@ -1,8 +1,8 @@
 from tests.support.graphs import census, optimized
+from tests.support.layers import graph_of
 from tests.support.onnx import Net, floats
 from ulna.compiler.passes.duplicates import merge_duplicates
-from ulna.ir.graph import Graph
-from ulna.layers.builder import constant, input_port, output_port
+from ulna.layers.builder import constant
 from ulna.layers.tensor.elementwise import add
 
 
@@ -16,7 +16,6 @@ def test_only_the_same_work_on_the_same_inputs_is_merged():
 
 def test_constants_of_one_array_become_one():
     table = floats(4)
-    x = input_port("x", table.dtype, [4])
-    y = add(add(add(x.node, constant(table)), constant(table)), constant(table + 1))
-    merged = merge_duplicates(Graph((x,), (output_port("y", y),)))
+    arrays = table, table, table + 1
+    merged = merge_duplicates(graph_of(lambda x: [add(x, constant(each)) for each in arrays], floats(4)))
     assert sum(node.array is not None for node in merged.nodes) == 2
