@@ -134,6 +134,16 @@ class Executable(Protocol):
     def steps(self) -> Sequence[Step]: ...
 
 
+@runtime_checkable
+class UpdatesInPlace(Protocol):
+    """An executable that leaves some of its results in donated inputs. Its workload is given only the other outputs."""
+
+    @property
+    def in_place(self) -> tuple[tuple[int, int], ...]:
+        """The position of each such output, and of its input."""
+        ...
+
+
 class Workload(Protocol):
     """An executable that is linked into this process. It never changes, so any number of runs may share it."""
 
@@ -202,6 +212,19 @@ class Storable(Protocol):
     def fingerprint(self) -> str:
         """All that an executable depends on, other than its partition and Ulna's code."""
         ...
+
+
+@runtime_checkable
+class KeepsComposites(Protocol):
+    """A backend with kernels of its own for `ops.Attention` and `ops.PackedMatMul`."""
+
+    @property
+    def keeps_composites(self) -> bool: ...
+
+
+def keep_composites(backends: Sequence[Backend], pins: Mapping[str, str] | None = None) -> bool:
+    """Tell whether those go to a backend that has such kernels. A layer that is pinned may need them spelled out."""
+    return isinstance(backends[0], KeepsComposites) and backends[0].keeps_composites and not pins
 
 
 @runtime_checkable

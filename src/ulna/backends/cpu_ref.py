@@ -59,22 +59,25 @@ def executable_for(partition: Partition) -> RefExecutable:
 
 def step_of(node: Node) -> Step:
     moved = sum(each.type.bytes for each in (node, *dict.fromkeys(node.inputs)))
-    product_type = node.inputs[0].dtype.name if isinstance(node.op, ops.MatMul | ops.Conv) else None
+    product_type = node.inputs[0].dtype.name if isinstance(node.op, ops.Product) else None
     kind = f"{type(node.op).__name__}({node.op.name})" if isinstance(node.op, ops.Host) else type(node.op).__name__
     return Step(label("{} {}{}", kind, node.dtype, node.shape), node.sources, _operations(node), moved, product_type)
 
 
 def product_operations(node: Node) -> Dim:
     """Count a multiply and an add for each term of a convolution or matrix product. Any other node has none."""
+    if isinstance(node.op, ops.Attention):
+        queries, keys, _ = node.inputs[:3]
+        return 2 * (queries.size + node.size) * keys.shape[2]
     if isinstance(node.op, ops.Conv):
         return 2 * node.size * product(node.inputs[1].shape[:-1])
-    return 2 * node.size * node.inputs[0].shape[-1] if isinstance(node.op, ops.MatMul) else 0
+    return 2 * node.size * node.inputs[0].shape[-1] if isinstance(node.op, ops.Product) else 0
 
 
 def _operations(node: Node) -> Dim:
     """Count a node's operations. Outside products, whatever is done to an element counts as one."""
     match node.op:
-        case ops.MatMul() | ops.Conv():
+        case ops.MatMul() | ops.PackedMatMul() | ops.Conv() | ops.Attention():
             return product_operations(node)
         case ops.Pool(_, window):
             return node.size * product(window.size)

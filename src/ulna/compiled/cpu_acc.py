@@ -33,6 +33,7 @@ class SizeField(IntEnum):
 @dataclass(frozen=True)
 class CpuExecutable:
     steps: tuple[Step, ...]
+    in_place: tuple[tuple[int, int], ...]
     objects: tuple[bytes, ...]
     functions: tuple[str, ...]
     """The name of each step's kernel."""

@@ -6,11 +6,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ulna import log
-from ulna.backend import Backend
+from ulna.backend import Backend, keep_composites
 from ulna.compiled.model import CompiledModel, Interface, Variant, info_of
 from ulna.compiler.assignment import Assignment
 from ulna.compiler.drawing import dot_of
 from ulna.compiler.importing import ModelSource, read_guessing
+from ulna.compiler.passes.decoding import for_decoding
 from ulna.compiler.passes.trimming import without_later_measures
 from ulna.compiler.pipeline import optimize
 from ulna.compiler.planning import plan_of
@@ -38,7 +39,10 @@ def assign(
     for name in sorted((pins or {}).keys() - names):
         raise Error(f"the model has no layer {name!r} to pin; {nearest_names(name, names)}")
     has_variants = bool(graph.guesses) or any(None in shape for shape in variant.shapes or ())
-    return Assignment(optimize(graph), backends, pins, has_variants=has_variants)
+    if request.decoding:
+        graph = for_decoding(graph, request.decoding)
+    graph = optimize(graph, keeps_composites=keep_composites(backends, pins))
+    return Assignment(graph, backends, pins, has_variants=has_variants)
 
 
 def compile_model(assignment: Assignment, *, is_last_use: bool = False) -> CompiledModel:
@@ -61,7 +65,7 @@ def compile_model(assignment: Assignment, *, is_last_use: bool = False) -> Compi
         slow_products=tuple(
             f"{describe(node.sources)} ({'; '.join(refusals)})"
             for node, backend, refusals in assignment.choices()
-            if isinstance(node.op, ops.Conv | ops.MatMul) and backend.name == "CpuRef"
+            if isinstance(node.op, ops.Product) and backend.name == "CpuRef"
         ),
         dot=dot_of(assignment),
     )

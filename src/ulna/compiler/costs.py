@@ -52,8 +52,10 @@ def _multiply_adds(node: Node, sizes: Sizes) -> int | None:
     match node.op:
         case ops.Conv():
             return size_if_known(node.size * dims.product(node.inputs[1].shape[:-1]), sizes)
-        case ops.MatMul():
+        case ops.MatMul() | ops.PackedMatMul():
             return size_if_known(node.size * node.inputs[0].shape[-1], sizes)
+        case ops.Attention():
+            return size_if_known((node.inputs[0].size + node.size) * node.inputs[1].shape[2], sizes)
         case While((body,)):
             each, most = multiply_adds(body, *_sizes_of_bodies(node, sizes)), elements_of(node.inputs[0])
             rounds = None if most is None else size_if_known(most.item(), sizes)

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import TypeAlias
 
 from ulna import dump, log
+from ulna.compiler.passes.attention import find_attention, spell_out_attention
 from ulna.compiler.passes.broadcasts import hoist_broadcasts
 from ulna.compiler.passes.duplicates import merge_duplicates
 from ulna.compiler.passes.expansion import expand_composites
 from ulna.compiler.passes.folding import fold_pads, fold_scales
+from ulna.compiler.passes.packing import pack_weights, unpack_weights
 from ulna.compiler.passes.quantization import sink_dequantizes
 from ulna.compiler.passes.rewriting import IsShared, rewrite
 from ulna.compiler.passes.sizes import unify_sizes
@@ -20,43 +24,54 @@ from ulna.ir.graph import Graph, Node, describe
 from ulna.ir.printer import format_graph
 from ulna.ir.verifier import verify
 
-PASSES = (
-    unify_sizes,
-    hoist_broadcasts,
-    sink_transposes,
-    sink_dequantizes,
-    expand_composites,
-    tabulate,
-    fold_pads,
-    fold_scales,
-    merge_duplicates,
-)
+_Pass: TypeAlias = Callable[[Graph], Graph]
 
 
-def optimize(graph: Graph) -> Graph:
-    """Run the passes on an imported graph, and then on the bodies of its branches and loops."""
+def passes(*, keeps_composites: bool) -> list[_Pass]:
+    return [
+        unify_sizes,
+        *([] if keeps_composites else [spell_out_attention]),
+        hoist_broadcasts,
+        sink_transposes,
+        sink_dequantizes,
+        *([find_attention, pack_weights] if keeps_composites else []),
+        unpack_weights,
+        expand_composites,
+        tabulate,
+        fold_pads,
+        fold_scales,
+        merge_duplicates,
+    ]
+
+
+def optimize(graph: Graph, *, keeps_composites: bool = False) -> Graph:
+    """Run the passes on an imported graph, and then on the bodies of its branches and loops.
+
+    Attention and products with packed weights stay whole if the backends `keep_composites`.
+    """
     with log.phase("optimizing the graph"):
-        return _optimize(graph)
+        return _optimize(graph, passes(keeps_composites=keeps_composites))
 
 
-def _optimize(graph: Graph, owner: Node | None = None) -> Graph:
+def _optimize(graph: Graph, chosen: Sequence[_Pass], owner: Node | None = None) -> Graph:
     """Optimize the model's graph, or a body of `owner`."""
     is_expanded = False
     _dump(graph, owner, "import", is_expanded)
-    for each in PASSES:
+    for each in chosen:
         with log.phase(f"running {each.__name__}", logging.DEBUG):
             graph = each(graph)
         is_expanded |= each is expand_composites
         _dump(graph, owner, each.__name__, is_expanded)
     verify(graph)
+
+    def optimize_bodies(node: Node, _: IsShared) -> Node | None:
+        if not isinstance(node.op, Control):
+            return None
+        bodies = tuple(_optimize(body, chosen, node) for body in node.op.bodies)
+        return replace(node, op=replace(node.op, bodies=bodies))
+
     has_bodies = any(isinstance(node.op, Control) for node in graph.nodes)
-    return rewrite(graph, _optimize_bodies) if has_bodies else graph
-
-
-def _optimize_bodies(node: Node, _: IsShared) -> Node | None:
-    if not isinstance(node.op, Control):
-        return None
-    return replace(node, op=replace(node.op, bodies=tuple(_optimize(body, node) for body in node.op.bodies)))
+    return rewrite(graph, optimize_bodies) if has_bodies else graph
 
 
 def _dump(graph: Graph, owner: Node | None, stage: str, is_expanded: bool) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from ulna.backend import UpdatesInPlace
 from ulna.compiled.plan import Branch, Compute, Control, Generate, Loop, Pick, Plan, Segment, Stage
 from ulna.compiler.assignment import Assignment
 from ulna.compiler.partitioning import GENERATED
@@ -16,12 +17,12 @@ from ulna.ir.size_program import Opcode, Operand, SizeAssembler
 def plan_of(assignment: Assignment, *, is_last_use: bool = False) -> Plan:
     graph = assignment.graph
     axes = {
-        (i, axis): symbol
+        symbol: (i, axis)
         for i, port in enumerate(graph.inputs)
         for axis, dim in enumerate(port.type.shape)
         if (symbol := dims.as_symbol(dim))
     }
-    symbols, unmeasured, unchecked = list(axes.values()), list(graph.measures), list(graph.checks)
+    symbols, unmeasured, unchecked = list(axes), list(graph.measures), list(graph.checks)
     slots = {port.node: i for i, port in enumerate(graph.inputs)}
     segments, stages, fresh = list[Segment](), list[Stage](), set[Node]()
 
@@ -50,7 +51,11 @@ def plan_of(assignment: Assignment, *, is_last_use: bool = False) -> Plan:
             generate(part.nodes)
             stages += _control_stages(part.nodes, slots, assignment)
         else:
-            outputs = tuple((slots.setdefault(node, len(slots)), node.type) for node in part.outputs)
+            executable = compiled[1]
+            reused = dict(executable.in_place) if isinstance(executable, UpdatesInPlace) else {}
+            slots.update((part.outputs[result], slots[part.inputs[source]]) for result, source in reused.items())
+            new = (node for position, node in enumerate(part.outputs) if position not in reused)
+            outputs = tuple((slots.setdefault(node, len(slots)), node.type) for node in new)
             stages.append(Compute(*compiled, tuple(map(slots.__getitem__, part.inputs)), outputs))
             fresh.update(part.outputs)
         measure_what_is_ready()
@@ -60,7 +65,7 @@ def plan_of(assignment: Assignment, *, is_last_use: bool = False) -> Plan:
     results = [port.node for port in graph.outputs]
     copied = (i for i, node in enumerate(results) if node in results[:i] or not (node in fresh or _is_branch(node)))
     output_slots = tuple(map(slots.__getitem__, results))
-    return Plan(len(graph.inputs), len(slots), tuple(axes), tuple(segments), output_slots, tuple(copied))
+    return Plan(len(graph.inputs), len(slots), tuple(axes.values()), tuple(segments), output_slots, tuple(copied))
 
 
 def kind_of(op: control.Control) -> Branch | Loop:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from ulna.errors import Error, UnsupportedError
 from ulna.ir.graph import Graph, Port
@@ -19,6 +19,18 @@ InnerTensors: TypeAlias = Mapping[str, Callable[[], Port]]
 """What the layers outside branches and loops write, by name and in order. Making a port may raise UnsupportedError."""
 
 
+PAST_LENGTH = "ulna.past_length"
+"""The input that a decoder gains if its cache grows in place. It is empty, and its last size is the rows in use."""
+
+
+class Decoding(NamedTuple):
+    """The ports of a model that is to generate text. The importers ignore it, and `passes.decoding` acts on it."""
+
+    caches: tuple[tuple[str, str], ...]
+    """Each past's input, with its present's output."""
+    logits: str
+
+
 @dataclass(frozen=True)
 class Request:
     signature: str | None = None
@@ -31,6 +43,7 @@ class Request:
     """The user's own, by name."""
     overridden: tuple[str, ...] = ()
     """Inputs with a default that must be inputs of the graph, even if the importer would take them for weights."""
+    decoding: Decoding | None = None
 
     def applied_to(self, graph: Graph, inner: InnerTensors) -> Graph:
         """The graph with the outputs that are asked for. Its builder must still be the current one."""

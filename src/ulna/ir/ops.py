@@ -8,9 +8,10 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Any, ClassVar, Literal, TypeAlias, TypeVar
 
 from ulna.ir.dims import Dim, Formula, Shape, bounds, simplest
+from ulna.ir.packing import Layout
 from ulna.ir.scalar import Expr
 from ulna.ir.scalar.dtypes import BYTES, FLOAT32, INT16, INT32, INT64, Array, DType
 from ulna.ir.types import Quantization, TensorType
@@ -31,6 +32,8 @@ class Op:
 @dataclass(frozen=True, eq=False)
 class Input(Op):
     type: TensorType
+    is_donated: bool = False
+    """Whether a run may overwrite it. Its one reader is then a Scatter, whose result may take its place."""
 
     def infer(self, *inputs: TensorType) -> TensorType:
         return self.type
@@ -180,6 +183,8 @@ class Scatter(Op):
     kind: Reduction | None
     axis: int
     batch_rank: int
+    is_distinct: bool = False
+    """Whether no place is named twice, so that the order does not matter."""
 
     def infer(self, *inputs: TensorType) -> TensorType:
         return TensorType(inputs[0].dtype, inputs[0].shape)
@@ -275,6 +280,46 @@ class Conv(Op):
         return TensorType(_sum_type(x.dtype), (x.shape[0], *self.window.output, weights.shape[-1]))
 
 
+@dataclass(frozen=True)
+class PackedMatMul(Op):
+    """Multiplies float32 `[rows, depth]` by weights that the second input holds as `layout` says.
+
+    If it `rounds`, the rows go through `RoundBlocks` first, and the products are made on the integers.
+    """
+
+    layout: Layout
+    rounds: bool
+    zero_point: ClassVar[int] = 0
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        return TensorType(FLOAT32, (inputs[0].shape[0], self.layout.columns))
+
+
+Product: TypeAlias = Conv | MatMul | PackedMatMul
+
+
+@dataclass(frozen=True)
+class Attention(Op):
+    """For each query, the mean of the values under a softmax of its scores: `[batch, queries, heads, features]`.
+
+    The inputs are queries `[batch, heads, queries, features]`; keys and values `[batch, groups, keys, features]`, where
+    neighbouring heads share a group; `first`, `stop` and `sinks`, with a number for each query; and further operands.
+    Those last four kinds broadcast against `[batch, heads, queries, keys]`.
+
+    A query sees the keys from `first` up to `stop`, and gives zeros if there are none. Its sink is one more score, with
+    no value. Only a backend that `keeps_composites` meets this or a PackedMatMul.
+    """
+
+    score: Expr
+    """Of the dot product of a query and a key, and then of the operands' elements."""
+    drops_nan: bool = False
+    """Whether a query whose softmax is NaN gives zeros."""
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        batch, heads, steps, _ = inputs[0].shape
+        return TensorType(inputs[0].dtype, (batch, steps, heads, inputs[2].shape[3]))
+
+
 @dataclass(frozen=True, eq=False)
 class Host(Op):
     """Work that has no kernel, such as sorting, by its name in `reference.host.OPERATORS`. Only CpuRef takes one."""
@@ -328,6 +373,47 @@ class Softmax(Op):
     def infer(self, *inputs: TensorType) -> TensorType:
         return TensorType(inputs[0].dtype, inputs[0].shape)
 
+
+@dataclass(frozen=True)
+class Unpack(Op):
+    """Float32 weights of `[columns, depth]`, from three constants that folding leaves as they are.
+
+    The first is `[columns, blocks, bytes]` of unsigned codes, lowest bits first. The others are each block's scale and
+    zero point, as float32. The last block may reach beyond the depth.
+    """
+
+    bits: int
+    depth: int
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        return TensorType(FLOAT32, (inputs[0].shape[0], self.depth))
+
+
+@dataclass(frozen=True)
+class RoundBlocks(Op):
+    """Rounds each block along the last axis to multiples of its largest magnitude over 127, ties to even."""
+
+    block: int
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        return TensorType(FLOAT32, inputs[0].shape)
+
+
+@dataclass(frozen=True)
+class Append(Op):
+    """The next cache of keys or values, `[batch, groups, room, features]`, from the past, the new rows and `starts`.
+
+    Each sequence has its first `starts` rows of the past, then the new rows, and then zeros. `starts` is `[batch, 1]`.
+    """
+
+    room: Dim
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        batch, groups, _, features = inputs[1].shape
+        return TensorType(inputs[1].dtype, (batch, groups, self.room, features))
+
+
+Composite: TypeAlias = Quantize | Dequantize | Softmax | Unpack | RoundBlocks | Append
 
 _Part = TypeVar("_Part")
 

@@ -16,7 +16,7 @@ def verify(graph: Graph, *, allows_composites: bool = False) -> None:
     for node in graph.nodes:
         assert node in inputs or not isinstance(node.op, ops.Input), f"{_where(node)} is no input of the graph"
         assert symbols_in(node.op) <= bound, f"{_where(node)} uses a symbol that nothing binds"
-        is_composite = isinstance(node.op, ops.Quantize | ops.Dequantize | ops.Softmax)
+        is_composite = isinstance(node.op, ops.Composite)
         assert allows_composites or not is_composite, f"{_where(node)} was not expanded"
         assert _operands_fit(node), f"{_where(node)} cannot take {node.inputs}"
     for port in graph.outputs:

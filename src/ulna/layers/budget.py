@@ -63,7 +63,7 @@ class Budget:
 
 def _terms_in_sums(op: ops.Op, arrays: Sequence[Array]) -> int:
     match op:
-        case ops.MatMul():
+        case ops.MatMul() | ops.PackedMatMul():
             return int(arrays[0].shape[-1])
         case ops.Conv():
             return math.prod(arrays[1].shape[:-1])

@@ -24,16 +24,7 @@ _MOST_TAPS = 1 << 12
 
 LONGEST_SIZE_LIST = 256
 
-_NEVER_FOLDED = (
-    ops.Input,
-    ops.Const,
-    ops.Host,
-    control.Control,
-    control.Result,
-    ops.Quantize,
-    ops.Dequantize,
-    ops.Softmax,
-)
+_NEVER_FOLDED = ops.Input | ops.Const | ops.Host | ops.Attention | control.Control | control.Result | ops.Composite
 """Composites fold once they are expanded. Until then, integer weights must stay integers."""
 
 _MOVES = (ops.Reshape, ops.Transpose, ops.Broadcast, ops.Slice, ops.Concat)

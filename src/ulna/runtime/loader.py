@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from ulna import limits, log
@@ -12,7 +13,7 @@ from ulna.backend import Backend
 from ulna.compiled import store
 from ulna.compiled.model import CompiledModel, Variant
 from ulna.importers.model_file import ModelFile
-from ulna.importers.request import Shapes
+from ulna.importers.request import Decoding, Request, Shapes
 from ulna.native import heap
 from ulna.runtime.linking import LinkedModel
 from ulna.runtime.options import Options
@@ -36,8 +37,15 @@ def source_of(model: object) -> ModelFile | NetworkSource:
 class Loader:
     """A model's source, with the options and the backends that it was loaded with."""
 
-    def __init__(self, source: ModelFile | NetworkSource, options: Options, backends: Sequence[Backend]) -> None:
+    def __init__(
+        self,
+        source: ModelFile | NetworkSource,
+        options: Options,
+        backends: Sequence[Backend],
+        decoding: Decoding | None = None,
+    ) -> None:
         self.source, self.options, self.backends, self.limits = source, options, backends, options.limits_in_force
+        self._decoding = decoding
         self._tuning: Tuning | None = None
 
     def load(self, variant: Variant, feed_shapes: Shapes = ()) -> LinkedModel:
@@ -62,12 +70,16 @@ class Loader:
         from ulna.compiler.compiler import assign
 
         with limits.applied(self.limits):
-            return assign(self.source, self.options.request, variant, self.backends, self.options.pin, feed_shapes)
+            return assign(self.source, self._request, variant, self.backends, self.options.pin, feed_shapes)
+
+    @property
+    def _request(self) -> Request:
+        return replace(self.options.request, decoding=self._decoding)
 
     def _compiled(self, variant: Variant, feed_shapes: Shapes) -> tuple[CompiledModel, bool]:
         """Return the compiled model, and whether the compiler had a part in that."""
         assignment = self._tuned(variant, feed_shapes) if self.options.tune else None  # its results are part of the key
-        entry = store.entry_for(self.source, self.options.request, variant, self.options.pin, self.backends)
+        entry = store.entry_for(self.source, self._request, variant, self.options.pin, self.backends)
         if entry and (compiled := entry.recall()):
             return compiled, assignment is not None
         from ulna.compiler.compiler import compile_model

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from ulna.backends import open_backends
 from ulna.compiled.model import Variant
 from ulna.importers.model_file import ModelFile
-from ulna.importers.request import Shapes
+from ulna.importers.request import Decoding, Shapes
 from ulna.layers.ranks import UnknownRankError
 from ulna.limits import Limits
 from ulna.runtime.loader import Loader, source_of
@@ -72,9 +72,11 @@ def load(
     return _loaded(source_of(model), options, None)
 
 
-def load_with_shapes(model: object, shapes: Shapes | None, **options: Any) -> Model:
-    """Load with other shapes for the inputs than the file declares. It is for the drop-ins, and is not public."""
-    return _loaded(source_of(model), Options(**options), shapes)
+def load_with_shapes(
+    model: object, shapes: Shapes | None, *, decoding: Decoding | None = None, **options: Any
+) -> Model:
+    """Load with other shapes for the inputs than the file declares. It is not public."""
+    return _loaded(source_of(model), Options(**options), shapes, decoding)
 
 
 def unpickle(model: object, data: Mapping[str, bytes], shapes: Shapes | None, options: Mapping[str, Any]) -> Model:
@@ -88,7 +90,9 @@ def unpickle(model: object, data: Mapping[str, bytes], shapes: Shapes | None, op
 copyreg.pickle(Model, lambda model: (unpickle, contents_of(model)))
 
 
-def _loaded(source: ModelFile | NetworkSource, options: Options, shapes: Shapes | None) -> Model:
+def _loaded(
+    source: ModelFile | NetworkSource, options: Options, shapes: Shapes | None, decoding: Decoding | None = None
+) -> Model:
     backends = open_backends(
         options.backend_names,
         options.thread_count,
@@ -96,7 +100,7 @@ def _loaded(source: ModelFile | NetworkSource, options: Options, shapes: Shapes 
         precision=options.precision,
         tune=options.tune,
     )
-    loader = Loader(source, options, backends)
+    loader = Loader(source, options, backends, decoding)
     try:
         return Model(loader.load(Variant(shapes)), loader, shapes)
     except UnknownRankError as declared:

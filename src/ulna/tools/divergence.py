@@ -240,7 +240,7 @@ def _stored_between_kernels(assignment: Assignment) -> set[Node]:
             continue
         kernels = with_fused_attention(fuse(part.inputs, part.nodes, part.outputs), _is_attention).kernels
         attentions = [kernel.sources for kernel in kernels if isinstance(kernel, FusedAttention)]
-        operands = (each for node in part.nodes if isinstance(node.op, ops.Conv | ops.MatMul) for each in node.inputs)
+        operands = (each for node in part.nodes if isinstance(node.op, ops.Product) for each in node.inputs)
         readers = readers_of(part.nodes)
         for node in filter(_is_tensor, {*stored_nodes(part.nodes, part.outputs), *operands}):
             layers = node.sources.union(*(reader.sources for reader in readers.get(node, ())))

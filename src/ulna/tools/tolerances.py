@@ -106,7 +106,7 @@ class Tolerances:
 def _is_float_sum(node: Node) -> bool:
     op = node.op
     is_total = isinstance(op, ops.Reduce | ops.Pool | ops.Cumulate) and op.kind == "add"
-    return is_float(node.dtype) and (is_total or isinstance(op, ops.Conv | ops.MatMul))
+    return is_float(node.dtype) and (is_total or isinstance(op, ops.Product))
 
 
 def _largest_sums(window: ops.Window, x: Array, weights: Array, shape: tuple[int, ...]) -> Array | None:

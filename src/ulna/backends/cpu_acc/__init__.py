@@ -30,12 +30,14 @@ class CpuAcc:
     def fingerprint(self) -> str:
         return f"{self._isa} {compiler_fingerprint()}"
 
+    @property
+    def keeps_composites(self) -> bool:
+        return _can_run()
+
     def validate(self, node: Node) -> str | None:
         if isinstance(node.op, ops.Host):
             return "it has no kernel for this"
-        if os.name != "posix" or sys.maxsize < 2**32:
-            return "it needs a 64-bit Linux or macOS"
-        return None
+        return None if _can_run() else "it needs a 64-bit Linux or macOS"
 
     def validate_island(self, partition: Partition) -> str | None:
         return None
@@ -59,3 +61,7 @@ class CpuAcc:
 
     def size_evaluator(self, program: SizeProgram) -> Evaluate:
         return sizes.evaluator(program)
+
+
+def _can_run() -> bool:
+    return os.name == "posix" and sys.maxsize > 2**32

@@ -54,6 +54,7 @@ def assemble(program: Program, written: Iterable[Routine], isa: Isa, threads: in
     waits = (phase != before for before, phase in itertools.pairwise([0, *phases]))
     return CpuExecutable(
         steps=steps,
+        in_place=tuple((i, place_of[each]) for i, each in enumerate(program.outputs) if each in program.inputs),
         objects=code.objects,
         functions=code.names,
         arguments=np.array([place_of[each] for each in arguments], INT32),

@@ -14,9 +14,7 @@ from ulna.compiler.fusion.kernels import Buffer, Kernel, Product, Program, parts
 from ulna.compiler.fusion.products import as_matrices
 from ulna.ir import dims, ops
 from ulna.ir.dims import Dim
-
-_LARGEST_HEAD = 256
-"""Each band of rows reads all the keys and values, which with more would cost more than storing the scores."""
+from ulna.layers.nn.attention import LARGEST_HEAD
 
 _MOST_LINKS = 16
 """Fused attention is compiled as one function, in a time that grows faster than its length."""
@@ -57,7 +55,7 @@ class FusedAttention(Kernel):
         return (
             scores.right.buffer.array is None
             and values.right.buffer.array is None
-            and all(dims.bounds(size)[1] <= _LARGEST_HEAD for size in (scores.depth, self.shape[-1]))
+            and all(dims.bounds(size)[1] <= LARGEST_HEAD for size in (scores.depth, self.shape[-1]))
         )
 
 
@@ -129,6 +127,8 @@ def _matrices(kernel: Kernel) -> tuple[Dim, Dim] | None:
 
 def _in_rows(kernel: Kernel, rows: Dim) -> Kernel | None:
     """The kernel over a space of so many rows. One that gives a number for each, such as a sum, may lack an axis."""
+    if kernel.is_opaque:
+        return None
     if kernel.shape and dims.product(kernel.shape[:-1]) == rows:
         return kernel
     if kernel.product is None and kernel.order is None and dims.product(kernel.shape) == rows:

@@ -15,7 +15,7 @@ _CHEAP_STEPS = 4
 
 def has_template(node: Node) -> bool:
     """Whether a node is a product that backends schedule by hand. Those of other types become folds."""
-    return isinstance(node.op, ops.Conv | ops.MatMul) and node.inputs[0].dtype in (FLOAT32, *BYTES)
+    return isinstance(node.op, ops.Product) and node.inputs[0].dtype in (FLOAT32, *BYTES)
 
 
 def stored_nodes(nodes: Sequence[Node], outputs: Sequence[Node]) -> set[Node]:
@@ -26,9 +26,9 @@ def stored_nodes(nodes: Sequence[Node], outputs: Sequence[Node]) -> set[Node]:
     for node in reversed(nodes):
         wanted_by: set[Hashable] = set()
         for reader in readers.get(node, ()):
-            if isinstance(reader.op, ops.Concat | ops.Pad | ops.Scatter | ops.Cumulate):
+            if isinstance(reader.op, ops.Concat | ops.Pad | ops.Scatter | ops.Cumulate | ops.Attention):
                 wanted_by.update((reader, place) for place, each in enumerate(reader.inputs) if each is node)
-            elif isinstance(reader.op, ops.Conv | ops.MatMul):
+            elif isinstance(reader.op, ops.Product):
                 wanted_by.add(node)
             else:
                 wanted_by |= kernels[reader]

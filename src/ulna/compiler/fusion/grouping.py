@@ -9,6 +9,7 @@ from ulna.compiler.fusion import folds, kernels, ordered
 from ulna.compiler.fusion.affine import row_major
 from ulna.compiler.fusion.boundaries import has_template, stored_nodes
 from ulna.compiler.fusion.kernels import Buffer, Kernel, Product, Program, View, as_view, has_fold, size_value
+from ulna.compiler.fusion.online_attention import AttentionKernel
 from ulna.ir import dims, ops, scalar
 from ulna.ir.checks import IndexCheck
 from ulna.ir.dims import Dim, Shape
@@ -64,14 +65,13 @@ class _Grouper:
             self._pad(node, node.op)
         elif isinstance(node.op, ops.Scatter):
             self._scatter(node, node.op)
+        elif isinstance(node.op, ops.Attention):
+            self._attention(node, node.op)
         elif isinstance(node.op, ops.Cumulate):
             term, sources = self._unless(node.inputs[0], has_fold), node.sources | self._lazy[node.inputs[0]].sources
             self.kernels.append(ordered.cumulate_kernel(node.op, self.allocate(node), term, sources))
-        elif isinstance(node.op, ops.Conv | ops.MatMul) and has_template(node):
-            left = self.view(node.inputs[0])
-            if left.address.strides[-1] != 1 and left.shape[-1] != 1:
-                left = self.store(node.inputs[0])
-            right = self.view(node.inputs[1])
+        elif isinstance(node.op, ops.Product) and has_template(node):
+            left, right = self._rows(node.inputs[0]), self.view(node.inputs[1])
             if isinstance(node.op, ops.Conv) and not right.is_whole:
                 right = self.store(node.inputs[1])
             product = Product(node.op, left, right)
@@ -96,6 +96,11 @@ class _Grouper:
 
     def view(self, node: Node) -> View:
         return as_view(self._lazy[node].expr, node.shape) or self.store(node)
+
+    def _rows(self, node: Node) -> View:
+        """Return a view whose last axis is contiguous."""
+        view = self.view(node)
+        return view if 1 in (view.address.strides[-1], view.shape[-1]) else self.store(node)
 
     def _write(self, target: View, lazy: _Lazy) -> None:
         if dims.product(target.shape) != 0:
@@ -133,6 +138,26 @@ class _Grouper:
         picks, update = range(op.axis, op.axis + indices[0].rank - op.batch_rank), self._unless(updates, has_fold)
         sources = node.sources.union(*(self._lazy[each].sources for each in node.inputs[1:]))
         self.kernels.append(ordered.scatter_kernel(op, whole.buffer, updates.shape, picks, address, update, sources))
+
+    def _attention(self, node: Node, op: ops.Attention) -> None:
+        queries, keys, values = map(self._rows, node.inputs[:3])
+        first, stop, sink, *operands = (self._unless(each, has_fold) for each in node.inputs[3:])
+        score = scalar.substitute(op.score, [kernels.product_leaf(node.dtype), *operands])
+        sources = node.sources.union(*(self._lazy[each].sources for each in node.inputs[3:]))
+        self.kernels.append(
+            AttentionKernel(
+                self.allocate(node),
+                score,
+                sources,
+                queries=queries,
+                keys=keys,
+                values=values,
+                first=first,
+                stop=stop,
+                sink=sink,
+                drops_nan=op.drops_nan,
+            )
+        )
 
     # Operands
 

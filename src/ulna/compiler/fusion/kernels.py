@@ -13,6 +13,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from typing import ClassVar
 
 import numpy as np
 
@@ -89,13 +90,15 @@ class Fold:
 class Product:
     """A convolution or a matrix product, with its operands. The last axis of `left` is contiguous."""
 
-    op: ops.Conv | ops.MatMul
+    op: ops.Product
     left: View
     right: View
 
     @property
     def depth(self) -> Dim:
         """How many products each sum has. It is a number if either operand says so."""
+        if isinstance(self.op, ops.PackedMatMul):
+            return self.op.layout.depth
         if isinstance(self.op, ops.Conv):
             return dims.product(self.right.shape[:-1])
         return self.right.shape[-2] if isinstance(self.right.shape[-2], int) else self.left.shape[-1]
@@ -133,6 +136,9 @@ class Kernel:
     sources: frozenset[Source]
     product: Product | None = None
     order: Order | None = None
+
+    is_opaque: ClassVar[bool] = False
+    """Whether it does something else with `expr`, so that no other kernel can be joined to it."""
 
     @property
     def shape(self) -> Shape:
@@ -192,20 +198,13 @@ class Kernel:
 
     def moved(self, buffers: Mapping[Buffer, Buffer]) -> Kernel:
         """The same work with some buffers replaced. Where the new one has another type, loads and stores convert."""
-
-        def read_moved(part: Expr) -> Expr | None:
-            if part.op != "load" or part.data not in buffers:
-                return None
-            buffer = buffers[part.data]
-            return scalar.cast(scalar.make("load", buffer.dtype, part.args, buffer), part.dtype)
-
         target, product, order = self.target.moved(buffers), self.product, self.order
         return replace(
             self,
             target=target,
-            expr=scalar.cast(scalar.transform(self.expr, read_moved), target.buffer.dtype),
+            expr=scalar.cast(moved_loads(self.expr, buffers), target.buffer.dtype),
             product=product and product.moved(buffers),
-            order=order and replace(order, address=scalar.transform(order.address, read_moved)),
+            order=order and replace(order, address=moved_loads(order.address, buffers)),
         )
 
     def reshaped(self, shape: Shape) -> Kernel | None:
@@ -226,7 +225,10 @@ class Kernel:
 
 @dataclass(frozen=True)
 class Program:
-    """A partition as kernels, in an order in which they can run. Only an ordered one writes an element again."""
+    """A partition as kernels, in an order in which they can run. Only an ordered one writes an element again.
+
+    An output may be one of the inputs, if that was donated.
+    """
 
     inputs: tuple[Buffer, ...]
     kernels: tuple[Kernel, ...]
@@ -249,6 +251,16 @@ def load(view: View) -> Expr:
 
 def load_at(buffer: Buffer, address: Expr) -> Expr:
     return scalar.make("load", buffer.dtype, [address], buffer)
+
+
+def moved_loads(expr: Expr, buffers: Mapping[Buffer, Buffer]) -> Expr:
+    def read_moved(part: Expr) -> Expr | None:
+        if part.op != "load" or part.data not in buffers:
+            return None
+        buffer = buffers[part.data]
+        return scalar.cast(load_at(buffer, *part.args), part.dtype)
+
+    return scalar.transform(expr, read_moved)
 
 
 def product_leaf(dtype: DType) -> Expr:

@@ -9,13 +9,15 @@ from ulna.compiler.fusion.kernels import Buffer, Kernel, Program
 
 
 def phases_of(kernels: Sequence[Kernel]) -> list[int]:
-    """Numbers runs of kernels in which none reads what another writes."""
+    """Number runs of kernels in which none reads what another writes."""
     phases: list[int] = []
-    phase, written = 0, set[Buffer]()
+    phase, written, read = 0, set[Buffer](), set[Buffer]()
     for kernel in kernels:
-        if not written.isdisjoint(kernel.reads):
-            phase, written = phase + 1, set()
+        reads = kernel.reads
+        if not written.isdisjoint(reads) or kernel.target.buffer in read:
+            phase, written, read = phase + 1, set(), set()
         written.add(kernel.target.buffer)
+        read.update(reads)
         phases.append(phase)
     return phases
 

@@ -29,14 +29,14 @@ def _with_merges(program: Program, merge: Callable[[Kernel, Kernel], Kernel | No
     sole_writer: dict[Buffer, int] = {}
     for position, kernel in enumerate(program.kernels):
         candidates = (sole_writer[each] for each in kernel.reads if each in sole_writer and readers[each] == 1)
-        for earlier in sorted(candidates, reverse=True):
+        for earlier in [] if kernel.is_opaque else sorted(candidates, reverse=True):
             merged = merge(kept[earlier], kernel)
             if merged is not None:
                 del kept[earlier]
                 kernel = merged
                 break
         kept[position] = kernel
-        if writers[kernel.target.buffer] == 1 and kernel.target.is_whole:
+        if writers[kernel.target.buffer] == 1 and kernel.target.is_whole and not kernel.is_opaque:
             sole_writer[kernel.target.buffer] = position
     return replace(program, kernels=tuple(_live(list(kept.values()), program)))
 

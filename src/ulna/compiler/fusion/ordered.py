@@ -32,7 +32,7 @@ def scatter_kernel(
 ) -> Kernel:
     """Make a scatter's kernel. It runs over the updates, whose axes `picks` may name one place twice."""
     value = update if op.kind is None else scalar.call(op.kind, load_at(target, address), update)
-    return _in_order(op.kind, target, shape, picks, address, value, sources)
+    return _in_order(op.kind, target, shape, () if op.is_distinct else picks, address, value, sources)
 
 
 def _in_order(

@@ -8,7 +8,7 @@ from ulna.ir.graph import Graph, Node, ordered
 from ulna.ir.scalar.dtypes import BYTES, FLOAT32, INT16, is_integer
 from ulna.layers.quantized import reproducible
 
-_OPAQUE = (ops.Input, ops.Conv, ops.MatMul, ops.Host, control.Control)
+_OPAQUE = ops.Input | ops.Product | ops.Attention | ops.Host | control.Control
 """No formula decides the bits of their floats."""
 
 

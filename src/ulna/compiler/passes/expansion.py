@@ -19,6 +19,7 @@ from ulna.ir.scalar import Expr, meaning
 from ulna.ir.scalar.dtypes import BYTES, FLOAT32, INT32, INT64, UINT8, Array, integer_limits
 from ulna.ir.types import quantization_arrays
 from ulna.layers.builder import constant, crediting, emit
+from ulna.layers.nn.attention import appended
 from ulna.layers.quantized import wide_sums
 from ulna.layers.tensor import elementwise
 from ulna.layers.tensor.elementwise import apply
@@ -39,7 +40,7 @@ def expand_composites(graph: Graph) -> Graph:
     free, coarse = free_in_last_bit(graph), rounded_to_bytes(graph, _FINEST_TABLED_STEP)
 
     def expand(original: Node, node: Node, _: IsShared) -> Node | None:
-        is_product = isinstance(node.op, ops.Conv | ops.MatMul)
+        is_product = isinstance(node.op, ops.Product | ops.Attention)
         is_derived = isinstance(node.op, ops.Dequantize) or (
             not is_product and not from_integers.isdisjoint(node.inputs)
         )
@@ -49,6 +50,8 @@ def expand_composites(graph: Graph) -> Graph:
             rounded.add(result)
         elif isinstance(node.op, ops.Softmax):
             result = _softmax(node.inputs[0], node.op.axis, may_use_table=original in coarse)
+        elif isinstance(node.op, ops.Append):
+            result = appended(node.op, *node.inputs)
         elif is_derived and original in free and (found := as_binary(node)) and found[0] == "div":
             result = _quotient(*found[1:])
         if is_derived:

@@ -35,7 +35,7 @@ def free_in_last_bit(graph: Graph) -> set[Node]:
     quantized = _leading_only_to(graph, lambda node: isinstance(node.op, ops.Quantize), lambda _: True)
 
     def is_end(node: Node) -> bool:
-        is_rounded_anyway = isinstance(node.op, ops.Conv | ops.MatMul | ops.Softmax) and node in quantized
+        is_rounded_anyway = isinstance(node.op, ops.Product | ops.Softmax) and node in quantized
         return is_rounded_anyway or isinstance(node.op, ops.Quantize) or _uses_only(node, _SATURATING)
 
     def keeps_proportions(node: Node) -> bool:

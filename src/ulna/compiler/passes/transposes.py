@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from ulna.compiler.passes.rewriting import IsShared, reapply, rewrite
+from ulna.compiler.passes.rewriting import IsShared, reapply, rewrite_by_node
 from ulna.ir import ops
 from ulna.ir.graph import Graph, Node
 from ulna.layers.builder import crediting
@@ -20,7 +20,13 @@ _Item = TypeVar("_Item")
 
 
 def sink_transposes(graph: Graph) -> Graph:
-    return rewrite(graph, _sink)
+    """Sink transposes, but not past an output that joins tensors, such as a cache, which would then be copied twice."""
+    kept = {node for node in graph.roots if isinstance(node.op, ops.Concat) and any(map(_is_fed, node.inputs))}
+    return rewrite_by_node(graph, lambda node: None if node in kept else _sink)
+
+
+def _is_fed(x: Node) -> bool:
+    return isinstance((x.inputs[0] if isinstance(x.op, ops.Slice) else x).op, ops.Input)
 
 
 def _sink(node: Node, _: IsShared) -> Node | None:

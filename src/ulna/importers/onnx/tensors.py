@@ -13,6 +13,7 @@ from ulna.importers.onnx.external import Folder, external_content
 from ulna.importers.onnx.messages import TensorProto, TypeProto
 from ulna.importers.onnx.values import Narrow, NarrowType
 from ulna.ir.graph import Node
+from ulna.ir.packing import bit_fields
 from ulna.ir.scalar import dtypes
 from ulna.ir.scalar.dtypes import Array, DType
 from ulna.layers.builder import constant
@@ -130,12 +131,6 @@ def _carried(tensor: TensorProto, narrow: NarrowType, folder: Folder, raw_data: 
         raise ModelError(f"the data of tensor {tensor.name!r} is no {narrow.name}{list(shape)}: {error}") from None
     meanings = np.arange(2**narrow.bits, dtype=dtypes.UINT8).view(helper.tensor_dtype_to_np_dtype(tensor.data_type))
     return np.asarray(meanings.astype(narrow.carrier)[codes])
-
-
-def bit_fields(packed: Array, bits: int) -> Array:
-    """The numbers of so many bits in the bytes along the last axis. A byte's lowest bits come first."""
-    fields = (packed[..., None] >> np.arange(0, 8, bits, dtype=dtypes.UINT8)) & (2**bits - 1)
-    return np.asarray(fields.reshape(*packed.shape[:-1], packed.shape[-1] * 8 // bits))
 
 
 def _shape_of(tensor: TensorProto) -> tuple[int, ...]:

@@ -123,7 +123,7 @@ class Tensors:
             if index in self._computed:
                 raise MissingTensorError(f"tensor {self.name(index)!r} is read before it is written")
             array = self._constant(index)
-            self._values[index] = constant(self._unblocked(index, array) if self._has_blocks(index) else array)
+            self._values[index] = self._unblocked(index, array) if self._has_blocks(index) else constant(array)
         return self._values[index]
 
     def stored(self, index: int) -> Node:
@@ -178,7 +178,7 @@ class Tensors:
             raise ModelError(f"tensor {self.name(index)!r} cannot have shape {list(shape)}")
         return shape
 
-    def _unblocked(self, index: int, integers: Array) -> Array:
+    def _unblocked(self, index: int, integers: Array) -> Node:
         blocks = self._declared(index).quantization.blockwise
         zero_points = None if blocks.zero_points < 0 else self._constant(blocks.zero_points)
         return weights.dequantize_blocks(integers, blocks, self._constant(blocks.scales), zero_points)

@@ -9,7 +9,10 @@ import numpy as np
 from ulna import limits
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.tflite import schema
+from ulna.ir.graph import Node
 from ulna.ir.scalar.dtypes import FLOAT32, INT8, INT64, UINT8, Array, DType, is_float, is_integer
+from ulna.layers.builder import constant
+from ulna.layers.quantized import blockwise
 
 PACKED_TYPES: dict[str, tuple[DType, int]] = {"int2": (INT8, 2), "int4": (INT8, 4), "uint4": (UINT8, 4)}
 """The type that holds each once it is unpacked, and its bits."""
@@ -24,7 +27,7 @@ def unpack(data: Array, dtype: DType, bits: int) -> Array:
 
 def dequantize_blocks(
     integers: Array, blocks: schema.BlockwiseQuantization, scales: Array, zero_points: Array | None
-) -> Array:
+) -> Node:
     """The float32s that the integers stand for. Unless the file gives a block's shape, it lies along the last axis."""
     shape, block = integers.shape, blocks.block_shape or (*[1] * (integers.ndim - 1), blocks.block_size)
     if len(block) != len(shape) or any(length < 1 or size % length for size, length in zip(shape, block, strict=True)):
@@ -39,12 +42,16 @@ def dequantize_blocks(
             raise ModelError(f"{numbers.size} scales or zero points do not suit {math.prod(grid)} blocks")
         return numbers.astype(FLOAT32).reshape(grid)
 
+    if tuple(block[:-1]) == (1,) and integers.size:
+        offsets = np.zeros(1) if zero_points is None else for_each_block(zero_points)[:, 0, :, 0]
+        if packed := blockwise.from_integers(integers, block[-1], for_each_block(scales)[:, 0, :, 0], offsets):
+            return packed
     reals = integers.astype(FLOAT32).reshape([size for pair in pairs for size in pair])
     with np.errstate(all="ignore"):
         if zero_points is not None:
             reals -= for_each_block(zero_points)
         reals *= for_each_block(scales)
-    return reals.reshape(shape)
+    return constant(reals.reshape(shape))
 
 
 def sparse_places(sparsity: schema.SparsityParameters, shape: tuple[int, ...]) -> Array:

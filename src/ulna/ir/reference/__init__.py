@@ -8,7 +8,7 @@ import numpy as np
 
 from ulna.ir import ops, scalar
 from ulna.ir.dims import Sizes
-from ulna.ir.reference import host, movement, sums
+from ulna.ir.reference import attention, host, movement, packed, sums
 from ulna.ir.scalar.dtypes import INT64, Array
 from ulna.ir.types import TensorType
 
@@ -63,6 +63,10 @@ def _evaluate(op: ops.Op, *inputs: Array) -> Array:
             return sums.pool(op, *inputs)
         case ops.MatMul():
             return sums.matmul(op, *inputs)
+        case ops.PackedMatMul():
+            return packed.matmul(op, *inputs)
+        case ops.Attention():
+            return attention.attention(op, *inputs)
         case ops.Conv():
             return sums.conv(op, *inputs)
     raise AssertionError(f"{type(op).__name__} has no evaluator")

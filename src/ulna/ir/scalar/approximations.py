@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 
 from ulna.ir.scalar.dtypes import FLOAT32, INT32
 from ulna.ir.scalar.expr import Expr, bitcast, call, literal
-from ulna.ir.scalar.functions import clamp
+from ulna.ir.scalar.functions import clamp, maximum
 
 ROUNDER = 1.5 * 2**23
 """Adding it to a float32 below 2**22 rounds that to a whole number, which the sum's low bits then hold."""
@@ -33,12 +33,20 @@ def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
 
 def exp(x: Expr) -> Expr:
     """`2**n * exp(x - n ln 2)`. Results below 2e-38 become zero, which spares the CPU its slow subnormal path."""
-    x = clamp(x, -87.6, 89)
+    return _exp(clamp(x, -87.6, 89))
+
+
+def _exp(x: Expr) -> Expr:
     shifted = call("muladd", x, 1 / math.log(2), ROUNDER + 126)
     n = shifted - (ROUNDER + 126)
     rest = call("muladd", n, _LN2_HIGH - math.log(2), call("muladd", n, -_LN2_HIGH, x))
     half_power = bitcast(bitcast(shifted, INT32) << 23, FLOAT32)  # 2**(n - 1): 2**128 itself would overflow
     return _polynomial(rest, [2 * each for each in _EXP]) * half_power
+
+
+def exp_of_negative(x: Expr) -> Expr:
+    """`exp` of what is at most 0, or NaN, as in a softmax. It gives exactly 1 for 0."""
+    return _exp(maximum(x, -87.6))
 
 
 def _odd_ratio(x: Expr, reach: float, top: Sequence[float], bottom: Sequence[float]) -> Expr:

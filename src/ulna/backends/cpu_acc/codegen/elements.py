@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from ulna.backends.cpu_acc.codegen import arithmetic
@@ -72,6 +72,11 @@ def evaluate(code: Frame, root: Expr, point: Point) -> Value:
             case _:
                 known[expr] = arithmetic.compute(code, expr, [known[arg] for arg in expr.args])
     return known[root]
+
+
+def apply(code: Frame, root: Expr, operands: Mapping[Expr, Value]) -> Value:
+    """Write an expression whose leaves are literals, and values that are in registers."""
+    return evaluate(code, root, Point([], known=ChainMap(dict(operands))))
 
 
 def store(code: Frame, x: Value, target: View, point: Point) -> None:

@@ -6,7 +6,7 @@ import contextlib
 import copy
 import math
 import struct
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
@@ -157,6 +157,11 @@ class Frame(Function, Addressing[Value]):
             return super().index_operation(op, left, right)
         top, bottom = (self.convert("trunc", self.value(each), "i32") for each in (left, right))
         return self.convert("zext", self.binary(op, top, bottom), "i64")
+
+    def cases(self, count: Dim, few: int) -> Iterable[bool]:
+        """Write a body for `count <= few` and one for more, leaving out either if it cannot happen."""
+        low, high = dims.bounds(count)
+        return self.either(self.compare("sle", self.size(count), few)) if low <= few < high else [high <= few]
 
     # Rows
 

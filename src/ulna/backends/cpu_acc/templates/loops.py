@@ -16,9 +16,15 @@ from ulna.backends.cpu_acc.codegen.frame import Frame, Routine, best_width, is_r
 from ulna.backends.cpu_acc.codegen.non_temporal import NonTemporalWriter, may_bypass_cache
 from ulna.compiler.fusion.concat import FusedConcat
 from ulna.compiler.fusion.dense import dense_form
-from ulna.compiler.fusion.kernels import Kernel, Order, has_fold, map_indices, parts_of
+from ulna.compiler.fusion.kernels import Kernel, Order, has_fold, load_at, map_indices, parts_of
 from ulna.compiler.fusion.row_cache import with_row_cache
-from ulna.compiler.fusion.variation import fixed_along_row, shares_a_fold, varying_along_row
+from ulna.compiler.fusion.variation import (
+    address_terms,
+    fixed_along_row,
+    is_scattered,
+    shares_a_fold,
+    varying_along_row,
+)
 from ulna.ir import dims, scalar
 from ulna.ir.dims import Dim, Shape
 from ulna.ir.scalar import Expr
@@ -191,6 +197,8 @@ def ordered_routine(code: Frame, kernel: Kernel, order: Order) -> Routine:
     A task is a range of the points that do not depend on each other.
     """
     split = len(kernel.shape) - order.rank
+    if split and order.kind is None and (routine := _scattered_rows_routine(code, kernel, order, split)):
+        return routine
     free, bound = kernel.shape[:split], kernel.shape[split:]
     expr, count = lowered(kernel.expr, code.isa), dims.product(free)
     parts = dims.minimum(code.parts_for(kernel.operations), count)
@@ -200,6 +208,37 @@ def ordered_routine(code: Frame, kernel: Kernel, order: Order) -> Routine:
         code.store(
             value, code.address(kernel.target.buffer), elements.evaluate(code, lowered(order.address, code.isa), point)
         )
+    return Routine(kernel.label, code, parts)
+
+
+def _scattered_rows_routine(code: Frame, kernel: Kernel, order: Order, split: int) -> Routine | None:
+    """Write a scatter by vectors, if it replaces whole runs along the last of the axes that have no order."""
+    axes = [*range(split - 1), *range(split, len(kernel.shape)), split - 1]
+    expr, address = (
+        map_indices(lowered(each, code.isa), lambda a: a.transposed(axes)) for each in (kernel.expr, order.address)
+    )
+    place = load_at(kernel.target.buffer, address)
+    strides = (term.data.strides[-1] for term in address_terms(place) if term.op == "index")
+    if sum(strides) != 1 or is_scattered(place, varying_along_row(place)):
+        return None
+    *free, columns = kernel.shape[:split]
+    bound, count = kernel.shape[split:], dims.product(free)
+    parts = dims.minimum(code.parts_for(loop_cycles(code, [kernel])), count)
+    with code.loop(*code.share(code.task, parts, count)) as item, code.loop(0, code.size(dims.product(bound))) as step:
+        line = Point([*code.unravel(item, free), *code.unravel(step, bound), 0])
+        start = elements.evaluate(code, address, replace(line, known=line.known.new_child()))
+        for part in fixed_along_row(expr):
+            elements.evaluate(code, part, line)
+        for column, lanes in code.spans(
+            0,
+            code.size(columns),
+            columns,
+            _width(replace(kernel, expr=expr, target=replace(kernel.target, shape=(columns,))), code.isa.lanes),
+        ):
+            value = code.splat(elements.evaluate(code, expr, line.at(column, lanes)), lanes)
+            code.store(
+                code.convert("zext", value, storage_of(expr.dtype)), code.address(kernel.target.buffer), start + column
+            )
     return Routine(kernel.label, code, parts)
 
 

@@ -8,17 +8,20 @@ from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.onnx.layer import Layer, Lowering
 from ulna.importers.onnx.lowerings.microsoft_quantized import with_bias
 from ulna.importers.onnx.lowerings.quantized import in_blocks
-from ulna.importers.onnx.tensors import bit_fields
 from ulna.importers.onnx.values import Narrow
-from ulna.ir import scalar
+from ulna.ir import ops, scalar
 from ulna.ir.graph import Node
+from ulna.ir.packing import bit_fields
 from ulna.ir.scalar import Expr
 from ulna.ir.scalar.dtypes import FLOAT32, INT64, UINT8, Array
-from ulna.layers.builder import axis_of, constant, require_equal, size_scalar
+from ulna.layers.builder import axis_of, constant, emit, require_equal, size_scalar
 from ulna.layers.nn import linear
+from ulna.layers.quantized import blockwise
 from ulna.layers.tensor.elementwise import apply, cast, multiply, subtract, widened
 from ulna.layers.tensor.indexing import gather
-from ulna.layers.tensor.movement import broadcast_to, move_axis, narrow, require_broadcasts_to, reshape
+from ulna.layers.tensor.movement import broadcast_to, expand_dims, move_axis, narrow, require_broadcasts_to, reshape
+
+_INT8_LEVEL = 4
 
 _FP4_MAGNITUDES = np.array([0, 0.0625, 8, 12, 4, 6, 2, 3]) / 12
 _CODE_BOOKS = (
@@ -34,23 +37,28 @@ _CODE_BOOKS = (
 
 
 def matmul_n_bits(layer: Layer) -> Node:
-    """Lower a product with packed weights. They are dequantized, and the product is taken in float32."""
-    layer.disregard("accuracy_level")  # it only allows less accuracy
+    """Lower a product with packed weights. Only the highest `accuracy_level` matters: it rounds the activations."""
     (a, packed, scales), zero_points = layer.inputs(3), layer.optional(3)
     (depth, columns, block), bits = _sizes(layer), _bits(layer)
     if layer.flag("weight_prepacked") or packed.size == 0:
         raise UnsupportedError("weights must be neither empty nor packed for a device")
-    blocks = -(-depth // block)
-    by_block = (columns, blocks, 1)
+    blocks, rounds = -(-depth // block), layer.integer("accuracy_level", 0) == _INT8_LEVEL
+    by_block, x = (columns, blocks), widened(a)
     if zero_points is None:
-        zero_points = constant(1 << (bits - 1), FLOAT32)
+        zero_points = constant(np.broadcast_to(FLOAT32.type(1 << (bits - 1)), by_block))
+    elif zero_points.dtype == UINT8:
+        zero_points = _rows(zero_points, bits, columns, blocks)
+    scales, zero_points = (reshape(cast(each, FLOAT32), by_block) for each in (scales, zero_points))
+    if scales.array is None or zero_points.array is None or block * bits % 8:
+        integers = reshape(_rows(packed, bits, columns, blocks * block), (*by_block, block))
+        real = _real(integers, expand_dims(scales, [2]), expand_dims(zero_points, [2]))
+        weights = narrow(reshape(real, (columns, blocks * block)), 1, 0, depth)
     else:
-        is_packed = zero_points.dtype == UINT8
-        zero_points = reshape(_rows(zero_points, bits, columns, blocks) if is_packed else zero_points, by_block)
-    integers = reshape(_rows(packed, bits, columns, blocks * block), (columns, blocks, block))
-    real = _real(integers, reshape(scales, by_block), zero_points)
-    weights = move_axis(narrow(reshape(real, (columns, blocks * block)), 1, 0, depth), 0, 1)
-    return cast(with_bias(linear.matmul(widened(a), weights), layer.optional(5)), a.dtype)
+        codes = _counted_bytes(packed, columns * blocks * block * bits // 8).reshape(*by_block, -1)
+        weights = blockwise.from_codes(codes, bits, depth, scales.array, zero_points.array)
+        if rounds and x.rank and x.dtype == FLOAT32 and blockwise.may_round(block, zero_points.array):
+            x = emit(ops.RoundBlocks(block), x)
+    return cast(with_bias(linear.matmul(x, move_axis(weights, 0, 1)), layer.optional(5)), a.dtype)
 
 
 def matmul_bnb4(layer: Layer) -> Node:
@@ -63,8 +71,9 @@ def matmul_bnb4(layer: Layer) -> Node:
     depth, columns, block = _sizes(layer)
     if kind not in range(len(_CODE_BOOKS)) or not layer.flag("transB", True):
         raise UnsupportedError("quant_type must be 0 or 1, and transB must be 1")
-    require_equal(packed.size, (depth * columns + 1) // 2, "there are {} packed bytes where there must be {}")
-    codes = bit_fields(_bytes(packed).reshape(-1, 1), 4)[:, ::-1].ravel()[: depth * columns]
+    codes = bit_fields(_counted_bytes(packed, (depth * columns + 1) // 2).reshape(-1, 1), 4)[:, ::-1].ravel()[
+        : depth * columns
+    ]
     fractions = constant(_CODE_BOOKS[kind].astype(FLOAT32)[codes])
     real = in_blocks(_real, fractions, [reshape(scales, [scales.size]), constant(0)], 0, block)
     return cast(linear.matmul(widened(a), move_axis(reshape(real, (columns, depth)), 0, 1)), a.dtype)
@@ -73,8 +82,10 @@ def matmul_bnb4(layer: Layer) -> Node:
 def gather_block_quantized(layer: Layer) -> Node:
     """Lower a gather from a table that is quantized in blocks.
 
-    Only what is picked is dequantized, so a table of embeddings stays at a byte for each element.
+    Only what is picked is dequantized, so a table of embeddings stays small.
     """
+    if table := _embeddings(layer):
+        return cast(gather(table, layer.input(1)), layer.input(2).dtype)
     data, scales, zero_points = _table(layer)
     axis, blocked = (axis_of(layer.integer(*each), data.rank) for each in (("gather_axis", 0), ("quantize_axis", 1)))
     indices, block = layer.input(1), layer.integer("block_size", 128) or data.shape[blocked]
@@ -93,6 +104,24 @@ def gather_block_quantized(layer: Layer) -> Node:
         return cast(_real(picked, *parameters), scales.dtype)
     blocked += indices.rank - 1 if blocked > axis else 0
     return cast(in_blocks(_real, picked, parameters, blocked, block), scales.dtype)
+
+
+def _embeddings(layer: Layer) -> Node | None:
+    """Return the table as a product's weights would be, if it is a matrix with blocks along its rows."""
+    data, scales, block = layer.numbers(0), cast(layer.input(2), FLOAT32).array, layer.integer("block_size", 128)
+    zero_points = layer.numbers(3) if layer.is_given(3) else None
+    axes = layer.integer("gather_axis", 0), layer.integer("quantize_axis", 1)
+    if data.array is None or data.rank != 2 or scales is None or scales.ndim != 2 or axes not in ((0, 1), (0, -1)):
+        return None
+    if isinstance(layer.value(0), Narrow):
+        layer.disregard("bits")  # the type says it
+        return blockwise.from_tensors(data, 1, block, constant(scales), zero_points or constant(0, data.dtype))
+    bits, (rows, blocks) = _bits(layer), scales.shape
+    if not data.size or block * bits % 8 or data.shape != (rows, blocks * block * bits // 8):
+        return None
+    zeros = _rows(zero_points, bits, rows, blocks).array if zero_points else np.array(1 << (bits - 1))
+    assert zeros is not None
+    return blockwise.from_codes(_bytes(data).reshape(rows, blocks, -1), bits, blocks * block, scales, zeros)
 
 
 def _table(layer: Layer) -> tuple[Node, Node, Node]:
@@ -144,8 +173,12 @@ def _real(numbers: Node, scales: Node, zero_points: Node) -> Node:
 
 def _rows(packed: Node, bits: int, rows: int, count: int) -> Node:
     """Unpack `[rows, count]` integers. Each row starts a new byte."""
-    require_equal(packed.size, rows * -(-count * bits // 8), "there are {} packed bytes where there must be {}")
-    return constant(bit_fields(_bytes(packed).reshape(rows, -1), bits)[:, :count])
+    return constant(bit_fields(_counted_bytes(packed, rows * -(-count * bits // 8)).reshape(rows, -1), bits)[:, :count])
+
+
+def _counted_bytes(packed: Node, count: int) -> Array:
+    require_equal(packed.size, count, "there are {} packed bytes where there must be {}")
+    return _bytes(packed)
 
 
 def _bytes(packed: Node) -> Array:

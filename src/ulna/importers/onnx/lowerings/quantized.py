@@ -6,15 +6,16 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from ulna.errors import ModelError, UnsupportedError
+from ulna.importers.onnx import halves
 from ulna.importers.onnx.layer import Layer, Lowering
 from ulna.importers.onnx.lowerings import windows
 from ulna.importers.onnx.tensors import narrow_type_of
 from ulna.importers.onnx.values import Narrow, NarrowType
 from ulna.ir import dims
 from ulna.ir.graph import Node
-from ulna.ir.scalar.dtypes import FLOAT32, INT32, UINT8, DType, is_integer
+from ulna.ir.scalar.dtypes import FLOAT16, FLOAT32, INT32, UINT8, DType, is_integer
 from ulna.layers.builder import axis_of, constant, require_equal
-from ulna.layers.quantized import conversion, integer, wide_sums
+from ulna.layers.quantized import blockwise, conversion, integer, wide_sums
 from ulna.layers.tensor.elementwise import cast, clamp, divide, multiply, subtract
 from ulna.layers.tensor.movement import expand_dims, narrow, pad, require_broadcasts_to, reshape, transpose
 
@@ -67,7 +68,12 @@ def dequantize_linear(layer: Layer) -> Node:
     x, scale = layer.numbers(0), layer.numbers(1)
     if not (is_integer(x.dtype) or isinstance(layer.value(0), Narrow)):
         raise UnsupportedError(f"dequantizing {x.dtype} is not supported")
-    return cast(_converted(layer, x, x.dtype, dequantized), layer.dtype("output_dtype", scale.dtype))
+    dtype, block = layer.dtype("output_dtype", scale.dtype), layer.integer("block_size", 0)
+    if block and x.rank == 2 and scale.size != 1:
+        axis = axis_of(layer.integer("axis", 1), 2)
+        if weights := blockwise.from_tensors(x, axis, block, scale, zero_point_of(layer, 2, x.dtype)):
+            return halves.rounded(weights) if dtype == FLOAT16 else cast(weights, dtype)
+    return cast(_converted(layer, x, x.dtype, dequantized), dtype)
 
 
 def dequantized(x: Node, scale: Node, zero_point: Node) -> Node:

@@ -6,14 +6,14 @@ import numpy as np
 
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.tflite.operation import Lowering, Operation
-from ulna.ir import dims, scalar
+from ulna.ir import dims, ops, scalar
 from ulna.ir.graph import Node
 from ulna.ir.scalar import functions
 from ulna.ir.scalar.dtypes import INT64
-from ulna.layers.builder import constant, require_at_most, require_equal, size_scalar
+from ulna.layers.builder import constant, emit, require_at_most, require_equal, size_scalar
 from ulna.layers.tensor import indexing, ordering, padding
 from ulna.layers.tensor.elementwise import apply, call, cast
-from ulna.layers.tensor.movement import along, broadcast_to, expand_dims, pad, places, require_broadcasts_to, reshape
+from ulna.layers.tensor.movement import broadcast_to, expand_dims, pad, places, require_broadcasts_to, reshape
 
 
 def dynamic_update_slice(op: Operation) -> Node:
@@ -22,21 +22,27 @@ def dynamic_update_slice(op: Operation) -> Node:
     A start is moved until the update fits. Kernels read it, so that a cache's next position needs no new plan.
     """
     x, starts = op.input(0), cast(op.indices(2), INT64)
-    update, is_inside = op.input(1, rank=x.rank), constant(True)
+    update = op.input(1, rank=x.rank)
     require_equal(starts.size, x.rank, "{} starts do not suit a tensor of rank {}")
     for length, size in zip(update.shape, x.shape, strict=True):
         require_at_most(length, size, "an update of size {} does not fit an axis of size {}")
-    if update.size == 0:
-        return x
-    for axis, (length, size) in enumerate(zip(update.shape, x.shape, strict=True)):
-        if length == size:
-            continue
-        start, room = indexing.subscript(reshape(starts, [x.rank]), [axis]), size_scalar(size - length)
-        offsets = apply(lambda place, first, most: place - functions.clamp(first, 0, most), places(size), start, room)
-        nearest = apply(lambda offset, last: functions.clamp(offset, 0, last), offsets, size_scalar(length - 1))
-        update = indexing.gather(update, nearest, axis)
-        is_inside = call("and", is_inside, along(call("eq", offsets, nearest), axis, x.rank))
-    return apply(scalar.select, is_inside, update, x)
+    if update.dtype != x.dtype:
+        raise ModelError(f"a tensor of {x.dtype} cannot take an update of {update.dtype}")
+    partial = [axis for axis in range(x.rank) if update.shape[axis] != x.shape[axis]]
+    if update.size == 0 or not partial:
+        return update if not partial else x
+    axes = range(partial[0], partial[-1] + 1)
+
+    def coordinates(axis: int) -> Node:
+        start, room = (
+            indexing.subscript(reshape(starts, [x.rank]), [axis]),
+            size_scalar(x.shape[axis] - update.shape[axis]),
+        )
+        offsets = places(update.shape[axis], axis - axes.start, len(axes))
+        moved = apply(lambda offset, first, most: offset + functions.clamp(first, 0, most), offsets, start, room)
+        return broadcast_to(moved, update.shape[axes.start : axes.stop])
+
+    return emit(ops.Scatter(None, axes.start, batch_rank=0, is_distinct=True), x, update, *map(coordinates, axes))
 
 
 def matrix_diag(op: Operation) -> Node:

@@ -1,4 +1,4 @@
-"""The template for attention: two fused matrix products, whose scores stay in cache.
+"""The template for two fused products whose scores stay in cache: attention that is quantized, or has no softmax.
 
 A task is a range of the rows of one matrix. It takes them a band at a time through `gemm`, `loops` and `gemm` again.
 Scratch holds one band of each inner buffer, and the panels of both right operands, which the first band packs.
@@ -30,7 +30,7 @@ def suits_attention(attention: FusedAttention) -> bool:
     return attention.is_like_attention and dims.bounds(dims.product(rows))[1] > _BAND_ROWS
 
 
-def attention_routine(code: Frame, attention: FusedAttention) -> Routine:
+def fused_products_routine(code: Frame, attention: FusedAttention) -> Routine:
     between = attention.links[1:-1]
     scores, values = (
         Gemm(code, attention.links[i], product) for i, product in zip((0, -1), attention.products, strict=True)

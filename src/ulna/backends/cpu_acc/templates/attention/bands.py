@@ -1,0 +1,233 @@
+"""Attention for many queries, a *band* of them at a time, with one query in each lane.
+
+Scratch holds the band's queries as `[features][queries]`, and its scores and sums likewise. So the softmax never looks
+across lanes, and each key and value is only ever broadcast from where it lies. The keys come in chunks.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator, Sequence
+
+from ulna.backends.cpu_acc.codegen import vectors
+from ulna.backends.cpu_acc.codegen.elements import Point
+from ulna.backends.cpu_acc.codegen.frame import Frame
+from ulna.backends.cpu_acc.templates import tiles
+from ulna.backends.cpu_acc.templates.attention.scores import LOWEST, Scores
+from ulna.compiler.fusion.kernels import map_indices, size_value
+from ulna.compiler.fusion.online_attention import AttentionKernel
+from ulna.ir import dims
+from ulna.ir.dims import Dim
+from ulna.native.ir_builder import Index, Value
+
+_CHUNK = 96
+"""Keys. Their scores stay in the first-level cache, and every height of tile divides them."""
+
+
+def write_bands(code: Frame, kernel: AttentionKernel) -> Dim:
+    """Write a task's work, and return the number of tasks. There must be a vector of queries, at least."""
+    scores, lanes = Scores(code, kernel), code.isa.lanes
+    tile = tiles.Tile(*((6, 2) if code.isa.registers == 16 else (6, 4)), lanes, code.isa.float_dot)
+    bands = dims.ceil_div(scores.steps, tile.columns)
+    items = scores.batch * scores.heads * bands
+    parts = dims.minimum(code.parts_for(kernel.operations // (4 * lanes)), items)
+    scratch = [code.scratch(rows * tile.step_bytes) for rows in (scores.depth, _CHUNK, scores.width)]
+    steps = code.size(scores.steps)
+    with code.loop(*code.share(code.task, parts, items)) as item:
+        batch, head, number = code.unravel(item, [scores.batch, scores.heads, bands])
+        start = number * tile.columns
+        for is_wide in _widths(code, scores.steps, start, tile):
+            if is_wide:
+                _Band(scores, tile, scratch, batch, head, code.minimum(start, steps - tile.columns), start).write()
+                continue
+            with code.loop(start, code.minimum(start + tile.columns, steps), lanes) as own:
+                narrow = tiles.Tile(8, 1, lanes, tile.dot)
+                _Band(scores, narrow, scratch, batch, head, code.minimum(own, steps - lanes), own).write()
+    return parts
+
+
+def _widths(code: Frame, steps: Dim, start: Index, tile: tiles.Tile) -> Iterator[bool]:
+    """Write a body for a whole band, and one for the last few vectors. A band that is nearly whole slides back."""
+    least = tile.columns - tile.lanes + 1
+    if dims.bounds(steps)[1] < tile.columns:
+        yield False
+    elif isinstance(steps, int) and not 0 < steps % tile.columns < least:
+        yield True
+    else:
+        is_long = code.compare("sge", code.size(steps), tile.columns)
+        yield from code.either(code.binary("and", is_long, code.compare("sge", code.size(steps) - start, least)))
+
+
+class _Band:
+    """The queries from `start`. Those before `own` belong to another band, which may be on another thread."""
+
+    def __init__(
+        self,
+        scores: Scores,
+        tile: tiles.Tile,
+        scratch: Sequence[Value],
+        batch: Index,
+        head: Index,
+        start: Index,
+        own: Index,
+    ) -> None:
+        self._code, self._scores, self._kernel, self._tile = scores.code, scores, scores.kernel, tile
+        self._queries, self._chunk, self._sums = scratch
+        self._batch, self._head, self._start, self._own = batch, head, start, own
+        self._lanes = range(0, tile.columns, tile.lanes)
+        kernel = scores.kernel
+        self._score, self._sink, *self._ends = (
+            map_indices(each, lambda affine: affine.transposed([0, 1, 3, 2]))
+            for each in (kernel.expr, kernel.sink, kernel.first, kernel.stop)
+        )
+
+    def write(self) -> None:
+        code, scores, tile = self._code, self._scores, self._tile
+        self._pack_queries()
+        with code.loop(0, scores.width) as feature:
+            code.store(code.constant(0, "float", tile.columns), self._sums, feature * tile.columns)
+        ranges = [scores.seen(self._ends, self._point(0, at)) for at in self._lanes]
+        first, stop = (
+            vectors.combined_lanes(code, functools.partial(code.intrinsic, name), code.joined(ends))
+            for name, ends in zip(("smin", "smax"), zip(*ranges, strict=True), strict=True)
+        )
+        state = [code.constant(number, "float", tile.lanes) for number in (LOWEST, 0) for _ in self._lanes]
+        with code.loop(first, stop, _CHUNK, carry=state) as key:
+            count = code.minimum(stop - key, _CHUNK)
+            self._dots(key, count)
+            old_peaks, old_totals = state[: tile.vectors], state[tile.vectors :]
+            peaks = self._score_chunk(key, count, ranges, old_peaks)
+            factors = list(map(scores.power, old_peaks, peaks))
+            totals = self._weigh_chunk(count, peaks)
+            state[:] = *peaks, *map(functools.partial(code.intrinsic, "fmuladd"), old_totals, factors, totals)
+            self._mix(key, count, factors)
+        self._store(state, ranges)
+
+    def _point(self, key: Index, at: int) -> Point:
+        return Point([self._batch, self._head, key, self._start + at], self._tile.lanes)
+
+    def _squares(self, features: int) -> Iterator[tuple[Index, int]]:
+        """Cover some features by vectors, to be transposed with as many queries."""
+        return self._code.spans(0, features, features, self._tile.lanes)
+
+    def _pack_queries(self) -> None:
+        code, lanes = self._code, self._tile.lanes
+        with code.loop(0, self._tile.columns, lanes) as at:
+            for feature, count in self._squares(self._scores.depth):
+                places = (self._start + at + i for i in range(lanes))
+                rows = (self._scores.row(self._kernel.queries, self._batch, self._head, each) for each in places)
+                square = [code.resized(code.load(row, "float", feature, count), lanes) for row in rows]
+                for i, each in enumerate(vectors.transposed(code, square)[:count]):
+                    code.store(each, self._queries, (feature + i) * self._tile.columns + at)
+
+    def _dots(self, key: Index, count: Index) -> None:
+        """Fill the chunk with dot products. A tile that overhangs the last key takes that key again."""
+        code, scores, tile = self._code, self._scores, self._tile
+        zeros, group = [code.constant(0, "float", tile.lanes)] * tile.vectors, self._head // scores.group
+        with code.loop(0, count, tile.rows) as row:
+            places = (key + code.minimum(row + i, count - 1) for i in range(tile.rows))
+            rows = [tiles.Row(scores.row(self._kernel.keys, self._batch, group, each)) for each in places]
+            for i, each in enumerate(tiles.multiply(code, tile, zeros, rows, self._queries, scores.depth, ())):
+                code.store(each, self._chunk, row * tile.columns + i * tile.lanes)
+
+    def _score_chunk(self, key: Index, count: Index, ranges: list[list[Value]], peaks: list[Value]) -> list[Value]:
+        """Turn the dots into scores, and return the new peaks."""
+        code, scores, peaks = self._code, self._scores, list(peaks)
+        is_limited = self._kernel.first.value != 0, self._kernel.stop is not size_value(scores.count, 4)
+        limits = [
+            [
+                (name, self._within_chunk(end, key))
+                for name, end, is_so in zip(("sge", "slt"), ends, is_limited, strict=True)
+                if is_so
+            ]
+            for ends in ranges
+        ]
+        with code.loop(0, count, carry=peaks) as row:
+            for v, at in enumerate(self._lanes):
+                place = row * self._tile.columns + at
+                dots = code.load(self._chunk, "float", place, self._tile.lanes)
+                score = scores.evaluate(self._score, self._point(key + row, at), dots)
+                for predicate, end in limits[v]:
+                    is_seen = code.compare(predicate, code.convert("trunc", code.value(row), "i32"), end)
+                    score = code.select(is_seen, score, code.constant(-math.inf, "float"))
+                code.store(score, self._chunk, place)
+                peaks[v] = scores.higher(peaks[v], score)
+        return peaks
+
+    def _within_chunk(self, end: Value, key: Index) -> Value:
+        code = self._code
+        offset = code.intrinsic("smax", code.binary("sub", end, code.value(key)), code.value(0))
+        return code.convert("trunc", code.intrinsic("smin", offset, code.value(_CHUNK)), "i32")
+
+    def _weigh_chunk(self, count: Index, peaks: list[Value]) -> list[Value]:
+        """Turn the scores into weights, and return their totals."""
+        code, unit = self._code, self._scores.unit()
+        totals = [code.constant(0, "float", self._tile.lanes)] * len(peaks)
+        with code.loop(0, count, carry=totals) as row:
+            for v, at in enumerate(self._lanes):
+                place = row * self._tile.columns + at
+                power = self._scores.power(code.load(self._chunk, "float", place, self._tile.lanes), peaks[v])
+                weight = code.binary("fmul", power, unit)
+                code.store(weight, self._chunk, place)
+                totals[v] = code.binary("fadd", totals[v], weight)
+        return totals
+
+    def _mix(self, key: Index, count: Index, factors: list[Value]) -> None:
+        """Scale the sums for the new peaks, and add the chunk's weighted values."""
+        code, scores, tile = self._code, self._scores, self._tile
+        whole, group = scores.width - scores.width % tile.rows, self._head // scores.group
+        for first, stop in filter(lambda ends: ends[0] < ends[1], [(0, whole), (whole, scores.width)]):
+            height = min(tile.rows, stop - first)
+            with code.loop(first, stop, height) as feature:
+                sums = [code.constant(0, "float", tile.lanes)] * (height * tile.vectors)
+                with code.loop(0, count, carry=sums) as row:
+                    weights = [
+                        code.load(self._chunk, "float", row * tile.columns + at, tile.lanes) for at in self._lanes
+                    ]
+                    value = code.offset(
+                        scores.row(self._kernel.values, self._batch, group, key + row), "float", feature
+                    )
+                    for r in range(height):
+                        x = code.load(value, "float", r)
+                        for i, weight in enumerate(weights, r * tile.vectors):
+                            sums[i] = code.intrinsic("fmuladd", x, weight, sums[i])
+                for i, each in enumerate(sums):
+                    place = feature * tile.columns + i * tile.lanes
+                    old = code.load(self._sums, "float", place, tile.lanes)
+                    code.store(code.intrinsic("fmuladd", old, factors[i % tile.vectors], each), self._sums, place)
+
+    def _store(self, state: list[Value], ranges: list[list[Value]]) -> None:
+        code, scores, tile = self._code, self._scores, self._tile
+        normalizers = [
+            scores.normalizer(
+                state[v],
+                state[tile.vectors + v],
+                scores.evaluate(self._sink, self._point(0, at)) if scores.has_sink else None,
+                code.compare("slt", *ranges[v]),
+            )
+            for v, at in enumerate(self._lanes)
+        ]
+        with code.loop(0, scores.width) as feature:
+            for at, normalizer in zip(self._lanes, normalizers, strict=True):
+                place = feature * tile.columns + at
+                code.store(
+                    scores.result(code.load(self._sums, "float", place, tile.lanes), *normalizer), self._sums, place
+                )
+        self._write_rows()
+
+    def _write_rows(self) -> None:
+        """Transpose the results. Those that another band owns go to the scratch, as it may round them differently."""
+        code, scores, tile = self._code, self._scores, self._tile
+        with code.loop(0, tile.columns, tile.lanes) as at:
+            steps = [self._start + at + i for i in range(tile.lanes)]
+            rows = [scores.row(self._kernel.target, self._batch, step, self._head) for step in steps]
+            rows = [
+                code.select(code.compare("sge", step, self._own), row, self._chunk)
+                for step, row in zip(steps, rows, strict=True)
+            ]
+            for feature, count in self._squares(scores.width):
+                places = ((feature + min(i, count - 1)) * tile.columns + at for i in range(tile.lanes))
+                square = [code.load(self._sums, "float", each, tile.lanes) for each in places]
+                for row, each in zip(rows, vectors.transposed(code, square), strict=True):
+                    code.store(code.resized(each, count), row, feature)

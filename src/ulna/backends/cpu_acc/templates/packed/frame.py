@@ -1,0 +1,102 @@
+"""What both kinds of packed product share: their tasks, the reading of records, and the way out through the epilogue.
+
+A task is a block of rows by some *strips* of columns. A strip is as many panels as fill two vectors, or one panel.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ulna.backends.cpu_acc.codegen import elements
+from ulna.backends.cpu_acc.codegen.arithmetic import lowered, storage_of
+from ulna.backends.cpu_acc.codegen.epilogue import Epilogue
+from ulna.backends.cpu_acc.codegen.frame import CACHE_LINE, Frame, Routine, is_far
+from ulna.backends.cpu_acc.templates.blocking import Blocks
+from ulna.backends.cpu_acc.templates.tiles import Tile
+from ulna.compiler.fusion.kernels import Kernel, Product
+from ulna.ir import ops, scalar
+from ulna.ir.dims import Dim
+from ulna.ir.labels import label
+from ulna.ir.packing import PANEL, Layout
+from ulna.ir.scalar.dtypes import FLOAT32, DType
+from ulna.native.ir_builder import Index, Value
+
+_LEAD_BYTES = 4096
+"""How far ahead the weights are fetched. A CPU's own prefetcher stops at the end of each page."""
+
+_BYTES_PER_CYCLE = 2
+"""Less than memory gives, so that even a small layer is shared: no thread has its weights in cache."""
+
+
+class PackedFrame:
+    def __init__(self, code: Frame, kernel: Kernel, product: Product, tile_rows: int) -> None:
+        assert isinstance(product.op, ops.PackedMatMul)
+        self.code, self.product, self.count = code, product, kernel.shape[0]
+        self.layout: Layout = product.op.layout
+        lanes = code.isa.lanes
+        self.tile = Tile(tile_rows, max(PANEL // lanes, 2), lanes, code.isa.float_dot)
+        self._epilogue = Epilogue(code, kernel)
+
+    def divide(self, most_rows: Dim, cycles_a_row: int) -> None:
+        """Cut the product into tasks, and find this one's rows."""
+        code = self.code
+        cycles = self.product.right.buffer.bytes // _BYTES_PER_CYCLE + self.count * cycles_a_row
+        parts = code.parts_for(cycles)
+        self._blocks = Blocks(code, self.tile, self.count, self.layout.columns, parts, most_rows, staging_cost=0)
+        self.first, self.stop, self._strips = self._blocks.of_task(code.task)
+        self._sums = code.scratch(self._blocks.capacity * self.tile.step_bytes)
+
+    def strips(self) -> Iterator[list[Value]]:
+        """Loop over this task's strips, giving each panel's address. The body leaves each row's sums at `sums_of`."""
+        code, layout, count = self.code, self.layout, self.tile.columns // PANEL
+        with code.loop(*self._strips) as strip:
+            panels = [strip * count, *(code.minimum(strip * count + i, layout.panels - 1) for i in range(1, count))]
+            words = code.address(self.product.right.buffer)
+            yield [code.offset(words, "i32", each * (layout.blocks * layout.record_words)) for each in panels]
+            self._finish(strip * self.tile.columns)
+
+    def sums_of(self, row: Index) -> Value:
+        return self.code.offset(self._sums, "float", (row - self.first) * self.tile.columns)
+
+    def routine(self, kind: str) -> Routine:
+        layout = self.layout
+        weights = f"int{layout.bits}" if layout.bits else layout.floats.name
+        name = label("matmul {} {} x {} in {}", kind, [self.count, layout.depth], layout.columns, weights)
+        return Routine(name, self.code, self._blocks.tasks)
+
+    def _finish(self, column: Index) -> None:
+        code, width = self.code, self.tile.columns
+        whole, rest = divmod(self.layout.columns, width)
+        is_ragged = code.either(code.compare("eq", column, whole * width)) if whole and rest else [bool(rest)]
+        for is_last in is_ragged:
+            with code.loop(self.first, self.stop) as row:
+                self._epilogue.finish(code.load(self.sums_of(row), "float", 0, rest if is_last else width), row, column)
+
+    # Records
+
+    def vectors(self, panels: list[Value], start: Index, dtype: DType) -> list[Value]:
+        """Load an element for each column of a strip, from so many words into each panel."""
+        code, lanes = self.code, self.tile.lanes
+        places = [code.offset(panel, "i32", start) for panel in panels]
+        return [code.load(each, storage_of(dtype), at, lanes) for each in places for at in range(0, PANEL, lanes)]
+
+    def floats(self, panels: list[Value], start: Index, dtype: DType) -> list[Value]:
+        """Load as `vectors` does, and convert to float32."""
+        stored = scalar.operand(0, dtype)
+        widened = lowered(scalar.cast(stored, FLOAT32), self.code.isa)
+        return [elements.apply(self.code, widened, {stored: each}) for each in self.vectors(panels, start, dtype)]
+
+    def fetch_ahead(self, panels: list[Value], start: Index, words: int) -> None:
+        """Prefetch what lies some way beyond these words of each panel, and then in the next strip."""
+        if not is_far(self.product.right.buffer):
+            return
+        code, panel_bytes = self.code, 4 * self.layout.blocks * self.layout.record_words
+        lead: Index = _LEAD_BYTES
+        if len(panels) > 1:
+            lead = min(_LEAD_BYTES, panel_bytes)
+            is_beyond = code.compare("sge", start * 4 + lead, panel_bytes)
+            lead = code.select(is_beyond, lead + (len(panels) - 1) * panel_bytes, lead)
+        for panel in panels:
+            ahead = code.offset(panel, "i8", start * 4 + lead)
+            for line in range(0, 4 * words, CACHE_LINE):
+                code.prefetch(code.offset(ahead, "i8", line))

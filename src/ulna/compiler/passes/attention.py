@@ -1,0 +1,201 @@
+"""Finds `ops.Attention` where a file spells it as products round a softmax, or spells it out for other backends."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from ulna.compiler.passes.rewriting import IsShared, as_binary, reapply, rewrite
+from ulna.ir import dims, ops, scalar
+from ulna.ir.dims import Shape
+from ulna.ir.graph import Graph, Node
+from ulna.ir.scalar import Expr, functions
+from ulna.ir.scalar.dtypes import FLOAT32
+from ulna.layers.builder import constant, crediting, emit, size_scalar
+from ulna.layers.nn.attention import has_kernel, spelled_out
+from ulna.layers.tensor.elementwise import apply, multiply
+from ulna.layers.tensor.movement import broadcast_to, move_axis, places, reshape, with_rank
+from ulna.layers.tensor.reduction import reduce
+
+_MOST_STEPS = 16
+"""Between the first product and the softmax."""
+
+_HIDDEN, _VISIBLE = -1e38, -1e30
+"""A mask that takes a key's score below the first, while another's stays above the second, leaves it no weight."""
+
+_MOVES = ops.Transpose | ops.Reshape | ops.Broadcast
+
+
+def spell_out_attention(graph: Graph) -> Graph:
+    def expand(node: Node, _: IsShared) -> Node | None:
+        return spelled_out(node.op, *node.inputs) if isinstance(node.op, ops.Attention) else None
+
+    return rewrite(graph, expand) if any(isinstance(node.op, ops.Attention) for node in graph.nodes) else graph
+
+
+def find_attention(graph: Graph) -> Graph:
+    return rewrite(graph, _attention) if any(isinstance(node.op, ops.Softmax) for node in graph.nodes) else graph
+
+
+class _Scores(NamedTuple):
+    """The way from a product to a softmax: its nodes, with the product first, and the tensors that join it."""
+
+    path: list[Node]
+    expr: Expr
+    operands: list[Node]
+
+
+def _attention(node: Node, is_shared: IsShared) -> Node | None:
+    if not (isinstance(node.op, ops.MatMul) and node.dtype == FLOAT32 and node.rank <= 4):
+        return None
+    (weights, values), after = node.inputs, []
+    while _regroups(weights) and not is_shared(weights):
+        after.append(weights)
+        weights = weights.inputs[0]
+    softmax = _without_nan_guard(weights, is_shared) or weights
+    if softmax.op != ops.Softmax(softmax.rank - 1) or is_shared(weights):
+        return None
+    scores = _scores(softmax.inputs[0], is_shared, _MOST_STEPS)
+    if scores is None or any(_is_constant(each) for each in (values, scores.path[0].inputs[1])):
+        return None  # weights are better read once by many rows
+    fronts = {each.shape[:2] for each in (*scores.path, *after, node) if each.rank == 4}
+    if len(fronts) > 1 or (node.rank < 4 and dims.product(node.shape[:-2]) != dims.product(softmax.shape[:-2])):
+        return None
+    front = fronts.pop() if fronts else (dims.product(node.shape[:-2]), 1)
+    with crediting(node.sources.union(*(each.sources for each in (*scores.path, softmax, weights, *after)))):
+        result = _composite(front, scores, values, drops_nan=softmax is not weights)
+        return result and reshape(move_axis(result, 1, 2), node.shape)
+
+
+def _composite(front: Shape, scores: _Scores, values: Node, *, drops_nan: bool) -> Node | None:
+    queries, keys = _with_factor_on_queries(*scores.path[0].inputs)
+    queries, keys, values = (_in_heads(each, front) for each in (queries, move_axis(keys, -1, -2), values))
+    shared = [_without_repeats(each) for each in (keys, values)]
+    keys, values = shared if shared[0].shape[1] == shared[1].shape[1] else (keys, values)
+    groups = front[1] if keys.shape[1] != values.shape[1] else keys.shape[1]
+    queries, keys, values = (
+        _filled(x, (front[0], heads)) for x, heads in ((queries, front[1]), (keys, groups), (values, groups))
+    )
+    if not has_kernel(queries, keys, values):
+        return None
+    operands = [_in_heads(each, front) for each in scores.operands]
+    stop = _last_visible(scores.expr, operands) or with_rank(size_scalar(keys.shape[2]), 4)
+    first, sinks = (with_rank(constant(number, each.dtype), 4) for number, each in ((0, stop), (-math.inf, queries)))
+    return emit(ops.Attention(scores.expr, drops_nan), queries, keys, values, first, stop, sinks, *operands)
+
+
+def _regroups(node: Node) -> bool:
+    """Tell whether a node only joins the batch and the heads, or parts them."""
+    if not isinstance(node.op, ops.Reshape):
+        return False
+    return {node.rank, node.inputs[0].rank} <= {3, 4} and node.shape[-2:] == node.inputs[0].shape[-2:]
+
+
+def _without_nan_guard(node: Node, is_shared: IsShared) -> Node | None:
+    """Return `x` if the node is `where(isnan(x), 0, x)`, which exporters write for rows that are wholly masked."""
+    if not (isinstance(node.op, ops.Map) and len(node.inputs) == 2):
+        return None
+    (test, x), element = node.inputs, scalar.operand(0, FLOAT32)
+    is_test = test.op == ops.Map(functions.is_nan(element)) and test.inputs == (x,) and not is_shared(test)
+    guard = scalar.select(scalar.operand(0, test.dtype), 0, scalar.operand(1, FLOAT32)) if is_test else None
+    return x if node.op.expr is guard else None
+
+
+def _scores(node: Node, is_shared: IsShared, steps: int) -> _Scores | None:
+    if is_shared(node) or not steps or node.rank > 4:
+        return None
+    if isinstance(node.op, ops.MatMul):
+        return _Scores([node], scalar.operand(0, FLOAT32), []) if node.dtype == FLOAT32 else None
+    for x in node.inputs if isinstance(node.op, ops.Map) or _regroups(node) else ():
+        if x.size != node.size or (before := _scores(x, is_shared, steps - 1)) is None:
+            continue
+        if not isinstance(node.op, ops.Map):
+            return before._replace(path=[*before.path, node])
+        operands = list(dict.fromkeys([*before.operands, *(each for each in node.inputs if each is not x)]))
+        elements = [before.expr if e is x else scalar.operand(1 + operands.index(e), e.dtype) for e in node.inputs]
+        return _Scores([*before.path, node], scalar.substitute(node.op.expr, elements), operands)
+    return None
+
+
+def _is_constant(x: Node) -> bool:
+    while isinstance(x.op, _MOVES | ops.Dequantize | ops.Unpack):
+        x = x.inputs[0]
+    return x.array is not None
+
+
+# Queries, keys and values
+
+
+def _in_heads(x: Node, front: Shape) -> Node:
+    return with_rank(x, 4) if x.rank == 4 or set(x.shape[:-2]) <= {1} else reshape(x, (*front, *x.shape[-2:]))
+
+
+def _filled(x: Node, front: Shape) -> Node:
+    """Repeat `x` along those of its first two axes that a product would broadcast."""
+    return broadcast_to(
+        x, (*(new if old == 1 else old for old, new in zip(x.shape, front, strict=False)), *x.shape[2:])
+    )
+
+
+def _beneath_moves(x: Node, change: Callable[[Node], Node]) -> Node:
+    return reapply(x, _beneath_moves(x.inputs[0], change)) if isinstance(x.op, _MOVES) else change(x)
+
+
+def _unmoved(x: Node) -> Node:
+    return _unmoved(x.inputs[0]) if isinstance(x.op, _MOVES | ops.Slice) else x
+
+
+def _with_factor_on_queries(queries: Node, keys: Node) -> tuple[Node, Node]:
+    """Move a scale from a cache of keys to the queries, since it would cost a copy of the whole cache."""
+    scaled = keys
+    while isinstance(scaled.op, _MOVES):
+        scaled = scaled.inputs[0]
+    match as_binary(scaled):
+        case ("mul", x, factor) if factor.array is not None and factor.size == 1 and 2**-8 < factor.array.item() <= 1:
+            if isinstance(_unmoved(x).op, ops.Concat | ops.Input | ops.Scatter | ops.Append):
+                return _beneath_moves(queries, lambda each: multiply(each, factor)), _beneath_moves(keys, lambda _: x)
+    return queries, keys
+
+
+def _without_repeats(x: Node) -> Node:
+    """Undo the repeating of each group's keys or values for all its heads."""
+    if isinstance(x.op, ops.Broadcast) and x.shape[1] == x.inputs[0].shape[1]:
+        inner = _without_repeats(x.inputs[0])
+        return broadcast_to(inner, (x.shape[0], 1, *x.shape[2:]))
+    if not (isinstance(x.op, ops.Reshape) and isinstance((repeated := x.inputs[0]).op, ops.Broadcast)):
+        return x
+    if repeated.rank != 5 or repeated.inputs[0].shape[2] != 1 or repeated.shape[1] * repeated.shape[2] != x.shape[1]:
+        return x
+    batch, groups, _, count, features = repeated.shape
+    if count * features != x.shape[2] * x.shape[3] or features != x.shape[3]:
+        return x
+    once = emit(ops.Broadcast((batch, groups, 1, count, features)), repeated.inputs[0])
+    return reshape(once, (x.shape[0], groups, *x.shape[2:]))
+
+
+# Masks
+
+
+def _last_visible(score: Expr, operands: Sequence[Node]) -> Node | None:
+    """Count for each query the keys up to the last that its mask leaves, if all heads have one mask."""
+    count = next((each.shape[3] for each in operands if each.shape[3] != 1), 1)
+    if count == 1 or any(each.shape[1] != 1 for each in operands) or not _is_tame(score):
+        return None
+    mask = apply(lambda *elements: scalar.substitute(score, [scalar.literal(0, FLOAT32), *elements]), *operands)
+    ends = apply(lambda x, key: scalar.select(x <= _HIDDEN, 0, key + 1), mask, places(mask.shape[3]))
+    found = reduce("max", mask, [3]), reduce("max", ends, [3]), size_scalar(count)
+    return apply(lambda best, end, count: scalar.select(best > _VISIBLE, end, count), *found)
+
+
+def _is_tame(score: Expr) -> bool:
+    """Tell whether the dot product is only scaled, capped, added to or replaced, so that it cannot undo a mask."""
+    varying = {scalar.operand(0, FLOAT32)}
+    for part in scalar.walk(score):
+        if varying.isdisjoint(part.args):
+            continue
+        varying.add(part)
+        is_scaled = part.op in ("mul", "div") and part.args[1].op == "literal"
+        if not (is_scaled or part.op in ("add", "sub", "select", "tanh", "max")):
+            return False
+    return True
