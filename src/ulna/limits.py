@@ -43,9 +43,13 @@ class Limits:
                 raise Error(f"the limit {name} must be a whole number from 1 to {highest}, not {value!r}")
             object.__setattr__(self, name, int(value))
 
+    def most(self, name: str) -> int:
+        limit: int = getattr(self, name) or _machine_memory()
+        return limit
+
     def excess(self, name: str, amount: int, what: str) -> str | None:
         """The reason to refuse, if there is one. `what` has a `{}` for the amount."""
-        limit = getattr(self, name) or _machine_memory()
+        limit = self.most(name)
         if amount <= limit:
             return None
         return f"{what.format(f'{amount:,}')}, and the limit is {limit:,} ({name}, in ulna.Limits or ULNA_LIMITS)"

@@ -94,7 +94,7 @@ def test_memory_is_what_the_workload_plans(inspect, monkeypatch):
     feeds = attention.feeds_of(attention.shapes(1, 300, 300))
     loaded = ulna.load(model, backends=["CpuAcc"])
     with_ports = sum(each.nbytes for each in (*feeds.values(), loaded.run(feeds)["y"]))
-    arena = workloads[0].layout(dims.Sizes(dict.fromkeys(workloads[0]._symbols, 300))).arena_bytes
+    arena = workloads[0].layout(dims.Sizes(dict.fromkeys(workloads[0]._program.symbols, 300))).arena_bytes
     flags = "--json --shape 1,2,300,9 --shape v=1,2,300,20"
     assert inspect(model, flags).json["memory_bytes"] == with_ports + arena
     assert inspect(model, f"{flags} --backends CpuRef").json["memory_bytes"] > 4 * 2 * 300 * 300, "it keeps the scores"

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.parametrize("link", [interpreted, evaluator])
 
 def results_of(link, formulas, values):
     assembler = SizeAssembler()
-    return link(assembler.finish(map(assembler.value, formulas), list(values)))(list(values.values())).tolist()
+    return list(link(assembler.finish(map(assembler.value, formulas), list(values)))(list(values.values())))
 
 
 @pytest.mark.parametrize("seed", seeds(3, 50))

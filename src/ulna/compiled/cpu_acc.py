@@ -27,7 +27,7 @@ class SizeField(IntEnum):
     MOST_TASKS = 3
     """Of any one step."""
     WORDS = 4
-    """From here on, a word for each of `size_places`."""
+    """From here on, the words that end the table."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,5 @@ class CpuExecutable:
     sizes: SizeProgram
     thread_count: Symbol
     """The symbol that stands for it in `sizes`, so that one executable serves any number of threads."""
-    size_places: Array
-    temporary_places: Array
-    """Those of `size_places` whose words are offsets in the arena."""
+    temporaries: int
+    """How many of the words from `sizes` are offsets in the arena. They come first."""

@@ -69,6 +69,10 @@ class Pick:
 Stage: TypeAlias = Compute | Generate | Control | Pick
 
 
+FIRST_FORMULA = 3
+"""The position among a segment's results at which its formulas start."""
+
+
 @dataclass(frozen=True)
 class Segment:
     """Stages that share their sizes. The elements in the slot `measured` then give the next segment further symbols."""

@@ -464,15 +464,13 @@ def _unclamped(size: Dim) -> Dim:
 class Sizes:
     """The values of the symbols in one run. Call it to evaluate a `Dim`. It never changes, so it can key a cache."""
 
-    def __init__(self, values: Mapping[Symbol, int]) -> None:
+    __slots__ = ("_known", "derived", "values")
+
+    def __init__(self, values: dict[Symbol, int]) -> None:
         self.values = values
-        self._known: dict[Atom | Formula, int] = dict(values.items())
+        self._known: dict[Atom | Formula, int] = values.copy()  # type: ignore[assignment]
         self.derived: dict[Hashable, Any] = {}
         """What others have worked out from these sizes, under keys of their own."""
-
-    def note(self, formulas: Iterable[Formula], values: Iterable[int]) -> None:
-        """Take the values of formulas that were evaluated elsewhere."""
-        self._known.update(zip(formulas, values, strict=True))
 
     def __call__(self, dim: Dim) -> int:
         if not isinstance(dim, Formula):

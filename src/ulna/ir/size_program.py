@@ -48,19 +48,18 @@ class SizeProgram:
     """The registers to give."""
 
 
-Evaluate: TypeAlias = Callable[[Sequence[int]], Array]
-"""From the values of a program's symbols to its results. They are Python's integers if int64 cannot hold one."""
+Evaluate: TypeAlias = Callable[[Sequence[int]], tuple[int, ...]]
+"""From the values of a program's symbols to its results."""
 
 
 def interpreted(program: SizeProgram) -> Evaluate:
     """Evaluate a program in Python, where nothing overflows."""
 
-    def evaluate(values: Sequence[int]) -> Array:
+    def evaluate(values: Sequence[int]) -> tuple[int, ...]:
         registers = [*values, *program.constants]
         for opcode, a, b in program.instructions.tolist():
             registers.append(_MEANINGS[opcode](registers[a], registers[b]))
-        results = [registers[each] for each in program.results.tolist()]
-        return np.array(results, INT64 if all(map(dims.fits_int64, results)) else object)
+        return tuple(registers[each] for each in program.results.tolist())
 
     return evaluate
 

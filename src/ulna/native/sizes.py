@@ -2,55 +2,125 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
+import struct
 from collections.abc import Callable, Sequence
+from enum import IntEnum
 
 import numpy as np
 
 from ulna.ir import dims
 from ulna.ir.scalar.dtypes import INT64, Array
 from ulna.ir.size_program import Evaluate, Opcode, SizeProgram, interpreted
+from ulna.native import internals, methods
 from ulna.native.cpu import Baseline
-from ulna.native.ir_builder import Function
+from ulna.native.ir_builder import Function, Value
 from ulna.native.jit import Library, object_code
+
+_IMPORTS = "PyBytes_AsString", "PyBytes_FromStringAndSize", "PyLong_AsLongLongAndOverflow", "PyLong_FromLongLong"
+
+
+class _Field(IntEnum):
+    """The counts with which a program's record starts. Its instructions, its results and its registers follow."""
+
+    INSTRUCTIONS = 0
+    RESULTS = 1
+    FIRST_COMPUTED = 2
+
+
+def words_evaluator(program: SizeProgram) -> Callable[..., bytes | int]:
+    """Return a function from the symbols' values to the results as int64, or to 0 if anything overflows.
+
+    It holds the GIL, so threads can share its registers.
+    """
+    if not all(map(dims.fits_int64, program.constants)):
+        return lambda *_: 0
+    count, symbols = len(program.instructions), len(program.symbols)
+    counts = count, len(program.results), symbols + len(program.constants)
+    parts = counts, program.instructions.ravel(), program.results, [0] * symbols, program.constants, [0] * count
+    return _methods()[0].bound_to(np.concatenate([np.asarray(part, INT64) for part in parts]))
 
 
 def evaluator(program: SizeProgram) -> Evaluate:
     """Evaluate a program in int64. A shape for which that overflows is left to Python, so the results are exact."""
-    exactly = interpreted(program)
-    if not all(map(dims.fits_int64, program.constants)):
-        return exactly
-    (_, run), instructions = _interpreter(), np.ascontiguousarray(program.instructions)
-    address, count, first = instructions.ctypes.data, len(instructions), len(program.symbols) + len(program.constants)
-    blank = np.zeros(first + count, INT64)
-    blank[len(program.symbols) : first] = program.constants
+    words, exactly = words_evaluator(program), interpreted(program)
+    unpack = struct.Struct(f"{len(program.results)}q").unpack
 
-    def evaluate(values: Sequence[int], _instructions: Array = instructions) -> Array:
-        registers = blank.copy()
-        try:
-            registers[: len(values)] = values
-        except OverflowError:
-            return exactly(values)
-        start = ctypes.addressof(ctypes.c_char.from_buffer(registers.data))  # far quicker than `ctypes.data`
-        return exactly(values) if run(address, count, start, first) else registers[program.results]
+    def evaluate(values: Sequence[int]) -> tuple[int, ...]:
+        results = words(*values)
+        return unpack(results) if type(results) is bytes else exactly(values)
 
     return evaluate
 
 
+def table_filler(record: Array) -> Callable[[bytes, int], object]:
+    """Return `fill(words, base)`, which copies words into a table, and adds `base` to the first of them.
+
+    `record` has the address to copy to, how many words to skip, how many to copy, and how many of those to add to.
+    """
+    return _methods()[1].bound_to(record)
+
+
 @functools.cache
-def _interpreter() -> tuple[Library, Callable[[int, int, int, int], int]]:
-    library = Library(object_code([_interpreter_function()], Baseline()))
-    return library, ctypes.PYFUNCTYPE(*[ctypes.c_int64] * 5)(library.addresses[0])
+def _methods() -> tuple[methods.Method, ...]:
+    library = Library(object_code([_evaluate_function(), _fill_function()], Baseline()), methods.python_api(_IMPORTS))
+    made = tuple(map(methods.Method, (b"evaluate", b"fill"), library.addresses))
+    internals.never_free((library, made))
+    return made
 
 
-def _interpreter_function() -> Function:
-    """`i64 run(i32* instructions, i64 count, i64* registers, i64 first)`, which is not 0 if something overflowed."""
-    code = Function(["ptr", "i64", "ptr", "i64"])
-    instructions, count, registers, first = code.parameters
+def _integer(code: Function, number: Value) -> tuple[Value, Value]:
+    """Convert a Python integer. Returns it, and whether it was too large."""
+    flag = code.stack("i32", 1)
+    value = code.call("PyLong_AsLongLongAndOverflow", "i64", 1, number, flag)
+    return value, code.compare("ne", code.load(flag, "i32"), code.constant(0, "i32"))
+
+
+def _fill_function() -> Function:
+    code = Function(methods.PARAMETERS)
+    record, arguments = methods.data_of(code, code.parameters[0]), code.parameters[1]
+    table, (skipped, count, moved) = code.load(record, "ptr"), (code.load(record, "i64", i) for i in (1, 2, 3))
+    words = code.call("PyBytes_AsString", "ptr", 1, code.load(arguments, "ptr"))
+    base, _ = _integer(code, code.load(arguments, "ptr", 1))
+    with code.loop(0, count) as i:
+        code.store(code.load(words, "i64", skipped + i) + code.select(code.compare("slt", i, moved), base, 0), table, i)
+    code.result = code.call("PyLong_FromLongLong", "ptr", 1, count)
+    return code
+
+
+def _evaluate_function() -> Function:
+    code = Function(methods.PARAMETERS)
+    record, (_, arguments, given) = methods.data_of(code, code.parameters[0]), code.parameters
+    count, wanted, first = (code.load(record, "i64", field.value) for field in _Field)
+    instructions = code.offset(record, "i64", len(_Field))
+    results = code.offset(instructions, "i64", 3 * count)
+    registers = code.offset(results, "i64", wanted)
+    overflows = [code.constant(0, "i1")]
+    with code.loop(0, given, carry=overflows) as i:
+        value, is_too_large = _integer(code, code.load(arguments, "ptr", i))
+        code.store(value, registers, i)
+        overflows[0] = code.binary("or", overflows[0], is_too_large)
+    has_failed = code.binary("or", overflows[0], _interpret(code, instructions, count, registers, first))
+    answer = code.stack("ptr", 1)
+    for is_lost in code.either(has_failed):
+        if is_lost:
+            code.store(code.call("PyLong_FromLongLong", "ptr", 1, code.value(0)), answer)
+            continue
+        content = code.call("PyBytes_FromStringAndSize", "ptr", 1, Value("null", "ptr"), code.value(8 * wanted))
+        code.store(content, answer)
+        with code.when(code.compare("ne", content, Value("null", "ptr"))):
+            words = code.call("PyBytes_AsString", "ptr", 1, content)
+            with code.loop(0, wanted) as i:
+                code.store(code.load(registers, "i64", code.load(results, "i64", i)), words, i)
+    code.result = code.load(answer, "ptr")
+    return code
+
+
+def _interpret(code: Function, instructions: Value, count: Value, registers: Value, first: Value) -> Value:
+    """Write the loop over the instructions, and return whether any overflowed."""
     overflows = [code.constant(0, "i1")]
     with code.loop(0, count, carry=overflows) as i:
-        opcode, *numbers = (code.convert("zext", code.load(instructions, "i32", 3 * i + n), "i64") for n in range(3))
+        opcode, *numbers = (code.load(instructions, "i64", 3 * i + n) for n in range(3))
         a, b = (code.load(registers, "i64", number) for number in numbers)
         wide_a, wide_b = (code.convert("sext", each, "i128") for each in (a, b))
         narrow = {
@@ -76,5 +146,4 @@ def _interpreter_function() -> Function:
             has_other_sign = code.compare("slt", code.binary("xor", remainder, b), 0)
             rounds_up = code.binary("and", code.compare("ne", remainder, 0), has_other_sign)
             code.store(code.binary("sdiv", a, b) - code.convert("zext", rounds_up, "i64"), registers, first + i)
-    code.result = code.convert("zext", overflows[0], "i64")
-    return code
+    return overflows[0]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -20,7 +20,6 @@ from ulna.limits import Limits
 from ulna.runtime.control import runner_of, tally
 from ulna.runtime.idle import IdleRuns
 from ulna.runtime.stages import (
-    Action,
     Allocator,
     ComputeStage,
     ControlStage,
@@ -33,13 +32,9 @@ from ulna.runtime.stages import (
 _REMEMBERED_SIZES = 128
 
 
-class _Binding(NamedTuple):
-    """A segment at one shape. The bytes and the operations count against the limits."""
-
-    actions: list[Action]
-    bytes: int
-    operations: int
-    working_bytes: int
+_Binding: TypeAlias = tuple[Sizes, tuple[int, ...], int, int, int]
+"""A segment at one shape: its sizes; its program's results; the bytes and the operations that count against the limits;
+and its working bytes."""
 
 
 class _Segment:
@@ -47,19 +42,19 @@ class _Segment:
 
     def __init__(self, segment: planned.Segment, backends: Mapping[str, Backend], limits: Limits) -> None:
         self.measured, self.checks, self._limits = segment.measured, segment.checks, limits
-        self._symbols, self._formulas = segment.program.symbols, segment.formulas
+        self._symbols = segment.program.symbols
+        self._places = {formula: place for place, formula in enumerate(segment.formulas, planned.FIRST_FORMULA)}
         native = [each for each in backends.values() if isinstance(each, EvaluatesSizes)]
         self._evaluate = native[0].size_evaluator(segment.program) if native else interpreted(segment.program)
         self.bodies: list[Executor] = []
         self.stages = [self._linked(stage, backends) for stage in segment.stages]
         self.workloads = [stage.workload for stage in self.stages if isinstance(stage, ComputeStage)]
-        self._is_counted = [bool(limits.memory_bytes) or not isinstance(each, OnDevice) for each in self.workloads]
+        self._weighed = [(each, bool(limits.memory_bytes) or not isinstance(each, OnDevice)) for each in self.workloads]
 
     def _linked(self, stage: planned.Stage, backends: Mapping[str, Backend]) -> LinkedStage:
         if isinstance(stage, planned.Compute):
-            return ComputeStage(
-                stage.backend, backends[stage.backend].link(stage.executable), stage.inputs, stage.outputs
-            )
+            workload = backends[stage.backend].link(stage.executable)
+            return ComputeStage(stage.backend, workload, stage.inputs, stage.outputs, self._places)
         if isinstance(stage, planned.Control):
             bodies = [Executor(body, backends, self._limits) for body in stage.bodies]
             self.bodies += bodies
@@ -68,27 +63,20 @@ class _Segment:
             return GenerateStage(stage.op, stage.slot)
         return PickStage(stage.op, stage.source, stage.slot)
 
-    def measure(self, values: tuple[int, ...]) -> tuple[Sizes, int, int, int]:
-        """Check the symbols' values. Returns the sizes, and then the rest of a `_Binding`."""
-        sizes = Sizes(dict(zip(self._symbols, values, strict=True)))
-        has_failed, counted, operations, *known = self._evaluate(values).tolist()
-        if has_failed:
+    def measure(self, values: tuple[int, ...]) -> _Binding:
+        """Check the symbols' values, and work out what they come to."""
+        sizes, results = Sizes(dict(zip(self._symbols, values, strict=True))), self._evaluate(values)
+        if results[0]:
             require_checks(self.checks, sizes)
-        sizes.note(self._formulas, known)
-        working = 0
-        for workload, is_counted in zip(self.workloads, self._is_counted, strict=True):
+        counted, working = results[1], 0
+        for workload, is_counted in self._weighed:
             size = workload.working_bytes(sizes)
             working, counted = working + size, counted + size * is_counted
-        return sizes, counted, operations, working
-
-    def bind(self, values: tuple[int, ...]) -> _Binding:
-        sizes, counted, operations, working = self.measure(values)
-        _require_within(counted, operations, self._limits)
-        return _Binding([stage.bind(sizes) for stage in self.stages], counted, operations, working)
+        return sizes, results, counted, results[2], working
 
 
 def _bind(segments: Sequence[_Segment], number: int, values: tuple[int, ...]) -> _Binding:
-    return segments[number].bind(values)
+    return segments[number].measure(values)
 
 
 class Executor:
@@ -98,14 +86,17 @@ class Executor:
         self._dynamic_axes, self._outputs, self._copied = plan.dynamic_axes, plan.outputs, plan.copied
         self._blank_slots, self._limits = [None] * (plan.slot_count - plan.input_count), limits
         self._segments = [_Segment(segment, backends, limits) for segment in plan.segments]
-        self._measured = [(number, segment.measured) for number, segment in enumerate(self._segments)]
+        self._order = [
+            (i, [stage.run for stage in each.stages], each.measured) for i, each in enumerate(self._segments)
+        ]
         self._bindings = functools.lru_cache(_REMEMBERED_SIZES)(functools.partial(_bind, self._segments))
+        self._most_bytes, self._most_operations = limits.most("memory_bytes"), limits.most("operations")
         self._idle: IdleRuns = IdleRuns(body._idle for segment in self._segments for body in segment.bodies)
         self._spaces = _spaces_of(self._segments, [self._outputs[position] for position in self._copied])
 
     def require_room(self) -> None:
         """Refuse now what no run could get past."""
-        if not self._dynamic_axes and (reason := _excess(*self._segments[0].measure(())[1:3], self._limits)):
+        if not self._dynamic_axes and (reason := _excess(*self._segments[0].measure(())[2:4], self._limits)):
             raise UnsupportedError(reason)
 
     def workloads(self) -> Iterator[Workload]:
@@ -138,15 +129,15 @@ class Executor:
         values = tuple([inputs[i].shape[axis] for i, axis in self._dynamic_axes]) if self._dynamic_axes else ()
         all_bytes = all_operations = working_bytes = number = started = 0
         try:
-            for number, measured in self._measured:
-                actions, counted, operations, working = self._bindings(number, values)
+            for number, stages, measured in self._order:
+                sizes, numbers, counted, operations, working = self._bindings(number, values)
                 working_bytes += working
                 all_bytes, all_operations = all_bytes + counted, all_operations + operations
-                if number:
+                if all_bytes > self._most_bytes or all_operations > self._most_operations:
                     _require_within(all_bytes, all_operations, self._limits)
                 started += 1
-                for action in actions:
-                    action(run)
+                for stage in stages:
+                    stage(run, sizes, numbers)
                 if measured is not None:
                     values += tuple(slots[measured].ravel().tolist())
         except MemoryError:

@@ -1,8 +1,9 @@
-"""The stages of a plan, once linked. Each is bound once to a run's sizes, which leaves an action with little to do."""
+"""The stages of a plan, once linked. A run gives each its sizes, and the results of its segment's size program."""
 
 from __future__ import annotations
 
 import math
+import operator
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ import numpy as np
 from ulna.backend import Handle, Span, Step, WorkingMemory, Workload
 from ulna.ir import ops, reference
 from ulna.ir.control import Result
-from ulna.ir.dims import Sizes
+from ulna.ir.dims import Dim, Formula, Sizes
 from ulna.ir.scalar.dtypes import Array, DType
 from ulna.ir.types import TensorType
 from ulna.runtime.control import Runner, pick
@@ -47,48 +48,53 @@ class Run:
         self.times: list[StepTime] | None = None
 
 
-Action: TypeAlias = Callable[[Run], None]
-
-
 class LinkedStage(Protocol):
     @property
     def slots(self) -> tuple[int, ...]:
         """Return the slots that it reads or writes."""
         ...
 
-    def bind(self, sizes: Sizes) -> Action: ...
+    def run(self, run: Run, sizes: Sizes, numbers: tuple[int, ...]) -> None: ...
 
 
-@dataclass(frozen=True)
 class ComputeStage:
-    backend: str
-    workload: Workload
-    inputs: tuple[int, ...]
-    outputs: tuple[tuple[int, TensorType], ...]
+    def __init__(
+        self,
+        backend: str,
+        workload: Workload,
+        inputs: tuple[int, ...],
+        outputs: Sequence[tuple[int, TensorType]],
+        places: Mapping[Formula, int],
+    ) -> None:
+        """`places` has the position of each formula among the size program's results."""
+        self.backend, self.workload, self._inputs = backend, workload, inputs
+        self.slots = (*inputs, *(slot for slot, _ in outputs))
+        # A shape is picked from those results, followed by the fixed sizes.
+        self._fixed = tuple({size: None for _, type_ in outputs for size in type_.shape if isinstance(size, int)})
+        positions: dict[Dim, int] = {size: i - len(self._fixed) for i, size in enumerate(self._fixed)}
+        positions.update(places.items())
+        self._outputs = [
+            (slot, _picker([*map(positions.__getitem__, each.shape)]), each.dtype) for slot, each in outputs
+        ]
 
-    @property
-    def slots(self) -> tuple[int, ...]:
-        return (*self.inputs, *(slot for slot, _ in self.outputs))
-
-    def bind(self, sizes: Sizes) -> Action:
-        workload, inputs = self.workload, self.inputs
-        outputs = [(slot, sizes.of(type_.shape), type_.dtype) for slot, type_ in self.outputs]
-        for _, shape, dtype in outputs:
-            if math.prod(filter(None, shape)) * dtype.itemsize > sys.maxsize:
-                raise MemoryError  # where NumPy would raise a ValueError
-
-        def compute(run: Run) -> None:
-            slots, allocators, results = run.slots, run.allocators, []
-            for slot, shape, dtype in outputs:
-                slots[slot] = handle = allocators[slot](shape, dtype) if slot in allocators else np.empty(shape, dtype)
-                results.append(handle)
-            memory = run.memories.get(workload) or run.memories.setdefault(workload, workload.new_memory())
-            if run.times is None:
-                memory.execute(sizes, [slots[slot] for slot in inputs], results)
+    def run(self, run: Run, sizes: Sizes, numbers: tuple[int, ...]) -> None:
+        slots, allocators, workload, results = run.slots, run.allocators, self.workload, []
+        numbers += self._fixed
+        for slot, shape_in, dtype in self._outputs:
+            if slot in allocators:
+                handle = allocators[slot](_possible(shape_in(numbers), dtype), dtype)
             else:
-                run.times += self._timed(sizes, memory.time_steps(sizes, [slots[slot] for slot in inputs], results))
-
-        return compute
+                try:
+                    handle = np.empty(shape_in(numbers), dtype)
+                except ValueError:
+                    raise MemoryError from None
+            slots[slot] = handle
+            results.append(handle)
+        memory = run.memories.get(workload) or run.memories.setdefault(workload, workload.new_memory())
+        if run.times is None:
+            memory.execute(sizes, [slots[slot] for slot in self._inputs], results)
+        else:
+            run.times += self._timed(sizes, memory.time_steps(sizes, [slots[slot] for slot in self._inputs], results))
 
     def _timed(self, sizes: Sizes, spans: Sequence[Span]) -> list[StepTime]:
         pairs = zip(self.workload.steps, spans, strict=True)
@@ -96,6 +102,18 @@ class ComputeStage:
             StepTime(self.backend, step, *span, sizes(step.operations), sizes(step.bytes), sizes)
             for step, span in pairs
         ]
+
+
+def _picker(positions: Sequence[int]) -> Callable[[tuple[int, ...]], tuple[int, ...]]:
+    if len(positions) > 1:
+        return operator.itemgetter(*positions)
+    return operator.itemgetter(slice(positions[0], positions[0] + 1 or None) if positions else slice(0))
+
+
+def _possible(shape: tuple[int, ...], dtype: DType) -> tuple[int, ...]:
+    if math.prod(filter(None, shape)) * dtype.itemsize > sys.maxsize:
+        raise MemoryError  # where NumPy would raise a ValueError
+    return shape
 
 
 @dataclass(frozen=True)
@@ -108,15 +126,12 @@ class ControlStage:
     def slots(self) -> tuple[int, ...]:
         return (*self.inputs, self.slot)
 
-    def bind(self, sizes: Sizes) -> Action:
-        def control(run: Run) -> None:
-            slots = run.slots
-            slots[self.slot] = self.runner.run([slots[slot] for slot in self.inputs], run.times)
-
-        return control
+    def run(self, run: Run, sizes: Sizes, numbers: tuple[int, ...]) -> None:
+        slots = run.slots
+        slots[self.slot] = self.runner.run([slots[slot] for slot in self.inputs], run.times)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class GenerateStage:
     op: ops.Op
     slot: int
@@ -125,18 +140,13 @@ class GenerateStage:
     def slots(self) -> tuple[int, ...]:
         return (self.slot,)
 
-    def bind(self, sizes: Sizes) -> Action:
-        op = ops.map_formulas(self.op, sizes)
-
-        def evaluate() -> Array:
-            return np.require(reference.evaluate(op, []), requirements=["C", "A"])
-
-        kept = None if isinstance(op, ops.Iota) else evaluate()  # only a range grows with the sizes
-
-        def generate(run: Run) -> None:
-            run.slots[self.slot] = evaluate() if kept is None else kept
-
-        return generate
+    def run(self, run: Run, sizes: Sizes, numbers: tuple[int, ...]) -> None:
+        array: Array | None = sizes.derived.get(self)
+        if array is None:
+            array = np.require(reference.evaluate(ops.map_formulas(self.op, sizes), []), requirements=["C", "A"])
+            if not isinstance(self.op, ops.Iota):  # only a range grows with the sizes
+                sizes.derived[self] = array
+        run.slots[self.slot] = array
 
 
 @dataclass(frozen=True)
@@ -149,8 +159,5 @@ class PickStage:
     def slots(self) -> tuple[int, ...]:
         return self.source, self.slot
 
-    def bind(self, sizes: Sizes) -> Action:
-        def pick_result(run: Run) -> None:
-            run.slots[self.slot] = pick(self.op, run.slots[self.source], sizes)
-
-        return pick_result
+    def run(self, run: Run, sizes: Sizes, numbers: tuple[int, ...]) -> None:
+        run.slots[self.slot] = pick(self.op, run.slots[self.source], sizes)

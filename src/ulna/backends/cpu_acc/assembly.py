@@ -35,13 +35,14 @@ def assemble(program: Program, written: Iterable[Routine], isa: Isa, threads: in
     tasks = list(itertools.starmap(_tasks, pairs))
 
     arguments = [each for routine in routines for each in routine.code.arguments]
-    meanings: dict[Hashable, None] = dict.fromkeys([*program.inputs, *program.outputs, *tasks, *arguments])
-    place_of = {meaning: place for place, meaning in enumerate(meanings)}
-
     phases = phases_of(program.kernels)
     arena = plan_arena(temporary_lives(program, phases), ALIGNMENT)
-    temporaries = {place_of[buffer]: offset for buffer, offset in arena.offsets.items() if buffer in place_of}
-    words = {place: each for each, place in place_of.items() if isinstance(each, Formula)} | temporaries
+    used: dict[Hashable, None] = dict.fromkeys([*program.inputs, *program.outputs, *tasks, *arguments])
+    temporaries: dict[Hashable, Dim] = {buffer: offset for buffer, offset in arena.offsets.items() if buffer in used}
+    words = temporaries | {each: each for each in used if isinstance(each, Formula)}
+    meanings = [*(each for each in used if each not in words), *words]
+    place_of = {meaning: place for place, meaning in enumerate(meanings)}
+
     sizes = SizeAssembler()
     fields = [
         sizes.value(arena.size),
@@ -64,8 +65,7 @@ def assemble(program: Program, written: Iterable[Routine], isa: Isa, threads: in
         checks=tuple((place, each) for each, place in place_of.items() if isinstance(each, IndexCheck)),
         sizes=sizes.finish([*fields, *map(sizes.value, words.values())]),
         thread_count=THREADS,
-        size_places=np.array([*words], INT64),
-        temporary_places=np.array([*temporaries], INT64),
+        temporaries=len(temporaries),
     )
 
 

@@ -5,6 +5,7 @@ Each working memory has a table of its own, which it fills in when shapes or the
 
 from __future__ import annotations
 
+import struct
 import time
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -18,17 +19,22 @@ from ulna.compiled.cpu_acc import CpuExecutable, SizeField
 from ulna.errors import InputError
 from ulna.ir.dims import Sizes, require_int64
 from ulna.ir.scalar.dtypes import INT64, UINT8, Array
+from ulna.ir.size_program import interpreted
 from ulna.native.aligned import aligned_copy, aligned_zeros
 from ulna.native.jit import Library, ObjectCode
 from ulna.native.pool import shared_pool
 from ulna.native.scheduler import ALL_TASKS, LINE_WORDS, JobField, StepField
-from ulna.native.sizes import evaluator
+from ulna.native.sizes import table_filler, words_evaluator
 
 _CHUNK_EFFORT = 2**31
 """For each thread: a twentieth of a second on a desktop's core, and half a second on a small board's."""
 
 _GROWTH = 1.25
 """A block that is outgrown grows by at least this factor, or each decoded token would pay for all its pages anew."""
+
+_FIELDS = struct.Struct(f"{SizeField.WORDS.value}q")
+_TEAM, _TEAM_START = struct.Struct("3q"), 8 * JobField.THREADS
+"""A job's threads, its scratch and the size of that."""
 
 
 class Layout(NamedTuple):
@@ -38,15 +44,16 @@ class Layout(NamedTuple):
     scratch_bytes: int
     threads: int
     is_long: bool
-    words: Array
+    words: bytes
+    """The size program's results, as int64."""
 
 
 class CpuWorkload:
     def __init__(self, executable: CpuExecutable, threads: int) -> None:
         self.steps, self.checks, self.threads, self.pool = executable.steps, executable.checks, threads, shared_pool()
-        self.size_places, self.temporary_places = executable.size_places, executable.temporary_places
         self._library = Library(ObjectCode(executable.objects, executable.functions))
-        self._evaluate, self._symbols = evaluator(executable.sizes), executable.sizes.symbols
+        self.temporaries, self.word_count = executable.temporaries, len(executable.sizes.results) - SizeField.WORDS
+        self._program, self._evaluate = executable.sizes, words_evaluator(executable.sizes)
         self._thread_count = {executable.thread_count: threads}
 
         self._arguments = arguments = executable.arguments
@@ -74,15 +81,22 @@ class CpuWorkload:
         """Evaluate the size program, once for each shape."""
         layout: Layout | None = sizes.derived.get(self._evaluate)
         if layout is None:
-            values = {**sizes.values, **self._thread_count}
-            results = self._evaluate([values[symbol] for symbol in self._symbols])
-            arena_bytes, scratch_bytes, effort, most_tasks = results[: SizeField.WORDS].tolist()
+            values = [*map((sizes.values | self._thread_count).__getitem__, self._program.symbols)]
+            words = self._evaluate(*values)
+            if type(words) is bytes:
+                arena_bytes, scratch_bytes, effort, most_tasks = _FIELDS.unpack_from(words)
+            else:
+                (arena_bytes, scratch_bytes, effort, most_tasks), words = self._exactly(values)
             threads = min(self.threads, most_tasks)
-            layout = Layout(
-                arena_bytes, scratch_bytes, threads, effort > _CHUNK_EFFORT * threads, results[SizeField.WORDS :]
-            )
+            layout = Layout(arena_bytes, scratch_bytes, threads, effort > _CHUNK_EFFORT * threads, words)
             sizes.derived[self._evaluate] = layout
         return layout
+
+    def _exactly(self, values: Sequence[int]) -> tuple[Sequence[int], bytes]:
+        """Evaluate in Python, for a shape at which int64 overflows on the way. Returns the fields, and the words."""
+        results = interpreted(self._program)(values)
+        words = [*[0] * SizeField.WORDS, *map(require_int64, results[SizeField.WORDS :])]
+        return results[: SizeField.WORDS], np.array(words, INT64).tobytes()
 
     def working_bytes(self, sizes: Sizes) -> int:
         layout = self.layout(sizes)
@@ -103,6 +117,10 @@ class CpuMemory:
     def __init__(self, workload: CpuWorkload) -> None:
         self._workload = workload
         self._table = workload.table.copy()
+        words = self._table[len(self._table) - workload.word_count :]
+        self._fill = table_filler(
+            np.array([words.ctypes.data, SizeField.WORDS, words.size, workload.temporaries], INT64)
+        )
         self._sizes: Sizes | None = None
         self._threads = 1
         self._block, self._base = np.empty(0, UINT8), 0
@@ -115,7 +133,7 @@ class CpuMemory:
         job[JobField.FAULTS], job[JobField.FAULT_COUNT] = self._faults.ctypes.data, len(self._faults)
         job[JobField.TABLE] = self._table.ctypes.data
         job[JobField.CLAIMS], job[JobField.CLAIM_WORDS] = self._claims.ctypes.data, claim_words
-        self._run = workload.pool.runner(job)
+        self._run, self._job_bytes = workload.pool.runner(job), job.data
         self._whole, self._aimed = _Chunk(range(len(workload.steps))), _Chunk(range(-1))
         self._chunks: list[_Chunk] = []
         """Empty if the work is short. The job is then aimed at all of it."""
@@ -157,7 +175,7 @@ class CpuMemory:
         return self._workload.checks[position][1].error(int(self._faults[position]), sizes)
 
     def _bind(self, sizes: Sizes) -> None:
-        workload, job, self._sizes = self._workload, self._job, None
+        workload, self._sizes = self._workload, None
         arena_bytes, scratch_bytes, self._threads, is_long, words = workload.layout(sizes)
         needed = arena_bytes + self._threads * scratch_bytes
         if needed > self._block.size or not self._base:
@@ -165,10 +183,8 @@ class CpuMemory:
             self._block, self._base = np.empty(0, UINT8), 0  # frees the old block first
             self._block = aligned_zeros(room)
             self._base = self._block.ctypes.data
-        self._table[workload.size_places] = words if words.dtype == INT64 else [*map(require_int64, words)]
-        self._table[workload.temporary_places] += self._base
-        job[JobField.THREADS], job[JobField.SCRATCH] = self._threads, self._base + arena_bytes
-        job[JobField.SCRATCH_BYTES] = scratch_bytes
+        self._fill(words, self._base)
+        _TEAM.pack_into(self._job_bytes, _TEAM_START, self._threads, self._base + arena_bytes, scratch_bytes)
         self._chunks = list(self._cut(sizes)) if is_long else []
         self._aim(self._whole)
         self._sizes = sizes
