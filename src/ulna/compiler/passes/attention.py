@@ -11,7 +11,7 @@ from ulna.ir import dims, ops, scalar
 from ulna.ir.dims import Shape
 from ulna.ir.graph import Graph, Node
 from ulna.ir.scalar import Expr, functions
-from ulna.ir.scalar.dtypes import FLOAT32
+from ulna.ir.scalar.dtypes import BOOL, FLOAT32
 from ulna.layers.builder import constant, crediting, emit, size_scalar
 from ulna.layers.nn.attention import has_kernel, spelled_out
 from ulna.layers.tensor.elementwise import apply, multiply
@@ -53,8 +53,8 @@ def _attention(node: Node, is_shared: IsShared) -> Node | None:
     while _regroups(weights) and not is_shared(weights):
         after.append(weights)
         weights = weights.inputs[0]
-    softmax = _without_nan_guard(weights, is_shared) or weights
-    if softmax.op != ops.Softmax(softmax.rank - 1) or is_shared(weights):
+    softmax, idle = _without_guard(weights, is_shared)
+    if softmax.op != ops.Softmax(softmax.rank - 1) or is_shared(weights) or (idle and is_shared(softmax)):
         return None
     scores = _scores(softmax.inputs[0], is_shared, _MOST_STEPS)
     if scores is None or any(_is_constant(each) for each in (values, scores.path[0].inputs[1])):
@@ -64,11 +64,11 @@ def _attention(node: Node, is_shared: IsShared) -> Node | None:
         return None
     front = fronts.pop() if fronts else (dims.product(node.shape[:-2]), 1)
     with crediting(node.sources.union(*(each.sources for each in (*scores.path, softmax, weights, *after)))):
-        result = _composite(front, scores, values, drops_nan=softmax is not weights)
+        result = _composite(front, scores, values, idle, drops_nan=softmax is not weights and not idle)
         return result and reshape(move_axis(result, 1, 2), node.shape)
 
 
-def _composite(front: Shape, scores: _Scores, values: Node, *, drops_nan: bool) -> Node | None:
+def _composite(front: Shape, scores: _Scores, values: Node, idle: Node | None, *, drops_nan: bool) -> Node | None:
     queries, keys = _with_factor_on_queries(*scores.path[0].inputs)
     queries, keys, values = (_in_heads(each, front) for each in (queries, move_axis(keys, -1, -2), values))
     shared = [_without_repeats(each) for each in (keys, values)]
@@ -81,6 +81,8 @@ def _composite(front: Shape, scores: _Scores, values: Node, *, drops_nan: bool) 
         return None
     operands = [_in_heads(each, front) for each in scores.operands]
     stop = _last_visible(scores.expr, operands) or with_rank(size_scalar(keys.shape[2]), 4)
+    if idle:
+        stop = apply(lambda is_idle, end: scalar.select(is_idle, 0, end), _in_heads(idle, front), stop)
     first, sinks = (with_rank(constant(number, each.dtype), 4) for number, each in ((0, stop), (-math.inf, queries)))
     return emit(ops.Attention(scores.expr, drops_nan), queries, keys, values, first, stop, sinks, *operands)
 
@@ -92,14 +94,18 @@ def _regroups(node: Node) -> bool:
     return {node.rank, node.inputs[0].rank} <= {3, 4} and node.shape[-2:] == node.inputs[0].shape[-2:]
 
 
-def _without_nan_guard(node: Node, is_shared: IsShared) -> Node | None:
-    """Return `x` if the node is `where(isnan(x), 0, x)`, which exporters write for rows that are wholly masked."""
-    if not (isinstance(node.op, ops.Map) and len(node.inputs) == 2):
-        return None
-    (test, x), element = node.inputs, scalar.operand(0, FLOAT32)
-    is_test = test.op == ops.Map(functions.is_nan(element)) and test.inputs == (x,) and not is_shared(test)
-    guard = scalar.select(scalar.operand(0, test.dtype), 0, scalar.operand(1, FLOAT32)) if is_test else None
-    return x if node.op.expr is guard else None
+def _without_guard(node: Node, is_shared: IsShared) -> tuple[Node, Node | None]:
+    """See through `where(test, 0, x)`, which files write for rows that are wholly masked.
+
+    The test is `isnan(x)`, or else a flag for each row. Returns `x`, and the flags if there are any.
+    """
+    if node.op == ops.Map(scalar.select(scalar.operand(0, BOOL), 0, scalar.operand(1, FLOAT32))):
+        test, x = node.inputs
+        if test.op == ops.Map(functions.is_nan(scalar.operand(0, FLOAT32))) and test.inputs == (x,):
+            return node if is_shared(test) else x, None
+        if test.shape[-1:] == (1,) and x.shape == node.shape:
+            return x, test
+    return node, None
 
 
 def _scores(node: Node, is_shared: IsShared, steps: int) -> _Scores | None:

@@ -61,7 +61,7 @@ def constant_weights(net, q, k, v):
     ("form", "sizes"),
     [
         (constant_weights, shapes(1, 60, 21)),
-        (attention.plain, shapes(1, 1, 21)),
+        (attention.without_softmax, shapes(1, 1, 21)),
         (attention.plain, {**shapes(1, 60, 21), "v": (1, HEADS, 21, 300)}),
     ],
     ids=["constant weights", "one query", "wide values"],
@@ -71,7 +71,7 @@ def test_products_that_would_gain_nothing_stay_apart(form, sizes):
 
 
 def test_the_answer_is_that_of_separate_kernels_to_the_bit(monkeypatch):
-    content, feeds = model_of(attention.plain, shapes()), feeds_of(shapes(2, 131, 70))
+    content, feeds = model_of(attention.quantized, shapes()), feeds_of(shapes(2, 131, 70))
     together = load_on(content, CpuAcc(3)).run(feeds)["y"]
     monkeypatch.setattr(choices, "suits_attention", lambda _: False)
     assert together.tobytes() == load_on(content, CpuAcc(3)).run(feeds)["y"].tobytes()
@@ -79,7 +79,7 @@ def test_the_answer_is_that_of_separate_kernels_to_the_bit(monkeypatch):
 
 def test_memory_is_linear_in_the_length():
     def peak(length):
-        model, feeds = load_on(model_of(attention.plain, shapes()), CpuAcc(1)), feeds_of(shapes(1, length, length))
+        model, feeds = load_on(model_of(attention.quantized, shapes()), CpuAcc(1)), feeds_of(shapes(1, length, length))
         tracemalloc.start()
         try:
             model.run(feeds)

@@ -60,8 +60,14 @@ def test_group_query_attention_takes_a_prompt_and_then_steps(target):
     assert_rows_agree(target, table, *RUNS, PADDED_PROMPT, dynamic=True, domain=DOMAIN)
 
 
-def test_the_options_of_group_query_attention():
-    """Only the importer is in question here."""
+def test_a_layer_with_no_keys_of_its_own_reads_the_past(target):
+    runs = [step(1, 5, [5]), step(3, 7, [7]), step(1, 9, [6, 2]), step(4, 4, [4, 3])]
+    runs = [run | {name: run[name][:, :0] for name in ("keys", "values")} for run in runs]
+    assert_rows_agree(target, {"y": attention(*tables(16), do_rotary=1)}, *runs, dynamic=True, domain=DOMAIN)
+
+
+@pytest.mark.parametrize("name", ["CpuRef", "CpuAcc"])
+def test_the_options_of_group_query_attention(name):
     table = {
         "plain": attention(),
         "packed together": attention(inputs=("packed", None, None)),
@@ -70,13 +76,13 @@ def test_the_options_of_group_query_attention():
         "bias and sinks": attention(None, None, None, "bias", floats(HEADS)),
         "smooth": attention(smooth_softmax=1),
     }
-    assert_rows_agree(Target("CpuRef"), table, *RUNS, dynamic=True, domain=DOMAIN)
+    assert_rows_agree(Target(name), table, *RUNS, dynamic=True, domain=DOMAIN)
 
 
-def test_a_length_beyond_the_cache_is_an_input_error():
+def test_a_length_beyond_the_cache_is_an_input_error(backend):
     model, feeds = packed({"y": attention()}, step(1, 2, [6]), domain=DOMAIN)
     with pytest.raises(ulna.InputError, match="out of range"):
-        ulna.load(model, backends=["CpuRef"]).run(feeds)
+        backend.load(model).run(feeds)
 
 
 @cases(

@@ -20,6 +20,7 @@ _PAIR_SUMS = {8: "llvm.x86.avx2.pmadd.wd", 16: "llvm.x86.avx512.pmaddw.d.512"}
 class CodeDot:
     def __init__(self, code: Frame, bits: int) -> None:
         self._code, self._lanes, self._byte_dot = code, code.isa.lanes, code.isa.byte_dot
+        self._has_pairs = "avx2" in code.isa.features
         # Arm's dot takes signed bytes alone.
         is_direct = self._byte_dot is not None and not code.isa.is_neon
         self._bits = bits if is_direct else min(bits, 4)
@@ -87,7 +88,7 @@ class CodeDot:
         code, lanes = self._code, self._lanes
         if self._byte_dot:
             return dots.dot(code, self._byte_dot, total or code.constant(0, "i32", lanes), codes, word)
-        if lanes not in _PAIR_SUMS:
+        if not self._has_pairs:
             products = code.binary("mul", *(code.convert("sext", self._bytes(each), "i16") for each in (codes, word)))
             return code.binary("add", total, products) if total else products
         # As assembly, for the reason that `dots.dot` gives.
@@ -102,7 +103,7 @@ class CodeDot:
     def _widened(self, total: Value, factor: int) -> Value:
         """Add up each column's sums as int32, times a factor."""
         code, lanes = self._code, self._lanes
-        if not self._byte_dot and lanes in _PAIR_SUMS:
+        if not self._byte_dot and self._has_pairs:
             halves = code.convert("bitcast", total, "i16", 2 * lanes)
             return code.call(_PAIR_SUMS[lanes], "i32", lanes, halves, code.constant(factor, "i16", 2 * lanes))
         total = code.convert("sext", total, "i32")
