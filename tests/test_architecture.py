@@ -24,7 +24,7 @@ ROWS = [
     ["plugin", "compiled.cpu_ref", "compiled.cpu_acc", "compiled.gpu_acc"],
     ["backends"],
     ["compiler", "compiled", "runtime"],
-    ["tools"],
+    ["tools", "language"],
     ["__init__"],
     ["compat"],
     ["cli", "compat.execute_network"],
@@ -46,6 +46,9 @@ USERS_OF = {
     "PIL": "cli/",
     "soundfile": "cli/readers/sounds.py",
     "soxr": "cli/readers/sounds.py",
+    "tokenizers": "language/tokenizer.py",
+    "jinja2": "language/template.py",
+    "huggingface_hub": "cli/generate/hub.py",
     "ray": "cli/batch/on_ray.py",
 }
 """Every package outside the standard library, and where it may be imported. No other engine is among them."""

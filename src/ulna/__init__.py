@@ -18,11 +18,16 @@ from ulna.runtime.profiling import Profile
 from ulna.runtime.stream import Stream
 
 if TYPE_CHECKING:
+    from ulna.language import LanguageModel
     from ulna.network import Network, Tensor
 else:
 
     def __getattr__(name):
-        """A program that only loads files need not import every layer."""
+        """A program that only loads files need not import every layer, nor what generates text."""
+        if name == "LanguageModel":
+            from ulna.language import LanguageModel
+
+            return LanguageModel
         if name not in ("Network", "Tensor"):
             raise AttributeError(f"module 'ulna' has no attribute {name!r}")
         from ulna import network
@@ -41,6 +46,7 @@ __all__ = [
     "Error",
     "Event",
     "InputError",
+    "LanguageModel",
     "Limits",
     "Model",
     "ModelError",

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import ulna
-from ulna.cli import batch, bench, cache, doctor, inspect, profile, run, tune, verify
+from ulna.cli import batch, bench, cache, doctor, generate, inspect, profile, run, tune, verify
 from ulna.cli.progress import showing_log
 from ulna.cli.terminal import say, tell
 from ulna.compat import execute_network
@@ -22,6 +22,7 @@ from ulna.compat import execute_network
 _COMMANDS = {
     "run": run,
     "batch": batch,
+    "generate": generate,
     "inspect": inspect,
     "verify": verify,
     "profile": profile,

@@ -17,6 +17,12 @@ from ulna.runtime.options import Options
 
 def add_model_arguments(parser: argparse.ArgumentParser, *, chooses_backends: bool = True) -> None:
     parser.add_argument("model", metavar="MODEL", help="a TFLite or ONNX file")
+    add_loading_arguments(parser, chooses_backends=chooses_backends)
+
+
+def add_loading_arguments(
+    parser: argparse.ArgumentParser, *, chooses_backends: bool = True, has_signature: bool = True
+) -> None:
     group = parser.add_argument_group("loading the model")
     if chooses_backends:
         group.add_argument(
@@ -32,7 +38,10 @@ def add_model_arguments(parser: argparse.ArgumentParser, *, chooses_backends: bo
     group.add_argument(
         "--precision", choices=PRECISIONS, default="float32", help="float16 lets GpuAcc store and multiply halves"
     )
-    group.add_argument("--signature", metavar="NAME", help="which one to run, if a TFLite model has several")
+    if has_signature:
+        group.add_argument("--signature", metavar="NAME", help="which one to run, if a TFLite model has several")
+    else:
+        parser.set_defaults(signature=None)
     group.add_argument(
         "-v", "--verbose", action="count", default=0, help="log each phase with its time; twice, each pass and kernel"
     )
@@ -50,7 +59,7 @@ def load_model(options: argparse.Namespace) -> ulna.Model:
 
 
 def loading_options(options: argparse.Namespace) -> Options:
-    """Gather the options of `load`, for a command that takes a model apart rather than loads it."""
+    """Gather the options of `load`, for a command that does not call it itself."""
     names = ("backends", "threads", "opencl_device", "precision", "signature")
     return Options(**{name: getattr(options, name) for name in names})
 

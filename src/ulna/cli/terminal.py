@@ -6,6 +6,7 @@ import contextlib
 import json
 import math
 import os
+import re
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -19,6 +20,7 @@ from ulna.ir.scalar.dtypes import DType
 from ulna.tables import escaped
 
 _BAR_WIDTH = 30
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202d\u202e]")
 _HELD: ContextVar[list[tuple[str, str]] | None] = ContextVar("held", default=None)
 
 
@@ -46,11 +48,14 @@ class _LastLine:
 _line = _LastLine()
 
 
-def say(text: str | Iterable[str], stream: TextIO | None = None) -> None:
-    """Print results, whole or from their parts. Raises BrokenPipeError if their reader has gone."""
+def say(text: str | Iterable[str], stream: TextIO | None = None, *, is_live: bool = False) -> None:
+    """Print results, whole or from their parts. Raises BrokenPipeError if their reader has gone.
+
+    If `is_live`, each part is shown as it comes.
+    """
     try:
         for part in [text] if isinstance(text, str) else text:
-            print(part, end="", file=stream)
+            print(part, end="", file=stream, flush=is_live)
         print(file=stream, flush=True)
     except OSError as error:
         # Otherwise Python would try the same write again as it exits, and complain.
@@ -105,6 +110,11 @@ def show_status(text: str) -> None:
     with _line.lock:
         _line.status = escaped(text)
         _line.draw()
+
+
+def prose(text: str) -> str:
+    """Escape the control characters in a model's own words. Lines, tabs and the joiners that scripts need all stay."""
+    return _CONTROLS.sub(lambda control: escaped(control[0]), text)
 
 
 def shape_text(shape: Iterable[int | str | None]) -> str:
