@@ -105,14 +105,21 @@ def _fields(file: BinaryIO, message: range) -> Iterator[tuple[int, int | range]]
     while at < message.stop:
         file.seek(at)
         header = file.read(_LONGEST_HEADER)
-        tag, after_tag = varint(header, 0)
+        tag, after_tag = _varint(header, 0)
         number, kind = tag >> 3, tag & 7
         if kind in _FIXED_BYTES:
             at += after_tag + _FIXED_BYTES[kind]
             continue
-        value, after_value = varint(header, after_tag)
+        value, after_value = _varint(header, after_tag)
         start = at + after_value
         at = start + (value if kind == _DELIMITED else 0)
         if not number or kind not in (_VARINT, _DELIMITED) or at > message.stop:
             raise _MalformedError
         yield number, range(start, at) if kind == _DELIMITED else value
+
+
+def _varint(header: bytes, position: int) -> tuple[int, int]:
+    """Read a number as `varint` does, but quickly if it is one byte long, as most are."""
+    if position < len(header) and header[position] < 0x80:
+        return header[position], position + 1
+    return varint(header, position)

@@ -43,7 +43,7 @@ class Sampler:
         with np.errstate(over="ignore", under="ignore"):
             weights = logits - logits[best]
             weights *= self._scale
-        np.exp(np.maximum(weights, _LEAST_EXPONENT, out=weights), out=weights)
+        np.exp(weights.clip(_LEAST_EXPONENT, 0, out=weights), out=weights)
         return self._draw(weights) if self._top_p == 1 else self._draw_from_nucleus(weights)
 
     def _draw_from_nucleus(self, weights: Array) -> int:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from ulna.errors import InputError, ModelError
 from ulna.language.extra import needed_for
 from ulna.language.folder import TOKENIZER, Folder, lookup, read_text
+from ulna.native import heap
 
 if TYPE_CHECKING:
     from ulna.language.template import ChatTemplate
@@ -45,6 +46,7 @@ class Tokenizer:
             self._tokenizer = tokenizers.Tokenizer.from_str(read_text(path)).compile()
         except ValueError as error:
             raise ModelError(f"{path} is no tokenizer that can be used: {error}") from None
+        heap.trim()  # parsing takes twice the memory that the result does
         config = folder.json("tokenizer_config.json")
         self._special_tokens = _special_tokens(folder.json("special_tokens_map.json")) | _special_tokens(config)
         self._folder, self._config = folder, config
