@@ -17,11 +17,11 @@ def main(engine: str, model: Path, threads: int, answers: Path) -> None:
     run = (engines.open_ulna if engine == engines.ULNA else engines.open_peer)(model, feeds, threads)
     seconds = time.perf_counter() - start
     outputs = run(feeds)
-    print(seconds, time.clock_gettime(time.CLOCK_MONOTONIC), _peak_bytes())
+    print(seconds, time.clock_gettime(time.CLOCK_MONOTONIC), peak_bytes())
     np.savez(answers, *outputs)
 
 
-def _peak_bytes() -> int:
+def peak_bytes() -> int:
     if sys.platform == "darwin":
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     # Linux's ru_maxrss starts from the parent's peak.
