@@ -14,7 +14,7 @@ PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 help:
 	@echo "make demo               rank sentences against a query with MiniLM"
 	@echo "make test               ruff, mypy and the tests; set ULNA_TEST_MODELS to test whole models too"
-	@echo "make test-full          the same, with every seeded case, the install tests, a browser, Ray and test-floors"
+	@echo "make test-full          the same, with every seeded case, the install tests, a browser, Ray, SmolLM2 and test-floors"
 	@echo "make test-floors        some tests on the lowest version of each dependency; needs Python 3.11"
 	@echo "make lint               ruff and mypy alone"
 	@echo "make aarch64            unpack qemu, llvm-mca and an AArch64 Python, for Arm's tests"

@@ -7,7 +7,9 @@ import pytest
 
 import ulna
 from tests.support import tflite
+from tests.support.language import END, reciter, write_folder
 from tests.support.onnx import Net, floats
+from ulna.language import Context
 
 DOCS = Path(__file__).parent.parent / "docs"
 
@@ -27,9 +29,12 @@ def write_classifiers(folder):
     (folder / "net.tflite").write_bytes(tflite.Model(logits).content)
 
 
-@pytest.mark.parametrize("page", ["python.md", "network.md", "plugins.md", "migrating.md", "untrusted.md"])
+@pytest.mark.parametrize(
+    "page", ["python.md", "network.md", "plugins.md", "migrating.md", "untrusted.md", "language-models.md"]
+)
 def test_the_examples_run(page, tmp_path, monkeypatch):
     write_classifiers(tmp_path)
+    write_folder(tmp_path / "smollm2", reciter("Paris", END))
     monkeypatch.chdir(tmp_path)
     examples, namespace = re.findall(r"^```python\n(.*?)^```", (DOCS / page).read_text(), re.MULTILINE | re.DOTALL), {}
     assert examples
@@ -41,6 +46,12 @@ def test_the_reference_has_every_public_name():
     classes = ulna.Model, ulna.Stream, ulna.Profile, ulna.DeviceArray
     names = [*ulna.__all__, *ulna.load.__kwdefaults__, *(name for each in classes for name in vars(each))]
     words = set(re.findall(r"\w+", (DOCS / "python.md").read_text() + (DOCS / "network.md").read_text()))
+    assert not {name for name in names if not name.startswith("_")} - words
+
+
+def test_the_page_on_language_models_has_every_public_name():
+    names = [*vars(ulna.LanguageModel), *ulna.LanguageModel.generate.__kwdefaults__, *vars(Context)]
+    words = set(re.findall(r"\w+", (DOCS / "language-models.md").read_text()))
     assert not {name for name in names if not name.startswith("_")} - words
 
 

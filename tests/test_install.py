@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.models.folder import input_path, model_path
+from tests.support.language import END, reciter, write_folder
 from tests.support.sampling import IS_FULL
 
 pytestmark = pytest.mark.skipif(not IS_FULL, reason="downloads every dependency; run make test-full")
@@ -45,3 +46,10 @@ def test_a_plain_install_classifies_a_photo(source, tmp_path):
         assert list(scripts.parent.glob(f"lib/*/site-packages/ulna/{data}")), data
     installed = output_of(scripts / "pip", "freeze", folder=tmp_path).lower()
     assert not [peer for peer in ("litert", "onnxruntime", "openvino") if peer in installed]
+
+
+def test_the_extra_generates_text(tmp_path):
+    scripts, model = tmp_path / "venv" / "bin", write_folder(tmp_path / "model", reciter("Paris", END))
+    output_of(sys.executable, "-m", "venv", scripts.parent, folder=tmp_path)
+    output_of(scripts / "pip", "install", f"{wheel(tmp_path)}[generate]", folder=tmp_path)
+    assert output_of(scripts / "ulna", "generate", model, "Where?", folder=tmp_path) == "Paris\n"
