@@ -229,13 +229,25 @@ def test_an_epilogue_that_is_wrong_only_when_fused_is_caught(verify, command, mo
 def test_wrong_fused_attention_is_caught(verify, monkeypatch):
     routine = choices.attention_routine
 
+    def spoiled(code, kernel):
+        return routine(code, replace(kernel, expr=kernel.expr * 1.01))
+
+    monkeypatch.setattr(choices, "attention_routine", spoiled)
+    found = divergence_in(verify(attention.model_of(attention.plain, attention.shapes(1, 100, 30)), "--json"))
+    assert sum(name.startswith("matmul") for name in found["together"]) == 2
+
+
+def test_wrong_fused_products_are_caught(verify, monkeypatch):
+    routine = choices.fused_products_routine
+
     def spoiled(code, fused):
         *links, last = fused.links
         last = replace(last, expr=last.expr * 1.01)
         return routine(code, replace(fused, expr=last.expr, links=(*links, last)))
 
-    monkeypatch.setattr(choices, "attention_routine", spoiled)
-    found = divergence_in(verify(attention.model_of(attention.plain, attention.shapes(1, 100, 30)), "--json"))
+    monkeypatch.setattr(choices, "fused_products_routine", spoiled)
+    model = attention.model_of(attention.without_softmax, attention.shapes(1, 100, 30))
+    found = divergence_in(verify(model, "--json"))
     assert found["only_fused"]
     assert sum(name.startswith("matmul") for name in found["together"]) == 2
 

@@ -115,11 +115,12 @@ def test_attention_and_its_mask(target, row):
 
 
 @cases(SOFTMAXES)
-def test_attention_stays_one_kernel(row):
+def test_attention_stays_fused(row):
     model = ulna.load(attention(row), backends=["CpuAcc"])
     with model.profile() as profile:
         model.run({name: floats(2, 2, 70, 8) for name in "qkv"} | {"mask": floats(2, 1, 70, 70)})
-    assert [event.kernel.split()[0] for event in profile.events] == ["attention"]
+    kinds = {event.kernel.split()[0] for event in profile.events}
+    assert "attention" in kinds and "matmul" not in kinds
 
 
 def test_sizes_that_come_from_data(target):

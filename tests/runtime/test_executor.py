@@ -9,7 +9,7 @@ import pytest
 import ulna
 from tests.support.onnx import Net, assert_agrees, assert_same_bits, floats
 from tests.support.onnx_cases import cases
-from ulna.runtime.stages import ComputeStage
+from ulna.runtime.executor import _Segment
 
 X = floats(2, 3)
 EXPECTED = {"flipped": -X[::-1], "twin": -X[::-1], "same": X, "fixed": np.float32([1, 2]), "shape": np.array([2, 3])}
@@ -80,8 +80,8 @@ def dynamic_sum():
 
 
 def test_only_the_latest_128_shapes_stay_bound(monkeypatch):
-    bound, bind = [], ComputeStage.bind
-    monkeypatch.setattr(ComputeStage, "bind", lambda stage, sizes: bound.append(sizes) or bind(stage, sizes))
+    bound, measure = [], _Segment.measure
+    monkeypatch.setattr(_Segment, "measure", lambda segment, values: bound.append(values) or measure(segment, values))
     model = ulna.load(dynamic_sum(), backends=["CpuRef"])
 
     def bindings_for(lengths):

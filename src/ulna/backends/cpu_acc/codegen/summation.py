@@ -56,6 +56,14 @@ def _nest(code: Frame, parts: list[Value], extents: Sequence[Dim]) -> Iterator[l
         yield [loops.enter_context(code.loop(0, code.size(extent), carry=parts)) for extent in extents]
 
 
+def two_sum(code: Frame, total: Value, part: Value) -> tuple[Value, Value]:
+    """Add a part to a total. Returns the sum and what was rounded off, or 0 for that if the sum is not finite."""
+    new = code.binary("fadd", total, part)
+    error = code.binary("fsub", part, code.binary("fsub", new, total))
+    is_finite = code.compare("olt", code.intrinsic("fabs", error), code.constant(math.inf, part.element))
+    return new, code.select(is_finite, error, code.constant(0, part.element))
+
+
 class _Totals:
     """The totals behind some parts. They lie on the stack, since a tile's parts fill the registers."""
 
@@ -70,11 +78,7 @@ class _Totals:
         code, parts = self._code, self._parts
         with self._if_long():
             for i, part in enumerate(parts):
-                old = self._total(i)
-                new = code.binary("fadd", old, part)
-                error = code.binary("fsub", part, code.binary("fsub", new, old))
-                is_finite = code.compare("olt", code.intrinsic("fabs", error), code.constant(math.inf, part.element))
-                parts[i] = code.select(is_finite, error, code.constant(0, part.element))
+                new, parts[i] = two_sum(code, self._total(i), part)
                 code.store(new, self._places[i])
 
     def finish(self) -> None:

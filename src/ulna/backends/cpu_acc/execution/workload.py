@@ -44,8 +44,8 @@ class Layout(NamedTuple):
     scratch_bytes: int
     threads: int
     is_long: bool
-    words: bytes
-    """The size program's results, as int64."""
+    words: bytes | tuple[int, ...]
+    """The size program's results: as int64, unless that overflowed on the way."""
 
 
 class CpuWorkload:
@@ -82,21 +82,14 @@ class CpuWorkload:
         layout: Layout | None = sizes.derived.get(self._evaluate)
         if layout is None:
             values = [*map((sizes.values | self._thread_count).__getitem__, self._program.symbols)]
-            words = self._evaluate(*values)
-            if type(words) is bytes:
-                arena_bytes, scratch_bytes, effort, most_tasks = _FIELDS.unpack_from(words)
-            else:
-                (arena_bytes, scratch_bytes, effort, most_tasks), words = self._exactly(values)
+            native = self._evaluate(*values)
+            words = native if isinstance(native, bytes) else interpreted(self._program)(values)
+            fields = _FIELDS.unpack_from(words) if isinstance(words, bytes) else words[: SizeField.WORDS]
+            arena_bytes, scratch_bytes, effort, most_tasks = fields
             threads = min(self.threads, most_tasks)
             layout = Layout(arena_bytes, scratch_bytes, threads, effort > _CHUNK_EFFORT * threads, words)
             sizes.derived[self._evaluate] = layout
         return layout
-
-    def _exactly(self, values: Sequence[int]) -> tuple[Sequence[int], bytes]:
-        """Evaluate in Python, for a shape at which int64 overflows on the way. Returns the fields, and the words."""
-        results = interpreted(self._program)(values)
-        words = [*[0] * SizeField.WORDS, *map(require_int64, results[SizeField.WORDS :])]
-        return results[: SizeField.WORDS], np.array(words, INT64).tobytes()
 
     def working_bytes(self, sizes: Sizes) -> int:
         layout = self.layout(sizes)
@@ -183,6 +176,8 @@ class CpuMemory:
             self._block, self._base = np.empty(0, UINT8), 0  # frees the old block first
             self._block = aligned_zeros(room)
             self._base = self._block.ctypes.data
+        if not isinstance(words, bytes):
+            words = bytes(_FIELDS.size) + np.array([*map(require_int64, words[SizeField.WORDS :])], INT64).tobytes()
         self._fill(words, self._base)
         _TEAM.pack_into(self._job_bytes, _TEAM_START, self._threads, self._base + arena_bytes, scratch_bytes)
         self._chunks = list(self._cut(sizes)) if is_long else []

@@ -13,12 +13,14 @@ from collections.abc import Iterator, Sequence
 from ulna.backends.cpu_acc.codegen import vectors
 from ulna.backends.cpu_acc.codegen.elements import Point
 from ulna.backends.cpu_acc.codegen.frame import Frame
+from ulna.backends.cpu_acc.codegen.summation import two_sum
 from ulna.backends.cpu_acc.templates import tiles
 from ulna.backends.cpu_acc.templates.attention.scores import LOWEST, Scores
 from ulna.compiler.fusion.kernels import map_indices, size_value
 from ulna.compiler.fusion.online_attention import AttentionKernel
 from ulna.ir import dims
 from ulna.ir.dims import Dim
+from ulna.ir.reference.totals import PLAIN_PRODUCTS
 from ulna.native.ir_builder import Index, Value
 
 _CHUNK = 96
@@ -32,7 +34,7 @@ def write_bands(code: Frame, kernel: AttentionKernel) -> Dim:
     bands = dims.ceil_div(scores.steps, tile.columns)
     items = scores.batch * scores.heads * bands
     parts = dims.minimum(code.parts_for(kernel.operations // (4 * lanes)), items)
-    scratch = [code.scratch(rows * tile.step_bytes) for rows in (scores.depth, _CHUNK, scores.width)]
+    scratch = [code.scratch(rows * tile.step_bytes) for rows in (scores.depth, _CHUNK, 2 * scores.width)]
     steps = code.size(scores.steps)
     with code.loop(*code.share(code.task, parts, items)) as item:
         batch, head, number = code.unravel(item, [scores.batch, scores.heads, bands])
@@ -76,6 +78,8 @@ class _Band:
         self._queries, self._chunk, self._sums = scratch
         self._batch, self._head, self._start, self._own = batch, head, start, own
         self._lanes = range(0, tile.columns, tile.lanes)
+        self._is_long = dims.clamp(scores.count - PLAIN_PRODUCTS, 0, 1)
+        """Whether the sums are compensated. What they have rounded off then follows them in the scratch."""
         kernel = scores.kernel
         self._score, self._sink, *self._ends = (
             map_indices(each, lambda affine: affine.transposed([0, 1, 3, 2]))
@@ -85,22 +89,22 @@ class _Band:
     def write(self) -> None:
         code, scores, tile = self._code, self._scores, self._tile
         self._pack_queries()
-        with code.loop(0, scores.width) as feature:
+        with code.loop(0, code.size(scores.width * (1 + self._is_long))) as feature:
             code.store(code.constant(0, "float", tile.columns), self._sums, feature * tile.columns)
         ranges = [scores.seen(self._ends, self._point(0, at)) for at in self._lanes]
         first, stop = (
             vectors.combined_lanes(code, functools.partial(code.intrinsic, name), code.joined(ends))
             for name, ends in zip(("smin", "smax"), zip(*ranges, strict=True), strict=True)
         )
-        state = [code.constant(number, "float", tile.lanes) for number in (LOWEST, 0) for _ in self._lanes]
+        state = [code.constant(number, "float", tile.lanes) for number in (LOWEST, 0, 0) for _ in self._lanes]
         with code.loop(first, stop, _CHUNK, carry=state) as key:
             count = code.minimum(stop - key, _CHUNK)
             self._dots(key, count)
-            old_peaks, old_totals = state[: tile.vectors], state[tile.vectors :]
+            old_peaks, totals, errors = (state[at : at + tile.vectors] for at in range(0, len(state), tile.vectors))
             peaks = self._score_chunk(key, count, ranges, old_peaks)
             factors = list(map(scores.power, old_peaks, peaks))
-            totals = self._weigh_chunk(count, peaks)
-            state[:] = *peaks, *map(functools.partial(code.intrinsic, "fmuladd"), old_totals, factors, totals)
+            pairs = list(map(self._carried, totals, errors, factors, self._weigh_chunk(count, peaks)))
+            state[:] = *peaks, *(total for total, _ in pairs), *(error for _, error in pairs)
             self._mix(key, count, factors)
         self._store(state, ranges)
 
@@ -173,6 +177,11 @@ class _Band:
                 totals[v] = code.binary("fadd", totals[v], weight)
         return totals
 
+    def _carried(self, total: Value, error: Value, factor: Value, part: Value) -> tuple[Value, Value]:
+        """Scale a compensated sum, and add to it."""
+        code = self._code
+        return two_sum(code, code.binary("fmul", total, factor), code.intrinsic("fmuladd", error, factor, part))
+
     def _mix(self, key: Index, count: Index, factors: list[Value]) -> None:
         """Scale the sums for the new peaks, and add the chunk's weighted values."""
         code, scores, tile = self._code, self._scores, self._tile
@@ -192,10 +201,32 @@ class _Band:
                         x = code.load(value, "float", r)
                         for i, weight in enumerate(weights, r * tile.vectors):
                             sums[i] = code.intrinsic("fmuladd", x, weight, sums[i])
-                for i, each in enumerate(sums):
-                    place = feature * tile.columns + i * tile.lanes
-                    old = code.load(self._sums, "float", place, tile.lanes)
-                    code.store(code.intrinsic("fmuladd", old, factors[i % tile.vectors], each), self._sums, place)
+                self._add_sums(code.offset(self._sums, "float", feature * tile.columns), sums, factors)
+
+    def _add_sums(self, start: Value, parts: list[Value], factors: list[Value]) -> None:
+        code, tile = self._code, self._tile
+        for is_short in code.cases(self._scores.count, PLAIN_PRODUCTS):
+            if not is_short:
+                self._add_compensated(start, parts, factors)
+                continue
+            for i, part in enumerate(parts):
+                old = code.load(start, "float", i * tile.lanes, tile.lanes)
+                code.store(code.intrinsic("fmuladd", old, factors[i % tile.vectors], part), start, i * tile.lanes)
+
+    def _add_compensated(self, start: Value, parts: list[Value], factors: list[Value]) -> None:
+        """Add the parts by way of memory, so that this rare case is a small loop."""
+        code, tile = self._code, self._tile
+        spilled = code.stack("float", len(parts) * tile.lanes)
+        for i, part in enumerate(parts):
+            code.store(part, spilled, i * tile.lanes)
+        errors = code.offset(start, "float", self._scores.width * tile.columns)
+        with code.loop(0, len(parts) * tile.lanes, tile.columns) as row:
+            for at, factor in zip(self._lanes, factors, strict=True):
+                total, error, part = (
+                    code.load(each, "float", row + at, tile.lanes) for each in (start, errors, spilled)
+                )
+                for each, place in zip(self._carried(total, error, factor, part), (start, errors), strict=True):
+                    code.store(each, place, row + at)
 
     def _store(self, state: list[Value], ranges: list[list[Value]]) -> None:
         code, scores, tile = self._code, self._scores, self._tile
