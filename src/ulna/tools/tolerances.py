@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ulna.ir import ops, reference, scalar
+from ulna.ir import ops, packing, reference, scalar
 from ulna.ir.graph import Graph, Node
 from ulna.ir.scalar.dtypes import FLOAT16, FLOAT64, Array, is_bfloat16, is_float, is_integer
 from ulna.ir.scalar.meaning import INEXACT
@@ -70,7 +70,7 @@ class Tolerances:
         operands = [array for each in node.inputs if (array := known.get(each, each.array)) is not None]
         terms, ceiling = 0.0, None
         if _is_float_sum(node) and len(operands) == len(node.inputs):
-            terms = math.prod(_largest(_magnitudes(each)) for each in operands)  # they may all but cancel
+            terms = math.prod(_largest(_magnitudes(each)) for each in _factors(node.op, operands))  # they may all but cancel
             if isinstance(node.op, ops.Conv):
                 ceiling = _largest_sums(node.op.window, operands[0], operands[1], expected.shape)
         return self._difference(found, expected, int(node in self._loose), terms, ceiling)
@@ -106,7 +106,15 @@ class Tolerances:
 def _is_float_sum(node: Node) -> bool:
     op = node.op
     is_total = isinstance(op, ops.Reduce | ops.Pool | ops.Cumulate) and op.kind == "add"
-    return is_float(node.dtype) and (is_total or isinstance(op, ops.Product))
+    return is_float(node.dtype) and (is_total or isinstance(op, ops.Product | ops.Attention))
+
+
+def _factors(op: ops.Op, operands: list[Array]) -> list[Array]:
+    """Return the tensors whose elements are multiplied to give a sum's terms."""
+    if isinstance(op, ops.PackedMatMul):
+        centred, scales = packing.unpacked(op.layout, operands[1])
+        return [operands[0], np.abs(centred).max(-1) * scales]
+    return operands[2:3] if isinstance(op, ops.Attention) else operands
 
 
 def _largest_sums(window: ops.Window, x: Array, weights: Array, shape: tuple[int, ...]) -> Array | None:

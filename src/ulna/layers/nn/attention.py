@@ -21,7 +21,6 @@ from ulna.layers.tensor.movement import (
     expand_dims,
     move_axis,
     narrow,
-    pad,
     places,
     require_broadcasts_to,
     reshape,
@@ -124,4 +123,5 @@ def appended(op: ops.Append, past: Node, new: Node, starts: Node) -> Node:
     starts = apply(
         lambda start, old, room: scalar.select(start > old, room, start), starts, *map(size_scalar, (old, op.room))
     )
-    return with_new_rows(pad(kept, [0] * 4, [0, 0, op.room - old, 0]), new, starts, 2)
+    padded = emit(ops.Pad((0,) * 4, (0, 0, op.room - old, 0)), kept, constant(0, past.dtype))
+    return with_new_rows(padded, new, starts, 2)
