@@ -1,10 +1,11 @@
 """Small models that between them reach every template of CpuAcc, and every path of Arm's dots.
 
-A case is a model and the feeds for some runs. The models are TFLite's, as onnx is very slow to import under qemu.
+A case is a model and the feeds for some runs. Most models are TFLite's, as ONNX's are slow to read under qemu.
 """
 
 import numpy as np
 
+from tests.support.packed import Blocks
 from tests.support.tflite import Model, constant, feed, op, quantization_for, random
 from ulna import Quantization
 
@@ -65,6 +66,11 @@ def attention(dtype):
     return case(y, *({"x": numbers((2, count, 9), dtype), "w": k.array, "v": v.array} for count in (1, 7)))
 
 
+def in_blocks(weights, *, rounds):
+    """A single row, and then a tile of them with one left over."""
+    return weights.model(rounds=rounds), [{"x": numbers((rows, weights.depth))} for rows in (1, 9)]
+
+
 def convolution(dtype, shape, weights_shape, window):
     x, w = _input("x", shape, dtype), _weights(weights_shape, dtype)
     return case(op("CONV_2D", x, w, None, quantization=_result(dtype, w.array[0].size), **window))
@@ -100,6 +106,7 @@ ON_EVERY_CPU = {
     "int8 product of ragged depth": product(np.int8, 5, 27, 10),
     "long int8 product of any rows": product(np.int8, 150, 392, 8, more_rows=(1, 2, 3, 11)),
     "uint8 convolution": convolution(np.uint8, (1, 5, 7, 8), (9, 3, 3, 8), STRIDED),
+    "4-bit weights by rounded activations": in_blocks(Blocks(19, 64, scale_type=np.float16), rounds=True),
 }
 ON_SOME_CPU = {
     "uint8 Winograd": convolution(np.uint8, (1, 12, 11, 32), (40, 3, 3, 32), SAME),  # only the first CPU has it
@@ -115,12 +122,20 @@ ON_SOME_CPU = {
     "rescaling to ties, in a narrow range": rescaled(2**-3, "RELU6"),
     "running total": case(op("CUMSUM", floats(3, 5, 2), 1, reverse=True)),
     "float attention": attention(np.float32),
+    "4-bit weights by floats": in_blocks(Blocks(19, 64, zero_points="packed"), rounds=False),
 }
 IN_FULL_RUNS = {
     **{
         f"{dtype.__name__} product of {sizes}": product(dtype, *sizes)
         for dtype in (np.float32, np.int8, np.uint8)
         for sizes in [(1, 64, 70), (2, 8, 3), (7, 1, 1), (3, 6, 5), (97, 400, 50), (6, 20, 12)]
+    },
+    **{
+        f"{bits}-bit weights in blocks of {block}, rounding: {rounds}": in_blocks(
+            Blocks(33, 128, block, bits, "packed"), rounds=rounds
+        )
+        for bits, block in [(2, 32), (4, 16), (4, 64), (8, 32)]
+        for rounds in (False, True)
     },
     "long float product of any rows": product(np.float32, 150, 101, 33, more_rows=(0, 1, 4, 11)),
     "uint8 by int8 product": product(np.uint8, 9, 24, 17, weights=np.int8),

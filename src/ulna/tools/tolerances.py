@@ -70,7 +70,9 @@ class Tolerances:
         operands = [array for each in node.inputs if (array := known.get(each, each.array)) is not None]
         terms, ceiling = 0.0, None
         if _is_float_sum(node) and len(operands) == len(node.inputs):
-            terms = math.prod(_largest(_magnitudes(each)) for each in _factors(node.op, operands))  # they may all but cancel
+            terms = math.prod(
+                _largest(_magnitudes(each)) for each in _factors(node.op, operands)
+            )  # they may all but cancel
             if isinstance(node.op, ops.Conv):
                 ceiling = _largest_sums(node.op.window, operands[0], operands[1], expected.shape)
         return self._difference(found, expected, int(node in self._loose), terms, ceiling)
