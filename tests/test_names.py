@@ -32,9 +32,9 @@ def sources(monkeypatch):
     """All that is given to LLVM or to the OpenCL driver."""
     from ulna.backends.gpu_acc.opencl import programs
 
-    seen, compile_module, program = [], jit.compile_module, programs.load
+    seen, parsed, program = [], jit._parsed, programs.load
     monkeypatch.setenv("ULNA_CACHE_MB", "0")
-    monkeypatch.setattr(jit, "compile_module", lambda text: seen.append(text) or compile_module(text))
+    monkeypatch.setattr(jit, "_parsed", lambda text: seen.append(text) or parsed(text))
     monkeypatch.setattr(programs, "load", lambda device, code: seen.append(code.source) or program(device, code))
     return seen
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
@@ -225,6 +226,13 @@ class KeepsComposites(Protocol):
 def keep_composites(backends: Sequence[Backend], pins: Mapping[str, str] | None = None) -> bool:
     """Tell whether those go to a backend that has such kernels. A layer that is pinned may need them spelled out."""
     return isinstance(backends[0], KeepsComposites) and backends[0].keeps_composites and not pins
+
+
+@runtime_checkable
+class Prepares(Protocol):
+    """A backend with work that any model needs, and that another thread can do while the model is imported."""
+
+    def preparing(self) -> AbstractContextManager[None]: ...
 
 
 @runtime_checkable

@@ -10,7 +10,7 @@ import ctypes
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import llvmlite.binding as llvm
@@ -31,17 +31,23 @@ def emit_object(machine: llvm.TargetMachine, module: llvm.ModuleRef) -> bytes:
     """Generate machine code as `machine.emit_object` does, but without llvmlite's lock, so threads can do so at once.
 
     LLVM needs no lock while each thread has a context and a machine of its own, so the caller must share neither.
+    Only the long call releases the GIL, since it can take 5 ms to get that back from a busy thread.
     """
     from llvmlite.binding import ffi
 
-    with ffi.OutputString() as complaint:
-        buffer = ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn(machine, module, 1, complaint)
-        if not buffer:
-            raise RuntimeError(str(complaint))
+    def holding_gil(name: str, result: type[Any] | None) -> Any:
+        address = ctypes.cast(getattr(ffi.lib, name)._cfn, ctypes.c_void_p).value
+        return ctypes.PYFUNCTYPE(result, ctypes.c_void_p)(address or 0)
+
+    complaint = ctypes.c_char_p()
+    buffer = ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn(machine, module, 1, ctypes.byref(complaint))
+    if not buffer:
+        raise RuntimeError((complaint.value or b"").decode())
     try:
-        return ctypes.string_at(ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer))
+        start = holding_gil("LLVMPY_GetBufferStart", ctypes.c_void_p)(buffer)
+        return ctypes.string_at(start, holding_gil("LLVMPY_GetBufferSize", ctypes.c_size_t)(buffer))
     finally:
-        ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
+        holding_gil("LLVMPY_DisposeMemoryBuffer", None)(buffer)
 
 
 def before_joining_threads(function: Callable[[], None]) -> None:

@@ -105,7 +105,15 @@ class _Loop:
     """The instructions that work out the bases, before it."""
 
 
+HAND_TUNED = '"ulna-hand-tuned"'
+"""The attribute of a function whose `is_hand_tuned` is set."""
+
+
 class Function:
+    is_hand_tuned = False
+    """Whether its instructions and addresses are to stay as written. LLVM then neither combines the former nor reduces
+    the strength of the latter, which would take a third of its time. Set it before writing any loop."""
+
     def __init__(self, parameters: Sequence[str]) -> None:
         self._proxy: Function = weakref.proxy(self)
         """What its values refer to. A cycle would keep a kernel's weights alive until the collector next ran."""
@@ -122,7 +130,8 @@ class Function:
 
     def text(self) -> str:
         """Return the function's definition, with `@` alone for its name."""
-        head = f"define {self.result.type if self.result else 'void'} @({', '.join(map(str, self.parameters))}) #0 {{"
+        result, parameters = self.result.type if self.result else "void", ", ".join(map(str, self.parameters))
+        head = f"define {result} @({parameters}) #0 {HAND_TUNED if self.is_hand_tuned else ''}{{"
         return "\n".join(
             [head, "entry:", *self._entry, "br label %start", *self._lines, f"ret {self.result or 'void'}", "}"]
         )
@@ -402,6 +411,8 @@ class Function:
         top = len(self._lines)
         yield counter
         final = [counter + step, *carry]
+        if self.is_hand_tuned:  # the intrinsic hides the counter from strength reduction, and makes no instruction
+            final[0] = self.intrinsic("expect", final[0], self.value(0))
         self.jump(body, self.compare("slt", final[0], stop), after)
         merges = [
             f"phi {a.type} [{a.text}, %{before}], [{b.text}, %{self._block}]"

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
+import re
+import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -14,11 +17,20 @@ from ulna.native import cpu, forks
 from ulna.native.cpu import Target
 from ulna.native.executable import require_executable_memory
 from ulna.native.internals import emit_object, llvm_lock
-from ulna.native.ir_builder import Function
+from ulna.native.ir_builder import HAND_TUNED, Function
 from ulna.native.threads import compile_all
 
 _MODULE_CHARACTERS = 100_000
 """Functions are compiled in modules of about this much text: enough that setting LLVM up for each costs little."""
+
+_FIRST_SHARES = (8, 4, 2)
+"""The first modules are this many times smaller, so that other threads have work soon."""
+
+_BACKLOG = 4
+"""Modules for each worker, which last it while the caller compiles one and writes the next."""
+
+_PIPELINE = 2
+"""Part of a kernel's key in the cache. Raise it when the passes or the level of optimization change."""
 
 _LIBRARIES_A_LINKER = 16
 """A linker takes 110 kB, and keeps 8 kB for each library that it ever had. It goes when its last library does."""
@@ -28,6 +40,9 @@ _library_numbers = itertools.count()
 _lock = llvm_lock()
 """llvmlite holds it round every call. A fork waits for it, or else the child could neither link nor free any code."""
 forks.wait_for(_lock)
+
+_compiled_ahead: dict[str, bytes] = {}
+"""Object code that `compiling_ahead` made, by its source."""
 
 
 class ObjectCode(NamedTuple):
@@ -39,27 +54,98 @@ class ObjectCode(NamedTuple):
 
 def object_code(functions: Iterable[Function], target: Target, threads: int = 1) -> ObjectCode:
     """Compile functions on so many threads. If they are lazy, the first are compiled while later ones are written."""
-    every: list[str] = []
+    names: list[str] = []
+    modules: list[_Module] = []
 
-    def modules() -> Iterator[str]:
-        names: dict[str, str] = {}
-        batch: dict[str, Function] = {}
+    def missing() -> Iterator[_Module]:
+        for source in _sources(functions, target, names):
+            modules.append(module := _Module(source))
+            if module.code is None:
+                yield module
+            for each in modules:
+                each.store()
 
-        def module() -> str:
-            return module_text({text: names[text] for text in batch}, [*batch.values()], target)
+    compile_all(_Module.emit, missing(), threads, backlog=_BACKLOG)
+    return ObjectCode(tuple(map(_Module.finish, modules)), tuple(names))
 
-        for function in functions:
-            text = function.text()
-            if text not in names:
-                names[text], batch[text] = f"kernel{len(names)}", function
-            every.append(names[text])
-            if sum(map(len, batch)) >= _MODULE_CHARACTERS:
-                yield module()
-                batch.clear()
-        if batch or not names:
+
+@contextlib.contextmanager
+def compiling_ahead(functions: Iterable[Function], target: Target) -> Iterator[None]:
+    """Compile functions on another thread while the block runs, so that a later `object_code` finds them ready."""
+    sources = [source for source in _sources(functions, target, []) if source not in _compiled_ahead]
+    modules = [*map(_Module, sources)]
+
+    def emit() -> None:
+        with contextlib.suppress(RuntimeError):  # `object_code` will meet it again, and can raise it
+            for module in modules:
+                module.emit()
+
+    worker = threading.Thread(target=emit, name="ulna-compiler")
+    if any(module.code is None for module in modules):
+        with contextlib.suppress(RuntimeError):  # with no thread to spare, `object_code` does the work
+            worker.start()
+    try:
+        yield
+    finally:
+        if worker.ident is not None:
+            worker.join()
+    _compiled_ahead.update(
+        (source, module.finish()) for source, module in zip(sources, modules, strict=True) if module.code is not None
+    )
+
+
+def _sources(functions: Iterable[Function], target: Target, symbols: list[str]) -> Iterator[str]:
+    """Yield modules of LLVM IR that have each distinct function once, and add each function's name to `symbols`."""
+    names: dict[str, str] = {}
+    batch: dict[str, Function] = {}
+    limits = (_MODULE_CHARACTERS // share for share in itertools.chain(_FIRST_SHARES, itertools.repeat(1)))
+    limit = next(limits)
+
+    def module() -> str:
+        return module_text({text: names[text] for text in batch}, [*batch.values()], target)
+
+    for function in functions:
+        text = function.text()
+        if text not in names:
+            names[text], batch[text] = f"kernel{len(names)}", function
+        symbols.append(names[text])
+        if sum(map(len, batch)) >= limit:
             yield module()
+            batch.clear()
+            limit = next(limits)
+    if batch or not names:
+        yield module()
 
-    return ObjectCode(tuple(compile_all(_object_for, modules(), threads)), tuple(every))
+
+class _Module:
+    """A module on its way to object code, unless the cache has that.
+
+    Only `emit` is for another thread. The rest makes many short calls, and after each would wait for the GIL there.
+    """
+
+    def __init__(self, source: str) -> None:
+        self._key = f"{compiler_fingerprint()} {_PIPELINE} {source}"
+        self.code = _compiled_ahead.get(source) or cache.read("cpu", self._key)
+        self._parsed = _parsed(source) if self.code is None else None
+        if self._parsed is None:
+            self._key = ""
+
+    def emit(self) -> None:
+        if self._parsed is not None:
+            self.code = emit_object(*self._parsed)
+
+    def store(self) -> None:
+        """If the code is new and ready, put it in the cache, and free LLVM's memory."""
+        if self._parsed is not None and self.code is not None:
+            for each in self._parsed:
+                each.close()
+            cache.write("cpu", self._key, self.code)
+            self._parsed, self._key = None, ""
+
+    def finish(self) -> bytes:
+        self.store()
+        assert self.code is not None
+        return self.code
 
 
 class Library:
@@ -86,10 +172,6 @@ def compiler_fingerprint() -> str:
     return f"{llvm.llvm_version_info} {llvm.get_process_triple()} {llvm.get_host_cpu_name()}"
 
 
-def _object_for(source: str) -> bytes:
-    return cache.fetch("cpu", f"{compiler_fingerprint()} {source}", lambda: compile_module(source))
-
-
 def module_text(names: Mapping[str, str], functions: Sequence[Function], target: Target) -> str:
     """Put functions together as a module of LLVM IR.
 
@@ -111,19 +193,31 @@ def module_text(names: Mapping[str, str], functions: Sequence[Function], target:
 
 
 def compile_module(source: str, *, as_assembly: bool = False) -> bytes:
-    """Compile LLVM IR to object code, or to assembly.
+    """Compile LLVM IR to object code, or to assembly."""
+    machine, module = _parsed(source)
+    with module, machine:
+        return bytes(machine.emit_assembly(module).encode() if as_assembly else emit_object(machine, module))
+
+
+def _parsed(source: str) -> tuple[llvm.TargetMachine, llvm.ModuleRef]:
+    """Parse and optimize LLVM IR in a context of its own, and make the machine that will generate its code.
 
     Templates write their own vectors and schedules, so LLVM only tidies them and picks the instructions.
     """
-    context = llvm.create_context()
-    with llvm.parse_assembly(source, context) as module, _machine(module.triple) as machine:
-        module.triple, module.data_layout = machine.triple, str(machine.target_data)
-        module.verify()
-        passes = llvm.create_new_module_pass_manager()
-        passes.add_instruction_combine_pass()
+    module = llvm.parse_assembly(source, llvm.create_context())
+    machine = _machine(module.triple)
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.verify()
+    builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2))
+    for name, attributes in re.findall(r"\ndefine .*? @(\w+)\((.*)", f"\n{source}"):
+        passes = llvm.create_new_function_pass_manager()
+        if HAND_TUNED in attributes:
+            passes.add_dead_code_elimination_pass()
+        else:
+            passes.add_instruction_combine_pass()
         passes.add_simplify_cfg_pass()
-        passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2)))
-        return bytes(machine.emit_assembly(module).encode() if as_assembly else emit_object(machine, module))
+        passes.run(module.get_function(name), builder)
+    return machine, module
 
 
 def _machine(triple: str = "") -> llvm.TargetMachine:
@@ -134,8 +228,9 @@ def _machine(triple: str = "") -> llvm.TargetMachine:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     llvm.initialize_native_asmparser()
-    target = llvm.Target.from_triple(triple or llvm.get_process_triple())
-    return target.create_target_machine(opt=2, reloc="pic", codemodel="small")
+    triple = triple or llvm.get_process_triple()
+    level = 1 if triple.startswith("x86_64") else 2  # level 2 takes a tenth longer, for code that is no faster there
+    return llvm.Target.from_triple(triple).create_target_machine(opt=level, reloc="pic", codemodel="small")
 
 
 @functools.lru_cache(1)

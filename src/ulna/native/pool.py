@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import os
 import threading
@@ -14,7 +15,8 @@ from ulna.ir.scalar.dtypes import Array
 from ulna.native import internals, scheduler, topology
 from ulna.native.aligned import aligned_zeros
 from ulna.native.cpu import Baseline
-from ulna.native.jit import Library, object_code
+from ulna.native.ir_builder import Function
+from ulna.native.jit import Library, compiling_ahead, object_code
 from ulna.native.scheduler import LINE_WORDS, PoolField, WorkerField
 
 _METH_FASTCALL = 0x80
@@ -50,13 +52,14 @@ class _MethodDefinition(ctypes.Structure):
     _fields_ = (("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
 
 
+def _functions() -> list[Function]:
+    return [scheduler.caller_function(Baseline()), scheduler.worker_function(Baseline())]
+
+
 class Pool:
     def __init__(self) -> None:
-        target = Baseline()
         imports = {name: ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0 for name in _IMPORTS}
-        self._library = Library(
-            object_code([scheduler.caller_function(target), scheduler.worker_function(target)], target), imports
-        )
+        self._library = Library(object_code(_functions(), Baseline()), imports)
         self._method = _MethodDefinition(b"run", self._library.addresses[0], _METH_FASTCALL, None)
         self._words = aligned_zeros(8 * (PoolField.WORKERS + topology.MOST_THREADS * LINE_WORDS)).view(np.uint64)
         self.address = self._words.ctypes.data
@@ -120,6 +123,11 @@ def _prefer_fast_cores(thread: int, number: int) -> None:
 _pool: Pool | None = None
 _starting: dict[int, threading.Lock] = {}
 """A lock for each process, since a fork may catch another thread holding its parent's."""
+
+
+def preparing_pool() -> contextlib.AbstractContextManager[None]:
+    """Return a context during which another thread compiles the pool's code, unless that has been done."""
+    return contextlib.nullcontext() if _pool else compiling_ahead(_functions(), Baseline())
 
 
 def shared_pool() -> Pool:

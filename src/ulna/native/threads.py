@@ -12,11 +12,13 @@ _Source = TypeVar("_Source")
 _Built = TypeVar("_Built")
 
 
-def compile_all(compile_one: Callable[[_Source], _Built], sources: Iterable[_Source], threads: int) -> list[_Built]:
+def compile_all(
+    compile_one: Callable[[_Source], _Built], sources: Iterable[_Source], threads: int, *, backlog: int = 1
+) -> list[_Built]:
     """Compile the sources on so many threads, of which the caller's also produces them.
 
-    The caller takes a turn whenever each worker has a source waiting. If it wrote them all first, it would hold the GIL
-    for long, and the workers would wait for that after each of their many short calls.
+    The caller takes a turn whenever each worker has `backlog` sources waiting. While it produces one it holds the GIL,
+    which a worker must wait for after each call that released it. So the more calls in `compile_one`, the less backlog.
 
     It does everything if no worker can start, whereas an executor refuses all work once the main thread has ended.
     """
@@ -36,11 +38,11 @@ def compile_all(compile_one: Callable[[_Source], _Built], sources: Iterable[_Sou
         for number, source in enumerate(sources):
             if errors:
                 break
-            if number >= threads and waiting.qsize() >= len(workers):
+            if number >= threads and waiting.qsize() >= backlog * len(workers):
                 objects[number] = compile_one(source)
                 continue
             waiting.put((number, source))
-            if 0 < number < threads:
+            if number < threads - 1:
                 with contextlib.suppress(RuntimeError):
                     worker = threading.Thread(target=work, name="ulna-compiler")
                     worker.start()

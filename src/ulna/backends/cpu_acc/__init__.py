@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 from typing import TYPE_CHECKING
@@ -15,6 +16,7 @@ from ulna.ir.graph import Node
 from ulna.ir.size_program import Evaluate, SizeProgram
 from ulna.native import sizes
 from ulna.native.jit import compiler_fingerprint
+from ulna.native.pool import preparing_pool
 
 if TYPE_CHECKING:
     from ulna.compiler.fusion.kernels import Program
@@ -41,6 +43,9 @@ class CpuAcc:
 
     def validate_island(self, partition: Partition) -> str | None:
         return None
+
+    def preparing(self) -> contextlib.AbstractContextManager[None]:
+        return preparing_pool() if self._threads > 1 and os.name == "posix" else contextlib.nullcontext()
 
     def program(self, partition: Partition) -> Program:
         from ulna.backends.cpu_acc.templates.choices import program_of  # a warm start needs no template

@@ -105,5 +105,5 @@ def test_an_instruction_set_that_the_cpu_lacks_is_refused(monkeypatch):
 def test_a_second_load_compiles_nothing(monkeypatch):
     x = floats(96, 512)
     expected = ulna.load(product(False)).run(x)["y"]
-    monkeypatch.delattr(jit, "compile_module")
+    monkeypatch.delattr(jit, "emit_object")
     np.testing.assert_array_equal(ulna.load(product(False)).run(x)["y"], expected)

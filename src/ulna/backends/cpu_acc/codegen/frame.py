@@ -114,6 +114,13 @@ class Frame(Function, Addressing[Value]):
             self._packed[key] = constant_buffer(pack())
         return self._packed[key]
 
+    def keep_as_written(self) -> None:
+        """Tell LLVM that this kernel's loops were tuned by hand, where that costs no speed.
+
+        An x86 address takes a scaled index for nothing. On Arm, the pointers that LLVM steps save instructions.
+        """
+        self.is_hand_tuned = "avx2" in self.isa.features
+
     def fetch(self, buffer: Buffer, first: Index, count: int) -> None:
         """Prefetches a run of elements, which need not lie inside the buffer."""
         itemsize = buffer.dtype.itemsize

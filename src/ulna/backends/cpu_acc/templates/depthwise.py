@@ -100,6 +100,7 @@ class _Depthwise(ABC):
     def __init__(self, code: Frame, kernel: Kernel, product: Product) -> None:
         weights = product.right.array
         assert isinstance(product.op, ops.Conv) and weights is not None
+        code.keep_as_written()
         self.code, self.input, self.zero_point = code, product.left, product.op.zero_point
         self.window, self.channels = product.op.window, product.op.groups
         unbiased, bias = split_bias(kernel)

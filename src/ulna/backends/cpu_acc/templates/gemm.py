@@ -77,6 +77,7 @@ class Gemm:
     """Writes `batches` matrix products, each of `count` rows by `columns`."""
 
     def __init__(self, code: Frame, kernel: Kernel, product: Product) -> None:
+        code.keep_as_written()
         self.code, self.product = code, product
         self.right, row_shape = as_matrices(product, kernel.shape)
         *batch_shape, self.depth, self.columns = self.right.shape

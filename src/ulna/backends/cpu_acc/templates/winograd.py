@@ -92,6 +92,7 @@ def _likely_patches(product: Product, side: int) -> int:
 
 
 def winograd_template(code: Frame, kernel: Kernel, product: Product, filter_: MinimalFilter) -> Template:
+    code.keep_as_written()
     winograd = _Winograd(code, kernel, product, filter_)
     return Template((filter_, winograd.epilogue.kernel, winograd.packed, winograd.zeros), winograd.routine)
 
