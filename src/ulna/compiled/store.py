@@ -19,6 +19,7 @@ from ulna.compiled.model import CompiledModel, Variant
 from ulna.compiled.serialization import deserialize, serialize
 from ulna.importers.model_file import ModelFile
 from ulna.importers.request import Request
+from ulna.native.heap import fewer_collections
 
 _KIND = "models"
 _PACKAGES = ("numpy", "ml_dtypes", "llvmlite", "onnx")
@@ -59,7 +60,7 @@ class Entry:
         if _own_code() != _OWN_CODE or (self.file and not self.file.has_attachments(attachments)):
             log.logger.info("the compiled model is not cached, since its external data or Ulna has changed meanwhile")
             return
-        with log.phase("storing the compiled model"):
+        with log.phase("storing the compiled model"), fewer_collections():
             cache.write(_KIND, self.key, *serialize((attachments, compiled)))
 
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ulna import log
-from ulna.backend import Backend, keep_composites
+from ulna.backend import Backend, Prepares, keep_composites
 from ulna.compiled.model import CompiledModel, Interface, Variant, info_of
 from ulna.compiler.assignment import Assignment
 from ulna.compiler.drawing import dot_of
@@ -19,8 +20,10 @@ from ulna.errors import Error
 from ulna.importers.request import Request, Shapes, nearest_names
 from ulna.ir import ops
 from ulna.ir.graph import describe
+from ulna.native.heap import fewer_collections
 
 
+@fewer_collections()
 def assign(
     source: ModelSource,
     request: Request,
@@ -31,7 +34,10 @@ def assign(
 ) -> Assignment:
     """Import and optimize a model, and choose its backends. A run's `feed_shapes` may settle further guesses."""
     request = replace(request, shapes=variant.shapes, overridden=variant.overridden)
-    with log.phase("importing the model"):
+    with log.phase("importing the model"), contextlib.ExitStack() as meanwhile:
+        for backend in backends:
+            if isinstance(backend, Prepares):
+                meanwhile.enter_context(backend.preparing())
         graph = read_guessing(source, request, variant.guesses, feed_shapes)
     if request.outputs:
         graph = without_later_measures(graph)
@@ -45,6 +51,7 @@ def assign(
     return Assignment(graph, backends, pins, has_variants=has_variants)
 
 
+@fewer_collections()
 def compile_model(assignment: Assignment, *, is_last_use: bool = False) -> CompiledModel:
     """Compile an assigned graph. If this is its last use, each weight is freed as soon as it is packed."""
     with log.phase("generating code"):
