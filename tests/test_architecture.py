@@ -14,7 +14,7 @@ import ulna
 ROOT = Path(ulna.__file__).parent
 
 ROWS = [
-    ["errors", "log"],
+    ["errors", "log", "records"],
     ["native.cgroups", "native.forks", "native.heap"],
     ["cache", "dump", "interruption", "limits", "tables"],
     ["ir"],

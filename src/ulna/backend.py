@@ -17,9 +17,10 @@ from ulna.ir.labels import Label
 from ulna.ir.ops import Const
 from ulna.ir.scalar.dtypes import UINT8, Array, DType
 from ulna.ir.size_program import Evaluate, SizeProgram
+from ulna.records import record
 
 
-@dataclass(frozen=True)
+@record
 class Partition:
     """A part of the graph for one backend. `nodes` are in order, and include their constants but not `inputs`."""
 
@@ -37,7 +38,7 @@ class Partition:
             object.__setattr__(each, "array", np.empty(0, each.array.dtype))
 
 
-@dataclass(frozen=True)
+@record
 class Step:
     """One kernel of a workload, as a profile lists it."""
 
@@ -242,7 +243,7 @@ class EvaluatesSizes(Protocol):
     def size_evaluator(self, program: SizeProgram) -> Evaluate: ...
 
 
-@dataclass(frozen=True)
+@record
 class TuningSizes:
     """Values for a partition's symbols. Those not `given` by the user's inputs are guesses, and some may be missing."""
 
@@ -250,7 +251,7 @@ class TuningSizes:
     given: frozenset[Symbol]
 
 
-@dataclass(frozen=True)
+@record
 class Trial:
     """One schedule's time on the device, or why it was rejected."""
 
@@ -260,7 +261,7 @@ class Trial:
     rejection: str | None = None
 
 
-@dataclass(frozen=True)
+@record
 class TunedLayer:
     """What tuning found for a kernel, or for a few that may be fused. `uses` leaves out its uses among some `parts`."""
 

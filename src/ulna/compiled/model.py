@@ -14,6 +14,7 @@ from ulna.importers.request import Shapes
 from ulna.ir.graph import Declaration, Guesses, Port
 from ulna.ir.scalar.dtypes import Array, DType
 from ulna.ir.types import Quantization
+from ulna.records import record
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Variant(NamedTuple):
     guesses: Guesses = ()
 
 
-@dataclass(frozen=True)
+@record
 class Interface:
     """What a compiled model takes and gives, and what it says of itself.
 
@@ -71,7 +72,7 @@ class Interface:
     dot: str
 
 
-@dataclass(frozen=True)
+@record
 class CompiledModel:
     interface: Interface
     plan: Plan

@@ -9,7 +9,6 @@ import logging
 import os
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
@@ -20,6 +19,7 @@ from ulna.compiled.serialization import deserialize, serialize
 from ulna.importers.model_file import ModelFile
 from ulna.importers.request import Request
 from ulna.native.heap import fewer_collections
+from ulna.records import record
 
 _KIND = "models"
 _PACKAGES = ("numpy", "ml_dtypes", "llvmlite", "onnx")
@@ -31,7 +31,7 @@ class _Source(Protocol):
     def digest(self) -> str | None: ...
 
 
-@dataclass(frozen=True)
+@record
 class Entry:
     """A model's place in the cache. `key` has all that it depends on but its external data, which the entry lists."""
 

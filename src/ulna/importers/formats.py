@@ -7,9 +7,10 @@ from __future__ import annotations
 
 import io
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, Generic, Protocol, TypeVar
+
+from ulna.records import record
 
 if TYPE_CHECKING:
     from ulna.importers.onnx.document import OnnxDocument
@@ -46,7 +47,7 @@ class Document(Protocol):
 _Document_co = TypeVar("_Document_co", bound=Document, covariant=True)
 
 
-@dataclass(frozen=True)
+@record
 class Format(Generic[_Document_co]):
     name: str
     identifier: bytes

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from ulna.errors import Error, UnsupportedError
 from ulna.ir.graph import Graph, Port
+from ulna.records import record
 
 if TYPE_CHECKING:
     from ulna.importers.custom import CustomLowering
@@ -31,7 +32,7 @@ class Decoding(NamedTuple):
     logits: str
 
 
-@dataclass(frozen=True)
+@record
 class Request:
     signature: str | None = None
     shapes: Shapes | None = None

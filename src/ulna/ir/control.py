@@ -5,15 +5,14 @@ A body is a graph of its own. Whatever it uses from outside comes in through its
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from ulna.ir.graph import Graph
 from ulna.ir.ops import Op
 from ulna.ir.scalar.dtypes import BOOL
 from ulna.ir.types import TensorType
+from ulna.records import record
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Control(Op):
     """Gives several tensors, which `Result` nodes pick out. Its own type means nothing."""
 
@@ -23,12 +22,12 @@ class Control(Op):
         return TensorType(BOOL, ())
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class If(Control):
     """Runs the first body if the first input is true, and else the second. Then come each body's inputs in turn."""
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class While(Control):
     """A loop. The inputs are the most rounds, whether to start, and then the body's own, from its second on.
 
@@ -39,7 +38,7 @@ class While(Control):
     carried: int
 
 
-@dataclass(frozen=True)
+@record
 class Result(Op):
     """One result of a Control node; or, for sizes that only a run can tell, its shape."""
 

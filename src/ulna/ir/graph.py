@@ -12,6 +12,7 @@ from ulna.ir.dims import Dim, Formula, Shape, Sizes, Symbol, symbols_of
 from ulna.ir.ops import Const, Map, Op, map_formulas
 from ulna.ir.scalar.dtypes import Array, DType
 from ulna.ir.types import TensorType
+from ulna.records import record
 
 Guesses: TypeAlias = tuple[bool, ...]
 """The outcome that is assumed for each condition which decides a rank, in the order that the importer meets them."""
@@ -35,7 +36,7 @@ def describe(sources: Iterable[Source]) -> str:
     return ", ".join(map(str, sorted(sources))) or "the model"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record(eq=False)
 class Node:
     """One primitive applied to its inputs. A node is also the tensor that it computes."""
 
@@ -69,7 +70,7 @@ class Node:
         return f"<{type(self.op).__name__} {self.type}>"
 
 
-@dataclass(frozen=True)
+@record
 class Port:
     """An input or output as the user sees it. `type` is as declared, whatever passes learn about `node`.
 
@@ -91,7 +92,7 @@ class Declaration(NamedTuple):
     dtype: DType | None
 
 
-@dataclass(frozen=True)
+@record
 class Check:
     """What the graph assumes of its symbols: `left == right`, or `left <= right`. A run tests it before it computes.
 
@@ -117,7 +118,7 @@ class Check:
         return (left == right if self.is_equality else left <= right) or sizes(self.when) == 0
 
 
-@dataclass(frozen=True)
+@record
 class Measure:
     """Symbols that take the values of an integer tensor's elements, once a run has computed it."""
 
@@ -125,7 +126,7 @@ class Measure:
     symbols: tuple[Symbol, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Graph:
     """A model, or the body of a branch or a loop.
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ulna.ir import dims
 from ulna.ir.dims import Dim, Shape
+from ulna.records import record
 
 
-@dataclass(frozen=True)
+@record
 class Affine:
     """A linear function of a point.
 

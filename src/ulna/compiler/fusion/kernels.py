@@ -12,7 +12,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import ClassVar
 
 import numpy as np
@@ -25,6 +25,7 @@ from ulna.ir.graph import Source
 from ulna.ir.labels import Label, joined, label
 from ulna.ir.scalar import Expr
 from ulna.ir.scalar.dtypes import INT64, Array, DType
+from ulna.records import record
 
 _NO_ARITHMETIC = ("load", "cast", "fold")
 
@@ -32,7 +33,7 @@ _LARGEST_EXPRESSION = 160
 """In parts. It bounds register pressure, and keeps the time to load linear in the number of layers."""
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Buffer:
     """Memory for `size` elements. A constant's are in `array`, in row-major order whatever its strides."""
 
@@ -49,7 +50,7 @@ def constant_buffer(array: Array) -> Buffer:
     return Buffer(array.dtype, array.size, array)
 
 
-@dataclass(frozen=True)
+@record
 class View:
     buffer: Buffer
     shape: Shape
@@ -76,7 +77,7 @@ class View:
         return replace(self, buffer=buffers.get(self.buffer, self.buffer))
 
 
-@dataclass(frozen=True)
+@record
 class Fold:
     kind: ops.Reduction
     extents: Shape
@@ -86,7 +87,7 @@ class Fold:
         return FOLDS if self.kind == "add" else None
 
 
-@dataclass(frozen=True)
+@record
 class Product:
     """A convolution or a matrix product, with its operands. The last axis of `left` is contiguous."""
 
@@ -112,7 +113,7 @@ class Product:
         return Product(self.op, self.left.moved(buffers), self.right.moved(buffers))
 
 
-@dataclass(frozen=True)
+@record
 class Order:
     """The order in which a kernel must take its points.
 
@@ -127,7 +128,7 @@ class Order:
     kind: ops.Reduction | None = None
 
 
-@dataclass(frozen=True)
+@record
 class Kernel:
     """Stores `expr` at each point of `target`. With a `product`, the space is the product's and `expr` has no fold."""
 
@@ -223,7 +224,7 @@ class Kernel:
         return result
 
 
-@dataclass(frozen=True)
+@record
 class Program:
     """A partition as kernels, in an order in which they can run. Only an ordered one writes an element again.
 

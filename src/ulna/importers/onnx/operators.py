@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from ulna.importers.onnx.layer import Lowering
 from ulna.importers.onnx.lowerings import (
@@ -26,9 +25,10 @@ from ulna.importers.onnx.lowerings import (
     signals,
     windows,
 )
+from ulna.records import record
 
 
-@dataclass(frozen=True)
+@record
 class Domain:
     """A set of operators.
 

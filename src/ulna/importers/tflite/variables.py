@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
@@ -20,11 +19,12 @@ from ulna.ir.graph import Node, Port
 from ulna.ir.scalar.dtypes import Array
 from ulna.layers import control
 from ulna.layers.builder import MissingTensorError, constant, input_port, output_port
+from ulna.records import record
 
 StateShape: TypeAlias = tuple[int | None, ...]
 
 
-@dataclass(frozen=True)
+@record
 class _State:
     variable: Variable | None
     """None for a flag that is false only in the first run."""

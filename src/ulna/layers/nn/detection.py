@@ -5,8 +5,6 @@ Only the suppression is a Host node. It gives a fixed number of rows, so no size
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from ulna.errors import ModelError
@@ -33,9 +31,10 @@ from ulna.layers.tensor.movement import (
     transpose,
 )
 from ulna.layers.tensor.reduction import arg_reduce, reduce
+from ulna.records import record
 
 
-@dataclass(frozen=True)
+@record
 class Suppression:
     most: int
     least_score: float
