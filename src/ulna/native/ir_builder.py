@@ -11,7 +11,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from ulna.native.addresses import Linear, Terms
+from ulna.native.addresses import Linear, Terms, combined, linear, plus
 from ulna.records import record
 
 _BYTES = {"i8": 1, "i16": 2, "i32": 4, "i64": 8, "i128": 16, "float": 4, "double": 8, "ptr": 8}
@@ -22,47 +22,51 @@ def type_of(element: str, lanes: int) -> str:
     return element if lanes == 1 else f"<{lanes} x {element}>"
 
 
-@dataclass(slots=True, unsafe_hash=True)
 class Value:
     """A register or a constant. The arithmetic operators are for scalar i64: sizes, counters and offsets.
 
     It never changes, but a frozen class would take three times as long to make, and there is one for each instruction.
     """
 
-    text: str
-    element: str
-    lanes: int = 1
-    code: Function | None = field(default=None, compare=False, repr=False)
-    form: Linear | None = field(default=None, compare=False, repr=False)
-    """For an index or a pointer, the sum that it was made from."""
+    __slots__ = ("code", "element", "form", "lanes", "text", "type")
 
-    @property
-    def type(self) -> str:
-        return self.element if self.lanes == 1 else f"<{self.lanes} x {self.element}>"
+    def __init__(
+        self, text: str, element: str, lanes: int = 1, code: Function | None = None, form: Linear | None = None
+    ) -> None:
+        """`form` is, for an index or a pointer, the sum that it was made from."""
+        self.text, self.element, self.lanes = text, element, lanes
+        self.code, self.form = code, form
+        self.type = element if lanes == 1 else f"<{lanes} x {element}>"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Value) and self.text == other.text and self.type == other.type
+
+    def __hash__(self) -> int:
+        return hash(self.text)
+
+    def __repr__(self) -> str:
+        return f"{self.type} {self.text}"
 
     @property
     def suffix(self) -> str:
         """The type as the names of intrinsics spell it."""
         return ("" if self.lanes == 1 else f"v{self.lanes}") + _MANGLED.get(self.element, self.element)
 
-    def __str__(self) -> str:
-        return f"{self.element} {self.text}" if self.lanes == 1 else f"<{self.lanes} x {self.element}> {self.text}"
-
     def _apply(self, op: str, left: Index, right: Index) -> Value:
         assert self.code is not None
         return self.code.index_operation(op, left, right)
 
     def __add__(self, other: Index) -> Value:
-        return self if other == 0 else self._apply("add nsw", self, other)
+        return self._apply("add nsw", self, other) if other else self
 
     def __sub__(self, other: Index) -> Value:
-        return self if other == 0 else self._apply("sub nsw", self, other)
+        return self._apply("sub nsw", self, other) if other else self
 
     def __rsub__(self, other: Index) -> Value:
         return self._apply("sub nsw", other, self)
 
     def __mul__(self, other: Index) -> Index:
-        return 0 if other == 0 else self if other == 1 else self._apply("mul nsw", self, other)
+        return 0 if not other else self if other == 1 else self._apply("mul nsw", self, other)
 
     def __floordiv__(self, other: Index) -> Value:
         """Divide. Neither side may be negative."""
@@ -83,10 +87,6 @@ class Value:
 
 Index: TypeAlias = Value | int
 """An i64 that is folded while the code is written, if it can be."""
-
-
-def _form(x: Index) -> Linear:
-    return (x.form or Linear.of(x.text)) if isinstance(x, Value) else Linear(int(x))
 
 
 @functools.lru_cache(256)
@@ -147,9 +147,11 @@ class Function:
         self._lines.append(instruction)
 
     def emit(self, element: str, lanes: int, instruction: str) -> Value:
-        result = self._fresh(element, lanes)
-        self._lines.append(f"{result.text} = {instruction}")
-        return result
+        name = f"%v{next(self._numbers)}"
+        if self._loop:
+            self._loop.inside.add(name)
+        self._lines.append(f"{name} = {instruction}")
+        return Value(name, element, lanes, self._proxy)
 
     def _pure(self, element: str, lanes: int, instruction: str) -> Value:
         """Emit an instruction that depends only on its operands, unless this block already has it."""
@@ -185,23 +187,26 @@ class Function:
         return index if isinstance(index, Value) else Value(str(int(index)), "i64", 1, self._proxy)
 
     def index_operation(self, op: str, left: Index, right: Index) -> Value:
-        first = self.value(left)
+        first = left if isinstance(left, Value) else self.value(left)
         if first.type != "i64" or (isinstance(right, Value) and right.lanes > 1):
             return self.binary(op, first, self.value(right))
-        second = right.text if isinstance(right, Value) else int(right)
-        result = self._pure("i64", 1, f"{op} i64 {first.text}, {second}")
-        result.form = result.form or _form(left).combined(op, _form(right))
+        instruction = f"{op} i64 {first.text}, {right.text if isinstance(right, Value) else int(right)}"
+        result = self._in_block.get(instruction)
+        if result is None:
+            result = self._in_block[instruction] = self.emit("i64", 1, instruction)
+            second = (right.form or linear(right.text)) if isinstance(right, Value) else (int(right), ())
+            result.form = combined(op, first.form or linear(first.text), second)
         return result
 
     def binary(self, op: str, a: Value, b: Value) -> Value:
         if a.lanes != b.lanes:
             a, b = self.matched(a, b)
-        return self.emit(a.element, a.lanes, f"{op} {a}, {b.text}")
+        return self.emit(a.element, a.lanes, f"{op} {a.type} {a.text}, {b.text}")
 
     def compare(self, predicate: str, left: Index, right: Index) -> Value:
         a, b = self.matched(self.value(left), self.value(right))
         family = "fcmp" if a.element in ("float", "double") else "icmp"
-        return self.emit("i1", a.lanes, f"{family} {predicate} {a}, {b.text}")
+        return self.emit("i1", a.lanes, f"{family} {predicate} {a.type} {a.text}, {b.text}")
 
     def select(self, condition: Value, if_true: Index, if_false: Index) -> Value:
         a, b = self.matched(self.value(if_true), self.value(if_false), lanes=condition.lanes)
@@ -209,15 +214,15 @@ class Function:
 
     def convert(self, op: str, x: Value, element: str, lanes: int | None = None) -> Value:
         lanes = lanes or x.lanes
-        if (element, lanes) == (x.element, x.lanes):
+        if element == x.element and lanes == x.lanes:
             return x
-        return self._pure(element, lanes, f"{op} {x} to {type_of(element, lanes)}")
+        return self._pure(element, lanes, f"{op} {x.type} {x.text} to {type_of(element, lanes)}")
 
     def call(self, name: str, element: str, lanes: int, *arguments: Value) -> Value:
         result = type_of(element, lanes)
         if name not in self.declarations:
             self.declarations[name] = f"declare {result} @{name}({', '.join(each.type for each in arguments)})"
-        instruction = f"call {result} @{name}({', '.join(map(str, arguments))})"
+        instruction = f"call {result} @{name}({', '.join([f'{each.type} {each.text}' for each in arguments])})"
         if element != "void":
             return self.emit(element, lanes, instruction)
         self.do(instruction)
@@ -225,8 +230,11 @@ class Function:
 
     def intrinsic(self, name: str, *arguments: Value) -> Value:
         """Call an intrinsic whose operands and result all have one type."""
-        first, *rest = self.matched(*arguments)
-        return self.call(f"llvm.{name}.{first.suffix}", first.element, first.lanes, first, *rest)
+        first = arguments[0]
+        for each in arguments:
+            if each.lanes != first.lanes:
+                return self.intrinsic(name, *self.matched(*arguments))
+        return self.call(f"llvm.{name}.{first.suffix}", first.element, first.lanes, *arguments)
 
     def minimum(self, a: Index, b: Index) -> Index:
         return (
@@ -251,14 +259,19 @@ class Function:
             return Value(f"splat ({x})", x.element, lanes, self._proxy)
         if x.lanes > 1:
             return self.shuffle(x, [0] * lanes)
-        vector = type_of(x.element, lanes)
-        first = self._pure(x.element, lanes, f"insertelement {vector} poison, {x}, i64 0")
-        return self._pure(x.element, lanes, f"shufflevector {first}, {vector} poison, <{lanes} x i32> zeroinitializer")
+        result = self._in_block.get(key := (x.text, lanes))
+        if result is None:
+            vector = type_of(x.element, lanes)
+            first = self.emit(x.element, lanes, f"insertelement {vector} poison, {x.type} {x.text}, i64 0")
+            spread = f"shufflevector {vector} {first.text}, {vector} poison, <{lanes} x i32> zeroinitializer"
+            result = self._in_block[key] = self.emit(x.element, lanes, spread)
+        return result
 
     def matched(self, *values: Value, lanes: int = 1) -> list[Value]:
         """Scalars beside vectors become vectors."""
         for each in values:
-            lanes = max(lanes, each.lanes)
+            if each.lanes > lanes:
+                lanes = each.lanes
         return [each if each.lanes == lanes else self.splat(each, lanes) for each in values]
 
     def shuffle(self, x: Value, picks: Sequence[int], other: Value | None = None) -> Value:
@@ -302,18 +315,21 @@ class Function:
     # Memory
 
     def offset(self, pointer: Value, element: str, count: Index) -> Value:
-        if count == 0:
+        if not count:
             return pointer
-        if isinstance(count, Value) and count.type != "i64":
-            return self.emit("ptr", count.lanes, f"getelementptr {element}, {pointer}, {count}")
-        form = _form(pointer).plus(_form(count), _BYTES[element])
+        start, size = pointer.form or linear(pointer.text), _BYTES[element]
         if not isinstance(count, Value):
-            result = self._advanced(pointer, count * _BYTES[element])
-        elif self._loop and form.terms[0][0] not in self._loop.inside:
-            result = self._advanced(self._in_loop(self._loop, form.terms), form.constant)
+            constant, terms = start[0] + int(count) * size, start[1]
+            result = self._advanced(pointer, count * size)
+        elif count.type != "i64":
+            return self.emit("ptr", count.lanes, f"getelementptr {element}, {pointer}, {count}")
         else:
-            result = self._pure("ptr", 1, f"getelementptr {element}, {pointer}, {count}")
-        return Value(result.text, "ptr", 1, self._proxy, form)
+            constant, terms = plus(start, count.form or linear(count.text), size)
+            if self._loop and terms[0][0] not in self._loop.inside:
+                result = self._advanced(self._in_loop(self._loop, terms), constant)
+            else:
+                result = self._pure("ptr", 1, f"getelementptr {element}, {pointer.type} {pointer.text}, {count}")
+        return Value(result.text, "ptr", 1, self._proxy, (constant, terms))
 
     def _in_loop(self, loop: _Loop, terms: Terms) -> Value:
         """An address whose first term is a pointer from outside the loop, as a base plus the terms that move.
@@ -322,31 +338,33 @@ class Function:
         So each base passes through an intrinsic that hides its terms, and that is dropped before it can cost anything.
         """
         if terms not in self._in_block:
-            (root, _), *rest = fixed = tuple(term for term in terms if term[0] not in loop.inside)
+            fixed = tuple([term for term in terms if term[0] not in loop.inside])
+            root, rest = fixed[0][0], fixed[1:]
             base = Value(root, "ptr", 1, self._proxy)
             if rest and fixed not in loop.bases:
                 with self._writing_to(loop.prelude):
                     base = self._advanced(base, self._total(rest))
                     loop.bases[fixed] = self.call("llvm.strip.invariant.group.p0", "ptr", 1, base)
-            moving = self._total([term for term in terms if term[0] in loop.inside])
+            moving = self._total(tuple([term for term in terms if term[0] in loop.inside]))
             self._in_block[terms] = self._advanced(loop.bases.get(fixed, base), moving)
         return self._in_block[terms]
 
-    def _total(self, terms: Sequence[tuple[str, int]]) -> Index:
-        return sum(Value(name, "i64", 1, self._proxy) * factor for name, factor in terms)
+    def _total(self, terms: Terms) -> Index:
+        return sum([Value(name, "i64", 1, self._proxy) * factor for name, factor in terms])
 
     def _advanced(self, pointer: Value, size: Index) -> Value:
-        if isinstance(size, Value):
-            return self._pure("ptr", 1, f"getelementptr i8, {pointer}, {size}")
-        return self._pure("ptr", 1, f"getelementptr i8, {pointer}, i64 {size}") if size else pointer
+        if not size:
+            return pointer
+        amount = size.text if isinstance(size, Value) else size
+        return self._pure("ptr", 1, f"getelementptr i8, {pointer.type} {pointer.text}, i64 {amount}")
 
     def load(self, pointer: Value, element: str, at: Index = 0, lanes: int = 1) -> Value:
-        return self.emit(
-            element, lanes, f"load {type_of(element, lanes)}, {self.offset(pointer, element, at)}, align 1"
-        )
+        source = self.offset(pointer, element, at)
+        return self.emit(element, lanes, f"load {type_of(element, lanes)}, {source.type} {source.text}, align 1")
 
     def store(self, x: Value, pointer: Value, at: Index = 0) -> None:
-        self.do(f"store {x}, {self.offset(pointer, x.element, at)}, align 1")
+        target = self.offset(pointer, x.element, at)
+        self._lines.append(f"store {x.type} {x.text}, {target.type} {target.text}, align 1")
 
     def stack(self, element: str, count: int) -> Value:
         with self.at_entry():

@@ -68,11 +68,12 @@ class Frame(Function, Addressing[Value]):
         self._divides_narrowly = False
 
     def _argument(self, argument: Argument, element: str) -> Value:
-        if argument not in self.arguments:
+        value = self.arguments.get(argument)
+        if value is None:
             with self.at_entry():
                 place = self.convert("zext", self.load(self.parameters[1], "i32", len(self.arguments)), "i64")
-                self.arguments[argument] = self.load(self.offset(self.parameters[0], "i64", place), element)
-        return self.arguments[argument]
+                value = self.arguments[argument] = self.load(self.offset(self.parameters[0], "i64", place), element)
+        return value
 
     def address(self, of: Buffer | IndexCheck) -> Value:
         return self._locals[of] if of in self._locals else self._argument(of, "ptr")
@@ -161,7 +162,7 @@ class Frame(Function, Addressing[Value]):
 
     def index_operation(self, op: str, left: Index, right: Index) -> Value:
         if not (self._divides_narrowly and op in ("udiv", "urem") and isinstance(right, Value)):
-            return super().index_operation(op, left, right)
+            return Function.index_operation(self, op, left, right)  # quicker than `super`
         top, bottom = (self.convert("trunc", self.value(each), "i32") for each in (left, right))
         return self.convert("zext", self.binary(op, top, bottom), "i64")
 
