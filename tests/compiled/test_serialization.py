@@ -82,3 +82,11 @@ def test_nothing_else_is_built(name):
     table = b'[["%s",1]]' % name
     with pytest.raises(NotPlainError):
         deserialize(memoryview(len(table).to_bytes(8, "little") + table))
+
+
+@pytest.mark.parametrize("count", [498, 499, 500, 501, 1500])
+def test_a_long_table_keeps_what_its_rows_share(count):
+    sources = [Source(i, "name", "op") for i in range(count)]
+    found, again = round_trip((sources, sources[::-1]))
+    assert found == sources
+    assert all(a is b for a, b in zip(found, again[::-1], strict=True))

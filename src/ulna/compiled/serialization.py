@@ -30,6 +30,7 @@ _ALIGNMENT = 128
 """As much as any backend asks of its weights."""
 
 _LENGTH_BYTES = 8
+_ROWS_A_TEXT = 500
 _SCALARS = frozenset([type(None), bool, int, float, str])
 _CONTAINERS: dict[str, Callable[[Iterable[Any]], Any]] = {"tuple": tuple, "list": list, "dict": dict}
 
@@ -41,8 +42,8 @@ class NotPlainError(TypeError):
 def serialize(value: object) -> list[Part]:
     """Return parts to be stored end to end. Those of contiguous arrays are views, so weights are not copied."""
     writer = _Writer()
-    writer.rows.append(["value", writer.encoded(value)])
-    table = json.dumps(writer.rows, separators=(",", ":")).encode()
+    writer.add_row(["value", writer.encoded(value)])
+    table = writer.table()
     parts: list[Part] = [len(table).to_bytes(_LENGTH_BYTES, "little") + table, *writer.blobs]
     return [piece for part in parts for piece in (part, bytes(-len(part) % _ALIGNMENT))]
 
@@ -59,7 +60,9 @@ def deserialize(content: memoryview) -> Any:
 
 class _Writer:
     def __init__(self) -> None:
-        self.rows: list[list[Any]] = []
+        self._rows: list[list[Any]] = []
+        self._texts: list[bytes] = []
+        """The earlier rows as JSON, which takes a tenth of the memory."""
         self.blobs: list[Part] = []
         self._end = 0
         self._numbers: dict[int, int] = {}
@@ -68,6 +71,15 @@ class _Writer:
 
     def __contains__(self, value: object) -> bool:
         return id(value) in self._numbers
+
+    def add_row(self, row: list[Any]) -> None:
+        if len(self._rows) == _ROWS_A_TEXT:
+            self._texts.append(_json(self._rows))
+            self._rows.clear()
+        self._rows.append(row)
+
+    def table(self) -> bytes:
+        return b"[%s]" % b",".join([*self._texts, _json(self._rows)])
 
     def encoded(self, value: Any) -> Any:
         kind = type(value)
@@ -87,8 +99,8 @@ class _Writer:
     def _add(self, value: object) -> int:
         if value not in self:
             kind, *fields = self._row(value)
-            self.rows.append([kind, *map(self.encoded, fields)])
-            self._numbers[id(value)] = len(self.rows) - 1
+            self.add_row([kind, *map(self.encoded, fields)])
+            self._numbers[id(value)] = len(self._kept)
             self._kept.append(value)
         return self._numbers[id(value)]
 
@@ -113,12 +125,17 @@ class _Writer:
             case bytes():
                 return "bytes", self._blob(value), len(value)
         kind: Any = type(value)
-        return f"{kind.__module__}:{kind.__qualname__}", *(getattr(value, name) for name in _fields_of(kind))
+        return f"{kind.__module__}:{kind.__qualname__}", *[getattr(value, name) for name in _fields_of(kind)]
 
     def _blob(self, content: Part) -> int:
         self.blobs.append(content)
         start, self._end = self._end, self._end + len(content) + -len(content) % _ALIGNMENT
         return start
+
+
+def _json(rows: list[list[Any]]) -> bytes:
+    """Write rows as JSON, without the brackets round them."""
+    return json.dumps(rows, separators=(",", ":"), check_circular=False)[1:-1].encode()
 
 
 class _Reader:

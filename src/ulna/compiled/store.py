@@ -18,7 +18,7 @@ from ulna.compiled.model import CompiledModel, Variant
 from ulna.compiled.serialization import deserialize, serialize
 from ulna.importers.model_file import ModelFile
 from ulna.importers.request import Request
-from ulna.native.heap import fewer_collections
+from ulna.native.heap import fewer_collections, release_free_pages
 from ulna.records import record
 
 _KIND = "models"
@@ -61,6 +61,7 @@ class Entry:
             log.logger.info("the compiled model is not cached, since its external data or Ulna has changed meanwhile")
             return
         with log.phase("storing the compiled model"), fewer_collections():
+            release_free_pages()
             cache.write(_KIND, self.key, *serialize((attachments, compiled)))
 
 

@@ -20,10 +20,10 @@ from ulna.errors import Error
 from ulna.importers.request import Request, Shapes, nearest_names
 from ulna.ir import ops
 from ulna.ir.graph import describe
-from ulna.native.heap import fewer_collections
+from ulna.native import heap
 
 
-@fewer_collections()
+@heap.fewer_collections()
 def assign(
     source: ModelSource,
     request: Request,
@@ -51,7 +51,7 @@ def assign(
     return Assignment(graph, backends, pins, has_variants=has_variants)
 
 
-@fewer_collections()
+@heap.fewer_collections()
 def compile_model(assignment: Assignment, *, is_last_use: bool = False) -> CompiledModel:
     """Compile an assigned graph. If this is its last use, each weight is freed as soon as it is packed."""
     with log.phase("generating code"):

@@ -24,6 +24,19 @@ def test_a_load_does_not_hold_the_weights_twice(tmp_path):
     assert peak < 1.5 * sum(each.nbytes for each in layers)
 
 
+def test_a_large_table_is_used_where_it_was_read(tmp_path):
+    net, path, table = Net(), tmp_path / "model.onnx", floats(8192, 1024)
+    path.write_bytes(net.build(y=net.Gather(table, net.input("at", [2], np.int64))))
+    tracemalloc.start()
+    try:
+        model = ulna.load(path, backends=["CpuAcc"])
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 1.75 * table.nbytes
+    np.testing.assert_array_equal(model.run(np.array([0, 8191]))["y"], table[[0, 8191]])
+
+
 def sorted_rows(x):
     return -np.sort(-x)
 

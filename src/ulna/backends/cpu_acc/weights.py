@@ -9,7 +9,8 @@ import numpy as np
 from ulna.backends.cpu_acc.codegen.frame import Routine
 from ulna.compiler.fusion.kernels import Buffer, Program
 from ulna.ir.scalar.dtypes import UINT8, Array
-from ulna.native.aligned import ALIGNMENT, aligned_zeros
+from ulna.native import heap
+from ulna.native.aligned import ALIGNMENT, aligned_zeros, is_whole_allocation
 
 _BLOCK_BYTES = 16 << 20
 """Enough for most of a block to lie in huge pages, and little enough to fit where freed weights were."""
@@ -39,6 +40,9 @@ class Weights:
             yield routine
 
     def _copied(self, buffer: Buffer, array: Array) -> Array:
+        if array.nbytes > _BLOCK_BYTES // 4 and is_whole_allocation(array):  # a copy would lie by itself too
+            self.placed[buffer] = array.reshape(-1).view(UINT8)
+            return array
         self.placed[buffer] = content = self._allocated(array.nbytes)
         copy = content.view(array.dtype).reshape(array.shape)
         copy[...] = array
@@ -48,6 +52,8 @@ class Weights:
         if size > self._room.size:
             if size > self._block_bytes // 4:
                 return aligned_zeros(size)
+            if self._block_bytes == _BLOCK_BYTES:  # the originals of the weights so far leave holes too small for it
+                heap.release_free_pages()
             self._room = aligned_zeros(self._block_bytes)
         content, self._room = self._room[:size], self._room[size + -size % ALIGNMENT :]
         return content

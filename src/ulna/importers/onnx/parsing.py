@@ -8,14 +8,18 @@ from __future__ import annotations
 
 import io
 from collections.abc import Iterator
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
 from ulna.importers.onnx.messages import GraphProto, ModelProto, TensorProto
 from ulna.importers.varints import varint
+from ulna.native.aligned import aligned_zeros
 
 _LARGE_BYTES = 1 << 15
+
+_ALIGNED_BYTES = 4 << 20
+"""From this size NumPy asks for huge pages, and CpuAcc can use a table where it lies."""
 
 _BYTES_PER_FIELD = 256
 """A message whose fields are smaller on average has little to save, and would be slow to step through."""
@@ -36,7 +40,7 @@ def parse_onnx(file: BinaryIO) -> tuple[ModelProto, dict[str, bytes]] | None:
                 tensor = model.graph.initializer.add()
                 for data in _merge(tensor, file, initializer, TensorProto.RAW_DATA_FIELD_NUMBER):
                     tensor.ClearField("raw_data")  # of a field that is given twice, the last counts
-                    large[len(model.graph.initializer) - 1] = _read(file, data)
+                    large[len(model.graph.initializer) - 1] = _read_weights(file, data)
     except DecodeError:
         return None
     if model.ir_version <= 0 or not model.HasField("graph"):
@@ -62,6 +66,15 @@ def _merge(message: ModelProto | GraphProto | TensorProto, file: BinaryIO, span:
             done = end
         at = end
     message.MergeFromString(_read(file, range(done, span.stop)))
+
+
+def _read_weights(file: BinaryIO, span: range) -> bytes:
+    if len(span) < _ALIGNED_BYTES:
+        return _read(file, span)
+    content = aligned_zeros(len(span)).data
+    file.seek(span.start)
+    count = cast("io.BufferedIOBase", file).readinto(content)
+    return cast("bytes", content[:count].toreadonly())  # it is only ever given to NumPy
 
 
 def _read(file: BinaryIO, span: range) -> bytes:

@@ -9,6 +9,8 @@ the kernel.
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from ulna.backends.cpu_acc.codegen import elements
@@ -17,6 +19,7 @@ from ulna.backends.cpu_acc.codegen.frame import Frame
 from ulna.backends.cpu_acc.templates.tiles import Tile
 from ulna.ir.dims import Dim
 from ulna.ir.scalar.dtypes import UINT8, Array, DType
+from ulna.native.aligned import aligned_zeros
 from ulna.native.ir_builder import Index, Value
 
 
@@ -29,7 +32,8 @@ def pack_constant(weights: Array, initial: Array, tile: Tile) -> Array:
     group, run, width = tile.dot.group, tile.dot.run, min(tile.columns, columns)
     steps, starts = tile.dot.steps(depth), range(0, columns, tile.columns)
     assert isinstance(steps, int)
-    packed = np.zeros((batch, len(starts), 1 + steps, tile.columns, group), tile.dot.right)
+    shape = batch, len(starts), 1 + steps, tile.columns, group
+    packed = aligned_zeros(math.prod(shape) * tile.dot.right.itemsize).view(tile.dot.right).reshape(shape)
     for panel, start in enumerate(starts):
         start = min(start, columns - width)
         packed[:, panel, 0].view(tile.dot.total)[:, :width, 0] = initial[:, start : start + width]

@@ -11,6 +11,7 @@ Float results that the transforms may have spoiled are computed again, from the 
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial, reduce
 
@@ -37,7 +38,8 @@ from ulna.backends.minimal_filters import (
 from ulna.compiler.fusion.kernels import Kernel, Product, constant_buffer
 from ulna.ir import dims, ops
 from ulna.ir.labels import label
-from ulna.ir.scalar.dtypes import FLOAT32, INT64, Array
+from ulna.ir.scalar.dtypes import FLOAT32, INT32, INT64, Array
+from ulna.native.aligned import aligned_zeros
 from ulna.native.ir_builder import Index, Value
 
 _BLOCK_BYTES = 192 * 1024
@@ -80,8 +82,8 @@ def _suits_integers(isa: Isa, weights: Array) -> bool:
     """
     if tile_choice.choose_byte_dot(isa, weights, 1):
         return False
-    sizes = np.abs(weights.astype(INT64))
-    return bool(9 * sizes.max() < PAIRED_LIMIT and 4 * 255 * sizes.sum(axis=(0, 1, 2)).max() < 2**31)
+    sizes = np.abs(weights, dtype=INT32)
+    return bool(9 * int(sizes.max()) < PAIRED_LIMIT and 4 * 255 * sizes.sum(axis=(0, 1, 2), dtype=INT64).max() < 2**31)
 
 
 def _likely_patches(product: Product, side: int) -> int:
@@ -120,8 +122,11 @@ class _Winograd:
         dot = self.tile.dot
         zeros = np.zeros((1, self.columns), dot.total)
         matrices = self.filter.of_weights(weights, dot.right, 1 if self.is_float else 4)
-        parts = [panels.pack_constant(each[None], zeros, self.tile).reshape(self.panels, -1) for each in matrices]
-        return np.stack(parts, axis=1)
+        shape = self.panels, self.points, (1 + self.steps) * self.tile.step_bytes
+        packed = aligned_zeros(math.prod(shape)).reshape(shape)
+        for point, each in enumerate(matrices):
+            packed[:, point] = panels.pack_constant(each[None], zeros, self.tile).reshape(self.panels, -1)
+        return packed
 
     def routine(self) -> Routine:
         code, tile = self.code, self.tile
