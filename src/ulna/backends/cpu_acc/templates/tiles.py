@@ -113,7 +113,8 @@ def multiply(
                 sums[r * tile.vectors + v] = dots.paired_dot(code, sums[r * tile.vectors + v], xs, places)
 
     advance, stride = (pair_of_steps, 2) if tile.dot.is_paired else (step, 1)
-    for at, count in _rounds(code, sums, steps, _unroll(steps, stride), stride, ahead):
+    is_edge = len(rows) < tile.rows and code.is_hand_tuned  # it runs once in a panel, so unrolling would only make code
+    for at, count in _rounds(code, sums, steps, _unroll(steps, stride), stride, ahead, is_unrolled=not is_edge):
         left, weights = (
             [code.offset(row.address, word, at) for row in rows],
             code.offset(right, word, at * tile.columns),
@@ -147,12 +148,23 @@ def _multiply_by_lane(
 
 
 def _rounds(
-    code: Frame, sums: list[Value], steps: Dim, most: int, least: int, ahead: Sequence[Ahead]
+    code: Frame,
+    sums: list[Value],
+    steps: Dim,
+    most: int,
+    least: int,
+    ahead: Sequence[Ahead],
+    *,
+    is_unrolled: bool = True,
 ) -> Iterator[tuple[Index, int]]:
-    """A loop over `most` steps at a time, and one over the rest by `least`. Gives the first step, and how many."""
+    """A loop over `most` steps at a time, and one over the rest by `least`. Gives the first step, and how many.
+
+    Unless it `is_unrolled`, one loop takes them all by `least`, in the same blocks and so with the same rounding.
+    """
     whole = steps // most * most
+    loops = [(0, whole, most, ahead), (whole, steps, least, ())] if is_unrolled else [(0, steps, least, ahead)]
     with summing(code, PRODUCTS, sums, [steps], most, terms=most) as (_, clip):
-        for start, stop, count, fetched in ((0, whole, most, ahead), (whole, steps, least, ())):
+        for start, stop, count, fetched in loops:
             if start != stop:
                 with code.loop(clip(start), clip(stop), count, carry=sums) as at:
                     _prefetch(code, fetched, at, count)
