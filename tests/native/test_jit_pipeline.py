@@ -66,3 +66,13 @@ def test_with_no_thread_to_spare_nothing_is_compiled_ahead(monkeypatch):
     with jit.compiling_ahead([summing(7)], Baseline()):
         pass
     assert results_of(jit.object_code([summing(7)], Baseline()), 4) == [21]
+
+
+def test_a_later_call_compiles_only_the_functions_that_are_new():
+    earlier = jit.CompiledFunctions()
+    first = jit.object_code(map(summing, [2, 3]), Baseline(), 1, earlier)
+    second = jit.object_code(map(summing, [4, 3, 4]), Baseline(), 1, earlier)
+    third = jit.object_code(map(summing, [2, 4]), Baseline(), 1, earlier)
+    assert second.names[1] == first.names[1]
+    assert set(third.objects) == {*first.objects, *second.objects}
+    assert [results_of(each, 4) for each in (first, second, third)] == [[6, 9], [12, 9, 12], [6, 12]]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import hashlib
 import itertools
 import re
 import threading
@@ -52,27 +53,45 @@ class ObjectCode(NamedTuple):
     names: tuple[str, ...]
 
 
-def object_code(functions: Iterable[Function], target: Target, threads: int = 1) -> ObjectCode:
+class CompiledFunctions:
+    """The functions that some calls of `object_code` have compiled for one target, for later calls to use again."""
+
+    def __init__(self) -> None:
+        self.numbers = itertools.count()
+        """For names, which must differ, since objects from several calls may be linked together."""
+        self.found: dict[bytes, tuple[str, bytes]] = {}
+        """Each function's name and object, by the digest of its text."""
+
+
+def object_code(
+    functions: Iterable[Function], target: Target, threads: int = 1, earlier: CompiledFunctions | None = None
+) -> ObjectCode:
     """Compile functions on so many threads. If they are lazy, the first are compiled while later ones are written."""
-    names: list[str] = []
-    modules: list[_Module] = []
+    earlier = earlier or CompiledFunctions()
+    digests: list[bytes] = []
+    modules: list[tuple[_Module, dict[bytes, str]]] = []
 
     def missing() -> Iterator[_Module]:
-        for source in _sources(functions, target, names):
-            modules.append(module := _Module(source))
+        for source, names in _sources(functions, target, earlier, digests):
+            modules.append((module := _Module(source), names))
             if module.code is None:
                 yield module
-            for each in modules:
+            for each, _ in modules:
                 each.store()
 
     compile_all(_Module.emit, missing(), threads, backlog=_BACKLOG)
-    return ObjectCode(tuple(map(_Module.finish, modules)), tuple(names))
+    objects = [module.finish() for module, _ in modules]
+    for (_, names), code in zip(modules, objects, strict=True):
+        earlier.found.update((digest, (name, code)) for digest, name in names.items())
+    found = [earlier.found[digest] for digest in digests]
+    return ObjectCode(tuple(dict.fromkeys([*objects, *(code for _, code in found)])), tuple(name for name, _ in found))
 
 
 @contextlib.contextmanager
 def compiling_ahead(functions: Iterable[Function], target: Target) -> Iterator[None]:
     """Compile functions on another thread while the block runs, so that a later `object_code` finds them ready."""
-    sources = [source for source in _sources(functions, target, []) if source not in _compiled_ahead]
+    every = _sources(functions, target, CompiledFunctions(), [])
+    sources = [source for source, _ in every if source not in _compiled_ahead]
     modules = [*map(_Module, sources)]
 
     def emit() -> None:
@@ -94,27 +113,33 @@ def compiling_ahead(functions: Iterable[Function], target: Target) -> Iterator[N
     )
 
 
-def _sources(functions: Iterable[Function], target: Target, symbols: list[str]) -> Iterator[str]:
-    """Yield modules of LLVM IR that have each distinct function once, and add each function's name to `symbols`."""
-    names: dict[str, str] = {}
+def _sources(
+    functions: Iterable[Function], target: Target, earlier: CompiledFunctions, digests: list[bytes]
+) -> Iterator[tuple[str, dict[bytes, str]]]:
+    """Yield modules of LLVM IR that have each new function once, with their names by their digests.
+
+    The digest of every function is added to `digests`.
+    """
+    seen: set[bytes] = set()
     batch: dict[str, Function] = {}
+    names: dict[bytes, str] = {}
     limits = (_MODULE_CHARACTERS // share for share in itertools.chain(_FIRST_SHARES, itertools.repeat(1)))
     limit = next(limits)
 
     def module() -> str:
-        return module_text({text: names[text] for text in batch}, [*batch.values()], target)
+        return module_text(dict(zip(batch, names.values(), strict=True)), [*batch.values()], target)
 
     for function in functions:
         text = function.text()
-        if text not in names:
-            names[text], batch[text] = f"kernel{len(names)}", function
-        symbols.append(names[text])
+        digests.append(digest := hashlib.sha256(text.encode()).digest())
+        if digest not in seen and digest not in earlier.found:
+            seen.add(digest)
+            names[digest], batch[text] = f"kernel{next(earlier.numbers)}", function
         if sum(map(len, batch)) >= limit:
-            yield module()
-            batch.clear()
-            limit = next(limits)
-    if batch or not names:
-        yield module()
+            yield module(), names
+            batch, names, limit = {}, {}, next(limits)
+    if batch or not digests:
+        yield module(), names
 
 
 class _Module:

@@ -15,7 +15,7 @@ from ulna.ir import ops
 from ulna.ir.graph import Node
 from ulna.ir.size_program import Evaluate, SizeProgram
 from ulna.native import sizes
-from ulna.native.jit import compiler_fingerprint
+from ulna.native.jit import CompiledFunctions, compiler_fingerprint
 from ulna.native.pool import preparing_pool
 
 if TYPE_CHECKING:
@@ -27,6 +27,8 @@ class CpuAcc:
 
     def __init__(self, threads: int, isa: Isa | None = None) -> None:
         self._isa, self._threads = isa or chosen_isa(), threads
+        self._compiled = CompiledFunctions()
+        """A model's partitions, and the arms of its branches, have many kernels in common."""
 
     @property
     def fingerprint(self) -> str:
@@ -45,7 +47,7 @@ class CpuAcc:
         return None
 
     def preparing(self) -> contextlib.AbstractContextManager[None]:
-        return preparing_pool() if self._threads > 1 and os.name == "posix" else contextlib.nullcontext()
+        return preparing_pool() if self._threads > 1 and _can_run() else contextlib.nullcontext()
 
     def program(self, partition: Partition) -> Program:
         from ulna.backends.cpu_acc.templates.choices import program_of  # a warm start needs no template
@@ -59,7 +61,7 @@ class CpuAcc:
         program = self.program(partition)
         partition.release_constants()  # the program has them now, and frees each once it is packed
         routines = routines_of(program, self._isa, has_variants=partition.has_variants)
-        return assemble(program, routines, self._isa, self._threads)
+        return assemble(program, routines, self._isa, self._threads, self._compiled)
 
     def link(self, executable: CpuExecutable) -> CpuWorkload:
         return CpuWorkload(executable, self._threads)

@@ -22,14 +22,16 @@ from ulna.ir.dims import Dim, Formula
 from ulna.ir.scalar.dtypes import INT32, INT64, Array
 from ulna.ir.size_program import Opcode, SizeAssembler
 from ulna.native.aligned import ALIGNMENT
-from ulna.native.jit import object_code
+from ulna.native.jit import CompiledFunctions, object_code
 
 
-def assemble(program: Program, written: Iterable[Routine], isa: Isa, threads: int) -> CpuExecutable:
+def assemble(
+    program: Program, written: Iterable[Routine], isa: Isa, threads: int, earlier: CompiledFunctions | None = None
+) -> CpuExecutable:
     """Compile on so many threads. If `written` is lazy, the first routines compile while later ones are written."""
     weights = Weights(program)
     compiled, kept = itertools.tee(weights.gathering(written))
-    code, routines = object_code((routine.code for routine in compiled), isa, threads), list(kept)
+    code, routines = object_code((routine.code for routine in compiled), isa, threads, earlier), list(kept)
     pairs = list(zip(program.kernels, routines, strict=True))
     steps = tuple(Step(r.name, k.sources, k.operations, k.bytes, k.product_type, k.overhead) for k, r in pairs)
     tasks = list(itertools.starmap(_tasks, pairs))
