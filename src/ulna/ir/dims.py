@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 import weakref
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping
@@ -22,6 +23,7 @@ LARGEST_SIZE = 2**40
 _LONGEST_TEXT = 120
 _MOST_TERMS, _HIGHEST_DEGREE = 2**14, 256
 _serials = itertools.count()
+_serial = operator.attrgetter("serial")
 
 
 class Atom:
@@ -108,11 +110,14 @@ class Formula:
     def __mul__(self, other: Dim) -> Dim:
         if isinstance(other, int):
             return self if other == 1 else other and Formula({atoms: c * other for atoms, c in self.terms.items()})
+        if len(self.terms) == len(other.terms) == 1:
+            ((left, a),), ((right, b),) = self.terms.items(), other.terms.items()
+            return Formula({tuple(sorted(left + right, key=_serial)): a * b})
         if len(self.terms) * len(other.terms) > 4 * _MOST_TERMS:  # before any tensor has such a size
             raise UnsupportedError("too many of a tensor's sizes are sums that only a run can work out")
         total: defaultdict[tuple[Atom, ...], int] = defaultdict(int)
         for (left, a), (right, b) in itertools.product(self.terms.items(), _terms(other).items()):
-            total[tuple(sorted(left + right))] += a * b
+            total[tuple(sorted(left + right, key=_serial))] += a * b
         return _from_terms(total)
 
     __radd__ = __add__
@@ -221,6 +226,8 @@ def exact_quotient(top: Dim, bottom: Dim) -> Dim | None:
     if bottom == 0:
         return None
     if isinstance(bottom, int):
+        if isinstance(top, int):
+            return None if top % bottom else top // bottom
         terms = _terms(top)
         is_exact = not any(c % bottom for c in terms.values())
         return _from_terms({atoms: c // bottom for atoms, c in terms.items()}) if is_exact else None
@@ -237,6 +244,8 @@ def exact_quotient(top: Dim, bottom: Dim) -> Dim | None:
 
 
 def minimum(a: Dim, b: Dim) -> Dim:
+    if type(a) is int and type(b) is int:
+        return min(a, b)
     low, high = bounds(a - b)
     if low >= 0 or high <= 0:
         return b if low >= 0 else a
@@ -244,6 +253,8 @@ def minimum(a: Dim, b: Dim) -> Dim:
 
 
 def maximum(a: Dim, b: Dim) -> Dim:
+    if type(a) is int and type(b) is int:
+        return max(a, b)
     low, high = bounds(a - b)
     if low >= 0 or high <= 0:
         return a if low >= 0 else b
@@ -287,6 +298,9 @@ def bounds(dim: Dim) -> tuple[int, int]:
         for atoms, least in dim.terms.items():
             most = least
             for atom in atoms:
+                if least >= 0 and atom.low >= 0:
+                    least, most = least * atom.low, most * atom.high
+                    continue
                 ends = least * atom.low, least * atom.high, most * atom.low, most * atom.high
                 least, most = min(ends), max(ends)
             low, high = low + least, high + most
@@ -308,6 +322,8 @@ def require_int64(size: int) -> int:
 def is_unwieldy(shape: Iterable[Dim]) -> bool:
     """Whether the product of these sizes would be too long to work with. A few layers can square one many times."""
     formulas = [dim.terms for dim in shape if isinstance(dim, Formula)]
+    if not formulas:
+        return False
     degree = sum(max(map(len, terms)) for terms in formulas)
     return degree > _HIGHEST_DEGREE or math.prod(map(len, formulas)) > _MOST_TERMS
 

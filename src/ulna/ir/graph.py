@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
@@ -178,16 +178,19 @@ def ordered(roots: Iterable[Node], within: Container[Node] | None = None) -> tup
     """
     seen: set[Node] = set()
     order = []
-    stack = [(root, False) for root in reversed(list(roots))]
-    while stack:
-        node, is_ready = stack.pop()
-        if is_ready:
-            order.append(node)
-        elif node not in seen:
-            seen.add(node)
-            stack.append((node, True))
-            if within is None or node in within:
-                stack.extend((each, False) for each in reversed(node.inputs))
+    path: list[tuple[Node | None, Iterator[Node]]] = [(None, iter(roots))]
+    while path:
+        for node in path[-1][1]:
+            if node not in seen:
+                seen.add(node)
+                if node.inputs and (within is None or node in within):
+                    path.append((node, iter(node.inputs)))
+                    break
+                order.append(node)
+        else:
+            finished, _ = path.pop()
+            if finished is not None:
+                order.append(finished)
     return tuple(order)
 
 

@@ -6,7 +6,7 @@ one by one, so every backend gets the same integers. `docs/numerics.md` lists th
 
 from __future__ import annotations
 
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -37,7 +37,9 @@ _MOST_STEPS = 2**20
 def expand_composites(graph: Graph) -> Graph:
     from_integers: set[Node] = set()
     rounded: set[Node] = set()
-    free, coarse = free_in_last_bit(graph), rounded_to_bytes(graph, _FINEST_TABLED_STEP)
+    # Each walks the whole graph, and few graphs have a node that asks.
+    free = cache(partial(free_in_last_bit, graph))
+    coarse = cache(partial(rounded_to_bytes, graph, _FINEST_TABLED_STEP))
 
     def expand(original: Node, node: Node, _: IsShared) -> Node | None:
         is_product = isinstance(node.op, ops.Product | ops.Attention)
@@ -49,10 +51,10 @@ def expand_composites(graph: Graph) -> Graph:
             result = expand_quantize(node, may_divide=not is_derived)
             rounded.add(result)
         elif isinstance(node.op, ops.Softmax):
-            result = _softmax(node.inputs[0], node.op.axis, may_use_table=original in coarse)
+            result = _softmax(node.inputs[0], node.op.axis, may_use_table=original in coarse())
         elif isinstance(node.op, ops.Append):
             result = appended(node.op, *node.inputs)
-        elif is_derived and original in free and (found := as_binary(node)) and found[0] == "div":
+        elif is_derived and _is_quotient(node) and original in free() and (found := as_binary(node)):
             result = _quotient(*found[1:])
         if is_derived:
             from_integers.add(result or node)
@@ -64,6 +66,10 @@ def expand_composites(graph: Graph) -> Graph:
     # Dequantize goes last, because the formulas of the others start from the integers behind it.
     expanded = rewrite_by_node(graph, lambda original: partial(expand, original))
     return rewrite(make_deterministic(expanded, rounded), expand_dequantize)
+
+
+def _is_quotient(node: Node) -> bool:
+    return isinstance(node.op, ops.Map) and node.op.expr.op == "div"
 
 
 def expand_quantize(node: Node, *, may_divide: bool = True) -> Node:

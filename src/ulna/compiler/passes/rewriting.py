@@ -29,16 +29,21 @@ def rewrite_by_node(graph: Graph, rule_for: Callable[[Node], Rule | None]) -> Gr
 
     A rule assumes nothing new, so whatever checks the layer functions add on the way are dropped.
     """
-    old_uses = Counter(itertools.chain(graph.roots, *(set(node.inputs) for node in graph.nodes)))
+    read = (node.inputs if len(node.inputs) < 2 else set(node.inputs) for node in graph.nodes)
+    old_uses = Counter(itertools.chain(graph.roots, *read))
     uses: defaultdict[Node, int] = defaultdict(int)
     new: dict[Node, Node] = {}
+
+    def is_shared(node: Node) -> bool:
+        return uses[node] > 1
+
     with Builder() as builder:
         for old in graph.nodes:
             builder.sources = old.sources
             inputs = tuple(map(new.__getitem__, old.inputs))
             node = old if inputs == old.inputs else _on_inputs(old, inputs)
             rule = rule_for(old)
-            new[old] = node = (rule(node, lambda each: uses[each] > 1) if rule else None) or node
+            new[old] = node = (rule(node, is_shared) if rule else None) or node
             uses[node] += old_uses[old]
     if all(node is old for old, node in new.items()):
         return graph
@@ -52,11 +57,10 @@ def rewrite_by_node(graph: Graph, rule_for: Callable[[Node], Rule | None]) -> Gr
 
 def _on_inputs(node: Node, inputs: tuple[Node, ...]) -> Node:
     """Rebuild a node. Most only lie downstream of a change, and have inputs like their old ones: nothing new folds."""
-    is_alike = all(
-        new is old or (len(new.inputs) > 0 and new.type == old.type)
-        for old, new in zip(node.inputs, inputs, strict=True)
-    )
-    if is_alike and len(set(inputs)) == len(inputs) and not isinstance(node.op, ops.Reshape | ops.Transpose):
+    for old, new in zip(node.inputs, inputs, strict=True):
+        if not (new is old or (new.inputs and (new.type is old.type or new.type == old.type))):
+            return reapply(node, *inputs)
+    if len(set(inputs)) == len(inputs) and not isinstance(node.op, (ops.Reshape, ops.Transpose)):
         return Node(node.op, inputs, node.type, node.sources)
     return reapply(node, *inputs)
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from ulna.importers.onnx.external import confined
-from ulna.importers.onnx.messages import AttributeProto, GraphProto, ModelProto, TensorProto
+from ulna.importers.onnx.messages import AttributeProto, GraphProto, ModelProto, SparseTensorProto, TensorProto
 
 
 def external_files(model: ModelProto, folder: Path) -> dict[str, tuple[Path, int]]:
@@ -40,8 +40,15 @@ def _in_graph(graph: GraphProto) -> Iterator[TensorProto]:
 
 
 def _in_attribute(attribute: AttributeProto) -> Iterator[TensorProto]:
-    yield from (attribute.t, *attribute.tensors)
-    for sparse in (attribute.sparse_tensor, *attribute.sparse_tensors):
-        yield from (sparse.values, sparse.indices)
-    for graph in (attribute.g, *attribute.graphs):
-        yield from _in_graph(graph)
+    for field, value in attribute.ListFields():  # most have only a name and numbers
+        if field.name in ("t", "sparse_tensor", "g"):
+            yield from _in_message(value)
+        elif field.name in ("tensors", "sparse_tensors", "graphs"):
+            for each in value:
+                yield from _in_message(each)
+
+
+def _in_message(message: TensorProto | SparseTensorProto | GraphProto) -> Iterable[TensorProto]:
+    if isinstance(message, GraphProto):
+        return _in_graph(message)
+    return [message] if isinstance(message, TensorProto) else [message.values, message.indices]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -65,5 +66,6 @@ def limits(dtype: DType) -> tuple[float, float]:
     return (False, True) if dtype == BOOL else integer_limits(dtype)
 
 
+@functools.cache
 def integer_limits(dtype: DType) -> tuple[int, int]:
     return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)

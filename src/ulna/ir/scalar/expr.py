@@ -6,6 +6,7 @@ Expressions are immutable and interned, so equal ones are the same object and sh
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, TypeAlias
@@ -137,7 +138,7 @@ def make(op: str, dtype: DType, args: Sequence[Expr] = (), data: Hashable = None
 
 def _simplified(op: str, dtype: DType, args: tuple[Expr, ...], data: Hashable) -> Expr | None:
     first, last = args[0], args[-1]
-    if all(arg.op == "literal" for arg in args):
+    if first.op == last.op == "literal" and all(arg.op == "literal" for arg in args):
         return literal(meaning.compute(op, dtype, [np.asarray(arg.value) for arg in args], data), dtype)
     if op in ("cast", "bitcast") and first.dtype == dtype:
         return first
@@ -174,6 +175,7 @@ def literal(value: Any, dtype: DType) -> Expr:
     return make("literal", dtype, data=array.tobytes())
 
 
+@functools.lru_cache(64)
 def operand(position: int, dtype: DType) -> Expr:
     """The element of a Map's input."""
     return make("operand", dtype, data=position)
@@ -263,7 +265,7 @@ def transform(root: Expr, rule: Callable[[Expr], Expr | None], stop: Callable[[E
         if stop is not None and stop(expr):
             done[expr] = expr
             continue
-        args = tuple(map(done.__getitem__, expr.args))
+        args = expr.args and tuple(map(done.__getitem__, expr.args))
         rebuilt = expr if args == expr.args else make(expr.op, expr.dtype, args, expr.data)
         done[expr] = rule(rebuilt) or rebuilt
     return done[root]

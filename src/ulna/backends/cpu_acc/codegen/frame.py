@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import functools
 import math
 import struct
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
@@ -132,9 +133,7 @@ class Frame(Function, Addressing[Value]):
 
     def parts_for(self, cycles: Dim) -> Dim:
         """Count the tasks that some work deserves: one for a lone thread, and otherwise as many for each thread."""
-        most = dims.minimum(self.threads * _TASKS_PER_THREAD, (self.threads - 1) * 2 * _TASKS_PER_THREAD + 1)
-        parts = dims.clamp(cycles // _LEAST_TASK_CYCLES, 1, most)
-        return dims.clamp(parts // self.threads * self.threads, dims.minimum(parts, self.threads), parts)
+        return _parts_for(cycles // _LEAST_TASK_CYCLES)
 
     def share(self, part: Index, parts: Dim, total: Dim) -> tuple[Index, Index]:
         """The bounds of one of `parts` nearly equal shares of `range(total)`."""
@@ -193,6 +192,14 @@ class Frame(Function, Addressing[Value]):
         is_enough = None if low == 1 or dims.bounds(count)[0] >= low else self.compare("sge", self.size(count), low)
         with self.when(is_enough), self.when(None if high is None else self.compare("slt", self.size(count), high)):
             yield
+
+
+@functools.lru_cache(64)
+def _parts_for(deserved: Dim) -> Dim:
+    threads = THREADS.dim
+    most = dims.minimum(threads * _TASKS_PER_THREAD, (threads - 1) * 2 * _TASKS_PER_THREAD + 1)
+    parts = dims.clamp(deserved, 1, most)
+    return dims.clamp(parts // threads * threads, dims.minimum(parts, threads), parts)
 
 
 def is_far(buffer: Buffer) -> bool:
