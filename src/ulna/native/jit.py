@@ -237,6 +237,7 @@ def _parsed(source: str) -> tuple[llvm.TargetMachine, llvm.ModuleRef]:
     for name, attributes in re.findall(r"\ndefine .*? @(\w+)\((.*)", f"\n{source}"):
         passes = llvm.create_new_function_pass_manager()
         if HAND_TUNED in attributes:
+            passes.add_sccp_pass()  # an epilogue's shifts and divisions by constants still have their guards
             passes.add_dead_code_elimination_pass()
         else:
             passes.add_instruction_combine_pass()

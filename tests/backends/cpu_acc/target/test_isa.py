@@ -61,6 +61,15 @@ def test_summing_in_blocks_spills_nothing_in_the_inner_loop(name):
     assert "(%rsp" not in loop
 
 
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="this instruction set belongs to x86-64")
+def test_an_exponential_in_an_epilogue_of_three_vectors_is_not_taken_apart():
+    net = Net()
+    y = net.MatMul(net.input("x", [40, 60]), floats(60, 120))
+    assembly = assembly_of(net.build(y=net.Mul(y, net.Sigmoid(y))), "avx2")
+    assert "vpslld" in assembly
+    assert "vpinsr" not in assembly
+
+
 @pytest.mark.parametrize(
     ("name", "dtype", "rows", "depth", "expected"),
     [
