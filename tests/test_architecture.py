@@ -14,7 +14,7 @@ import ulna
 ROOT = Path(ulna.__file__).parent
 
 ROWS = [
-    ["errors", "log", "records"],
+    ["errors", "log"],
     ["native.cgroups", "native.forks", "native.heap"],
     ["cache", "dump", "interruption", "limits", "tables"],
     ["ir"],

@@ -17,10 +17,9 @@ from ulna.ir.labels import Label
 from ulna.ir.ops import Const
 from ulna.ir.scalar.dtypes import UINT8, Array, DType
 from ulna.ir.size_program import Evaluate, SizeProgram
-from ulna.records import record
 
 
-@record
+@dataclass(frozen=True)
 class Partition:
     """A part of the graph for one backend. `nodes` are in order, and include their constants but not `inputs`."""
 
@@ -38,7 +37,7 @@ class Partition:
             object.__setattr__(each, "array", np.empty(0, each.array.dtype))
 
 
-@record
+@dataclass(frozen=True)
 class Step:
     """One kernel of a workload, as a profile lists it."""
 
@@ -243,7 +242,7 @@ class EvaluatesSizes(Protocol):
     def size_evaluator(self, program: SizeProgram) -> Evaluate: ...
 
 
-@record
+@dataclass(frozen=True)
 class TuningSizes:
     """Values for a partition's symbols. Those not `given` by the user's inputs are guesses, and some may be missing."""
 
@@ -251,7 +250,7 @@ class TuningSizes:
     given: frozenset[Symbol]
 
 
-@record
+@dataclass(frozen=True)
 class Trial:
     """One schedule's time on the device, or why it was rejected."""
 
@@ -261,7 +260,7 @@ class Trial:
     rejection: str | None = None
 
 
-@record
+@dataclass(frozen=True)
 class TunedLayer:
     """What tuning found for a kernel, or for a few that may be fused. `uses` leaves out its uses among some `parts`."""
 

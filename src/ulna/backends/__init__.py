@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from ulna.backend import Backend, Partition, Workload
 from ulna.errors import DeviceError, Error
 from ulna.ir.graph import Node
 from ulna.native.executable import NoExecutableMemoryError, require_executable_memory
-from ulna.records import record
 
 PRECISIONS = ("float32", "float16")
 
@@ -75,7 +75,7 @@ def _open(name: str, threads: int, opencl_device: str | int | None, precision: s
     return open_plug_in(name)
 
 
-@record
+@dataclass(frozen=True)
 class _Absent:
     """Keeps a backend's place in the list, so that `placement` says why nothing ran on it."""
 

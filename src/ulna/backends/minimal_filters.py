@@ -13,6 +13,7 @@ peak, or if the peak is not finite. `keeps_accuracy` rules out the weights for w
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import TypeAlias, TypeVar
 
 import numpy as np
@@ -23,7 +24,6 @@ from ulna.ir import dims, ops
 from ulna.ir.dims import Shape
 from ulna.ir.scalar.dtypes import FLOAT32, FLOAT64, Array, DType
 from ulna.native import forks
-from ulna.records import record
 
 _Value = TypeVar("_Value")
 Weighted: TypeAlias = Callable[[Iterable[tuple[float, _Value]]], _Value]
@@ -90,7 +90,7 @@ def _is_dense(weights: Array) -> Array:
     return np.asarray((is_read.sum(axis=2) >= least).all(axis=(0, 1)))
 
 
-@record
+@dataclass(frozen=True)
 class MinimalFilter:
     pairs: tuple[float, ...]
 

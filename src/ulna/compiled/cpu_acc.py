@@ -6,6 +6,7 @@ first places are for the addresses of the inputs and the outputs.
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from enum import IntEnum
 
 from ulna.backend import Step
@@ -13,7 +14,6 @@ from ulna.ir.checks import IndexCheck
 from ulna.ir.dims import Symbol
 from ulna.ir.scalar.dtypes import Array
 from ulna.ir.size_program import SizeProgram
-from ulna.records import record
 
 
 class SizeField(IntEnum):
@@ -30,7 +30,7 @@ class SizeField(IntEnum):
     """From here on, the words that end the table."""
 
 
-@record
+@dataclass(frozen=True)
 class CpuExecutable:
     steps: tuple[Step, ...]
     in_place: tuple[tuple[int, int], ...]

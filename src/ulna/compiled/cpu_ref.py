@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from ulna.backend import Step
 from ulna.ir.dims import Dim, Shape
 from ulna.ir.ops import Op
 from ulna.ir.scalar.dtypes import Array
-from ulna.records import record
 
 
 class Instruction(NamedTuple):
@@ -23,7 +23,7 @@ class Instruction(NamedTuple):
     """The slots that nothing reads afterwards."""
 
 
-@record(eq=False)
+@dataclass(frozen=True, eq=False)
 class RefExecutable:
     """The slots are numbered in this order: the inputs, the constants, and the result of each instruction."""
 

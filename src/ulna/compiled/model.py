@@ -14,7 +14,6 @@ from ulna.importers.request import Shapes
 from ulna.ir.graph import Declaration, Guesses, Port
 from ulna.ir.scalar.dtypes import Array, DType
 from ulna.ir.types import Quantization
-from ulna.records import record
 
 
 @dataclass(frozen=True)
@@ -49,7 +48,7 @@ class Variant(NamedTuple):
     guesses: Guesses = ()
 
 
-@record
+@dataclass(frozen=True)
 class Interface:
     """What a compiled model takes and gives, and what it says of itself.
 
@@ -72,7 +71,7 @@ class Interface:
     dot: str
 
 
-@record
+@dataclass(frozen=True)
 class CompiledModel:
     interface: Interface
     plan: Plan

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from ulna.backend import Executable
@@ -11,10 +12,9 @@ from ulna.ir.dims import Formula
 from ulna.ir.graph import Check
 from ulna.ir.size_program import SizeProgram
 from ulna.ir.types import TensorType
-from ulna.records import record
 
 
-@record
+@dataclass(frozen=True)
 class Compute:
     """A partition, which the backend of that name runs."""
 
@@ -24,7 +24,7 @@ class Compute:
     outputs: tuple[tuple[int, TensorType], ...]
 
 
-@record
+@dataclass(frozen=True)
 class Generate:
     """A tensor that depends on no data."""
 
@@ -47,7 +47,7 @@ class Loop(NamedTuple):
     """False if only its count can end it."""
 
 
-@record
+@dataclass(frozen=True)
 class Control:
     """A branch or a loop. Its slot takes a list of tensors."""
 
@@ -57,7 +57,7 @@ class Control:
     slot: int
 
 
-@record
+@dataclass(frozen=True)
 class Pick:
     """One of the results of a branch or a loop."""
 
@@ -73,7 +73,7 @@ FIRST_FORMULA = 3
 """The position among a segment's results at which its formulas start."""
 
 
-@record
+@dataclass(frozen=True)
 class Segment:
     """Stages that share their sizes. The elements in the slot `measured` then give the next segment further symbols."""
 
@@ -87,7 +87,7 @@ class Segment:
     formulas: tuple[Formula, ...]
 
 
-@record
+@dataclass(frozen=True)
 class Plan:
     """The inputs fill the first slots."""
 

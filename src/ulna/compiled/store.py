@@ -9,6 +9,7 @@ import logging
 import os
 import sys
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
@@ -18,8 +19,7 @@ from ulna.compiled.model import CompiledModel, Variant
 from ulna.compiled.serialization import deserialize, serialize
 from ulna.importers.model_file import ModelFile
 from ulna.importers.request import Request
-from ulna.native.heap import fewer_collections, release_free_pages
-from ulna.records import record
+from ulna.native.heap import trim
 
 _KIND = "models"
 _PACKAGES = ("numpy", "ml_dtypes", "llvmlite", "onnx")
@@ -31,7 +31,7 @@ class _Source(Protocol):
     def digest(self) -> str | None: ...
 
 
-@record
+@dataclass(frozen=True)
 class Entry:
     """A model's place in the cache. `key` has all that it depends on but its external data, which the entry lists."""
 
@@ -60,8 +60,8 @@ class Entry:
         if _own_code() != _OWN_CODE or (self.file and not self.file.has_attachments(attachments)):
             log.logger.info("the compiled model is not cached, since its external data or Ulna has changed meanwhile")
             return
-        with log.phase("storing the compiled model"), fewer_collections():
-            release_free_pages()
+        with log.phase("storing the compiled model"):
+            trim()
             cache.write(_KIND, self.key, *serialize((attachments, compiled)))
 
 

@@ -7,10 +7,9 @@ from __future__ import annotations
 
 import io
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, Generic, Protocol, TypeVar
-
-from ulna.records import record
 
 if TYPE_CHECKING:
     from ulna.importers.onnx.document import OnnxDocument
@@ -47,7 +46,7 @@ class Document(Protocol):
 _Document_co = TypeVar("_Document_co", bound=Document, covariant=True)
 
 
-@record
+@dataclass(frozen=True)
 class Format(Generic[_Document_co]):
     name: str
     identifier: bytes

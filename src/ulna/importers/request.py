@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from ulna.errors import Error, UnsupportedError
 from ulna.ir.graph import Graph, Port
-from ulna.records import record
 
 if TYPE_CHECKING:
     from ulna.importers.custom import CustomLowering
@@ -32,7 +31,7 @@ class Decoding(NamedTuple):
     logits: str
 
 
-@record
+@dataclass(frozen=True)
 class Request:
     signature: str | None = None
     shapes: Shapes | None = None

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 from ulna.errors import InputError
 from ulna.ir.dims import Dim, Sizes
 from ulna.ir.graph import Check, Guesses, Source, describe
 from ulna.ir.reference.movement import index_error
 from ulna.ir.scalar.dtypes import DType
-from ulna.records import record
 
 
 class WrongGuessError(InputError):
@@ -31,7 +31,7 @@ def require_checks(checks: Iterable[Check], sizes: Sizes) -> None:
             raise WrongGuessError(message, [check.instead], is_certain=True) if check.instead else InputError(message)
 
 
-@record(eq=False)
+@dataclass(frozen=True, eq=False)
 class IndexCheck:
     """The test that an index from data lies on an axis of this size."""
 

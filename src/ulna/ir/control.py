@@ -5,14 +5,15 @@ A body is a graph of its own. Whatever it uses from outside comes in through its
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from ulna.ir.graph import Graph
 from ulna.ir.ops import Op
 from ulna.ir.scalar.dtypes import BOOL
 from ulna.ir.types import TensorType
-from ulna.records import record
 
 
-@record(eq=False)
+@dataclass(frozen=True, eq=False)
 class Control(Op):
     """Gives several tensors, which `Result` nodes pick out. Its own type means nothing."""
 
@@ -22,12 +23,12 @@ class Control(Op):
         return TensorType(BOOL, ())
 
 
-@record(eq=False)
+@dataclass(frozen=True, eq=False)
 class If(Control):
     """Runs the first body if the first input is true, and else the second. Then come each body's inputs in turn."""
 
 
-@record(eq=False)
+@dataclass(frozen=True, eq=False)
 class While(Control):
     """A loop. The inputs are the most rounds, whether to start, and then the body's own, from its second on.
 
@@ -38,7 +39,7 @@ class While(Control):
     carried: int
 
 
-@record
+@dataclass(frozen=True)
 class Result(Op):
     """One result of a Control node; or, for sizes that only a run can tell, its shape."""
 

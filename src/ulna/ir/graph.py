@@ -12,7 +12,6 @@ from ulna.ir.dims import Dim, Formula, Shape, Sizes, Symbol, symbols_of
 from ulna.ir.ops import Const, Map, Op, map_formulas
 from ulna.ir.scalar.dtypes import Array, DType
 from ulna.ir.types import TensorType
-from ulna.records import record
 
 Guesses: TypeAlias = tuple[bool, ...]
 """The outcome that is assumed for each condition which decides a rank, in the order that the importer meets them."""
@@ -36,7 +35,7 @@ def describe(sources: Iterable[Source]) -> str:
     return ", ".join(map(str, sorted(sources))) or "the model"
 
 
-@record(eq=False)
+@dataclass(frozen=True, eq=False)
 class Node:
     """One primitive applied to its inputs. A node is also the tensor that it computes."""
 
@@ -70,7 +69,7 @@ class Node:
         return f"<{type(self.op).__name__} {self.type}>"
 
 
-@record
+@dataclass(frozen=True)
 class Port:
     """An input or output as the user sees it. `type` is as declared, whatever passes learn about `node`.
 
@@ -92,7 +91,7 @@ class Declaration(NamedTuple):
     dtype: DType | None
 
 
-@record
+@dataclass(frozen=True)
 class Check:
     """What the graph assumes of its symbols: `left == right`, or `left <= right`. A run tests it before it computes.
 
@@ -118,7 +117,7 @@ class Check:
         return (left == right if self.is_equality else left <= right) or sizes(self.when) == 0
 
 
-@record
+@dataclass(frozen=True)
 class Measure:
     """Symbols that take the values of an integer tensor's elements, once a run has computed it."""
 
@@ -126,7 +125,7 @@ class Measure:
     symbols: tuple[Symbol, ...]
 
 
-@record(eq=False)
+@dataclass(frozen=True, eq=False)
 class Graph:
     """A model, or the body of a branch or a loop.
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 
 from ulna.ir.dims import Formula
-from ulna.records import record
 
 
-@record
+@dataclass(frozen=True)
 class Label:
     """Text with a `{}` for each formula. Make one with `label`."""
 

@@ -9,10 +9,11 @@ Weights that are floats have no scales. Their one record is `[depth][16]` of the
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from ulna.ir.scalar.dtypes import FLOAT16, FLOAT32, UINT8, UINT16, UINT32, Array, DType, bfloat16
-from ulna.records import record
 
 PANEL = 16
 """Columns. Two vectors of AVX2, or four of NEON."""
@@ -21,7 +22,7 @@ STRIDE = 16
 """A block is a multiple of so many elements, so that codes of any width fill whole words."""
 
 
-@record
+@dataclass(frozen=True)
 class Layout:
     columns: int
     depth: int

@@ -9,7 +9,6 @@ import numpy as np
 from ulna.errors import ModelError
 from ulna.ir.dims import Dim, Shape, product
 from ulna.ir.scalar.dtypes import FLOAT32, INT32, Array, DType
-from ulna.records import record
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,7 @@ def quantization_arrays(quantization: Quantization, rank: int) -> tuple[Array, A
     return np.array(quantization.scale, FLOAT32).reshape(shape), np.array(quantization.zero_point, INT32).reshape(shape)
 
 
-@record
+@dataclass(frozen=True)
 class TensorType:
     """A tensor's element type and shape.
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import contextvars
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from ulna.errors import ModelError, UnsupportedError
 from ulna.ir import control, dims, ops
@@ -18,12 +18,11 @@ from ulna.layers.builder import Builder, constant, emit, nested_builder, require
 from ulna.layers.guesses import guess
 from ulna.layers.tensor.elementwise import cast
 from ulna.layers.tensor.movement import reshape
-from ulna.records import record
 
 _are_branches_sound = contextvars.ContextVar("are_branches_sound", default=False)
 
 
-@record
+@dataclass(frozen=True)
 class _Body:
     graph: Graph
     captured: list[Node]

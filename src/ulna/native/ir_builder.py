@@ -12,7 +12,6 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from ulna.native.addresses import Linear, Terms, combined, linear, plus
-from ulna.records import record
 
 _BYTES = {"i8": 1, "i16": 2, "i32": 4, "i64": 8, "i128": 16, "float": 4, "double": 8, "ptr": 8}
 _MANGLED = {"float": "f32", "double": "f64", "ptr": "p0"}
@@ -458,7 +457,7 @@ class Function:
         self.begin(way_out.label)
 
 
-@record
+@dataclass(frozen=True)
 class Exit:
     code: Function
     label: str

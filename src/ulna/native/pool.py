@@ -12,14 +12,13 @@ import numpy as np
 
 from ulna.errors import DeviceError
 from ulna.ir.scalar.dtypes import Array
-from ulna.native import internals, scheduler, topology
+from ulna.native import internals, methods, scheduler, topology
 from ulna.native.aligned import aligned_zeros
 from ulna.native.cpu import Baseline
 from ulna.native.ir_builder import Function
 from ulna.native.jit import Library, compiling_ahead, object_code
 from ulna.native.scheduler import LINE_WORDS, PoolField, WorkerField
 
-_METH_FASTCALL = 0x80
 _IMPORTS = (
     "PyBool_FromLong",
     "PyEval_RestoreThread",
@@ -36,9 +35,6 @@ _acquire_lock = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(
 _start_thread = ctypes.PYFUNCTYPE(ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p)(
     ("PyThread_start_new_thread", ctypes.pythonapi)
 )
-_new_method = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
-    ("PyCFunction_NewEx", ctypes.pythonapi)
-)
 
 
 def _held_lock() -> int:
@@ -48,19 +44,14 @@ def _held_lock() -> int:
     return lock
 
 
-class _MethodDefinition(ctypes.Structure):
-    _fields_ = (("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
-
-
 def _functions() -> list[Function]:
     return [scheduler.caller_function(Baseline()), scheduler.worker_function(Baseline())]
 
 
 class Pool:
     def __init__(self) -> None:
-        imports = {name: ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0 for name in _IMPORTS}
-        self._library = Library(object_code(_functions(), Baseline()), imports)
-        self._method = _MethodDefinition(b"run", self._library.addresses[0], _METH_FASTCALL, None)
+        self._library = Library(object_code(_functions(), Baseline()), methods.python_api(_IMPORTS))
+        self._method = methods.Method(b"run", self._library.addresses[0])
         self._words = aligned_zeros(8 * (PoolField.WORKERS + topology.MOST_THREADS * LINE_WORDS)).view(np.uint64)
         self.address = self._words.ctypes.data
         self._forget_workers()
@@ -87,7 +78,7 @@ class Pool:
 
         Before each call, the pool must have the job's threads.
         """
-        return _new_method(ctypes.addressof(self._method), job, None)  # type: ignore[no-any-return]
+        return self._method.bound_to(job)
 
     def grow(self, threads: int) -> None:
         with self._growing:

@@ -12,8 +12,8 @@ from __future__ import annotations
 import time
 from enum import IntEnum
 
+from ulna.native import methods
 from ulna.native.cpu import Target
-from ulna.native.internals import ARRAY_DATA_OFFSET
 from ulna.native.ir_builder import Function, Index, Value
 
 LINE_WORDS = 16
@@ -209,16 +209,13 @@ def caller_function(target: Target) -> Function:
 
     The arrays' addresses become the start of the table. To do that with `ctypes` would take longer than some models.
     """
-    code = _Code(["ptr", "ptr", "i64"], target)
+    code = _Code(methods.PARAMETERS, target)
     record_array, arrays, count = code.parameters
 
-    def data_of(array: Value) -> Value:
-        return code.load(code.offset(array, "i8", ARRAY_DATA_OFFSET), "ptr")
-
-    record = data_of(record_array)
+    record = methods.data_of(code, record_array)
     table = code.load(record, "ptr", JobField.TABLE.value)
     with code.loop(0, count) as port:
-        code.store(data_of(code.load(arrays, "ptr", port)), table, port)
+        code.store(methods.data_of(code, code.load(arrays, "ptr", port)), table, port)
     faults, checks = (
         code.load(record, "ptr", JobField.FAULTS.value),
         code.load(record, "i64", JobField.FAULT_COUNT.value),

@@ -13,6 +13,7 @@ from ulna.importers.model_file import ModelFile
 from ulna.importers.request import Decoding, Shapes
 from ulna.layers.ranks import UnknownRankError
 from ulna.limits import Limits
+from ulna.native import heap
 from ulna.runtime.loader import Loader, source_of
 from ulna.runtime.model import Model, contents_of
 from ulna.runtime.options import Debug, Options
@@ -90,6 +91,7 @@ def unpickle(model: object, data: Mapping[str, bytes], shapes: Shapes | None, op
 copyreg.pickle(Model, lambda model: (unpickle, contents_of(model)))
 
 
+@heap.fewer_collections()
 def _loaded(
     source: ModelFile | NetworkSource, options: Options, shapes: Shapes | None, decoding: Decoding | None = None
 ) -> Model:

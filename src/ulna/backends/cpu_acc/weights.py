@@ -53,7 +53,7 @@ class Weights:
             if size > self._block_bytes // 4:
                 return aligned_zeros(size)
             if self._block_bytes == _BLOCK_BYTES:  # the originals of the weights so far leave holes too small for it
-                heap.release_free_pages()
+                heap.trim()
             self._room = aligned_zeros(self._block_bytes)
         content, self._room = self._room[:size], self._room[size + -size % ALIGNMENT :]
         return content

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from ulna.ir import dims
 from ulna.ir.dims import Dim, Shape
-from ulna.records import record
 
 
-@record
+@dataclass(frozen=True)
 class Affine:
     """A linear function of a point.
 

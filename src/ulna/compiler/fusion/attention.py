@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 
 from ulna.compiler.fusion.affine import row_major
 from ulna.compiler.fusion.kernels import Buffer, Kernel, Product, Program, parts_of
@@ -15,13 +15,12 @@ from ulna.compiler.fusion.products import as_matrices
 from ulna.ir import dims, ops
 from ulna.ir.dims import Dim
 from ulna.layers.nn.attention import LARGEST_HEAD
-from ulna.records import record
 
 _MOST_LINKS = 16
 """Fused attention is compiled as one function, in a time that grows faster than its length."""
 
 
-@record
+@dataclass(frozen=True)
 class FusedAttention(Kernel):
     """Stands in a program for all its `links`, and has the target, expression and product of the last.
 

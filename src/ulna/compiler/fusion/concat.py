@@ -7,19 +7,18 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 
 from ulna.compiler.fusion.affine import row_major
 from ulna.compiler.fusion.kernels import Buffer, Kernel, Program, View
 from ulna.ir.dims import Dim
 from ulna.ir.labels import Label, joined
-from ulna.records import record
 
 _MOST_PARTS = 32
 """A fused concat is compiled as one function, in a time that grows faster than its length."""
 
 
-@record
+@dataclass(frozen=True)
 class FusedConcat(Kernel):
     """Stands in a program for its `parts`, which may run in any order. Its target is all of their buffer."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from ulna.compiler.fusion import folds, kernels, ordered
 from ulna.compiler.fusion.affine import row_major
@@ -16,7 +16,6 @@ from ulna.ir.dims import Dim, Shape
 from ulna.ir.graph import Node, Source
 from ulna.ir.scalar import Expr, functions
 from ulna.ir.scalar.dtypes import INT64, integer_limits, is_arithmetic
-from ulna.records import record
 
 _MOST_LAYERS = 512
 """In one expression. Movement adds no parts, but each tensor lists the layers before it."""
@@ -25,7 +24,7 @@ _CHEAP_PARTS = 6
 """A load and a dequantization: worth repeating rather than storing."""
 
 
-@record
+@dataclass(frozen=True)
 class _Lazy:
     """A tensor's element as an expression of its coordinates, and the layers whose work that holds."""
 

@@ -12,7 +12,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 import numpy as np
@@ -25,7 +25,6 @@ from ulna.ir.graph import Source
 from ulna.ir.labels import Label, joined, label
 from ulna.ir.scalar import Expr
 from ulna.ir.scalar.dtypes import INT64, Array, DType
-from ulna.records import record
 
 _NO_ARITHMETIC = ("load", "cast", "fold")
 
@@ -33,7 +32,7 @@ _LARGEST_EXPRESSION = 160
 """In parts. It bounds register pressure, and keeps the time to load linear in the number of layers."""
 
 
-@record(eq=False)
+@dataclass(frozen=True, eq=False)
 class Buffer:
     """Memory for `size` elements. A constant's are in `array`, in row-major order whatever its strides."""
 
@@ -50,7 +49,7 @@ def constant_buffer(array: Array) -> Buffer:
     return Buffer(array.dtype, array.size, array)
 
 
-@record
+@dataclass(frozen=True)
 class View:
     buffer: Buffer
     shape: Shape
@@ -77,7 +76,7 @@ class View:
         return replace(self, buffer=buffers.get(self.buffer, self.buffer))
 
 
-@record
+@dataclass(frozen=True)
 class Fold:
     kind: ops.Reduction
     extents: Shape
@@ -87,7 +86,7 @@ class Fold:
         return FOLDS if self.kind == "add" else None
 
 
-@record
+@dataclass(frozen=True)
 class Product:
     """A convolution or a matrix product, with its operands. The last axis of `left` is contiguous."""
 
@@ -113,7 +112,7 @@ class Product:
         return Product(self.op, self.left.moved(buffers), self.right.moved(buffers))
 
 
-@record
+@dataclass(frozen=True)
 class Order:
     """The order in which a kernel must take its points.
 
@@ -128,7 +127,7 @@ class Order:
     kind: ops.Reduction | None = None
 
 
-@record
+@dataclass(frozen=True)
 class Kernel:
     """Stores `expr` at each point of `target`. With a `product`, the space is the product's and `expr` has no fold."""
 
@@ -224,7 +223,7 @@ class Kernel:
         return result
 
 
-@record
+@dataclass(frozen=True)
 class Program:
     """A partition as kernels, in an order in which they can run. Only an ordered one writes an element again.
 

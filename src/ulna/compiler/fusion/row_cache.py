@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from ulna.compiler.fusion.affine import Affine
 from ulna.compiler.fusion.kernels import Buffer, Kernel, View, index, is_fold, load, parts_of
 from ulna.compiler.fusion.variation import is_scattered, varying_along_row
 from ulna.ir import scalar
 from ulna.ir.scalar import Expr, meaning
-from ulna.records import record
 
 
-@record
+@dataclass(frozen=True)
 class RowCache:
     """An expression that is stored in `row` at the start of each row, such as a softmax's powers."""
 

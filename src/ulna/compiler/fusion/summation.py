@@ -9,14 +9,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from ulna.ir import dims
 from ulna.ir.dims import Dim
 from ulna.ir.reference.totals import PLAIN_PRODUCTS, PLAIN_TERMS, PRODUCT_BLOCK
-from ulna.records import record
 
 
-@record
+@dataclass(frozen=True)
 class Summation:
     """How a sum is cut into blocks.
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from ulna.compiler.fusion.affine import row_major
 from ulna.compiler.fusion.kernels import Buffer, Kernel, Order, Program, View, index, load_at, size_value
@@ -15,13 +15,12 @@ from ulna.ir import dims, scalar
 from ulna.ir.reference.totals import PLAIN_TERMS
 from ulna.ir.scalar import Expr, bitcast, cast, select
 from ulna.ir.scalar.dtypes import FLOAT32, FLOAT64, UINT32, UINT64, DType
-from ulna.records import record
 
 _SPARSE = 8
 """A scatter into a tensor this many times the size of its updates converts only the places that it touches."""
 
 
-@record
+@dataclass(frozen=True)
 class _Format:
     """A type for totals: how a float32 becomes one, how one is rounded to float32, and how a float32 is added."""
 

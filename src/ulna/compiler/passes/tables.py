@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from ulna.compiler.passes.rewriting import IsShared, rewrite
@@ -11,7 +13,6 @@ from ulna.ir.scalar import meaning
 from ulna.ir.scalar.dtypes import BYTES, UINT8, Array
 from ulna.layers.builder import constant, crediting, emit
 from ulna.layers.tensor import elementwise
-from ulna.records import record
 
 _LOOKUP_COST = 32
 """In vector operations for each element. Vector units compute faster than they look up, so short chains stay."""
@@ -20,7 +21,7 @@ _MOST_LAYERS = 128
 """A longer chain is cut, where it is 8-bit if it soon is, since each link lists all the layers before it."""
 
 
-@record
+@dataclass(frozen=True)
 class _Chain:
     origin: Node
     results: Array

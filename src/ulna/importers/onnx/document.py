@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
@@ -15,10 +16,9 @@ from ulna.importers.onnx.outline import onnx_outline
 from ulna.importers.outline import Outline
 from ulna.importers.request import Request
 from ulna.ir.graph import Graph
-from ulna.records import record
 
 
-@record(eq=False)
+@dataclass(frozen=True, eq=False)
 class OnnxDocument:
     model: ModelProto
     raw_data: Mapping[str, bytes]

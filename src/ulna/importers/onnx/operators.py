@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 from ulna.importers.onnx.layer import Lowering
 from ulna.importers.onnx.lowerings import (
@@ -25,10 +26,9 @@ from ulna.importers.onnx.lowerings import (
     signals,
     windows,
 )
-from ulna.records import record
 
 
-@record
+@dataclass(frozen=True)
 class Domain:
     """A set of operators.
 

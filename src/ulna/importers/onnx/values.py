@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import TypeAlias
 
 from ulna.errors import UnsupportedError
 from ulna.ir.graph import Node
 from ulna.ir.scalar.dtypes import DType
-from ulna.records import record
 
 
-@record
+@dataclass(frozen=True)
 class TensorList:
     """One of ONNX's sequences, whose length is known."""
 
@@ -18,7 +18,7 @@ class TensorList:
     tensors: tuple[Node, ...] = ()
 
 
-@record
+@dataclass(frozen=True)
 class NarrowType:
     """An element type that no kernel has, such as int4 or a float8. Every value of it fits the `carrier`."""
 
@@ -27,7 +27,7 @@ class NarrowType:
     carrier: DType
 
 
-@record
+@dataclass(frozen=True)
 class Narrow:
     """A tensor of a narrow type. Few operators may read one, since arithmetic on the carrier overflows differently."""
 

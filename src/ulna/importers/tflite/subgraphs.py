@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import TypeAlias
 
 from ulna import limits
@@ -12,7 +13,6 @@ from ulna.importers.tflite import schema
 from ulna.importers.tflite.option_reading import options_of
 from ulna.importers.tflite.options import Options
 from ulna.importers.tflite.stablehlo_options import StablehloReduceWindowOptions, StablehloScatterOptions
-from ulna.records import record
 
 
 class IfOptions(Options):
@@ -53,7 +53,7 @@ class StableHLOCompositeOptions(Options):
     version = Integer(4)
 
 
-@record
+@dataclass(frozen=True)
 class Resource:
     """A variable that goes by a name. It is also the value of a tensor that holds the variable's handle."""
 
@@ -64,7 +64,7 @@ class Resource:
         return f"variable {self.name!r}"
 
 
-@record
+@dataclass(frozen=True)
 class VariableTensor:
     """A tensor that a recurrent operator updates in place."""
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
@@ -19,12 +20,11 @@ from ulna.ir.graph import Node, Port
 from ulna.ir.scalar.dtypes import Array
 from ulna.layers import control
 from ulna.layers.builder import MissingTensorError, constant, input_port, output_port
-from ulna.records import record
 
 StateShape: TypeAlias = tuple[int | None, ...]
 
 
-@record
+@dataclass(frozen=True)
 class _State:
     variable: Variable | None
     """None for a flag that is false only in the first run."""

@@ -5,6 +5,8 @@ Only the suppression is a Host node. It gives a fixed number of rows, so no size
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from ulna.errors import ModelError
@@ -31,10 +33,9 @@ from ulna.layers.tensor.movement import (
     transpose,
 )
 from ulna.layers.tensor.reduction import arg_reduce, reduce
-from ulna.records import record
 
 
-@record
+@dataclass(frozen=True)
 class Suppression:
     most: int
     least_score: float

@@ -7,6 +7,7 @@ a short vector for each axis in a dynamic one.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import TypeAlias
 
 from ulna.errors import ModelError, UnsupportedError
@@ -20,7 +21,6 @@ from ulna.layers.tensor.elementwise import apply, cast, widened
 from ulna.layers.tensor.indexing import gather
 from ulna.layers.tensor.movement import along, places, reshape
 from ulna.layers.tensor.reduction import reduce
-from ulna.records import record
 
 Coordinates: TypeAlias = Callable[[Expr, Expr, Expr], Expr]
 """Where on an input axis a position of the output lies, from that position and the old and new sizes, in float32."""
@@ -72,7 +72,7 @@ def sampling_of(*, aligns_corners: bool, centres_pixels: bool) -> tuple[Coordina
     return asymmetric, round_down
 
 
-@record
+@dataclass(frozen=True)
 class Filter:
     """An element's weight, from its distance to a coordinate. It is zero from `support` on."""
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -42,7 +43,6 @@ from ulna.layers.recurrent.scanning import scan
 from ulna.layers.tensor.elementwise import add, cast, clamp, multiply, subtract
 from ulna.layers.tensor.movement import concat, split, transpose, with_rank
 from ulna.layers.tensor.reduction import reduce
-from ulna.records import record
 
 GATE_SCALE = 2.0**-12
 """Of what a gate's sigmoid or tanh takes, which therefore lies between -8 and 8."""
@@ -51,7 +51,7 @@ _NORM_BITS = 10
 """A layer norm works with this many more bits of fraction."""
 
 
-@record
+@dataclass(frozen=True)
 class Intermediates:
     """The quantization of values inside the cell.
 

@@ -6,6 +6,7 @@ A sequence is `[time, batch, features]`, and a matrix of weights has a row for e
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from ulna.errors import ModelError
@@ -19,7 +20,6 @@ from ulna.layers.nn.normalization import standardize
 from ulna.layers.recurrent.scanning import scan
 from ulna.layers.tensor.elementwise import add, apply, clamp, multiply
 from ulna.layers.tensor.movement import concat, places, reshape, split, transpose
-from ulna.records import record
 
 Activation: TypeAlias = Callable[[Expr], Expr]
 
@@ -30,7 +30,7 @@ def tanh(x: Expr) -> Expr:
     return scalar.call("tanh", x)
 
 
-@record(eq=False)
+@dataclass(frozen=True, eq=False)
 class Gate:
     """One gate's parameters.
 
@@ -44,7 +44,7 @@ class Gate:
     norm_weights: Node | None = None
 
 
-@record(eq=False)
+@dataclass(frozen=True, eq=False)
 class Lstm:
     """An LSTM's parameters. With no input gate, a cell takes in as much as it forgets (CIFG). A clip of 0 is none."""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from ulna.errors import ModelError, UnsupportedError
 from ulna.ir import dims, ops
@@ -11,7 +12,6 @@ from ulna.ir.graph import Node
 from ulna.ir.scalar.dtypes import is_integer
 from ulna.layers.builder import axis_of, emit, require_at_most, require_equal
 from ulna.layers.tensor.movement import broadcast_to, narrow, reshape, squeeze, take_ranges
-from ulna.records import record
 
 
 def gather(data: Node, indices: Node, axis: int = 0, batch_rank: int = 0) -> Node:
@@ -58,7 +58,7 @@ def _gather(data: Node, coordinates: Sequence[Node], axis: int, batch_rank: int)
     return emit(ops.Gather(axis, batch_rank), data, *coordinates)
 
 
-@record
+@dataclass(frozen=True)
 class Range:
     """Python's `start:stop:step`, in a subscript."""
 
@@ -124,7 +124,7 @@ def slice_axes(x: Node, ranges: Sequence[tuple[int, Range]]) -> Node:
     return subscript(x, [by_axis.get(axis, Range()) for axis in range(x.rank)])
 
 
-@record
+@dataclass(frozen=True)
 class SliceMasks:
     """TensorFlow's masks of a strided slice. Bit `i` of each mask changes what entry `i` of a strided slice means."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 
 from ulna.backends.cpu_acc.codegen import arithmetic
 from ulna.backends.cpu_acc.codegen.arithmetic import storage_of
@@ -19,7 +19,6 @@ from ulna.ir.reference.sums import identity
 from ulna.ir.scalar import Expr
 from ulna.ir.scalar.dtypes import BOOL, DType
 from ulna.native.ir_builder import Index, Value
-from ulna.records import record
 
 _FOLD_VECTORS = 4
 """Independent sums, to hide the latency of an addition."""
@@ -29,7 +28,7 @@ _LEAD_BYTES = 8192
 """A fold down columns fetches this much ahead, counting only what it reads. Fitted to Zen 1."""
 
 
-@record
+@dataclass(frozen=True)
 class Point:
     """A place in a kernel's space, for one element or a vector.
 

@@ -8,6 +8,7 @@ import functools
 import math
 import struct
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from ulna.backends.addressing import Addressing
@@ -20,7 +21,6 @@ from ulna.ir.labels import Label
 from ulna.ir.scalar.dtypes import Array
 from ulna.native.ir_builder import Function, Index, Value
 from ulna.native.topology import MOST_THREADS
-from ulna.records import record
 
 CACHE_LINE = 64
 _FAR_BYTES = 192 * 1024
@@ -221,7 +221,7 @@ def best_width(count: Dim, lanes: int, most_vectors: int) -> int:
     return min(widths, key=lambda width: -(-count // width) * (width + lanes / 2))
 
 
-@record
+@dataclass(frozen=True)
 class Routine:
     """A kernel as code. `name` is for profiles."""
 

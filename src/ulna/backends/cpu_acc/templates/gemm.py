@@ -7,6 +7,7 @@ stays in cache while register tiles (`tiles`) pass down it, and each tile's sums
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -25,7 +26,6 @@ from ulna.ir.dims import Dim
 from ulna.ir.labels import Label, label
 from ulna.ir.scalar.dtypes import FLOAT32, INT64, Array
 from ulna.native.ir_builder import Index, Value
-from ulna.records import record
 
 _BLOCK_BYTES = 128 * 1024
 """Of the left operand: a quarter of a small second-level cache."""
@@ -65,7 +65,7 @@ def _choose_dot(isa: Isa, product: Product, weights: Array | None, rows: Dim) ->
     return isa.paired_dot if -PAIRED_LIMIT < weights.min() <= weights.max() < PAIRED_LIMIT else isa.word_dot
 
 
-@record
+@dataclass(frozen=True)
 class Visit:
     """Where a block of rows stands among those that a task passes over its panels. The first packs them."""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from ulna.backends.cpu_acc.codegen.arithmetic import storage_of
 from ulna.backends.cpu_acc.codegen.frame import CACHE_LINE, Frame
@@ -13,7 +14,6 @@ from ulna.compiler.fusion.summation import PRODUCTS
 from ulna.ir import dims
 from ulna.ir.dims import Dim, Formula
 from ulna.native.ir_builder import Index, Value
-from ulna.records import record
 
 _UNROLL = 4
 
@@ -21,7 +21,7 @@ ANY_SIZE = 6720
 """Stands for a size that is not known. Every height of tile divides it, so it favours none."""
 
 
-@record
+@dataclass(frozen=True)
 class Tile:
     rows: int
     vectors: int
@@ -38,7 +38,7 @@ class Tile:
         return 4 * self.columns
 
 
-@record
+@dataclass(frozen=True)
 class Row:
     """A row of the left operand: where its 32-bit words are, and what the dot adds to each sum beyond its products."""
 
@@ -46,7 +46,7 @@ class Row:
     excess: Value | None = None
 
 
-@record
+@dataclass(frozen=True)
 class Ahead:
     """Memory for a tile to prefetch, so many bytes with each step."""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
@@ -19,7 +20,6 @@ from ulna.layers.recurrent import scanning
 from ulna.layers.tensor.elementwise import add, apply, cast, multiply, widened
 from ulna.layers.tensor.indexing import Range, subscript
 from ulna.layers.tensor.movement import broadcast_to, move_axis, narrow, reshape, split, stack, transpose
-from ulna.records import record
 
 _Activation: TypeAlias = Callable[[Node], Node]
 
@@ -34,7 +34,7 @@ _ACTIVATIONS: dict[str, Callable[[Expr], Expr]] = {
 }
 
 
-@record
+@dataclass(frozen=True)
 class _Direction:
     """One direction of a recurrent layer.
 

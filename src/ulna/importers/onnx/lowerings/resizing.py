@@ -9,6 +9,7 @@ differently, and so disagree on ties: it is given the specification's exact answ
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.onnx.layer import Layer
@@ -22,7 +23,6 @@ from ulna.layers.nn import resize as filters
 from ulna.layers.tensor.elementwise import apply, call, cast, clamp, divide, multiply, widened
 from ulna.layers.tensor.indexing import gather
 from ulna.layers.tensor.movement import along, narrow, places, reshape
-from ulna.records import record
 
 _CROP = "tf_crop_and_resize"
 _MAPPINGS = (
@@ -47,7 +47,7 @@ _SHORT = 256
 """A scale whose terms are no larger, such as 2 or 0.75, is taken to be exactly what was meant."""
 
 
-@record
+@dataclass(frozen=True)
 class _Axis:
     """An axis that is resized. `scale` is a float32 scalar, and `ratio` the same as a fraction, where one is known."""
 

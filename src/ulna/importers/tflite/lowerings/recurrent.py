@@ -6,6 +6,7 @@ A float input with quantized weights is computed in float32, where LiteRT would 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from ulna.errors import ModelError, UnsupportedError
 from ulna.importers.tflite import recurrent_options as tables
@@ -22,7 +23,6 @@ from ulna.layers.recurrent.integer_lstm import Intermediates, integer_basic_lstm
 from ulna.layers.tensor import elementwise
 from ulna.layers.tensor.indexing import Range, subscript
 from ulna.layers.tensor.movement import concat, expand_dims, squeeze, transpose
-from ulna.records import record
 
 _ACTIVATIONS: dict[str, lstm.Activation] = {
     "NONE": lambda x: x,
@@ -37,7 +37,7 @@ _ACTIVATIONS: dict[str, lstm.Activation] = {
 # LSTM
 
 
-@record
+@dataclass(frozen=True)
 class _Positions:
     """Where each group of a cell's inputs starts. A group for the gates has the input, forget, cell and output's."""
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterator
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 
 from ulna.backends.cpu_acc.codegen import vectors
 from ulna.backends.cpu_acc.codegen.elements import Point
@@ -26,7 +26,6 @@ from ulna.ir import dims
 from ulna.ir.dims import Dim
 from ulna.ir.labels import label
 from ulna.native.ir_builder import Index, Value
-from ulna.records import record
 
 _SPLIT = 64
 """Keys. With heads of 64 features, they fill half of a small first-level cache."""
@@ -37,7 +36,7 @@ _SUM_VECTORS = 8
 _CYCLES_A_MERGE = 40
 
 
-@record
+@dataclass(frozen=True)
 class Splits(AttentionKernel):
     """Fills its target with partial results, `[batch, heads, queries, splits, features + 2]`, if queries are few."""
 
@@ -50,7 +49,7 @@ class Splits(AttentionKernel):
         return _is_few(self) * super().bytes
 
 
-@record
+@dataclass(frozen=True)
 class Merge(AttentionKernel):
     """Merges the partial results if the queries are few, and otherwise does all the work."""
 

@@ -8,7 +8,7 @@ bytes' sum as int32, which takes the weights' zero point out of a dot.
 from __future__ import annotations
 
 import functools
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 
 from ulna.backends.cpu_acc.codegen.frame import Frame, Routine
 from ulna.backends.cpu_acc.codegen.vectors import combined_lanes
@@ -23,12 +23,11 @@ from ulna.ir.reference.packed import LEAST_ROUNDED, RUN
 from ulna.ir.scalar.approximations import ROUNDER
 from ulna.ir.scalar.dtypes import UINT8
 from ulna.native.ir_builder import Value
-from ulna.records import record
 
 _CYCLES_A_RUN = 20
 
 
-@record
+@dataclass(frozen=True)
 class Entries:
     """The form of the entries that some weights need."""
 
@@ -50,7 +49,7 @@ def entries_for(layout: Layout) -> Entries:
     return Entries(layout.block, layout.bits, -layout.zero_point if isinstance(layout.zero_point, int) else -1)
 
 
-@record
+@dataclass(frozen=True)
 class Rounding(Kernel):
     """Fills its target with the entries for `rows`."""
 
