@@ -27,7 +27,7 @@ unpack arm64 "$folder/guest" python3.11-minimal libpython3.11-minimal libpython3
 "$python" -m pip install --quiet --disable-pip-version-check --no-warn-conflicts --constraint "$constraints" \
     --target "$folder/wheels" --no-compile --only-binary :all: --python-version 3.11 \
     --platform manylinux_2_28_aarch64 --platform manylinux_2_27_aarch64 --platform manylinux2014_aarch64 \
-    numpy llvmlite ml_dtypes filelock platformdirs pytest
+    numpy llvmlite ml_dtypes onnx filelock platformdirs pytest
 
 # Bytecode is portable, and takes many times as long to make under the emulator.
 "$python" -m compileall -qq -x '/(tests?|f2py)/' "$folder/wheels" "$folder/guest/usr/lib/python3.11"

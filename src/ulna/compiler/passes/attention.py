@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from ulna.compiler.passes.rewriting import IsShared, as_binary, reapply, rewrite
+from ulna.compiler.passes.rewriting import IsShared, as_binary, is_weight, reapply, rewrite
 from ulna.ir import dims, ops, scalar
 from ulna.ir.dims import Shape
 from ulna.ir.graph import Graph, Node
@@ -57,7 +57,7 @@ def _attention(node: Node, is_shared: IsShared) -> Node | None:
     if softmax.op != ops.Softmax(softmax.rank - 1) or is_shared(weights) or (idle and is_shared(softmax)):
         return None
     scores = _scores(softmax.inputs[0], is_shared, _MOST_STEPS)
-    if scores is None or any(_is_constant(each) for each in (values, scores.path[0].inputs[1])):
+    if scores is None or is_weight(values) or is_weight(scores.path[0].inputs[1]):
         return None  # weights are better read once by many rows
     fronts = {each.shape[:2] for each in (*scores.path, *after, node) if each.rank == 4}
     if len(fronts) > 1 or (node.rank < 4 and dims.product(node.shape[:-2]) != dims.product(softmax.shape[:-2])):
@@ -122,12 +122,6 @@ def _scores(node: Node, is_shared: IsShared, steps: int) -> _Scores | None:
         elements = [before.expr if e is x else scalar.operand(1 + operands.index(e), e.dtype) for e in node.inputs]
         return _Scores([*before.path, node], scalar.substitute(node.op.expr, elements), operands)
     return None
-
-
-def _is_constant(x: Node) -> bool:
-    while isinstance(x.op, _MOVES | ops.Dequantize | ops.Unpack):
-        x = x.inputs[0]
-    return x.array is not None
 
 
 # Queries, keys and values

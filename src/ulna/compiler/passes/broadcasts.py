@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ulna.compiler.passes.rewriting import reapply, rewrite
+from ulna.compiler.passes.rewriting import is_weight, reapply, rewrite
 from ulna.ir import ops
 from ulna.ir.dims import Shape
 from ulna.ir.graph import Graph, Node, ordered, readers_of
@@ -63,7 +63,7 @@ def _region_of(broadcast: Node) -> list[Node]:
             pending += node.inputs
     region: list[Node] = []
     for node in ordered([x], within=passable):
-        is_scores = isinstance(node.op, ops.MatMul) and not any(map(_is_weight, node.inputs))
+        is_scores = isinstance(node.op, ops.MatMul) and not any(map(is_weight, node.inputs))
         is_dynamic = all(axis < node.rank and not isinstance(node.shape[axis], int) for axis in axes)
         if is_dynamic and (is_scores or (node in passable and any(each in region for each in node.inputs))):
             region.append(node)
@@ -81,10 +81,6 @@ def _keeps_apart(node: Node, axes: Sequence[int]) -> bool:
             count = max(axes, default=0) + 1
             return shape[:count] == node.inputs[0].shape[:count]
     return isinstance(node.op, _ELEMENTWISE)
-
-
-def _is_weight(x: Node) -> bool:
-    return x.array is not None or (bool(x.inputs) and all(each.array is not None for each in x.inputs))
 
 
 def _broadcast(x: Node, shape: Shape) -> Node:

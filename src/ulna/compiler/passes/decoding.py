@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ulna import log
-from ulna.compiler.passes.rewriting import IsShared, Rule, reapply, rewrite_by_node
+from ulna.compiler.passes.rewriting import IsShared, Rule, is_weight, reapply, rewrite_by_node
 from ulna.compiler.passes.sizes import unify_sizes
 from ulna.importers.request import PAST_LENGTH, Decoding
 from ulna.ir import dims, ops
@@ -173,7 +173,7 @@ def _input_axes(node: Node, axis: int) -> Sequence[int | None]:
     match node.op:
         case ops.Map():
             return [None if each.shape[axis] == 1 else axis for each in node.inputs]
-        case ops.MatMul() if axis == node.rank - 2:
+        case ops.MatMul() if axis == node.rank - 2 and is_weight(node.inputs[1]):  # attention stays whole
             return [axis, None]
         case ops.Reduce(_, axes) if axis not in axes:
             return [axis]

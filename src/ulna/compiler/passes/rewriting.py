@@ -79,6 +79,13 @@ def reapply(node: Node, *inputs: Node, op: ops.Op | None = None) -> Node:
                 return emit(other, *inputs)
 
 
+def is_weight(x: Node) -> bool:
+    """Tell whether a tensor is a constant, or is only dequantized and rearranged from one."""
+    while isinstance(x.op, ops.Transpose | ops.Reshape | ops.Broadcast):
+        x = x.inputs[0]
+    return x.array is not None or (bool(x.inputs) and all(each.array is not None for each in x.inputs))
+
+
 def as_binary(node: Node) -> tuple[str, Node, Node] | None:
     """The operation and operands of a Map that does just one thing. A literal comes back as a constant."""
     if not isinstance(node.op, ops.Map) or len(node.op.expr.args) != 2:
