@@ -6,6 +6,7 @@ float product pass down it.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 
 from ulna.backends.cpu_acc.codegen.frame import Frame, Routine
@@ -24,8 +25,11 @@ _BLOCK_BYTES = 256 * 1024
 _BLOCK_ROWS = (64, 144)
 """More than in a float product, since each block of rows unpacks the weights again."""
 
-_CHAINS = 2
-"""Sums for each vector of a single row, to hide the latency of a multiply-add."""
+_STREAMS = 4
+"""For weights that are floats. On Zen 3 they come half as fast again as one does, and prefetching only slows them."""
+
+_LEAST_SUMS = 4
+"""In vectors, for a single row, to hide the latency of a multiply-add."""
 
 
 def float_routine(code: Frame, kernel: Kernel, product: Product) -> Routine:
@@ -33,26 +37,27 @@ def float_routine(code: Frame, kernel: Kernel, product: Product) -> Routine:
     layout = frame.layout
     most_rows = dims.clamp(_BLOCK_BYTES // (4 * layout.depth), *_BLOCK_ROWS)
     frame.divide(most_rows, layout.depth * layout.columns // (2 * code.isa.lanes))
-    for panels in frame.strips():
-        for is_few in code.cases(frame.count, _FEW_ROWS):
-            (_single_rows if is_few else _tiles)(frame, panels)
+    for is_few, panels in frame.strips(_FEW_ROWS, streams=1 if layout.bits else _STREAMS):
+        (_single_rows if is_few else _tiles)(frame, panels)
     return frame.routine("float32")
 
 
 def _single_rows(frame: PackedFrame, panels: list[Value]) -> None:
     code, layout, tile = frame.code, frame.layout, frame.tile
+    vectors = len(panels) * PANEL // tile.lanes
     with code.loop(frame.first, frame.stop) as row:
-        left, sums = _row(frame, row), [code.constant(0, "float", tile.lanes)] * (_CHAINS * tile.vectors)
+        left, sums = _row(frame, row), [code.constant(0, "float", tile.lanes)] * max(vectors, _LEAST_SUMS)
         extents = [layout.blocks, layout.block // STRIDE]
         with summing(code, PRODUCTS, sums, extents, terms=STRIDE) as ((block,), clip):
             unpack = _unpacker(frame, panels, block)
             with code.loop(clip(0), clip(extents[1]), carry=sums) as part:
                 for step, weights in enumerate(unpack(part)):
                     x = code.load(left, "float", block * layout.block + part * STRIDE + step)
-                    for i, each in enumerate(weights, step % _CHAINS * tile.vectors):
+                    for i, each in enumerate(weights, step * vectors % len(sums)):
                         sums[i] = code.intrinsic("fmuladd", x, each, sums[i])
-        for v in range(tile.vectors):
-            code.store(code.binary("fadd", *sums[v :: tile.vectors]), frame.sums_of(row), v * tile.lanes)
+        for v in range(vectors):
+            total = functools.reduce(functools.partial(code.binary, "fadd"), sums[v::vectors])
+            code.store(total, frame.sums_of(row), v * tile.lanes)
 
 
 def _tiles(frame: PackedFrame, panels: list[Value]) -> None:
@@ -86,7 +91,8 @@ def _unpacker(frame: PackedFrame, panels: list[Value], block: Index) -> Callable
 
     def start_of(part: Index) -> Index:
         start = record + layout.codes_start + part * part_words
-        frame.fetch_ahead(panels, start, part_words + layout.codes_start * (layout.blocks > 1))
+        if layout.bits:
+            frame.fetch_ahead(panels, start, part_words + layout.codes_start * (layout.blocks > 1))
         return start
 
     def floats(part: Index) -> Iterator[list[Value]]:

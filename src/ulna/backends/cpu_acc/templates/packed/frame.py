@@ -14,7 +14,7 @@ from ulna.backends.cpu_acc.codegen.frame import CACHE_LINE, Frame, Routine, is_f
 from ulna.backends.cpu_acc.templates.blocking import Blocks
 from ulna.backends.cpu_acc.templates.tiles import Tile
 from ulna.compiler.fusion.kernels import Kernel, Product
-from ulna.ir import ops, scalar
+from ulna.ir import dims, ops, scalar
 from ulna.ir.dims import Dim
 from ulna.ir.labels import label
 from ulna.ir.packing import PANEL, Layout
@@ -44,19 +44,30 @@ class PackedFrame:
         parts = code.parts_for(cycles)
         self._blocks = Blocks(code, self.tile, self.count, self.layout.columns, parts, most_rows, staging_cost=0)
         self.first, self.stop, self._strips = self._blocks.of_task(code.task)
-        self._sums = code.scratch(self._blocks.capacity * self.tile.step_bytes)
 
-    def strips(self) -> Iterator[list[Value]]:
-        """Loop over this task's strips, giving each panel's address. The body leaves each row's sums at `sums_of`."""
-        code, layout, count = self.code, self.layout, self.tile.columns // PANEL
-        with code.loop(*self._strips) as strip:
-            panels = [strip * count, *(code.minimum(strip * count + i, layout.panels - 1) for i in range(1, count))]
-            words = code.address(self.product.right.buffer)
-            yield [code.offset(words, "i32", each * (layout.blocks * layout.record_words)) for each in panels]
-            self._finish(strip * self.tile.columns)
+    def strips(self, few: int, streams: int = 1) -> Iterator[tuple[bool, list[Value]]]:
+        """Loop over this task's strips. Gives whether the rows are `few`, and the address of each panel in hand.
+
+        Few rows wait for memory, which gives more to several `streams`, so they take that many panels at once. The body
+        leaves each row's sums at `sums_of`.
+        """
+        code, layout, (start, stop) = self.code, self.layout, self._strips
+        each = self.tile.columns // PANEL
+        together = max(streams // each, 1)
+        self._sums = code.scratch(dims.maximum(self._blocks.capacity, few * together) * self.tile.step_bytes)
+        step = code.size(dims.if_negative(few - self.count, 1, together))
+        words, last = code.address(self.product.right.buffer), code.minimum(stop * each, layout.panels) - 1
+        with code.loop(0, (stop - start + step - 1) // step) as number:
+            first = start + number * step
+            for is_few in code.cases(self.count, few):
+                self._row_columns = self.tile.columns * (together if is_few else 1)
+                panels = (code.minimum(first * each + i, last) for i in range(self._row_columns // PANEL))
+                yield is_few, [code.offset(words, "i32", n * (layout.blocks * layout.record_words)) for n in panels]
+            with code.loop(0, code.minimum(step, stop - first)) as strip:
+                self._finish((first + strip) * self.tile.columns, strip, step)
 
     def sums_of(self, row: Index) -> Value:
-        return self.code.offset(self._sums, "float", (row - self.first) * self.tile.columns)
+        return self.code.offset(self._sums, "float", (row - self.first) * self._row_columns)
 
     def routine(self, kind: str) -> Routine:
         layout = self.layout
@@ -64,13 +75,15 @@ class PackedFrame:
         name = label("matmul {} {} x {} in {}", kind, [self.count, layout.depth], layout.columns, weights)
         return Routine(name, self.code, self._blocks.tasks)
 
-    def _finish(self, column: Index) -> None:
+    def _finish(self, column: Index, strip: Index, strips: Index) -> None:
+        """Take one of the strips in hand through the epilogue."""
         code, width = self.code, self.tile.columns
         whole, rest = divmod(self.layout.columns, width)
         is_ragged = code.either(code.compare("eq", column, whole * width)) if whole and rest else [bool(rest)]
         for is_last in is_ragged:
             with code.loop(self.first, self.stop) as row:
-                self._epilogue.finish(code.load(self.sums_of(row), "float", 0, rest if is_last else width), row, column)
+                place = ((row - self.first) * strips + strip) * width
+                self._epilogue.finish(code.load(self._sums, "float", place, rest if is_last else width), row, column)
 
     # Records
 
@@ -87,16 +100,9 @@ class PackedFrame:
         return [elements.apply(self.code, widened, {stored: each}) for each in self.vectors(panels, start, dtype)]
 
     def fetch_ahead(self, panels: list[Value], start: Index, words: int) -> None:
-        """Prefetch what lies some way beyond these words of each panel, and then in the next strip."""
-        if not is_far(self.product.right.buffer):
-            return
-        code, panel_bytes = self.code, 4 * self.layout.blocks * self.layout.record_words
-        lead: Index = _LEAD_BYTES
-        if len(panels) > 1:
-            lead = min(_LEAD_BYTES, panel_bytes)
-            is_beyond = code.compare("sge", start * 4 + lead, panel_bytes)
-            lead = code.select(is_beyond, lead + (len(panels) - 1) * panel_bytes, lead)
-        for panel in panels:
-            ahead = code.offset(panel, "i8", start * 4 + lead)
+        """Prefetch what lies some way beyond these words of each panel."""
+        code = self.code
+        for panel in panels if is_far(self.product.right.buffer) else ():
+            ahead = code.offset(panel, "i8", start * 4 + _LEAD_BYTES)
             for line in range(0, 4 * words, CACHE_LINE):
                 code.prefetch(code.offset(ahead, "i8", line))

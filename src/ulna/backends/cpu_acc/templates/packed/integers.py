@@ -46,19 +46,19 @@ class _IntegerProduct:
     def routine(self) -> Routine:
         frame, layout = self._frame, self._layout
         frame.divide(_BLOCK_ROWS, layout.depth * layout.columns // (6 * self._tile.lanes))
-        for panels in frame.strips():
-            for is_single in self._code.cases(frame.count, 1):
-                (self._single_row if is_single else self._many_rows)(panels)
+        for is_single, panels in frame.strips(few=1):
+            (self._single_row if is_single else self._many_rows)(panels)
         return frame.routine("int8")
 
     def _single_row(self, panels: list[Value]) -> None:
-        code, tile = self._code, self._tile
-        totals = [code.constant(0, "float", tile.lanes)] * tile.vectors
-        for block, run, weights in self._runs(panels, totals):
-            terms = self._terms(block, [self._entry(run, 0)], weights)
-            totals[:] = [code.binary("fadd", total, term) for total, term in zip(totals, terms, strict=True)]
-        for v, total in enumerate(totals):
-            code.store(total, self._frame.sums_of(self._frame.first), v * tile.lanes)
+        """Take the panels in turn, so that the weights are one stream from the first to the last."""
+        code, lanes = self._code, self._tile.lanes
+        for number, panel in enumerate(panels):
+            totals = [code.constant(0, "float", lanes)] * (PANEL // lanes)
+            for block, run, weights in self._runs([panel], totals):
+                terms = self._terms(block, [self._entry(run, 0)], weights)
+                totals[:] = [code.binary("fadd", total, term) for total, term in zip(totals, terms, strict=True)]
+            code.store(code.joined(totals), self._frame.sums_of(self._frame.first), number * PANEL)
 
     def _many_rows(self, panels: list[Value]) -> None:
         code, frame, tile = self._code, self._frame, self._tile
@@ -128,7 +128,7 @@ class _IntegerProduct:
             total = code.splat(code.load(tails[row], "i32", 1), lanes)
             return code.binary("mul", block.zero_points[vector], total) if block.zero_points else total
 
-        sums = self._dot.sums(entries, run // 4, weights, correction, self._tile.vectors)
+        sums = self._dot.sums(entries, run // 4, weights, correction, len(block.scales))
         for tail in tails:
             unit = code.load(tail, "float")
             for scale in block.scales:
