@@ -303,7 +303,8 @@ class Attention(Op):
     """For each query, the mean of the values under a softmax of its scores: `[batch, queries, heads, features]`.
 
     The inputs are queries `[batch, heads, queries, features]`; keys and values `[batch, groups, keys, features]`, where
-    neighbouring heads share a group; `first`, `stop` and `sinks`, with a number for each query; and further operands.
+    neighbouring heads share a group, and which may be half floats;
+    `first`, `stop` and `sinks`, with a number for each query; and further operands.
     Those last four kinds broadcast against `[batch, heads, queries, keys]`.
 
     A query sees the keys from `first` up to `stop`, and gives zeros if there are none. Its sink is one more score, with

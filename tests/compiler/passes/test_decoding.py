@@ -20,8 +20,9 @@ def steps_of(model, context, tokens):
 
 
 @FORMS
-def test_a_step_writes_its_rows_into_the_cache_where_it_lies(tmp_path, form):
-    model = ulna.LanguageModel(write_folder(tmp_path, decoder(form, positions=True)))
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_a_step_writes_its_rows_into_the_cache_where_it_lies(tmp_path, form, dtype):
+    model = ulna.LanguageModel(write_folder(tmp_path, decoder(form, positions=True, cache_type=dtype)))
     context = model.context()
     context.feed(np.arange(200))
     before = dict(context._cache.tensors)

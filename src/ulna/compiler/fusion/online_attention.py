@@ -49,7 +49,7 @@ class AttentionKernel(Kernel):
 
     @property
     def bytes(self) -> Dim:
-        return 4 * sum(dims.product(view.shape) for view in (*self._views, self.target))
+        return sum(dims.product(view.shape) * view.buffer.dtype.itemsize for view in (*self._views, self.target))
 
     @property
     def product_type(self) -> str | None:

@@ -6,12 +6,12 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from ulna.compiler.passes.rewriting import IsShared, as_binary, is_weight, reapply, rewrite
+from ulna.compiler.passes.rewriting import IsShared, as_binary, is_cast, is_weight, reapply, rewrite
 from ulna.ir import dims, ops, scalar
 from ulna.ir.dims import Shape
 from ulna.ir.graph import Graph, Node
 from ulna.ir.scalar import Expr, functions
-from ulna.ir.scalar.dtypes import BOOL, FLOAT32
+from ulna.ir.scalar.dtypes import BOOL, FLOAT32, is_half
 from ulna.layers.builder import constant, crediting, emit, size_scalar
 from ulna.layers.nn.attention import has_kernel, spelled_out
 from ulna.layers.tensor.elementwise import apply, multiply
@@ -35,7 +35,14 @@ def spell_out_attention(graph: Graph) -> Graph:
 
 
 def find_attention(graph: Graph) -> Graph:
-    return rewrite(graph, _attention) if any(isinstance(node.op, ops.Softmax) for node in graph.nodes) else graph
+    def find(node: Node, is_shared: IsShared) -> Node | None:
+        return (
+            _with_halves(node.op, *node.inputs) if isinstance(node.op, ops.Attention) else _attention(node, is_shared)
+        )
+
+    return (
+        rewrite(graph, find) if any(isinstance(node.op, ops.Softmax | ops.Attention) for node in graph.nodes) else graph
+    )
 
 
 class _Scores(NamedTuple):
@@ -84,7 +91,7 @@ def _composite(front: Shape, scores: _Scores, values: Node, idle: Node | None, *
     if idle:
         stop = apply(lambda is_idle, end: scalar.select(is_idle, 0, end), _in_heads(idle, front), stop)
     first, sinks = (with_rank(constant(number, each.dtype), 4) for number, each in ((0, stop), (-math.inf, queries)))
-    return emit(ops.Attention(scores.expr, drops_nan), queries, keys, values, first, stop, sinks, *operands)
+    return _with_halves(ops.Attention(scores.expr, drops_nan), queries, keys, values, first, stop, sinks, *operands)
 
 
 def _regroups(node: Node) -> bool:
@@ -139,11 +146,23 @@ def _filled(x: Node, front: Shape) -> Node:
 
 
 def _beneath_moves(x: Node, change: Callable[[Node], Node]) -> Node:
-    return reapply(x, _beneath_moves(x.inputs[0], change)) if isinstance(x.op, _MOVES) else change(x)
+    if not isinstance(x.op, _MOVES):
+        return change(x)
+    inner = _beneath_moves(x.inputs[0], change)
+    return x if inner is x.inputs[0] else reapply(x, inner)
 
 
 def _unmoved(x: Node) -> Node:
-    return _unmoved(x.inputs[0]) if isinstance(x.op, _MOVES | ops.Slice) else x
+    return _unmoved(x.inputs[0]) if isinstance(x.op, _MOVES | ops.Slice) or is_cast(x) else x
+
+
+def _with_halves(op: ops.Attention, queries: Node, keys: Node, values: Node, *rest: Node) -> Node:
+    """Apply attention to keys and values as they were before they were widened, which would copy a whole cache."""
+
+    def narrow(x: Node) -> Node:
+        return x.inputs[0] if is_cast(x) and is_half(x.inputs[0].dtype) else x
+
+    return emit(op, queries, _beneath_moves(keys, narrow), _beneath_moves(values, narrow), *rest)
 
 
 def _with_factor_on_queries(queries: Node, keys: Node) -> tuple[Node, Node]:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ulna import log
-from ulna.compiler.passes.rewriting import IsShared, Rule, is_weight, reapply, rewrite_by_node
+from ulna.compiler.passes.rewriting import IsShared, Rule, is_cast, is_weight, reapply, rewrite_by_node
 from ulna.compiler.passes.sizes import unify_sizes
 from ulna.importers.request import PAST_LENGTH, Decoding
 from ulna.ir import dims, ops
@@ -92,22 +92,18 @@ def _with_caches_in_place(graph: Graph, names: Mapping[str, str]) -> Graph:
 def _cache(past: Port, present: Node, readers: Mapping[Node, list[Node]]) -> _Cache | None:
     """Find how a past becomes its present, or return None unless rows are appended and nothing else reads it."""
     axes = [axis for axis, size in enumerate(past.type.shape) if not isinstance(size, int)]
-    present = present.inputs[0] if _is_cast(present) else present
+    present = present.inputs[0] if is_cast(present) else present
     if len(axes) != 1 or past.type.shape[0] != 1 or not present.inputs:
         return None
     is_concat = present.op == ops.Concat(axes[0]) and len(present.inputs) == 2
     old = present.inputs[0]
     is_read_once = readers[old] == [present] and old not in present.inputs[1:]
-    is_past = old is past.node or (_is_cast(old) and readers[past.node] == [old])
+    is_past = old is past.node or (is_cast(old) and readers[past.node] == [old])
     return (
         _Cache(past, axes[0], present)
         if is_read_once and is_past and (is_concat or isinstance(present.op, ops.Append))
         else None
     )
-
-
-def _is_cast(node: Node) -> bool:
-    return isinstance(node.op, ops.Map) and node.op.expr.op == "cast" and node.op.expr.args[0].op == "operand"
 
 
 def _store_for(cache: _Cache, room: Dim) -> Port:

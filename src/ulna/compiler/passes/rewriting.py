@@ -79,6 +79,10 @@ def reapply(node: Node, *inputs: Node, op: ops.Op | None = None) -> Node:
                 return emit(other, *inputs)
 
 
+def is_cast(node: Node) -> bool:
+    return isinstance(node.op, ops.Map) and node.op.expr.op == "cast" and node.op.expr.args[0].op == "operand"
+
+
 def is_weight(x: Node) -> bool:
     """Tell whether a tensor is a constant, or is only dequantized and rearranged from one."""
     while isinstance(x.op, ops.Transpose | ops.Reshape | ops.Broadcast):

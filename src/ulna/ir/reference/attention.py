@@ -12,7 +12,7 @@ from ulna.ir.scalar.dtypes import FLOAT32, FLOAT64, Array
 def attention(op: ops.Attention, *inputs: Array) -> Array:
     queries, keys, values, first, stop, sinks, *operands = inputs
     count = int(np.clip(stop.max(initial=0), 0, keys.shape[2]))
-    keys, values = (np.repeat(each, queries.shape[1] // each.shape[1], 1) for each in (keys, values))
+    keys, values = (np.repeat(each.astype(FLOAT32), queries.shape[1] // each.shape[1], 1) for each in (keys, values))
     dots, places = sums.matmul(ops.MatMul(), queries, keys.swapaxes(2, 3)), np.arange(keys.shape[2])
     is_seen = np.broadcast_to((first <= places) & (places < stop), dots.shape)
     scores = np.where(is_seen, scalar.evaluate(op.score, [dots, *operands]), -np.inf)

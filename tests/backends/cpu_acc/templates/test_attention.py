@@ -12,9 +12,10 @@ from tests.support.targets import model_on
 from ulna.backends.cpu_acc import CpuAcc
 from ulna.backends.cpu_ref import CpuRef
 from ulna.ir import ops, reference, scalar
-from ulna.ir.scalar.dtypes import FLOAT32, INT64
+from ulna.ir.scalar.dtypes import FLOAT16, FLOAT32, INT64, bfloat16
 from ulna.layers.builder import Builder, input_port, output_port
 from ulna.layers.nn.attention import attend
+from ulna.layers.tensor.elementwise import widened
 
 SIZES = [
     (1, 1),
@@ -37,12 +38,12 @@ def score(dot, bias):
     return dot * 0.3 + bias
 
 
-def graph_of(heads, groups, depth, width, *, drops_nan=False):
+def graph_of(heads, groups, depth, width, *, drops_nan=False, cache=FLOAT32):
     """Attention with every input, each of them fed."""
     declared = {
         "q": (FLOAT32, [2, heads, "queries", depth]),
-        "k": (FLOAT32, [2, groups, "keys", depth]),
-        "v": (FLOAT32, [2, groups, "keys", width]),
+        "k": (cache, [2, groups, "keys", depth]),
+        "v": (cache, [2, groups, "keys", width]),
         "first": (INT64, [2, 1, "queries", 1]),
         "stop": (INT64, [2, 1, "queries", 1]),
         "sinks": (FLOAT32, [1, heads, 1, 1]),
@@ -51,7 +52,7 @@ def graph_of(heads, groups, depth, width, *, drops_nan=False):
     with Builder() as builder:
         ports = [input_port(name, *each) for name, each in declared.items()]
         q, k, v, first, stop, sinks, bias = (port.node for port in ports)
-        y = attend(q, k, v, score, [bias], first=first, stop=stop, sinks=sinks, drops_nan=drops_nan)
+        y = attend(q, widened(k), widened(v), score, [bias], first=first, stop=stop, sinks=sinks, drops_nan=drops_nan)
         return builder.finish(ports, [output_port("y", y)])
 
 
@@ -82,6 +83,14 @@ def in_float64(q, k, v, first, stop, sinks, bias):
 def test_any_queries_see_any_range_of_keys(isa, form):
     model = model_on(graph_of(*form), [CpuAcc(3, isa)])
     for feeds in (feeds_for(*form, *sizes) for sizes in SIZES):
+        assert_close(model.run(feeds)["y"], in_float64(**feeds), 3e-6)
+
+
+@pytest.mark.parametrize("cache", [FLOAT16, bfloat16()], ids=str)
+def test_keys_and_values_may_be_halves(isa, cache):
+    model = model_on(graph_of(4, 2, 20, 9, cache=cache), [CpuAcc(3, isa)])
+    for feeds in (feeds_for(4, 2, 20, 9, *sizes) for sizes in SIZES):
+        feeds |= {name: feeds[name].astype(cache) for name in "kv"}
         assert_close(model.run(feeds)["y"], in_float64(**feeds), 3e-6)
 
 

@@ -17,7 +17,7 @@ from ulna.ir import dims, scalar
 from ulna.ir.dims import Dim
 from ulna.ir.reference.sums import identity
 from ulna.ir.scalar import Expr
-from ulna.ir.scalar.dtypes import BOOL, DType
+from ulna.ir.scalar.dtypes import BOOL, FLOAT32, DType
 from ulna.native.ir_builder import Index, Value
 
 _FOLD_VECTORS = 4
@@ -77,6 +77,12 @@ def evaluate(code: Frame, root: Expr, point: Point) -> Value:
 def apply(code: Frame, root: Expr, operands: Mapping[Expr, Value]) -> Value:
     """Write an expression whose leaves are literals, and values that are in registers."""
     return evaluate(code, root, Point([], known=ChainMap(dict(operands))))
+
+
+def widened(code: Frame, x: Value, dtype: DType) -> Value:
+    """Convert elements, as they were loaded, to float32."""
+    stored = scalar.operand(0, dtype)
+    return apply(code, arithmetic.lowered(scalar.cast(stored, FLOAT32), code.isa), {stored: x})
 
 
 def store(code: Frame, x: Value, target: View, point: Point) -> None:

@@ -87,13 +87,15 @@ def group_query_attention(layer: Layer) -> list[Node]:
     positions = add(first, places(steps, 1, 2))
     (longest,) = sizes_in(reshape(layer.input(6), ()))
     require_at_most(steps, longest, "{} new tokens exceed the total length, {}")
+    dtype = layer.input().dtype
     queries, keys = (_embedded(layer, each, positions, longest) for each in (queries, keys))
     keys, values = (
-        _cached(layer.optional(position), new, starts, longest) for position, new in ((3, keys), (4, values))
+        _cached(layer.optional(position), cast(new, dtype), starts, longest)
+        for position, new in ((3, keys), (4, values))
     )
     mixed = _mixed(layer, queries, keys, values, expand_dims(positions, [1, 3]), expand_dims(lengths, [1, 3]), longest)
     joined = reshape(mixed, (batch, steps, mixed.shape[2] * mixed.shape[3]))
-    return [cast(each, layer.input().dtype) for each in (joined, keys, values)]
+    return [cast(joined, dtype), keys, values]
 
 
 def _require_plain_cache(layer: Layer) -> None:
@@ -137,7 +139,7 @@ def _embedded(layer: Layer, x: Node, positions: Node, longest: Dim) -> Node:
 def _cached(past: Node | None, new: Node, starts: Node, longest: Dim) -> Node:
     """Return the next key or value cache."""
     batch, groups, _, features = new.shape
-    past = narrow(new, 2, 0, 0) if past is None else reals(past)
+    past = narrow(new, 2, 0, 0) if past is None else past
     if past.rank != 4 or past.dtype != new.dtype:
         raise ModelError(f"a past of {past.type} does not suit new rows of {new.type}")
     for axis, size in ((0, batch), (1, groups), (3, features)):
@@ -161,8 +163,8 @@ def _mixed(layer: Layer, queries: Node, keys: Node, values: Node, positions: Nod
     sinks, is_smooth = layer.optional(11), layer.integer("smooth_softmax", 0) == 1
     return attend(
         queries,
-        keys,
-        values,
+        reals(keys),
+        reals(values),
         score,
         operands,
         first=apply(lambda query: query - (window - 1), positions) if window >= 0 else None,

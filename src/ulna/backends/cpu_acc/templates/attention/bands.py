@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from ulna.backends.cpu_acc.codegen import vectors
 from ulna.backends.cpu_acc.codegen.elements import Point
@@ -16,11 +16,12 @@ from ulna.backends.cpu_acc.codegen.frame import Frame
 from ulna.backends.cpu_acc.codegen.summation import two_sum
 from ulna.backends.cpu_acc.templates import tiles
 from ulna.backends.cpu_acc.templates.attention.scores import LOWEST, Scores
-from ulna.compiler.fusion.kernels import map_indices, size_value
+from ulna.compiler.fusion.kernels import View, map_indices, size_value
 from ulna.compiler.fusion.online_attention import AttentionKernel
 from ulna.ir import dims
 from ulna.ir.dims import Dim
 from ulna.ir.reference.totals import PLAIN_PRODUCTS
+from ulna.ir.scalar.dtypes import FLOAT32
 from ulna.native.ir_builder import Index, Value
 
 _CHUNK = 96
@@ -125,13 +126,28 @@ class _Band:
                 for i, each in enumerate(vectors.transposed(code, square)[:count]):
                     code.store(each, self._queries, (feature + i) * self._tile.columns + at)
 
+    def _rows(self, view: View, key: Index, count: Index) -> Callable[[Index], Value]:
+        """Return a function that finds a chunk's keys or values as float32. Halves are first widened into scratch."""
+        code, scores, group = self._code, self._scores, self._head // self._scores.group
+        if view.buffer.dtype == FLOAT32:
+            return lambda row: scores.row(view, self._batch, group, key + row)
+        features = view.shape[3]
+        wide = code.scratch(4 * _CHUNK * features)
+        with code.loop(0, count) as row:
+            source = scores.row(view, self._batch, group, key + row)
+            for at, lanes in code.spans(0, code.size(features), features, 2 * self._tile.lanes):
+                code.store(scores.load(view, source, at, lanes), wide, row * code.size(features) + at)
+        return lambda row: code.offset(wide, "float", row * code.size(features))
+
     def _dots(self, key: Index, count: Index) -> None:
         """Fill the chunk with dot products. A tile that overhangs the last key takes that key again."""
         code, scores, tile = self._code, self._scores, self._tile
-        zeros, group = [code.constant(0, "float", tile.lanes)] * tile.vectors, self._head // scores.group
+        zeros, key_at = (
+            [code.constant(0, "float", tile.lanes)] * tile.vectors,
+            self._rows(self._kernel.keys, key, count),
+        )
         with code.loop(0, count, tile.rows) as row:
-            places = (key + code.minimum(row + i, count - 1) for i in range(tile.rows))
-            rows = [tiles.Row(scores.row(self._kernel.keys, self._batch, group, each)) for each in places]
+            rows = [tiles.Row(key_at(code.minimum(row + i, count - 1))) for i in range(tile.rows)]
             for i, each in enumerate(tiles.multiply(code, tile, zeros, rows, self._queries, scores.depth, ())):
                 code.store(each, self._chunk, row * tile.columns + i * tile.lanes)
 
@@ -185,7 +201,7 @@ class _Band:
     def _mix(self, key: Index, count: Index, factors: list[Value]) -> None:
         """Scale the sums for the new peaks, and add the chunk's weighted values."""
         code, scores, tile = self._code, self._scores, self._tile
-        whole, group = scores.width - scores.width % tile.rows, self._head // scores.group
+        whole, value_at = scores.width - scores.width % tile.rows, self._rows(self._kernel.values, key, count)
         for first, stop in filter(lambda ends: ends[0] < ends[1], [(0, whole), (whole, scores.width)]):
             height = min(tile.rows, stop - first)
             with code.loop(first, stop, height) as feature:
@@ -194,9 +210,7 @@ class _Band:
                     weights = [
                         code.load(self._chunk, "float", row * tile.columns + at, tile.lanes) for at in self._lanes
                     ]
-                    value = code.offset(
-                        scores.row(self._kernel.values, self._batch, group, key + row), "float", feature
-                    )
+                    value = code.offset(value_at(row), "float", feature)
                     for r in range(height):
                         x = code.load(value, "float", r)
                         for i, weight in enumerate(weights, r * tile.vectors):

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ulna.backends.cpu_acc.codegen import elements
-from ulna.backends.cpu_acc.codegen.arithmetic import lowered
+from ulna.backends.cpu_acc.codegen.arithmetic import lowered, storage_of
 from ulna.backends.cpu_acc.codegen.elements import Point
 from ulna.backends.cpu_acc.codegen.frame import Frame
 from ulna.compiler.fusion.kernels import View, product_leaf
@@ -48,7 +48,12 @@ class Scores:
 
     def row(self, view: View, *coordinates: Index) -> Value:
         start = self.code.dot([*coordinates, 0], view.address.strides, view.address.offset)
-        return self.code.offset(self.code.address(view.buffer), "float", start)
+        return self.code.offset(self.code.address(view.buffer), storage_of(view.buffer.dtype), start)
+
+    def load(self, view: View, row: Value, at: Index, lanes: int) -> Value:
+        """Load from a row of keys or values, as float32."""
+        dtype = view.buffer.dtype
+        return elements.widened(self.code, self.code.load(row, storage_of(dtype), at, lanes), dtype)
 
     def evaluate(self, expr: Expr, point: Point, dots: Value | None = None) -> Value:
         if dots is not None:

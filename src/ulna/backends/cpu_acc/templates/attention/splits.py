@@ -161,21 +161,22 @@ class _Split:
 
     def _dots(self, query: Value, key: Value, count: int) -> Value:
         """Multiply a query by so many keys: a vector of them, or one."""
-        code, lanes, depth = self._code, self._lanes, self._scores.depth
-        keys = [code.offset(key, "float", i * code.size(self._kernel.keys.address.strides[2])) for i in range(count)]
+        code, lanes, depth, view = self._code, self._lanes, self._scores.depth, self._kernel.keys
+        keys = [
+            code.offset(key, "i8", i * code.size(view.address.strides[2] * view.buffer.dtype.itemsize))
+            for i in range(count)
+        ]
         zeros = code.constant(0, "float", lanes)
         sums = [zeros] * count
 
-        def loaded(row: Value, at: Index, size: int) -> Value:
-            x = code.resized(code.load(row, "float", at, size), lanes)
-            return x if size == lanes else code.shuffle(x, [*range(size), *[lanes] * (lanes - size)], zeros)
+        def filled(x: Value) -> Value:
+            rest = lanes - x.lanes
+            return code.shuffle(code.resized(x, lanes), [*range(x.lanes), *[lanes] * rest], zeros) if rest else x
 
         def add(at: Index, size: int) -> None:
-            x = loaded(query, at, size)
-            sums[:] = (
-                code.intrinsic("fmuladd", x, loaded(row, at, size), old)
-                for row, old in zip(keys, sums.copy(), strict=True)
-            )
+            x = filled(code.load(query, "float", at, size))
+            for i, row in enumerate(keys):
+                sums[i] = code.intrinsic("fmuladd", x, filled(self._scores.load(view, row, at, size)), sums[i])
 
         whole = depth - depth % lanes
         with code.loop(0, whole, lanes, carry=sums) as at:
@@ -195,11 +196,10 @@ class _Split:
             with code.loop(0, count, carry=sums) as at:
                 self._fetch(self._kernel.keys, first + _SPLIT, at, 1, member)
                 weight = code.load(self._weights, "float", member * _SPLIT + at)
-                value = code.offset(
-                    scores.row(self._kernel.values, self._batch, self._group, first + at), "float", feature
-                )
+                row = scores.row(self._kernel.values, self._batch, self._group, first + at)
                 for i, place in enumerate(places):
-                    sums[i] = code.intrinsic("fmuladd", weight, code.load(value, "float", place, lanes), sums[i])
+                    value = scores.load(self._kernel.values, row, feature + place, lanes)
+                    sums[i] = code.intrinsic("fmuladd", weight, value, sums[i])
             for place, each in zip(places, sums, strict=True):
                 code.store(each, self._partial(head), feature + place)
 
@@ -208,7 +208,7 @@ class _Split:
         code, features = self._code, view.shape[3]
         if not isinstance(features, int) or dims.bounds(view.address.strides[2])[1] != features:
             return
-        share = -(-4 * features // self._scores.group)
+        share = -(-view.buffer.dtype.itemsize * features // self._scores.group)
         start = code.offset(
             self._scores.row(view, self._batch, self._group, first), "i8", (member * _SPLIT + at) * share
         )

@@ -8,17 +8,17 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ulna.backends.cpu_acc.codegen import elements
-from ulna.backends.cpu_acc.codegen.arithmetic import lowered, storage_of
+from ulna.backends.cpu_acc.codegen.arithmetic import storage_of
 from ulna.backends.cpu_acc.codegen.epilogue import Epilogue
 from ulna.backends.cpu_acc.codegen.frame import CACHE_LINE, Frame, Routine, is_far
 from ulna.backends.cpu_acc.templates.blocking import Blocks
 from ulna.backends.cpu_acc.templates.tiles import Tile
 from ulna.compiler.fusion.kernels import Kernel, Product
-from ulna.ir import dims, ops, scalar
+from ulna.ir import dims, ops
 from ulna.ir.dims import Dim
 from ulna.ir.labels import label
 from ulna.ir.packing import PANEL, Layout
-from ulna.ir.scalar.dtypes import FLOAT32, DType
+from ulna.ir.scalar.dtypes import DType
 from ulna.native.ir_builder import Index, Value
 
 _LEAD_BYTES = 1536
@@ -95,9 +95,7 @@ class PackedFrame:
 
     def floats(self, panels: list[Value], start: Index, dtype: DType) -> list[Value]:
         """Load as `vectors` does, and convert to float32."""
-        stored = scalar.operand(0, dtype)
-        widened = lowered(scalar.cast(stored, FLOAT32), self.code.isa)
-        return [elements.apply(self.code, widened, {stored: each}) for each in self.vectors(panels, start, dtype)]
+        return [elements.widened(self.code, each, dtype) for each in self.vectors(panels, start, dtype)]
 
     def fetch_ahead(self, panels: list[Value], start: Index, words: int) -> None:
         """Prefetch what lies some way beyond these words of each panel."""
