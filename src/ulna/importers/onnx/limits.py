@@ -101,8 +101,8 @@ LIMITS: dict[str, str] = {
         "The weights must be constant, and transB must be 1. They are expanded to float32 when the model is loaded."
     ),
     "com.microsoft.MatMulNBits": (
-        "The weights must be constant, of 2, 4 or 8 bits, with no g_idx and not prepacked. They are expanded to "
-        "float32 when the model is loaded, whatever the accuracy_level."
+        "The weights must be constant, of 2, 4 or 8 bits, with no g_idx and not prepacked. They stay packed on "
+        "CpuAcc. An accuracy_level of 4 rounds the input to 8 bits, and the others compute in float32."
     ),
     "com.microsoft.MultiHeadAttention": (
         "Packed queries, keys and values, a shared buffer for the past, cache_indirection and the output of scores are "
