@@ -5,12 +5,13 @@ import pytest
 
 import ulna
 from benchmarks.arm_loops import assembly_of, layer
+from tests.support import attention
 from tests.support.onnx import Net, floats
+from tests.support.packed import Blocks
 from ulna.backends import cpu_acc
 from ulna.backends.cpu_acc.target import isa
 from ulna.backends.cpu_acc.templates.choices import routines_of
 from ulna.compiler.assignment import Assignment
-from ulna.compiler.fusion import fuse
 from ulna.compiler.pipeline import optimize
 from ulna.importers.model_file import ModelFile
 from ulna.native import jit
@@ -27,12 +28,12 @@ def product(is_quantized, depth=512):
 
 def inner_loop(content, name, instruction):
     """The block of the model's assembly that has most of this instruction. Any x86-64 CPU can compile it."""
-    backend, graph = cpu_acc.CpuAcc(1, isa.ISAS[name]), optimize(ModelFile(content).read())
+    backend, graph = cpu_acc.CpuAcc(1, isa.ISAS[name]), optimize(ModelFile(content).read(), keeps_composites=True)
     ((_, part),) = Assignment(graph, [backend]).partitions()
-    (code,) = (routine.code for routine in routines_of(fuse(part.inputs, part.nodes, part.outputs), isa.ISAS[name]))
-    assembly = jit.compile_module(jit.module_text({code.text(): "kernel"}, [code], isa.ISAS[name]), as_assembly=True)
-    block = max(assembly.decode().split("\n.LBB"), key=lambda block: block.count(instruction))
-    return block[: block.index("\tj")]
+    codes = [routine.code for routine in routines_of(backend.program(part), isa.ISAS[name])]
+    module = jit.module_text({code.text(): f"kernel{i}" for i, code in enumerate(codes)}, codes, isa.ISAS[name])
+    blocks = jit.compile_module(module, as_assembly=True).decode().split("\n.LBB")
+    return max((block.partition("\tj")[0] for block in blocks), key=lambda block: block.count(instruction))
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="these instruction sets belong to x86-64")
@@ -59,6 +60,23 @@ def test_summing_in_blocks_spills_nothing_in_the_inner_loop(name):
     loop = inner_loop(product(False, depth=4608), name, "vfmadd")
     assert loop.count("vfmadd") >= 40
     assert "(%rsp" not in loop
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="these instruction sets belong to x86-64")
+@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize(
+    ("name", "instruction"),
+    [("avx512-vnni", "vpdpbusd"), ("avx512", "vpmaddubsw"), ("avx2-vnni", "vpdpbusd"), ("avx2", "vpmaddubsw")],
+)
+def test_packed_weights_meet_rounded_activations_in_a_dot_of_bytes(name, instruction, bits):
+    assert inner_loop(Blocks(64, 128, bits=bits).model(rounds=True), name, instruction).count(instruction) >= 64
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="these instruction sets belong to x86-64")
+@pytest.mark.parametrize("name", ["avx512", "avx2"])
+def test_attention_multiplies_in_whole_tiles(name):
+    sizes = dict.fromkeys("qkv", (1, 2, 128, 64))
+    assert inner_loop(attention.model_of(attention.plain, sizes), name, "vfmadd").count("vfmadd") >= 48
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="this instruction set belongs to x86-64")
