@@ -76,12 +76,17 @@ class _Run:
         labels = {(f"`{name}`", str(self._most_threads)): model for name, model in self._int4.items()}
         yield _costs("First load, s", {row: self._loaded(self._engines, model) for row, model in labels.items()})
 
+    @property
+    def _timed_engines(self) -> list[str]:
+        """llama.cpp is timed both ways, since either may be the faster."""
+        return [*self._engines, *([LLAMA_CPP_UNFUSED] if LLAMA_CPP in self._engines else [])]
+
     def speed(self) -> Iterator[str]:
         with self._bench.process() as call:
             bandwidths = {threads: call("read_bandwidth", threads) for threads in self._options.threads}
         speeds, shares = {}, {}
-        for row, model, threads in self._cases(self._engines, self._int4):
-            speeds[row] = self._bench.speeds(self._engines, model, threads, INT4_LIMIT)
+        for row, model, threads in self._cases(self._timed_engines, self._int4):
+            speeds[row] = self._bench.speeds(self._timed_engines, model, threads, INT4_LIMIT)
             read = speeds[row][ULNA].decoding_rate * sum(
                 each.stat().st_size for each in model.parent.glob("model.onnx*")
             )
@@ -96,7 +101,7 @@ class _Run:
         yield _costs("Second start to first token, s", figures("start_seconds"))
 
     def long(self) -> Iterator[str]:
-        engines = [*self._engines, *([LLAMA_CPP_UNFUSED] if LLAMA_CPP in self._engines else [])]
+        engines = self._timed_engines
         cases = self._cases(engines, self._int4)
         rates = {row: self._bench.long_rates(engines, model, threads) for row, model, threads in cases}
         yield _rates(f"Decoding after {self._bench.long_tokens:,}, tokens/s", rates)
