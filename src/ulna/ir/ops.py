@@ -323,7 +323,7 @@ class Attention(Op):
 
 @dataclass(frozen=True, eq=False)
 class Host(Op):
-    """Work that has no kernel, such as sorting, by its name in `reference.host.OPERATORS`. Only CpuRef takes one."""
+    """Work such as sorting, by its name in `reference.host.OPERATORS`. CpuRef takes any, and CpuAcc some."""
 
     name: str
     type: TensorType

@@ -39,7 +39,7 @@ class CpuAcc:
         return _can_run()
 
     def validate(self, node: Node) -> str | None:
-        if isinstance(node.op, ops.Host):
+        if isinstance(node.op, ops.Host) and not _has_template(node.op):
             return "it has no kernel for this"
         return None if _can_run() else "it needs a 64-bit Linux or macOS"
 
@@ -68,6 +68,12 @@ class CpuAcc:
 
     def size_evaluator(self, program: SizeProgram) -> Evaluate:
         return sizes.evaluator(program)
+
+
+def _has_template(op: ops.Host) -> bool:
+    from ulna.backends.cpu_acc.templates.choices import HOST_ROUTINES
+
+    return op.name in HOST_ROUTINES
 
 
 def _can_run() -> bool:

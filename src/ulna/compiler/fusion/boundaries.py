@@ -26,7 +26,7 @@ def stored_nodes(nodes: Sequence[Node], outputs: Sequence[Node]) -> set[Node]:
     for node in reversed(nodes):
         wanted_by: set[Hashable] = set()
         for reader in readers.get(node, ()):
-            if isinstance(reader.op, ops.Concat | ops.Pad | ops.Scatter | ops.Cumulate | ops.Attention):
+            if isinstance(reader.op, ops.Concat | ops.Pad | ops.Scatter | ops.Cumulate | ops.Attention | ops.Host):
                 wanted_by.update((reader, place) for place, each in enumerate(reader.inputs) if each is node)
             elif isinstance(reader.op, ops.Product):
                 wanted_by.add(node)

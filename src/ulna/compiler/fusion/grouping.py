@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from ulna.compiler.fusion import folds, kernels, ordered
 from ulna.compiler.fusion.affine import row_major
 from ulna.compiler.fusion.boundaries import has_template, stored_nodes
+from ulna.compiler.fusion.host import HostKernel
 from ulna.compiler.fusion.kernels import Buffer, Kernel, Product, Program, View, as_view, has_fold, size_value
 from ulna.compiler.fusion.online_attention import AttentionKernel
 from ulna.ir import dims, ops, scalar
@@ -67,6 +68,11 @@ class _Grouper:
             self._scatter(node, node.op)
         elif isinstance(node.op, ops.Attention):
             self._attention(node, node.op)
+        elif isinstance(node.op, ops.Host):
+            operands, target = tuple(map(self._whole, node.inputs)), self.allocate(node)
+            self.kernels.append(
+                HostKernel(target, kernels.load(target), node.sources, name=node.op.name, operands=operands)
+            )
         elif isinstance(node.op, ops.Cumulate):
             term, sources = self._unless(node.inputs[0], has_fold), node.sources | self._lazy[node.inputs[0]].sources
             self.kernels.append(ordered.cumulate_kernel(node.op, self.allocate(node), term, sources))
@@ -96,6 +102,10 @@ class _Grouper:
 
     def view(self, node: Node) -> View:
         return as_view(self._lazy[node].expr, node.shape) or self.store(node)
+
+    def _whole(self, node: Node) -> View:
+        view = self.view(node)
+        return view if view.is_whole else self.store(node)
 
     def _rows(self, node: Node) -> View:
         """Return a view whose last axis is contiguous."""

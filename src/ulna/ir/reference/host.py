@@ -1,4 +1,4 @@
-"""The operators that a Host node may name: work that has no kernel, and so runs only on CpuRef."""
+"""The operators that a Host node may name: work that no loop over its result describes."""
 
 from __future__ import annotations
 
@@ -16,9 +16,8 @@ OPERATORS: dict[str, Callable[..., Array] | type[generators.Generator]] = {
     "ascending_order": selection.ascending_order,
     "descending_order": selection.descending_order,
     "first_occurrences": selection.first_occurrences,
-    "suppress_boxes": selection.suppress_boxes,
+    "survivors": selection.survivors,
     "suppress_softly": selection.suppress_softly,
-    "best_survivors": selection.best_survivors,
     "fft": fourier.transform,
     "rfft2": fourier.real_transform_2d,
     "real": np.real,

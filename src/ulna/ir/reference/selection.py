@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -11,16 +10,17 @@ from ulna.errors import InputError
 from ulna.ir.scalar.dtypes import FLOAT32, INT32, INT64, Array
 
 
-def ascending_order(x: Array) -> Array:
-    return np.argsort(x, axis=-1, kind="stable")
+def ascending_order(x: Array, count: Array) -> Array:
+    """Return the first `count` of the positions that sort each row. NaN is the greatest, and ties stay in order."""
+    return np.argsort(x, axis=-1, kind="stable")[..., : int(count)]
 
 
-def descending_order(x: Array) -> Array:
-    """Return the positions that sort each row from its greatest element down.
+def descending_order(x: Array, count: Array) -> Array:
+    """Do as `ascending_order` does, from each row's greatest element down.
 
     Sorting the reversed row keeps ties in order without negating, which not every integer survives.
     """
-    return np.asarray(x.shape[-1] - 1 - ascending_order(x[..., ::-1])[..., ::-1])
+    return np.asarray(x.shape[-1] - 1 - np.argsort(x[..., ::-1], axis=-1, kind="stable")[..., ::-1][..., : int(count)])
 
 
 def first_occurrences(x: Array) -> Array:
@@ -46,7 +46,7 @@ class _Boxes:
     def survivors(self, scores: Array, most: int, overlap: Array, least_score: Array) -> Iterator[int]:
         """Yield the boxes that survive, best first. Each removes those that overlap it by more than `overlap`."""
         waiting = np.flatnonzero(scores > least_score)
-        waiting = waiting[descending_order(scores[waiting])]
+        waiting = waiting[descending_order(scores[waiting], np.asarray(len(waiting)))]
         for _ in range(most):
             if not len(waiting):
                 return
@@ -55,27 +55,14 @@ class _Boxes:
             waiting = waiting[~(self.overlaps(best, waiting) > overlap)]
 
 
-def suppress_boxes(corners: Array, scores: Array, most: Array, overlap: Array, least_score: Array) -> Array:
-    """A row of batch, class and box for each survivor, then rows of -1."""
-    found = [
-        (batch, class_, box)
-        for batch, boxes in enumerate(map(_Boxes, corners))
-        for class_, each in enumerate(scores[batch])
-        for box in boxes.survivors(each, int(most), overlap, least_score)
-    ]
-    return _padded(np.array(found, INT64).reshape(-1, 3), scores.size)
-
-
-def best_survivors(
-    corners: Array, scores: Array, most: Array, most_per_class: Array, overlap: Array, least_score: Array
-) -> Array:
-    """`most` rows: the class and box of the best survivors of all classes together, then -1."""
-    boxes, limit = _Boxes(corners), int(min(most, most_per_class))
-    found = (
-        zip(itertools.repeat(i), boxes.survivors(each, limit, overlap, least_score)) for i, each in enumerate(scores)
-    )
-    rows = np.array(list(itertools.chain(*found)), INT32).reshape(-1, 2)
-    return _padded(rows[descending_order(scores[rows[:, 0], rows[:, 1]])[: int(most)]], int(most))
+def survivors(corners: Array, scores: Array, most: Array, overlap: Array, least_score: Array) -> Array:
+    """Return `[batch, classes, most]`: the boxes that survive in each class, best first, and then -1."""
+    found = np.full((*scores.shape[:2], int(most)), -1, INT32)
+    for batch, boxes in enumerate(map(_Boxes, corners)):
+        for row, each in zip(found[batch], scores[batch], strict=True):
+            kept = list(boxes.survivors(each, int(most), overlap, least_score))
+            row[: len(kept)] = kept
+    return found
 
 
 def suppress_softly(

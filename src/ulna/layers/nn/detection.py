@@ -1,6 +1,6 @@
 """The last stage of a single-shot detector: from offsets and scores for each anchor to the best few boxes.
 
-Only the suppression is a Host node. It gives a fixed number of rows, so no size here depends on data.
+The suppression gives a fixed number of rows, so no size here depends on data.
 """
 
 from __future__ import annotations
@@ -32,7 +32,9 @@ from ulna.layers.tensor.movement import (
     squeeze,
     transpose,
 )
+from ulna.layers.tensor.ordering import top_k
 from ulna.layers.tensor.reduction import arg_reduce, reduce
+from ulna.layers.tensor.selection import survivors
 
 
 @dataclass(frozen=True)
@@ -96,16 +98,29 @@ def detect(corners: Node, scores: Node, rule: Suppression) -> list[Node]:
     require_equal(corners.shape[0], scores.shape[0], "there are {} boxes, but scores for {}")
     is_joint = rule.most_per_class is None
     contenders = transpose(reduce("max", scores, [1]) if is_joint else scores, [1, 0])
-    just_below = np.nextafter(FLOAT32.type(rule.least_score), FLOAT32.type(-np.inf))  # a score at the limit counts
-    settings = map(constant, (rule.most, rule.most_per_class or rule.most, FLOAT32.type(rule.overlap), just_below))
-    rows = emit(ops.Host("best_survivors", TensorType(INT32, (rule.most, 2))), corners, contenders, *settings)
-    classes, boxes = split(rows, 1, [1, 1])
+    classes, boxes = _best_survivors(corners, contenders, rule)
     is_found, boxes = apply(lambda box: box >= 0, boxes), clamp(squeeze(boxes, [1]), 0)
     candidates = gather(scores, boxes)
     classes = _best_classes(candidates, rule.classes_per_box) if is_joint else clamp(classes, 0)
     results = expand_dims(gather(corners, boxes), [1]), cast(classes, FLOAT32), gather(candidates, classes, 1, 1)
     count = reduce("add", cast(is_found, FLOAT32), [0], keep_axes=False)
     return [*(_as_list(each, is_found, classes.shape[1], rule) for each in results), count]
+
+
+def _best_survivors(corners: Node, scores: Node, rule: Suppression) -> list[Node]:
+    """Return the class and the box of the best survivors of all classes, each `[most, 1]` and filled with -1."""
+    just_below = np.nextafter(FLOAT32.type(rule.least_score), FLOAT32.type(-np.inf))  # a score at the limit counts
+    limits = constant(rule.overlap, FLOAT32), constant(just_below)
+    each = min(rule.most, rule.most_per_class or rule.most)
+    found = squeeze(survivors(expand_dims(corners, [0]), expand_dims(scores, [0]), each, *limits), [0])
+    boxes, count = reshape(found, [found.size]), dims.minimum(rule.most, found.size)
+    order = places(count)
+    if scores.shape[0] != 1:
+        marks = apply(lambda box, x: scalar.select(box >= 0, x, -np.inf), found, gather(scores, clamp(found, 0), 1, 1))
+        _, order = top_k(reshape(marks, [found.size]), count)
+    classes = apply(lambda at, room: scalar.cast(at / room, INT32), order, size_scalar(found.shape[1]))
+    columns = classes, gather(boxes, order)
+    return [expand_dims(pad(x, [0], [rule.most - count], constant(-1, INT32)), [1]) for x in columns]
 
 
 def _best_classes(scores: Node, count: int) -> Node:

@@ -11,10 +11,13 @@ from ulna.ir.graph import Node
 from ulna.ir.reference.sums import identity
 from ulna.ir.scalar.dtypes import BOOL, INT64, is_arithmetic, is_integer
 from ulna.ir.types import TensorType
-from ulna.layers.builder import axis_of, constant, emit, require_at_most, require_equal
+from ulna.layers.builder import axis_of, constant, emit, require_at_most, require_equal, size_scalar
 from ulna.layers.tensor.elementwise import cast, widened
 from ulna.layers.tensor.indexing import Range, gather, slice_axes
 from ulna.layers.tensor.movement import move_axis, narrow, pad, squeeze
+
+MOST_RANKED = 2**31 - 1
+"""A kernel that sorts keeps positions in 32 bits."""
 
 
 def cumulate(kind: ops.Reduction, x: Node, axis: int, *, exclusive: bool = False, reverse: bool = False) -> Node:
@@ -81,6 +84,7 @@ def top_k(x: Node, count: Dim, axis: int = -1, *, largest: bool = True) -> tuple
         raise UnsupportedError(f"sorting {x.dtype} is not supported")
     x = move_axis(x, axis, -1)
     keys = x.inputs[0] if isinstance(x.op, ops.Dequantize) and x.op.quantization.axis is None else widened(x)
-    order = emit(ops.Host("descending_order" if largest else "ascending_order", TensorType(INT64, x.shape)), keys)
-    positions = narrow(order, -1, 0, count)
+    require_at_most(x.shape[-1], MOST_RANKED, "a row of {} elements is too long to sort; the limit is {}")
+    result = TensorType(INT64, narrow(x, -1, 0, count).shape)
+    positions = emit(ops.Host("descending_order" if largest else "ascending_order", result), keys, size_scalar(count))
     return move_axis(gather(x, positions, -1, x.rank - 1), -1, axis), move_axis(positions, -1, axis)

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from ulna.errors import ModelError
 from ulna.ir import dims, ops, scalar
+from ulna.ir.dims import Dim
 from ulna.ir.graph import Node
 from ulna.ir.scalar import functions
-from ulna.ir.scalar.dtypes import BOOL, FLOAT32, INT64
+from ulna.ir.scalar.dtypes import BOOL, FLOAT32, INT32, INT64
 from ulna.ir.types import TensorType
-from ulna.layers.builder import constant, emit, require_equal, size_scalar, sizes_in
+from ulna.layers.builder import constant, emit, require_at_most, require_equal, size_scalar, sizes_in
 from ulna.layers.tensor.elementwise import apply, cast, widened
 from ulna.layers.tensor.indexing import gather
 from ulna.layers.tensor.movement import broadcast_to, narrow, places, reshape, stack
-from ulna.layers.tensor.ordering import cumulate, scatter_nd
+from ulna.layers.tensor.ordering import MOST_RANKED, cumulate, scatter_nd
 from ulna.layers.tensor.reduction import reduce
 
 
@@ -65,11 +66,24 @@ def suppress_boxes(corners: Node, scores: Node, most: Node, overlap: Node, least
         raise ModelError(f"boxes {corners.type} and scores {scores.type} must both have rank 3")
     for found, wanted in zip(corners.shape, (scores.shape[0], scores.shape[2], 4), strict=True):
         require_equal(found, wanted, "the boxes have a size of {} where {} is needed")
-    settings = (reshape(each, ()) for each in (cast(most, INT64), cast(overlap, FLOAT32), cast(least_score, FLOAT32)))
-    rows = emit(
-        ops.Host("suppress_boxes", TensorType(INT64, (scores.size, 3))),
-        cast(corners, FLOAT32),
-        cast(scores, FLOAT32),
-        *settings,
+    (limit,) = sizes_in(reshape(cast(most, INT64), ()))
+    found = survivors(corners, scores, limit, overlap, least_score)
+    kept = true_positions(apply(lambda box: box >= 0, found))
+    _, classes, room = (size_scalar(size) for size in found.shape)
+    columns = (
+        apply(lambda at, classes, room: at / room / classes, kept, classes, room),
+        apply(lambda at, classes, room: scalar.call("rem", at / room, classes), kept, classes, room),
+        cast(gather(reshape(found, [found.size]), kept), INT64),
     )
-    return narrow(rows, 0, 0, _count(apply(lambda batch: batch >= 0, narrow(rows, 1, 0, 1))))
+    return stack(columns, 1)
+
+
+def survivors(corners: Node, scores: Node, most: Dim, overlap: Node, least_score: Node) -> Node:
+    """Suppress as `suppress_boxes` does. Gives int32 `[batch, classes, most]`, with -1 after each last survivor."""
+    require_at_most(scores.shape[2], MOST_RANKED, "{} boxes are too many to sort; the limit is {}")
+    most = dims.clamp(most, 0, scores.shape[2])
+    floats = (cast(each, FLOAT32) for each in (corners, scores))
+    limits = (reshape(cast(each, FLOAT32), ()) for each in (overlap, least_score))
+    return emit(
+        ops.Host("survivors", TensorType(INT32, (*scores.shape[:2], most))), *floats, size_scalar(most), *limits
+    )

@@ -17,10 +17,13 @@ from ulna.backends.cpu_acc.templates.loops import concat_routine, loop_routine, 
 from ulna.backends.cpu_acc.templates.packed.floats import float_routine
 from ulna.backends.cpu_acc.templates.packed.integers import integer_routine
 from ulna.backends.cpu_acc.templates.packed.rounding import Rounding, rounding_routine, with_roundings
+from ulna.backends.cpu_acc.templates.selection.ranking import order_routine
+from ulna.backends.cpu_acc.templates.selection.suppression import survivors_routine
 from ulna.backends.cpu_acc.templates.winograd import best_filter, winograd_template
 from ulna.compiler.fusion import fuse
 from ulna.compiler.fusion.attention import FusedAttention, with_fused_attention
 from ulna.compiler.fusion.concat import FusedConcat, with_fused_concats
+from ulna.compiler.fusion.host import HostKernel
 from ulna.compiler.fusion.in_place import with_updates_in_place
 from ulna.compiler.fusion.kernels import Buffer, Kernel, Program
 from ulna.compiler.fusion.merging import merge_into_copies
@@ -29,6 +32,9 @@ from ulna.compiler.fusion.printer import dump_program
 from ulna.ir import ops
 from ulna.ir.graph import describe
 from ulna.native.jit import module_text
+
+HOST_ROUTINES = {"ascending_order": order_routine, "descending_order": order_routine, "survivors": survivors_routine}
+"""The Host operators that have a template."""
 
 
 def program_of(partition: Partition) -> Program:
@@ -78,6 +84,8 @@ def _routine_without_weights(code: Frame, kernel: Kernel) -> Routine:
         return fused_products_routine(code, kernel)
     if isinstance(kernel, AttentionKernel):
         return attention_routine(code, kernel)
+    if isinstance(kernel, HostKernel):
+        return HOST_ROUTINES[kernel.name](code, kernel)
     if isinstance(kernel, Rounding):
         return rounding_routine(code, kernel)
     if isinstance(kernel, FusedConcat):
