@@ -7,12 +7,16 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ulna import log
 from ulna.backend import Backend, Partition, Workload
 from ulna.errors import DeviceError, Error
 from ulna.ir.graph import Node
 from ulna.native.executable import NoExecutableMemoryError, require_executable_memory
 
-PRECISIONS = ("float32", "float16")
+REDUCED_ON = {"float16": "GpuAcc", "bfloat16": "CpuAcc"}
+"""The backend that each lower precision changes."""
+
+PRECISIONS = ("float32", *REDUCED_ON)
 
 
 def names_in_environment() -> list[str]:
@@ -32,7 +36,7 @@ def open_backends(
     if opencl_device is not None and "GpuAcc" not in names:
         raise Error("opencl_device is for GpuAcc, which is not among the backends")
     if not isinstance(precision, str) or precision not in PRECISIONS:
-        raise Error(f"precision must be {' or '.join(map(repr, PRECISIONS))}, not {precision!r}")
+        raise Error(f"precision must be one of {', '.join(map(repr, PRECISIONS))}, not {precision!r}")
     if not isinstance(tune, bool):
         raise Error(f"tune must be True or False, not {tune!r}")
     if tune and "GpuAcc" not in names:
@@ -60,12 +64,14 @@ def _open(name: str, threads: int, opencl_device: str | int | None, precision: s
         device = open_device(opencl_device)
         calls.native_loop()  # now, so that no run compiles
         staging.copier(threads)
-        return GpuAcc(device, precision=precision, threads=threads)
+        if precision == "bfloat16":
+            log.logger.info("GpuAcc computes in float32, since it has no bfloat16 arithmetic")
+        return GpuAcc(device, precision="float16" if precision == "float16" else "float32", threads=threads)
     if name == "CpuAcc":
         from ulna.backends.cpu_acc import CpuAcc
 
         require_executable_memory()
-        return CpuAcc(threads)
+        return CpuAcc(threads, precision=precision)
     if name == "CpuRef":
         from ulna.backends.cpu_ref import CpuRef
 

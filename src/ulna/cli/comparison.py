@@ -15,7 +15,7 @@ import numpy as np
 
 import ulna
 from ulna import interruption
-from ulna.backends import names_in_environment, open_backends
+from ulna.backends import REDUCED_ON, names_in_environment, open_backends
 from ulna.backends.names import NAMES
 from ulna.cli.timing import latencies, wait_for_quiet
 from ulna.ir.scalar.dtypes import Array
@@ -98,7 +98,7 @@ class Comparison:
         options, given = self._options, dict[str, Any](backends=backends)
         if "GpuAcc" in backends and options.opencl_device is not None:
             given["opencl_device"] = options.opencl_device
-        if "GpuAcc" in backends and options.precision != "float32":
+        if REDUCED_ON.get(options.precision) in backends:
             given["precision"] = options.precision
         if options.signature is not None:
             given["signature"] = options.signature

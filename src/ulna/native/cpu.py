@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import ctypes
 import sys
+from collections.abc import Callable
 from typing import Protocol
 
 import llvmlite.binding as llvm
 
+from ulna import log
+
+_ARCH_PRCTL, _REQUEST_PERMISSION, _TILE_DATA = 158, 0x1023, 18
 _AT_HWCAP, _AT_HWCAP2 = 16, 26
 _LINUX_BITS = {"neon": (_AT_HWCAP, 1), "dotprod": (_AT_HWCAP, 20), "i8mm": (_AT_HWCAP2, 13)}
 _MACOS_NAMES = {"dotprod": b"hw.optional.arm.FEAT_DotProd", "i8mm": b"hw.optional.arm.FEAT_I8MM"}
@@ -57,9 +61,20 @@ def features() -> set[str]:
     if architecture() == "aarch64":
         return arm_features(sys.platform, ctypes.CDLL(None))
     try:
-        return {name for name, is_present in llvm.get_host_cpu_features().items() if is_present}
+        present = {name for name, is_present in llvm.get_host_cpu_features().items() if is_present}
     except RuntimeError:
         return set()
+    return permitted(present, sys.platform, lambda *words: ctypes.CDLL(None).syscall(*map(ctypes.c_long, words)))
+
+
+def permitted(present: set[str], system: str, system_call: Callable[..., int]) -> set[str]:
+    """Ask Linux to let this process use AMX, and leave it out if that is refused. A new program must ask again."""
+    if "amx-tile" not in present:
+        return present
+    if system == "linux" and system_call(_ARCH_PRCTL, _REQUEST_PERMISSION, _TILE_DATA) == 0:
+        return present
+    log.logger.info("AMX is not used, since the system does not permit it")
+    return {name for name in present if not name.startswith("amx")}
 
 
 def arm_features(system: str, libc: ctypes.CDLL) -> set[str]:

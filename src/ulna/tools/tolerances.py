@@ -14,7 +14,7 @@ from ulna.ir.graph import Graph, Node
 from ulna.ir.scalar.dtypes import FLOAT16, FLOAT64, Array, is_bfloat16, is_float, is_integer
 from ulna.ir.scalar.meaning import INEXACT
 
-TOLERANCES = {"float32": 1e-4, "float16": 1e-2}
+TOLERANCES = {"float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
 """By precision, as shares of a tensor's largest element. Each leaves room for many layers' errors."""
 
 _MASKS = 2.0**13

@@ -5,8 +5,10 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from ulna import log
 from ulna.backend import Partition
 from ulna.backends.cpu_acc.execution.workload import CpuWorkload
 from ulna.backends.cpu_acc.target.isa import Isa, chosen_isa
@@ -25,8 +27,11 @@ if TYPE_CHECKING:
 class CpuAcc:
     name = "CpuAcc"
 
-    def __init__(self, threads: int, isa: Isa | None = None) -> None:
-        self._isa, self._threads = isa or chosen_isa(), threads
+    def __init__(self, threads: int, isa: Isa | None = None, *, precision: str = "float32") -> None:
+        isa = isa or chosen_isa()
+        self._isa, self._threads = isa if precision == "bfloat16" else replace(isa, bfloat_dot=None), threads
+        if precision != "float32" and not self._isa.bfloat_dot:
+            log.logger.info("CpuAcc computes in float32, since it has no %s arithmetic for %s", precision, isa.name)
         self._compiled = CompiledFunctions()
         """A model's partitions, and the arms of its branches, have many kernels in common."""
 

@@ -17,9 +17,10 @@ def dot(code: Frame, kind: Dot, total: Value, left: Value, right: Value) -> Valu
     if kind.group == 1:
         return code.intrinsic("fmuladd", left, right, total)
     lanes = total.lanes
-    left, right = (code.convert("bitcast", each, storage_of(kind.right), lanes * kind.group) for each in (left, right))
+    element = "bfloat" if kind.is_rounded else storage_of(kind.right)
+    left, right = (code.convert("bitcast", each, element, lanes * kind.group) for each in (left, right))
     if kind.intrinsic:
-        return code.call(kind.intrinsic, "i32", lanes, total, left, right)
+        return code.call(kind.intrinsic, total.element, lanes, total, left, right)
     if kind.instruction:
         # As one unit: given the two apart, LLVM regroups the additions of an unrolled loop and runs out of registers.
         both = f"{{{total.type}, {total.type}}}"

@@ -11,7 +11,7 @@ import llvmlite.binding as llvm
 from ulna.errors import DeviceError, Error
 from ulna.ir import dims
 from ulna.ir.dims import Dim
-from ulna.ir.scalar.dtypes import FLOAT32, INT8, INT16, INT32, UINT8, DType
+from ulna.ir.scalar.dtypes import FLOAT32, INT8, INT16, INT32, UINT8, UINT16, DType
 from ulna.native import cpu
 
 
@@ -37,6 +37,11 @@ class Dot:
     offset: int = 0
     """What is taken off the right operand to make it fit. Each sum then lacks that many times the sum of its row."""
 
+    is_tiled: bool = False
+    """Whether AMX makes it, 16 steps at a time."""
+    is_rounded: bool = False
+    """Whether the operands are float32 that it takes as bfloat16. `left` and `right` then stand for their bits."""
+
     @property
     def has_excess(self) -> bool:
         """Whether the sums of each row need a correction that depends on that row."""
@@ -49,7 +54,7 @@ class Dot:
 
     def steps(self, depth: Dim) -> Dim:
         """How many words hold `depth` elements."""
-        return dims.round_up(dims.ceil_div(depth, self.group), 1 + self.is_paired)
+        return dims.round_up(dims.ceil_div(depth, self.group), 16 if self.is_tiled else 1 + self.is_paired)
 
 
 FLOAT_DOT = Dot(FLOAT32, FLOAT32, FLOAT32, 1)
@@ -73,6 +78,10 @@ class Isa:
     float_dot: Dot = FLOAT_DOT
     matrix_dot: Dot | None = None
     """For bytes, and faster than `byte_dot` where the sizes suit it."""
+    tiled_dot: Dot | None = None
+    """For bytes, and far faster where the sizes suit it. It takes a left operand of either sign."""
+    bfloat_dot: Dot | None = None
+    """For float weights, if the precision allows."""
     tuning: str = ""
     """The CPU that LLVM orders the instructions for, if not this one."""
 
@@ -114,6 +123,17 @@ _AVX2 = ("avx", "avx2", "fma", "f16c", "bmi", "bmi2")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
 _ROUND_256, _ROUND_512 = "llvm.x86.avx.cvt.ps2dq.256", "llvm.x86.avx512.mask.cvtps2dq.512"
 
+_VNNI = Isa("avx512-vnni", (*_AVX512, "avx512vnni"), 16, 32, *_vnni(512), _ROUND_512)
+_BFLOAT_DOT = Dot(UINT16, UINT16, FLOAT32, 2, "llvm.x86.avx512bf16.dpbf16ps.512", is_rounded=True)
+_BF16 = replace(_VNNI, name="avx512-bf16", features=(*_VNNI.features, "avx512bf16"), bfloat_dot=_BFLOAT_DOT)
+_AMX = replace(
+    _BF16,
+    name="amx",
+    features=(*_BF16.features, "amx-tile", "amx-int8", "amx-bf16"),
+    tiled_dot=Dot(UINT8, INT8, INT32, 4, is_tiled=True),
+    bfloat_dot=replace(_BFLOAT_DOT, intrinsic="", is_tiled=True),
+)
+
 _SDOT = Dot(INT8, INT8, INT32, 4, "llvm.aarch64.neon.sdot.v4i32.v16i8", is_by_lane=True)
 _SMMLA = replace(_SDOT, intrinsic="llvm.aarch64.neon.smmla.v4i32.v16i8", height=2)
 _SMLAL = replace(_WORD_DOT, intrinsic="llvm.aarch64.neon.smull.v4i32", is_by_lane=True)
@@ -124,7 +144,9 @@ _NEON_DOT = replace(_NEON, name="neon-dot", features=("neon", "dotprod"), byte_d
 ISAS = {
     isa.name: isa
     for isa in (
-        Isa("avx512-vnni", (*_AVX512, "avx512vnni"), 16, 32, *_vnni(512), _ROUND_512),
+        _AMX,
+        _BF16,
+        _VNNI,
         Isa("avx512", _AVX512, 16, 32, _X86_WORD_DOT, None, _ROUND_512),
         Isa("avx2-vnni", (*_AVX2, "avxvnni"), 8, 16, *_vnni(256), _ROUND_256),
         Isa("avx2-paired", _AVX2, 8, 16, _X86_WORD_DOT, None, _ROUND_256, _PAIRED_DOT, _ONE_MULTIPLIER),

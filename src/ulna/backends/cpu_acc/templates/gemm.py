@@ -7,13 +7,14 @@ stays in cache while register tiles (`tiles`) pass down it, and each tile's sums
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ulna.backends.cpu_acc.codegen.arithmetic import storage_of
 from ulna.backends.cpu_acc.codegen.epilogue import Epilogue
 from ulna.backends.cpu_acc.codegen.frame import Frame, Routine, Template, is_far, is_remote
+from ulna.backends.cpu_acc.target import amx
 from ulna.backends.cpu_acc.target.dots import PAIRED_LIMIT
 from ulna.backends.cpu_acc.target.isa import Dot, Isa
 from ulna.backends.cpu_acc.templates import panels, tile_choice, tiles
@@ -24,7 +25,7 @@ from ulna.compiler.fusion.products import as_matrices, split_bias
 from ulna.ir import dims, ops
 from ulna.ir.dims import Dim
 from ulna.ir.labels import Label, label
-from ulna.ir.scalar.dtypes import FLOAT32, INT64, Array
+from ulna.ir.scalar.dtypes import FLOAT32, INT8, INT64, Array
 from ulna.native.ir_builder import Index, Value
 
 _BLOCK_BYTES = 128 * 1024
@@ -32,6 +33,11 @@ _BLOCK_BYTES = 128 * 1024
 
 _BLOCK_ROWS = (64, 96)
 """A block has at least enough rows to pay for fetching a panel, and at most what keeps its results in cache."""
+
+_TILED_BLOCK_BYTES, _TILED_BLOCK_ROWS = 512 * 1024, (128, 256)
+"""The same for AMX, whose CPUs have 2 MB of second-level cache, and which uses up a panel far sooner."""
+
+_TILE_UNIT_GAIN = 4
 
 _FEW_PANELS = 16
 """With more, the wait for a block of rows is too small a part of its time to pay for prefetching the next."""
@@ -53,11 +59,17 @@ def gemm_template(code: Frame, kernel: Kernel, product: Product) -> Template:
 
 
 def _choose_dot(isa: Isa, product: Product, weights: Array | None, rows: Dim) -> Dot:
-    if product.left.buffer.dtype == FLOAT32:
+    dtype = product.left.buffer.dtype
+    if dtype == FLOAT32:
+        dot = isa.bfloat_dot
+        if dot and weights is not None and (not dot.is_tiled or tile_choice.suits_tile_unit(dot, weights, rows)):
+            return dot
         return isa.float_dot
     # The other dots need sums over each column, to take out the zero point or their excess, and packing makes those.
     if weights is None:
         return isa.word_dot
+    if isa.tiled_dot and weights.dtype == INT8 and tile_choice.suits_tile_unit(isa.tiled_dot, weights, rows):
+        return replace(isa.tiled_dot, left=dtype)
     if byte_dot := tile_choice.choose_byte_dot(isa, weights, rows):
         return byte_dot
     if isa.paired_dot is None or min(weights.shape[-2:]) < _LEAST_PAIRED:
@@ -88,7 +100,7 @@ class Gemm:
         rows = tiles.ANY_SIZE if is_shared else self.count  # so that every variant packs large weights alike
         dot = _choose_dot(code.isa, product, weights, rows)
         self.steps = dot.steps(self.depth)
-        is_long = weights is not None and dims.bounds(self.steps)[1] >= _LONG_SUM
+        is_long = weights is not None and not dot.is_tiled and dims.bounds(self.steps)[1] >= _LONG_SUM
         self.tile = tile_choice.choose_tile(code.isa, dot, rows, self.columns, is_long=is_long)
         self.shorter = tile_choice.shorter_tiles(self.tile, self.count) if is_long else []
         self.panels = dims.ceil_div(self.columns, self.tile.columns)
@@ -111,7 +123,12 @@ class Gemm:
         self.width = dims.minimum(self.columns, self.tile.columns)
         is_short = self.epilogue.size <= _UNROLLED_EPILOGUE and dims.bounds(self.steps)[1] <= _SHORT_SUM
         is_direct = isinstance(self.width, int) and not self.shorter and (is_short or self.tile.rows == 1)
-        self.spill = None if is_direct else code.stack(storage_of(dot.total), self.tile.rows * self.tile.columns)
+        self._unit = amx.TileUnit(code) if dot.is_tiled else None
+        self.spill = (
+            None
+            if is_direct and not self._unit
+            else code.stack(storage_of(dot.total), self.tile.rows * self.tile.columns)
+        )
 
     def _pack(self, weights: Array, bias: Array | None) -> Array:
         weights = weights.reshape(int(np.prod(weights.shape[:-2])), *weights.shape[-2:])
@@ -126,7 +143,7 @@ class Gemm:
     @property
     def cycles(self) -> Dim:
         sums = self.batches * dims.round_up(self.count, self.tile.rows) * self.panels * self.tile.vectors
-        return sums * (self.steps + self.epilogue.size) // 2
+        return sums * ((self.steps // _TILE_UNIT_GAIN if self._unit else self.steps) + self.epilogue.size) // 2
 
     @property
     def sizes(self) -> Label:
@@ -136,7 +153,11 @@ class Gemm:
     def routine(self) -> Routine:
         blocks = self._blocks()
         batch, block = self.code.unravel_task(self.code.task, [self.batches, blocks.tasks])
+        if self._unit:
+            self._unit.configure()
         self.block(batch, *blocks.of_task(block), blocks.capacity)
+        if self._unit:
+            self._unit.release()
         kind = type(self.product.op).__name__.lower()
         name = label("{} {} in {}x{}", kind, self.sizes, self.tile.rows, self.tile.columns)
         return Routine(name, self.code, self.batches * blocks.tasks)
@@ -159,6 +180,9 @@ class Gemm:
         with code.loop(*panel_range) as panel:
             column = code.minimum(panel * tile.columns, code.size(dims.maximum(self.columns - tile.columns, 0)))
             weights, initial = self._panel(batch, panel, column, visit)
+            if self._unit:
+                self._multiply_on(self._unit, batch, (first, stop), row_at, weights, column)
+                return
             with code.loop(first, stop, tile.rows) as row:
                 rows = self._tile_rows(row)
                 self._fetch_results(rows, column, stop - first)
@@ -170,10 +194,39 @@ class Gemm:
                     self._keep(sums, batch, rows, column)
                 self._finish_spilled(batch, row, column)
 
+    def _multiply_on(
+        self,
+        unit: amx.TileUnit,
+        batch: Index,
+        rows: tuple[Index, Index],
+        row_at: Callable[[Index], tiles.Row],
+        weights: Value,
+        column: Index,
+    ) -> None:
+        """Pass AMX's tiles down a panel. The last slides back, unless the rows are staged, with room to spare."""
+        code, tile = self.code, self.tile
+        assert self.spill is not None
+        with code.loop(*rows, tile.rows) as start:
+            row = start if self.rows.is_staged else code.minimum(start, code.size(self.count - tile.rows))
+            ahead = self._next_panel(weights, (start - rows[0]) // tile.rows)
+            left, steps = (row_at(row).address, code.size(self.rows.stride)), code.size(self.steps)
+            amx.multiply(
+                code,
+                unit,
+                tile.dot,
+                left,
+                weights,
+                steps,
+                self.spill,
+                lambda at: tiles.prefetch(code, ahead, at, amx.ROWS),
+            )
+            self._finish_spilled(batch, row, column)
+
     def _blocks(self) -> Blocks:
         code, tile = self.code, self.tile
         parts = dims.ceil_div(code.parts_for(self.cycles), dims.maximum(self.batches, 1))
-        most_rows = dims.clamp(_BLOCK_BYTES // dims.maximum(4 * self.steps, 1), *_BLOCK_ROWS)
+        size, heights = (_TILED_BLOCK_BYTES, _TILED_BLOCK_ROWS) if self._unit else (_BLOCK_BYTES, _BLOCK_ROWS)
+        most_rows = dims.clamp(size // dims.maximum(4 * self.steps, 1), *heights)
         return Blocks(code, tile, self.count, self.columns, parts, most_rows, staging_cost=int(self.rows.is_staged))
 
     def _panel(

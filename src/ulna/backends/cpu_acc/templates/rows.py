@@ -11,16 +11,19 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 
-from ulna.backends.cpu_acc.codegen.arithmetic import storage_of
+from ulna.backends.cpu_acc.codegen import elements
+from ulna.backends.cpu_acc.codegen.arithmetic import lowered, storage_of
 from ulna.backends.cpu_acc.codegen.frame import Frame, best_width
+from ulna.backends.cpu_acc.target import amx
 from ulna.backends.cpu_acc.target.dots import row_excess
 from ulna.backends.cpu_acc.target.isa import Dot
 from ulna.backends.cpu_acc.templates.tiles import Row
 from ulna.compiler.fusion.affine import Affine
 from ulna.compiler.fusion.kernels import Product
 from ulna.compiler.fusion.products import is_pointwise
-from ulna.ir import dims, ops
+from ulna.ir import dims, ops, scalar
 from ulna.ir.dims import Dim, Shape
+from ulna.ir.scalar.dtypes import FLOAT32, bfloat16
 from ulna.native.ir_builder import Index, Value
 
 _UNROLLED_RUNS = 7
@@ -39,10 +42,20 @@ def converted(code: Frame, x: Value, product: Product, dot: Dot) -> Value:
     source = product.left.buffer.dtype
     if dot.left == source:
         return x
+    if dot.is_rounded:
+        return _bfloat_bits(code, x)
     if dot.left.itemsize == 1:
         return code.binary("xor", x, code.constant(0x80, "i8"))
     wide = code.convert("sext" if source.kind == "i" else "zext", x, storage_of(dot.left))
     return code.binary("sub", wide, code.number(product.op.zero_point, wide.element))
+
+
+def _bfloat_bits(code: Frame, x: Value) -> Value:
+    if "avx512bf16" not in code.isa.features:
+        element = scalar.operand(0, FLOAT32)
+        return elements.apply(code, lowered(scalar.cast(element, bfloat16()), code.isa), {element: x})
+    pieces = (code.call("llvm.x86.avx512bf16.cvtneps2bf16.512", "bfloat", 16, each) for each in code.pieces(x, 16))
+    return code.resized(code.joined([code.convert("bitcast", each, "i16") for each in pieces]), x.lanes)
 
 
 def ready_rows(
@@ -78,9 +91,18 @@ class Rows:
         flat = Affine(0, strides).reshaped(shape, (dims.product(shape),)) if is_pointwise(product) else None
         self._row_stride = flat.strides[0] if flat else None
         is_ready = flat is not None and self._dtype == dot.left and product.depth % dot.group == 0 and not dot.offset
+        if dot.is_tiled:  # it reads whole registers, so it must find that many rows and steps
+            is_ready &= self._words * dot.group == product.depth and dims.bounds(dims.product(shape))[0] >= amx.SIDE
+        # Rows that are a large power of two apart would fall in the same few sets of the cache.
+        self._staged_words = self._words + 16 * (dot.is_tiled and self._words % 256 == 0)
         self.is_staged = not is_ready and product.depth != 0
         self.is_dense = is_ready and self._row_stride == product.depth
         """Whether the rows are read where they lie, one straight after another."""
+
+    @property
+    def stride(self) -> Dim:
+        """The bytes from one row to the next, once they are ready."""
+        return 4 * self._staged_words if self.is_staged else (self._row_stride or 0) * self._dtype.itemsize
 
     def block(self, batch: Index, first: Index, stop: Index, capacity: Dim) -> Callable[[Index], Row]:
         """Makes rows `first` to `stop` ready, and gives a function from such a row's number to the row."""
@@ -89,16 +111,16 @@ class Rows:
         source = code.offset(code.address(left.buffer), element, start)
         if not self.is_staged:
             return lambda row: Row(code.offset(source, element, row * code.size(self._row_stride or 0)))
-        scratch = code.scratch(capacity * self._words * 4)
+        scratch = code.scratch(capacity * self.stride)
 
         def staged(row: Index) -> Value:
-            return code.offset(scratch, "i32", (row - first) * code.size(self._words))
+            return code.offset(scratch, "i32", (row - first) * code.size(self._staged_words))
 
         for row, place in self._places(first, stop):
-            if self._dot.has_excess and self._words * self._dot.group != self._product.depth:
-                code.store(
-                    code.constant(0, "i32", code.isa.lanes), staged(row), code.size(self._words - code.isa.lanes)
-                )
+            # What follows a row meets weights of zero, but would count towards an excess, and might be a NaN.
+            if (self._dot.has_excess or self._dot.is_rounded) and self._words * self._dot.group != self._product.depth:
+                spare = code.isa.lanes if self._dot.has_excess or self._dot.is_tiled else 1
+                code.store(code.constant(0, "i32", spare), staged(row), code.size(self._words - spare))
             if self._row_stride is not None:
                 self._copy(staged(row), 0, source, row * code.size(self._row_stride), self._run)
             elif self._window is None:

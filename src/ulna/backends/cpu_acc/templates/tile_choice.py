@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from ulna.backends.cpu_acc.target import amx
 from ulna.backends.cpu_acc.target.isa import Dot, Isa
 from ulna.backends.cpu_acc.templates.tiles import ANY_SIZE, Tile, likely
 from ulna.ir import dims
@@ -15,6 +16,8 @@ _MOST_ROWS = 8
 
 _LEAST_MOVED = 48
 """With a shorter side, summing each row would take about as many instructions as the narrower dots save."""
+
+_LEAST_TILED_ROWS, _LEAST_TILED_STEPS = 8, 16
 
 _TOLERABLE_WASTE = 0.01
 """The share of rows that may be computed twice before a shorter tile is worth its code."""
@@ -40,11 +43,19 @@ def choose_byte_dot(isa: Isa, weights: Array, rows: Dim) -> Dot | None:
     return replace(dot, offset=max(high - 127, min(low + 128, 0))) if is_worth_moving else None
 
 
+def suits_tile_unit(dot: Dot, weights: Array, rows: Dim) -> bool:
+    """Tell whether a product fills enough of AMX's registers to be faster there."""
+    depth, columns = weights.shape[-2:]
+    return likely(rows) >= _LEAST_TILED_ROWS and columns >= amx.SIDE and depth >= _LEAST_TILED_STEPS * dot.group
+
+
 def choose_tile(isa: Isa, dot: Dot, rows: Dim, columns: Dim, *, is_long: bool) -> Tile:
     """The shape that wastes least on ragged edges, and has the fewest loads for each multiply.
 
     If the sums are long, the rows left over get one of the `shorter_tiles`. Otherwise a whole tile overhangs them.
     """
+    if dot.is_tiled:
+        return Tile(amx.SIDE, amx.SIDE // isa.lanes, isa.lanes, dot)
     rows, columns = likely(rows), likely(columns)
     is_fused = dot.intrinsic or (dot.group == 1 and "fma" in isa.features)
 

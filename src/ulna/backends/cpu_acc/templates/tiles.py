@@ -167,7 +167,7 @@ def _rounds(
         for start, stop, count, fetched in loops:
             if start != stop:
                 with code.loop(clip(start), clip(stop), count, carry=sums) as at:
-                    _prefetch(code, fetched, at, count)
+                    prefetch(code, fetched, at, count)
                     yield at, count
 
 
@@ -175,7 +175,7 @@ def _starting_sums(code: Frame, initial: Sequence[Value], rows: Sequence[Row]) -
     return [each if row.excess is None else code.binary("sub", each, row.excess) for row in rows for each in initial]
 
 
-def _prefetch(code: Frame, ahead: Sequence[Ahead], at: Index, steps: int) -> None:
+def prefetch(code: Frame, ahead: Sequence[Ahead], at: Index, steps: int) -> None:
     for each in ahead:
         start = code.offset(each.address, "i8", at * each.step_bytes)
         for line in range(0, steps * each.step_bytes, CACHE_LINE):

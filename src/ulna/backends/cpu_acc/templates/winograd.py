@@ -61,7 +61,7 @@ def best_filter(isa: Isa, product: Product) -> MinimalFilter | None:
         return None
     channels, columns = map(int, weights.shape[-2:])
     if weights.dtype == FLOAT32:
-        filters = [TWO_RESULTS, FOUR_RESULTS] if channels >= isa.lanes else []
+        filters = [TWO_RESULTS, FOUR_RESULTS] if channels >= isa.lanes and not isa.bfloat_dot else []
     else:
         filters = [TWO_RESULTS] if channels % (2 * isa.lanes) == 0 and _suits_integers(isa, weights) else []
 

@@ -21,8 +21,8 @@ from ulna.ir.packing import PANEL, Layout
 from ulna.ir.scalar.dtypes import DType
 from ulna.native.ir_builder import Index, Value
 
-_LEAD_BYTES = 1536
-"""How far ahead the weights are fetched. Fitted to Zen 3, where it reads a quarter faster than with no prefetching."""
+_LEAD_BYTES, _LONG_LEAD_BYTES = 1536, 4096
+"""How far ahead the weights are fetched: as suits Zen 3, and, with AVX-512, Sapphire Rapids. Each gains a fifth."""
 
 _BYTES_PER_CYCLE = 2
 """Less than memory gives, so that even a small layer is shared: no thread has its weights in cache."""
@@ -99,8 +99,8 @@ class PackedFrame:
 
     def fetch_ahead(self, panels: list[Value], start: Index, words: int) -> None:
         """Prefetch what lies some way beyond these words of each panel."""
-        code = self.code
+        code, lead = self.code, _LONG_LEAD_BYTES if self.tile.lanes == PANEL else _LEAD_BYTES
         for panel in panels if is_far(self.product.right.buffer) else ():
-            ahead = code.offset(panel, "i8", start * 4 + _LEAD_BYTES)
+            ahead = code.offset(panel, "i8", start * 4 + lead)
             for line in range(0, 4 * words, CACHE_LINE):
                 code.prefetch(code.offset(ahead, "i8", line))
