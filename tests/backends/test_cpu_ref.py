@@ -74,7 +74,7 @@ def test_a_fixed_draw_always_repeats(name, seed):
 def test_an_executable_keeps_no_weight_of_another_partition():
     weights = floats(4, 4)
     product = node(ops.MatMul(), node(ops.Input(TensorType(FLOAT32, (1, 4)))), node(ops.Const(weights)))
-    order = node(ops.Host("descending_order", TensorType(INT64, (1, 4))), product)
+    order = node(ops.Host("first_occurrences", TensorType(INT64, (1, 4))), product)
     executable, reference = CpuRef().compile(Partition((product,), (order,), (order,))), weakref.ref(weights)
     del weights, product, order
     gc.collect()

@@ -42,7 +42,7 @@ _REFUSED = {
 }
 """For each reason, how the names of the cases that every backend refuses begin."""
 
-_NEEDS_CPU_REF = "nonmaxsuppression|stft$|top_k|unique"
+_NEEDS_CPU_REF, _NEEDS_CPU = "stft$|unique", "nonmaxsuppression|top_k"
 
 _LEAST_RTOL = {"float16": 2e-3, "bfloat16": 2e-2}
 
@@ -103,7 +103,10 @@ def judge(case, load):
 
 def expected_verdict(case, backend):
     """What `judge` must say of a case that is loaded on this backend alone."""
-    patterns = [*_REFUSED.values(), *([] if backend == "CpuRef" else [_NEEDS_CPU_REF])]
+    patterns = [
+        *_REFUSED.values(),
+        *{"CpuRef": [], "CpuAcc": [_NEEDS_CPU_REF]}.get(backend, [_NEEDS_CPU_REF, _NEEDS_CPU]),
+    ]
     return "refused" if re.match(f"test_({'|'.join(patterns)})", case.name) else "passed"
 
 

@@ -35,7 +35,7 @@ class Detection(Operands):
         `offsets` are `[1, boxes, 4]` and `anchors` `[boxes, 4]`. Like `scales`, which divide the offsets, they are in
         the order y, x, height, width. A box of the result is top, left, bottom, right. `scores` are
         `[1, boxes, num_classes]`, or have one more in front for the background. With `detections_per_class`, Arm NN's
-        regular NMS, each class is suppressed separately. The suppression needs CpuRef among the backends.
+        regular NMS, each class is suppressed separately. The suppression does not run on GpuAcc.
         """
         rule = detection.Suppression(
             max_detections, score_threshold, iou_threshold, detections_per_class, max_classes_per_detection

@@ -7,7 +7,7 @@ import ulna
 from tests.importers.tflite.lowerings.test_detection import detector, suppressed
 from tests.importers.tflite.lowerings.test_ordering import top_k
 from tests.support.tflite import Model, feed, op
-from ulna.importers.tflite.limits import LIMITS, NEEDS_CPU_REF
+from ulna.importers.tflite.limits import LIMITS, NEEDS_CPU, NEEDS_CPU_REF
 from ulna.importers.tflite.lowerings import LOWERINGS
 from ulna.importers.tflite.operator_names import BUILTIN_NAMES
 
@@ -23,14 +23,14 @@ HOSTED = {
     "MULTINOMIAL": op("MULTINOMIAL", BOXES, 1, dtype=np.int64),
     "NON_MAX_SUPPRESSION_V4": suppressed(BOXES, SCORES, 1, 0.5, 0.0)[0],
     "NON_MAX_SUPPRESSION_V5": suppressed(BOXES, SCORES, 1, 0.5, 0.0, 0.1)[0],
-    "RFFT2D": op("RFFT2D", BOXES, [2, 4], dtype=np.complex64),
+    "RFFT2D": op("RFFT2D", BOXES, [2, 521], dtype=np.complex64),
     "TOPK_V2": top_k(SCORES, 1)[0],
     "UNIQUE": op("UNIQUE", feed(np.int32([1, 1])), count=2)[0],
 }
 
 
 def test_the_tables_name_only_operators_that_exist():
-    assert LIMITS.keys() | NEEDS_CPU_REF.keys() <= LOWERINGS.keys()
+    assert LIMITS.keys() | NEEDS_CPU_REF.keys() | NEEDS_CPU.keys() <= LOWERINGS.keys()
     assert {name for name in LOWERINGS if not name.startswith("CUSTOM:")} <= set(BUILTIN_NAMES.values())
 
 
@@ -38,3 +38,11 @@ def test_the_tables_name_only_operators_that_exist():
 def test_an_operator_said_to_need_cpu_ref_is_refused_without_it(name):
     with pytest.raises(ulna.UnsupportedError, match=rf"CpuRef can\): {name} "):
         ulna.load(Model(HOSTED[name]).content, backends=["CpuAcc"])
+
+
+@pytest.mark.parametrize("name", NEEDS_CPU)
+def test_an_operator_said_to_need_the_cpu_runs_on_cpu_acc_and_not_on_the_gpu(name, gpu):
+    content = Model(HOSTED[name]).content
+    assert {"CpuAcc"} == {each for layer in ulna.load(content).placement for each in layer.backends}
+    with pytest.raises(ulna.UnsupportedError, match=rf"CpuRef can\): {name} "):
+        gpu.load(content)

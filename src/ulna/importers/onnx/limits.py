@@ -120,18 +120,19 @@ LIMITS: dict[str, str] = {
 """What is refused, or differs from the specification or from ONNX Runtime."""
 
 _DRAWING = "Drawing the numbers, always."
-_TRANSFORM = "The transform itself, if its length is above 512 or is not constant. Shorter ones are matrix products."
+_TRANSFORM = "The transform itself, if its length is not constant or has a prime factor above 512."
 
 NEEDS_CPU_REF: dict[str, str] = {
     "Bernoulli": _DRAWING,
     "DFT": _TRANSFORM,
-    "NonMaxSuppression": "Choosing the boxes, always.",
     "RandomNormal": _DRAWING,
     "RandomNormalLike": _DRAWING,
     "RandomUniform": _DRAWING,
     "RandomUniformLike": _DRAWING,
     "STFT": _TRANSFORM,
-    "TopK": "The sorting, always.",
-    "Unique": "Finding the equal elements and sorting them, always.",
+    "Unique": "Finding the equal elements, always.",
 }
 """Which part of an operator has no kernel, and when. The rest of it runs on any backend."""
+
+NEEDS_CPU: dict[str, str] = {"NonMaxSuppression": "Choosing the boxes.", "TopK": "The sorting."}
+"""The same for the parts that CpuAcc can run too."""

@@ -101,7 +101,6 @@ _SUPPRESSION = "The suppression of boxes."
 NEEDS_CPU_REF: dict[str, str] = {
     "CAST": _COMPLEX128,
     "COMPLEX_ABS": _COMPLEX128,
-    "CUSTOM:TFLite_Detection_PostProcess": _SUPPRESSION,
     "IMAG": _COMPLEX128,
     "MULTINOMIAL": _RANDOM_BITS,
     "NON_MAX_SUPPRESSION_V4": _SUPPRESSION,
@@ -109,8 +108,10 @@ NEEDS_CPU_REF: dict[str, str] = {
     "RANDOM_STANDARD_NORMAL": _RANDOM_BITS,
     "RANDOM_UNIFORM": _RANDOM_BITS,
     "REAL": _COMPLEX128,
-    "RFFT2D": "The transform.",
-    "TOPK_V2": "The sorting.",
+    "RFFT2D": "The transform, if a length is not constant or has a prime factor above 512.",
     "UNIQUE": "Finding the equal elements.",
 }
-"""The part of an operator that only CpuRef can run. Any backend can run the rest, and every other operator."""
+"""The part of an operator that only CpuRef can run. Any backend can run the rest."""
+
+NEEDS_CPU: dict[str, str] = {"CUSTOM:TFLite_Detection_PostProcess": _SUPPRESSION, "TOPK_V2": "The sorting."}
+"""The same for the parts that CpuAcc can run too."""

@@ -2,23 +2,32 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from ulna.errors import ModelError, UnsupportedError
-from ulna.ir import dims, ops
+from ulna.ir import dims, ops, scalar
 from ulna.ir.dims import Dim
 from ulna.ir.graph import Node
 from ulna.ir.reference import fourier
+from ulna.ir.reference.movement import numbers
 from ulna.ir.scalar.dtypes import FLOAT64
 from ulna.ir.types import TensorType
 from ulna.layers.builder import constant, emit, require_at_most, require_equal, size_scalar
 from ulna.layers.nn.linear import matmul
-from ulna.layers.tensor.elementwise import cast, reals
-from ulna.layers.tensor.movement import pad, reshape
+from ulna.layers.tensor.elementwise import apply, cast, reals
+from ulna.layers.tensor.indexing import gather
+from ulna.layers.tensor.movement import move_axis, pad, reshape, take_ranges
 
 _LONGEST_PRODUCT = 512
-"""Up to this constant length a transform is a matrix product, which every backend takes, with at most 4 MB of float32
-weights. They grow with the square of the length."""
+"""Up to this prime length a transform is a matrix product, with at most 4 MB of float32 weights."""
+
+_LONGEST_UNSPLIT = 128
+"""A longer transform is split into two sets of shorter ones, if its length has factors."""
+
+_LONGEST = 2**22
+"""Its twiddle factors are constants of that length."""
 
 
 def transform(x: Node, length: Dim, *, is_inverse: bool = False, is_one_sided: bool = False) -> Node:
@@ -36,12 +45,58 @@ def transform(x: Node, length: Dim, *, is_inverse: bool = False, is_one_sided: b
     taken, given = (spectrum, (length, 2 - is_one_sided)) if is_inverse else (length, (spectrum, 2))
     fitted = pad(reals(x), [0] * x.rank, [*[0] * (x.rank - 2), taken - x.shape[-2], 0])
     kind, front = {"is_inverse": is_inverse, "is_one_sided": is_one_sided}, x.shape[:-2]
-    if isinstance(length, int) and isinstance(taken, int) and length <= _LONGEST_PRODUCT:
-        # The transform is linear, so its matrix is what it makes of each unit impulse.
-        impulses = np.eye(taken * parts, dtype=FLOAT64).reshape(-1, taken, parts)
-        responses = fourier.transform(impulses, np.asarray(length), **kind)
-        matrix = constant(responses.reshape(len(impulses), -1), fitted.dtype)
-        result = reshape(matmul(reshape(fitted, (*front, len(impulses))), matrix), (*front, *given))
-    else:
+    if not (isinstance(length, int) and has_kernels(length)):
         result = emit(ops.Host("fft", TensorType(fitted.dtype, (*front, *given)), kind), fitted, size_scalar(length))
+    elif _factor_of(length) is None:
+        result = _as_product(fitted, length, **kind)
+    else:
+        whole = _mirrored(fitted, length) if is_inverse and is_one_sided else fitted
+        result = _in_steps(whole, length, is_inverse=is_inverse)
+        result = take_ranges(result, [0] * result.rank, [1] * result.rank, (*front, *given))
     return cast(result, x.dtype)
+
+
+def has_kernels(length: int) -> bool:
+    """Tell whether a transform of this length comes down to matrix products, which every backend takes."""
+    if length > _LONGEST:
+        return False
+    factor = _factor_of(length)
+    return length <= _LONGEST_PRODUCT if factor is None else has_kernels(factor) and has_kernels(length // factor)
+
+
+def _factor_of(length: int) -> int | None:
+    """Return the factor nearest to the square root, or None if the transform is to stay whole."""
+    factors = (each for each in range(math.isqrt(length), 1, -1) if length % each == 0)
+    return next(factors, None) if length > _LONGEST_UNSPLIT else None
+
+
+def _as_product(x: Node, length: int, *, is_inverse: bool, is_one_sided: bool = False) -> Node:
+    """Transform by one matrix, whose rows are the transforms of the unit impulses."""
+    front, (taken, parts) = x.shape[:-2], numbers(x.shape[-2:])
+    impulses = np.eye(taken * parts, dtype=FLOAT64).reshape(-1, taken, parts)
+    responses = fourier.transform(impulses, np.asarray(length), is_inverse=is_inverse, is_one_sided=is_one_sided)
+    matrix = constant(responses.reshape(len(impulses), -1), x.dtype)
+    return reshape(matmul(reshape(x, (*front, len(impulses))), matrix), (*front, *responses.shape[1:]))
+
+
+def _in_steps(x: Node, length: int, *, is_inverse: bool) -> Node:
+    """Transform by Cooley and Tukey's method: down the columns of a matrix, by twiddle factors, and along its rows."""
+    if (columns := _factor_of(length)) is None:
+        return _as_product(x, length, is_inverse=is_inverse)
+    front, rows = x.shape[:-2], length // columns
+    matrix = reshape(x, (dims.product(front), rows, columns, x.shape[-1]))
+    down = _in_steps(move_axis(matrix, 1, 2), rows, is_inverse=is_inverse)
+    angles = np.outer(np.arange(columns), np.arange(rows))[..., None] * ((1 if is_inverse else -1) * 2 * np.pi / length)
+    cosines, sines = (constant(each, x.dtype) for each in (np.cos(angles) * [1, 1], np.sin(angles) * [-1, 1]))
+    swapped = take_ranges(down, [0, 0, 0, 1], [1, 1, 1, -1], down.shape)
+    turned = apply(lambda a, b, cosine, sine: a * cosine + b * sine, down, swapped, cosines, sines)
+    along = _in_steps(move_axis(turned, 1, 2), columns, is_inverse=is_inverse)
+    return reshape(move_axis(along, 1, 2), (*front, length, 2))
+
+
+def _mirrored(half: Node, length: int) -> Node:
+    """Complete the spectrum of a real signal. The parts that such a spectrum cannot have are dropped."""
+    places = np.arange(length)
+    signs = np.stack([np.ones(length), np.sign(length - 2 * places) * (places > 0)], -1)
+    points = gather(half, constant(np.minimum(places, length - places)), -2)
+    return apply(lambda x, sign: scalar.select(abs(sign) > 0, x * sign, 0), points, constant(signs, half.dtype))

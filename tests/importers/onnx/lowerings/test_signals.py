@@ -36,16 +36,27 @@ def test_the_axis_was_an_attribute():
     assert_rows_agree(Target("CpuRef"), table, opset=17)
 
 
-@pytest.mark.parametrize("length", [None, 7, 13, 600])
+@pytest.mark.parametrize("length", [None, 7, 13, 600, 243, 521])
 def test_half_a_spectrum_gives_a_real_signal(length):
     model = ulna.load(one_node("DFT", COMPLEX, length, inverse=1, onesided=1))
     expected = np.fft.irfft(COMPLEX[..., 0] + 1j * COMPLEX[..., 1], length)[..., None]
     assert_close(model.run(COMPLEX)["y0"], expected.astype(np.float32))
 
 
-def test_only_the_transform_of_long_frames_needs_cpu_ref():
-    model, _ = packed({"y": node("STFT", Fed(floats(1, 2000, 1)), 256, floats(1024))})
-    assert set(ulna.load(model).placement[0].backends) == {"CpuAcc", "CpuRef"}
+@pytest.mark.parametrize(("length", "backends"), [(1024, {"CpuAcc"}), (2 * 521, {"CpuAcc", "CpuRef"})])
+def test_only_a_length_with_a_large_prime_factor_needs_cpu_ref(length, backends):
+    model, _ = packed({"y": node("STFT", Fed(floats(1, 2000, 1)), 256, floats(length))})
+    assert set(ulna.load(model).placement[0].backends) == backends
+
+
+@pytest.mark.parametrize("length", [400, 2 * 257, 2**16])
+@pytest.mark.parametrize(("parts", "inverse", "onesided"), [(1, 0, 1), (2, 0, 0), (2, 1, 0)])
+def test_a_long_transform_is_made_of_short_ones(target, length, parts, inverse, onesided):
+    x = floats(2, length, parts)
+    found = target.load(one_node("DFT", x, inverse=inverse, onesided=onesided)).run(x)["y0"]
+    function = np.fft.ifft if inverse else np.fft.rfft if onesided else np.fft.fft
+    expected = function(x[..., 0].astype(float) if parts == 1 else x[..., 0] + 1j * x[..., 1].astype(float))
+    assert_close(found, np.stack([expected.real, expected.imag], -1).astype(np.float32), 2e-6)
 
 
 @cases(
