@@ -44,6 +44,7 @@ def transform(x: Node, length: Dim, *, is_inverse: bool = False, is_one_sided: b
     spectrum = length // 2 + 1 if is_one_sided else length
     taken, given = (spectrum, (length, 2 - is_one_sided)) if is_inverse else (length, (spectrum, 2))
     fitted = pad(reals(x), [0] * x.rank, [*[0] * (x.rank - 2), taken - x.shape[-2], 0])
+    fitted = reshape(fitted, (*x.shape[:-2], taken, parts))
     kind, front = {"is_inverse": is_inverse, "is_one_sided": is_one_sided}, x.shape[:-2]
     if not (isinstance(length, int) and has_kernels(length)):
         result = emit(ops.Host("fft", TensorType(fitted.dtype, (*front, *given)), kind), fitted, size_scalar(length))

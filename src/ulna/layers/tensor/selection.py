@@ -64,8 +64,8 @@ def suppress_boxes(corners: Node, scores: Node, most: Node, overlap: Node, least
     """
     if corners.rank != 3 or scores.rank != 3:
         raise ModelError(f"boxes {corners.type} and scores {scores.type} must both have rank 3")
-    for found, wanted in zip(corners.shape, (scores.shape[0], scores.shape[2], 4), strict=True):
-        require_equal(found, wanted, "the boxes have a size of {} where {} is needed")
+    for size, wanted in zip(corners.shape, (scores.shape[0], scores.shape[2], 4), strict=True):
+        require_equal(size, wanted, "the boxes have a size of {} where {} is needed")
     (limit,) = sizes_in(reshape(cast(most, INT64), ()))
     found = survivors(corners, scores, limit, overlap, least_score)
     kept = true_positions(apply(lambda box: box >= 0, found))

@@ -64,14 +64,14 @@ def test_a_scatter_out_of_range_is_an_input_error(target):
 
 
 @pytest.mark.parametrize("largest", [0, 1])
-def test_top_k_keeps_ties_in_order_and_only_it_leaves_the_accelerator(largest):
+def test_top_k_keeps_ties_in_order_and_stays_on_cpu_acc(largest):
     net, x = Net(), np.rint(X)
     values, places = net.TopK(
         net.input("x", x.shape), net.input("k", [1], np.int64), axis=1, largest=largest, outputs=2
     )
     content = net.build(values=net.Neg(values), places=places)
     model = ulna.load(content)
-    assert [set(layer.backends) for layer in model.placement] == [{"CpuRef", "CpuAcc"}, {"CpuAcc"}]
+    assert [set(layer.backends) for layer in model.placement] == [{"CpuAcc"}, {"CpuAcc"}]
     for feeds in ({"x": x, "k": np.array([k])} for k in (1, 5, 2)):
         for found, expected in zip(model.run(feeds).values(), run_onnxruntime(content, feeds).values(), strict=True):
             assert_close(found, expected)
