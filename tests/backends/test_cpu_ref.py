@@ -74,14 +74,14 @@ def test_a_fixed_draw_always_repeats(name, seed):
 def test_an_executable_keeps_no_weight_of_another_partition():
     weights = floats(4, 4)
     product = node(ops.MatMul(), node(ops.Input(TensorType(FLOAT32, (1, 4)))), node(ops.Const(weights)))
-    order = node(ops.Host("first_occurrences", TensorType(INT64, (1, 4))), product)
-    executable, reference = CpuRef().compile(Partition((product,), (order,), (order,))), weakref.ref(weights)
-    del weights, product, order
+    real = node(ops.Host("real", TensorType(FLOAT32, (1, 4))), product)
+    executable, reference = CpuRef().compile(Partition((product,), (real,), (real,))), weakref.ref(weights)
+    del weights, product, real
     gc.collect()
     assert reference() is None
-    result = np.zeros((1, 4), INT64)
+    result = np.zeros((1, 4), FLOAT32)
     CpuRef().link(stored(executable)).execute(Sizes({}), [np.array([[1, 4, 2, 3]], FLOAT32)], [result])
-    assert result.tolist() == [[1, 3, 2, 0]]
+    assert result.tolist() == [[1, 4, 2, 3]]
 
 
 def test_a_step_names_its_host_operator():

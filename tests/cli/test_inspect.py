@@ -169,13 +169,13 @@ def test_mistakes(inspect, model, flags, words):
     assert words in inspect(model, flags).complaint
 
 
-def sorted_values(net, x, **name):
-    return net.TopK(x, [2], outputs=2, **name)[0]
+def distinct_values(net, x, **name):
+    return net.Unique(x, **name)
 
 
 def test_placement_gives_reasons(inspect):
     net = Net()
-    report = inspect(net.build(y=sorted_values(net, net.Neg(net.input("x", [8])))), "--json").json
+    report = inspect(net.build(y=distinct_values(net, net.Neg(net.input("x", [8])))), "--json").json
     assert [("CpuRef" in each["backends"], each["reason"]) for each in report["placement"]] == [
         (False, "first choice"),
         (True, "CpuAcc: it has no kernel for this"),
@@ -184,7 +184,7 @@ def test_placement_gives_reasons(inspect):
 
 def unloadable():
     net = Net()
-    best = sorted_values(net, net.input("x", [8]), name="best")
+    best = distinct_values(net, net.input("x", [8]), name="best")
     net.inputs.append(helper.make_tensor_value_info("words", TensorProto.STRING, [1]))
     return net.build(y=net.Second(net.Relu(net.First(best, name="a", domain="acme")), name="b", domain="acme"))
 
@@ -195,19 +195,20 @@ def test_the_importers_refusals_and_the_backends_come_together(inspect):
         ("words", "input"),
         ("a", "acme.First"),
         ("b", "acme.Second"),
-        ("best", "TopK"),
+        ("best", "Unique"),
     ]
     assert report["unsupported"][-1]["reason"] == "CpuAcc: it has no kernel for this"
     assert [(each["name"], each["dtype"]) for each in report["inputs"]] == [("x", "float32"), ("words", "string")]
-    assert report["operators"] == {"TopK": 1, "acme.First": 1, "Relu": 1, "acme.Second": 1}
+    assert report["operators"] == {"Unique": 1, "acme.First": 1, "Relu": 1, "acme.Second": 1}
     assert (report["placement"], report["memory_bytes"]) == (None, None)
 
 
 def test_refusals_inside_a_branch_are_listed_with_those_outside(inspect):
     net = Net()
-    x = sorted_values(net, net.input("x", [8]), name="outer")
+    x = distinct_values(net, net.input("x", [8]), name="outer")
     sides = {
-        f"{side}_branch": body(side, {}, lambda net: [sorted_values(net, x, name="inner")]) for side in ("then", "else")
+        f"{side}_branch": body(side, {}, lambda net: [distinct_values(net, x, name="inner")])
+        for side in ("then", "else")
     }
     model = net.build(y=net.If(net.input("flag", [], bool), **sides))
     report = refused(inspect(model, "--backends CpuAcc --json")).json

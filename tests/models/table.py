@@ -68,7 +68,7 @@ MODELS = {
     "selfie": Published(poses),
     "silero_vad": Published(voices),
     "smart_turn_qdq": Published(rearranged),
-    "ssd_uint8": Published(poses, three_cats_and_a_dog, on_cpu_ref=frozenset(["CUSTOM:TFLite_Detection_PostProcess"])),
-    "yamnet": Published(rearranged, best_class(0), on_cpu_ref=frozenset(["RFFT2D"])),
+    "ssd_uint8": Published(poses, three_cats_and_a_dog),
+    "yamnet": Published(rearranged, best_class(0)),
     "yunet": Published(crops((160, 256), (64, 64))),
 }

@@ -119,7 +119,7 @@ def test_a_pin_reaches_into_a_loop():
 
 def test_a_pin_that_cannot_hold_is_refused():
     net = Net()
-    content = net.build(y=net.node("TopK", net.input("x", [500]), [400], name="sort", outputs=2)[1])
+    content = net.build(y=net.Unique(net.input("x", [500]), name="sort"))
     with pytest.raises(ulna.UnsupportedError, match="CpuAcc: it has no kernel for this, CpuRef: the layer is pinned"):
         ulna.load(content, pin={"sort": "CpuAcc"})
 

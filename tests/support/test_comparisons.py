@@ -28,13 +28,13 @@ def test_a_newly_refused_node_case_is_a_surprise():
     assert surprises(cases_of("abs"), refuse, "CpuRef")["test_abs"] == ("refused", "no")
 
 
-def test_a_node_case_that_needs_cpu_ref_may_be_refused_only_without_it():
-    assert surprises(cases_of("topk"), refuse, "CpuAcc") == {}
+def test_a_node_case_that_needs_a_cpu_may_be_refused_only_without_one():
+    assert surprises(cases_of("topk"), refuse, "GpuAcc") == {}
     assert len(surprises(cases_of("topk"), refuse, "CpuRef")) == len(cases_of("topk"))
 
 
 def test_a_node_case_that_is_no_longer_refused_is_a_surprise():
-    assert surprises(cases_of("topk"), REFERENCE.load, "CpuAcc")["test_top_k"] == ("passed", "")
+    assert surprises(cases_of("topk"), REFERENCE.load, "GpuAcc")["test_top_k"] == ("passed", "")
 
 
 @cases(

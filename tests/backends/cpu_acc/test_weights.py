@@ -37,16 +37,9 @@ def test_a_large_table_is_used_where_it_was_read(tmp_path):
     np.testing.assert_array_equal(model.run(np.array([0, 8191]))["y"], table[[0, 8191]])
 
 
-def sorted_rows(x):
-    return -np.sort(-x)
-
-
 OTHER_READERS = {
     "a later kernel": (lambda net, y, w: net.Add(net.MatMul(net.Transpose(y), y), w), lambda y: y.T @ y + WEIGHTS),
-    "a later partition": (
-        lambda net, y, w: net.MatMul(net.TopK(y, [16], outputs=2)[0], w),
-        lambda y: sorted_rows(y) @ WEIGHTS,
-    ),
+    "a later partition": (lambda net, y, w: net.MatMul(net.Neg(y, name="between"), w), lambda y: -y @ WEIGHTS),
     "an output": (lambda net, y, w: net.Identity(w), lambda y: WEIGHTS),
 }
 
@@ -56,5 +49,7 @@ def test_packed_weights_are_kept_for_their_other_readers(reader, expected):
     net = Net()
     weights = net.constant(WEIGHTS)
     y = net.MatMul(net.input("x", X.shape), weights)
-    model = ulna.load(net.build(y=y, z=reader(net, y, weights)), backends=["CpuAcc", "CpuRef"])
+    content = net.build(y=y, z=reader(net, y, weights))
+    pin = {each.name: "CpuRef" for each in net.nodes if each.name == "between"}
+    model = ulna.load(content, backends=["CpuAcc", "CpuRef"], pin=pin)
     assert_close(model.run(X)["z"], expected(X.astype(np.float64) @ WEIGHTS).astype(np.float32))

@@ -58,9 +58,9 @@ def positives():
     return Model(op("WHERE", is_positive, dtype=np.int64)).content
 
 
-def spectrum():
+def distinct():
     """Only CpuRef has this layer."""
-    return Model(op("RFFT2D", feed(floats(2, 4)), [2, 4], dtype=np.complex64)).content
+    return Model(op("UNIQUE", feed(np.int32([1, 1])), count=2)[1]).content
 
 
 def gather():

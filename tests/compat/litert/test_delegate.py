@@ -54,9 +54,9 @@ def test_the_environment_overrules_the_delegate(monkeypatch, loads):
 
 
 def test_layers_that_the_backends_cannot_take_fall_back_unless_that_is_disabled():
-    allocate({"backends": "CpuAcc"}, models.spectrum())
-    with pytest.raises(RuntimeError, match="RFFT2D"):
-        allocate({"backends": "CpuAcc", "disable-tflite-runtime-fallback": "true"}, models.spectrum())
+    allocate({"backends": "CpuAcc"}, models.distinct())
+    with pytest.raises(RuntimeError, match="UNIQUE"):
+        allocate({"backends": "CpuAcc", "disable-tflite-runtime-fallback": "true"}, models.distinct())
 
 
 def test_the_graph_is_written_as_dot(tmp_path):

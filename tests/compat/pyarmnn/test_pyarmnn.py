@@ -14,7 +14,7 @@ from ai_edge_litert import schema_py_generated as schema
 import ulna
 from benchmarks.models import stored_feeds
 from tests.models.folder import model_path
-from tests.support.onnx import Constant, Net, body, one_node
+from tests.support.onnx import Net, body, one_node
 from tests.support.tflite import Model, constant, feed, op, pack
 from tests.support.tflite_programs import Program, assign, handle, initializer, read, while_
 from ulna.compat import pyarmnn as ann
@@ -276,10 +276,10 @@ def test_the_environment_overrules_the_program(session, monkeypatch):
 
 
 def test_a_layer_falls_back_only_to_a_listed_backend(session):
-    content = one_node("TopK", X, Constant([2]), outputs=2)
+    content = one_node("DFT", np.ones((1, 521, 1), np.float32))  # a long prime length
     (message,) = session(content).messages
-    assert message.startswith("WARNING: TopK 'topk0' runs on")
-    with pytest.raises(RuntimeError, match="topk0"):
+    assert message.startswith("WARNING: DFT 'dft0' runs on")
+    with pytest.raises(RuntimeError, match="dft0"):
         session(content, ["CpuAcc"])
 
 
