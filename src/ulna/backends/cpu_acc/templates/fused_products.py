@@ -9,8 +9,8 @@ from __future__ import annotations
 import math
 
 from ulna.backends.cpu_acc.codegen.frame import Frame, Routine
-from ulna.backends.cpu_acc.templates.gemm import Gemm, Visit
 from ulna.backends.cpu_acc.templates.loops import loop_cycles, write_rows
+from ulna.backends.cpu_acc.templates.matmul.gemm import Gemm, Visit
 from ulna.compiler.fusion.attention import FusedAttention
 from ulna.compiler.fusion.products import as_matrices
 from ulna.ir import dims

@@ -22,9 +22,9 @@ from ulna.backends.cpu_acc.codegen.epilogue import Epilogue
 from ulna.backends.cpu_acc.codegen.frame import CACHE_LINE, Frame, Routine, Template, is_remote
 from ulna.backends.cpu_acc.target.dots import PAIRED_LIMIT
 from ulna.backends.cpu_acc.target.isa import Isa
-from ulna.backends.cpu_acc.templates import panels, tile_choice, tiles
-from ulna.backends.cpu_acc.templates.blocking import Blocks
-from ulna.backends.cpu_acc.templates.rows import converted, ready_rows
+from ulna.backends.cpu_acc.templates.matmul import panels, tile_choice, tiles
+from ulna.backends.cpu_acc.templates.matmul.blocking import Blocks
+from ulna.backends.cpu_acc.templates.matmul.rows import converted, ready_rows
 from ulna.backends.minimal_filters import (
     FOUR_RESULTS,
     LEAST_SHARE,

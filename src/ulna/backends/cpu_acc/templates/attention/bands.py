@@ -14,8 +14,8 @@ from ulna.backends.cpu_acc.codegen import vectors
 from ulna.backends.cpu_acc.codegen.elements import Point
 from ulna.backends.cpu_acc.codegen.frame import Frame
 from ulna.backends.cpu_acc.codegen.summation import two_sum
-from ulna.backends.cpu_acc.templates import tiles
 from ulna.backends.cpu_acc.templates.attention.scores import LOWEST, Scores
+from ulna.backends.cpu_acc.templates.matmul import tiles
 from ulna.compiler.fusion.kernels import View, map_indices, size_value
 from ulna.compiler.fusion.online_attention import AttentionKernel
 from ulna.ir import dims

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 
 from ulna.backends.cpu_acc.codegen.frame import Frame, Routine
 from ulna.backends.cpu_acc.codegen.summation import summing
-from ulna.backends.cpu_acc.templates import tile_choice, tiles
+from ulna.backends.cpu_acc.templates.matmul import tile_choice, tiles
 from ulna.backends.cpu_acc.templates.packed.frame import PackedFrame
 from ulna.compiler.fusion.kernels import Kernel, Product
 from ulna.compiler.fusion.summation import PRODUCTS

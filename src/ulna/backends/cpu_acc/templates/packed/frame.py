@@ -11,8 +11,8 @@ from ulna.backends.cpu_acc.codegen import elements
 from ulna.backends.cpu_acc.codegen.arithmetic import storage_of
 from ulna.backends.cpu_acc.codegen.epilogue import Epilogue
 from ulna.backends.cpu_acc.codegen.frame import CACHE_LINE, Frame, Routine, is_far
-from ulna.backends.cpu_acc.templates.blocking import Blocks
-from ulna.backends.cpu_acc.templates.tiles import Tile
+from ulna.backends.cpu_acc.templates.matmul.blocking import Blocks
+from ulna.backends.cpu_acc.templates.matmul.tiles import Tile
 from ulna.compiler.fusion.kernels import Kernel, Product
 from ulna.ir import dims, ops
 from ulna.ir.dims import Dim

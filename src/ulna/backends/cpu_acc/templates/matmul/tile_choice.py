@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ulna.backends.cpu_acc.target import amx
 from ulna.backends.cpu_acc.target.isa import Dot, Isa
-from ulna.backends.cpu_acc.templates.tiles import ANY_SIZE, Tile, likely
+from ulna.backends.cpu_acc.templates.matmul.tiles import ANY_SIZE, Tile, likely
 from ulna.ir import dims
 from ulna.ir.dims import Dim
 from ulna.ir.scalar.dtypes import INT8, Array

@@ -17,9 +17,9 @@ from ulna.backends.cpu_acc.codegen.frame import Frame, Routine, Template, is_far
 from ulna.backends.cpu_acc.target import amx
 from ulna.backends.cpu_acc.target.dots import PAIRED_LIMIT
 from ulna.backends.cpu_acc.target.isa import Dot, Isa
-from ulna.backends.cpu_acc.templates import panels, tile_choice, tiles
-from ulna.backends.cpu_acc.templates.blocking import Blocks
-from ulna.backends.cpu_acc.templates.rows import Rows, staged_zero_point
+from ulna.backends.cpu_acc.templates.matmul import panels, tile_choice, tiles
+from ulna.backends.cpu_acc.templates.matmul.blocking import Blocks
+from ulna.backends.cpu_acc.templates.matmul.rows import Rows, staged_zero_point
 from ulna.compiler.fusion.kernels import Kernel, Product
 from ulna.compiler.fusion.products import as_matrices, split_bias
 from ulna.ir import dims, ops

@@ -17,7 +17,7 @@ from ulna.backends.cpu_acc.codegen.frame import Frame, best_width
 from ulna.backends.cpu_acc.target import amx
 from ulna.backends.cpu_acc.target.dots import row_excess
 from ulna.backends.cpu_acc.target.isa import Dot
-from ulna.backends.cpu_acc.templates.tiles import Row
+from ulna.backends.cpu_acc.templates.matmul.tiles import Row
 from ulna.compiler.fusion.affine import Affine
 from ulna.compiler.fusion.kernels import Product
 from ulna.compiler.fusion.products import is_pointwise

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ulna.backends.cpu_acc.codegen.frame import Frame
-from ulna.backends.cpu_acc.templates.tiles import Tile
+from ulna.backends.cpu_acc.templates.matmul.tiles import Tile
 from ulna.ir import dims
 from ulna.ir.dims import Dim
 from ulna.native.ir_builder import Index

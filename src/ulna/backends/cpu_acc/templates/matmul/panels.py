@@ -16,7 +16,7 @@ import numpy as np
 from ulna.backends.cpu_acc.codegen import elements
 from ulna.backends.cpu_acc.codegen.arithmetic import storage_of
 from ulna.backends.cpu_acc.codegen.frame import Frame
-from ulna.backends.cpu_acc.templates.tiles import Tile
+from ulna.backends.cpu_acc.templates.matmul.tiles import Tile
 from ulna.ir.dims import Dim
 from ulna.ir.scalar.dtypes import UINT8, Array, DType, bfloat16
 from ulna.native.aligned import aligned_zeros

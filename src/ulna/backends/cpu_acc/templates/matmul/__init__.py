@@ -1,0 +1,1 @@
+"""Matrix products, and convolutions as products of pixels by weights."""
