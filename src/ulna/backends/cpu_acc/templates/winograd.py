@@ -24,7 +24,8 @@ from ulna.backends.cpu_acc.target.dots import PAIRED_LIMIT
 from ulna.backends.cpu_acc.target.isa import Isa
 from ulna.backends.cpu_acc.templates.matmul import panels, tile_choice, tiles
 from ulna.backends.cpu_acc.templates.matmul.blocking import Blocks
-from ulna.backends.cpu_acc.templates.matmul.rows import converted, ready_rows
+from ulna.backends.cpu_acc.templates.matmul.operands import converted
+from ulna.backends.cpu_acc.templates.matmul.rows import ready_rows
 from ulna.backends.minimal_filters import (
     FOUR_RESULTS,
     LEAST_SHARE,

@@ -7,7 +7,7 @@ stays in cache while register tiles (`tiles`) pass down it, and each tile's sums
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,17 +15,16 @@ from ulna.backends.cpu_acc.codegen.arithmetic import storage_of
 from ulna.backends.cpu_acc.codegen.epilogue import Epilogue
 from ulna.backends.cpu_acc.codegen.frame import Frame, Routine, Template, is_far, is_remote
 from ulna.backends.cpu_acc.target import amx
-from ulna.backends.cpu_acc.target.dots import PAIRED_LIMIT
-from ulna.backends.cpu_acc.target.isa import Dot, Isa
 from ulna.backends.cpu_acc.templates.matmul import panels, tile_choice, tiles
 from ulna.backends.cpu_acc.templates.matmul.blocking import Blocks
-from ulna.backends.cpu_acc.templates.matmul.rows import Rows, staged_zero_point
+from ulna.backends.cpu_acc.templates.matmul.operands import staged_zero_point
+from ulna.backends.cpu_acc.templates.matmul.rows import Rows
 from ulna.compiler.fusion.kernels import Kernel, Product
 from ulna.compiler.fusion.products import as_matrices, split_bias
 from ulna.ir import dims, ops
 from ulna.ir.dims import Dim
 from ulna.ir.labels import Label, label
-from ulna.ir.scalar.dtypes import FLOAT32, INT8, INT64, Array
+from ulna.ir.scalar.dtypes import INT64, Array
 from ulna.native.ir_builder import Index, Value
 
 _BLOCK_BYTES = 128 * 1024
@@ -42,9 +41,6 @@ _TILE_UNIT_GAIN = 4
 _FEW_PANELS = 16
 """With more, the wait for a block of rows is too small a part of its time to pay for prefetching the next."""
 
-_LEAST_PAIRED = 24
-"""With a shorter side, the corrections of paired dots cost what they save."""
-
 _UNROLLED_EPILOGUE = 12
 _SHORT_SUM = 128
 """A small epilogue is written out for each row of a tile when the sums are short, as its loop would then show."""
@@ -56,25 +52,6 @@ _LONG_SUM = 96
 def gemm_template(code: Frame, kernel: Kernel, product: Product) -> Template:
     gemm = Gemm(code, kernel, product)
     return Template((gemm.tile, kernel.shape, gemm.epilogue.kernel, gemm.packed), gemm.routine)
-
-
-def _choose_dot(isa: Isa, product: Product, weights: Array | None, rows: Dim) -> Dot:
-    dtype = product.left.buffer.dtype
-    if dtype == FLOAT32:
-        dot = isa.bfloat_dot
-        if dot and weights is not None and (not dot.is_tiled or tile_choice.suits_tile_unit(dot, weights, rows)):
-            return dot
-        return isa.float_dot
-    # The other dots need sums over each column, to take out the zero point or their excess, and packing makes those.
-    if weights is None:
-        return isa.word_dot
-    if isa.tiled_dot and weights.dtype == INT8 and tile_choice.suits_tile_unit(isa.tiled_dot, weights, rows):
-        return replace(isa.tiled_dot, left=dtype)
-    if byte_dot := tile_choice.choose_byte_dot(isa, weights, rows):
-        return byte_dot
-    if isa.paired_dot is None or min(weights.shape[-2:]) < _LEAST_PAIRED:
-        return isa.word_dot
-    return isa.paired_dot if -PAIRED_LIMIT < weights.min() <= weights.max() < PAIRED_LIMIT else isa.word_dot
 
 
 @dataclass(frozen=True)
@@ -98,7 +75,7 @@ class Gemm:
         weights = self.right.array
         is_shared = code.has_variants and weights is not None and is_far(self.right.buffer)
         rows = tiles.ANY_SIZE if is_shared else self.count  # so that every variant packs large weights alike
-        dot = _choose_dot(code.isa, product, weights, rows)
+        dot = tile_choice.choose_dot(code.isa, product, weights, rows)
         self.steps = dot.steps(self.depth)
         is_long = weights is not None and not dot.is_tiled and dims.bounds(self.steps)[1] >= _LONG_SUM
         self.tile = tile_choice.choose_tile(code.isa, dot, rows, self.columns, is_long=is_long)

@@ -11,51 +11,22 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 
-from ulna.backends.cpu_acc.codegen import elements
-from ulna.backends.cpu_acc.codegen.arithmetic import lowered, storage_of
+from ulna.backends.cpu_acc.codegen.arithmetic import storage_of
 from ulna.backends.cpu_acc.codegen.frame import Frame, best_width
 from ulna.backends.cpu_acc.target import amx
 from ulna.backends.cpu_acc.target.dots import row_excess
 from ulna.backends.cpu_acc.target.isa import Dot
+from ulna.backends.cpu_acc.templates.matmul.operands import converted, staged_zero_point
 from ulna.backends.cpu_acc.templates.matmul.tiles import Row
 from ulna.compiler.fusion.affine import Affine
 from ulna.compiler.fusion.kernels import Product
 from ulna.compiler.fusion.products import is_pointwise
-from ulna.ir import dims, ops, scalar
+from ulna.ir import dims, ops
 from ulna.ir.dims import Dim, Shape
-from ulna.ir.scalar.dtypes import FLOAT32, bfloat16
 from ulna.native.ir_builder import Index, Value
 
 _UNROLLED_RUNS = 7
 """A window of up to this many runs is copied without a loop, which matters where each run is a few elements."""
-
-
-def staged_zero_point(product: Product, dot: Dot) -> int:
-    """What stands for zero in a staged row. Widened values are centred, but bytes can only change their sign."""
-    if dot.left.itemsize > 1:
-        return 0
-    return product.op.zero_point + {"u": 128, "i": -128}[dot.left.kind] * (dot.left != product.left.buffer.dtype)
-
-
-def converted(code: Frame, x: Value, product: Product, dot: Dot) -> Value:
-    """Elements of the left operand as the dot takes them."""
-    source = product.left.buffer.dtype
-    if dot.left == source:
-        return x
-    if dot.is_rounded:
-        return _bfloat_bits(code, x)
-    if dot.left.itemsize == 1:
-        return code.binary("xor", x, code.constant(0x80, "i8"))
-    wide = code.convert("sext" if source.kind == "i" else "zext", x, storage_of(dot.left))
-    return code.binary("sub", wide, code.number(product.op.zero_point, wide.element))
-
-
-def _bfloat_bits(code: Frame, x: Value) -> Value:
-    if "avx512bf16" not in code.isa.features:
-        element = scalar.operand(0, FLOAT32)
-        return elements.apply(code, lowered(scalar.cast(element, bfloat16()), code.isa), {element: x})
-    pieces = (code.call("llvm.x86.avx512bf16.cvtneps2bf16.512", "bfloat", 16, each) for each in code.pieces(x, 16))
-    return code.resized(code.joined([code.convert("bitcast", each, "i16") for each in pieces]), x.lanes)
 
 
 def ready_rows(

@@ -5,17 +5,22 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ulna.backends.cpu_acc.target import amx
+from ulna.backends.cpu_acc.target.dots import PAIRED_LIMIT
 from ulna.backends.cpu_acc.target.isa import Dot, Isa
 from ulna.backends.cpu_acc.templates.matmul.tiles import ANY_SIZE, Tile, likely
+from ulna.compiler.fusion.kernels import Product
 from ulna.ir import dims
 from ulna.ir.dims import Dim
-from ulna.ir.scalar.dtypes import INT8, Array
+from ulna.ir.scalar.dtypes import FLOAT32, INT8, Array
 
 _MOST_ROWS = 8
 """Each row has a pointer, and x86-64 has few registers for them."""
 
 _LEAST_MOVED = 48
 """With a shorter side, summing each row would take about as many instructions as the narrower dots save."""
+
+_LEAST_PAIRED = 24
+"""With a shorter side, the corrections of paired dots cost what they save."""
 
 _LEAST_TILED_ROWS, _LEAST_TILED_STEPS = 8, 16
 
@@ -28,6 +33,26 @@ _LATENCY = 8
 _STREAMING_REGISTERS = 2
 """What a dot by lane needs for the right operand: a vector in use, and the next on its way.
 A dot of matrices needs as many again, to put rows together."""
+
+
+def choose_dot(isa: Isa, product: Product, weights: Array | None, rows: Dim) -> Dot:
+    """Choose the dot for a product, whose `weights` are None unless its right operand is constant."""
+    dtype = product.left.buffer.dtype
+    if dtype == FLOAT32:
+        dot = isa.bfloat_dot
+        if dot and weights is not None and (not dot.is_tiled or suits_tile_unit(dot, weights, rows)):
+            return dot
+        return isa.float_dot
+    # The other dots need sums over each column, to take out the zero point or their excess, and packing makes those.
+    if weights is None:
+        return isa.word_dot
+    if isa.tiled_dot and weights.dtype == INT8 and suits_tile_unit(isa.tiled_dot, weights, rows):
+        return replace(isa.tiled_dot, left=dtype)
+    if byte_dot := choose_byte_dot(isa, weights, rows):
+        return byte_dot
+    if isa.paired_dot is None or min(weights.shape[-2:]) < _LEAST_PAIRED:
+        return isa.word_dot
+    return isa.paired_dot if -PAIRED_LIMIT < weights.min() <= weights.max() < PAIRED_LIMIT else isa.word_dot
 
 
 def choose_byte_dot(isa: Isa, weights: Array, rows: Dim) -> Dot | None:
