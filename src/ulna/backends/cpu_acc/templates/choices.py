@@ -10,7 +10,8 @@ from ulna.backends.cpu_acc.codegen.frame import Frame, Routine, Template
 from ulna.backends.cpu_acc.codegen.structure import Structure
 from ulna.backends.cpu_acc.target.isa import Isa
 from ulna.backends.cpu_acc.templates.attention.splits import attention_routine, with_splits
-from ulna.backends.cpu_acc.templates.depthwise import depthwise_template, suits_depthwise
+from ulna.backends.cpu_acc.templates.depthwise.loops import depthwise_template
+from ulna.backends.cpu_acc.templates.depthwise.taps import suits_depthwise
 from ulna.backends.cpu_acc.templates.fused_products import fused_products_routine, suits_attention
 from ulna.backends.cpu_acc.templates.loops import concat_routine, loop_routine, ordered_routine, suits_concat
 from ulna.backends.cpu_acc.templates.matmul.gemm import gemm_template

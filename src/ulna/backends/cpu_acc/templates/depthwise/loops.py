@@ -1,8 +1,7 @@
-"""The templates for two-dimensional depthwise convolutions with constant weights.
+"""The loops, tasks and prefetching of a depthwise convolution. Its arithmetic is in `taps`.
 
-A task is a band of output rows by a block of channels. It stages each input row once into a ring of
-`[window rows][padded width][block]` floats that fits the first-level cache, so the inner loop meets no border and
-no conversion. Integers are centred as they are staged; their sums stay below 2**24, where float32 is exact.
+A task is a band of output rows by a block of channels. It stages each input row once into a ring of as many rows as
+the window has, which fits the first-level cache, so the inner loop meets no border and no conversion.
 Memory is kept busy throughout: each row of outputs fetches what the next needs, a little with each tile.
 
 That takes a pass over a band for each block. Narrow float pixels that no cache holds are read in place instead,
@@ -14,7 +13,6 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -22,14 +20,13 @@ import numpy as np
 from ulna.backends.cpu_acc.codegen.arithmetic import storage_of
 from ulna.backends.cpu_acc.codegen.epilogue import Epilogue
 from ulna.backends.cpu_acc.codegen.frame import Frame, Routine, Template, best_width, is_far, is_remote
+from ulna.backends.cpu_acc.templates.depthwise.taps import InputRow, RowShape, choose_taps
 from ulna.compiler.arena import typical
-from ulna.compiler.fusion.kernels import Kernel, Product, constant_buffer, product_leaf
-from ulna.compiler.fusion.products import is_depthwise, split_bias
-from ulna.ir import dims, ops, scalar
+from ulna.compiler.fusion.kernels import Kernel, Product, constant_buffer
+from ulna.ir import dims, ops
 from ulna.ir.dims import Dim
 from ulna.ir.labels import Label, joined, label
-from ulna.ir.scalar import Expr
-from ulna.ir.scalar.dtypes import FLOAT32, FLOAT64, INT32, Array
+from ulna.ir.scalar.dtypes import FLOAT32
 from ulna.native.ir_builder import Index, Value
 
 _RING_BYTES = 24 * 1024
@@ -48,26 +45,10 @@ _FEW_TAPS = 9
 _LEAD_BYTES = 4096
 """How far along a row that is read in place to fetch."""
 
-_EXACT_FLOATS = 2**24
-_LARGEST_WINDOW = 11 * 11
-
-
-def suits_depthwise(product: Product) -> bool:
-    weights = product.right.array if is_depthwise(product) else None
-    if weights is None:
-        return False
-    return weights[..., 0].size <= _LARGEST_WINDOW and (
-        weights.dtype == FLOAT32 or _largest_sum(weights) < _EXACT_FLOATS
-    )
-
-
-def _largest_sum(weights: Array) -> float:
-    return float(255 * np.abs(weights.astype(FLOAT64)).sum(axis=(0, 1)).max())
-
 
 def depthwise_template(code: Frame, kernel: Kernel, product: Product) -> Template:
     depthwise = (_InPlace if _may_read_in_place(product, code.isa.lanes) else _Staged)(code, kernel, product)
-    return Template(("depthwise", depthwise.epilogue.kernel, depthwise.weights), depthwise.routine)
+    return Template((depthwise.taps.choices, depthwise.epilogue.kernel, depthwise.weights), depthwise.routine)
 
 
 def _may_read_in_place(product: Product, lanes: int) -> bool:
@@ -84,38 +65,19 @@ def _may_read_in_place(product: Product, lanes: int) -> bool:
     )
 
 
-def _on_float_sums(expr: Expr) -> Expr:
-    sums = product_leaf(FLOAT32)
-    whole = scalar.cast(sums, INT32)
-
-    def rule(part: Expr) -> Expr | None:
-        if part.op == "product":
-            return whole
-        return sums if part.op == "cast" and part.args[0] is whole and part.dtype == FLOAT32 else None
-
-    return scalar.transform(expr, rule)
-
-
 class _Depthwise(ABC):
     def __init__(self, code: Frame, kernel: Kernel, product: Product) -> None:
-        weights = product.right.array
-        assert isinstance(product.op, ops.Conv) and weights is not None
+        assert isinstance(product.op, ops.Conv)
         code.keep_as_written()
-        self.code, self.input, self.zero_point = code, product.left, product.op.zero_point
+        self.code, self.input = code, product.left
         self.window, self.channels = product.op.window, product.op.groups
-        unbiased, bias = split_bias(kernel)
-        is_float = weights.dtype == FLOAT32
-        if bias is None or not (is_float or _largest_sum(weights) + np.abs(bias.astype(FLOAT64)).max() < _EXACT_FLOATS):
-            unbiased, bias = kernel, np.zeros(self.channels)
-        self.epilogue = Epilogue(code, unbiased if is_float else replace(unbiased, expr=_on_float_sums(unbiased.expr)))
-
-        self.lanes = min(code.isa.lanes, self.channels)
-        self.tile = self._choose_tile()
+        self.taps = choose_taps(code, kernel, product)
+        self.epilogue = Epilogue(code, self.taps.kernel)
+        self.lanes, self.tile = self.taps.lanes, self.taps.tile
         self.block = self._choose_block()
         self.blocks = -(-self.channels // self.block)
-        self.weights = constant_buffer(
-            self._pack(np.vstack([bias, weights.reshape(-1, self.channels)]).astype(FLOAT32))
-        )
+        starts = np.minimum(np.arange(self.blocks) * self.block, self.channels - self.block)  # the last slides back
+        self.weights = constant_buffer(self.taps.pack(starts[:, None] + np.arange(self.block)))
 
     @abstractmethod
     def routine(self) -> Routine: ...
@@ -129,29 +91,15 @@ class _Depthwise(ABC):
         window = label("{}/{}", joined("x", self.window.size), self.window.strides[0])
         return label("depthwise {} {} {}", self.input.buffer.dtype, window, [*self.window.output, self.channels])
 
-    def _choose_tile(self) -> int:
-        """Outputs side by side, which share the inputs that they load."""
-        width, most = self.window.output[1], min(self.code.isa.registers - self.window.size[1] - 2, 8)
-        if not isinstance(width, int):
-            return max(most, 1)
-        return min(range(max(min(most, width), 1), 0, -1), key=lambda tile: -(-width // tile) * (tile + 2))
-
-    def _pack(self, rows: Array) -> Array:
-        """Lay the weights out as `[blocks][vectors][bias and taps][lanes]`.
-
-        The last block slides back to end with the channels.
-        """
-        starts = np.minimum(np.arange(self.blocks) * self.block, self.channels - self.block)
-        picked = rows[:, starts[:, None] + np.arange(self.block)].reshape(len(rows), -1, self.lanes)
-        return np.ascontiguousarray(picked.swapaxes(0, 1))
-
     def _tasks(self, pieces: Dim) -> tuple[Dim, Dim]:
         """Count the tasks down a plane, and across it.
 
         Threads divide the rows of a large plane and the `pieces` of a small one's rows, as products do.
         """
         code, (height, width), images = self.code, self.window.output, self.input.shape[0]
-        cycles = images * height * width * self.channels * self.window.size[0] * self.window.size[1] // self.lanes
+        cycles = (
+            images * height * width * self.channels * math.prod(self.window.size) // min(self.lanes, code.isa.lanes)
+        )
         parts = dims.ceil_div(code.parts_for(cycles), dims.maximum(images, 1))
         least = dims.ceil_div(height, _BAND_ROWS * self.window.dilations[0])
         down = dims.minimum(dims.if_negative(parts - 2, least, dims.round_up(least, code.threads)), height)
@@ -174,20 +122,7 @@ class _Depthwise(ABC):
                 yield code.minimum(x + i, code.size(width - 1)), sums
 
     def _convolve(self, rows: list[Value], packed_channel: Index, lane: Index, x: Index) -> list[Value]:
-        code, lanes = self.code, self.lanes
-        taps, stride, dilation = self.window.size[1], self.window.strides[1], self.window.dilations[1]
-        weights = code.offset(code.address(self.weights), "float", packed_channel * (1 + len(rows) * taps))
-        sums = [code.load(weights, "float", 0, lanes)] * self.tile
-        uses = sorted((i * stride + tap * dilation, i, tap) for i in range(self.tile) for tap in range(taps))
-        for r, row in enumerate(rows):
-            source = code.offset(row, "float", x * (stride * self.block) + lane)
-            factors = [code.load(weights, "float", (1 + r * taps + tap) * lanes, lanes) for tap in range(taps)]
-            loaded: dict[int, Value] = {}
-            for column, i, tap in uses:
-                if column not in loaded:
-                    loaded[column] = code.load(source, "float", column * self.block, lanes)
-                sums[i] = code.intrinsic("fmuladd", loaded[column], factors[tap], sums[i])
-        return sums
+        return self.taps.convolve(rows, self.block, self.code.address(self.weights), packed_channel, lane, x)
 
 
 class _Staged(_Depthwise):
@@ -201,18 +136,20 @@ class _Staged(_Depthwise):
         return self.window.reach(1) + overhang * self.window.strides[1]
 
     def _choose_block(self) -> int:
-        fitting = _RING_BYTES // (4 * self.lanes * self.ring_rows * max(typical(self.ring_width), 1))
-        return best_width(self.channels, self.lanes, min(max(fitting, 16 // self.lanes, 1), 8))
+        fitting = _RING_BYTES // (self.ring_rows * max(typical(self.taps.row_bytes(self.ring_width, self.lanes)), 1))
+        most = max(8 * self.code.isa.lanes // self.lanes, 1)
+        return best_width(self.channels, self.lanes, min(max(fitting, 16 // self.lanes, 1), most, 8))
 
     def routine(self) -> Routine:
         code, window, images = self.code, self.window, self.input.shape[0]
         (height, width), stride = window.output, window.strides[0]
         bands, groups = self._tasks(self.blocks)
-        ring = code.scratch(4 * self.ring_rows * self.ring_width * self.block)
+        ring = code.scratch(self.ring_rows * self.taps.row_bytes(self.ring_width, self.block))
 
         image, band, group = code.unravel_task(code.task, [images, bands, groups])
         first, stop = code.share(band, bands, height)
-        self._clear_margins(ring)
+        with code.loop(0, self.ring_rows) as row:
+            self.taps.clear_margins(self._ring_row(ring, row), self._row_shape)
         with code.loop(*code.share(group, groups, self.blocks)) as block, code.loop(first, stop) as y:
             channel = code.minimum(block * self.block, self.channels - self.block)
             end = y * stride + self.ring_rows
@@ -246,51 +183,34 @@ class _Staged(_Depthwise):
             self.code.fetch(view.buffer, self.code.dot(corner, view.address.strides, view.address.offset), self.block)
 
     def _ring_row(self, ring: Value, row: Index) -> Value:
-        return self.code.offset(ring, "float", row % self.ring_rows * self.code.size(self.ring_width * self.block))
+        size = self.code.size(self.taps.row_bytes(self.ring_width, self.block))
+        return self.code.offset(ring, "i8", row % self.ring_rows * size)
 
     @property
-    def _real_columns(self) -> tuple[Dim, Dim]:
-        """The part of a ring row that holds the input, between the margins of padding."""
-        before = self.window.before[1]
-        return dims.minimum(before, self.ring_width), dims.minimum(before + self.input.shape[2], self.ring_width)
-
-    def _clear_margins(self, ring: Value) -> None:
-        start, stop = self._real_columns
-        with self.code.loop(0, self.ring_rows) as row:
-            self._clear(self._ring_row(ring, row), 0, start)
-            self._clear(self._ring_row(ring, row), stop, self.ring_width)
-
-    def _clear(self, row: Value, start: Dim, stop: Dim) -> None:
-        if start != stop:
-            with self.code.loop(self.code.size(start), self.code.size(stop)) as x:
-                self.code.store(self.code.constant(0, "float", self.block), row, x * self.block)
+    def _row_shape(self) -> RowShape:
+        before, width = self.window.before[1], self.ring_width
+        start, stop = dims.minimum(before, width), dims.minimum(before + self.input.shape[2], width)
+        return RowShape(width, start, stop, self.block)
 
     def _stage(self, row: Value, image: Index, y: Index, channel: Index, coming: Index) -> None:
         """Convert one input row into the ring.
 
         With a stride, staging takes longer than the tiles, so its rows share the fetching of the row `coming`.
         """
-        code, view, dtype = self.code, self.input, self.input.buffer.dtype
-        (start, stop), stride = self._real_columns, self.window.strides[0]
-        for is_real in code.either(code.compare("ult", y, code.size(view.shape[1]))):
-            if not is_real:
-                self._clear(row, start, stop)
-                continue
-            with code.loop(0, code.size(stop - start)) as x:
-                at = code.dot([image, y, x, channel], view.address.strides, view.address.offset)
-                if stride > 1:
-                    done = code.maximum(y + stride - coming, 0) * code.size(stop - start)
-                    self._fetch_input(image, coming, (done + x) // stride, channel)
-                for lane in range(0, self.block, self.lanes):
-                    values = code.load(code.address(view.buffer), storage_of(dtype), at + lane, self.lanes)
-                    code.store(self._as_floats(values), row, (x + code.size(start)) * self.block + lane)
+        code, view, shape, stride = self.code, self.input, self._row_shape, self.window.strides[0]
 
-    def _as_floats(self, x: Value) -> Value:
-        if x.element == "float":
-            return x
-        code = self.code
-        wide = code.convert("sext" if self.input.buffer.dtype.kind == "i" else "zext", x, "i32")
-        return code.convert("sitofp", code.binary("sub", wide, code.number(self.zero_point, "i32")), "float")
+        def fetch(x: Index) -> None:
+            if stride > 1:
+                done = code.maximum(y + stride - coming, 0) * code.size(shape.stop - shape.start)
+                self._fetch_input(image, coming, (done + x) // stride, channel)
+
+        for is_real in code.either(code.compare("ult", y, code.size(view.shape[1]))):
+            if is_real:
+                at = code.dot([image, y, 0, channel], view.address.strides, view.address.offset)
+                source = code.offset(code.address(view.buffer), storage_of(view.buffer.dtype), at)
+                self.taps.stage(row, shape, InputRow(source, view.address.strides[2], fetch))
+            else:
+                self.taps.clear(row, shape)
 
 
 class _InPlace(_Depthwise):
