@@ -5,6 +5,7 @@ A case is a model and the feeds for some runs. Most models are TFLite's, as ONNX
 
 import numpy as np
 
+from tests.support.depthwise import integer_layer
 from tests.support.packed import Blocks
 from tests.support.tflite import Model, constant, feed, op, quantization_for, random
 from ulna import Quantization
@@ -100,12 +101,14 @@ def floats(*shape, **options):
 
 SOME_NANS = np.where(numbers((5, 37)) > 2, np.float32(np.nan), numbers((5, 37)))
 
-# Only integer products with weights differ from one CPU to the next, so the default run shares the rest among them.
+# These differ most from one CPU to the next. The default run shares the rest among them.
 ON_EVERY_CPU = {
     "int8 product": product(np.int8, 13, 40, 19),
     "int8 product of ragged depth": product(np.int8, 5, 27, 10),
     "long int8 product of any rows": product(np.int8, 150, 392, 8, more_rows=(1, 2, 3, 11)),
     "uint8 convolution": convolution(np.uint8, (1, 5, 7, 8), (9, 3, 3, 8), STRIDED),
+    "int8 depthwise": depthwise(np.int8, (1, 5, 9, 6), 3, STRIDED),
+    "uint8 depthwise of odd width": depthwise(np.uint8, (1, 3, 13, 19), 3, SAME),
     "4-bit weights by rounded activations": in_blocks(Blocks(19, 64, scale_type=np.float16), rounds=True),
 }
 ON_SOME_CPU = {
@@ -114,7 +117,6 @@ ON_SOME_CPU = {
     "float depthwise": depthwise(np.float32, (1, 5, 9, 10), 3, SAME),
     "float product": product(np.float32, 13, 23, 19),
     "float Winograd": convolution(np.float32, (1, 11, 12, 34), (37, 3, 3, 34), SAME),
-    "int8 depthwise": depthwise(np.int8, (1, 5, 9, 6), 3, STRIDED),
     "quantizing": quantized(np.int8, 5),
     "softmax": case(op("SOFTMAX", floats(3, 37, dynamic_axes=[0, 1]), beta=1.0)),
     "maximum with NaN": case(op("REDUCE_MAX", feed(SOME_NANS), [1], keep_dims=False)),
@@ -152,6 +154,7 @@ IN_FULL_RUNS = {
     "uint8 grouped convolution": convolution(np.uint8, (2, 4, 5, 32), (6, 2, 3, 16), STRIDED),
     "int8 Winograd": convolution(np.int8, (2, 12, 11, 32), (40, 3, 3, 32), SAME),
     "uint8 depthwise of three channels": depthwise(np.uint8, (2, 6, 7, 3), 5, SAME),
+    **{f"depthwise sums {seed}": integer_layer(seed) for seed in range(24)},
     "rescaling past an int32": rescaled(2**-30, "NONE"),
     "quantizing to uint8": quantized(np.uint8, 131, dynamic_axes=[0]),
     "clip with NaN": case(op("RELU6", feed(SOME_NANS))),
