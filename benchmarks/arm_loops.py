@@ -56,7 +56,7 @@ def inner_loop(assembly: str, multiply: str) -> list[str]:
     """The instructions, with the closing branch, of the innermost loop that has most of these multiplies."""
     loops = re.findall(r"^(\.LBB\w+):\n((?:\t.*\n)*?\t\S+\t.*\1\n)", assembly, re.MULTILINE)
     body = max((body for _, body in loops), key=lambda body: body.count(f"\t{multiply}"))
-    return [line.strip() for line in body.splitlines()]
+    return [line.strip() for line in body.splitlines() if not line.startswith("\t//")]
 
 
 @dataclass(frozen=True)

@@ -139,6 +139,7 @@ IN_FULL_RUNS = {
         for bits, block in [(2, 32), (4, 16), (4, 64), (8, 32)]
         for rounds in (False, True)
     },
+    "float product of several rounds a loop": product(np.float32, 13, 48, 24),
     "long float product of any rows": product(np.float32, 150, 101, 33, more_rows=(0, 1, 4, 11)),
     "uint8 by int8 product": product(np.uint8, 9, 24, 17, weights=np.int8),
     "int8 by uint8 product": product(np.int8, 9, 24, 17, weights=np.uint8),

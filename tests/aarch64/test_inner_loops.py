@@ -23,6 +23,20 @@ def test_a_product_spills_nothing_and_nears_the_peak(tools, shape, dtype, isa, m
     assert 0.8 <= found.share_of_peak <= 1.01
 
 
+@pytest.mark.parametrize(
+    ("dtype", "isa", "multiply", "cpu", "least"),
+    [
+        (np.int8, "neon-dot", "sdot", "cortex-a55", 0.85),
+        (np.int8, "neon", "smlal", "cortex-a53", 0.84),
+        (np.float32, "neon", "fmla", "cortex-a53", 0.79),
+    ],
+)
+def test_a_core_that_runs_in_order_seldom_waits_for_a_load(tools, dtype, isa, multiply, cpu, least):
+    found = arm_loops.estimate(arm_loops.layer("MatMul", dtype, (96, 512), (512, 192)), isa, multiply, cpu)
+    assert found.spills == 0
+    assert least <= found.share_of_peak <= 1.01
+
+
 def test_the_command_prints_a_share_of_the_peak_for_each_loop(tools, capsys):
     assert arm_loops.main([]) == 0
     _, _, *rows = capsys.readouterr().out.splitlines()

@@ -84,6 +84,8 @@ class Isa:
     """For float weights, if the precision allows."""
     tuning: str = ""
     """The CPU that LLVM orders the instructions for, if not this one."""
+    loads_in_bursts: bool = False
+    """Whether a product loads four registers at a time, since each load among its multiplies holds them up."""
 
     @property
     def is_neon(self) -> bool:
@@ -153,7 +155,7 @@ ISAS = {
         Isa("avx2", _AVX2, 8, 16, _X86_WORD_DOT, None, _ROUND_256),
         replace(_NEON_DOT, name="neon-i8mm", features=(*_NEON_DOT.features, "i8mm"), matrix_dot=_SMMLA),
         _NEON_DOT,
-        _NEON,
+        replace(_NEON, loads_in_bursts=True),
         Isa("portable", (), 4, 16, _WORD_DOT),
     )
 }

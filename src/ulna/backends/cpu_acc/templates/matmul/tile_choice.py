@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ulna.backends.cpu_acc.target import amx
+from ulna.backends.cpu_acc.target import amx, by_lane
 from ulna.backends.cpu_acc.target.dots import PAIRED_LIMIT
 from ulna.backends.cpu_acc.target.isa import Dot, Isa
 from ulna.backends.cpu_acc.templates.matmul.tiles import ANY_SIZE, Tile, likely
@@ -29,10 +29,6 @@ _TOLERABLE_WASTE = 0.01
 
 _LATENCY = 8
 """Multiply-adds in flight: two units, four cycles each. A tile with fewer sums waits."""
-
-_STREAMING_REGISTERS = 2
-"""What a dot by lane needs for the right operand: a vector in use, and the next on its way.
-A dot of matrices needs as many again, to put rows together."""
 
 
 def choose_dot(isa: Isa, product: Product, weights: Array | None, rows: Dim) -> Dot:
@@ -88,7 +84,7 @@ def choose_tile(isa: Isa, dot: Dot, rows: Dim, columns: Dim, *, is_long: bool) -
         if dot.is_paired:
             return tile.rows * tile.vectors + 4  # the right operand stays in memory
         if dot.is_by_lane:
-            return tile.rows * tile.vectors + tile.rows + _STREAMING_REGISTERS * dot.height
+            return tile.rows * tile.vectors + tile.rows + by_lane.streaming_registers(isa, dot)
         return tile.rows * tile.vectors + (tile.vectors if tile.rows > 1 else 1) + (1 if is_fused else 2)
 
     def step(height: int, vectors: int) -> float:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from ulna.backends.cpu_acc.codegen.arithmetic import storage_of
 from ulna.backends.cpu_acc.codegen.frame import CACHE_LINE, Frame
 from ulna.backends.cpu_acc.codegen.summation import summing
-from ulna.backends.cpu_acc.target import dots, neon
+from ulna.backends.cpu_acc.target import by_lane, dots
 from ulna.backends.cpu_acc.target.isa import Dot
 from ulna.compiler.fusion.summation import PRODUCTS
 from ulna.ir import dims
@@ -138,12 +138,14 @@ def _multiply_by_lane(
     filled = [*rows, *[rows[-1]] * (-len(rows) % dot.height)]
     sums = _starting_sums(code, initial, filled)
     if dot.height > 1:
-        sums = neon.interleaved(code, sums, tile.vectors)
-    for at, count in _rounds(code, sums, steps, tile.lanes, dot.height, ahead):
-        left = [code.offset(row.address, word, at) for row in filled]
-        neon.advance(code, dot, sums, left, code.offset(right, word, at * tile.columns), count)
+        sums = by_lane.interleaved(code, sums, tile.vectors)
+    unrolled = by_lane.unrolled_steps(code.isa, dot, len(sums), len(filled), steps)
+    for at, count in _rounds(code, sums, steps, unrolled, dot.height, ahead):
+        by_lane.advance(
+            code, dot, sums, [row.address for row in filled], code.offset(right, word, at * tile.columns), at, count
+        )
     if dot.height > 1:
-        sums = neon.interleaved(code, sums, tile.vectors)
+        sums = by_lane.interleaved(code, sums, tile.vectors)
     return sums[: len(rows) * tile.vectors]
 
 
