@@ -90,7 +90,7 @@ class Rows:
         for row, place in self._places(first, stop):
             # What follows a row meets weights of zero, but would count towards an excess, and might be a NaN.
             if (self._dot.has_excess or self._dot.is_rounded) and self._words * self._dot.group != self._product.depth:
-                spare = code.isa.lanes if self._dot.has_excess or self._dot.is_tiled else 1
+                spare = code.isa.lanes if self._dot.has_excess or self._dot.is_tiled else self._dot.height
                 code.store(code.constant(0, "i32", spare), staged(row), code.size(self._words - spare))
             if self._row_stride is not None:
                 self._copy(staged(row), 0, source, row * code.size(self._row_stride), self._run)
