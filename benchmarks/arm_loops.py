@@ -15,6 +15,7 @@ from onnx import helper, numpy_helper
 
 from benchmarks import arm_tools
 from benchmarks.report import table
+from ulna.backends import PRECISIONS
 from ulna.backends.cpu_acc import CpuAcc
 from ulna.backends.cpu_acc.target.isa import ISAS
 from ulna.backends.cpu_acc.templates.choices import routines_of
@@ -43,13 +44,14 @@ def layer(op: str, dtype: type, shape: Sequence[int | str], weights_shape: Seque
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)]).SerializeToString()
 
 
-def assembly_of(content: bytes, isa: str) -> str:
+def assembly_of(content: bytes, isa: str, precision: str = "float32") -> str:
     """Compile all the model's kernels to assembly, which any CPU can do."""
-    backend = CpuAcc(1, ISAS[isa])
+    target = ISAS[isa].at_precision(precision)
+    backend = CpuAcc(1, target)
     ((_, part),) = Assignment(optimize(ModelFile(content).read()), [backend]).partitions()
-    functions = [routine.code for routine in routines_of(fuse(part.inputs, part.nodes, part.outputs), ISAS[isa])]
+    functions = [routine.code for routine in routines_of(fuse(part.inputs, part.nodes, part.outputs), target)]
     names = {function.text(): f"kernel{i}" for i, function in enumerate(functions)}
-    return jit.compile_module(jit.module_text(names, functions, ISAS[isa]), as_assembly=True).decode()
+    return jit.compile_module(jit.module_text(names, functions, target), as_assembly=True).decode()
 
 
 def inner_loop(assembly: str, multiply: str) -> list[str]:
@@ -69,12 +71,12 @@ class Estimate:
     share_of_peak: float
 
 
-def estimate(content: bytes, isa: str, multiply: str, cpu: str) -> Estimate:
-    loop = inner_loop(assembly_of(content, isa), multiply)
+def estimate(content: bytes, isa: str, multiply: str, cpu: str, precision: str = "float32") -> Estimate:
+    loop = inner_loop(assembly_of(content, isa, precision), multiply)
     multiplies = [line for line in loop if line.startswith(multiply)]
     mnemonic, operands = multiplies[0].split("\t")
-    sources = re.sub(r"v\d+", "v0", operands.partition(",")[2])
-    alone = [f"{mnemonic} v{total}.4s,{sources}" for total in range(1, 32)]
+    unnumbered = re.sub(r"v\d+", "v0", operands).removeprefix("v0")
+    alone = [f"{mnemonic} v{total}{unnumbered}" for total in range(1, 32)]
     least = len(multiplies) * arm_tools.cycles(alone, cpu) / len(alone)
     cycles, spills = arm_tools.cycles(loop, cpu), sum(bool(re.search(r"\t[qd]\d.*\[sp", line)) for line in loop)
     return Estimate(len(multiplies), len(loop) - len(multiplies), spills, cycles, least / cycles)
@@ -84,8 +86,8 @@ def _matmul(dtype: type) -> bytes:
     return layer("MatMul", dtype, [96, 512], [512, 192])
 
 
-def _depthwise() -> bytes:
-    return layer("Conv", np.float32, [1, 96, 56, 56], [96, 1, 3, 3], group=96, pads=[1] * 4)
+def _depthwise(dtype: type) -> bytes:
+    return layer("Conv", dtype, [1, 96, 56, 56], [96, 1, 3, 3], group=96, pads=[1] * 4)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -97,17 +99,23 @@ def main(arguments: Sequence[str] | None = None) -> int:
         ("float32 matmul", _matmul(np.float32), "neon-dot", "fmla", "neoverse-n1"),
         ("int8 matmul", _matmul(np.int8), "neon-dot", "sdot", "neoverse-n1"),
         ("uint8 matmul", _matmul(np.uint8), "neon-dot", "sdot", "neoverse-n1"),
-        ("float32 depthwise 3x3", _depthwise(), "neon-dot", "fmla", "neoverse-n1"),
+        ("float32 depthwise 3x3", _depthwise(np.float32), "neon-dot", "fmla", "neoverse-n1"),
+        ("int8 depthwise 3x3", _depthwise(np.int8), "neon-dot", "sdot", "neoverse-n1"),
+        ("float16 matmul", _matmul(np.float32), "neon-dot", "fmla", "neoverse-n1"),
+        ("bfloat16 matmul", _matmul(np.float32), "neon-bf16", "bfmmla", "neoverse-v1"),
+        ("bfloat16 matmul", _matmul(np.float32), "neon-bf16", "bfmmla", "neoverse-n2"),
         ("int8 matmul", _matmul(np.int8), "neon-i8mm", "smmla", "neoverse-v1"),
         ("int8 matmul", _matmul(np.int8), "neon-i8mm", "smmla", "neoverse-n2"),
         ("int8 matmul", _matmul(np.int8), "neon-dot", "sdot", "neoverse-n2"),
         ("int8 matmul", _matmul(np.int8), "neon-dot", "sdot", "cortex-a55"),
         ("float32 matmul", _matmul(np.float32), "neon", "fmla", "cortex-a53"),
         ("int8 matmul", _matmul(np.int8), "neon", "smlal", "cortex-a53"),
+        ("int8 depthwise 3x3", _depthwise(np.int8), "neon", "smlal", "cortex-a53"),
     ]
     rows = []
     for name, content, isa, multiply, cpu in loops:
-        found = estimate(content, isa, multiply, cpu)
+        precision = next((each for each in PRECISIONS if name.startswith(each)), "float32")
+        found = estimate(content, isa, multiply, cpu, precision)
         counts = map(str, (found.multiplies, found.others, found.spills))
         rows.append([name, cpu, multiply, *counts, f"{found.cycles:.1f}", f"{found.share_of_peak:.0%}"])
     print(table(["Loop", "Core", "Multiply", "Multiplies", "Others", "Spills", "Cycles", "Of peak"], rows, 3))

@@ -23,6 +23,15 @@ def test_a_product_spills_nothing_and_nears_the_peak(tools, shape, dtype, isa, m
     assert 0.8 <= found.share_of_peak <= 1.01
 
 
+@pytest.mark.parametrize("shape", [(96, 512, 192), ("rows", 384, 1536), (196, 96, 24)], ids=str)
+@pytest.mark.parametrize(("precision", "multiply"), [("float16", "fmla"), ("bfloat16", "bfmmla")])
+def test_so_does_a_product_in_16_bits(tools, shape, precision, multiply):
+    content = arm_loops.layer("MatMul", np.float32, shape[:2], shape[1:])
+    found = arm_loops.estimate(content, "neon-bf16", multiply, "neoverse-n2", precision)
+    assert found.spills == 0
+    assert 0.8 <= found.share_of_peak <= 1.01
+
+
 @pytest.mark.parametrize(
     ("dtype", "isa", "multiply", "cpu", "least"),
     [

@@ -76,6 +76,12 @@ def test_a_right_backend_matches(verify):
     }
 
 
+def test_a_precision_that_the_cpu_lacks_does_not_widen_the_limit(verify, monkeypatch):
+    monkeypatch.setenv("ULNA_CPU_ISA", "portable")
+    report = verify(dense(), "--backends CpuAcc --precision bfloat16 --json").json
+    assert report["outputs"][0]["limit"] == 1e-4
+
+
 @pytest.mark.parametrize(("precision", "limit"), [("float32", 1e-4), ("float16", 1e-2)])
 def test_the_gpu_matches_at_its_precision(verify, gpu, precision, limit):
     report = verify(dense(), f"--backends GpuAcc --precision {precision} --json").json

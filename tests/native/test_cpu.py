@@ -9,11 +9,12 @@ from ulna.native.cpu import arm_features
     ("first", "second", "expected"),
     [
         (0x8FF, 0, {"neon"}),
-        (0x10119FFF, 0, {"neon", "dotprod"}),
-        (0xDFFFFFFF, 0x1F201, {"neon", "dotprod", "i8mm"}),
+        (0x10119FFF, 0, {"neon", "fullfp16", "dotprod"}),
+        (0xDFFFFFFF, 0x1F201, {"neon", "fullfp16", "dotprod", "i8mm", "bf16"}),
+        (0xDFFFFFFF, 0x2000, {"neon", "fullfp16", "dotprod", "i8mm"}),
         (0, 0, set()),
     ],
-    ids=["Armv8.0", "Armv8.2", "Armv8.6", "no vectors"],
+    ids=["Armv8.0", "Armv8.2", "Armv8.6", "no bfloat16", "no vectors"],
 )
 def test_linux_is_asked_for_its_hardware_capabilities(first, second, expected):
     libc = SimpleNamespace(getauxval=lambda word: {16: first, 26: second}[word])
@@ -26,8 +27,9 @@ def test_linux_is_asked_for_its_hardware_capabilities(first, second, expected):
         ({}, {"neon"}),
         ({"FEAT_DotProd": 1, "FEAT_I8MM": 0}, {"neon", "dotprod"}),
         ({"FEAT_DotProd": 1, "FEAT_I8MM": 1}, {"neon", "dotprod", "i8mm"}),
+        ({"FEAT_FP16": 1, "FEAT_BF16": 1}, {"neon", "fullfp16", "bf16"}),
     ],
-    ids=["unknown names", "one off", "both on"],
+    ids=["unknown names", "one off", "both on", "16-bit floats"],
 )
 def test_macos_is_asked_by_sysctl(settings, expected):
     def sysctlbyname(key, answer, *_):

@@ -13,10 +13,7 @@ from ulna.errors import DeviceError, Error
 from ulna.ir.graph import Node
 from ulna.native.executable import NoExecutableMemoryError, require_executable_memory
 
-REDUCED_ON = {"float16": "GpuAcc", "bfloat16": "CpuAcc"}
-"""The backend that each lower precision changes."""
-
-PRECISIONS = ("float32", *REDUCED_ON)
+PRECISIONS = ("float32", "float16", "bfloat16")
 
 
 def names_in_environment() -> list[str]:
@@ -52,6 +49,11 @@ def open_backends(
             warnings.warn(f"{name} will not be used: {error}", RuntimeWarning, stacklevel=4)
             opened.append(_Absent(name, "it may not generate code" if is_forbidden else "it has no usable device"))
     return opened
+
+
+def precision_of(backend: Backend) -> str:
+    """Return the precision that an open backend computes in: the one asked for, if it has that arithmetic here."""
+    return str(getattr(backend, "precision", "float32"))
 
 
 def _open(name: str, threads: int, opencl_device: str | int | None, precision: str) -> Backend:

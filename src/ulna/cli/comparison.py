@@ -15,7 +15,7 @@ import numpy as np
 
 import ulna
 from ulna import interruption
-from ulna.backends import REDUCED_ON, names_in_environment, open_backends
+from ulna.backends import names_in_environment, open_backends, precision_of
 from ulna.backends.names import NAMES
 from ulna.cli.timing import latencies, wait_for_quiet
 from ulna.ir.scalar.dtypes import Array
@@ -94,11 +94,17 @@ class Comparison:
             return False
         return True
 
+    def changes(self, name: str, precision: str) -> bool:
+        """Tell whether a usable backend has the arithmetic of a precision here."""
+        device = self._options.opencl_device if name == "GpuAcc" else None
+        (backend,) = open_backends([name], 1, device, precision=precision)
+        return precision_of(backend) == precision
+
     def _arguments(self, backends: list[str]) -> list[dict[str, Any]]:
         options, given = self._options, dict[str, Any](backends=backends)
         if "GpuAcc" in backends and options.opencl_device is not None:
             given["opencl_device"] = options.opencl_device
-        if REDUCED_ON.get(options.precision) in backends:
+        if options.precision != "float32" and any(self.changes(name, options.precision) for name in backends):
             given["precision"] = options.precision
         if options.signature is not None:
             given["signature"] = options.signature

@@ -36,7 +36,7 @@ def add_loading_arguments(
         "--opencl-device", metavar="DEVICE", help="for GpuAcc: gpu (default), cpu, an index, or part of a name"
     )
     group.add_argument(
-        "--precision", choices=PRECISIONS, default="float32", help="float16 is for GpuAcc, and bfloat16 for CpuAcc"
+        "--precision", choices=PRECISIONS, default="float32", help="of products, where the device has that arithmetic"
     )
     if has_signature:
         group.add_argument("--signature", metavar="NAME", help="which one to run, if a TFLite model has several")

@@ -13,8 +13,19 @@ from ulna import log
 
 _ARCH_PRCTL, _REQUEST_PERMISSION, _TILE_DATA = 158, 0x1023, 18
 _AT_HWCAP, _AT_HWCAP2 = 16, 26
-_LINUX_BITS = {"neon": (_AT_HWCAP, 1), "dotprod": (_AT_HWCAP, 20), "i8mm": (_AT_HWCAP2, 13)}
-_MACOS_NAMES = {"dotprod": b"hw.optional.arm.FEAT_DotProd", "i8mm": b"hw.optional.arm.FEAT_I8MM"}
+_LINUX_BITS = {
+    "neon": (_AT_HWCAP, 1),
+    "fullfp16": (_AT_HWCAP, 10),
+    "dotprod": (_AT_HWCAP, 20),
+    "i8mm": (_AT_HWCAP2, 13),
+    "bf16": (_AT_HWCAP2, 14),
+}
+_MACOS_NAMES = {
+    "fullfp16": b"hw.optional.arm.FEAT_FP16",
+    "dotprod": b"hw.optional.arm.FEAT_DotProd",
+    "i8mm": b"hw.optional.arm.FEAT_I8MM",
+    "bf16": b"hw.optional.arm.FEAT_BF16",
+}
 
 
 class Target(Protocol):

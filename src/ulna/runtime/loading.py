@@ -48,8 +48,8 @@ def load(
         threads: How many threads compile, compute for CpuAcc, and copy for GpuAcc. By default, one for each fast
             physical core that the process may use.
         opencl_device: For GpuAcc: "gpu", "cpu", an index, or part of a name. By default `ULNA_OPENCL_DEVICE`, or "gpu".
-        precision: "float16" lets GpuAcc store and multiply float32 tensors as halves, and "bfloat16" lets
-            CpuAcc multiply by weights in that type where the CPU can. Sums stay in float32.
+        precision: "float16" lets GpuAcc store and multiply float32 tensors as halves. It and "bfloat16" let CpuAcc
+            multiply by weights in that type where the CPU can. Totals stay in float32.
         tune: Whether to time GpuAcc's schedules on the device, for up to two minutes. Later loads use the winners.
         signature: Which signature to run, for a TFLite model that has several.
         outputs: The tensors to give, in place of the model's own outputs. `Model.placement` has their names.

@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ulna.backend import Backend
-from ulna.backends import REDUCED_ON, open_backends
+from ulna.backends import open_backends, precision_of
 from ulna.compiler.assignment import Assignment
 from ulna.compiler.passes.rewriting import IsShared, rewrite
 from ulna.errors import Error, UnsupportedError
@@ -52,8 +52,7 @@ def verify(
     if names[0] == "CpuRef":
         raise Error("CpuRef is what the others are compared with; put the backend to verify first in the list")
     backends = open_backends(names, options.thread_count, options.opencl_device, precision=options.precision)
-    is_reduced = REDUCED_ON.get(options.precision) in names
-    tolerance = tolerance or TOLERANCES[options.precision if is_reduced else "float32"]
+    tolerance = tolerance or max(TOLERANCES[precision_of(each)] for each in backends)
     loader, runs = Loader(ModelFile(model), options, backends), itertools.count(1)
 
     def advance() -> None:

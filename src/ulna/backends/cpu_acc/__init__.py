@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from ulna import log
@@ -28,10 +27,13 @@ class CpuAcc:
     name = "CpuAcc"
 
     def __init__(self, threads: int, isa: Isa | None = None, *, precision: str = "float32") -> None:
-        isa = isa or chosen_isa()
-        self._isa, self._threads = isa if precision == "bfloat16" else replace(isa, bfloat_dot=None), threads
-        if precision != "float32" and not self._isa.bfloat_dot:
-            log.logger.info("CpuAcc computes in float32, since it has no %s arithmetic for %s", precision, isa.name)
+        self._isa, self._threads = (isa or chosen_isa()).at_precision(precision), threads
+        self.precision = precision if self._isa.bfloat_dot or self._isa.half_dot else "float32"
+        """The one asked for, if this CPU has its arithmetic."""
+        if self.precision != precision:
+            log.logger.info(
+                "CpuAcc computes in float32, since it has no %s arithmetic for %s", precision, self._isa.name
+            )
         self._compiled = CompiledFunctions()
         """A model's partitions, and the arms of its branches, have many kernels in common."""
 

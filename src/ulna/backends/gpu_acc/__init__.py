@@ -27,20 +27,20 @@ class GpuAcc:
     name = "GpuAcc"
 
     def __init__(self, device: Device, *, precision: str = "float32", threads: int = 1) -> None:
-        self._device, self._precision, self._threads = device, precision, threads
+        self._device, self.precision, self._threads = device, precision, threads
         self._database = TuningDatabase(device)
         self._unlinked: dict[str, programs.BuiltProgram] = {}
         """What `compile` has built, by source, so that `link` need not build it again."""
 
     @property
     def fingerprint(self) -> str:
-        return f"{self._device.fingerprint} {self._precision} {self._database.fingerprint}"
+        return f"{self._device.fingerprint} {self.precision} {self._database.fingerprint}"
 
     @functools.cached_property
     def _compiler(self) -> GpuCompiler:
         from ulna.backends.gpu_acc.compiler import GpuCompiler  # a warm start only links, and needs no template
 
-        return GpuCompiler(self._device, self._precision, self._database, self._threads)
+        return GpuCompiler(self._device, self.precision, self._database, self._threads)
 
     def validate(self, node: Node) -> str | None:
         return self._compiler.validate(node)

@@ -60,13 +60,15 @@ def Optimize(
     if parsed is None:
         raise Error("the network is empty; get one from a parser, or build one with ulna.Network")
     if options.m_ReduceFp32ToBf16:
-        raise UnsupportedError("m_ReduceFp32ToBf16 is not supported; m_ReduceFp32ToFp16 is, on GpuAcc")
+        raise UnsupportedError("m_ReduceFp32ToBf16 is not supported; m_ReduceFp32ToFp16 is")
 
     backends, messages = usable_backends(list(backendPreferences))
     threads, idle_options = _read_model_options(options.m_ModelOptions, backends)
     messages += idle_options
     if options.m_ReduceFp32ToFp16 and backends != ["GpuAcc"]:
-        messages.append("m_ReduceFp32ToFp16 applies only to layers that run on GpuAcc; the others stay in float32")
+        messages.append(
+            "m_ReduceFp32ToFp16 applies only to layers that run on GpuAcc, or on an Arm CPU that has float16"
+        )
     precision = "float16" if options.m_ReduceFp32ToFp16 else "float32"
     printer = TensorPrinter() if options.m_Debug else None
     with as_runtime_errors():

@@ -15,7 +15,7 @@ from ulna.compiler.fusion.products import is_depthwise
 from ulna.compiler.fusion.variation import varying_along_row
 from ulna.ir import scalar
 from ulna.ir.scalar import Expr
-from ulna.ir.scalar.dtypes import FLOAT16, FLOAT32
+from ulna.ir.scalar.dtypes import FLOAT16, FLOAT32, Array
 
 _LARGEST_WEIGHT = 2**-10, 65504
 """Below this range, as when a mean's divisor is folded into them, most of a layer's weights would be subnormal."""
@@ -62,10 +62,16 @@ def _normalizes(kernel: Kernel, sums: list[Expr]) -> bool:
     return any(fold in sums for each in shrunk for fold in parts_of(each, "fold"))
 
 
+def fits_float16(weights: Array) -> bool:
+    """Tell whether a layer's weights are within float16's range."""
+    low, high = _LARGEST_WEIGHT
+    return bool(low <= max(weights.max(initial=0), -weights.min(initial=0)) <= high)
+
+
 def _rounded(weights: Buffer) -> Buffer | None:
     """Round weights to float16, or return None unless they are constant and within its range."""
-    array, (low, high) = weights.array, _LARGEST_WEIGHT
-    if array is None or not low <= max(array.max(initial=0), -array.min(initial=0)) <= high:
+    array = weights.array
+    if array is None or not fits_float16(array):
         return None
     with np.errstate(under="ignore"):
         return Buffer(FLOAT16, weights.size, array.astype(FLOAT16))

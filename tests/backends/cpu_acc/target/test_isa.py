@@ -1,4 +1,5 @@
 import platform
+import re
 
 import numpy as np
 import pytest
@@ -103,6 +104,23 @@ def test_an_exponential_in_an_epilogue_of_three_vectors_is_not_taken_apart():
 def test_arm_multiplies_with_the_best_instruction_that_suits(name, dtype, rows, depth, expected):
     assembly = assembly_of(layer("MatMul", dtype, [rows, depth], [depth, 32]), name)
     assert [each for each in ("fmla", "smlal", "sdot", "smmla") if each in assembly] == [expected]
+
+
+@pytest.mark.parametrize(
+    ("name", "precision", "expected"),
+    [
+        ("neon-bf16", "float32", r"fmla\tv\d+\.4s"),
+        ("neon-bf16", "bfloat16", r"bfmmla\tv\d+\.4s"),
+        ("neon-bf16", "float16", r"fmla\tv\d+\.8h"),
+        ("neon-i8mm", "bfloat16", r"fmla\tv\d+\.4s"),
+        ("neon", "float16", r"fmla\tv\d+\.4s"),
+    ],
+)
+def test_arm_multiplies_in_16_bits_only_if_it_is_asked_to_and_can(name, precision, expected):
+    assembly = assembly_of(layer("MatMul", np.float32, [12, 64], [64, 32]), name, precision)
+    multiplies = re.findall(r"\t(\w+mla\tv\d+\.\w+)", assembly)
+    assert multiplies
+    assert all(re.fullmatch(expected, each) for each in multiplies)
 
 
 def test_arm_rescales_sums_without_looking_for_nan():

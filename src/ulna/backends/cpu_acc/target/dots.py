@@ -17,6 +17,8 @@ def dot(code: Frame, kind: Dot, total: Value, left: Value, right: Value) -> Valu
     if kind.group == 1:
         return code.intrinsic("fmuladd", left, right, total)
     lanes = total.lanes
+    if kind.is_half:
+        return code.call(kind.intrinsic, "half", lanes, left, right, total)
     element = "bfloat" if kind.is_rounded else storage_of(kind.right)
     left, right = (code.convert("bitcast", each, element, lanes * kind.group) for each in (left, right))
     if kind.intrinsic:

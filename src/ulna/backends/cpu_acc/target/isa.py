@@ -11,7 +11,7 @@ import llvmlite.binding as llvm
 from ulna.errors import DeviceError, Error
 from ulna.ir import dims
 from ulna.ir.dims import Dim
-from ulna.ir.scalar.dtypes import FLOAT32, INT8, INT16, INT32, UINT8, UINT16, DType
+from ulna.ir.scalar.dtypes import FLOAT16, FLOAT32, INT8, INT16, INT32, UINT8, UINT16, DType
 from ulna.native import cpu
 
 
@@ -40,7 +40,12 @@ class Dot:
     is_tiled: bool = False
     """Whether AMX makes it, 16 steps at a time."""
     is_rounded: bool = False
-    """Whether the operands are float32 that it takes as bfloat16. `left` and `right` then stand for their bits."""
+    """Whether the operands are float32 that it takes as float16, or as bfloat16, for which uint16 stands."""
+
+    @property
+    def is_half(self) -> bool:
+        """Whether it also adds in float16, so that a register holds the sums of two vectors."""
+        return self.right == FLOAT16
 
     @property
     def has_excess(self) -> bool:
@@ -49,12 +54,12 @@ class Dot:
 
     @property
     def run(self) -> int:
-        """How many elements of a column lie together in a panel. A widening multiply takes them one at a time."""
-        return 1 if self.is_by_lane and self.right == INT16 else self.group * self.height
+        """How many elements of a column lie together in a panel. A 16-bit multiply by lane takes them one at a time."""
+        return 1 if self.is_by_lane and self.right in (INT16, FLOAT16) else self.group * self.height
 
     def steps(self, depth: Dim) -> Dim:
         """How many words hold `depth` elements."""
-        return dims.round_up(dims.ceil_div(depth, self.group), 16 if self.is_tiled else 1 + self.is_paired)
+        return dims.round_up(dims.ceil_div(depth, self.group), 16 if self.is_tiled else self.height + self.is_paired)
 
 
 FLOAT_DOT = Dot(FLOAT32, FLOAT32, FLOAT32, 1)
@@ -82,10 +87,20 @@ class Isa:
     """For bytes, and far faster where the sizes suit it. It takes a left operand of either sign."""
     bfloat_dot: Dot | None = None
     """For float weights, if the precision allows."""
+    half_dot: Dot | None = None
+    """Likewise."""
     tuning: str = ""
     """The CPU that LLVM orders the instructions for, if not this one."""
     loads_in_bursts: bool = False
     """Whether a product loads four registers at a time, since each load among its multiplies holds them up."""
+
+    def at_precision(self, precision: str) -> Isa:
+        """Leave out the dots that a precision does not allow."""
+        return replace(
+            self,
+            bfloat_dot=self.bfloat_dot if precision == "bfloat16" else None,
+            half_dot=self.half_dot if precision == "float16" else None,
+        )
 
     @property
     def is_neon(self) -> bool:
@@ -139,9 +154,19 @@ _AMX = replace(
 _SDOT = Dot(INT8, INT8, INT32, 4, "llvm.aarch64.neon.sdot.v4i32.v16i8", is_by_lane=True)
 _SMMLA = replace(_SDOT, intrinsic="llvm.aarch64.neon.smmla.v4i32.v16i8", height=2)
 _SMLAL = replace(_WORD_DOT, intrinsic="llvm.aarch64.neon.smull.v4i32", is_by_lane=True)
+_BFMMLA = replace(_BFLOAT_DOT, intrinsic="llvm.aarch64.neon.bfmmla", is_by_lane=True, height=2)
+_HALF_FMLA = Dot(FLOAT16, FLOAT16, FLOAT32, 2, "llvm.fma.v8f16", is_by_lane=True, is_rounded=True)
 # Little cores run instructions in order, and big ones reorder them, so the order is chosen for the little ones.
 _NEON = Isa("neon", ("neon",), 4, 32, _SMLAL, float_dot=replace(FLOAT_DOT, is_by_lane=True), tuning="cortex-a53")
-_NEON_DOT = replace(_NEON, name="neon-dot", features=("neon", "dotprod"), byte_dot=_SDOT, tuning="cortex-a55")
+_NEON_DOT = replace(
+    _NEON,
+    name="neon-dot",
+    features=("neon", "dotprod", "fullfp16"),
+    byte_dot=_SDOT,
+    half_dot=_HALF_FMLA,
+    tuning="cortex-a55",
+)
+_NEON_I8MM = replace(_NEON_DOT, name="neon-i8mm", features=(*_NEON_DOT.features, "i8mm"), matrix_dot=_SMMLA)
 
 ISAS = {
     isa.name: isa
@@ -153,7 +178,8 @@ ISAS = {
         Isa("avx2-vnni", (*_AVX2, "avxvnni"), 8, 16, *_vnni(256), _ROUND_256),
         Isa("avx2-paired", _AVX2, 8, 16, _X86_WORD_DOT, None, _ROUND_256, _PAIRED_DOT, _ONE_MULTIPLIER),
         Isa("avx2", _AVX2, 8, 16, _X86_WORD_DOT, None, _ROUND_256),
-        replace(_NEON_DOT, name="neon-i8mm", features=(*_NEON_DOT.features, "i8mm"), matrix_dot=_SMMLA),
+        replace(_NEON_I8MM, name="neon-bf16", features=(*_NEON_I8MM.features, "bf16"), bfloat_dot=_BFMMLA),
+        _NEON_I8MM,
         _NEON_DOT,
         replace(_NEON, loads_in_bursts=True),
         Isa("portable", (), 4, 16, _WORD_DOT),

@@ -24,6 +24,8 @@ def converted(code: Frame, x: Value, product: Product, dot: Dot) -> Value:
     source = product.left.buffer.dtype
     if dot.left == source:
         return x
+    if dot.is_half:
+        return code.convert("bitcast", code.convert("fptrunc", x, "half"), "i16")
     if dot.is_rounded:
         return _bfloat_bits(code, x)
     if dot.left.itemsize == 1:
@@ -33,6 +35,8 @@ def converted(code: Frame, x: Value, product: Product, dot: Dot) -> Value:
 
 
 def _bfloat_bits(code: Frame, x: Value) -> Value:
+    if "bf16" in code.isa.features:
+        return code.convert("bitcast", code.convert("fptrunc", x, "bfloat"), "i16")
     if "avx512bf16" not in code.isa.features:
         element = scalar.operand(0, FLOAT32)
         return elements.apply(code, lowered(scalar.cast(element, bfloat16()), code.isa), {element: x})

@@ -18,7 +18,7 @@ from ulna.backends.cpu_acc.codegen.arithmetic import storage_of
 from ulna.backends.cpu_acc.codegen.frame import Frame
 from ulna.backends.cpu_acc.templates.matmul.tiles import Tile
 from ulna.ir.dims import Dim
-from ulna.ir.scalar.dtypes import UINT8, Array, DType, bfloat16
+from ulna.ir.scalar.dtypes import FLOAT16, UINT8, Array, DType, bfloat16
 from ulna.native.aligned import aligned_zeros
 from ulna.native.ir_builder import Index, Value
 
@@ -29,7 +29,8 @@ def pack_constant(weights: Array, initial: Array, tile: Tile) -> Array:
     The last panel slides back to end with the columns.
     """
     batch, depth, columns = weights.shape
-    weights = weights.astype(bfloat16()).view(tile.dot.right) if tile.dot.is_rounded else weights
+    if tile.dot.is_rounded:
+        weights = weights.astype(FLOAT16 if tile.dot.is_half else bfloat16()).view(tile.dot.right)
     group, run, width = tile.dot.group, tile.dot.run, min(tile.columns, columns)
     steps, starts = tile.dot.steps(depth), range(0, columns, tile.columns)
     assert isinstance(steps, int)

@@ -9,6 +9,7 @@ from ulna.backends.cpu_acc.target.dots import PAIRED_LIMIT
 from ulna.backends.cpu_acc.target.isa import Dot, Isa
 from ulna.backends.cpu_acc.templates.matmul.tiles import ANY_SIZE, Tile, likely
 from ulna.compiler.fusion.kernels import Product
+from ulna.compiler.fusion.mixed_precision import fits_float16
 from ulna.ir import dims
 from ulna.ir.dims import Dim
 from ulna.ir.scalar.dtypes import FLOAT32, INT8, Array
@@ -38,7 +39,7 @@ def choose_dot(isa: Isa, product: Product, weights: Array | None, rows: Dim) -> 
         dot = isa.bfloat_dot
         if dot and weights is not None and (not dot.is_tiled or suits_tile_unit(dot, weights, rows)):
             return dot
-        return isa.float_dot
+        return isa.half_dot if isa.half_dot and weights is not None and _suits_halves(isa, weights) else isa.float_dot
     # The other dots need sums over each column, to take out the zero point or their excess, and packing makes those.
     if weights is None:
         return isa.word_dot
@@ -49,6 +50,11 @@ def choose_dot(isa: Isa, product: Product, weights: Array | None, rows: Dim) -> 
     if isa.paired_dot is None or min(weights.shape[-2:]) < _LEAST_PAIRED:
         return isa.word_dot
     return isa.paired_dot if -PAIRED_LIMIT < weights.min() <= weights.max() < PAIRED_LIMIT else isa.word_dot
+
+
+def _suits_halves(isa: Isa, weights: Array) -> bool:
+    """Tell whether weights fill a register of float16, and keep their accuracy in it."""
+    return weights.shape[-1] >= 2 * isa.lanes and fits_float16(weights)
 
 
 def choose_byte_dot(isa: Isa, weights: Array, rows: Dim) -> Dot | None:
@@ -77,7 +83,8 @@ def choose_tile(isa: Isa, dot: Dot, rows: Dim, columns: Dim, *, is_long: bool) -
     """
     if dot.is_tiled:
         return Tile(amx.SIDE, amx.SIDE // isa.lanes, isa.lanes, dot)
-    rows, columns = likely(rows), likely(columns)
+    width = 1 + dot.is_half  # the vectors of sums in a register
+    rows, columns = likely(rows), -(-likely(columns) // width)
     is_fused = dot.intrinsic or (dot.group == 1 and "fma" in isa.features)
 
     def registers(tile: Tile) -> int:
@@ -104,7 +111,8 @@ def choose_tile(isa: Isa, dot: Dot, rows: Dim, columns: Dim, *, is_long: bool) -
     most_vectors = max(1, min(-(-columns // isa.lanes), 8))
     all_rows = range(dot.height, _MOST_ROWS + 1, dot.height)
     shapes = (Tile(r, v, isa.lanes, dot) for r in all_rows for v in range(1, most_vectors + 1))
-    return min((tile for tile in shapes if registers(tile) <= isa.registers), key=cost)
+    best = min((tile for tile in shapes if registers(tile) <= isa.registers), key=cost)
+    return replace(best, vectors=best.vectors * width)
 
 
 def shorter_tiles(tile: Tile, rows: Dim) -> list[int]:

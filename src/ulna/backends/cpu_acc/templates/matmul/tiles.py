@@ -17,6 +17,10 @@ from ulna.native.ir_builder import Index, Value
 
 _UNROLL = 4
 
+_HALF_STEPS = 16
+"""Steps, of two terms each, that are summed in float16. The error grows with their number, but widening their sums
+takes as long as five of them on Neoverse N1."""
+
 ANY_SIZE = 6720
 """Stands for a size that is not known. Every height of tile divides it, so it favours none."""
 
@@ -94,7 +98,9 @@ def multiply(
 ) -> list[Value]:
     """Return `initial` plus `steps` dots, row by row. `right` points to `[steps][columns]` words."""
     if tile.dot.is_by_lane:
-        return _multiply_by_lane(code, tile, initial, rows, right, steps, ahead)
+        return (_multiply_in_halves if tile.dot.is_half else _multiply_by_lane)(
+            code, tile, initial, rows, right, steps, ahead
+        )
     word = storage_of(tile.dot.total)
     sums = _starting_sums(code, initial, rows)
 
@@ -133,20 +139,66 @@ def _multiply_by_lane(
     steps: Dim,
     ahead: Sequence[Ahead],
 ) -> list[Value]:
-    """A vector of steps at a time, and then the rest one by one, so that nothing is read past the end of a row."""
-    dot, word = tile.dot, storage_of(tile.dot.total)
+    dot = tile.dot
     filled = [*rows, *[rows[-1]] * (-len(rows) % dot.height)]
     sums = _starting_sums(code, initial, filled)
     if dot.height > 1:
         sums = by_lane.interleaved(code, sums, tile.vectors)
-    unrolled = by_lane.unrolled_steps(code.isa, dot, len(sums), len(filled), steps)
-    for at, count in _rounds(code, sums, steps, unrolled, dot.height, ahead):
-        by_lane.advance(
-            code, dot, sums, [row.address for row in filled], code.offset(right, word, at * tile.columns), at, count
-        )
+    _add_by_lane(code, tile, sums, [row.address for row in filled], right, steps, ahead)
     if dot.height > 1:
         sums = by_lane.interleaved(code, sums, tile.vectors)
     return sums[: len(rows) * tile.vectors]
+
+
+def _add_by_lane(
+    code: Frame, tile: Tile, sums: list[Value], rows: Sequence[Value], right: Value, steps: Dim, ahead: Sequence[Ahead]
+) -> None:
+    """Add a vector of steps at a time, and then the rest one by one, so that nothing is read past the end of a row."""
+    unrolled = by_lane.unrolled_steps(code.isa, tile.dot, len(sums), len(rows), steps)
+    for at, count in _rounds(code, sums, steps, unrolled, tile.dot.height, ahead):
+        by_lane.advance(code, tile.dot, sums, rows, code.offset(right, "i32", at * tile.columns), at, count)
+
+
+def _multiply_in_halves(
+    code: Frame,
+    tile: Tile,
+    initial: Sequence[Value],
+    rows: Sequence[Row],
+    right: Value,
+    steps: Dim,
+    ahead: Sequence[Ahead],
+) -> list[Value]:
+    """Sum blocks of steps in float16, and add each to float32 totals, so that the error does not grow with the depth.
+
+    The totals lie on the stack, since a block's sums fill the registers.
+    """
+    assert isinstance(steps, int)
+
+    def block(first: Index, count: int) -> list[Value]:
+        zero = code.convert("bitcast", code.constant(0, "i16", 2 * tile.lanes), "half")
+        parts = [zero] * (len(rows) * tile.vectors // 2)
+        left = [code.offset(row.address, "i32", first) for row in rows]
+        fetched = [Ahead(code.offset(each.address, "i8", first * each.step_bytes), each.step_bytes) for each in ahead]
+        _add_by_lane(code, tile, parts, left, code.offset(right, "i32", first * tile.columns), count, fetched)
+        return [half for part in parts for half in code.pieces(part, tile.lanes)]
+
+    def added(total: Value, part: Value) -> Value:
+        return code.binary("fadd", total, code.convert("fpext", part, "float"))
+
+    sums = _starting_sums(code, initial, rows)
+    if steps <= _HALF_STEPS:
+        return [*map(added, sums, block(0, steps))]
+    totals, whole = code.stack("float", len(sums) * tile.lanes), steps // _HALF_STEPS * _HALF_STEPS
+    for i, each in enumerate(sums):
+        code.store(each, totals, i * tile.lanes)
+    for start, stop, count in (0, whole, _HALF_STEPS), (whole, steps, steps - whole):
+        if count:
+            with code.loop(start, stop, count) as first:
+                for i, part in enumerate(block(first, count)):
+                    code.store(
+                        added(code.load(totals, "float", i * tile.lanes, tile.lanes), part), totals, i * tile.lanes
+                    )
+    return [code.load(totals, "float", i * tile.lanes, tile.lanes) for i in range(len(sums))]
 
 
 def _rounds(
