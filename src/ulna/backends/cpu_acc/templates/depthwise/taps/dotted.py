@@ -42,7 +42,7 @@ class Cover(NamedTuple):
     """How many dots take each word. Weights that had a zero point are the sum of several bytes."""
 
     @property
-    def count(self) -> int:
+    def dots_a_row(self) -> int:
         return len(self.pairs) * self.planes
 
 
@@ -52,9 +52,9 @@ def best_cover(isa: Isa, product: Product) -> Cover | None:
     assert isinstance(product.op, ops.Conv) and weights is not None
     window = product.op.window
     kinds = filter(None, [isa.word_dot if "avx2" in isa.features else None, isa.byte_dot])
-    cover = min((_cover(window, weights, dot) for dot in kinds), key=lambda each: each.count, default=None)
+    cover = min((_cover(window, weights, dot) for dot in kinds), key=lambda each: each.dots_a_row, default=None)
     # Where there are as many dots as taps, `sdot` still has twice the rate of `smlal` on a big core.
-    is_faster = cover and cover.count < window.size[1] + isa.is_neon and product.op.groups >= isa.lanes
+    is_faster = cover and cover.dots_a_row < window.size[1] + isa.is_neon and product.op.groups >= isa.lanes
     return cover if is_faster else None
 
 
@@ -172,7 +172,7 @@ class DotTaps(Taps):
     def convolve(
         self, rows: Sequence[Value], block: int, weights: Value, packed_channel: Index, lane: Index, x: Index
     ) -> list[Value]:
-        code, (dot, pairs, planes), count = self.code, self._cover, self._cover.count
+        code, (dot, pairs, planes), count = self.code, self._cover, self._cover.dots_a_row
         weights = code.offset(weights, "i32", packed_channel * (1 + len(rows) * self._parities * count))
 
         @functools.cache
