@@ -79,7 +79,7 @@ def test_the_cpu_stays_in_float32(backend):
     )
 
 
-@pytest.mark.parametrize("precision", ["half", "bfloat16", 16, None, np.float16])
+@pytest.mark.parametrize("precision", ["half", "float8", 16, None, np.float16])
 def test_another_precision_is_refused(precision):
-    with pytest.raises(ulna.Error, match="precision must be 'float32' or 'float16'"):
+    with pytest.raises(ulna.Error, match="precision must be one of 'float32', 'float16', 'bfloat16'"):
         ulna.load(model_with(lambda net, x: x), precision=precision)
