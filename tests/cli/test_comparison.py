@@ -26,7 +26,8 @@ def has_gpu(monkeypatch):
 
 @pytest.fixture(autouse=True)
 def small_machine(monkeypatch):
-    """It has two cores, and no GPU."""
+    """It has two cores, no GPU, and no 16-bit arithmetic."""
+    monkeypatch.setenv("ULNA_CPU_ISA", "portable")
     monkeypatch.setenv("ULNA_OPENCL_DEVICE", "no such device")
     monkeypatch.setattr(comparison, "usable_cpus", lambda: 2)
     monkeypatch.setattr(comparison, "default_threads", lambda: 2)
@@ -91,7 +92,7 @@ def test_rivals_take_turns_and_the_best_is_named(command, monkeypatch, turns, ke
     monkeypatch.setattr(comparison, "wait_for_quiet", lambda: turns.append("quiet"))
     lines = [" ".join(line.split()) for line in command("bench negate.onnx --runs 1").text.splitlines()]
     assert (turns[1::2], set(turns[::2])) == ([1, 2, 0, 2, 1, 1, 2], {"quiet"})
-    assert lines[-7:-4] == ["CpuAcc 2 2.000 1.00x", "CpuAcc 1 3.000 1.50x", "CpuRef 100.000 50.00x"]
+    assert lines[-9:-6] == ["CpuAcc 2 2.000 1.00x", "CpuAcc 1 3.000 1.50x", "CpuRef 100.000 50.00x"]
     assert lines[-2:] == [
         "best --backends CpuAcc,CpuRef --threads 2",
         "in Python ulna.load(path, backends=['CpuAcc', 'CpuRef'], threads=2)",

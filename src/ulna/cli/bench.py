@@ -1,4 +1,4 @@
-"""Measure a model's load time, latency and peak memory, and find its fastest backend and number of threads."""
+"""Measure a model's load time, latency and peak memory, and find its fastest backend, threads and precision."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import resource
 import shlex
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ import numpy as np
 from ulna.backends import names_in_environment
 from ulna.cli.comparison import Comparison
 from ulna.cli.options import add_input_arguments, add_json_argument, add_model_arguments, add_runs_argument, load_model
+from ulna.cli.precisions import compare_precisions
 from ulna.cli.readers.inputs import feed_maker
 from ulna.cli.terminal import json_text, progress_bar
 from ulna.cli.timing import WARM_UP_SECONDS, feed_records, feeds_text, latencies
@@ -31,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
         "Inputs are made up if none are given. The first figures are for the model as `ulna run` would load it. Then "
         "each usable backend, and CpuAcc with each number of threads, takes turns to run it. --backends and --threads "
-        "narrow that comparison."
+        "narrow that comparison. Last, each lower precision that a backend has is compared with float32."
     )
     add_model_arguments(parser)
     add_input_arguments(parser)
@@ -65,7 +66,10 @@ def execute(options: argparse.Namespace) -> str:
     }
     model.close()
     with progress_bar("comparing") as show_progress:
-        figures |= Comparison(options, feeds, median, figures["peak_memory_bytes"]).run(show_progress)
+        comparison = Comparison(options, feeds, median, figures["peak_memory_bytes"])
+        figures |= comparison.run(show_progress)
+    with progress_bar("comparing precisions") as show_progress:
+        figures |= compare_precisions(comparison, show_progress)
     return json_text(figures) if options.json else f"{_text(figures)}\n\n{_comparison_text(figures)}"
 
 
@@ -101,9 +105,29 @@ def _comparison_text(figures: Mapping[str, Any]) -> str:
             times = f"{each['median_ms']:.3f}", f"{each['median_ms'] / best['median_ms']:.2f}x"
             rows.append((", ".join(each["backends"]), str(each["load"].get("threads", "")), *times))
         parts.append(table(rows, "<>>>"))
+        if figures["precisions"]:
+            parts.append(_precisions_table(figures["precisions"]))
+        notes += _precision_notes(figures["skipped_precisions"])
         arguments = ", ".join(f"{name}={value!r}" for name, value in best["load"].items())
         notes += [("best", _flags(best["load"])), ("in Python", f"ulna.load(path, {arguments})")]
     return "\n\n".join([*parts, "\n".join(f"{name:<13}{escaped(note)}" for name, note in notes)])
+
+
+def _precisions_table(records: Sequence[Mapping[str, Any]]) -> str:
+    rows = [("precision", "computed by", "median ms", "in float32", "speedup", "error")]
+    for each in records:
+        times = f"{each['median_ms']:.3f}", f"{each['float32_ms']:.3f}", f"{each['speedup']:.2f}x"
+        error = "varies" if each["error"] is None else f"{each['error']:.2g}"
+        rows.append((each["precision"], ", ".join(each["backends"]), *times, error))
+    return table(rows, "<<>>>>")
+
+
+def _precision_notes(skipped: Sequence[Mapping[str, str]]) -> list[tuple[str, str]]:
+    """Give one line to the backends that share a reason for leaving out a precision."""
+    backends: dict[tuple[str, str], list[str]] = {}
+    for each in skipped:
+        backends.setdefault((each["precision"], each["reason"]), []).append(each["backend"])
+    return [(precision, f"{', '.join(names)}: {reason}") for (precision, reason), names in backends.items()]
 
 
 def _flags(arguments: Mapping[str, Any]) -> str:

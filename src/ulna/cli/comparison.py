@@ -35,13 +35,16 @@ _MOST_KEPT_BYTES = 10**9
 
 
 @dataclass
-class _Configuration:
+class Configuration:
     arguments: dict[str, Any]
     """For `load`."""
     model: ulna.Model | None = None
     computing: list[str] = field(default_factory=list)
     seconds: float = math.inf
     """The median of its best round."""
+    failure: str = ""
+    outputs: list[Mapping[str, Array]] = field(default_factory=list)
+    """Those of two runs, if they were asked for."""
 
 
 class Comparison:
@@ -54,21 +57,16 @@ class Comparison:
         self._patience = max(_PATIENCE_SECONDS, _HOPELESS * seconds)
         self._skipped: list[tuple[str, str]] = []
         self._configurations = [
-            _Configuration(arguments) for backends in self._lists() for arguments in self._arguments(backends)
+            Configuration(arguments) for backends in self._lists() for arguments in self._arguments(backends)
         ]
-        self._keeps_models = peak_bytes * len(self._configurations) <= _MOST_KEPT_BYTES
+        self._peak_bytes = peak_bytes
 
     def run(self, show_progress: Callable[[float], None]) -> dict[str, Any]:
-        """Time the configurations in turns, so that a spell of noise or heat does not fall on one alone."""
-        rivals = self._configurations
-        for number in range(_ROUNDS):
-            for place, each in enumerate(rivals, 1):
-                self._take_turn(each)
-                show_progress((number + place / len(rivals)) / _ROUNDS)
-            best = min((each.seconds for each in rivals), default=math.inf)
-            rivals = [each for each in reversed(rivals) if each.seconds < _HOPELESS * best]
-            if len(rivals) < 2:
-                break
+        """Time each backend and number of threads, and report them."""
+        self.race(self._configurations, show_progress)
+        self._skipped += [
+            (each.arguments["backends"][0], each.failure) for each in self._configurations if each.failure
+        ]
         records = [
             {"backends": each.computing, "median_ms": each.seconds * 1e3, "load": each.arguments}
             for each in sorted(self._configurations, key=lambda each: each.seconds)
@@ -76,6 +74,31 @@ class Comparison:
         ]
         skipped = [{"backend": name, "reason": reason} for name, reason in dict.fromkeys(self._skipped)]
         return {"comparison": records, "best": records[0] if records else None, "skipped": skipped}
+
+    def leaders(self) -> list[Configuration]:
+        """List the fastest configuration of each backend that `run` did not find hopeless, the best first."""
+        ranked = sorted(self._configurations, key=lambda each: each.seconds)
+        found: dict[str, Configuration] = {}
+        for each in ranked:
+            if each.seconds < _HOPELESS * ranked[0].seconds:
+                found.setdefault(each.arguments["backends"][0], each)
+        return [*found.values()]
+
+    def race(
+        self, entrants: list[Configuration], show_progress: Callable[[float], None], *, keeps_outputs: bool = False
+    ) -> None:
+        """Time configurations in turns, so that a spell of noise or heat does not fall on one alone."""
+        rivals, keeps_models = entrants, self._peak_bytes * len(entrants) <= _MOST_KEPT_BYTES
+        for number in range(_ROUNDS):
+            for place, each in enumerate(rivals, 1):
+                self._take_turn(each, keeps_model=keeps_models, keeps_outputs=keeps_outputs)
+                show_progress((number + place / len(rivals)) / _ROUNDS)
+            best = min((each.seconds for each in rivals), default=math.inf)
+            rivals = [each for each in reversed(rivals) if each.seconds < _HOPELESS * best]
+            if len(rivals) < 2:
+                break
+        for each in entrants:
+            each.model = None
 
     def _lists(self) -> list[list[str]]:
         """List each usable backend, with those behind it that take what it refuses."""
@@ -112,19 +135,21 @@ class Comparison:
             return [{**given, "threads": each} for each in ([options.threads] if options.threads else thread_counts())]
         return [{**given, "threads": options.threads} if options.threads and backends != ["CpuRef"] else given]
 
-    def _take_turn(self, each: _Configuration) -> None:
+    def _take_turn(self, each: Configuration, *, keeps_model: bool, keeps_outputs: bool) -> None:
         first = each.arguments["backends"][0]
         try:
             model = each.model or ulna.load(self._options.model, **each.arguments)
             if each.model is None:
                 each.computing = self._run_first(model, first)
+            if keeps_outputs and not each.outputs:
+                each.outputs = [model.run(self._feeds) for _ in range(2)]
             wait_for_quiet()
             timed = latencies(model, self._feeds, 1, _TURN_SECONDS, most=self._options.runs or math.inf)
             each.seconds = min(each.seconds, float(np.median(timed[len(timed) // 4 :])))  # the others warm up
-            each.model = model if self._keeps_models else None
+            each.model = model if keeps_model else None
         except (ulna.Error, MemoryError) as error:
             each.seconds, each.model = math.inf, None
-            self._skipped.append((first, str(error) or "there is not enough free memory"))
+            each.failure = str(error) or "there is not enough free memory"
 
     def _run_first(self, model: ulna.Model, first: str) -> list[str]:
         """Give the backends that computed. Placement would also name those of a branch that is not taken."""
