@@ -101,3 +101,13 @@ def test_other_functions_are_within_a_few_units_in_the_last_place(target):
         with np.errstate(over="ignore"):
             expected = meaning.compute(name, FLOAT64, [x.astype(FLOAT64)]).astype(FLOAT32)
         np.testing.assert_allclose(found, expected, rtol=6e-7, atol=3e-38, err_msg=name)
+
+
+def test_logarithms_and_sines_keep_their_precision_at_their_roots_and_for_any_magnitude(target):
+    roots = np.arange(1, 2**22, 997) * (np.pi / 2)
+    x = np.concatenate([roots, -roots, 1 + np.arange(-500, 500) * 2.0**-20, np.geomspace(2e-38, 3e38, 3000)])
+    x = np.random.default_rng(0).permutation(x.astype(FLOAT32))
+    functions = {op: lambda x, op=op: scalar.call(op, x) for op in ["log", "log1p", "sin", "cos"]}
+    for name, found, _ in compute(target, functions, x):
+        expected = meaning.compute(name, FLOAT64, [x.astype(FLOAT64)])
+        np.testing.assert_allclose(found, expected, rtol=6e-7, err_msg=name)

@@ -1,4 +1,4 @@
-"""exp, tanh and erf of float32 as plain arithmetic, for targets whose own versions are not vectorised.
+"""Transcendental functions of float32 as plain arithmetic, for targets whose own versions are not vectorised.
 
 The coefficients are minimax fits for relative error, over the range that each function clamps its argument to.
 Results are within four units in the last place.
@@ -9,9 +9,9 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from ulna.ir.scalar.dtypes import FLOAT32, INT32
-from ulna.ir.scalar.expr import Expr, bitcast, call, literal
-from ulna.ir.scalar.functions import clamp, maximum
+from ulna.ir.scalar.dtypes import FLOAT32, FLOAT64, INT32
+from ulna.ir.scalar.expr import Expr, bitcast, call, cast, literal, select
+from ulna.ir.scalar.functions import clamp, equal, maximum
 
 ROUNDER = 1.5 * 2**23
 """Adding it to a float32 below 2**22 rounds that to a whole number, which the sum's low bits then hold."""
@@ -22,6 +22,15 @@ _ERF_TOP = (1.12837915, 0.19040695, 0.0527487917, 0.00376563891, 0.000284883427,
 _ERF_BOTTOM = (1, 0.502076507, 0.114109316, 0.0149692604, 0.00116254122, 3.80917413e-05)
 _TANH_TOP = (1, 0.133797196, 0.00349403651, 2.05835112e-05, 1.33191091e-08)
 _TANH_BOTTOM = (1, 0.467130349, 0.0258710808, 0.000328309594, 7.76203557e-07)
+_LOG = (-0.499999916, 0.333339503, -0.250017557, 0.199620684, -0.165704948, 0.149180026, -0.143076423, 0.0873491205)
+_SINE = (1, -0.166666595, 0.00833306622, -0.000198096009, 2.60577598e-06)
+
+SINE_REACH = 2.0**22
+"""Up to here `sin` and `cos` hold. A target must compute them in another way beyond."""
+
+_PI_HIGH, _PI_LOW = 3.141592651605606, 1.984187159361081e-09
+"""The first has 29 bits, so its product with a number of half turns is exact."""
+_ROOT_OF_HALF_BITS = 0x3F3504F3
 
 
 def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
@@ -63,4 +72,39 @@ def tanh(x: Expr) -> Expr:
     return _odd_ratio(x, 10, _TANH_TOP, _TANH_BOTTOM)
 
 
-APPROXIMATIONS: dict[str, Callable[[Expr], Expr]] = {"exp": exp, "erf": erf, "tanh": tanh}
+def log(x: Expr) -> Expr:
+    """`n ln 2 + log(1 + f)`, where `x` is `2**n * (1 + f)` and `1 + f` is within a factor of the root of 2 from 1."""
+    is_subnormal = x < 2.0**-126
+    bits = bitcast(select(is_subnormal, x * 2.0**24, x), INT32)
+    exponent = (bits - _ROOT_OF_HALF_BITS) >> 23
+    f = bitcast(bits - (exponent << 23), FLOAT32) - 1
+    n = cast(exponent, FLOAT32) - select(is_subnormal, literal(24, FLOAT32), 0)
+    result = call("muladd", n, math.log(2), call("muladd", f * f, _polynomial(f, _LOG), f))
+    return select(x > 0, select(x < math.inf, result, x), select(equal(x, 0), literal(-math.inf, FLOAT32), math.nan))
+
+
+def log1p(x: Expr) -> Expr:
+    """`log(1 + x)`, with a second term that puts back what rounding the sum lost."""
+    total = 1 + x
+    return select(equal(total, 1), x, log(total) + select(abs(x) < 1, (x - (total - 1)) / total, 0))
+
+
+def sin(x: Expr) -> Expr:
+    return _sine(x, 0)
+
+
+def cos(x: Expr) -> Expr:
+    return _sine(x, 0.5)
+
+
+def _sine(x: Expr, lead: float) -> Expr:
+    """`sin(x + lead * pi)`. Half turns are taken off in float64, so that a result near zero keeps its precision."""
+    wide, rounder = cast(x, FLOAT64), 1.5 * 2**52
+    whole = call("muladd", wide, 1 / math.pi, lead) + rounder - rounder
+    rest = cast(wide - (whole - lead) * _PI_HIGH - (whole - lead) * _PI_LOW, FLOAT32)
+    result = clamp(rest * _polynomial(rest * rest, _SINE), -1, 1)
+    return bitcast(bitcast(result, INT32) ^ (bitcast(cast(whole, FLOAT32) + ROUNDER, INT32) << 31), FLOAT32)
+
+
+APPROXIMATIONS: dict[str, Callable[[Expr], Expr]] = {"exp": exp, "erf": erf, "tanh": tanh, "log": log, "log1p": log1p}
+SINES: dict[str, Callable[[Expr], Expr]] = {"sin": sin, "cos": cos}

@@ -12,7 +12,7 @@ from ulna.backends.cpu_acc.target import neon
 from ulna.backends.cpu_acc.target.isa import Isa
 from ulna.ir import scalar
 from ulna.ir.scalar import Expr
-from ulna.ir.scalar.approximations import APPROXIMATIONS, ROUNDER
+from ulna.ir.scalar.approximations import APPROXIMATIONS, ROUNDER, SINE_REACH, SINES
 from ulna.ir.scalar.dtypes import BOOL, FLOAT32, FLOAT64, INT16, DType, integer_limits
 from ulna.ir.scalar.halves import expand_cast
 from ulna.native.ir_builder import Value
@@ -42,6 +42,8 @@ def lowered(root: Expr, isa: Isa) -> Expr:
     def lower(expr: Expr) -> Expr | None:
         if expr.op in APPROXIMATIONS and expr.dtype == FLOAT32:
             return APPROXIMATIONS[expr.op](expr.args[0])
+        if expr.op in SINES and expr.dtype == FLOAT32:
+            return scalar.make("within_reach", FLOAT32, [expr.args[0], SINES[expr.op](expr.args[0])], expr.op)
         return expand_cast(expr.args[0], expr.dtype, has_float16=isa.has_float16) if expr.op == "cast" else None
 
     return scalar.transform(scalar.transform(root, _stay_in_floats), lower)
@@ -82,7 +84,7 @@ def _is_parameter(number: Expr) -> bool:
 
 @functools.cache
 def _coefficients() -> frozenset[Expr]:
-    approximations = (each(scalar.operand(0, FLOAT32)) for each in APPROXIMATIONS.values())
+    approximations = (each(scalar.operand(0, FLOAT32)) for each in (APPROXIMATIONS | SINES).values())
     return frozenset(scalar.walk(scalar.literal(ROUNDER, FLOAT32), *approximations))
 
 
@@ -95,6 +97,8 @@ def compute(code: Frame, expr: Expr, args: list[Value]) -> Value:
             return _cast(code, args[0], source, expr.dtype)
         case "bitcast":
             return code.convert("bitcast", args[0], element_of(expr.dtype))
+        case "within_reach":
+            return _within_reach(code, expr.data, *args)
         case "from_float16":
             return code.convert("fpext", code.convert("bitcast", args[0], "half"), "float")
         case "to_float16":
@@ -109,6 +113,20 @@ def compute(code: Frame, expr: Expr, args: list[Value]) -> Value:
             x, bound = args  # in this order it is one instruction, and a NaN comes through
             return code.select(code.compare("olt" if expr.op == "min" else "ogt", bound, x), bound, x)
     return operate(code, expr.op, source, *args)
+
+
+def _within_reach(code: Frame, function: str, x: Value, approximation: Value) -> Value:
+    """Take the approximation of a sine or a cosine, but the C library's result in lanes whose angle is too large."""
+    is_beyond = code.compare("ogt", code.intrinsic("fabs", x), code.constant(SINE_REACH, "float"))
+    mask = code.convert("bitcast", is_beyond, f"i{x.lanes}", 1)
+    angles, results = code.stack("float", x.lanes), code.stack("float", x.lanes)
+    chosen, has_any = [approximation], code.compare("ne", mask, code.constant(0, mask.element))
+    with code.loop(0, code.convert("zext", has_any, "i64"), carry=chosen):  # a branch cannot pass on registers
+        code.store(x, angles)
+        with code.loop(0, x.lanes) as lane:
+            code.store(code.call(f"{function}f", "float", 1, code.load(angles, "float", lane)), results, lane)
+        chosen[0] = code.select(is_beyond, code.load(results, "float", 0, x.lanes), approximation)
+    return chosen[0]
 
 
 def _is_number(expr: Expr) -> bool:
