@@ -16,8 +16,6 @@ class Published:
     check_answer: Callable | None = None
     """Takes the outputs for the stored arrays."""
     is_all_integer: bool = False
-    on_cpu_ref: frozenset[str] = frozenset()
-    """The operators that CpuRef has a part in, when it comes last."""
     is_chaotic: bool = False
     """See `test_dynamic_quantization`, which is the sharp test of such a model. Whether the peer's two sets of kernels
     part on one input is chance, so here their distance is the largest over all the inputs."""
@@ -60,7 +58,7 @@ MODELS = {
     "movie_review": Published(rearranged),
     "ocr_detect": Published(crops((64, 352), (160, 96))),
     "ocr_read": Published(crops((48, 200), (48, 37))),
-    "piper": Published(phonemes, on_cpu_ref=frozenset(["RandomNormalLike"])),
+    "piper": Published(phonemes),
     "pose_landmark": Published(poses),
     "resnet8_int8": Published(photos(128), is_all_integer=True),
     "resnet50": Published(imagenet_batches, best_class(88)),

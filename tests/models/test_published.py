@@ -80,7 +80,7 @@ def test_one_load_gives_the_right_answer_for_every_input(name, target, cached_mo
 
     assert target.backend in {backend for layer in model.placement for backend in layer.backends}
     if target.backend != "CpuRef":
-        assert {layer.op for layer in model.placement if "CpuRef" in layer.backends} == row.on_cpu_ref
+        assert not [layer.op for layer in model.placement if "CpuRef" in layer.backends]
     wrong = {case: reference.disagreements(outputs[case]) for case, reference in references_of(name).items()}
     assert not any(wrong.values()), wrong
     if row.check_answer:

@@ -64,6 +64,8 @@ class _GuardedMemory(CpuMemory):
 
     def execute(self, sizes, inputs, outputs):
         super().execute(sizes, inputs, outputs)
+        if self._workload.counters.size:  # it draws random numbers, so no run can be repeated
+            return
         for side in _SIDES:
             memory = CpuMemory(self._workload)
             held = self._move(memory, sizes, side)

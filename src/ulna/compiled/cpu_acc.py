@@ -47,6 +47,8 @@ class CpuExecutable:
     """The aligned bytes of each, by its place, in the order of use."""
     checks: tuple[tuple[int, IndexCheck], ...]
     """Each with the place for the address at which a kernel notes a bad index."""
+    counters: tuple[int, ...]
+    """The places for the addresses of the words that count a workload's random draws."""
     sizes: SizeProgram
     thread_count: Symbol
     """The symbol that stands for it in `sizes`, so that one executable serves any number of threads."""

@@ -276,7 +276,7 @@ def test_the_environment_overrules_the_program(session, monkeypatch):
 
 
 def test_a_layer_falls_back_only_to_a_listed_backend(session):
-    content = one_node("DFT", np.ones((1, 521, 1), np.float32))  # a long prime length
+    content = one_node("DFT", np.ones((1, 2**22 + 1, 1), np.float32))  # too long for kernels
     (message,) = session(content).messages
     assert message.startswith("WARNING: DFT 'dft0' runs on")
     with pytest.raises(RuntimeError, match="dft0"):

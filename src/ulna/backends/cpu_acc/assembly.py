@@ -14,6 +14,7 @@ from ulna.backends.cpu_acc.target.isa import Isa
 from ulna.backends.cpu_acc.weights import Weights
 from ulna.compiled.cpu_acc import CpuExecutable
 from ulna.compiler.arena import plan_arena
+from ulna.compiler.fusion.host import Counter
 from ulna.compiler.fusion.kernels import Kernel, Program
 from ulna.compiler.fusion.lifetimes import phases_of, temporary_lives
 from ulna.ir import dims
@@ -65,6 +66,7 @@ def assemble(
         table=np.array([*map(_known_word, meanings)], INT64),
         weights={place_of[buffer]: content for buffer, content in weights.placed.items()},
         checks=tuple((place, each) for each, place in place_of.items() if isinstance(each, IndexCheck)),
+        counters=tuple(place for each, place in place_of.items() if isinstance(each, Counter)),
         sizes=sizes.finish([*fields, *map(sizes.value, words.values())]),
         thread_count=THREADS,
         temporaries=len(temporaries),

@@ -8,13 +8,14 @@ from dataclasses import dataclass, replace
 from ulna.compiler.fusion import folds, kernels, ordered
 from ulna.compiler.fusion.affine import row_major
 from ulna.compiler.fusion.boundaries import has_template, stored_nodes
-from ulna.compiler.fusion.host import HostKernel
+from ulna.compiler.fusion.host import Counter, HostKernel
 from ulna.compiler.fusion.kernels import Buffer, Kernel, Product, Program, View, as_view, has_fold, size_value
 from ulna.compiler.fusion.online_attention import AttentionKernel
 from ulna.ir import dims, ops, scalar
 from ulna.ir.checks import IndexCheck
 from ulna.ir.dims import Dim, Shape
 from ulna.ir.graph import Node, Source
+from ulna.ir.reference.host import is_random
 from ulna.ir.scalar import Expr, functions
 from ulna.ir.scalar.dtypes import INT64, integer_limits, is_arithmetic
 
@@ -69,10 +70,7 @@ class _Grouper:
         elif isinstance(node.op, ops.Attention):
             self._attention(node, node.op)
         elif isinstance(node.op, ops.Host):
-            operands, target = tuple(map(self._whole, node.inputs)), self.allocate(node)
-            self.kernels.append(
-                HostKernel(target, kernels.load(target), node.sources, name=node.op.name, operands=operands)
-            )
+            self._host(node, node.op)
         elif isinstance(node.op, ops.Cumulate):
             term, sources = self._unless(node.inputs[0], has_fold), node.sources | self._lazy[node.inputs[0]].sources
             self.kernels.append(ordered.cumulate_kernel(node.op, self.allocate(node), term, sources))
@@ -148,6 +146,20 @@ class _Grouper:
         picks, update = range(op.axis, op.axis + indices[0].rank - op.batch_rank), self._unless(updates, has_fold)
         sources = node.sources.union(*(self._lazy[each].sources for each in node.inputs[1:]))
         self.kernels.append(ordered.scatter_kernel(op, whole.buffer, updates.shape, picks, address, update, sources))
+
+    def _host(self, node: Node, op: ops.Host) -> None:
+        operands, target = tuple(map(self._whole, node.inputs)), self.allocate(node)
+        self.kernels.append(
+            HostKernel(
+                target,
+                kernels.load(target),
+                node.sources,
+                name=op.name,
+                operands=operands,
+                attributes=tuple(op.attributes.items()),
+                counter=Counter() if is_random(op) else None,
+            )
+        )
 
     def _attention(self, node: Node, op: ops.Attention) -> None:
         queries, keys, values = map(self._rows, node.inputs[:3])

@@ -4,9 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 from ulna.compiler.fusion.kernels import Buffer, Kernel, View
 from ulna.ir.dims import Dim
+from ulna.ir.scalar.dtypes import UINT64, DType
+
+
+@dataclass(frozen=True, eq=False)
+class Counter(Buffer):
+    """A word that is 0 when a workload is linked, and that all its runs then share."""
+
+    dtype: DType = UINT64
+    size: Dim = 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,6 +25,9 @@ class HostKernel(Kernel):
 
     name: str
     operands: tuple[View, ...]
+    attributes: tuple[tuple[str, Any], ...] = ()
+    counter: Counter | None = None
+    """The state of a random operator."""
 
     is_opaque = True
 

@@ -10,7 +10,7 @@ _BYTE_PRODUCTS = "Both operands must be int8 or uint8."
 _RECURRENT = (
     "The activations must be Relu, Sigmoid, Softsign or Tanh, so activation_alpha and activation_beta are refused."
 )
-_RANDOM = "The numbers are NumPy's, so a seed repeats them in Ulna, but does not give another engine's."
+_RANDOM = "A seed gives the same series on every backend of Ulna, but not another engine's."
 _CASTS = "The 8-bit and 4-bit floats and the 4-bit and 2-bit integers can be cast from, if constant, but not cast to."
 _ATTENTION = "do_rotary and past_present_share_buffer are refused, and so is a mask of rank 4."
 _INTERPOLATION = "Only floats and 8-bit integers can be interpolated, and an axis may have at most 2**24 elements."
@@ -119,20 +119,20 @@ LIMITS: dict[str, str] = {
 }
 """What is refused, or differs from the specification or from ONNX Runtime."""
 
-_DRAWING = "Drawing the numbers, always."
-_TRANSFORM = "The transform itself, if its length is not constant or has a prime factor above 512."
+_TRANSFORM = "The transform itself, if its length is not constant or is above 2**22."
 
-NEEDS_CPU_REF: dict[str, str] = {
+NEEDS_CPU_REF: dict[str, str] = {"DFT": _TRANSFORM, "STFT": _TRANSFORM, "Unique": "Finding the equal elements, always."}
+"""Which part of an operator has no kernel, and when. The rest of it runs on any backend."""
+
+_DRAWING = "Drawing the random bits."
+
+NEEDS_CPU: dict[str, str] = {
     "Bernoulli": _DRAWING,
-    "DFT": _TRANSFORM,
+    "NonMaxSuppression": "Choosing the boxes.",
     "RandomNormal": _DRAWING,
     "RandomNormalLike": _DRAWING,
     "RandomUniform": _DRAWING,
     "RandomUniformLike": _DRAWING,
-    "STFT": _TRANSFORM,
-    "Unique": "Finding the equal elements, always.",
+    "TopK": "The sorting.",
 }
-"""Which part of an operator has no kernel, and when. The rest of it runs on any backend."""
-
-NEEDS_CPU: dict[str, str] = {"NonMaxSuppression": "Choosing the boxes.", "TopK": "The sorting."}
 """The same for the parts that CpuAcc can run too."""

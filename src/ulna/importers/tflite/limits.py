@@ -102,16 +102,19 @@ NEEDS_CPU_REF: dict[str, str] = {
     "CAST": _COMPLEX128,
     "COMPLEX_ABS": _COMPLEX128,
     "IMAG": _COMPLEX128,
+    "REAL": _COMPLEX128,
+    "RFFT2D": "The transform, if a length is not constant or is above 2**22.",
+    "UNIQUE": "Finding the equal elements.",
+}
+"""The part of an operator that only CpuRef can run. Any backend can run the rest."""
+
+NEEDS_CPU: dict[str, str] = {
+    "CUSTOM:TFLite_Detection_PostProcess": _SUPPRESSION,
     "MULTINOMIAL": _RANDOM_BITS,
     "NON_MAX_SUPPRESSION_V4": _SUPPRESSION,
     "NON_MAX_SUPPRESSION_V5": _SUPPRESSION,
     "RANDOM_STANDARD_NORMAL": _RANDOM_BITS,
     "RANDOM_UNIFORM": _RANDOM_BITS,
-    "REAL": _COMPLEX128,
-    "RFFT2D": "The transform, if a length is not constant or has a prime factor above 512.",
-    "UNIQUE": "Finding the equal elements.",
+    "TOPK_V2": "The sorting.",
 }
-"""The part of an operator that only CpuRef can run. Any backend can run the rest."""
-
-NEEDS_CPU: dict[str, str] = {"CUSTOM:TFLite_Detection_PostProcess": _SUPPRESSION, "TOPK_V2": "The sorting."}
 """The same for the parts that CpuAcc can run too."""

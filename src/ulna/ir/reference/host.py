@@ -12,7 +12,7 @@ from ulna.ir import ops
 from ulna.ir.reference import fourier, generators, selection
 from ulna.ir.scalar.dtypes import Array
 
-OPERATORS: dict[str, Callable[..., Array] | type[generators.Generator]] = {
+OPERATORS: dict[str, Callable[..., Array] | type[generators.Draws]] = {
     "ascending_order": selection.ascending_order,
     "descending_order": selection.descending_order,
     "first_occurrences": selection.first_occurrences,
@@ -22,9 +22,8 @@ OPERATORS: dict[str, Callable[..., Array] | type[generators.Generator]] = {
     "rfft2": fourier.real_transform_2d,
     "real": np.real,
     "imag": np.imag,
-    "random_normal": generators.Normal,
-    "random_uniform": generators.Uniform,
-    "random_bits": generators.Philox,
+    "next_draw": generators.Draws,
+    "philox": generators.philox,
     "recorded": lambda *, array: array,
 }
 """A function takes a node's inputs, and its attributes by keyword. A generator is made from the attributes."""

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ulna.errors import InputError
 from ulna.ir.scalar.dtypes import FLOAT32, INT32, INT64, Array
 
 
@@ -72,8 +71,6 @@ def suppress_softly(
 
     A survivor removes the boxes that overlap it by `overlap` or more. If `sigma` is not 0 it lowers the others' scores.
     """
-    if not (0 <= overlap <= 1 and sigma >= 0):
-        raise InputError(f"the overlap threshold must be from 0 to 1 and sigma at least 0, not {overlap} and {sigma}")
     boxes, waiting = _Boxes(corners), np.flatnonzero(scores > least_score)
     scores, decay = scores[waiting], FLOAT32.type(-0.5 / sigma if sigma else 0)
     found: list[tuple[int, int]] = []

@@ -16,7 +16,7 @@ from ulna.ir.graph import Node
 from ulna.ir.scalar import functions
 from ulna.ir.scalar.dtypes import FLOAT32, INT32, INT64
 from ulna.ir.types import TensorType
-from ulna.layers.builder import constant, emit, require_at_most, require_equal, size_scalar
+from ulna.layers.builder import constant, emit, require_at_most, require_equal, size_scalar, sizes_in
 from ulna.layers.tensor.elementwise import apply, cast, clamp, multiply
 from ulna.layers.tensor.indexing import gather
 from ulna.layers.tensor.movement import (
@@ -32,7 +32,7 @@ from ulna.layers.tensor.movement import (
     squeeze,
     transpose,
 )
-from ulna.layers.tensor.ordering import top_k
+from ulna.layers.tensor.ordering import MOST_RANKED, top_k
 from ulna.layers.tensor.reduction import arg_reduce, reduce
 from ulna.layers.tensor.selection import survivors
 
@@ -163,6 +163,9 @@ def suppress_softly(
     require_at_most(0, most, "the number of boxes to keep must be at least {}, not {}")
     most = dims.maximum(most, 0)
     corners, scores, *settings = (cast(each, FLOAT32) for each in (corners, scores, overlap, least_score, sigma))
+    (is_valid,) = sizes_in(apply(lambda x, y: scalar.cast((x >= 0) & (x <= 1) & (y >= 0), INT32), *settings[::2]))
+    require_equal(is_valid, 1, "the overlap threshold must be from 0 to 1, and sigma at least 0")
+    require_at_most(scores.shape[0], MOST_RANKED, "{} boxes are too many to sort; the limit is {}")
     result = TensorType(INT32, (most, 2))
     rows = emit(ops.Host("suppress_softly", result), corners, scores, size_scalar(most), *settings)
     boxes, bits = (squeeze(column, [1]) for column in split(rows, 1, [1, 1]))

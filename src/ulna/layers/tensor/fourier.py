@@ -12,16 +12,17 @@ from ulna.ir.dims import Dim
 from ulna.ir.graph import Node
 from ulna.ir.reference import fourier
 from ulna.ir.reference.movement import numbers
-from ulna.ir.scalar.dtypes import FLOAT64
+from ulna.ir.scalar.dtypes import FLOAT64, Array
 from ulna.ir.types import TensorType
 from ulna.layers.builder import constant, emit, require_at_most, require_equal, size_scalar
 from ulna.layers.nn.linear import matmul
-from ulna.layers.tensor.elementwise import apply, cast, reals
+from ulna.layers.tensor.elementwise import apply, cast, multiply, reals
 from ulna.layers.tensor.indexing import gather
-from ulna.layers.tensor.movement import move_axis, pad, reshape, take_ranges
+from ulna.layers.tensor.movement import move_axis, narrow, pad, reshape, take_ranges
 
 _LONGEST_PRODUCT = 512
-"""Up to this prime length a transform is a matrix product, with at most 4 MB of float32 weights."""
+"""Up to this prime length a transform is a matrix product, with at most 4 MB of float32 weights.
+A longer one is a convolution, which transforms of a power of two compute."""
 
 _LONGEST_UNSPLIT = 128
 """A longer transform is split into two sets of shorter ones, if its length has factors."""
@@ -48,7 +49,7 @@ def transform(x: Node, length: Dim, *, is_inverse: bool = False, is_one_sided: b
     kind, front = {"is_inverse": is_inverse, "is_one_sided": is_one_sided}, x.shape[:-2]
     if not (isinstance(length, int) and has_kernels(length)):
         result = emit(ops.Host("fft", TensorType(fitted.dtype, (*front, *given)), kind), fitted, size_scalar(length))
-    elif _factor_of(length) is None:
+    elif _factor_of(length) is None and length <= _LONGEST_PRODUCT:
         result = _as_product(fitted, length, **kind)
     else:
         whole = _mirrored(fitted, length) if is_inverse and is_one_sided else fitted
@@ -59,10 +60,7 @@ def transform(x: Node, length: Dim, *, is_inverse: bool = False, is_one_sided: b
 
 def has_kernels(length: int) -> bool:
     """Tell whether a transform of this length comes down to matrix products, which every backend takes."""
-    if length > _LONGEST:
-        return False
-    factor = _factor_of(length)
-    return length <= _LONGEST_PRODUCT if factor is None else has_kernels(factor) and has_kernels(length // factor)
+    return length <= _LONGEST
 
 
 def _factor_of(length: int) -> int | None:
@@ -83,16 +81,36 @@ def _as_product(x: Node, length: int, *, is_inverse: bool, is_one_sided: bool = 
 def _in_steps(x: Node, length: int, *, is_inverse: bool) -> Node:
     """Transform by Cooley and Tukey's method: down the columns of a matrix, by twiddle factors, and along its rows."""
     if (columns := _factor_of(length)) is None:
-        return _as_product(x, length, is_inverse=is_inverse)
+        return (_as_product if length <= _LONGEST_PRODUCT else _by_chirps)(x, length, is_inverse=is_inverse)
     front, rows = x.shape[:-2], length // columns
     matrix = reshape(x, (dims.product(front), rows, columns, x.shape[-1]))
     down = _in_steps(move_axis(matrix, 1, 2), rows, is_inverse=is_inverse)
-    angles = np.outer(np.arange(columns), np.arange(rows))[..., None] * ((1 if is_inverse else -1) * 2 * np.pi / length)
-    cosines, sines = (constant(each, x.dtype) for each in (np.cos(angles) * [1, 1], np.sin(angles) * [-1, 1]))
-    swapped = take_ranges(down, [0, 0, 0, 1], [1, 1, 1, -1], down.shape)
-    turned = apply(lambda a, b, cosine, sine: a * cosine + b * sine, down, swapped, cosines, sines)
+    angles = np.outer(np.arange(columns), np.arange(rows)) * ((1 if is_inverse else -1) * 2 * np.pi / length)
+    turned = _times(down, np.exp(1j * angles))
     along = _in_steps(move_axis(turned, 1, 2), columns, is_inverse=is_inverse)
     return reshape(move_axis(along, 1, 2), (*front, length, 2))
+
+
+def _by_chirps(x: Node, length: int, *, is_inverse: bool) -> Node:
+    """Transform by Bluestein's method: multiply by a chirp, convolve with its conjugate, and multiply by it again."""
+    padded, places = 1 << (2 * length - 2).bit_length(), np.arange(length)
+    chirp = np.exp((1j if is_inverse else -1j) * np.pi / length * (places * places % (2 * length)))
+    kernel = np.zeros(padded, complex)
+    kernel[places] = kernel[-places] = chirp.conj()
+    signal = pad(_times(x, chirp), [0] * x.rank, [*[0] * (x.rank - 2), padded - length, 0])
+    spectrum = _times(_in_steps(signal, padded, is_inverse=False), np.fft.fft(kernel))
+    convolved = narrow(_in_steps(spectrum, padded, is_inverse=True), -2, 0, length)
+    return _times(convolved, chirp / length if is_inverse else chirp)
+
+
+def _times(x: Node, factors: Array) -> Node:
+    """Multiply real or complex points by complex constants."""
+    real, imaginary = factors.real, factors.imag
+    if x.shape[-1] == 1:
+        return multiply(x, constant(np.stack([real, imaginary], -1), x.dtype))
+    cosines, sines = (constant(np.stack(each, -1), x.dtype) for each in ([real, real], [-imaginary, imaginary]))
+    swapped = take_ranges(x, [*[0] * (x.rank - 1), 1], [*[1] * (x.rank - 1), -1], x.shape)
+    return apply(lambda a, b, cosine, sine: a * cosine + b * sine, x, swapped, cosines, sines)
 
 
 def _mirrored(half: Node, length: int) -> Node:

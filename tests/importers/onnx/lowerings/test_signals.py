@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import ulna
-from tests.support.onnx import assert_close, floats, one_node
+from tests.support.onnx import Net, assert_close, floats, one_node
 from tests.support.onnx_cases import cases
-from tests.support.onnx_packs import Fed, assert_rows_agree, model_of, node, packed
+from tests.support.onnx_packs import Fed, assert_rows_agree, model_of, node
 from tests.support.targets import Target
 
 REAL, COMPLEX, WINDOW = floats(2, 21, 1), floats(2, 6, 5, 2), floats(8)
@@ -43,13 +43,14 @@ def test_half_a_spectrum_gives_a_real_signal(length):
     assert_close(model.run(COMPLEX)["y0"], expected.astype(np.float32))
 
 
-@pytest.mark.parametrize(("length", "backends"), [(1024, {"CpuAcc"}), (2 * 521, {"CpuAcc", "CpuRef"})])
-def test_only_a_length_with_a_large_prime_factor_needs_cpu_ref(length, backends):
-    model, _ = packed({"y": node("STFT", Fed(floats(1, 2000, 1)), 256, floats(length))})
+@pytest.mark.parametrize(("dynamic", "backends"), [(False, {"CpuAcc"}), (True, {"CpuAcc", "CpuRef"})])
+def test_only_a_dynamic_length_needs_cpu_ref(dynamic, backends):
+    net = Net()
+    model = net.build(y=net.DFT(net.input("x", [2, None if dynamic else 521, 2])))
     assert set(ulna.load(model).placement[0].backends) == backends
 
 
-@pytest.mark.parametrize("length", [400, 2 * 257, 2**16])
+@pytest.mark.parametrize("length", [400, 2 * 257, 521, 3 * 1031, 2**16])
 @pytest.mark.parametrize(("parts", "inverse", "onesided"), [(1, 0, 1), (2, 0, 0), (2, 1, 0)])
 def test_a_long_transform_is_made_of_short_ones(target, length, parts, inverse, onesided):
     x = floats(2, length, parts)

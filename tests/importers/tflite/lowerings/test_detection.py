@@ -6,6 +6,7 @@ from flatbuffers import flexbuffers
 
 import ulna
 from tests.support.hosted import Hosted
+from tests.support.targets import Target
 from tests.support.tflite import Model, assert_agrees, constant, feed, op
 from ulna import Quantization
 
@@ -107,6 +108,18 @@ def test_suppression_is_litert_s(target, sigma):
     )
 
 
+@pytest.mark.parametrize("sigma", [0.0, 0.5])
+def test_many_boxes_with_tied_scores_are_suppressed_as_on_cpu_ref(target, sigma):
+    rng = np.random.default_rng(0)
+    starts = rng.integers(0, 40, (203, 2))
+    corners = np.hstack([starts, starts + rng.integers(0, 12, starts.shape)]).astype(np.float32)
+    scores = rng.choice(np.float32([np.nan, -1, 0.25, 0.5, 1, np.inf]), 203)
+    model = Model(*suppressed(feed(corners), feed(scores), 150, 0.5, 0.2, sigma))
+    found, expected = (each.load(model.content).run(model.feeds) for each in (Hosted(target), Target("CpuRef")))
+    for name, array in expected.items():
+        np.testing.assert_allclose(found[name], array, rtol=1e-6)
+
+
 def test_an_overlap_at_the_threshold_suppresses(target):
     corners, scores = feed(np.float32([[0, 0, 1, 2], [0, 0, 1, 1]])), feed(np.float32([0.9, 0.8]))
     assert_agrees(Hosted(target), *suppressed(corners, scores, 2, 0.5, 0.0), plain=True)
@@ -114,6 +127,9 @@ def test_an_overlap_at_the_threshold_suppresses(target):
 
 @pytest.mark.parametrize("settings", [(1.5, 0.0), (0.5, 0.0, -1.0)])
 def test_senseless_thresholds_are_refused(settings):
-    model = Model(*suppressed(feed(np.float32([[0, 0, 1, 1]])), feed(np.float32([1])), 1, *settings))
-    with pytest.raises(ulna.InputError, match="from 0 to 1 and sigma at least 0"):
+    boxes = feed(np.float32([[0, 0, 1, 1]])), feed(np.float32([1]))
+    with pytest.raises(ulna.ModelError, match="from 0 to 1, and sigma at least 0"):
+        ulna.load(Model(*suppressed(*boxes, 1, *settings)).content)
+    model = Model(*suppressed(*boxes, 1, *(feed(np.float32(each)) for each in settings)))
+    with pytest.raises(ulna.InputError, match="from 0 to 1, and sigma at least 0"):
         ulna.load(model.content).run(model.feeds)

@@ -66,6 +66,9 @@ class CpuWorkload:
 
         self.table, self._weights = executable.table.copy(), dict(executable.weights)
         self.table[[*self._weights]] = [array.ctypes.data for array in self._weights.values()]
+        self.counters = np.zeros(len(executable.counters), INT64)
+        for i, place in enumerate(executable.counters):
+            self.table[place] = self.counters[i:].ctypes.data
 
     def weights(self) -> dict[Hashable, Array]:
         return {(CpuWorkload, content_key(array)): array for array in self._weights.values()}

@@ -17,7 +17,9 @@ from ulna.backends.cpu_acc.templates.matmul.gemm import gemm_template
 from ulna.backends.cpu_acc.templates.packed.floats import float_routine
 from ulna.backends.cpu_acc.templates.packed.integers import integer_routine
 from ulna.backends.cpu_acc.templates.packed.rounding import Rounding, rounding_routine, with_roundings
+from ulna.backends.cpu_acc.templates.random import draw_routine, philox_routine
 from ulna.backends.cpu_acc.templates.selection.ranking import order_routine
+from ulna.backends.cpu_acc.templates.selection.soft_suppression import soft_suppression_routine
 from ulna.backends.cpu_acc.templates.selection.suppression import survivors_routine
 from ulna.backends.cpu_acc.templates.winograd import best_filter, winograd_template
 from ulna.compiler.fusion import fuse
@@ -33,7 +35,14 @@ from ulna.ir import ops
 from ulna.ir.graph import describe
 from ulna.native.jit import module_text
 
-HOST_ROUTINES = {"ascending_order": order_routine, "descending_order": order_routine, "survivors": survivors_routine}
+HOST_ROUTINES = {
+    "ascending_order": order_routine,
+    "descending_order": order_routine,
+    "next_draw": draw_routine,
+    "philox": philox_routine,
+    "suppress_softly": soft_suppression_routine,
+    "survivors": survivors_routine,
+}
 """The Host operators that have a template."""
 
 

@@ -1,4 +1,4 @@
-"""Random numbers. They come from NumPy's generator, so a seed fixes them in Ulna, but not across engines."""
+"""Random numbers. A seed fixes them in Ulna, but not across engines."""
 
 from __future__ import annotations
 
@@ -9,12 +9,10 @@ import numpy as np
 
 from ulna.errors import ModelError
 from ulna.importers.onnx.layer import Layer, Lowering
-from ulna.ir import ops
 from ulna.ir.dims import Shape
 from ulna.ir.graph import Node
 from ulna.ir.scalar.dtypes import FLOAT32
-from ulna.ir.types import TensorType
-from ulna.layers.builder import emit, size_tensor
+from ulna.layers.tensor import random
 from ulna.layers.tensor.elementwise import apply, call, cast, reals
 
 _Kind: TypeAlias = Literal["normal", "uniform"]
@@ -45,7 +43,7 @@ def bernoulli(layer: Layer) -> Node:
 
 def _standard(kind: _Kind, layer: Layer, shape: Shape) -> Node:
     seed = int(FLOAT32.type(layer.real("seed")).view(np.uint32)) if layer.has("seed") else None
-    return emit(ops.Host(f"random_{kind}", TensorType(FLOAT32, shape), {"seed": seed}), size_tensor(shape))
+    return random.normal(shape, seed) if kind == "normal" else random.uniform(shape, seed)
 
 
 LOWERINGS: dict[str, Lowering] = {

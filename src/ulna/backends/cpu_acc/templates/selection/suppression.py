@@ -38,7 +38,7 @@ def survivors_routine(code: Frame, kernel: HostKernel) -> Routine:
                 code.binary("or", code.compare("sge", place, candidates), code.compare("sge", count, code.size(most)))
             )
             number = ranking.position(place)
-            box = _box(code, code.offset(own, "float", 4 * number))
+            box = box_at(code, code.offset(own, "float", 4 * number))
             with code.when(_is_clear(code, box, kept, count, overlap)):
                 for each, array in zip(box, kept, strict=True):
                     code.store(each, array, count)
@@ -49,29 +49,33 @@ def survivors_routine(code: Frame, kernel: HostKernel) -> Routine:
     return Routine(label("suppress {} for {}", scores.shape, most), code, parts)
 
 
-def _box(code: Frame, corners: Value) -> list[Value]:
+def box_at(code: Frame, corners: Value) -> list[Value]:
+    """Load a box as its two lower sides, its two upper sides and its area."""
     pairs = [(code.load(corners, "float", axis), code.load(corners, "float", axis + 2)) for axis in range(2)]
     sides = [operate(code, kind, FLOAT32, *pair) for kind in ("min", "max") for pair in pairs]
     return [*sides, code.binary("fmul", *(code.binary("fsub", sides[axis + 2], sides[axis]) for axis in range(2)))]
 
 
+def overlaps(code: Frame, box: Sequence[Value], others: Sequence[Value]) -> Value:
+    """Compute the intersection over union of a box with each of a vector, or 0 where they share no area."""
+    zero = code.constant(0, "float")
+    ends = [operate(code, "max" if i < 2 else "min", FLOAT32, *code.matched(box[i], others[i])) for i in range(4)]
+    sides = (code.binary("fsub", ends[axis + 2], ends[axis]) for axis in range(2))
+    shared = code.binary("fmul", *(operate(code, "max", FLOAT32, *code.matched(side, zero)) for side in sides))
+    ratio = code.binary("fdiv", shared, code.binary("fsub", code.binary("fadd", box[4], others[4]), shared))
+    return code.select(code.compare("ogt", shared, zero), ratio, zero)
+
+
 def _is_clear(code: Frame, box: Sequence[Value], kept: Sequence[Value], count: Value, overlap: Value) -> Value:
     """Tell whether no kept box overlaps this one by too much. The search stops at the first that does."""
     lanes, answer = code.isa.lanes, code.stack("i8", 1)
-    ramp, zero = (
-        Value(f"<{', '.join(f'i32 {lane}' for lane in range(lanes))}>", "i32", lanes),
-        code.constant(0, "float"),
-    )
+    ramp = code.from_lanes([code.constant(lane, "i32") for lane in range(lanes)])
     code.store(code.constant(1, "i8"), answer)
     with code.forever() as (round_, leave):
         at = round_ * lanes
         leave.when(code.compare("sge", at, count))
         others = [code.load(array, "float", at, lanes) for array in kept]
-        ends = [operate(code, "max" if i < 2 else "min", FLOAT32, *code.matched(box[i], others[i])) for i in range(4)]
-        sides = (code.binary("fsub", ends[axis + 2], ends[axis]) for axis in range(2))
-        shared = code.binary("fmul", *(operate(code, "max", FLOAT32, *code.matched(side, zero)) for side in sides))
-        ratio = code.binary("fdiv", shared, code.binary("fsub", code.binary("fadd", box[4], others[4]), shared))
-        is_over = code.compare("ogt", code.select(code.compare("ogt", shared, zero), ratio, zero), overlap)
+        is_over = code.compare("ogt", overlaps(code, box, others), overlap)
         is_real = code.compare("slt", ramp, code.convert("trunc", count - at, "i32"))
         mask = code.convert("bitcast", code.binary("and", is_over, is_real), f"i{lanes}", 1)
         is_hit = code.compare("ne", mask, code.constant(0, mask.element))
