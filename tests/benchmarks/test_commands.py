@@ -1,10 +1,11 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 
-from benchmarks import chart, latency, movement, new_shapes, report, scaling
+from benchmarks import chart, latency, movement, new_shapes, operators, report, scaling
 from benchmarks.agreement import reference_from
 from benchmarks.engines import open_ulna
 from benchmarks.timing import Timing, WrongAnswerError, time_round
@@ -70,6 +71,21 @@ def test_a_new_length_is_timed_on_both_engines(monkeypatch):
 def test_scaling_counts_the_arithmetic(model, monkeypatch):
     monkeypatch.setattr(scaling, "ROUNDS", 1)
     assert scaling.growth(model, scaling.batch, threads=1)[0] == 10
+
+
+@pytest.mark.parametrize(("only", "count"), [("Random numbers", 5), ("Arg-max", 4), ("RFFT2D, 96", 1)])
+def test_operators_are_checked_and_timed_beside_their_peers(monkeypatch, capsys, only, count):
+    monkeypatch.setattr(operators, "new_process", lambda: ThreadPoolExecutor(1))
+    assert operators.main(["--only", only, "--seconds", "0", "--all"]) == 0
+    layers, families = capsys.readouterr().out.split("\n\n")
+    assert (len(layers.splitlines()), len(families.splitlines())) == (2 + count, 4)
+
+
+def test_a_wrong_operator_gives_no_table(monkeypatch, capsys):
+    monkeypatch.setattr(operators, "new_process", lambda: ThreadPoolExecutor(1))
+    monkeypatch.setattr(operators, "_ulna", lambda *_: lambda feeds: [feeds["x0"]])
+    assert operators.main(["--only", "functions: Erf"]) == 1
+    assert not capsys.readouterr().out
 
 
 def test_every_engine_moves_the_same_data(monkeypatch, capsys):
