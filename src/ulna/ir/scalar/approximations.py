@@ -23,6 +23,17 @@ _ERF_BOTTOM = (1, 0.502076507, 0.114109316, 0.0149692604, 0.00116254122, 3.80917
 _TANH_TOP = (1, 0.133797196, 0.00349403651, 2.05835112e-05, 1.33191091e-08)
 _TANH_BOTTOM = (1, 0.467130349, 0.0258710808, 0.000328309594, 7.76203557e-07)
 _LOG = (-0.499999916, 0.333339503, -0.250017557, 0.199620684, -0.165704948, 0.149180026, -0.143076423, 0.0873491205)
+_ARCTANGENT = (
+    1,
+    -0.333331527,
+    0.199937725,
+    -0.142110526,
+    0.106659924,
+    -0.0755218509,
+    0.043211481,
+    -0.0163676733,
+    0.00292062337,
+)
 _SINE = (1, -0.166666595, 0.00833306622, -0.000198096009, 2.60577598e-06)
 
 SINE_REACH = 2.0**22
@@ -106,5 +117,30 @@ def _sine(x: Expr, lead: float) -> Expr:
     return bitcast(bitcast(result, INT32) ^ (bitcast(cast(whole, FLOAT32) + ROUNDER, INT32) << 31), FLOAT32)
 
 
-APPROXIMATIONS: dict[str, Callable[[Expr], Expr]] = {"exp": exp, "erf": erf, "tanh": tanh, "log": log, "log1p": log1p}
+def atan(x: Expr) -> Expr:
+    angle = _angle(abs(x), literal(1, FLOAT32))
+    return select(x < 0, -angle, select(x > 0, angle, x))
+
+
+def asin(x: Expr) -> Expr:
+    angle = _angle(abs(x), call("sqrt", (1 - x) * (1 + x)))
+    return select(x < 0, -angle, select(x > 0, angle, x))
+
+
+def acos(x: Expr) -> Expr:
+    angle = _angle(call("sqrt", (1 - x) * (1 + x)), abs(x))
+    return select(x < 0, math.pi - angle, angle)
+
+
+def _angle(rise: Expr, run: Expr) -> Expr:
+    """The angle of a slope in the first quadrant."""
+    is_steep = rise > run
+    slope = select(is_steep, run, rise) / select(is_steep, rise, run)
+    angle = slope * _polynomial(slope * slope, _ARCTANGENT)
+    return select(is_steep, math.pi / 2 - angle, angle)
+
+
+APPROXIMATIONS: dict[str, Callable[[Expr], Expr]] = {
+    each.__name__: each for each in (exp, erf, tanh, log, log1p, atan, asin, acos)
+}
 SINES: dict[str, Callable[[Expr], Expr]] = {"sin": sin, "cos": cos}

@@ -131,7 +131,7 @@ def _power(x: Expr, y: Expr) -> Expr:
 
 
 _FORMULAS: dict[str, Callable[..., Expr]] = {
-    **APPROXIMATIONS,
+    **{name: APPROXIMATIONS[name] for name in ("exp", "erf", "tanh")},
     "muladd": lambda a, b, c: a * b + c,
     "div": _quotient,
     "sqrt": _square_root,

@@ -13,7 +13,7 @@ from ulna.backends.cpu_acc.target.isa import Isa
 from ulna.ir import scalar
 from ulna.ir.scalar import Expr
 from ulna.ir.scalar.approximations import APPROXIMATIONS, ROUNDER, SINE_REACH, SINES
-from ulna.ir.scalar.dtypes import BOOL, FLOAT32, FLOAT64, INT16, DType, integer_limits
+from ulna.ir.scalar.dtypes import BOOL, FLOAT32, FLOAT64, INT16, INT32, DType, integer_limits
 from ulna.ir.scalar.halves import expand_cast
 from ulna.native.ir_builder import Value
 
@@ -194,12 +194,24 @@ def _cast(code: Frame, x: Value, source: DType, target: DType) -> Value:
     is_wider = source == BOOL or target.itemsize > source.itemsize
     if source.kind == "f" and target.kind == "f":
         return code.convert("fpext" if is_wider else "fptrunc", x, element)
+    if source == FLOAT32 and np.can_cast(target, INT32) and not code.isa.is_neon:
+        return code.convert("trunc", _truncated(code, x, *integer_limits(target)), element)
     if source.kind == "f":
         name = f"llvm.fpto{'s' if target.kind == 'i' else 'u'}i.sat.{Value('', element, x.lanes).suffix}.{x.suffix}"
         return code.call(name, element, x.lanes, x)
     if target.kind == "f":
         return code.convert("sitofp" if source.kind == "i" else "uitofp", x, element)
     return code.convert("trunc" if not is_wider else "sext" if source.kind == "i" else "zext", x, element)
+
+
+def _truncated(code: Frame, x: Value, low: int, high: int) -> Value:
+    """Cast float32 to a range within int32. On x86, LLVM's own saturating cast takes one lane at a time."""
+    bottom, beyond = code.constant(low, "float"), code.constant(high + 1, "float")
+    fits = code.compare("olt", x, beyond)
+    inside = code.select(fits, code.select(code.compare("ogt", x, bottom), x, bottom), code.constant(0, "float"))
+    return code.select(
+        code.compare("oge", x, beyond), code.constant(high, "i32"), code.convert("fptosi", inside, "i32")
+    )
 
 
 def _quantize(code: Frame, x: Value, dtype: DType, zero_point: int, low: int, high: int) -> Value:
