@@ -62,3 +62,10 @@ def test_narrow_parts_of_a_concatenation_are_written_band_by_band(isa):
     model = net.build(y=net.Concat(x, doubled, net.Relu(x), axis=3))
     runs = [{"x": floats(1, 2 * rows, 6, 24), "z": floats(1, rows, 3, 5)} for rows in (1, 0, 7, 333)]
     assert kernels_that_agree(isa, model, *runs).count(" + ") == 2
+
+
+@pytest.mark.parametrize("length", [9, 21, 33, 75])
+@pytest.mark.parametrize("op", ["ArgMax", "ArgMin"])
+def test_the_best_of_a_ragged_row_is_found_at_every_place(isa, op, length):
+    x = floats(length, length) + np.eye(length, dtype=np.float32) * (9 if op == "ArgMax" else -9)
+    assert kernels_that_agree(isa, one_node(op, x, axis=1), feeds_for(x))

@@ -220,14 +220,19 @@ def remote_strided_loads(fold: Expr) -> list[Expr]:
 def _fold_along(code: Frame, expr: Expr, point: Point, start: Value) -> Value:
     (body,), fold = expr.args, expr.data
     count = fold.extents[-1]
-    widths = _fold_widths(count, max(1, 4 * code.isa.lanes // max(expr.dtype.itemsize, 2)))
+    lanes = max(1, 4 * code.isa.lanes // max(expr.dtype.itemsize, 2))
+    # A term may enter a min or a max twice, so the last vector slides back in place of narrower ones.
+    slides = fold.kind in ("min", "max") and isinstance(count, int) and count > lanes
+    covered = dims.round_up(count, lanes) if slides else count
+    widths = _fold_widths(covered, lanes) if not slides or dims.bounds(count)[0] >= _FOLD_VECTORS * lanes else [lanes]
     totals = [code.splat(start, width) for width in widths]
     with summing(code, fold.summation, totals, fold.extents, widths[0]) as (outer, clip):
         done: Dim = 0
         for which, width in enumerate(widths):
-            end = count // width * width
+            end = covered // width * width
             with code.loop(clip(done), clip(end), width, carry=totals) as counter:
-                inside = Point(point.coordinates, width, [*outer, counter], True, point.known.new_child())
+                at = code.minimum(counter, code.size(count - width)) if covered != count else counter
+                inside = Point(point.coordinates, width, [*outer, at], True, point.known.new_child())
                 term = evaluate(code, body, inside)
                 totals[which] = arithmetic.operate(code, fold.kind, expr.dtype, totals[which], term)
             done = end
