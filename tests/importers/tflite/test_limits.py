@@ -24,7 +24,7 @@ HOSTED = {
     "NON_MAX_SUPPRESSION_V4": suppressed(BOXES, SCORES, 1, 0.5, 0.0)[0],
     "NON_MAX_SUPPRESSION_V5": suppressed(BOXES, SCORES, 1, 0.5, 0.0, 0.1)[0],
     "RFFT2D": op("RFFT2D", BOXES, feed(np.int32([2, 4])), dtype=np.complex64),
-    "TOPK_V2": top_k(SCORES, 1)[0],
+    "TOPK_V2": top_k(SCORES, 2)[0],
     "UNIQUE": op("UNIQUE", feed(np.int32([1, 1])), count=2)[0],
 }
 

@@ -165,10 +165,30 @@ def suppress_softly(
     corners, scores, *settings = (cast(each, FLOAT32) for each in (corners, scores, overlap, least_score, sigma))
     (is_valid,) = sizes_in(apply(lambda x, y: scalar.cast((x >= 0) & (x <= 1) & (y >= 0), INT32), *settings[::2]))
     require_equal(is_valid, 1, "the overlap threshold must be from 0 to 1, and sigma at least 0")
-    require_at_most(scores.shape[0], MOST_RANKED, "{} boxes are too many to sort; the limit is {}")
-    result = TensorType(INT32, (most, 2))
-    rows = emit(ops.Host("suppress_softly", result), corners, scores, size_scalar(most), *settings)
-    boxes, bits = (squeeze(column, [1]) for column in split(rows, 1, [1, 1]))
-    final = apply(lambda box, score: scalar.select(box >= 0, scalar.bitcast(score, FLOAT32), 0), boxes, bits)
+    is_hard = settings[2].array is not None and not settings[2].array
+    boxes, marks = (
+        _kept_whole(corners, scores, most, *settings[:2]) if is_hard else _kept(corners, scores, most, *settings)
+    )
+    final = apply(lambda box, score: scalar.select(box >= 0, score, 0), boxes, marks)
     count = reduce("add", apply(lambda box: scalar.cast(box >= 0, INT32), boxes), [0], keep_axes=False)
     return clamp(boxes, 0), final, count
+
+
+def _kept(corners: Node, scores: Node, most: Dim, *settings: Node) -> tuple[Node, Node]:
+    """Return `most` survivors, with -1 after the last, and their lowered scores."""
+    require_at_most(scores.shape[0], MOST_RANKED, "{} boxes are too many to sort; the limit is {}")
+    rows = emit(
+        ops.Host("suppress_softly", TensorType(INT32, (most, 2))), corners, scores, size_scalar(most), *settings
+    )
+    boxes, bits = (squeeze(column, [1]) for column in split(rows, 1, [1, 1]))
+    return boxes, apply(lambda each: scalar.bitcast(each, FLOAT32), bits)
+
+
+def _kept_whole(corners: Node, scores: Node, most: Dim, overlap: Node, least_score: Node) -> tuple[Node, Node]:
+    """Do as `_kept` does where no score is lowered, so that only the best few boxes need be looked at."""
+    just_below = apply(
+        lambda x: scalar.select(x > 0, scalar.bitcast(scalar.bitcast(x, INT32) - 1, FLOAT32), -1), overlap
+    )
+    found = survivors(expand_dims(corners, [0]), expand_dims(scores, [0, 1]), most, just_below, least_score)
+    boxes = reshape(pad(squeeze(found, [0, 1]), [0], [most - found.size], constant(-1, INT32)), [most])
+    return boxes, gather(pad(scores, [0], [1]), boxes)

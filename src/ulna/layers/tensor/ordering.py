@@ -15,6 +15,7 @@ from ulna.layers.builder import axis_of, constant, emit, require_at_most, requir
 from ulna.layers.tensor.elementwise import cast, widened
 from ulna.layers.tensor.indexing import Range, gather, slice_axes
 from ulna.layers.tensor.movement import move_axis, narrow, pad, squeeze
+from ulna.layers.tensor.reduction import arg_reduce
 
 MOST_RANKED = 2**31 - 1
 """A kernel that sorts keeps positions in 32 bits."""
@@ -86,5 +87,9 @@ def top_k(x: Node, count: Dim, axis: int = -1, *, largest: bool = True) -> tuple
     keys = x.inputs[0] if isinstance(x.op, ops.Dequantize) and x.op.quantization.axis is None else widened(x)
     require_at_most(x.shape[-1], MOST_RANKED, "a row of {} elements is too long to sort; the limit is {}")
     result = TensorType(INT64, narrow(x, -1, 0, count).shape)
-    positions = emit(ops.Host("descending_order" if largest else "ascending_order", result), keys, size_scalar(count))
+    if largest and count == 1:
+        positions = arg_reduce("max", keys, -1, INT64, keep_axis=True)
+    else:
+        order = ops.Host("descending_order" if largest else "ascending_order", result)
+        positions = emit(order, keys, size_scalar(count))
     return move_axis(gather(x, positions, -1, x.rank - 1), -1, axis), move_axis(positions, -1, axis)

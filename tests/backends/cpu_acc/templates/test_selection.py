@@ -28,7 +28,7 @@ def test_the_first_few_are_those_of_a_stable_sort(isa, dtype, largest):
     values, positions = net.TopK(x, count, largest=largest, outputs=2)
     content = net.build(values=values, positions=positions)
     model, reference = load_on(content, CpuAcc(2, isa)), ulna.load(content, backends=["CpuRef"])
-    for length, k in [(1, 1), (7, 7), (33, 0), (100, 1), (1000, 5), (1000, 300), (517, 517)]:
+    for length, k in [(1, 1), (7, 7), (33, 0), (100, 1), (1000, 5), (1000, 300), (517, 517), (5000, 40)]:
         feeds = {"x": rows_of(dtype, length), "k": np.int64([k])}
         for found, expected in zip(model.run(feeds).values(), reference.run(feeds).values(), strict=True):
             assert_same_bits(found, expected)

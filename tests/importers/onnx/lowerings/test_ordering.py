@@ -75,5 +75,9 @@ def test_top_k_keeps_ties_in_order_and_stays_on_cpu_acc(largest):
     for feeds in ({"x": x, "k": np.array([k])} for k in (1, 5, 2)):
         for found, expected in zip(model.run(feeds).values(), run_onnxruntime(content, feeds).values(), strict=True):
             assert_close(found, expected)
-    with pytest.raises(ulna.UnsupportedError, match=r"TopK .*CpuAcc: it has no kernel"):
-        ulna.load(content, backends=["CpuAcc"])
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_the_one_largest_needs_no_sort_so_every_backend_takes_it(target, axis):
+    x = np.rint(X)
+    assert_agrees(target, one_node("TopK", x, [1], axis=axis, outputs=2), {"x0": x})

@@ -2,7 +2,8 @@
 
 An element becomes an *entry*: an unsigned integer with a key that sorts as the element does, above its position. So no
 two entries are equal, and of equal elements the earlier comes first. The row is scanned by vectors for keys below the
-last that is still in the running. Whenever the scratch is full, it is sorted and cut back.
+last that is still in the running. Whenever the scratch is full, it is cut back by quickselect. The entries are
+then sorted by incremental quicksort, which does only as much as the places that are asked for need.
 """
 
 from __future__ import annotations
@@ -23,8 +24,13 @@ from ulna.native.ir_builder import Index, Value
 _SPARE = 64
 """Entries beyond twice the number that is wanted, so that a few are not sorted again and again."""
 
-_CYCLES_A_MERGE = 100
-"""For each entry, over all the passes of a sort."""
+_CYCLES_AN_ENTRY = 50
+"""Over all the partitions of a sort."""
+
+_SHORT_RUN = 8
+"""So few entries are sorted by insertion."""
+
+_SCRAMBLER = 0x9E3779B97F4A7C15
 
 
 def key_of(x: Expr, *, is_descending: bool) -> Expr:
@@ -52,47 +58,73 @@ class Ranking:
         self._bits = 8 * self._key.dtype.itemsize
         self._entry, self._lanes = f"i{2 * self._bits}", 2 * code.isa.lanes
         self._room = dims.minimum(length, 2 * count + _SPARE)
-        self._entries, self._spare = (code.scratch((self._room + self._lanes) * self._bits // 4) for _ in range(2))
+        self._entries = code.scratch((self._room + self._lanes) * self._bits // 4)
+        self._pivots = code.scratch(4 * (self._room + 2))
+        """A stack of the places whose entries are final, with the nearest on top. It starts with the entries' end."""
+        self._depth, self._sorted = code.stack("i64", 1), code.stack("i64", 1)
 
     @property
     def cycles(self) -> Dim:
-        return self._length // 4 + self._room * _CYCLES_A_MERGE
+        return self._length // 4 + self._room * _CYCLES_AN_ENTRY
 
     def rank(self, row: Value, is_wanted: Callable[[Value], Value] | None = None) -> Value:
-        """Rank a row's elements, or only those that a test picks. Returns how many now have a `position`."""
-        code, length = self._code, self._code.size(self._length)
-        held, bound = code.stack("i64", 1), code.stack(f"i{self._bits}", 1)
+        """Collect a row's first elements, of all or of those that a test picks. Returns how many there are."""
+        code, length, lanes = self._code, self._code.size(self._length), self._lanes
+        held, bound, keys = (code.stack(each, lanes) for each in ("i64", f"i{self._bits}", f"i{self._bits}"))
         code.store(code.value(0), held)
         code.store(code.constant(-1, f"i{self._bits}"), bound)
 
-        def candidates(at: Index, lanes: int) -> tuple[Value, Value]:
-            x = code.load(row, storage_of(self._dtype), at, lanes)
+        def candidates(at: Index, count: int) -> tuple[Value, Value]:
+            x = code.load(row, storage_of(self._dtype), at, count)
             x = code.compare("ne", x, code.constant(0, x.element)) if self._dtype == BOOL else x
-            keys = elements.apply(code, self._key, {self._element: x})
-            is_running = code.compare("ule", keys, code.load(bound, keys.element))
-            return keys, code.binary("and", is_running, is_wanted(x)) if is_wanted else is_running
+            key = elements.apply(code, self._key, {self._element: x})
+            is_running = code.compare("ule", key, code.load(bound, key.element))
+            return key, code.binary("and", is_running, is_wanted(x)) if is_wanted else is_running
 
-        with code.loop(0, length, self._lanes) as start:
-            stop = code.minimum(start + self._lanes, length)
-            has_any = [code.constant(1, "i1")]
-            with code.loop(0, (stop - start) // self._lanes, carry=has_any):  # once, if there is a whole vector
-                mask = code.convert("bitcast", candidates(start, self._lanes)[1], f"i{self._lanes}", 1)
-                has_any[0] = code.compare("ne", mask, code.constant(0, mask.element))
-            with code.when(has_any[0]):
-                count = [code.load(held, "i64")]
-                with code.loop(start, stop, carry=count) as at:
-                    key, is_kept = candidates(at, 1)
-                    code.store(self._joined(key, at), self._entries, count[0])
-                    count[0] += code.convert("zext", is_kept, "i64")
-                code.store(count[0], held)
-            is_full = code.compare("sgt", code.load(held, "i64"), code.size(self._room))
-            with code.when(code.binary("or", is_full, code.compare("eq", stop, length))):
-                self._cut_back(held, bound)
-        return code.load(held, "i64")
+        whole = code.size(self._length // lanes * lanes)
+        with code.loop(0, whole, lanes) as start:
+            vector, are_kept = candidates(start, lanes)
+            mask = code.convert("zext", code.convert("bitcast", are_kept, f"i{lanes}", 1), "i64")
+            with code.when(code.compare("ne", mask, 0)):
+                code.store(vector, keys)
+                first, rest = code.load(held, "i64"), [mask]
+                stop = first + code.intrinsic("ctpop", mask)
+                with code.loop(first, stop, carry=rest) as place:
+                    lane = code.call("llvm.cttz.i64", "i64", 1, rest[0], code.constant(1, "i1"))
+                    code.store(self._joined(code.load(keys, vector.element, lane), lane + start), self._entries, place)
+                    rest[0] = code.binary("and", rest[0], rest[0] - 1)
+                code.store(stop, held)
+                with code.when(code.compare("sgt", stop, code.size(self._room))):
+                    self._cut_back(held, bound)
+        count = [code.load(held, "i64")]
+        with code.loop(whole, length, carry=count) as at:
+            key, is_kept = candidates(at, 1)
+            code.store(self._joined(key, at), self._entries, count[0])
+            count[0] += code.convert("zext", is_kept, "i64")
+        code.store(code.convert("trunc", count[0], "i32"), self._pivots)
+        code.store(code.value(0), self._depth)
+        code.store(code.value(0), self._sorted)
+        return code.value(code.minimum(count[0], code.size(self._count)))
 
     def position(self, place: Index) -> Value:
-        entry = self._code.load(self._entries, self._entry, place)
-        return self._code.convert("zext", self._code.convert("trunc", entry, f"i{self._bits}"), "i64")
+        """Return the position in the row of the element at a place. Places must be asked for in order, from 0."""
+        code = self._code
+        with code.when(code.compare("sge", place, code.load(self._sorted, "i64"))):
+            with code.forever() as (_, leave):
+                depth = code.load(self._depth, "i64")
+                stop = code.convert("zext", code.load(self._pivots, "i32", depth), "i64")
+                leave.when(code.compare("sle", stop - place, _SHORT_RUN))
+                code.store(code.convert("trunc", self._partition(place, stop), "i32"), self._pivots, depth + 1)
+                code.store(depth + 1, self._depth)
+            depth = code.load(self._depth, "i64")
+            stop = code.convert("zext", code.load(self._pivots, "i32", depth), "i64")
+            self._insert_each(place, stop)
+            code.store(stop + 1, self._sorted)
+            code.store(depth - 1, self._depth)
+        return code.convert("zext", code.convert("trunc", self._at(place), f"i{self._bits}"), "i64")
+
+    def _at(self, place: Index) -> Value:
+        return self._code.load(self._entries, self._entry, place)
 
     def _joined(self, key: Value, position: Index) -> Value:
         code = self._code
@@ -100,44 +132,53 @@ class Ranking:
         return code.binary("or", high, code.convert("zext", code.value(position), self._entry))
 
     def _cut_back(self, held: Value, bound: Value) -> None:
-        """Sort the entries, keep the first, and lower the bound to just below the last of those."""
-        code, count = self._code, self._code.load(held, "i64")
-        kept = code.minimum(count, code.size(self._count))
-        ordered = _sorted(code, self._entry, self._entries, self._spare, count)
-        with code.loop(0, kept) as i:
-            code.store(code.load(ordered, self._entry, i), self._entries, i)
-        code.store(code.value(kept), held)
-        with code.when(code.binary("and", code.compare("sgt", kept, 0), code.compare("slt", kept, count))):
-            last = code.binary(
-                "lshr", code.load(ordered, self._entry, kept - 1), code.constant(self._bits, self._entry)
-            )
-            key = code.convert("trunc", last, f"i{self._bits}")
-            code.store(code.intrinsic("usub.sat", key, code.constant(1, key.element)), bound)
+        """Keep the first entries, in any order, and lower the bound to just below the key of the last of those."""
+        code, low, high = self._code, self._code.stack("i64", 1), self._code.stack("i64", 1)
+        last = code.size(dims.maximum(self._count - 1, 0))
+        code.store(code.value(0), low)
+        code.store(code.load(held, "i64"), high)
+        with code.forever() as (_, leave):
+            start, stop = code.load(low, "i64"), code.load(high, "i64")
+            pivot = self._partition(start, stop)
+            leave.when(code.compare("eq", pivot, last))
+            is_before = code.compare("slt", pivot, last)
+            code.store(code.select(is_before, pivot + 1, start), low)
+            code.store(code.select(is_before, stop, pivot), high)
+        code.store(code.value(last + 1), held)
+        key = code.binary("lshr", self._at(last), code.constant(self._bits, self._entry))
+        key = code.convert("trunc", key, f"i{self._bits}")
+        code.store(code.intrinsic("usub.sat", key, code.constant(1, key.element)), bound)
 
+    def _partition(self, start: Index, stop: Value) -> Value:
+        """Move the entries that are below a pivot before it, and the rest after. Returns the pivot's place.
 
-def _sorted(code: Frame, entry: str, entries: Value, spare: Value, count: Value) -> Value:
-    """Sort by merging ever longer runs, to and fro between two arrays. Returns the one that has the result."""
-    passes = 64 - code.call("llvm.ctlz.i64", "i64", 1, code.value(code.maximum(count - 1, 0)), code.constant(0, "i1"))
-    arrays = [entries, spare]
-    with code.loop(0, passes, carry=arrays) as level:
-        source, target = arrays
-        run = code.binary("shl", code.value(1), code.value(level))
-        with code.loop(0, code.binary("lshr", count + 2 * run - 1, code.value(level + 1))) as pair:
-            start = pair * (2 * run)
-            middle, stop = code.minimum(start + run, count), code.minimum(start + 2 * run, count)
-            heads = [code.value(start), code.value(middle)]
-            # It has no branch, since the comparisons cannot be foreseen. A head may pass its run's end by one.
-            with code.loop(start, stop, carry=heads) as place:
-                left, right = (code.load(source, entry, code.minimum(each, stop - 1)) for each in heads)
-                is_less = code.binary("and", code.compare("ult", left, right), code.compare("slt", heads[0], middle))
-                takes_left = code.binary("or", is_less, code.compare("sge", heads[1], stop))
-                code.store(
-                    code.emit(entry, 1, f"select {takes_left}, {left}, {right}, !unpredictable !{{}}"), target, place
-                )
-                step = code.convert("zext", takes_left, "i64")
-                heads[:] = heads[0] + step, heads[1] + (1 - step)
-        arrays[:] = target, source
-    return arrays[0]
+        It has no branch, since the comparisons cannot be foreseen. A hash picks the pivot, so sorted rows are no worse.
+        """
+        code, entries, last = self._code, self._entries, stop - 1
+        noise = code.binary("xor", code.convert("trunc", self._at(last), "i64"), code.value(start + stop))
+        fraction = code.binary("lshr", code.binary("mul", noise, code.value(_SCRAMBLER)), code.value(32))
+        chosen = code.binary("lshr", code.value(fraction * (stop - start)), code.value(32)) + start
+        pivot, middle = self._at(chosen), [code.value(start)]
+        code.store(self._at(last), entries, chosen)
+        with code.loop(start, last, carry=middle) as place:
+            entry = self._at(place)
+            code.store(self._at(middle[0]), entries, place)
+            code.store(entry, entries, middle[0])
+            middle[0] += code.convert("zext", code.compare("ult", entry, pivot), "i64")
+        code.store(self._at(middle[0]), entries, last)
+        code.store(pivot, entries, middle[0])
+        return middle[0]
+
+    def _insert_each(self, start: Index, stop: Value) -> None:
+        """Sort a short run. Each entry passes along all before it, leaving the lesser of each pair, with no branch."""
+        code = self._code
+        with code.loop(start + 1, stop) as end:
+            greater = [self._at(end)]
+            with code.loop(start, end, carry=greater) as place:
+                pair = self._at(place), greater[0]
+                code.store(code.intrinsic("umin", *pair), self._entries, place)
+                greater[0] = code.intrinsic("umax", *pair)
+            code.store(greater[0], self._entries, end)
 
 
 def order_routine(code: Frame, kernel: HostKernel) -> Routine:
