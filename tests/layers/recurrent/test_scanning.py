@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from ulna.ir.control import While
+from tests.support.onnx import Net, assert_agrees, floats
+from ulna.ir.control import Control
 from ulna.ir.graph import ordered
 from ulna.ir.scalar.dtypes import FLOAT32
 from ulna.layers.builder import Builder, constant, input_port
@@ -19,4 +20,15 @@ def test_only_a_short_sequence_with_small_weights_is_unrolled(steps, width, is_l
         results = scan(
             lambda _, y, each: [matmul(add(y, each), weights)], [x], [constant([[0] * width], FLOAT32)], [weights]
         )
-    assert any(isinstance(node.op, While) for node in ordered(results)) == is_loop
+    assert any(isinstance(node.op, Control) for node in ordered(results)) == is_loop
+
+
+@pytest.mark.parametrize("lengths", [[66], [67], [1, 15, 16, 17, 32, 45]], ids=["whole blocks", "a rest", "dynamic"])
+def test_a_long_sequence_in_blocks_gives_what_its_steps_would(target, lengths):
+    net, size = Net(), 5
+    x = net.input("x", [lengths[0] if len(lengths) == 1 else "steps", "batch", size])
+    weights = [floats(2, 4 * size, size, seed=seed) for seed in range(2)]
+    ends = net.input("ends", ["batch"], np.int32)
+    y, h, c = net.LSTM(x, *weights, None, ends, hidden_size=size, direction="bidirectional", outputs=3)
+    runs = ({"x": floats(length, 2, size), "ends": np.int32([length, length // 2 + 1])} for length in lengths)
+    assert_agrees(target, net.build(y=y, h=h, c=c), *runs)
