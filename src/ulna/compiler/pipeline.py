@@ -19,6 +19,7 @@ from ulna.compiler.passes.rewriting import IsShared, rewrite
 from ulna.compiler.passes.sizes import unify_sizes
 from ulna.compiler.passes.tables import tabulate
 from ulna.compiler.passes.transposes import sink_transposes
+from ulna.compiler.passes.windows import reshape_windows
 from ulna.ir.control import Control
 from ulna.ir.graph import Graph, Node, describe
 from ulna.ir.printer import format_graph
@@ -40,6 +41,7 @@ def passes(*, keeps_composites: bool) -> list[_Pass]:
         tabulate,
         fold_pads,
         fold_scales,
+        *([reshape_windows] if keeps_composites else []),
         merge_duplicates,
     ]
 
