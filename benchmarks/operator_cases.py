@@ -116,6 +116,8 @@ def tflite_pool(op: str) -> OneLayer:
 FAMILIES: dict[str, dict[str, Callable[[], OneLayer]]] = {
     "Elementwise functions": {
         **{op: lambda op=op: onnx_layer(op, x(*NCHW)) for op in ("Sin", "Cos", "Softplus", "Erf", "Mish", "Atan")},
+        **{op: lambda op=op: onnx_layer(op, Fed(uniform(*NCHW))) for op in ("Tan", "Asin", "Sinh", "Atanh", "Round")},
+        "Mod": lambda: onnx_layer("Mod", picks(10**6, *NCHW), 80),
         "Log": lambda: onnx_layer("Log", Fed(uniform(*NCHW) + 0.1)),
         "Pow": lambda: onnx_layer("Pow", Fed(uniform(*NCHW)), np.float32(0.3)),
         "Cast to int32": lambda: onnx_layer("Cast", x(*NCHW), to=6),
@@ -129,6 +131,8 @@ FAMILIES: dict[str, dict[str, Callable[[], OneLayer]]] = {
         "3 groups, 1x1": lambda: conv((1, 240, 28, 28), 240, 1, 3),
         "depthwise, 2 outputs each": lambda: conv(NCHW, 128, 3, 64),
         "depthwise 7x7": lambda: conv((1, 96, 56, 56), 96, 7, 96),
+        "depthwise, fed weights": lambda: onnx_layer("Conv", x(1, 256, 29, 29), x(256, 1, 5, 5), group=256),
+        "a blur of one channel": lambda: conv((1, 1, 480, 640), 1, 5),
         "dilated by 6": lambda: conv((1, 128, 33, 33), 128, 3, dilation=6),
         "CONV_2D, 8 groups": lambda: tflite_conv("CONV_2D", "Conv2D", weights(64, 3, 3, 8)),
         "CONV_2D, dilated by 2": lambda: tflite_conv(

@@ -21,7 +21,7 @@ from ulna.backends.python import Python
 from ulna.compiler.assignment import Assignment
 from ulna.compiler.fusion import fuse
 from ulna.compiler.fusion.attention import FusedAttention, with_fused_attention
-from ulna.compiler.fusion.boundaries import stored_nodes
+from ulna.compiler.fusion.boundaries import has_template, stored_nodes
 from ulna.compiler.partitioning import GENERATED
 from ulna.compiler.planning import kind_of
 from ulna.ir import ops
@@ -242,7 +242,8 @@ def _stored_between_kernels(assignment: Assignment) -> set[Node]:
         attentions = [kernel.sources for kernel in kernels if isinstance(kernel, FusedAttention)]
         operands = (each for node in part.nodes if isinstance(node.op, ops.Product) for each in node.inputs)
         readers = readers_of(part.nodes)
-        for node in filter(_is_tensor, {*stored_nodes(part.nodes, part.outputs), *operands}):
+        stored = stored_nodes(part.nodes, part.outputs, set(filter(has_template, part.nodes)))
+        for node in filter(_is_tensor, {*stored, *operands}):
             layers = node.sources.union(*(reader.sources for reader in readers.get(node, ())))
             if not any(layers <= attention for attention in attentions):
                 stored.add(node)

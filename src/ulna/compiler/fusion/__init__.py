@@ -7,8 +7,9 @@ the backend computes with a template.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+from ulna.compiler.fusion.boundaries import has_template
 from ulna.compiler.fusion.grouping import group
 from ulna.compiler.fusion.kernels import Program
 from ulna.compiler.fusion.merging import merge_kernels
@@ -17,6 +18,19 @@ from ulna.ir.graph import Node
 
 
 def fuse(
-    inputs: Sequence[Node], nodes: Sequence[Node], outputs: Sequence[Node], *, has_float64: bool = True
+    inputs: Sequence[Node],
+    nodes: Sequence[Node],
+    outputs: Sequence[Node],
+    *,
+    is_thin: Callable[[Node], bool] = lambda _: False,
+    has_float64: bool = True,
+    carries_totals: bool = False,
 ) -> Program:
-    return with_wide_totals(merge_kernels(group(inputs, nodes, outputs)), has_float64=has_float64)
+    """Fuse a partition.
+
+    A product that `is_thin` becomes a fold. A backend that `carries_totals` keeps running totals in registers, and
+    widens them itself.
+    """
+    templated = {node for node in nodes if has_template(node) and not is_thin(node)}
+    program = merge_kernels(group(inputs, nodes, outputs, templated))
+    return with_wide_totals(program, has_float64=has_float64, carries_totals=carries_totals)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Container, Hashable, Mapping, Sequence
 
 from ulna.ir import ops, scalar
 from ulna.ir.graph import Node, readers_of
@@ -18,10 +18,10 @@ def has_template(node: Node) -> bool:
     return isinstance(node.op, ops.Product) and node.inputs[0].dtype in (FLOAT32, *BYTES)
 
 
-def stored_nodes(nodes: Sequence[Node], outputs: Sequence[Node]) -> set[Node]:
+def stored_nodes(nodes: Sequence[Node], outputs: Sequence[Node], templated: Container[Node]) -> set[Node]:
     """The outputs, the end of each product's epilogue, and whatever would otherwise be computed by two kernels."""
     readers = readers_of(nodes)
-    stored = set(outputs) | _epilogue_ends(nodes, readers, set(outputs))
+    stored = set(outputs) | _epilogue_ends(nodes, readers, set(outputs), templated)
     kernels: dict[Node, set[Hashable]] = {}
     for node in reversed(nodes):
         wanted_by: set[Hashable] = set()
@@ -32,7 +32,8 @@ def stored_nodes(nodes: Sequence[Node], outputs: Sequence[Node]) -> set[Node]:
                 wanted_by.add(node)
             else:
                 wanted_by |= kernels[reader]
-        if len(wanted_by) > 1 and isinstance(node.op, _COMPUTING) and not _is_cheap_widening(node):
+        is_computed = isinstance(node.op, _COMPUTING) or (isinstance(node.op, ops.Product) and node not in templated)
+        if len(wanted_by) > 1 and is_computed and not _is_cheap_widening(node):
             stored.add(node)
         kernels[node] = {node} if node in stored else wanted_by
     return stored
@@ -49,12 +50,14 @@ def _is_cheap_widening(node: Node) -> bool:
     return sum(bool(part.args) for part in scalar.walk(node.op.expr)) <= _CHEAP_STEPS
 
 
-def _epilogue_ends(nodes: Sequence[Node], readers: Mapping[Node, list[Node]], outputs: set[Node]) -> set[Node]:
+def _epilogue_ends(
+    nodes: Sequence[Node], readers: Mapping[Node, list[Node]], outputs: set[Node], templated: Container[Node]
+) -> set[Node]:
     """Where two products meet, as in a residual block, the later one takes the sum and the earlier one stops short."""
     position = {node: i for i, node in enumerate(nodes)}
     claimed: set[Node] = set()
     ends = set()
-    for product in filter(has_template, reversed(nodes)):
+    for product in filter(templated.__contains__, reversed(nodes)):
         chain, end, length = [product], product, 1
         waiting: list[int] = []
         while chain[-1] not in outputs:

@@ -74,19 +74,21 @@ def fold_window(op: ops.Pool, expr: Expr, shape: Shape) -> Expr:
 
 
 def fold_convolution(op: ops.Conv, x: Expr, shape: Shape, weights: Expr, weights_shape: Shape, dtype: DType) -> Expr:
-    """Write a convolution as a fold, for the types that have no template.
+    """Write a convolution as a fold, where no template takes it.
 
-    The counters are the taps, then the channels of a group.
+    The counters are the taps, then the channels of a group, if it has several.
     """
-    rank, extents = len(shape), weights_shape[:-1]
+    has_channels = weights_shape[-2] != 1
+    rank, extents = len(shape), weights_shape[: -1 if has_channels else -2]
     counters = [index(Affine(0, (0,) * rank, _only(i, 1, len(extents)))) for i in range(len(extents))]
     positions, inside = _under_window(op.window, shape, len(extents))
-    channel = counters[-1]
+    within = channel = counters[-1] if has_channels else size_value(0, rank)
     if op.groups > 1:
-        group = index(Affine(0, _only(rank - 1, 1, rank))) / size_value(weights_shape[-1] // op.groups, rank)
-        channel += group * size_value(extents[-1], rank)
+        output = index(Affine(0, _only(rank - 1, 1, rank)))
+        first = output / size_value(weights_shape[-1] // op.groups, rank) * size_value(weights_shape[-2], rank)
+        channel = first + channel if has_channels else first
     left = scalar.cast(at_coordinates(x, [0, *positions, channel], rank), dtype) - op.zero_point
-    right = scalar.cast(at_coordinates(weights, [*counters, rank - 1], rank), dtype)
+    right = scalar.cast(at_coordinates(weights, [*counters[: rank - 2], within, rank - 1], rank), dtype)
     return scalar.make("fold", dtype, [scalar.select(inside, left, 0) * right], Fold("add", extents))
 
 

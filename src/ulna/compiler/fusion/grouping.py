@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, replace
+
+import numpy as np
 
 from ulna.compiler.fusion import folds, kernels, ordered
 from ulna.compiler.fusion.affine import row_major
@@ -22,6 +24,9 @@ from ulna.ir.scalar.dtypes import INT64, integer_limits, is_arithmetic
 _MOST_LAYERS = 512
 """In one expression. Movement adds no parts, but each tensor lists the layers before it."""
 
+_LONG_ROW = 8
+"""Enough for a vector."""
+
 _CHEAP_PARTS = 6
 """A load and a dequantization: worth repeating rather than storing."""
 
@@ -34,10 +39,13 @@ class _Lazy:
     sources: frozenset[Source] = frozenset()
 
 
-def group(inputs: Sequence[Node], nodes: Sequence[Node], outputs: Sequence[Node]) -> Program:
-    grouper = _Grouper()
+def group(
+    inputs: Sequence[Node], nodes: Sequence[Node], outputs: Sequence[Node], templated: Container[Node]
+) -> Program:
+    """Group nodes into kernels. A product that is not among the `templated` becomes a fold."""
+    grouper = _Grouper(templated)
     input_buffers = tuple(grouper.allocate(node).buffer for node in inputs)
-    stored = stored_nodes(nodes, outputs)
+    stored = stored_nodes(nodes, outputs, templated)
     for node in nodes:
         grouper.add(node)
         if node in stored or not grouper.may_grow(node):
@@ -54,7 +62,8 @@ def group(inputs: Sequence[Node], nodes: Sequence[Node], outputs: Sequence[Node]
 
 
 class _Grouper:
-    def __init__(self) -> None:
+    def __init__(self, templated: Container[Node]) -> None:
+        self._templated = templated
         self.kernels: list[Kernel] = []
         self._lazy: dict[Node, _Lazy] = {}
 
@@ -74,7 +83,7 @@ class _Grouper:
         elif isinstance(node.op, ops.Cumulate):
             term, sources = self._unless(node.inputs[0], has_fold), node.sources | self._lazy[node.inputs[0]].sources
             self.kernels.append(ordered.cumulate_kernel(node.op, self.allocate(node), term, sources))
-        elif isinstance(node.op, ops.Product) and has_template(node):
+        elif isinstance(node.op, ops.Product) and node in self._templated:
             left, right = self._rows(node.inputs[0]), self.view(node.inputs[1])
             if isinstance(node.op, ops.Conv) and not right.is_whole:
                 right = self.store(node.inputs[1])
@@ -198,6 +207,25 @@ class _Grouper:
         """Return a node's expression for a reader that takes each element many times. A costly one is stored."""
         return self._unless(node, lambda expr: has_fold(expr) or kernels.count_parts(expr) > _CHEAP_PARTS)
 
+    def _in_rows(self, node: Node) -> Expr:
+        """Do as `_cheap` does, for a reader that takes each row many times. A transposed tensor is stored too."""
+        view = as_view(self._cheap(node), node.shape)
+        if view and view.address.strides[-1] not in (0, 1) and dims.bounds(node.shape[-1])[1] >= _LONG_ROW:
+            self.store(node)
+        return self._lazy[node].expr
+
+    def _padded(self, node: Node, op: ops.Conv) -> tuple[ops.Conv, Node]:
+        """Return a convolution whose taps all lie inside its input, and that input. The first may have been empty."""
+        x, window = node.inputs[0], op.window
+        if not any(window.may_overhang(axis, length) for axis, length in enumerate(x.shape[1:-1])):
+            return op, x
+        ends = zip(window.before, x.shape[1:-1], strict=True)
+        after = (dims.maximum(window.reach(axis) - before - length, 0) for axis, (before, length) in enumerate(ends))
+        zero, pad = ops.Const(np.asarray(op.zero_point, x.dtype)), ops.Pad((0, *window.before, 0), (0, *after, 0))
+        self.add(fill := Node(zero, (), zero.infer()))
+        self.add(padded := Node(pad, (x, fill), pad.infer(x.type), node.sources))
+        return replace(op, window=replace(window, before=(0,) * len(window.size))), padded
+
     def _operand(self, node: Node, shape: Shape) -> Expr:
         """Return a node's expression as an operand that is broadcast to this shape.
 
@@ -234,22 +262,21 @@ class _Grouper:
             case ops.Reshape(shape):
                 return self._reshaped(x, shape)
             case ops.Gather():
-                return folds.at_coordinates(
-                    self._cheap(x), self._picked(node, op, node.inputs[1:], node.rank), node.rank
-                )
+                repeats_rows = op.axis + len(node.inputs) <= x.rank and dims.bounds(node.size - 2 * x.size)[0] >= 0
+                data = self._in_rows(x) if repeats_rows else self._cheap(x)
+                return folds.at_coordinates(data, self._picked(node, op, node.inputs[1:], node.rank), node.rank)
             case ops.Reduce(kind, axes):
                 return folds.fold_axes(
                     kind, self._unless(x, lambda expr: not folds.can_fold(expr, axes)), x.shape, axes
                 )
             case ops.Pool():
-                return folds.fold_window(op, self._cheap(x), x.shape)
+                return folds.fold_window(op, self._in_rows(x), x.shape)
             case ops.MatMul():
                 return self._summed_products(node, op)
             case ops.Conv():
-                weights = node.inputs[1]
-                return folds.fold_convolution(
-                    op, self._cheap(x), x.shape, self._cheap(weights), weights.shape, node.dtype
-                )
+                (op, x), weights = self._padded(node, op) if has_template(node) else (op, x), node.inputs[1]
+                operands = self._in_rows(x), x.shape, self._in_rows(weights), weights.shape
+                return folds.fold_convolution(op, *operands, node.dtype)
         raise AssertionError(f"{node} has no expression")
 
     def _broadcast(self, x: Node, shape: Shape) -> Expr:

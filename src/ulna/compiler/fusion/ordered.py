@@ -21,6 +21,13 @@ def cumulate_kernel(op: ops.Cumulate, target: View, term: Expr, sources: frozens
     return _in_order(op.kind, target.buffer, target.shape, [op.axis], here, total, sources)
 
 
+def running_term(kernel: Kernel) -> Expr | None:
+    """Return the term that a running total takes in at each point, or None for any other kernel."""
+    order = kernel.order
+    is_running = order and order.kind and order.rank and kernel.expr.op == "select" and kernel.shape[-1] != 1
+    return kernel.expr.args[2] if is_running else None
+
+
 def scatter_kernel(
     op: ops.Scatter,
     target: Buffer,

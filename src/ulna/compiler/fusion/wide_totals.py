@@ -11,7 +11,9 @@ from dataclasses import dataclass, replace
 
 from ulna.compiler.fusion.affine import row_major
 from ulna.compiler.fusion.kernels import Buffer, Kernel, Order, Program, View, index, load_at, size_value
+from ulna.compiler.fusion.ordered import running_term
 from ulna.ir import dims, scalar
+from ulna.ir.dims import Dim
 from ulna.ir.reference.totals import PLAIN_TERMS
 from ulna.ir.scalar import Expr, bitcast, cast, select
 from ulna.ir.scalar.dtypes import FLOAT32, FLOAT64, UINT32, UINT64, DType
@@ -56,25 +58,49 @@ _PAIRS = _Format(UINT64, lambda x: cast(bitcast(x, UINT32), UINT64), _high, _add
 """Double-float arithmetic, of 48 bits, for a device without float64."""
 
 
-def with_wide_totals(program: Program, *, has_float64: bool) -> Program:
-    wide = _DOUBLES if has_float64 else _PAIRS
-    return replace(program, kernels=tuple(each for kernel in program.kernels for each in _widened(kernel, wide)))
+def with_wide_totals(program: Program, *, has_float64: bool, carries_totals: bool = False) -> Program:
+    kernels: list[Kernel] = []
+    for kernel in program.kernels:
+        is_carried = carries_totals and running_term(kernel) is not None
+        kernels += [kernel] if is_carried else _widened(kernel, _DOUBLES if has_float64 else _PAIRS)
+    return replace(program, kernels=tuple(kernels))
+
+
+def running_step(kernel: Kernel, term: Expr) -> tuple[Expr, Expr]:
+    """Return an operand that stands for a running total in a register, and the next total in terms of it."""
+    assert kernel.order is not None and kernel.order.kind is not None
+    total = scalar.operand(0, _DOUBLES.dtype if _may_be_long(kernel) else term.dtype)
+    is_wide = total.dtype != term.dtype
+    return total, _added(kernel, _DOUBLES, total, term) if is_wide else scalar.call(kernel.order.kind, total, term)
+
+
+def _terms(kernel: Kernel) -> Dim:
+    return dims.product(kernel.shape[len(kernel.shape) - kernel.order.rank :]) if kernel.order else 0
+
+
+def _may_be_long(kernel: Kernel) -> bool:
+    is_sum = kernel.order is not None and kernel.order.kind == "add" and kernel.target.buffer.dtype == FLOAT32
+    return is_sum and dims.bounds(_terms(kernel))[1] > PLAIN_TERMS
+
+
+def _added(kernel: Kernel, wide: _Format, before: Expr, term: Expr) -> Expr:
+    total, terms = wide.add(before, term), _terms(kernel)
+    if dims.bounds(terms)[0] > PLAIN_TERMS:
+        return total
+    # A short sum has the same bits whether its size is fixed or dynamic, and so the same as on CpuRef.
+    return select(size_value(terms, len(kernel.shape)) > PLAIN_TERMS, total, wide.widen(wide.narrow(total)))
 
 
 def _widened(kernel: Kernel, wide: _Format) -> Iterator[Kernel]:
     """The kernels that do the work of one."""
     order, target = kernel.order, kernel.target.buffer
-    terms = dims.product(kernel.shape[len(kernel.shape) - order.rank :]) if order else 0
-    if order is None or order.kind != "add" or target.dtype != FLOAT32 or dims.bounds(terms)[1] <= PLAIN_TERMS:
+    if order is None or not _may_be_long(kernel):
         yield kernel
         return
     totals = Buffer(wide.dtype, target.size)
     is_running = kernel.expr.op == "select"
     before, term = (kernel.expr.args[1] if is_running else kernel.expr).args
-    total = wide.add(load_at(totals, before.args[0]), term)
-    if dims.bounds(terms)[0] <= PLAIN_TERMS:
-        # A short sum has the same bits whether its size is fixed or dynamic, and so the same as on CpuRef.
-        total = select(size_value(terms, len(kernel.shape)) > PLAIN_TERMS, total, wide.widen(wide.narrow(total)))
+    total = _added(kernel, wide, load_at(totals, before.args[0]), term)
     if is_running:
         total = select(kernel.expr.args[0], total, wide.widen(term))
     else:

@@ -12,8 +12,9 @@ from ulna.backends.cpu_acc.target.isa import Isa
 from ulna.backends.cpu_acc.templates.attention.splits import attention_routine, with_splits
 from ulna.backends.cpu_acc.templates.depthwise import depthwise_template, suits_depthwise
 from ulna.backends.cpu_acc.templates.fused_products import fused_products_routine, suits_attention
-from ulna.backends.cpu_acc.templates.loops import concat_routine, loop_routine, ordered_routine, suits_concat
+from ulna.backends.cpu_acc.templates.loops import concat_routine, loop_routine, suits_concat
 from ulna.backends.cpu_acc.templates.matmul.gemm import gemm_template
+from ulna.backends.cpu_acc.templates.ordered import ordered_routine
 from ulna.backends.cpu_acc.templates.packed.floats import float_routine
 from ulna.backends.cpu_acc.templates.packed.integers import integer_routine
 from ulna.backends.cpu_acc.templates.packed.rounding import Rounding, rounding_routine, with_roundings
@@ -21,6 +22,7 @@ from ulna.backends.cpu_acc.templates.random import draw_routine, philox_routine
 from ulna.backends.cpu_acc.templates.selection.ranking import order_routine
 from ulna.backends.cpu_acc.templates.selection.soft_suppression import soft_suppression_routine
 from ulna.backends.cpu_acc.templates.selection.suppression import survivors_routine
+from ulna.backends.cpu_acc.templates.thin_products import is_thin
 from ulna.backends.cpu_acc.templates.winograd import best_filter, winograd_template
 from ulna.compiler.fusion import fuse
 from ulna.compiler.fusion.attention import FusedAttention, with_fused_attention
@@ -47,7 +49,7 @@ HOST_ROUTINES = {
 
 
 def program_of(partition: Partition) -> Program:
-    program = fuse(partition.inputs, partition.nodes, partition.outputs)
+    program = fuse(partition.inputs, partition.nodes, partition.outputs, is_thin=is_thin, carries_totals=True)
     inputs = zip(partition.inputs, program.inputs, strict=True)
     donated = [buffer for node, buffer in inputs if isinstance(node.op, ops.Input) and node.op.is_donated]
     program = with_fused_attention(with_updates_in_place(program, donated), suits_attention)

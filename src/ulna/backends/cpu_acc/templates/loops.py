@@ -6,22 +6,21 @@ few rows to go round, a range of columns of each.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ulna.backends.cpu_acc.codegen import elements
-from ulna.backends.cpu_acc.codegen.arithmetic import lowered, storage_of
+from ulna.backends.cpu_acc.codegen.arithmetic import lowered
 from ulna.backends.cpu_acc.codegen.elements import Point
 from ulna.backends.cpu_acc.codegen.frame import Frame, Routine, best_width, is_remote
 from ulna.backends.cpu_acc.codegen.non_temporal import NonTemporalWriter, may_bypass_cache
+from ulna.backends.cpu_acc.templates.transposing import tiling_of, transposing_routine
 from ulna.compiler.fusion.concat import FusedConcat
 from ulna.compiler.fusion.dense import dense_form
-from ulna.compiler.fusion.kernels import Kernel, Order, has_fold, load_at, map_indices, parts_of
+from ulna.compiler.fusion.kernels import Kernel, has_fold, map_indices, parts_of
 from ulna.compiler.fusion.row_cache import with_row_cache
 from ulna.compiler.fusion.variation import (
-    address_terms,
     fixed_along_row,
-    is_scattered,
     shares_a_fold,
     varying_along_row,
 )
@@ -45,12 +44,22 @@ _HEAVY_PARTS = 40
 
 def loop_routine(code: Frame, kernel: Kernel) -> Routine:
     kernel = kernel.coalesced()
-    found = dense_form(kernel) if dims.bounds(kernel.shape[-1])[0] < _LONG_ROW else None
-    if found is None:
-        return _strided_routine(code, kernel)
-    dense, misfit = found
+    if tiling := tiling_of(kernel):
+        return _either(
+            code, tiling.shortfall, lambda: transposing_routine(code, tiling, _parts(code, [kernel])), kernel
+        )
+    if found := dense_form(kernel) if dims.bounds(kernel.shape[-1])[0] < _LONG_ROW else None:
+        dense, misfit = found
+        return _either(code, misfit, lambda: _strided_routine(code, dense), kernel)
+    return _strided_routine(code, kernel)
+
+
+def _either(code: Frame, misfit: Dim, write_usual: Callable[[], Routine], kernel: Kernel) -> Routine:
+    """Write a faster form for the runs in which `misfit` is 0, and the kernel as it is for the others."""
+    if misfit == 0:
+        return write_usual()
     arms = code.either(code.compare("eq", code.size(misfit), 0))
-    usual, other = (_strided_routine(code, dense if is_dense else kernel) for is_dense in arms)
+    usual, other = (write_usual() if fits else _strided_routine(code, kernel) for fits in arms)
     return replace(usual, tasks=dims.if_zero(misfit, usual.tasks, other.tasks))
 
 
@@ -191,57 +200,6 @@ def _interleaving_routine(code: Frame, kernel: Kernel) -> Routine:
     return Routine(kernel.label, code, tasks.count)
 
 
-def ordered_routine(code: Frame, kernel: Kernel, order: Order) -> Routine:
-    """Write a kernel that takes one element at a time.
-
-    A task is a range of the points that do not depend on each other.
-    """
-    split = len(kernel.shape) - order.rank
-    if split and order.kind is None and (routine := _scattered_rows_routine(code, kernel, order, split)):
-        return routine
-    free, bound = kernel.shape[:split], kernel.shape[split:]
-    expr, count = lowered(kernel.expr, code.isa), dims.product(free)
-    parts = dims.minimum(code.parts_for(kernel.operations), count)
-    with code.loop(*code.share(code.task, parts, count)) as item, code.loop(0, code.size(dims.product(bound))) as step:
-        point = Point([*code.unravel(item, free), *code.unravel(step, bound)])
-        value = code.convert("zext", elements.evaluate(code, expr, point), storage_of(expr.dtype))
-        code.store(
-            value, code.address(kernel.target.buffer), elements.evaluate(code, lowered(order.address, code.isa), point)
-        )
-    return Routine(kernel.label, code, parts)
-
-
-def _scattered_rows_routine(code: Frame, kernel: Kernel, order: Order, split: int) -> Routine | None:
-    """Write a scatter by vectors, if it replaces whole runs along the last of the axes that have no order."""
-    axes = [*range(split - 1), *range(split, len(kernel.shape)), split - 1]
-    expr, address = (
-        map_indices(lowered(each, code.isa), lambda a: a.transposed(axes)) for each in (kernel.expr, order.address)
-    )
-    place = load_at(kernel.target.buffer, address)
-    strides = (term.data.strides[-1] for term in address_terms(place) if term.op == "index")
-    if sum(strides) != 1 or is_scattered(place, varying_along_row(place)):
-        return None
-    *free, columns = kernel.shape[:split]
-    bound, count = kernel.shape[split:], dims.product(free)
-    parts = dims.minimum(code.parts_for(loop_cycles(code, [kernel])), count)
-    with code.loop(*code.share(code.task, parts, count)) as item, code.loop(0, code.size(dims.product(bound))) as step:
-        line = Point([*code.unravel(item, free), *code.unravel(step, bound), 0])
-        start = elements.evaluate(code, address, replace(line, known=line.known.new_child()))
-        for part in fixed_along_row(expr):
-            elements.evaluate(code, part, line)
-        for column, lanes in code.spans(
-            0,
-            code.size(columns),
-            columns,
-            _width(replace(kernel, expr=expr, target=replace(kernel.target, shape=(columns,))), code.isa.lanes),
-        ):
-            value = code.splat(elements.evaluate(code, expr, line.at(column, lanes)), lanes)
-            code.store(
-                code.convert("zext", value, storage_of(expr.dtype)), code.address(kernel.target.buffer), start + column
-            )
-    return Routine(kernel.label, code, parts)
-
-
 def _oriented(kernel: Kernel, lanes: int) -> Kernel:
     """Where a fold reads memory in order and the row does not, each element becomes a row, to free the lanes."""
     for fold in parts_of(kernel.expr, "fold"):
@@ -253,14 +211,19 @@ def _oriented(kernel: Kernel, lanes: int) -> Kernel:
 
 
 def _width(kernel: Kernel, lanes: int) -> int:
-    varying = varying_along_row(kernel.expr)
-    values = [part for part in scalar.walk(kernel.expr, stop=_is_load) if part in varying] or [kernel.expr]
+    return vector_width(kernel.expr, kernel.shape[-1], lanes)
+
+
+def vector_width(expr: Expr, count: Dim, lanes: int) -> int:
+    """Choose how many elements of a row of `count` to compute at once."""
+    varying = varying_along_row(expr)
+    values = [part for part in scalar.walk(expr, stop=_is_load) if part in varying] or [expr]
     lanes = max(1, 4 * lanes // max(part.dtype.itemsize for part in values))
     if any(_is_piecemeal(part, varying) for part in filter(_is_load, values)):
-        return best_width(kernel.shape[-1], min(lanes, 16), 1)
-    if any(map(elements.remote_strided_loads, parts_of(kernel.expr, "fold"))) and len(values) <= _HEAVY_PARTS:
-        return best_width(kernel.shape[-1], lanes, _COLUMN_VECTORS)
-    return best_width(kernel.shape[-1], lanes, 2 if len(values) > _HEAVY_PARTS else 4)
+        return best_width(count, min(lanes, 16), 1)
+    if any(map(elements.remote_strided_loads, parts_of(expr, "fold"))) and len(values) <= _HEAVY_PARTS:
+        return best_width(count, lanes, _COLUMN_VECTORS)
+    return best_width(count, lanes, 2 if len(values) > _HEAVY_PARTS else 4)
 
 
 def _is_load(expr: Expr) -> bool:
