@@ -53,6 +53,7 @@ LIMITS: dict[str, str] = {
     "MatMul": _WIDE_PRODUCTS,
     "MatMulInteger": _BYTE_PRODUCTS,
     "MaxUnpool": "A negative index counts from the end, where the specification has no meaning for it.",
+    "Multinomial": _RANDOM,
     "QLinearConv": f"{_CONSTANT_FILTER} {_BYTE_PRODUCTS}",
     "QLinearMatMul": f"{_BYTE_PRODUCTS} If one is a vector, each must have a single scale.",
     "QuantizeLinear": (
@@ -128,11 +129,12 @@ _DRAWING = "Drawing the random bits."
 
 NEEDS_CPU: dict[str, str] = {
     "Bernoulli": _DRAWING,
+    "Multinomial": _DRAWING,
     "NonMaxSuppression": "Choosing the boxes.",
     "RandomNormal": _DRAWING,
     "RandomNormalLike": _DRAWING,
     "RandomUniform": _DRAWING,
     "RandomUniformLike": _DRAWING,
-    "TopK": "The sorting.",
+    "TopK": "The sorting, unless only the largest is wanted.",
 }
 """The same for the parts that CpuAcc can run too."""

@@ -115,6 +115,6 @@ NEEDS_CPU: dict[str, str] = {
     "NON_MAX_SUPPRESSION_V5": _SUPPRESSION,
     "RANDOM_STANDARD_NORMAL": _RANDOM_BITS,
     "RANDOM_UNIFORM": _RANDOM_BITS,
-    "TOPK_V2": "The sorting.",
+    "TOPK_V2": "The sorting, unless only the largest is wanted.",
 }
 """The same for the parts that CpuAcc can run too."""

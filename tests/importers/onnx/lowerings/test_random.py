@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import ulna
+from tests.support.hosted import Hosted
 from tests.support.onnx import Net, one_node
 
 
@@ -21,3 +22,17 @@ def test_bernoulli_draws_with_the_given_chances():
     chances = np.repeat(np.float32([[0], [0.25], [1]]), 4000, 1)
     drawn = ulna.load(one_node("Bernoulli", chances, seed=1.0), backends=["CpuRef"]).run(chances)["y0"]
     np.testing.assert_allclose(drawn.mean(1), [0, 0.25, 1], atol=0.03)
+
+
+def test_multinomial_draws_classes_by_their_logits(target):
+    chances = np.float32([[0.1, 0.2, 0.7], [0.5, 0.25, 0.25]])
+    logits = np.log(chances) + 300
+    drawn = Hosted(target).load(one_node("Multinomial", logits, sample_size=4000, seed=1.0)).run(logits)["y0"]
+    assert drawn.dtype == np.int32
+    np.testing.assert_allclose([np.bincount(row) / 4000 for row in drawn], chances, atol=0.03)
+
+
+@pytest.mark.parametrize(("shape", "settings"), [((3,), {}), ((1, 3), {"sample_size": -1}), ((1, 3), {"dtype": 1})])
+def test_a_senseless_multinomial_is_refused(shape, settings):
+    with pytest.raises(ulna.ModelError, match=r"cannot be drawn|must be int32 or int64"):
+        ulna.load(one_node("Multinomial", np.zeros(shape, np.float32), **settings))

@@ -11,7 +11,7 @@ from ulna.errors import ModelError
 from ulna.importers.onnx.layer import Layer, Lowering
 from ulna.ir.dims import Shape
 from ulna.ir.graph import Node
-from ulna.ir.scalar.dtypes import FLOAT32
+from ulna.ir.scalar.dtypes import FLOAT32, INT32
 from ulna.layers.tensor import random
 from ulna.layers.tensor.elementwise import apply, call, cast, reals
 
@@ -41,13 +41,24 @@ def bernoulli(layer: Layer) -> Node:
     return cast(is_drawn, layer.dtype("dtype", layer.input().dtype))
 
 
+def multinomial(layer: Layer) -> Node:
+    logits, count = reals(layer.input()), layer.integer("sample_size", 1)
+    if logits.rank != 2 or count < 0:
+        raise ModelError(f"{count} samples cannot be drawn from {logits.type}, which must be [batch, classes]")
+    return random.classes(logits, count, _seed(layer), layer.dtype("dtype", INT32))
+
+
 def _standard(kind: _Kind, layer: Layer, shape: Shape) -> Node:
-    seed = int(FLOAT32.type(layer.real("seed")).view(np.uint32)) if layer.has("seed") else None
-    return random.normal(shape, seed) if kind == "normal" else random.uniform(shape, seed)
+    return (random.normal if kind == "normal" else random.uniform)(shape, _seed(layer))
+
+
+def _seed(layer: Layer) -> int | None:
+    return int(FLOAT32.type(layer.real("seed")).view(np.uint32)) if layer.has("seed") else None
 
 
 LOWERINGS: dict[str, Lowering] = {
     "Bernoulli": bernoulli,
+    "Multinomial": multinomial,
     "RandomNormal": partial(draw, "normal", is_like=False),
     "RandomNormalLike": partial(draw, "normal", is_like=True),
     "RandomUniform": partial(draw, "uniform", is_like=False),
