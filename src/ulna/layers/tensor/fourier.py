@@ -22,7 +22,7 @@ from ulna.layers.tensor.movement import move_axis, narrow, pad, reshape, take_ra
 
 _LONGEST_PRODUCT = 512
 """Up to this prime length a transform is a matrix product, with at most 4 MB of float32 weights.
-A longer one is a convolution, which transforms of a power of two compute."""
+A longer one is a convolution, which transforms of a length with small factors compute."""
 
 _LONGEST_UNSPLIT = 128
 """A longer transform is split into two sets of shorter ones, if its length has factors."""
@@ -93,7 +93,8 @@ def _in_steps(x: Node, length: int, *, is_inverse: bool) -> Node:
 
 def _by_chirps(x: Node, length: int, *, is_inverse: bool) -> Node:
     """Transform by Bluestein's method: multiply by a chirp, convolve with its conjugate, and multiply by it again."""
-    padded, places = 1 << (2 * length - 2).bit_length(), np.arange(length)
+    least, places = 2 * length - 1, np.arange(length)
+    padded = least + -least % (1 << least.bit_length() - 5)  # a power of two times at most 32
     chirp = np.exp((1j if is_inverse else -1j) * np.pi / length * (places * places % (2 * length)))
     kernel = np.zeros(padded, complex)
     kernel[places] = kernel[-places] = chirp.conj()
