@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ulna.compiler.arena import typical
 from ulna.compiler.fusion import folds, kernels, ordered
 from ulna.compiler.fusion.affine import row_major
 from ulna.compiler.fusion.boundaries import has_template, stored_nodes
@@ -26,6 +28,9 @@ _MOST_LAYERS = 512
 
 _LONG_ROW = 8
 """Enough for a vector."""
+
+_MANY_READS = 4
+"""A transposed tensor whose elements are read so often is worth storing in order first."""
 
 _CHEAP_PARTS = 6
 """A load and a dequantization: worth repeating rather than storing."""
@@ -262,7 +267,9 @@ class _Grouper:
             case ops.Reshape(shape):
                 return self._reshaped(x, shape)
             case ops.Gather():
-                repeats_rows = op.axis + len(node.inputs) <= x.rank and dims.bounds(node.size - 2 * x.size)[0] >= 0
+                repeats_rows = op.axis + len(node.inputs) <= x.rank and typical(node.size) >= _MANY_READS * typical(
+                    x.size
+                )
                 data = self._in_rows(x) if repeats_rows else self._cheap(x)
                 return folds.at_coordinates(data, self._picked(node, op, node.inputs[1:], node.rank), node.rank)
             case ops.Reduce(kind, axes):
@@ -270,7 +277,8 @@ class _Grouper:
                     kind, self._unless(x, lambda expr: not folds.can_fold(expr, axes)), x.shape, axes
                 )
             case ops.Pool():
-                return folds.fold_window(op, self._in_rows(x), x.shape)
+                repeats_rows = math.prod(op.window.size) >= _MANY_READS * math.prod(op.window.strides)
+                return folds.fold_window(op, self._in_rows(x) if repeats_rows else self._cheap(x), x.shape)
             case ops.MatMul():
                 return self._summed_products(node, op)
             case ops.Conv():
@@ -298,9 +306,10 @@ class _Grouper:
         """Return, for each point of a gather's result or of a scatter's updates, its coordinates in the data."""
         picks = indices[0].rank - op.batch_rank
         index_axes = [*range(op.batch_rank), *range(op.axis, op.axis + picks)]
+        is_reused = dims.product(node.inputs[0].shape[op.batch_rank : op.axis]) != 1
         positions = []
         for each, size in zip(indices, node.inputs[0].shape[op.axis :], strict=False):
-            value = folds.at_coordinates(self._unless(each, has_fold), index_axes, rank)
+            value = folds.at_coordinates(self._unless(each, _is_computed if is_reused else has_fold), index_axes, rank)
             low, high = (
                 integer_limits(each.dtype) if each.array is None else (int(each.array.min()), int(each.array.max()))
             )
@@ -319,6 +328,11 @@ class _Grouper:
         right = scalar.cast(folds.at_coordinates(self._cheap(b), [*batch, rank - 1, rank - 2], rank), node.dtype)
         total = folds.fold_axes("add", (left - op.zero_point) * right, (*node.shape, a.shape[-1]), [rank - 1])
         return kernels.map_indices(total, lambda affine: replace(affine, strides=affine.strides[:-1]))
+
+
+def _is_computed(expr: Expr) -> bool:
+    """Tell whether an expression does more than convert what it loads or counts."""
+    return any(part.args and part.op not in ("load", "cast") for part in scalar.walk(expr))
 
 
 def _box(whole: View, starts: Sequence[Dim], shape: Shape) -> View:

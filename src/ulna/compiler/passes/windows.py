@@ -70,7 +70,7 @@ def _pooled(op: ops.Pool, x: Node) -> Node:
         back = dims.maximum(window.reach(last) - front - x.shape[-2], 0)
         margins = ([*[0] * (last + 1), amount, 0] for amount in (front, back))
         x = emit(ops.Pad(*map(tuple, margins)), x, constant(identity(op.kind, x.dtype), x.dtype))
-        window = replace(window, before=(0,) * (last + 1))
+        x, window = narrow(x, -2, 0, window.reach(last)), replace(window, before=(0,) * (last + 1))
     return emit(replace(op, window=window), x)
 
 

@@ -21,8 +21,10 @@ from ulna.compiler.fusion.kernels import Kernel, has_fold, map_indices, parts_of
 from ulna.compiler.fusion.row_cache import with_row_cache
 from ulna.compiler.fusion.variation import (
     fixed_along_row,
+    is_scattered,
     shares_a_fold,
     varying_along_row,
+    varying_with_counters,
 )
 from ulna.ir import dims, scalar
 from ulna.ir.dims import Dim, Shape
@@ -201,9 +203,16 @@ def _interleaving_routine(code: Frame, kernel: Kernel) -> Routine:
 
 
 def _oriented(kernel: Kernel, lanes: int) -> Kernel:
-    """Where a fold reads memory in order and the row does not, each element becomes a row, to free the lanes."""
+    """Where a fold reads memory in order and the row does not, each element becomes a row, to free the lanes.
+
+    A fold of dynamic length that gathers its terms is taken to be short, as a resize's filter is.
+    """
     for fold in parts_of(kernel.expr, "fold"):
-        is_long = dims.bounds(fold.data.extents[-1])[1] >= lanes
+        counted = varying_with_counters(fold.args[0])
+        is_gather = any(is_scattered(part, counted) for part in parts_of(fold, "load"))
+        is_long = dims.bounds(fold.data.extents[-1])[1] >= lanes and (
+            isinstance(fold.data.extents[-1], int) or not is_gather
+        )
         for address in (part.args[0] for part in parts_of(fold, "load") if part.args[0].op == "index"):
             if is_long and address.data.inner[-1:] == (1,) and address.data.strides[-1] not in (0, 1):
                 return kernel.reshaped((*kernel.shape, 1)) or kernel

@@ -21,7 +21,7 @@ _MOST_PADDING = 4096
 def is_thin(node: Node) -> bool:
     """Tell whether a product is a dot product for each row, or a depthwise layer that has no template."""
     x, weights = node.inputs
-    is_dot = node.dtype == FLOAT32 and node.shape[-1] == 1 and dims.bounds(x.shape[-1])[0] >= _LEAST_DEPTH
+    is_dot = node.dtype == FLOAT32 and node.shape[-1] == 1 and dims.bounds(x.shape[-1])[1] >= _LEAST_DEPTH
     if not isinstance(node.op, ops.Conv):
         return is_dot and isinstance(node.op, ops.MatMul)
     window = node.op.window

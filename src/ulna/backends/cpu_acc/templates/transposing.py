@@ -9,12 +9,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from ulna.backends.cpu_acc.codegen import elements
 from ulna.backends.cpu_acc.codegen.arithmetic import lowered, storage_of
 from ulna.backends.cpu_acc.codegen.elements import Point
 from ulna.backends.cpu_acc.codegen.frame import Frame, Routine
 from ulna.backends.cpu_acc.codegen.vectors import transposed
+from ulna.compiler.fusion.affine import Affine
 from ulna.compiler.fusion.kernels import Kernel, View, as_view, has_fold, map_indices, parts_of
 from ulna.ir import dims
 from ulna.ir.dims import Dim
@@ -56,7 +58,7 @@ def tiling_of(kernel: Kernel) -> Tiling | None:
             axes = [*(axis for axis in range(len(shape) - 1) if axis != down), down, len(shape) - 1]
             target = View(kernel.target.buffer, tuple(shape[i] for i in axes), kernel.target.address.transposed(axes))
             moved = replace(
-                kernel, target=target, expr=map_indices(kernel.expr, lambda a, axes=axes: a.transposed(axes))
+                kernel, target=target, expr=map_indices(kernel.expr, partial(Affine.transposed, order=axes))
             )
             return Tiling(moved, _loads_across(moved, -2), (height, width))
     return None
