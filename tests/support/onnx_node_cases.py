@@ -42,7 +42,7 @@ _REFUSED = {
 }
 """For each reason, how the names of the cases that every backend refuses begin."""
 
-_NEEDS_CPU_REF, _NEEDS_CPU = "unique", "nonmaxsuppression|top_k"
+_NEEDS_CPU_REF, _NEEDS_CPU = "unique|stft$", "nonmaxsuppression|top_k"
 
 _LEAST_RTOL = {"float16": 2e-3, "bfloat16": 2e-2}
 
