@@ -12,7 +12,7 @@ from dataclasses import replace
 from ulna.backends.cpu_acc.codegen import elements
 from ulna.backends.cpu_acc.codegen.arithmetic import literal, lowered, storage_of
 from ulna.backends.cpu_acc.codegen.elements import Point
-from ulna.backends.cpu_acc.codegen.frame import Frame, Routine, is_far
+from ulna.backends.cpu_acc.codegen.frame import Frame, Routine, is_remote
 from ulna.backends.cpu_acc.templates.loops import loop_cycles, loop_routine, vector_width
 from ulna.compiler.fusion.kernels import Kernel, Order, View, as_view, load_at, map_indices, parts_of
 from ulna.compiler.fusion.ordered import running_term
@@ -25,7 +25,7 @@ from ulna.ir.scalar import Expr
 from ulna.native.ir_builder import Index
 
 _LEAD_STEPS = 8
-"""How far down its columns a running total fetches."""
+"""How remote down its columns a running total fetches."""
 
 
 def ordered_routine(code: Frame, kernel: Kernel, order: Order) -> Routine:
@@ -54,7 +54,9 @@ def _running_routine(code: Frame, kernel: Kernel, target: View, term: Expr) -> R
     target = View(target.buffer, tuple(kernel.shape[axis] for axis in axes), target.address.transposed(axes))
     width = 1 if along is None else 4 * code.isa.lanes
     grid = [*target.shape[: len(outer)], dims.ceil_div(columns, width)]
-    far = [view for part in parts_of(step, "load") if (view := as_view(part, target.shape)) and is_far(view.buffer)]
+    remote = [
+        view for part in parts_of(step, "load") if (view := as_view(part, target.shape)) and is_remote(view.buffer)
+    ]
     parts = dims.minimum(code.parts_for(kernel.operations // min(width, code.isa.lanes)), dims.product(grid))
     with code.loop(*code.share(code.task, parts, dims.product(grid))) as item:
         *place, block = code.unravel(item, grid)
@@ -63,7 +65,7 @@ def _running_routine(code: Frame, kernel: Kernel, target: View, term: Expr) -> R
             totals = [code.splat(start, lanes)]
             with code.loop(0, code.size(steps), carry=totals) as at:
                 point = Point([*place, at, column][: len(axes)], lanes)
-                for view in [] if along is None else far:
+                for view in [] if along is None else remote:
                     lead = code.size(_LEAD_STEPS * view.address.strides[-2])
                     code.fetch(view.buffer, code.at(view.address, point) + lead, lanes)
                 point.known[total] = totals[0]
