@@ -49,7 +49,8 @@ def passes(*, keeps_composites: bool) -> list[_Pass]:
 def optimize(graph: Graph, *, keeps_composites: bool = False) -> Graph:
     """Run the passes on an imported graph, and then on the bodies of its branches and loops.
 
-    Attention and products with packed weights stay whole if the backends `keep_composites`.
+    Attention and products with packed weights stay whole if the backends `keep_composites`. CpuAcc is then
+    the first of them, so windows are restated for it too.
     """
     with log.phase("optimizing the graph"):
         return _optimize(graph, passes(keeps_composites=keeps_composites))

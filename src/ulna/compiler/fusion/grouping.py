@@ -29,7 +29,7 @@ _MOST_LAYERS = 512
 _LONG_ROW = 8
 """Enough for a vector."""
 
-_MANY_READS = 4
+_MANY_READS = 3
 """A transposed tensor whose elements are read so often is worth storing in order first."""
 
 _CHEAP_PARTS = 6
