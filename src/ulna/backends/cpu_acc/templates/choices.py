@@ -13,13 +13,17 @@ from ulna.backends.cpu_acc.templates.attention.splits import attention_routine, 
 from ulna.backends.cpu_acc.templates.depthwise.loops import depthwise_template
 from ulna.backends.cpu_acc.templates.depthwise.taps import suits_depthwise
 from ulna.backends.cpu_acc.templates.fused_products import fused_products_routine, suits_attention
-from ulna.backends.cpu_acc.templates.loops import concat_routine, loop_routine, ordered_routine, suits_concat
+from ulna.backends.cpu_acc.templates.loops import concat_routine, loop_routine, suits_concat
 from ulna.backends.cpu_acc.templates.matmul.gemm import gemm_template
+from ulna.backends.cpu_acc.templates.ordered import ordered_routine
 from ulna.backends.cpu_acc.templates.packed.floats import float_routine
 from ulna.backends.cpu_acc.templates.packed.integers import integer_routine
 from ulna.backends.cpu_acc.templates.packed.rounding import Rounding, rounding_routine, with_roundings
+from ulna.backends.cpu_acc.templates.random import draw_routine, philox_routine
 from ulna.backends.cpu_acc.templates.selection.ranking import order_routine
+from ulna.backends.cpu_acc.templates.selection.soft_suppression import soft_suppression_routine
 from ulna.backends.cpu_acc.templates.selection.suppression import survivors_routine
+from ulna.backends.cpu_acc.templates.thin_products import is_thin
 from ulna.backends.cpu_acc.templates.winograd import best_filter, winograd_template
 from ulna.compiler.fusion import fuse
 from ulna.compiler.fusion.attention import FusedAttention, with_fused_attention
@@ -34,12 +38,19 @@ from ulna.ir import ops
 from ulna.ir.graph import describe
 from ulna.native.jit import module_text
 
-HOST_ROUTINES = {"ascending_order": order_routine, "descending_order": order_routine, "survivors": survivors_routine}
+HOST_ROUTINES = {
+    "ascending_order": order_routine,
+    "descending_order": order_routine,
+    "next_draw": draw_routine,
+    "philox": philox_routine,
+    "suppress_softly": soft_suppression_routine,
+    "survivors": survivors_routine,
+}
 """The Host operators that have a template."""
 
 
 def program_of(partition: Partition) -> Program:
-    program = fuse(partition.inputs, partition.nodes, partition.outputs)
+    program = fuse(partition.inputs, partition.nodes, partition.outputs, is_thin=is_thin, carries_totals=True)
     inputs = zip(partition.inputs, program.inputs, strict=True)
     donated = [buffer for node, buffer in inputs if isinstance(node.op, ops.Input) and node.op.is_donated]
     program = with_fused_attention(with_updates_in_place(program, donated), suits_attention)
