@@ -34,10 +34,12 @@ def peer_of(model: Path) -> str:
     return LITERT if model.suffix == ".tflite" else ONNX_RUNTIME
 
 
-def open_ulna(model: Path, feeds: Feeds, threads: int, backends: Sequence[str] | None = None) -> Runner:
+def open_ulna(
+    model: Path, feeds: Feeds, threads: int, backends: Sequence[str] | None = None, precision: str = "float32"
+) -> Runner:
     import ulna
 
-    loaded = ulna.load(model, backends=backends, threads=threads)
+    loaded = ulna.load(model, backends=backends, threads=threads, precision=precision)
     return lambda feeds: list(loaded.run(feeds).values())
 
 
@@ -82,8 +84,10 @@ def _open_onnx_runtime(model: Path, threads: int, plain: bool) -> Runner:
     return lambda feeds: session.run(None, feeds)
 
 
-def open_openvino(model: Path, feeds: Feeds, threads: int, output_names: Sequence[str]) -> Runner:
-    """Open OpenVINO in float32, where it would choose bfloat16, and with static shapes, which it runs fastest."""
+def open_openvino(
+    model: Path, feeds: Feeds, threads: int, output_names: Sequence[str], precision: str = "float32"
+) -> Runner:
+    """Open OpenVINO in a precision, since it might choose another, and with static shapes, which it runs fastest."""
     if importlib.util.find_spec("openvino_telemetry"):
         raise ImportError("importing OpenVINO would report usage; first run: pip uninstall openvino-telemetry")
     import openvino
@@ -91,7 +95,8 @@ def open_openvino(model: Path, feeds: Feeds, threads: int, output_names: Sequenc
     core = openvino.Core()
     network = core.read_model(model)
     network.reshape({name: list(array.shape) for name, array in feeds.items()})
-    settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY"}
+    hint = {"float32": "f32", "bfloat16": "bf16"}[precision]
+    settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": hint, "PERFORMANCE_HINT": "LATENCY"}
     compiled = core.compile_model(network, "CPU", settings)
     request = compiled.create_infer_request()
     # It lists a TFLite model's outputs in an order of its own.
