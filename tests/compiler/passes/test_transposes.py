@@ -42,3 +42,18 @@ def test_a_flattened_picture_keeps_its_order():
     net = Net()
     x = net.Conv(net.input("x", ["batch", 3, 6, 5]), floats(4, 3, 1, 1))
     assert census(optimized(net.build(y=net.Flatten(x)), FEEDS))["Transpose"] == 2
+
+
+@cases(
+    {
+        "patches as tokens": ([0, 4, 30], [0, 2, 1], 1),
+        "channels in heads": ([0, 2, 2, 30], [0, 3, 1, 2], 1),
+        "axes of size one": ([0, 1, 4, 15, 2, 1], [0, 3, 4, 1, 2, 5], 1),
+        "channels joined with rows": ([0, 24, 5], [0, 2, 1], 3),
+    }
+)
+def test_transposes_cancel_across_a_reshape_of_neighbours(row):
+    (shape, order, count), net = row, Net()
+    x = net.Conv(net.input("x", ["batch", 3, 6, 5]), floats(4, 3, 1, 1))
+    model = net.build(y=net.Transpose(net.Reshape(x, shape), perm=order))
+    assert census(optimized(model, FEEDS))["Transpose"] == count

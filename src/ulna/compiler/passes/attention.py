@@ -152,10 +152,6 @@ def _beneath_moves(x: Node, change: Callable[[Node], Node]) -> Node:
     return x if inner is x.inputs[0] else reapply(x, inner)
 
 
-def _unmoved(x: Node) -> Node:
-    return _unmoved(x.inputs[0]) if isinstance(x.op, _MOVES | ops.Slice) or is_cast(x) else x
-
-
 def _with_halves(op: ops.Attention, queries: Node, keys: Node, values: Node, *rest: Node) -> Node:
     """Apply attention to keys and values as they were before they were widened, which would copy a whole cache."""
 
@@ -166,14 +162,13 @@ def _with_halves(op: ops.Attention, queries: Node, keys: Node, values: Node, *re
 
 
 def _with_factor_on_queries(queries: Node, keys: Node) -> tuple[Node, Node]:
-    """Move a scale from a cache of keys to the queries, since it would cost a copy of the whole cache."""
+    """Move a scale from the keys to the queries, since it would cost a copy of the keys, which may be a whole cache."""
     scaled = keys
     while isinstance(scaled.op, _MOVES):
         scaled = scaled.inputs[0]
     match as_binary(scaled):
         case ("mul", x, factor) if factor.array is not None and factor.size == 1 and 2**-8 < factor.array.item() <= 1:
-            if isinstance(_unmoved(x).op, ops.Concat | ops.Input | ops.Scatter | ops.Append):
-                return _beneath_moves(queries, lambda each: multiply(each, factor)), _beneath_moves(keys, lambda _: x)
+            return _beneath_moves(queries, lambda each: multiply(each, factor)), _beneath_moves(keys, lambda _: x)
     return queries, keys
 
 

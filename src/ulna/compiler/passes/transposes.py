@@ -10,11 +10,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeVar
 
+from ulna.compiler.fusion.affine import even_runs, row_major
 from ulna.compiler.passes.rewriting import IsShared, reapply, rewrite_by_node
-from ulna.ir import ops
+from ulna.ir import dims, ops
 from ulna.ir.graph import Graph, Node
 from ulna.layers.builder import crediting
-from ulna.layers.tensor.movement import transpose
+from ulna.layers.tensor.movement import permute, reshape, transpose
 
 _Item = TypeVar("_Item")
 
@@ -29,7 +30,10 @@ def _is_fed(x: Node) -> bool:
     return isinstance((x.inputs[0] if isinstance(x.op, ops.Slice) else x).op, ops.Input)
 
 
-def _sink(node: Node, _: IsShared) -> Node | None:
+def _sink(node: Node, is_shared: IsShared) -> Node | None:
+    if isinstance(node.op, ops.Transpose):
+        sunk = None if is_shared(node.inputs[0]) else _through_reshape(node.inputs[0])
+        return sunk and reapply(node, sunk)
     moved = node.inputs if isinstance(node.op, ops.Map | ops.Concat) else node.inputs[:1]
     candidates = (each for each in moved if each.shape == node.shape or not isinstance(node.op, ops.Map))
     leader = next((each for each in candidates if isinstance(each.op, ops.Transpose)), None)
@@ -43,6 +47,26 @@ def _sink(node: Node, _: IsShared) -> Node | None:
     result = reapply(node, *(transpose(each, inverse) for each in moved), *node.inputs[len(moved) :], op=op)
     with crediting(leader.sources):
         return transpose(result, order)
+
+
+def _through_reshape(node: Node) -> Node | None:
+    """Sink a transpose through a reshape that only joins or splits axes which were neighbours before it."""
+    if not (isinstance(node.op, ops.Reshape) and isinstance((moved := node.inputs[0]).op, ops.Transpose)):
+        return None
+    source = moved.inputs[0]
+    strides = row_major(source.shape).transposed(moved.op.order).strides
+    places: list[int] = []
+    """For each new axis, the first of the source's axes that it is made from."""
+    for run in even_runs(moved.shape, [strides]):
+        start, size = len(places), dims.product(moved.shape[axis] for axis in run)
+        stops = (stop for stop in range(start, node.rank + 1) if dims.product(node.shape[start:stop]) == size)
+        if (stop := next(stops, None)) is None:
+            return None
+        places += [moved.op.order[run[0]]] * (stop - start)
+    places += [source.rank] * (node.rank - len(places))
+    axes = sorted(range(node.rank), key=places.__getitem__)
+    with crediting(node.sources | moved.sources):
+        return permute(reshape(source, [node.shape[axis] for axis in axes]), axes)
 
 
 def _restored(items: Sequence[_Item], order: Sequence[int]) -> tuple[_Item, ...]:
