@@ -244,14 +244,14 @@ def test_wrong_fused_attention_is_caught(verify, monkeypatch):
 
 
 def test_wrong_fused_products_are_caught(verify, monkeypatch):
-    routine = choices.fused_products_routine
+    routine = choices.group_template
 
     def spoiled(code, fused):
         *links, last = fused.links
         last = replace(last, expr=last.expr * 1.01)
         return routine(code, replace(fused, expr=last.expr, links=(*links, last)))
 
-    monkeypatch.setattr(choices, "fused_products_routine", spoiled)
+    monkeypatch.setattr(choices, "group_template", spoiled)
     model = attention.model_of(attention.without_softmax, attention.shapes(1, 100, 30))
     found = divergence_in(verify(model, "--json"))
     assert found["only_fused"]

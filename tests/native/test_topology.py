@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.onnx_cases import cases
 from tests.support.system import lay_out
-from ulna.native.topology import cpus_for_worker, default_threads, fast_cores, usable_cpus
+from ulna.native.topology import Caches, caches, cpus_for_worker, default_threads, fast_cores, usable_cpus
 
 
 def each_cpu(name, *values):
@@ -105,3 +105,25 @@ def test_a_worker_keeps_to_the_fast_cores_if_one_is_left_for_it(tmp_path, files,
 
 def test_the_default_suits_this_machine():
     assert 1 <= default_threads() <= usable_cpus() <= os.cpu_count()
+
+
+def cache(number, level, size, kind="Unified", sharers="1"):
+    fields = {"level": level, "size": size, "type": kind, "shared_cpu_map": sharers}
+    return {f"cpu0/cache/index{number}/{name}": value for name, value in fields.items()}
+
+
+@cases(
+    {
+        "its own": (cache(0, 1, "48K", "Data") | cache(1, 1, "32K", "Instruction") | cache(2, 2, "2048K"), (48, 2048)),
+        "shared by four cores": (cache(0, 1, "32K", "Data") | cache(2, 2, "4096K", sharers="00,0f"), (32, 1024)),
+        "shared by one core's threads": (
+            cache(0, 1, "32K", "Data", "3") | cache(2, 2, "1024K", sharers="3") | {"cpu0/topology/thread_siblings": 3},
+            (32, 1024),
+        ),
+        "extreme": (cache(0, 1, "128K", "Data") | cache(2, 2, "64K"), (64, 256)),
+    }
+)
+def test_a_core_counts_its_share_of_each_cache(row, tmp_path, monkeypatch):
+    files, (first, second) = row
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0}, raising=False)
+    assert caches(lay_out(tmp_path, files)) == Caches(first << 10, second << 10)

@@ -8,7 +8,7 @@ from ulna.backends.cpu_acc.target.isa import ISAS, runnable_isas
 
 def stand_in_isa():
     """AMX's choices of dots and tiles, in instructions that any CPU has."""
-    dots = {name: getattr(ISAS["amx"], name) for name in ("tiled_dot", "bfloat_dot")}
+    dots = {name: dataclasses.replace(getattr(ISAS["amx"], name), intrinsic="") for name in ("tiled_dot", "bfloat_dot")}
     return dataclasses.replace(ISAS[runnable_isas()[-1]], name="amx-stand-in", lanes=16, registers=32, **dots)
 
 
@@ -25,7 +25,10 @@ class PlainTileUnit:
     def _row(self, register, row):
         return self._code.offset(self._registers, "i32", (register * amx.ROWS + row) * 16)
 
-    def load(self, register, address, stride):
+    def zero(self, register):
+        self._code.store(self._code.constant(0, "i32", 16 * amx.ROWS), self._row(register, 0))
+
+    def load(self, register, address, stride, *, is_kept=True):
         with self._code.loop(0, amx.ROWS) as row:
             self._code.store(self._code.load(address, "i8", row * stride, 64), self._row(register, row))
 

@@ -105,6 +105,8 @@ class _Loop:
     """The instructions that work out the bases, before it."""
 
 
+OWN_NAME = "@$"
+
 HAND_TUNED = '"ulna-hand-tuned"'
 """The attribute of a function whose `is_hand_tuned` is set."""
 
@@ -120,6 +122,7 @@ class Function:
         self.parameters = [Value(f"%p{i}", element, 1, self._proxy) for i, element in enumerate(parameters)]
         self.declarations: dict[str, str] = {}
         self.result: Value | None = None
+        self._subroutines: list[str] = []
         self._entry: list[str] = []
         self._lines = ["start:"]
         self._block = "start"
@@ -129,12 +132,33 @@ class Function:
         """What this block has already worked out."""
 
     def text(self) -> str:
-        """Return the function's definition, with `@` alone for its name."""
-        result, parameters = self.result.type if self.result else "void", ", ".join(map(str, self.parameters))
-        head = f"define {result} @({parameters}) #0 {HAND_TUNED if self.is_hand_tuned else ''}{{"
+        """Return the definitions of the function and its subroutines, with `OWN_NAME` in place of its name."""
+        return "\n".join([self._definition(self.result, OWN_NAME, self.parameters), *self._subroutines])
+
+    def _definition(self, result: Value | None, name: str, parameters: Sequence[Value]) -> str:
+        kind, attributes = result.type if result else "void", HAND_TUNED if self.is_hand_tuned else ""
+        head = f"define {kind} {name}({', '.join(map(str, parameters))}) #0 {attributes}{{"
         return "\n".join(
-            [head, "entry:", *self._entry, "br label %start", *self._lines, f"ret {self.result or 'void'}", "}"]
+            [head, "entry:", *self._entry, "br label %start", *self._lines, f"ret {result or 'void'}", "}"]
         )
+
+    @contextlib.contextmanager
+    def subroutine(self, *values: Index) -> Iterator[list[Index]]:
+        """Write a body as a function of its own, so that no value from outside it competes for its registers.
+
+        It may use only the parameters, and what this gives in place of `values`.
+        """
+        passed = [each for each in dict.fromkeys(values) if isinstance(each, Value)]
+        inner: dict[Index, Value] = {each: self._fresh(each.element, each.lanes) for each in passed}
+        saved = self._entry, self._block, self.is_hand_tuned
+        self._entry, self._block = [], "start"
+        with self._writing_to(["start:"]):
+            yield [inner.get(each, each) for each in values]
+            name = f"{OWN_NAME}_{len(self._subroutines)}"
+            definition = self._definition(None, name, [*self.parameters, *inner.values()])
+        self._subroutines.append(definition.replace("define", "define internal", 1))
+        self._entry, self._block, self.is_hand_tuned = saved
+        self.do(f"call void {name}({', '.join(map(str, [*self.parameters, *passed]))})")
 
     def finish(self) -> None:
         """Join the lines of a complete function, which then take a fraction of the memory."""
@@ -372,6 +396,9 @@ class Function:
     def prefetch(self, pointer: Value, *, is_kept: bool = True) -> None:
         """Prefetch into the second-level cache, or for one use only. A bad address is harmless."""
         self.call("llvm.prefetch.p0", "void", 1, pointer, *(self.constant(n, "i32") for n in (0, 2 * is_kept, 1)))
+
+    def prefetch_to_write(self, pointer: Value) -> None:
+        self.call("llvm.prefetch.p0", "void", 1, pointer, *(self.constant(n, "i32") for n in (1, 3, 1)))
 
     # Control
 

@@ -18,7 +18,7 @@ from ulna.native import cpu, forks
 from ulna.native.cpu import Target
 from ulna.native.executable import require_executable_memory
 from ulna.native.internals import emit_object, llvm_lock
-from ulna.native.ir_builder import HAND_TUNED, Function
+from ulna.native.ir_builder import HAND_TUNED, OWN_NAME, Function
 from ulna.native.threads import compile_all
 
 _MODULE_CHARACTERS = 100_000
@@ -211,7 +211,7 @@ def module_text(names: Mapping[str, str], functions: Sequence[Function], target:
         [
             *([] if is_native else [f'target triple = "{target.architecture}-unknown-linux-gnu"']),
             *sorted({each for function in functions for each in function.declarations.values()}),
-            *(text.replace("@", f"@{name}", 1) for text, name in names.items()),
+            *(text.replace(OWN_NAME, f"@{name}") for text, name in names.items()),
             f'attributes #0 = {{ nounwind "target-features"="{features}" {tuning} {width} }}',
         ]
     )

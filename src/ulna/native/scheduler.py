@@ -187,8 +187,12 @@ class _Job:
             # A step of one task is left to the caller, which has its inputs in cache.
             with code.when(code.compare("sgt", tasks, 0 if thread == 0 else 1)):
                 code.wait_until(self.done, "sge", needed)
-                with code.loop(0, code.select(code.compare("eq", tasks, 1), 1, self.threads)) as turn:
+                shares = code.select(code.compare("eq", tasks, 1), 1, self.threads)
+                with code.forever() as (turn, leave):
                     self._take_share(step, tasks, (thread + turn) % self.threads, thread)
+                    # The thread that ends a step would start the next one late, if it first looked at every share.
+                    leave.when(code.compare("sge", code.read(self.done), totals[0]))
+                    leave.when(code.compare("sge", turn + 1, shares))
         return totals[0]
 
     def _take_share(self, step: Index, tasks: Value, owner: Index, thread: Index) -> None:

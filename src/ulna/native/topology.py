@@ -1,10 +1,13 @@
-"""How many threads there may be, and which CPUs are the fast ones on a machine with big and little cores."""
+"""How many threads there may be, which CPUs are the fast ones, and how large their caches are."""
 
 from __future__ import annotations
 
+import functools
 import math
 import os
+import platform
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 
 from ulna.native.cgroups import cpu_quota, read_setting
@@ -79,3 +82,37 @@ def cpus_for_worker(number: int, allowed: set[int], system: Path) -> set[int]:
     """
     cores = fast_cores(allowed, system)
     return set().union(*cores) if number < len(cores) else allowed
+
+
+@dataclass(frozen=True)
+class Caches:
+    """The bytes of data that one core has in each level. The defaults are small for a desktop, and suit a board."""
+
+    first: int = 32 << 10
+    second: int = 512 << 10
+
+
+_CACHE_BOUNDS = (16 << 10, 64 << 10), (256 << 10, 2 << 20)
+"""Beyond these, blocks would be too small to pay for their weights, or too few to go round."""
+
+_GLIBC_CACHE_SIZES = 188, 191
+"""The numbers by which `sysconf` gives them. It asks the CPU, so it works in sandboxes that hide the system's files."""
+
+
+@functools.cache
+def caches(system: Path = SYSTEM) -> Caches:
+    """Return the caches of a fast core. One that several cores share counts in equal parts."""
+    sizes = [Caches.first, Caches.second]
+    if platform.libc_ver()[0] == "glibc":
+        sizes = [max(os.sysconf(number), 0) or size for number, size in zip(_GLIBC_CACHE_SIZES, sizes, strict=True)]
+    folder = system / f"cpu{min(fast_cores(_allowed(), system)[0])}"
+    for index in folder.glob("cache/index*"):
+        level, size = _rating(index / "level"), read_setting(index / "size").removesuffix("K")
+        if level in (1, 2) and size.isdigit() and read_setting(index / "type") != "Instruction":
+            sharers, siblings = map(_count_cpus, (index / "shared_cpu_map", folder / "topology/thread_siblings"))
+            sizes[level - 1] = (int(size) << 10) // max(sharers // siblings, 1)
+    return Caches(*(min(max(size, low), high) for size, (low, high) in zip(sizes, _CACHE_BOUNDS, strict=True)))
+
+
+def _count_cpus(mask: Path) -> int:
+    return int(read_setting(mask).replace(",", "") or "1", 16).bit_count() or 1

@@ -20,8 +20,9 @@ from ulna.backends.cpu_ref import CpuRef
 from ulna.backends.python import Python
 from ulna.compiler.assignment import Assignment
 from ulna.compiler.fusion import fuse
-from ulna.compiler.fusion.attention import FusedAttention, with_fused_attention
+from ulna.compiler.fusion.attention import with_fused_attention
 from ulna.compiler.fusion.boundaries import has_template, stored_nodes
+from ulna.compiler.fusion.groups import Group
 from ulna.compiler.partitioning import GENERATED
 from ulna.compiler.planning import kind_of
 from ulna.ir import ops
@@ -228,7 +229,7 @@ def _recorded(node: Node, array: Array) -> Node:
     return Node(ops.Host("recorded", node.type, {"array": array}), (), node.type, node.sources)
 
 
-def _is_attention(attention: FusedAttention) -> bool:
+def _is_attention(attention: Group) -> bool:
     return all(link.product is None or link.product.right.buffer.array is None for link in attention.links)
 
 
@@ -239,11 +240,11 @@ def _stored_between_kernels(assignment: Assignment) -> set[Node]:
         if backend is None or isinstance(backend, CpuRef | Python):
             continue
         kernels = with_fused_attention(fuse(part.inputs, part.nodes, part.outputs), _is_attention).kernels
-        attentions = [kernel.sources for kernel in kernels if isinstance(kernel, FusedAttention)]
+        attentions = [kernel.sources for kernel in kernels if isinstance(kernel, Group)]
         operands = (each for node in part.nodes if isinstance(node.op, ops.Product) for each in node.inputs)
         readers = readers_of(part.nodes)
-        stored = stored_nodes(part.nodes, part.outputs, set(filter(has_template, part.nodes)))
-        for node in filter(_is_tensor, {*stored, *operands}):
+        ends = stored_nodes(part.nodes, part.outputs, set(filter(has_template, part.nodes)))
+        for node in filter(_is_tensor, {*ends, *operands}):
             layers = node.sources.union(*(reader.sources for reader in readers.get(node, ())))
             if not any(layers <= attention for attention in attentions):
                 stored.add(node)

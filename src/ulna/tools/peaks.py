@@ -18,7 +18,7 @@ from ulna.runtime.model import Model
 
 MEMORY = "memory"
 
-_PROBED_TYPES = {"float32": "float32", "float16": "float16", "int8": "int8", "uint8": "int8"}
+_PROBED_TYPES = {"float32": "float32", "bfloat16": "float32", "float16": "float16", "int8": "int8", "uint8": "int8"}
 
 _ROWS, _ROW_BYTES, _COLUMNS = 240, 1536, 192
 """For each thread: whole tiles on every instruction set, with long sums, and small enough for a second-level cache."""

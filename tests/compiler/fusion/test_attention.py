@@ -7,7 +7,8 @@ from tests.support.attention import model_of, scores_of, shapes
 from ulna.backends.cpu_acc import CpuAcc
 from ulna.compiler.assignment import Assignment
 from ulna.compiler.fusion import fuse
-from ulna.compiler.fusion.attention import FusedAttention, with_fused_attention
+from ulna.compiler.fusion.attention import with_fused_attention
+from ulna.compiler.fusion.groups import Group
 from ulna.compiler.pipeline import optimize
 from ulna.importers.model_file import ModelFile
 
@@ -21,9 +22,7 @@ def program_of(form, input_shapes):
 
 
 def fused_in(program):
-    return [
-        kernel for kernel in with_fused_attention(program, lambda _: True).kernels if isinstance(kernel, FusedAttention)
-    ]
+    return [kernel for kernel in with_fused_attention(program, lambda _: True).kernels if isinstance(kernel, Group)]
 
 
 @pytest.mark.parametrize("input_shapes", [SQUARE, shapes()], ids=["static", "dynamic"])
@@ -140,7 +139,7 @@ def test_fused_attention_accounts_for_the_layers_and_the_products_of_its_links()
 def test_a_product_is_in_one_attention_at_most():
     program = program_of(lambda net, q, k, v: scores_of(net, attention.plain(net, q, k, v), v), SQUARE)
     kernels = with_fused_attention(program, lambda _: True).kernels
-    assert [isinstance(kernel, FusedAttention) for kernel in kernels] == [True, False]
+    assert [isinstance(kernel, Group) for kernel in kernels] == [True, False]
 
 
 def test_fused_attention_that_is_not_wanted_stays_as_it_was():

@@ -59,7 +59,7 @@ class CpuAcc:
     def program(self, partition: Partition) -> Program:
         from ulna.backends.cpu_acc.templates.choices import program_of  # a warm start needs no template
 
-        return program_of(partition)
+        return program_of(partition, self._isa)
 
     def compile(self, partition: Partition) -> CpuExecutable:
         from ulna.backends.cpu_acc.assembly import assemble

@@ -8,8 +8,7 @@ from collections.abc import Iterator, Mapping
 
 from ulna import dump
 from ulna.compiler.fusion.affine import Affine
-from ulna.compiler.fusion.attention import FusedAttention
-from ulna.compiler.fusion.concat import FusedConcat
+from ulna.compiler.fusion.groups import Group
 from ulna.compiler.fusion.kernels import Buffer, Fold, Kernel, Program, View
 from ulna.ir import scalar
 from ulna.ir.dims import Dim
@@ -37,10 +36,9 @@ def format_program(program: Program) -> str:
 
 
 def _kernel_lines(kernel: Kernel, names: Mapping[Buffer, str]) -> Iterator[str]:
-    if isinstance(kernel, FusedAttention | FusedConcat):
-        yield "fused attention" if isinstance(kernel, FusedAttention) else "fused concat"
-        parts = kernel.links if isinstance(kernel, FusedAttention) else kernel.parts
-        yield from (f"  {line}" for part in parts for line in _kernel_lines(part, names))
+    if isinstance(kernel, Group):
+        yield "group"
+        yield from (f"  {line}" for link in kernel.links for line in _kernel_lines(link, names))
         return
 
     def view(each: View) -> str:

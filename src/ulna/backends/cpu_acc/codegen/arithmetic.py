@@ -13,7 +13,7 @@ from ulna.backends.cpu_acc.target.isa import Isa
 from ulna.ir import scalar
 from ulna.ir.scalar import Expr
 from ulna.ir.scalar.approximations import APPROXIMATIONS, ROUNDER, SINE_REACH, SINES
-from ulna.ir.scalar.dtypes import BOOL, FLOAT32, FLOAT64, INT16, INT32, DType, integer_limits
+from ulna.ir.scalar.dtypes import BOOL, FLOAT32, FLOAT64, INT32, DType, integer_limits
 from ulna.ir.scalar.halves import expand_cast
 from ulna.native.ir_builder import Value
 
@@ -221,10 +221,9 @@ def _quantize(code: Frame, x: Value, dtype: DType, zero_point: int, low: int, hi
         x = code.select(code.compare("ogt", x, bottom), x, bottom)
         bits = code.convert("bitcast", code.binary("fadd", x, code.constant(ROUNDER, "float")), "i32")
         return code.convert("trunc", code.binary("add", bits, code.number(zero_point, "i32")), element_of(dtype))
-    # Each saturating narrowing is one pack instruction for two vectors, and together they bound the low end.
-    rounded = code.joined([_round_to_int(code, piece) for piece in code.pieces(x, code.isa.lanes)])
-    words = code.intrinsic("sadd.sat", _narrowed(code, rounded, INT16), code.number(zero_point, "i16"))
-    result = _narrowed(code, words, dtype)
+    rounded = [_round_to_int(code, piece) for piece in code.pieces(x, code.isa.lanes)]
+    fours = (rounded[at : at + 4] for at in range(0, len(rounded), 4))
+    result = code.joined([_packed_to_bytes(code, each, dtype, zero_point) for each in fours])
     if low > integer_limits(dtype)[0]:
         result = operate(code, "max", dtype, result, code.number(low, "i8"))
     return code.resized(result, x.lanes)
@@ -261,6 +260,17 @@ def _round_to_int(code: Frame, x: Value) -> Value:
     return code.call(code.isa.round_to_int, "i32", x.lanes, x, *(extras if ".mask." in code.isa.round_to_int else []))
 
 
-def _narrowed(code: Frame, x: Value, dtype: DType) -> Value:
-    low, high = (code.constant(end, x.element) for end in integer_limits(dtype))
-    return code.convert("trunc", code.intrinsic("smin", code.intrinsic("smax", x, low), high), element_of(dtype))
+def _packed_to_bytes(code: Frame, vectors: list[Value], dtype: DType, zero_point: int) -> Value:
+    """Narrow up to four vectors of int32, and add the zero point. Each step saturates, which bounds the low end.
+
+    x86 packs each 16 bytes by themselves, so one shuffle at the end puts all in order.
+    """
+    lanes = vectors[0].lanes
+    name = "llvm.x86.avx512.pack{}.512" if lanes == 16 else "llvm.x86.avx2.pack{}"
+    pairs = (vectors[at : at + 2] for at in range(0, len(vectors), 2))
+    halves = (code.call(name.format("ssdw"), "i16", 2 * lanes, pair[0], pair[-1]) for pair in pairs)
+    shifted = [code.intrinsic("sadd.sat", each, code.number(zero_point, "i16")) for each in halves]
+    packed = code.call(name.format("sswb" if dtype.kind == "i" else "uswb"), "i8", 4 * lanes, shifted[0], shifted[-1])
+    order = [quad + vector for vector in range(4) for quad in range(0, lanes, 4)]
+    words = code.shuffle(code.convert("bitcast", packed, "i32", lanes), order)
+    return code.resized(code.convert("bitcast", words, "i8", 4 * lanes), lanes * len(vectors))

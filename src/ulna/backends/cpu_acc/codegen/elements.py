@@ -89,8 +89,10 @@ def store(code: Frame, x: Value, target: View, point: Point) -> None:
     x = code.convert("zext", code.splat(x, point.lanes), storage_of(target.buffer.dtype))
     pointer, first = code.address(target.buffer), code.at(target.address, point)
     stride = point.lane_stride(target.address)
-    if point.lanes == 1 or stride == 1:
+    if point.lanes == 1:
         code.store(x, pointer, first)
+    elif stride == 1:
+        code.store_result(x, target.buffer, pointer, first)
     else:
         for lane in range(point.lanes):
             code.store(code.lane(x, lane), pointer, first + lane * code.size(stride))

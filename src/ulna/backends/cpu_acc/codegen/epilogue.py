@@ -6,12 +6,13 @@ from dataclasses import replace
 
 from ulna.backends.cpu_acc.codegen import elements
 from ulna.backends.cpu_acc.codegen.arithmetic import lowered
+from ulna.backends.cpu_acc.codegen.bfloats import bfloat_bits
 from ulna.backends.cpu_acc.codegen.elements import Point
 from ulna.backends.cpu_acc.codegen.frame import Frame, is_far
 from ulna.compiler.fusion.kernels import Kernel, as_view, parts_of
 from ulna.ir import scalar
 from ulna.ir.scalar import Expr
-from ulna.ir.scalar.dtypes import FLOAT32, is_float
+from ulna.ir.scalar.dtypes import FLOAT32, is_bfloat16, is_float
 from ulna.native.ir_builder import Index, Value
 
 _JUMPS = frozenset(["floor", "ceil", "trunc", "rint", "rem", "quantize", "lt", "le", "eq", "ne"])
@@ -23,7 +24,10 @@ class Epilogue:
 
     def __init__(self, code: Frame, kernel: Kernel) -> None:
         self._code = code
-        self.kernel = replace(kernel, expr=lowered(_without_divisions(kernel.expr), code.isa)).coalesced(keep_last=True)
+        expr = kernel.expr
+        self._rounds = bool(code.isa.bfloat_dot) and is_bfloat16(expr.dtype) and expr.op == "cast"
+        expr = scalar.cast(expr.args[0], FLOAT32) if self._rounds else expr
+        self.kernel = replace(kernel, expr=lowered(_without_divisions(expr), code.isa)).coalesced(keep_last=True)
         self.size = sum(bool(part.args) for part in scalar.walk(self.kernel.expr))
 
     def finish(self, sums: Value, row: Index, column: Index) -> None:
@@ -31,7 +35,8 @@ class Epilogue:
         code, kernel = self._code, self.kernel
         point = Point([*code.unravel(row, kernel.shape[:-1]), column], sums.lanes)
         point.known.update(dict.fromkeys(parts_of(kernel.expr, "product"), sums))
-        elements.store(code, elements.evaluate(code, kernel.expr, point), kernel.target, point)
+        results = elements.evaluate(code, kernel.expr, point)
+        elements.store(code, bfloat_bits(code, results) if self._rounds else results, kernel.target, point)
 
     def prefetch(self, row: Index, column: Index, width: int) -> None:
         """Fetches what `finish` will read and write there, since a CPU does not foresee short pieces of many rows."""

@@ -64,17 +64,29 @@ class Frame(Function, Addressing[Value]):
         self._packed = packed
         self._locals: dict[Buffer | IndexCheck, Value] = {}
         self.task = self.parameters[2]
-        self.arguments: dict[Argument, Value] = {}
+        self.arguments: dict[Argument, int] = {}
+        """Each with its number."""
+        self._loaded: dict[Argument, Value] = {}
         self.scratch_bytes: Dim = 0
         self._divides_narrowly = False
 
     def _argument(self, argument: Argument, element: str) -> Value:
-        value = self.arguments.get(argument)
+        value = self._loaded.get(argument)
         if value is None:
+            number = self.arguments.setdefault(argument, len(self.arguments))
             with self.at_entry():
-                place = self.convert("zext", self.load(self.parameters[1], "i32", len(self.arguments)), "i64")
-                value = self.arguments[argument] = self.load(self.offset(self.parameters[0], "i64", place), element)
+                place = self.convert("zext", self.load(self.parameters[1], "i32", number), "i64")
+                value = self._loaded[argument] = self.load(self.offset(self.parameters[0], "i64", place), element)
         return value
+
+    @contextlib.contextmanager
+    def subroutine(self, *values: Index) -> Iterator[list[Index]]:
+        """Write a body as a function of its own, which loads its own arguments, and is given the buffers in scratch."""
+        saved, self._loaded = (self._loaded, self._locals), {}
+        with super().subroutine(*values, *self._locals.values()) as inner:
+            self._locals = dict(zip(self._locals, map(self.value, inner[len(values) :]), strict=True))
+            yield inner[: len(values)]
+        self._loaded, self._locals = saved
 
     def address(self, of: Buffer | IndexCheck) -> Value:
         return self._locals[of] if of in self._locals else self._argument(of, "ptr")
@@ -102,10 +114,9 @@ class Frame(Function, Addressing[Value]):
     def keep_in_scratch(self, buffer: Buffer) -> None:
         self._locals[buffer] = self.scratch(buffer.bytes)
 
-    def keep_part_in_scratch(self, buffer: Buffer, first: Index, count: Dim) -> None:
-        """The code that follows may use only `count` elements of the buffer, from `first`, at their usual addresses."""
-        itemsize = buffer.dtype.itemsize
-        self._locals[buffer] = self.offset(self.scratch(count * itemsize), "i8", first * -itemsize)
+    def keep_at(self, buffer: Buffer, address: Value) -> None:
+        """Have the code that follows find a buffer at this address, though only a part of it may be there."""
+        self._locals[buffer] = address
 
     def packed(self, key: Hashable, pack: Callable[[], Array]) -> Buffer:
         """Pack weights in a template's layout, once for each key.
@@ -129,6 +140,17 @@ class Frame(Function, Addressing[Value]):
         for line in range(0, count * itemsize, CACHE_LINE):
             self.prefetch(self.offset(self.address(buffer), "i8", first * itemsize + line))
 
+    def store_result(self, x: Value, buffer: Buffer, pointer: Value, at: Index) -> None:
+        """Store a vector in a buffer whose lines other cores may hold.
+
+        Stores finish in order, and on a Xeon each would wait some 140 ns for its line. Prefetches overlap those waits.
+        """
+        if "prfchw" in self.isa.features and buffer not in self._locals:
+            start = self.offset(pointer, x.element, at)
+            for line in range(0, x.lanes * buffer.dtype.itemsize, CACHE_LINE):
+                self.prefetch_to_write(self.offset(start, "i8", line))
+        self.store(x, pointer, at)
+
     # Tasks
 
     def parts_for(self, cycles: Dim) -> Dim:
@@ -141,16 +163,20 @@ class Frame(Function, Addressing[Value]):
             return 0, self.size(total)
         if parts == total:
             return part, part + 1
-        with self._dividing_up_to(parts, total):
-            return part * self.size(total) // self.size(parts), (part + 1) * self.size(total) // self.size(parts)
+        return self.scaled(part, total, parts), self.scaled(part + 1, total, parts)
+
+    def scaled(self, place: Index, new: Dim, old: Dim) -> Index:
+        """Find the place in a range of `new` that matches one in a range of `old`."""
+        with self.dividing_up_to(old, new):
+            return place * self.size(new) // self.size(old)
 
     def unravel_task(self, task: Index, counts: Sequence[Dim]) -> list[Index]:
         """Find a task's position along each axis of a grid of tasks."""
-        with self._dividing_up_to(*counts):
+        with self.dividing_up_to(*counts):
             return self.unravel(task, counts)
 
     @contextlib.contextmanager
-    def _dividing_up_to(self, *factors: Dim) -> Iterator[None]:
+    def dividing_up_to(self, *factors: Dim) -> Iterator[None]:
         """Divide in 32 bits if the product of the factors surely fits.
 
         A 64-bit division is slow on some x86 CPUs, so LLVM would write each both ways, behind a branch.
@@ -164,6 +190,11 @@ class Frame(Function, Addressing[Value]):
             return Function.index_operation(self, op, left, right)  # quicker than `super`
         top, bottom = (self.convert("trunc", self.value(each), "i32") for each in (left, right))
         return self.convert("zext", self.binary(op, top, bottom), "i64")
+
+    def all_below(self, coordinates: Sequence[Index], shape: Sequence[Dim]) -> Value:
+        """Test whether a point lies inside a shape."""
+        tests = (self.compare("ult", at, self.size(size)) for at, size in zip(coordinates, shape, strict=True))
+        return functools.reduce(functools.partial(self.binary, "and"), tests)
 
     def cases(self, count: Dim, few: int) -> Iterable[bool]:
         """Write a body for `count <= few` and one for more, leaving out either if it cannot happen."""
@@ -232,7 +263,7 @@ class Routine:
     def moved(self, addresses: Mapping[Argument, Argument]) -> Routine:
         """Return the same code, with other buffers and checks for its arguments."""
         code = copy.copy(self.code)
-        code.arguments = {addresses.get(each, each): value for each, value in code.arguments.items()}
+        code.arguments = {addresses.get(each, each): number for each, number in code.arguments.items()}
         return Routine(self.name, code, self.tasks)
 
 

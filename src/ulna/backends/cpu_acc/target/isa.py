@@ -13,6 +13,7 @@ from ulna.ir import dims
 from ulna.ir.dims import Dim
 from ulna.ir.scalar.dtypes import FLOAT16, FLOAT32, INT8, INT16, INT32, UINT8, UINT16, DType
 from ulna.native import cpu
+from ulna.native.topology import Caches, caches
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,7 @@ class Isa:
     """Likewise."""
     tuning: str = ""
     """The CPU that LLVM orders the instructions for, if not this one."""
+    caches: Caches = Caches()  # noqa: RUF009 (it is frozen)
     loads_in_bursts: bool = False
     """Whether a product loads four registers at a time, since each load among its multiplies holds them up."""
 
@@ -137,7 +139,7 @@ def _vnni(bits: int) -> tuple[Dot, Dot]:
 
 
 _AVX2 = ("avx", "avx2", "fma", "f16c", "bmi", "bmi2")
-_AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
+_AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl", "prfchw")
 _ROUND_256, _ROUND_512 = "llvm.x86.avx.cvt.ps2dq.256", "llvm.x86.avx512.mask.cvtps2dq.512"
 
 _VNNI = Isa("avx512-vnni", (*_AVX512, "avx512vnni"), 16, 32, *_vnni(512), _ROUND_512)
@@ -148,7 +150,7 @@ _AMX = replace(
     name="amx",
     features=(*_BF16.features, "amx-tile", "amx-int8", "amx-bf16"),
     tiled_dot=Dot(UINT8, INT8, INT32, 4, is_tiled=True),
-    bfloat_dot=replace(_BFLOAT_DOT, intrinsic="", is_tiled=True),
+    bfloat_dot=replace(_BFLOAT_DOT, is_tiled=True),
 )
 
 _SDOT = Dot(INT8, INT8, INT32, 4, "llvm.aarch64.neon.sdot.v4i32.v16i8", is_by_lane=True)
@@ -204,4 +206,4 @@ def chosen_isa() -> Isa:
         raise Error(f"ULNA_CPU_ISA is {name!r}; choose from {', '.join(ISAS)}")
     if name not in runnable_isas():
         raise DeviceError(f"ULNA_CPU_ISA is {name!r}, but this CPU can only run {', '.join(runnable_isas())}")
-    return ISAS[name]
+    return replace(ISAS[name], caches=caches())

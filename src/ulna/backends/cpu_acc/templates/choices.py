@@ -10,11 +10,12 @@ from ulna.backends.cpu_acc.codegen.frame import Frame, Routine, Template
 from ulna.backends.cpu_acc.codegen.structure import Structure
 from ulna.backends.cpu_acc.target.isa import Isa
 from ulna.backends.cpu_acc.templates.attention.splits import attention_routine, with_splits
-from ulna.backends.cpu_acc.templates.depthwise.loops import depthwise_template
+from ulna.backends.cpu_acc.templates.depthwise.loops import depthwise_of
 from ulna.backends.cpu_acc.templates.depthwise.taps import suits_depthwise
-from ulna.backends.cpu_acc.templates.fused_products import fused_products_routine, suits_attention
-from ulna.backends.cpu_acc.templates.loops import concat_routine, loop_routine, suits_concat
-from ulna.backends.cpu_acc.templates.matmul.gemm import gemm_template
+from ulna.backends.cpu_acc.templates.groups.bands import group_template
+from ulna.backends.cpu_acc.templates.groups.choice import with_groups
+from ulna.backends.cpu_acc.templates.loops import loop_routine
+from ulna.backends.cpu_acc.templates.matmul.tiled import gemm_of
 from ulna.backends.cpu_acc.templates.ordered import ordered_routine
 from ulna.backends.cpu_acc.templates.packed.floats import float_routine
 from ulna.backends.cpu_acc.templates.packed.integers import integer_routine
@@ -26,13 +27,14 @@ from ulna.backends.cpu_acc.templates.selection.suppression import survivors_rout
 from ulna.backends.cpu_acc.templates.thin_products import is_thin
 from ulna.backends.cpu_acc.templates.winograd import best_filter, winograd_template
 from ulna.compiler.fusion import fuse
-from ulna.compiler.fusion.attention import FusedAttention, with_fused_attention
-from ulna.compiler.fusion.concat import FusedConcat, with_fused_concats
+from ulna.compiler.fusion.bfloats import with_bfloat_activations
+from ulna.compiler.fusion.groups import Group
 from ulna.compiler.fusion.host import HostKernel
 from ulna.compiler.fusion.in_place import with_updates_in_place
 from ulna.compiler.fusion.kernels import Buffer, Kernel, Program
 from ulna.compiler.fusion.merging import merge_into_copies
 from ulna.compiler.fusion.online_attention import AttentionKernel
+from ulna.compiler.fusion.partials import with_partial_folds
 from ulna.compiler.fusion.printer import dump_program
 from ulna.ir import ops
 from ulna.ir.graph import describe
@@ -49,12 +51,14 @@ HOST_ROUTINES = {
 """The Host operators that have a template."""
 
 
-def program_of(partition: Partition) -> Program:
+def program_of(partition: Partition, isa: Isa) -> Program:
     program = fuse(partition.inputs, partition.nodes, partition.outputs, is_thin=is_thin, carries_totals=True)
     inputs = zip(partition.inputs, program.inputs, strict=True)
     donated = [buffer for node, buffer in inputs if isinstance(node.op, ops.Input) and node.op.is_donated]
-    program = with_fused_attention(with_updates_in_place(program, donated), suits_attention)
-    return with_splits(with_roundings(with_fused_concats(merge_into_copies(program), suits_concat)))
+    program = with_partial_folds(merge_into_copies(with_updates_in_place(program, donated)))
+    if isa.bfloat_dot:
+        program = with_bfloat_activations(program)
+    return with_splits(with_roundings(with_groups(program, isa)))
 
 
 def routines_of(program: Program, isa: Isa, *, has_variants: bool = False) -> Iterator[Routine]:
@@ -81,25 +85,24 @@ def routines_of(program: Program, isa: Isa, *, has_variants: bool = False) -> It
 
 def _template(code: Frame, kernel: Kernel) -> Template:
     product = kernel.product
-    if product is None or isinstance(kernel, FusedAttention):
+    if isinstance(kernel, Group):
+        return group_template(code, kernel)
+    if product is None:
         return Template((kernel,), lambda: _routine_without_weights(code, kernel))
     if isinstance(product.op, ops.PackedMatMul):
         write = integer_routine if product.op.rounds else float_routine
         return Template((kernel,), lambda: write(code, kernel, product))
     if filter_ := best_filter(code.isa, product):
         return winograd_template(code, kernel, product, filter_)
-    return (depthwise_template if suits_depthwise(product) else gemm_template)(code, kernel, product)
+    layer = (depthwise_of if suits_depthwise(product) else gemm_of)(code, kernel, product)
+    return Template(layer.choices, layer.routine)
 
 
 def _routine_without_weights(code: Frame, kernel: Kernel) -> Routine:
-    if isinstance(kernel, FusedAttention):
-        return fused_products_routine(code, kernel)
     if isinstance(kernel, AttentionKernel):
         return attention_routine(code, kernel)
     if isinstance(kernel, HostKernel):
         return HOST_ROUTINES[kernel.name](code, kernel)
     if isinstance(kernel, Rounding):
         return rounding_routine(code, kernel)
-    if isinstance(kernel, FusedConcat):
-        return concat_routine(code, kernel)
     return loop_routine(code, kernel) if kernel.order is None else ordered_routine(code, kernel, kernel.order)

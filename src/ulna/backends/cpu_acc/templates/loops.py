@@ -12,10 +12,9 @@ from dataclasses import replace
 from ulna.backends.cpu_acc.codegen import elements
 from ulna.backends.cpu_acc.codegen.arithmetic import lowered
 from ulna.backends.cpu_acc.codegen.elements import Point
-from ulna.backends.cpu_acc.codegen.frame import Frame, Routine, best_width, is_remote
+from ulna.backends.cpu_acc.codegen.frame import Frame, Routine, best_width
 from ulna.backends.cpu_acc.codegen.non_temporal import NonTemporalWriter, may_bypass_cache
 from ulna.backends.cpu_acc.templates.transposing import tiling_of, transposing_routine
-from ulna.compiler.fusion.concat import FusedConcat
 from ulna.compiler.fusion.dense import dense_form
 from ulna.compiler.fusion.kernels import Kernel, has_fold, map_indices, parts_of
 from ulna.compiler.fusion.row_cache import with_row_cache
@@ -35,8 +34,6 @@ _LONG_ROW = 64
 """Longer rows gain under a tenth from being merged."""
 
 _LONGEST_NARROW = 4
-_SHORT_ROW_BYTES = (16, 512)
-_BAND_BYTES = 64 * 1024
 _COLUMN_VECTORS = 6
 """Of a fold down the columns of a large tensor. Each pass over it costs about as much as a whole read."""
 
@@ -88,27 +85,6 @@ def write_rows(code: Frame, kernel: Kernel, first: Index, stop: Index, lead: int
     columns = code.size(kernel.shape[-1])
     with code.when(code.compare("sgt", columns, 0)):
         _write_block(code, _passes(code, kernel.coalesced(keep_last=True)), (first, stop), (0, columns), None, lead)
-
-
-def suits_concat(kernel: Kernel) -> bool:
-    """Whether it writes short pieces of a large tensor, so that the gaps between them would pass through the cache."""
-    if kernel.product or kernel.order or has_fold(kernel.expr) or not is_remote(kernel.target.buffer):
-        return False
-    target = kernel.coalesced().target
-    size = dims.bounds(target.shape[-1] * target.buffer.dtype.itemsize)
-    return target.address.strides[-1] == 1 and _SHORT_ROW_BYTES[0] <= size[0] <= size[1] <= _SHORT_ROW_BYTES[1]
-
-
-def concat_routine(code: Frame, concat: FusedConcat) -> Routine:
-    """Write a fused concatenation.
-
-    A task is a band of the target, in which each part writes its rows while the band is in cache.
-    """
-    parts = [each.coalesced() for each in concat.parts]
-    bands = dims.maximum(_parts(code, parts), concat.target.buffer.bytes // _BAND_BYTES)
-    for each in parts:
-        write_rows(code, each, *code.share(code.task, bands, dims.product(each.shape[:-1])), lead=_BAND_BYTES)
-    return Routine(concat.label, code, bands)
 
 
 def loop_cycles(code: Frame, kernels: Sequence[Kernel]) -> Dim:

@@ -39,11 +39,13 @@ from ulna.backends.minimal_filters import (
 from ulna.compiler.fusion.kernels import Kernel, Product, constant_buffer
 from ulna.ir import dims, ops
 from ulna.ir.labels import label
-from ulna.ir.scalar.dtypes import FLOAT32, INT32, INT64, Array
+from ulna.ir.scalar.dtypes import FLOAT32, INT8, INT32, INT64, Array
 from ulna.native.aligned import aligned_zeros
 from ulna.native.ir_builder import Index, Value
 
-_BLOCK_BYTES = 192 * 1024
+_BLOCK_SHARE = 3 / 8
+"""Of the second-level cache, for a block's rows."""
+
 _BLOCK_ROWS = (18, 48)
 """Enough patches to pay for streaming the weights, and not so many that their sums leave the cache."""
 
@@ -81,7 +83,7 @@ def _suits_integers(isa: Isa, weights: Array) -> bool:
 
     A dot of bytes is faster. Otherwise nine taps together must fit a dot, and four times any sum must fit int32.
     """
-    if tile_choice.choose_byte_dot(isa, weights, 1):
+    if tile_choice.choose_byte_dot(isa, weights, 1) or (isa.tiled_dot and weights.dtype == INT8):
         return False
     sizes = np.abs(weights, dtype=INT32)
     return bool(9 * int(sizes.max()) < PAIRED_LIMIT and 4 * 255 * sizes.sum(axis=(0, 1, 2), dtype=INT64).max() < 2**31)
@@ -111,7 +113,8 @@ class _Winograd:
         self.is_float = weights.dtype == FLOAT32
         dot = code.isa.float_dot if self.is_float else code.isa.paired_dot or code.isa.word_dot
         self.steps, self.word = self.channels // dot.group, storage_of(dot.total)
-        self.tile = tile_choice.choose_tile(code.isa, dot, self.count, self.columns, is_long=True)
+        columns = tile_choice.columns_for(code.isa, self.count, self.columns, weights)
+        self.tile = tile_choice.choose_tile(code.isa, dot, self.count, columns, is_long=True)
         self.panels = -(-self.columns // self.tile.columns)
         self.row_words = self.steps + (CACHE_LINE // 4 if self.steps % 128 == 0 else 0)  # so that rows share no set
         self.packed = constant_buffer(self._pack(weights))
@@ -131,7 +134,7 @@ class _Winograd:
 
     def routine(self) -> Routine:
         code, tile = self.code, self.tile
-        fitting = dims.clamp(_BLOCK_BYTES // (4 * self.points * self.steps), *_BLOCK_ROWS)
+        fitting = dims.clamp(int(_BLOCK_SHARE * code.isa.caches.second) // (4 * self.points * self.steps), *_BLOCK_ROWS)
         cycles = self.points * self.count * self.panels * tile.vectors * self.steps // 2
         blocks = Blocks(code, tile, self.count, self.columns, code.parts_for(cycles), fitting, staging_cost=4)
         capacity = blocks.capacity // 2 * 2 + 1  # odd, so that the points share no set of the cache
@@ -141,14 +144,15 @@ class _Winograd:
         def address(row: Index) -> Value:
             return code.offset(rows, "i32", row * self.row_words)
 
-        first, stop, panel_range = blocks.of_task(code.task)
-        with code.loop(first, stop) as patch:
-            self._transform_input(patch, lambda point: address(point * code.size(capacity) + patch - first))
+        block = blocks.of_task(code.task)
+        with code.loop(block.first, block.stop) as patch:
+            self._transform_input(patch, lambda point: address(point * code.size(capacity) + patch - block.first))
         total = self.points * capacity
         row_at = ready_rows(code, tile.dot, address, 0, code.size(total), total, self.steps)
-        with code.loop(*panel_range) as panel:
+        for panel, first, stop in block.each_panel(code):
             with code.loop(0, self.points) as point:
-                self._multiply(panel, point, (first, stop), lambda row: row_at(point * code.size(capacity) + row), sums)
+                above = point * code.size(capacity) + first - block.first
+                self._multiply(panel, point, (first, stop), row_at, above, sums)
             column = code.minimum(panel * tile.columns, max(self.columns - tile.columns, 0))
             with code.loop(first, stop) as patch:
                 self._finish(patch, code.offset(sums, self.word, (patch - first) * self.points * tile.columns), column)
@@ -207,8 +211,15 @@ class _Winograd:
         return code.select(code.binary("and", *checks), pixel, code.address(self.zeros))
 
     def _multiply(
-        self, panel: Index, point: Index, block: tuple[Index, Index], row_at: Callable[[Index], tiles.Row], sums: Value
+        self,
+        panel: Index,
+        point: Index,
+        block: tuple[Index, Index],
+        row_at: Callable[[Index], tiles.Row],
+        above: Index,
+        sums: Value,
     ) -> None:
+        """Pass tiles down a point's panel. Its rows for these patches have so many `above` them."""
         code, tile, count = self.code, self.tile, block[1] - block[0]
         start = code.offset(
             code.address(self.packed), self.word, (panel * self.points + point) * (1 + self.steps) * tile.columns
@@ -221,7 +232,7 @@ class _Winograd:
             for height in tiles.heights(code, tile, tile_choice.shorter_tiles(tile, self.count), count - row):
                 initial = [code.load(start, self.word, at, tile.lanes) for at in range(0, tile.columns, tile.lanes)]
                 # Rows beyond the block's last hold what an earlier kernel left, which might be slow subnormals.
-                left = [row_at(code.minimum(row + i, count - 1) if i else row) for i in range(height)]
+                left = [row_at(above + (code.minimum(row + i, count - 1) if i else row)) for i in range(height)]
                 for i, each in enumerate(tiles.multiply(code, tile, initial, left, weights, self.steps, ahead)):
                     down, vector = divmod(i, tile.vectors)
                     code.store(each, sums, ((row + down) * self.points + point) * tile.columns + vector * tile.lanes)

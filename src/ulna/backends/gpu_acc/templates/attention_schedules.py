@@ -14,7 +14,8 @@ from ulna.backends.gpu_acc.opencl.launches import power_of_two
 from ulna.backends.gpu_acc.templates.attention import Attention, matrices_of
 from ulna.backends.gpu_acc.templates.bands import dynamic_widths
 from ulna.backends.gpu_acc.templates.schedules import BuildContext, Choice, Schedule, likeliest
-from ulna.compiler.fusion.attention import FusedAttention
+from ulna.compiler.fusion.attention import is_like_attention
+from ulna.compiler.fusion.groups import Group
 from ulna.compiler.fusion.kernels import Buffer, Kernel, is_fold
 from ulna.compiler.fusion.variation import varying_along_row
 from ulna.ir import dims
@@ -51,7 +52,7 @@ class ByLength:
 
 
 def schedules(
-    attention: FusedAttention, fused: Sequence[Attention], parts: Sequence[Choice], limits: DeviceLimits
+    attention: Group, fused: Sequence[Attention], parts: Sequence[Choice], limits: DeviceLimits
 ) -> list[Schedule | None]:
     """List the schedules of fused attention, likeliest first.
 
@@ -63,7 +64,7 @@ def schedules(
     return [first, None, *others] if is_small and limits.has_local_memory else [None, first, *others]
 
 
-def fitting(attention: FusedAttention, limits: DeviceLimits) -> list[Attention]:
+def fitting(attention: Group, limits: DeviceLimits) -> list[Attention]:
     """List the fused schedules that fit the device.
 
     The first has the tallest band, up to 16 rows, that leaves a group for every compute unit.
@@ -88,13 +89,13 @@ def fitting(attention: FusedAttention, limits: DeviceLimits) -> list[Attention]:
     return sorted(dict.fromkeys(found), key=rank)
 
 
-def _suits(attention: FusedAttention) -> bool:
+def _suits(attention: Group) -> bool:
     """Say whether the template can compute these links. Local memory is not aligned for vectors of 64-bit types."""
     links = attention.links
     scores, values = attention.products
     sizes = [*matrices_of(attention), scores.depth, values.depth, *(link.shape[-1] for link in links)]
     return (
-        attention.is_like_attention
+        is_like_attention(attention)
         and isinstance(attention.shape[-1], int)
         and 0 not in sizes
         and all(link.target.buffer.dtype.itemsize <= 4 for link in links[:-1])

@@ -10,9 +10,9 @@ from ulna.backends.gpu_acc.codegen.source import Index, KernelBuilder
 from ulna.backends.gpu_acc.templates import depthwise
 from ulna.backends.gpu_acc.templates.matmul.rows import Place, Row, Rows
 from ulna.backends.gpu_acc.templates.schedules import BuildContext
-from ulna.compiler.fusion.kernels import Kernel, Product, parts_of
-from ulna.compiler.fusion.products import is_pointwise
-from ulna.ir import dims, ops, scalar
+from ulna.compiler.fusion.groups import Group
+from ulna.compiler.fusion.kernels import Kernel, Product, count_parts, parts_of
+from ulna.ir import dims, ops
 from ulna.ir.dims import Shape
 
 _MOST_TAPS = 25
@@ -20,16 +20,21 @@ _LARGEST_EPILOGUE = 40
 """The most operations in the epilogue. They and the taps are written out for each number that a work-item fetches."""
 
 
-def can_fuse(first: Kernel, second: Kernel) -> bool:
-    """Say whether two kernels can be one launch, provided that nothing else reads what the first one stores."""
-    inner, outer = first.product, second.product
-    if inner is None or outer is None or not depthwise.suits(inner) or not isinstance(outer.op, ops.Conv):
+def may_start(kernel: Kernel) -> bool:
+    product = kernel.product
+    if product is None or not depthwise.suits(product) or depthwise.lane_counts(product)[0] != 4:
         return False
-    is_small = dims.bounds(inner.depth)[1] <= _MOST_TAPS and len(list(scalar.walk(first.expr))) <= _LARGEST_EPILOGUE
-    is_plain = outer.op.groups == 1 and is_pointwise(outer) and outer.right.array is not None
+    return dims.bounds(product.depth)[1] <= _MOST_TAPS and count_parts(kernel.expr) <= _LARGEST_EPILOGUE
+
+
+def suits(group: Group) -> bool:
+    """Tell whether a chain that starts with a depthwise layer can be one launch."""
+    first, second, *rest = group.links
+    outer = second.product
+    if rest or outer is None or not isinstance(outer.op, ops.Conv) or group.halo is not None:
+        return False
     is_only_operand = all(part.data is not first.target.buffer for part in parts_of(second.expr, "load"))
-    is_fed = outer.left == first.target and first.target.is_whole and is_only_operand
-    return is_small and is_plain and is_fed and depthwise.lane_counts(inner)[0] == 4
+    return outer.op.groups == 1 and outer.right.array is not None and outer.left == first.target and is_only_operand
 
 
 class DepthwiseRows(Rows):

@@ -12,57 +12,20 @@ from collections.abc import Callable, Iterator, Sequence
 
 from ulna.backends.cpu_acc.codegen import vectors
 from ulna.backends.cpu_acc.codegen.elements import Point
-from ulna.backends.cpu_acc.codegen.frame import Frame
 from ulna.backends.cpu_acc.codegen.summation import two_sum
 from ulna.backends.cpu_acc.templates.attention.scores import LOWEST, Scores
 from ulna.backends.cpu_acc.templates.matmul import tiles
 from ulna.compiler.fusion.kernels import View, map_indices, size_value
-from ulna.compiler.fusion.online_attention import AttentionKernel
 from ulna.ir import dims
-from ulna.ir.dims import Dim
 from ulna.ir.reference.totals import PLAIN_PRODUCTS
 from ulna.ir.scalar.dtypes import FLOAT32
 from ulna.native.ir_builder import Index, Value
 
-_CHUNK = 96
+CHUNK = 96
 """Keys. Their scores stay in the first-level cache, and every height of tile divides them."""
 
 
-def write_bands(code: Frame, kernel: AttentionKernel) -> Dim:
-    """Write a task's work, and return the number of tasks. There must be a vector of queries, at least."""
-    scores, lanes = Scores(code, kernel), code.isa.lanes
-    tile = tiles.Tile(*((6, 2) if code.isa.registers == 16 else (6, 4)), lanes, code.isa.float_dot)
-    bands = dims.ceil_div(scores.steps, tile.columns)
-    items = scores.batch * scores.heads * bands
-    parts = dims.minimum(code.parts_for(kernel.operations // (4 * lanes)), items)
-    scratch = [code.scratch(rows * tile.step_bytes) for rows in (scores.depth, _CHUNK, 2 * scores.width)]
-    steps = code.size(scores.steps)
-    with code.loop(*code.share(code.task, parts, items)) as item:
-        batch, head, number = code.unravel(item, [scores.batch, scores.heads, bands])
-        start = number * tile.columns
-        for is_wide in _widths(code, scores.steps, start, tile):
-            if is_wide:
-                _Band(scores, tile, scratch, batch, head, code.minimum(start, steps - tile.columns), start).write()
-                continue
-            with code.loop(start, code.minimum(start + tile.columns, steps), lanes) as own:
-                narrow = tiles.Tile(8, 1, lanes, tile.dot)
-                _Band(scores, narrow, scratch, batch, head, code.minimum(own, steps - lanes), own).write()
-    return parts
-
-
-def _widths(code: Frame, steps: Dim, start: Index, tile: tiles.Tile) -> Iterator[bool]:
-    """Write a body for a whole band, and one for the last few vectors. A band that is nearly whole slides back."""
-    least = tile.columns - tile.lanes + 1
-    if dims.bounds(steps)[1] < tile.columns:
-        yield False
-    elif isinstance(steps, int) and not 0 < steps % tile.columns < least:
-        yield True
-    else:
-        is_long = code.compare("sge", code.size(steps), tile.columns)
-        yield from code.either(code.binary("and", is_long, code.compare("sge", code.size(steps) - start, least)))
-
-
-class _Band:
+class Band:
     """The queries from `start`. Those before `own` belong to another band, which may be on another thread."""
 
     def __init__(
@@ -98,8 +61,8 @@ class _Band:
             for name, ends in zip(("smin", "smax"), zip(*ranges, strict=True), strict=True)
         )
         state = [code.constant(number, "float", tile.lanes) for number in (LOWEST, 0, 0) for _ in self._lanes]
-        with code.loop(first, stop, _CHUNK, carry=state) as key:
-            count = code.minimum(stop - key, _CHUNK)
+        with code.loop(first, stop, CHUNK, carry=state) as key:
+            count = code.minimum(stop - key, CHUNK)
             self._dots(key, count)
             old_peaks, totals, errors = (state[at : at + tile.vectors] for at in range(0, len(state), tile.vectors))
             peaks = self._score_chunk(key, count, ranges, old_peaks)
@@ -122,7 +85,9 @@ class _Band:
             for feature, count in self._squares(self._scores.depth):
                 places = (self._start + at + i for i in range(lanes))
                 rows = (self._scores.row(self._kernel.queries, self._batch, self._head, each) for each in places)
-                square = [code.resized(code.load(row, "float", feature, count), lanes) for row in rows]
+                square = [
+                    code.resized(self._scores.load(self._kernel.queries, row, feature, count), lanes) for row in rows
+                ]
                 for i, each in enumerate(vectors.transposed(code, square)[:count]):
                     code.store(each, self._queries, (feature + i) * self._tile.columns + at)
 
@@ -132,7 +97,7 @@ class _Band:
         if view.buffer.dtype == FLOAT32:
             return lambda row: scores.row(view, self._batch, group, key + row)
         features = view.shape[3]
-        wide = code.scratch(4 * _CHUNK * features)
+        wide = code.scratch(4 * CHUNK * features)
         with code.loop(0, count) as row:
             source = scores.row(view, self._batch, group, key + row)
             for at, lanes in code.spans(0, code.size(features), features, 2 * self._tile.lanes):
@@ -178,7 +143,7 @@ class _Band:
     def _within_chunk(self, end: Value, key: Index) -> Value:
         code = self._code
         offset = code.intrinsic("smax", code.binary("sub", end, code.value(key)), code.value(0))
-        return code.convert("trunc", code.intrinsic("smin", offset, code.value(_CHUNK)), "i32")
+        return code.convert("trunc", code.intrinsic("smin", offset, code.value(CHUNK)), "i32")
 
     def _weigh_chunk(self, count: Index, peaks: list[Value]) -> list[Value]:
         """Turn the scores into weights, and return their totals."""
@@ -186,12 +151,14 @@ class _Band:
         totals = [code.constant(0, "float", self._tile.lanes)] * len(peaks)
         with code.loop(0, count, carry=totals) as row:
             for v, at in enumerate(self._lanes):
-                place = row * self._tile.columns + at
-                power = self._scores.power(code.load(self._chunk, "float", place, self._tile.lanes), peaks[v])
-                weight = code.binary("fmul", power, unit)
-                code.store(weight, self._chunk, place)
+                weight = self._weight(row, at, peaks[v], unit)
+                code.store(weight, self._chunk, row * self._tile.columns + at)
                 totals[v] = code.binary("fadd", totals[v], weight)
         return totals
+
+    def _weight(self, row: Index, at: int, peak: Value, unit: Value) -> Value:
+        score = self._code.load(self._chunk, "float", row * self._tile.columns + at, self._tile.lanes)
+        return self._code.binary("fmul", self._scores.power(score, peak), unit)
 
     def _carried(self, total: Value, error: Value, factor: Value, part: Value) -> tuple[Value, Value]:
         """Scale a compensated sum, and add to it."""
@@ -275,4 +242,4 @@ class _Band:
                 places = ((feature + min(i, count - 1)) * tile.columns + at for i in range(tile.lanes))
                 square = [code.load(self._sums, "float", each, tile.lanes) for each in places]
                 for row, each in zip(rows, vectors.transposed(code, square), strict=True):
-                    code.store(code.resized(each, count), row, feature)
+                    scores.store(code.resized(each, count), row, feature)

@@ -13,6 +13,7 @@ import numpy as np
 
 from ulna.backends.cpu_acc.codegen import elements
 from ulna.backends.cpu_acc.codegen.arithmetic import lowered, storage_of
+from ulna.backends.cpu_acc.codegen.bfloats import bfloat_bits
 from ulna.backends.cpu_acc.codegen.elements import Point
 from ulna.backends.cpu_acc.codegen.frame import Frame
 from ulna.compiler.fusion.kernels import View, product_leaf
@@ -51,9 +52,14 @@ class Scores:
         return self.code.offset(self.code.address(view.buffer), storage_of(view.buffer.dtype), start)
 
     def load(self, view: View, row: Value, at: Index, lanes: int) -> Value:
-        """Load from a row of keys or values, as float32."""
+        """Load from a row of queries, keys or values, as float32."""
         dtype = view.buffer.dtype
         return elements.widened(self.code, self.code.load(row, storage_of(dtype), at, lanes), dtype)
+
+    def store(self, x: Value, row: Value, at: Index) -> None:
+        """Store results in a row of the target."""
+        buffer = self.kernel.target.buffer
+        self.code.store_result(x if buffer.dtype == FLOAT32 else bfloat_bits(self.code, x), buffer, row, at)
 
     def evaluate(self, expr: Expr, point: Point, dots: Value | None = None) -> Value:
         if dots is not None:

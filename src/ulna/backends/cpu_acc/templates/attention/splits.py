@@ -16,8 +16,8 @@ from ulna.backends.cpu_acc.codegen import vectors
 from ulna.backends.cpu_acc.codegen.elements import Point
 from ulna.backends.cpu_acc.codegen.frame import CACHE_LINE, Frame, Routine
 from ulna.backends.cpu_acc.codegen.summation import summing
-from ulna.backends.cpu_acc.templates.attention.bands import write_bands
 from ulna.backends.cpu_acc.templates.attention.scores import FEW_QUERIES, LOWEST, Scores
+from ulna.backends.cpu_acc.templates.attention.tasks import write_bands
 from ulna.compiler.fusion.affine import row_major
 from ulna.compiler.fusion.kernels import Buffer, Kernel, Program, View
 from ulna.compiler.fusion.online_attention import AttentionKernel
@@ -25,6 +25,7 @@ from ulna.compiler.fusion.summation import FOLDS
 from ulna.ir import dims
 from ulna.ir.dims import Dim
 from ulna.ir.labels import label
+from ulna.ir.scalar.dtypes import FLOAT32
 from ulna.native.ir_builder import Index, Value
 
 _SPLIT = 64
@@ -82,7 +83,7 @@ def _split(kernel: Kernel) -> Iterator[Kernel]:
         return
     batch, heads, steps, count = kernel.space
     shape = batch, heads, _is_few(kernel) * steps, dims.ceil_div(count, _SPLIT), kernel.values.shape[3] + 2
-    partials = View(Buffer(kernel.target.buffer.dtype, dims.product(shape)), shape, row_major(shape))
+    partials = View(Buffer(FLOAT32, dims.product(shape)), shape, row_major(shape))
     yield replace(Splits(**vars(kernel)), target=partials)
     yield Merge(**vars(kernel), partials=partials)
 
@@ -174,7 +175,7 @@ class _Split:
             return code.shuffle(code.resized(x, lanes), [*range(x.lanes), *[lanes] * rest], zeros) if rest else x
 
         def add(at: Index, size: int) -> None:
-            x = filled(code.load(query, "float", at, size))
+            x = filled(self._scores.load(self._kernel.queries, query, at, size))
             for i, row in enumerate(keys):
                 sums[i] = code.intrinsic("fmuladd", x, filled(self._scores.load(view, row, at, size)), sums[i])
 
@@ -249,5 +250,7 @@ def _write_merge(scores: Scores, partials: View) -> Dim:
                 sums[:] = [code.intrinsic("fmuladd", factor, term, old) for term, old in zip(terms, sums, strict=True)]
             normalizer = scores.normalizer(peaks[0], sums[0], sink, sees_any)
             for at, each in zip(places, sums[1:], strict=True):
-                code.store(scores.result(each, *normalizer), scores.row(kernel.target, batch, step, head), feature + at)
+                scores.store(
+                    scores.result(each, *normalizer), scores.row(kernel.target, batch, step, head), feature + at
+                )
     return parts

@@ -12,15 +12,16 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from functools import cached_property
 
 import numpy as np
 
 from ulna.backends.cpu_acc.codegen.arithmetic import storage_of
 from ulna.backends.cpu_acc.codegen.epilogue import Epilogue
-from ulna.backends.cpu_acc.codegen.frame import Frame, Routine, Template, best_width, is_far, is_remote
+from ulna.backends.cpu_acc.codegen.frame import Frame, Routine, best_width, is_far, is_remote
 from ulna.backends.cpu_acc.templates.depthwise.taps import InputRow, RowShape, choose_taps
+from ulna.backends.cpu_acc.templates.matmul.blocking import MOST_PLANNED, teams_for
 from ulna.compiler.arena import typical
 from ulna.compiler.fusion.kernels import Kernel, Product, constant_buffer
 from ulna.ir import dims, ops
@@ -29,7 +30,12 @@ from ulna.ir.labels import Label, joined, label
 from ulna.ir.scalar.dtypes import FLOAT32
 from ulna.native.ir_builder import Index, Value
 
-_RING_BYTES = 24 * 1024
+_RING_SHARE = 3 / 4
+"""Of the first-level cache."""
+
+_BLOCK_CHANNELS = 64
+"""With more, a small plane would have too few blocks for many threads."""
+
 _BAND_ROWS = 16
 """Each band stages its first rows again, and all of a band should stay in the second-level cache."""
 
@@ -46,9 +52,8 @@ _LEAD_BYTES = 4096
 """How far along a row that is read in place to fetch."""
 
 
-def depthwise_template(code: Frame, kernel: Kernel, product: Product) -> Template:
-    depthwise = (_InPlace if _may_read_in_place(product, code.isa.lanes) else _Staged)(code, kernel, product)
-    return Template((depthwise.taps.choices, depthwise.epilogue.kernel, depthwise.weights), depthwise.routine)
+def depthwise_of(code: Frame, kernel: Kernel, product: Product) -> Depthwise:
+    return (_InPlace if _may_read_in_place(product, code.isa.lanes) else _Staged)(code, kernel, product)
 
 
 def _may_read_in_place(product: Product, lanes: int) -> bool:
@@ -65,7 +70,7 @@ def _may_read_in_place(product: Product, lanes: int) -> bool:
     )
 
 
-class _Depthwise(ABC):
+class Depthwise(ABC):
     def __init__(self, code: Frame, kernel: Kernel, product: Product) -> None:
         assert isinstance(product.op, ops.Conv)
         code.keep_as_written()
@@ -79,32 +84,55 @@ class _Depthwise(ABC):
         starts = np.minimum(np.arange(self.blocks) * self.block, self.channels - self.block)  # the last slides back
         self.weights = constant_buffer(self.taps.pack(starts[:, None] + np.arange(self.block)))
 
+    @property
+    def choices(self) -> tuple[Hashable, ...]:
+        return self.taps.choices, self.epilogue.kernel, self.weights
+
+    @property
+    def cycles(self) -> Dim:
+        outputs = self.input.shape[0] * dims.product(self.window.output) * self.channels
+        return outputs * math.prod(self.window.size) // min(self.lanes, self.code.isa.lanes)
+
+    @property
     @abstractmethod
-    def routine(self) -> Routine: ...
+    def pieces(self) -> Dim:
+        """How many parts of an output row can be computed apart."""
+
+    @abstractmethod
+    def write(self, image: Index, rows: tuple[Index, Index], pieces: tuple[Index, Index]) -> None:
+        """Compute a range of the pieces of a range of an image's rows."""
+
+    def routine(self) -> Routine:
+        code, images, (bands, groups) = self.code, self.input.shape[0], self._tasks()
+        image, band, group = code.unravel_task(code.task, [images, bands, groups])
+        self.write(image, code.share(band, bands, self.window.output[0]), code.share(group, groups, self.pieces))
+        return Routine(self.name, code, images * bands * groups)
 
     @abstractmethod
     def _choose_block(self) -> int:
         """How many channels are taken at once."""
 
     @property
-    def _name(self) -> Label:
+    def name(self) -> Label:
         window = label("{}/{}", joined("x", self.window.size), self.window.strides[0])
         return label("depthwise {} {} {}", self.input.buffer.dtype, window, [*self.window.output, self.channels])
 
-    def _tasks(self, pieces: Dim) -> tuple[Dim, Dim]:
+    def _tasks(self) -> tuple[Dim, Dim]:
         """Count the tasks down a plane, and across it.
 
-        Threads divide the rows of a large plane and the `pieces` of a small one's rows, as products do.
+        Threads divide the rows of a large plane, and form teams for a small one, as the products round it do.
         """
         code, (height, width), images = self.code, self.window.output, self.input.shape[0]
-        cycles = (
-            images * height * width * self.channels * math.prod(self.window.size) // min(self.lanes, code.isa.lanes)
-        )
-        parts = dims.ceil_div(code.parts_for(cycles), dims.maximum(images, 1))
+        parts = dims.ceil_div(code.parts_for(self.cycles), dims.maximum(images, 1))
         least = dims.ceil_div(height, _BAND_ROWS * self.window.dilations[0])
         down = dims.minimum(dims.if_negative(parts - 2, least, dims.round_up(least, code.threads)), height)
-        bands = dims.if_negative(height * width - self.channels, least, down)
-        return bands, dims.minimum(dims.ceil_div(parts, dims.maximum(bands, 1)), pieces)
+        busy, bands = dims.minimum(parts, code.threads), down
+        spare = dims.minimum(height * width - self.channels, height - dims.minimum(busy, MOST_PLANNED))
+        if dims.bounds(spare)[0] < 0:
+            enough = dims.ceil_div(busy, dims.maximum(self.pieces, 1))
+            teams = dims.maximum(teams_for(height * width, self.channels, height, busy), enough)
+            bands = dims.if_negative(spare, dims.minimum(dims.maximum(least, teams), height), down)
+        return bands, dims.minimum(dims.ceil_div(parts, dims.maximum(bands, 1)), self.pieces)
 
     def _placed(self, x: Index, tile: list[Value]) -> Iterator[tuple[Index, Value]]:
         """Yield each output's position and sums. Any beyond the end of a row of dynamic width repeat its last.
@@ -125,7 +153,7 @@ class _Depthwise(ABC):
         return self.taps.convolve(rows, self.block, self.code.address(self.weights), packed_channel, lane, x)
 
 
-class _Staged(_Depthwise):
+class _Staged(Depthwise):
     @property
     def ring_rows(self) -> int:
         return (self.window.size[0] - 1) * self.window.dilations[0] + 1
@@ -136,37 +164,36 @@ class _Staged(_Depthwise):
         return self.window.reach(1) + overhang * self.window.strides[1]
 
     def _choose_block(self) -> int:
-        fitting = _RING_BYTES // (self.ring_rows * max(typical(self.taps.row_bytes(self.ring_width, self.lanes)), 1))
-        most = max(8 * self.code.isa.lanes // self.lanes, 1)
+        room = int(_RING_SHARE * self.code.isa.caches.first)
+        fitting = room // (self.ring_rows * max(typical(self.taps.row_bytes(self.ring_width, self.lanes)), 1))
+        most = max(_BLOCK_CHANNELS // self.lanes, 1)
         return best_width(self.channels, self.lanes, min(max(fitting, 16 // self.lanes, 1), most, 8))
 
-    def routine(self) -> Routine:
-        code, window, images = self.code, self.window, self.input.shape[0]
-        (height, width), stride = window.output, window.strides[0]
-        bands, groups = self._tasks(self.blocks)
-        ring = code.scratch(self.ring_rows * self.taps.row_bytes(self.ring_width, self.block))
+    @property
+    def pieces(self) -> Dim:
+        return self.blocks
 
-        image, band, group = code.unravel_task(code.task, [images, bands, groups])
-        first, stop = code.share(band, bands, height)
+    def write(self, image: Index, rows: tuple[Index, Index], pieces: tuple[Index, Index]) -> None:
+        code, window, (first, stop) = self.code, self.window, rows
+        (height, width), stride = window.output, window.strides[0]
+        ring = code.scratch(self.ring_rows * self.taps.row_bytes(self.ring_width, self.block))
         with code.loop(0, self.ring_rows) as row:
             self.taps.clear_margins(self._ring_row(ring, row), self._row_shape)
-        with code.loop(*code.share(group, groups, self.blocks)) as block, code.loop(first, stop) as y:
+        with code.loop(*pieces) as block, code.loop(first, stop) as y:
             channel = code.minimum(block * self.block, self.channels - self.block)
             end = y * stride + self.ring_rows
             fresh = code.select(code.compare("eq", y, first), self.ring_rows, min(stride, self.ring_rows))
             coming = end - code.size(window.before[0])
             with code.loop(end - fresh, end) as row:
                 self._stage(self._ring_row(ring, row), image, row - code.size(window.before[0]), channel, coming)
-            rows = [self._ring_row(ring, y * stride + tap * window.dilations[0]) for tap in range(window.size[0])]
+            under = [self._ring_row(ring, y * stride + tap * window.dilations[0]) for tap in range(window.size[0])]
             pixel = (image * code.size(height) + y) * code.size(width)
             with code.loop(0, self.block, self.lanes) as lane, code.loop(0, code.size(width), self.tile) as x:
                 self._fetch_share(image, coming, pixel + code.size(width), channel, lane, x)
                 if isinstance(width, int) and width % self.tile:
                     x = code.minimum(x, width - self.tile)
-                for at, sums in self._placed(x, self._convolve(rows, block * self.block + lane, lane, x)):
+                for at, sums in self._placed(x, self._convolve(under, block * self.block + lane, lane, x)):
                     self.epilogue.finish(sums, pixel + at, channel + lane)
-
-        return Routine(self._name, code, images * bands * groups)
 
     def _fetch_share(self, image: Index, coming: Index, pixel: Index, channel: Index, lane: Index, x: Index) -> None:
         """A tile's part of the output row that starts at `pixel`, and of the last input row that this needs."""
@@ -213,25 +240,29 @@ class _Staged(_Depthwise):
                 self.taps.clear(row, shape)
 
 
-class _InPlace(_Depthwise):
+class _InPlace(Depthwise):
     def _choose_block(self) -> int:
         return self.channels
 
-    def routine(self) -> Routine:
-        code, images, (height, width) = self.code, self.input.shape[0], self.window.output
-        tiles = dims.ceil_div(width, self.tile)
-        bands, strips = self._tasks(tiles)
-        image, band, strip = code.unravel_task(code.task, [images, bands, strips])
-        with code.loop(*code.share(band, bands, height)) as y, code.loop(*code.share(strip, strips, tiles)) as tile:
+    @property
+    def name(self) -> Label:
+        return label("{} in place", super().name)
+
+    @property
+    def pieces(self) -> Dim:
+        return dims.ceil_div(self.window.output[1], self.tile)
+
+    def write(self, image: Index, rows: tuple[Index, Index], pieces: tuple[Index, Index]) -> None:
+        code, (height, width) = self.code, self.window.output
+        with code.loop(*rows) as y, code.loop(*pieces) as tile:
             x = tile * self.tile
             if isinstance(width, int) and width % self.tile:
                 x = code.minimum(x, width - self.tile)
-            rows, pixel = self._rows_under(image, y, x), (image * code.size(height) + y) * code.size(width)
+            under, pixel = self._rows_under(image, y, x), (image * code.size(height) + y) * code.size(width)
             with code.loop(0, self.channels, self.lanes) as lane:
                 self._fetch_share(image, y, x, pixel, lane)
-                for at, sums in self._placed(x, self._convolve(rows, lane, lane, 0)):
+                for at, sums in self._placed(x, self._convolve(under, lane, lane, 0)):
                     self.epilogue.finish(sums, pixel + at, lane)
-        return Routine(label("{} in place", self._name), code, images * bands * strips)
 
     def _corner(self, y: Index, x: Index) -> tuple[Index, Index]:
         (down, across), (above, before) = self.window.strides, map(self.code.size, self.window.before)

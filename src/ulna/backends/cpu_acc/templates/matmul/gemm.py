@@ -6,17 +6,19 @@ stays in cache while register tiles (`tiles`) pass down it, and each tile's sums
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from ulna.backends.cpu_acc.codegen.arithmetic import storage_of
 from ulna.backends.cpu_acc.codegen.epilogue import Epilogue
-from ulna.backends.cpu_acc.codegen.frame import Frame, Routine, Template, is_far, is_remote
-from ulna.backends.cpu_acc.target import amx
+from ulna.backends.cpu_acc.codegen.frame import Frame, Routine, is_far, is_remote
+from ulna.backends.cpu_acc.target.isa import Dot
 from ulna.backends.cpu_acc.templates.matmul import panels, tile_choice, tiles
-from ulna.backends.cpu_acc.templates.matmul.blocking import Blocks
+from ulna.backends.cpu_acc.templates.matmul.blocking import Block, Blocks
 from ulna.backends.cpu_acc.templates.matmul.operands import staged_zero_point
 from ulna.backends.cpu_acc.templates.matmul.rows import Rows
 from ulna.compiler.fusion.kernels import Kernel, Product
@@ -27,16 +29,8 @@ from ulna.ir.labels import Label, label
 from ulna.ir.scalar.dtypes import INT64, Array
 from ulna.native.ir_builder import Index, Value
 
-_BLOCK_BYTES = 128 * 1024
-"""Of the left operand: a quarter of a small second-level cache."""
-
-_BLOCK_ROWS = (64, 96)
-"""A block has at least enough rows to pay for fetching a panel, and at most what keeps its results in cache."""
-
-_TILED_BLOCK_BYTES, _TILED_BLOCK_ROWS = 512 * 1024, (128, 256)
-"""The same for AMX, whose CPUs have 2 MB of second-level cache, and which uses up a panel far sooner."""
-
-_TILE_UNIT_GAIN = 4
+_BLOCK_SHARE = 4
+"""A block of the left operand takes this part of the second-level cache."""
 
 _FEW_PANELS = 16
 """With more, the wait for a block of rows is too small a part of its time to pay for prefetching the next."""
@@ -49,9 +43,11 @@ _LONG_SUM = 96
 """From this many steps, it pays to give the last rows a shorter tile, though all tiles then share one epilogue."""
 
 
-def gemm_template(code: Frame, kernel: Kernel, product: Product) -> Template:
-    gemm = Gemm(code, kernel, product)
-    return Template((gemm.tile, kernel.shape, gemm.epilogue.kernel, gemm.packed), gemm.routine)
+def planned_rows(code: Frame, kernel: Kernel, product: Product) -> Dim:
+    """Count the rows to choose a tile for. Every variant of a model must pack large weights alike, to share them."""
+    right, row_shape = as_matrices(product, kernel.shape)
+    is_shared = code.has_variants and right.buffer.array is not None and is_far(right.buffer)
+    return tiles.ANY_SIZE if is_shared else dims.product(row_shape)
 
 
 @dataclass(frozen=True)
@@ -65,23 +61,26 @@ class Visit:
 class Gemm:
     """Writes `batches` matrix products, each of `count` rows by `columns`."""
 
-    def __init__(self, code: Frame, kernel: Kernel, product: Product) -> None:
+    _BLOCK_ROWS = (64, 96)
+    """A block has at least enough rows to pay for fetching a panel, and at most what keeps its results in cache."""
+
+    def __init__(self, code: Frame, kernel: Kernel, product: Product, dot: Dot) -> None:
         code.keep_as_written()
         self.code, self.product = code, product
         self.right, row_shape = as_matrices(product, kernel.shape)
         *batch_shape, self.depth, self.columns = self.right.shape
         self.batch_shape = tuple(batch_shape)
         self.batches, self.count = dims.product(batch_shape), dims.product(row_shape)
-        weights = self.right.array
-        is_shared = code.has_variants and weights is not None and is_far(self.right.buffer)
-        rows = tiles.ANY_SIZE if is_shared else self.count  # so that every variant packs large weights alike
-        dot = tile_choice.choose_dot(code.isa, product, weights, rows)
+        weights, rows = self.right.array, planned_rows(code, kernel, product)
         self.steps = dot.steps(self.depth)
         is_long = weights is not None and not dot.is_tiled and dims.bounds(self.steps)[1] >= _LONG_SUM
-        self.tile = tile_choice.choose_tile(code.isa, dot, rows, self.columns, is_long=is_long)
+        columns = tile_choice.columns_for(code.isa, rows, self.columns, weights)
+        self.tile = tile_choice.choose_tile(code.isa, dot, rows, columns, is_long=is_long)
         self.shorter = tile_choice.shorter_tiles(self.tile, self.count) if is_long else []
         self.panels = dims.ceil_div(self.columns, self.tile.columns)
         self.rows = Rows(code, product, dot, self.batch_shape, row_shape)
+        self.is_ragged = self.count % self.tile.rows != 0
+        """Whether a block may end inside a tile."""
         self.packed = None
         if weights is not None:
             kernel, bias = split_bias(kernel)
@@ -94,18 +93,19 @@ class Gemm:
             )
             self.packed = code.packed(key, lambda: self._pack(weights, bias))
         self.epilogue = Epilogue(code, kernel)
+        self.choices = self.tile, kernel.shape, self.epilogue.kernel, self.packed
         is_narrow = dims.bounds(self.panels)[1] <= _FEW_PANELS
         self.has_remote_results = is_narrow and is_remote(kernel.target.buffer)
         self.has_remote_rows = is_narrow and self.rows.is_dense and is_remote(product.left.buffer)
         self.width = dims.minimum(self.columns, self.tile.columns)
         is_short = self.epilogue.size <= _UNROLLED_EPILOGUE and dims.bounds(self.steps)[1] <= _SHORT_SUM
         is_direct = isinstance(self.width, int) and not self.shorter and (is_short or self.tile.rows == 1)
-        self._unit = amx.TileUnit(code) if dot.is_tiled else None
-        self.spill = (
-            None
-            if is_direct and not self._unit
-            else code.stack(storage_of(dot.total), self.tile.rows * self.tile.columns)
-        )
+        self._is_spilled = dot.is_tiled or not is_direct
+
+    @cached_property
+    def spill(self) -> Value:
+        """Room for a tile's sums, on their way to an epilogue that is a loop."""
+        return self.code.stack(storage_of(self.tile.dot.total), self.tile.rows * self.tile.columns)
 
     def _pack(self, weights: Array, bias: Array | None) -> Array:
         weights = weights.reshape(int(np.prod(weights.shape[:-2])), *weights.shape[-2:])
@@ -120,91 +120,62 @@ class Gemm:
     @property
     def cycles(self) -> Dim:
         sums = self.batches * dims.round_up(self.count, self.tile.rows) * self.panels * self.tile.vectors
-        return sums * ((self.steps // _TILE_UNIT_GAIN if self._unit else self.steps) + self.epilogue.size) // 2
+        return sums * (self.steps + self.epilogue.size) // 2
 
     @property
     def sizes(self) -> Label:
         """The type and the sizes, for a profile."""
         return self.product.label(self.batches, self.count, self.depth, self.columns)
 
-    def routine(self) -> Routine:
-        blocks = self._blocks()
-        batch, block = self.code.unravel_task(self.code.task, [self.batches, blocks.tasks])
-        if self._unit:
-            self._unit.configure()
-        self.block(batch, *blocks.of_task(block), blocks.capacity)
-        if self._unit:
-            self._unit.release()
+    @property
+    def name(self) -> Label:
         kind = type(self.product.op).__name__.lower()
-        name = label("{} {} in {}x{}", kind, self.sizes, self.tile.rows, self.tile.columns)
-        return Routine(name, self.code, self.batches * blocks.tasks)
+        return label("{} {} in {}x{}", kind, self.sizes, self.tile.rows, self.tile.columns)
 
-    def block(
-        self,
-        batch: Index,
-        first: Index,
-        stop: Index,
-        panel_range: tuple[Index, Index],
-        capacity: Dim,
-        visit: Visit | None = None,
-    ) -> None:
-        """Multiply rows `first` to `stop`, at most `capacity`.
+    @property
+    def block_rows(self) -> Dim:
+        room = self.code.isa.caches.second // _BLOCK_SHARE
+        return dims.clamp(room // dims.maximum(4 * self.steps, 1), *self._BLOCK_ROWS)
 
-        They must be whole tiles, unless they end with the last row.
-        """
+    def prepared(self) -> contextlib.AbstractContextManager[None]:
+        """Return the context in which a task must call `block`."""
+        return contextlib.nullcontext()
+
+    def routine(self) -> Routine:
+        return self._routine(self.count, int(self.rows.is_staged))
+
+    def _routine(self, rows: Dim, staging_cost: int) -> Routine:
+        code = self.code
+        parts = dims.ceil_div(code.parts_for(self.cycles), dims.maximum(self.batches, 1))
+        blocks = Blocks(code, self.tile, rows, self.columns, parts, self.block_rows, staging_cost=staging_cost)
+        batch, number = code.unravel_task(code.task, [self.batches, blocks.tasks])
+        with self.prepared():
+            self.block(batch, blocks.of_task(number))
+        return Routine(self.name, code, self.batches * blocks.tasks)
+
+    def block(self, batch: Index, block: Block, visit: Visit | None = None) -> None:
         code, tile = self.code, self.tile
-        row_at = self.rows.block(batch, first, stop, capacity)
-        with code.loop(*panel_range) as panel:
-            column = code.minimum(panel * tile.columns, code.size(dims.maximum(self.columns - tile.columns, 0)))
+        row_at = self.rows.block(batch, block.first, block.stop, block.capacity)
+        for panel, first, stop in block.each_panel(code):
+            column = self._first_column(panel)
             weights, initial = self._panel(batch, panel, column, visit)
-            if self._unit:
-                self._multiply_on(self._unit, batch, (first, stop), row_at, weights, column)
-                return
             with code.loop(first, stop, tile.rows) as row:
-                rows = self._tile_rows(row)
+                rows = self._tile_rows(row, stop)
                 self._fetch_results(rows, column, stop - first)
-                ahead = self._next_panel(weights, (row - first) // tile.rows)
+                ahead = self._next_panel(weights, block.lead(code, panel), (row - first) // tile.rows)
                 ahead += self._next_block(row_at, row + (stop - first), panel)
                 for height in tiles.heights(code, tile, self.shorter, stop - row):
                     left = [row_at(each) for each in rows[:height]]
                     sums = tiles.multiply(code, tile, initial(), left, weights, self.steps, ahead)
                     self._keep(sums, batch, rows, column)
-                self._finish_spilled(batch, row, column)
+                if self._is_spilled:
+                    with code.loop(0, code.minimum(stop - row, tile.rows)) as down:
+                        self._finish_spilled(down, batch, row + down, column)
 
-    def _multiply_on(
-        self,
-        unit: amx.TileUnit,
-        batch: Index,
-        rows: tuple[Index, Index],
-        row_at: Callable[[Index], tiles.Row],
-        weights: Value,
-        column: Index,
-    ) -> None:
-        """Pass AMX's tiles down a panel. The last slides back, unless the rows are staged, with room to spare."""
-        code, tile = self.code, self.tile
-        assert self.spill is not None
-        with code.loop(*rows, tile.rows) as start:
-            row = start if self.rows.is_staged else code.minimum(start, code.size(self.count - tile.rows))
-            ahead = self._next_panel(weights, (start - rows[0]) // tile.rows)
-            left, steps = (row_at(row).address, code.size(self.rows.stride)), code.size(self.steps)
-            amx.multiply(
-                code,
-                unit,
-                tile.dot,
-                left,
-                weights,
-                steps,
-                self.spill,
-                lambda at: tiles.prefetch(code, ahead, at, amx.ROWS),
-            )
-            self._finish_spilled(batch, row, column)
-
-    def _blocks(self) -> Blocks:
-        code, tile = self.code, self.tile
-        parts = dims.ceil_div(code.parts_for(self.cycles), dims.maximum(self.batches, 1))
-        size, heights = (_TILED_BLOCK_BYTES, _TILED_BLOCK_ROWS) if self._unit else (_BLOCK_BYTES, _BLOCK_ROWS)
-        most_rows = dims.clamp(size // dims.maximum(4 * self.steps, 1), *heights)
-        return Blocks(code, tile, self.count, self.columns, parts, most_rows, staging_cost=int(self.rows.is_staged))
+    def _first_column(self, panel: Index) -> Index:
+        """The last panel slides back to end with the columns."""
+        code, width = self.code, self.tile.columns
+        return code.minimum(panel * width, code.size(dims.maximum(self.columns - width, 0)))
 
     def _panel(
         self, batch: Index, panel: Index, column: Index, visit: Visit | None
@@ -236,12 +207,10 @@ class Gemm:
         strides = address.strides[-2], address.strides[-1]
         panels.pack_panel(code, self.tile, panel, source, dtype, self.depth, strides, code.size(self.width))
 
-    def _tile_rows(self, row: Index) -> list[Index]:
-        """A tile that overhangs the last row computes that row again."""
+    def _tile_rows(self, row: Index, stop: Index) -> list[Index]:
+        """A tile that overhangs the block's last row computes that row again."""
         rows = [row + i for i in range(self.tile.rows)]
-        if self.count % self.tile.rows == 0:
-            return rows
-        return rows[:1] + [self.code.minimum(each, self.code.size(self.count - 1)) for each in rows[1:]]
+        return rows[:1] + [self.code.minimum(each, stop - 1) for each in rows[1:]] if self.is_ragged else rows
 
     def _fetch_results(self, rows: list[Index], column: Index, block_rows: Index) -> None:
         """Prefetch the next panel's results. After the last comes the first again, with the next block of rows."""
@@ -264,15 +233,16 @@ class Gemm:
         start = self.code.offset(row_at(row).address, "i8", panel * self.code.size(step_bytes * self.steps))
         return [tiles.Ahead(start, step_bytes)]
 
-    def _next_panel(self, weights: Value, tile_number: Index) -> list[tiles.Ahead]:
+    def _next_panel(self, weights: Value, lead: Index, tile_number: Index) -> list[tiles.Ahead]:
         if self.packed is None or not is_far(self.packed) or self.count == 1:
             return []
-        return [tiles.next_panel(self.code, self.tile, weights, self.steps, self.count, tile_number)]
+        before = self.code.offset(weights, "i8", (lead - 1) * self.code.size(self.steps * self.tile.step_bytes))
+        return [tiles.next_panel(self.code, self.tile, before, self.steps, self.count, tile_number)]
 
     def _keep(self, sums: list[Value], batch: Index, rows: list[Index], column: Index) -> None:
         """Takes a tile's sums out of the registers: through the epilogue, or to the spill."""
         code, tile = self.code, self.tile
-        if self.spill is not None:
+        if self._is_spilled:
             for i, each in enumerate(sums):
                 code.store(each, self.spill, i * tile.lanes)
             return
@@ -281,14 +251,12 @@ class Gemm:
             line = code.joined(sums[r * tile.vectors : (r + 1) * tile.vectors])
             self._finish(code.resized(line, self.width), batch, row, column)
 
-    def _finish_spilled(self, batch: Index, row: Index, column: Index) -> None:
+    def _finish_spilled(self, down: Index, batch: Index, row: Index, column: Index) -> None:
+        """Hand one row of the spill to the epilogue."""
         code, tile = self.code, self.tile
-        if self.spill is None:
-            return
-        with code.loop(0, code.minimum(code.size(self.count) - row, tile.rows)) as down:
-            for at, lanes in code.spans(0, code.size(self.width), self.width, tile.columns):
-                line = code.load(self.spill, storage_of(tile.dot.total), down * tile.columns + at, lanes)
-                self._finish(line, batch, row + down, column + at)
+        for at, lanes in code.spans(0, code.size(self.width), self.width, tile.columns):
+            line = code.load(self.spill, storage_of(tile.dot.total), down * tile.columns + at, lanes)
+            self._finish(line, batch, row, column + at)
 
     def _finish(self, sums: Value, batch: Index, row: Index, column: Index) -> None:
         """Hand sums to the epilogue. A convolution's batches are its groups, which lie side by side."""

@@ -16,7 +16,7 @@ from ulna.backends.cpu_acc.codegen.frame import Frame, best_width
 from ulna.backends.cpu_acc.target import amx
 from ulna.backends.cpu_acc.target.dots import row_excess
 from ulna.backends.cpu_acc.target.isa import Dot
-from ulna.backends.cpu_acc.templates.matmul.operands import converted, staged_zero_point
+from ulna.backends.cpu_acc.templates.matmul.operands import converted, staged_zero_point, takes_as_stored
 from ulna.backends.cpu_acc.templates.matmul.tiles import Row
 from ulna.compiler.fusion.affine import Affine
 from ulna.compiler.fusion.kernels import Product
@@ -61,7 +61,9 @@ class Rows:
         self._strides = strides
         flat = Affine(0, strides).reshaped(shape, (dims.product(shape),)) if is_pointwise(product) else None
         self._row_stride = flat.strides[0] if flat else None
-        is_ready = flat is not None and self._dtype == dot.left and product.depth % dot.group == 0 and not dot.offset
+        is_ready = (
+            flat is not None and takes_as_stored(dot, self._dtype) and product.depth % dot.group == 0 and not dot.offset
+        )
         if dot.is_tiled:  # it reads whole registers, so it must find that many rows and steps
             is_ready &= self._words * dot.group == product.depth and dims.bounds(dims.product(shape))[0] >= amx.SIDE
         # Rows that are a large power of two apart would fall in the same few sets of the cache.
@@ -93,9 +95,9 @@ class Rows:
                 spare = code.isa.lanes if self._dot.has_excess or self._dot.is_tiled else self._dot.height
                 code.store(code.constant(0, "i32", spare), staged(row), code.size(self._words - spare))
             if self._row_stride is not None:
-                self._copy(staged(row), 0, source, row * code.size(self._row_stride), self._run)
+                self.copy(staged(row), 0, source, row * code.size(self._row_stride), self._run)
             elif self._window is None:
-                self._copy(staged(row), 0, source, code.dot(place, self._strides), self._run)
+                self.copy(staged(row), 0, source, code.dot(place, self._strides), self._run)
             else:
                 self._gather(self._window, staged(row), source, place)
         return ready_rows(code, self._dot, staged, first, stop, capacity, self._words)
@@ -132,7 +134,7 @@ class Rows:
             return inside
 
         def copy(tap: Sequence[Index], count: Dim) -> None:
-            self._copy(row, code.dot(tap, run_strides), source, origin + code.dot(tap, tap_strides), count)
+            self.copy(row, code.dot(tap, run_strides), source, origin + code.dot(tap, tap_strides), count)
 
         def tap_by_tap() -> None:
             with contextlib.ExitStack() as loops:
@@ -141,7 +143,7 @@ class Rows:
                     if is_real:
                         copy(tap, self._run)
                     else:
-                        self._copy(row, code.dot(tap, run_strides), None, 0, self._run)
+                        self.copy(row, code.dot(tap, run_strides), None, 0, self._run)
 
         is_short = isinstance(self._run, int) and self._run < 2 * code.isa.lanes
         if not (is_short and tap_strides[-1] == self._run and math.prod(window.size[:-1]) <= _UNROLLED_RUNS):
@@ -155,7 +157,7 @@ class Rows:
             for outer in itertools.product(*map(range, window.size[:-1])):
                 copy([*outer, 0], window.size[-1] * self._run)
 
-    def _copy(self, row: Value, to: Index, source: Value | None, at: Index, count: Dim) -> None:
+    def copy(self, row: Value, to: Index, source: Value | None, at: Index, count: Dim) -> None:
         """Stage a run of elements. Without a source, write what stands for zero."""
         code, element = self._code, storage_of(self._dot.left)
         longest = min(dims.bounds(count)[1], code.isa.lanes * self._dot.group)

@@ -12,7 +12,7 @@ from ulna.compiler.fusion.kernels import Product
 from ulna.compiler.fusion.mixed_precision import fits_float16
 from ulna.ir import dims
 from ulna.ir.dims import Dim
-from ulna.ir.scalar.dtypes import FLOAT32, INT8, Array
+from ulna.ir.scalar.dtypes import INT8, Array, is_float
 
 _MOST_ROWS = 8
 """Each row has a pointer, and x86-64 has few registers for them."""
@@ -23,7 +23,13 @@ _LEAST_MOVED = 48
 _LEAST_PAIRED = 24
 """With a shorter side, the corrections of paired dots cost what they save."""
 
-_LEAST_TILED_ROWS, _LEAST_TILED_STEPS = 8, 16
+_LEAST_TILED_ROWS, _LEAST_TILED_COLUMNS = 8, 16
+_LEAST_TILED_DEPTH = {2: 12, 4: 64}
+"""By the elements in a word. A square's sums cost as much to store as vectors would take over a shorter one."""
+
+
+_FEW_ROWS, _LARGE_WEIGHTS = 64, 192 * 1024
+"""Fitted to a Xeon."""
 
 _TOLERABLE_WASTE = 0.01
 """The share of rows that may be computed twice before a shorter tile is worth its code."""
@@ -35,10 +41,12 @@ _LATENCY = 8
 def choose_dot(isa: Isa, product: Product, weights: Array | None, rows: Dim) -> Dot:
     """Choose the dot for a product, whose `weights` are None unless its right operand is constant."""
     dtype = product.left.buffer.dtype
-    if dtype == FLOAT32:
+    if is_float(dtype):
         dot = isa.bfloat_dot
         if dot and weights is not None and (not dot.is_tiled or suits_tile_unit(dot, weights, rows)):
             return dot
+        if dot and dot.intrinsic and weights is not None and likely(rows) < _LEAST_TILED_ROWS:
+            return replace(dot, is_tiled=False)  # a few rows wait for their weights, and these are half as large
         return isa.half_dot if isa.half_dot and weights is not None and _suits_halves(isa, weights) else isa.float_dot
     # The other dots need sums over each column, to take out the zero point or their excess, and packing makes those.
     if weights is None:
@@ -73,7 +81,9 @@ def choose_byte_dot(isa: Isa, weights: Array, rows: Dim) -> Dot | None:
 def suits_tile_unit(dot: Dot, weights: Array, rows: Dim) -> bool:
     """Tell whether a product fills enough of AMX's registers to be faster there."""
     depth, columns = weights.shape[-2:]
-    return likely(rows) >= _LEAST_TILED_ROWS and columns >= amx.SIDE and depth >= _LEAST_TILED_STEPS * dot.group
+    return (
+        likely(rows) >= _LEAST_TILED_ROWS and columns >= _LEAST_TILED_COLUMNS and depth >= _LEAST_TILED_DEPTH[dot.group]
+    )
 
 
 def choose_tile(isa: Isa, dot: Dot, rows: Dim, columns: Dim, *, is_long: bool) -> Tile:
@@ -113,6 +123,15 @@ def choose_tile(isa: Isa, dot: Dot, rows: Dim, columns: Dim, *, is_long: bool) -
     shapes = (Tile(r, v, isa.lanes, dot) for r in all_rows for v in range(1, most_vectors + 1))
     best = min((tile for tile in shapes if registers(tile) <= isa.registers), key=cost)
     return replace(best, vectors=best.vectors * width)
+
+
+def columns_for(isa: Isa, rows: Dim, columns: Dim, weights: Array | None) -> Dim:
+    """Return the columns to choose a tile for. A few rows wait for large weights, and then narrow panels are better:
+    more threads have their own, and less is read before the first prefetch takes hold.
+    """
+    is_large = weights is not None and weights.nbytes >= _LARGE_WEIGHTS
+    is_narrow = is_large and isa.lanes == 16 and _MOST_ROWS <= likely(rows) <= _FEW_ROWS
+    return dims.minimum(columns, 2 * isa.lanes) if is_narrow else columns
 
 
 def shorter_tiles(tile: Tile, rows: Dim) -> list[int]:

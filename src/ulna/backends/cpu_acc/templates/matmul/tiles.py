@@ -108,8 +108,8 @@ def multiply(
         weights = [code.load(right, word, at * tile.columns + v * tile.lanes, tile.lanes) for v in range(tile.vectors)]
         for r, row in enumerate(left):
             x = code.splat(code.load(row, word, at), tile.lanes)
-            for v, weight in enumerate(weights):
-                sums[r * tile.vectors + v] = dots.dot(code, tile.dot, sums[r * tile.vectors + v], x, weight)
+            line = slice(r * tile.vectors, (r + 1) * tile.vectors)
+            sums[line] = dots.row_of_dots(code, tile.dot, sums[line], x, weights)
 
     def pair_of_steps(left: list[Value], right: Value, at: int) -> None:
         for r, row in enumerate(left):

@@ -43,7 +43,8 @@ class PackedFrame:
         cycles = self.product.right.buffer.bytes // _BYTES_PER_CYCLE + self.count * cycles_a_row
         parts = code.parts_for(cycles)
         self._blocks = Blocks(code, self.tile, self.count, self.layout.columns, parts, most_rows, staging_cost=0)
-        self.first, self.stop, self._strips = self._blocks.of_task(code.task)
+        block = self._blocks.of_task(code.task, whole_panels=True)
+        self.first, self.stop, self._strips = block.first, block.stop, block.panels
 
     def strips(self, few: int, streams: int = 1) -> Iterator[tuple[bool, list[Value]]]:
         """Loop over this task's strips. Gives whether the rows are `few`, and the address of each panel in hand.

@@ -15,22 +15,22 @@ from ulna.backends.cpu_acc.templates.depthwise.taps.dotted import DotTaps, best_
 from ulna.backends.cpu_acc.templates.depthwise.taps.plain import FloatTaps, WideningTaps, is_exact_in_floats
 from ulna.compiler.fusion.kernels import Kernel, Product
 from ulna.compiler.fusion.products import is_depthwise
-from ulna.ir.scalar.dtypes import FLOAT32
+from ulna.ir.scalar.dtypes import FLOAT32, is_float
 
-__all__ = ["InputRow", "RowShape", "Taps", "choose_taps", "suits_depthwise"]
+__all__ = ["LARGEST_WINDOW", "InputRow", "RowShape", "Taps", "choose_taps", "suits_depthwise"]
 
-_LARGEST_WINDOW = 11 * 11
+LARGEST_WINDOW = 11 * 11
 
 
 def suits_depthwise(product: Product) -> bool:
     weights = product.right.array if is_depthwise(product) else None
     if weights is None:
         return False
-    return weights[..., 0].size <= _LARGEST_WINDOW and (weights.dtype == FLOAT32 or is_exact_in_floats(weights))
+    return weights[..., 0].size <= LARGEST_WINDOW and (weights.dtype == FLOAT32 or is_exact_in_floats(weights))
 
 
 def choose_taps(code: Frame, kernel: Kernel, product: Product) -> Taps:
-    if product.left.buffer.dtype == FLOAT32:
+    if is_float(product.left.buffer.dtype):
         return FloatTaps(code, kernel, product)
     if cover := best_cover(code.isa, product):
         return DotTaps(code, kernel, product, cover)

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ulna.backends.cpu_acc.codegen import elements
 from ulna.backends.cpu_acc.codegen.arithmetic import storage_of
 from ulna.backends.cpu_acc.codegen.frame import Frame, best_width
 from ulna.backends.cpu_acc.target import neon
@@ -17,7 +18,7 @@ from ulna.compiler.fusion.products import split_bias
 from ulna.ir import scalar
 from ulna.ir.dims import Dim
 from ulna.ir.scalar import Expr
-from ulna.ir.scalar.dtypes import FLOAT32, FLOAT64, INT16, INT32, UINT8, Array, DType
+from ulna.ir.scalar.dtypes import FLOAT32, FLOAT64, INT16, INT32, UINT8, Array, DType, is_float
 from ulna.native.ir_builder import Index, Value
 
 _EXACT_FLOATS = 2**24
@@ -100,15 +101,16 @@ class FloatTaps(_PlainTaps):
     def __init__(self, code: Frame, kernel: Kernel, product: Product) -> None:
         super().__init__(code, product)
         unbiased, bias = split_bias(kernel)
-        is_float = self.dtype == FLOAT32
-        if bias is None or not (is_float or is_exact_in_floats(self.weights, bias)):
+        if bias is None or not (is_float(self.dtype) or is_exact_in_floats(self.weights, bias)):
             unbiased, bias = kernel, np.zeros(self.channels)
-        self.kernel = unbiased if is_float else replace(unbiased, expr=_on_float_sums(unbiased.expr))
+        self.kernel = unbiased if is_float(self.dtype) else replace(unbiased, expr=_on_float_sums(unbiased.expr))
         self.bias, self.lanes = bias, min(code.isa.lanes, self.channels)
         self.tile = self._best_tile(min(code.isa.registers - self.window.size[1] - 2, 8))
 
     def _converted(self, x: Value) -> Value:
-        return x if x.element == "float" else self.code.convert("sitofp", self._centred(x, "i32"), "float")
+        if is_float(self.dtype):
+            return elements.widened(self.code, x, self.dtype)
+        return self.code.convert("sitofp", self._centred(x, "i32"), "float")
 
     def _multiply_add(self, x: Value, factor: Value, sums: Value) -> Value:
         return self.code.intrinsic("fmuladd", x, factor, sums)

@@ -9,7 +9,7 @@ from tests.support.gpu_templates import load_on
 from tests.support.onnx import floats
 from ulna.backends.cpu_acc import CpuAcc
 from ulna.backends.cpu_acc.target.isa import chosen_isa
-from ulna.backends.cpu_acc.templates import choices
+from ulna.backends.cpu_acc.templates.groups import choice
 
 SIZES = [(2, 131, 70), (1, 48, 16), (1, 49, 15), (3, 1, 33), (1, 7, 1), (0, 5, 5), (1, 0, 5), (1, 60, 0)]
 """Of the batch, the queries and the keys."""
@@ -73,7 +73,7 @@ def test_products_that_would_gain_nothing_stay_apart(form, sizes):
 def test_the_answer_is_that_of_separate_kernels_to_the_bit(monkeypatch):
     content, feeds = model_of(attention.quantized, shapes()), feeds_of(shapes(2, 131, 70))
     together = load_on(content, CpuAcc(3)).run(feeds)["y"]
-    monkeypatch.setattr(choices, "suits_attention", lambda _: False)
+    monkeypatch.setattr(choice, "suits_attention", lambda _: False)
     assert together.tobytes() == load_on(content, CpuAcc(3)).run(feeds)["y"].tobytes()
 
 
