@@ -16,6 +16,7 @@ from ulna.compiler.passes.folding import fold_pads, fold_scales
 from ulna.compiler.passes.packing import pack_weights, unpack_weights
 from ulna.compiler.passes.quantization import sink_dequantizes
 from ulna.compiler.passes.rewriting import IsShared, rewrite
+from ulna.compiler.passes.siblings import merge_siblings
 from ulna.compiler.passes.sizes import unify_sizes
 from ulna.compiler.passes.tables import tabulate
 from ulna.compiler.passes.transposes import sink_transposes
@@ -43,6 +44,7 @@ def passes(*, keeps_composites: bool) -> list[_Pass]:
         fold_scales,
         *([reshape_windows] if keeps_composites else []),
         merge_duplicates,
+        *([merge_siblings] if keeps_composites else []),
     ]
 
 
