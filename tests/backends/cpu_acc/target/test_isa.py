@@ -7,7 +7,7 @@ import pytest
 import ulna
 from benchmarks.arm_loops import assembly_of, layer
 from tests.support import attention
-from tests.support.onnx import Net, floats
+from tests.support.onnx import Net, floats, integers
 from tests.support.packed import Blocks
 from ulna.backends import cpu_acc
 from ulna.backends.cpu_acc.target import isa
@@ -18,12 +18,13 @@ from ulna.importers.model_file import ModelFile
 from ulna.native import jit
 
 
-def product(is_quantized, depth=512):
+def product(is_quantized, depth=512, bits=8):
     net = Net()
     x, weights = net.input("x", [96, depth], np.int8 if is_quantized else np.float32), floats(depth, 192)
     if not is_quantized:
         return net.build(y=net.Relu(net.MatMul(x, weights)))
-    y = net.MatMul(net.DequantizeLinear(x, 0.1), net.DequantizeLinear(weights.astype(np.int8), 0.1))
+    codes = integers(np.int8, depth, 192) >> 8 - bits
+    y = net.MatMul(net.DequantizeLinear(x, 0.1), net.DequantizeLinear(codes, 0.1))
     return net.build(y=net.QuantizeLinear(y, 0.5, np.int8(3)))
 
 
@@ -53,6 +54,14 @@ def test_the_inner_loop_uses_its_instruction_and_spills_nothing(name, is_quantiz
     lines = inner_loop(product(is_quantized), name, instruction).splitlines()
     assert sum(instruction in line and register in line for line in lines) >= 40
     assert not [line for line in lines if "(%rsp" in line]
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="these instruction sets belong to x86-64")
+@pytest.mark.parametrize("name", ["avx512", "avx2"])
+def test_weights_of_seven_bits_are_multiplied_as_bytes(name):
+    loop = inner_loop(product(True, bits=7), name, "vpmaddubsw")
+    assert loop.count("vpmaddubsw") >= 40
+    assert "(%rsp" not in loop
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="these instruction sets belong to x86-64")

@@ -26,8 +26,12 @@ def dot(code: Frame, kind: Dot, total: Value, left: Value, right: Value) -> Valu
     if kind.instruction:
         # As one unit: given the two apart, LLVM regroups the additions of an unrolled loop and runs out of registers.
         both = f"{{{total.type}, {total.type}}}"
-        text = f'asm sideeffect "{kind.instruction} $2, $3, $1; vpaddd $1, $0, $0", "=v,=v,v,v,0"'
-        pair = code.emit(both, 1, f"call {both} {text}({left}, {right}, {total}) nounwind")
+        steps, constraints, operands = "$3, $2, $1", "=v,=v,v,v,0", f"{left}, {right}, {total}"
+        if kind.group == 4:  # the ones that add neighbouring pairs stay in memory, since a tile takes every register
+            steps, constraints = f"{steps}; vpmaddwd $5, $1, $1", f"{constraints},m"
+            operands += f", {code.constant(1, 'i16', 2 * lanes)}"
+        text = f'asm sideeffect "{kind.instruction} {steps}; vpaddd $1, $0, $0", "{constraints}"'
+        pair = code.emit(both, 1, f"call {both} {text}({operands}) nounwind")
         return code.emit("i32", lanes, f"extractvalue {pair}, 0")
     products = code.binary("mul", code.convert("sext", left, "i32"), code.convert("sext", right, "i32"))
     even, odd = (code.shuffle(products, range(start, 2 * lanes, 2)) for start in (0, 1))
@@ -36,7 +40,7 @@ def dot(code: Frame, kind: Dot, total: Value, left: Value, right: Value) -> Valu
 
 def row_of_dots(code: Frame, kind: Dot, totals: Sequence[Value], left: Value, right: Sequence[Value]) -> list[Value]:
     """Add a step to each sum of a row. It is the last use of `left`."""
-    if not kind.instruction or len(totals) < 2:
+    if not kind.instruction or kind.group == 4 or len(totals) < 2:
         return [dot(code, kind, total, left, each) for total, each in zip(totals, right, strict=True)]
     sums = [dot(code, kind, total, left, each) for total, each in zip(totals[:-2], right, strict=False)]
     # With both multiplies before both additions, Zen 3 puts fewer additions on the multipliers' units, and gains 4%.

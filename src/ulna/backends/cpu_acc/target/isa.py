@@ -82,6 +82,8 @@ class Isa:
     suits: tuple[str, ...] = ()
     """The only CPUs, by LLVM's names, for which it is the default. Empty for all that can run it."""
     float_dot: Dot = FLOAT_DOT
+    saturating_dot: Dot | None = None
+    """For bytes, in place of a `byte_dot`. It adds pairs of products in 16 bits, so the weights must be small."""
     matrix_dot: Dot | None = None
     """For bytes, and faster than `byte_dot` where the sizes suit it."""
     tiled_dot: Dot | None = None
@@ -128,12 +130,12 @@ class Isa:
 _WORD_DOT = Dot(INT16, INT16, INT32, 2)
 _X86_WORD_DOT = replace(_WORD_DOT, instruction="vpmaddwd")
 _PAIRED_DOT = replace(_X86_WORD_DOT, is_paired=True)
+_SATURATING_DOT = Dot(UINT8, INT8, INT32, 4, instruction="vpmaddubsw")
 _ONE_MULTIPLIER = ("znver1", "znver2")
 """These have three vector units that add integers, and only one that multiplies them."""
 
 
 def _vnni(bits: int) -> tuple[Dot, Dot]:
-    # vpmaddubsw would serve without VNNI, but it saturates.
     words = replace(_WORD_DOT, intrinsic=f"llvm.x86.avx512.vpdpwssd.{bits}")
     return words, Dot(UINT8, INT8, INT32, 4, f"llvm.x86.avx512.vpdpbusd.{bits}")
 
@@ -176,10 +178,10 @@ ISAS = {
         _AMX,
         _BF16,
         _VNNI,
-        Isa("avx512", _AVX512, 16, 32, _X86_WORD_DOT, None, _ROUND_512),
+        Isa("avx512", _AVX512, 16, 32, _X86_WORD_DOT, None, _ROUND_512, saturating_dot=_SATURATING_DOT),
         Isa("avx2-vnni", (*_AVX2, "avxvnni"), 8, 16, *_vnni(256), _ROUND_256),
         Isa("avx2-paired", _AVX2, 8, 16, _X86_WORD_DOT, None, _ROUND_256, _PAIRED_DOT, _ONE_MULTIPLIER),
-        Isa("avx2", _AVX2, 8, 16, _X86_WORD_DOT, None, _ROUND_256),
+        Isa("avx2", _AVX2, 8, 16, _X86_WORD_DOT, None, _ROUND_256, saturating_dot=_SATURATING_DOT),
         replace(_NEON_I8MM, name="neon-bf16", features=(*_NEON_I8MM.features, "bf16"), bfloat_dot=_BFMMLA),
         _NEON_I8MM,
         _NEON_DOT,

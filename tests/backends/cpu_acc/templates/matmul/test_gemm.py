@@ -28,6 +28,19 @@ def test_any_number_of_rows_is_left_over(isa, dtype, depth, columns):
     assert "matmul" in kernels_that_agree(isa, net.build(y=y), *runs)
 
 
+@pytest.mark.parametrize("largest", [64, 65, 127])
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+def test_the_largest_products_do_not_saturate(isa, dtype, largest):
+    weights = integers(np.int8, 50, 40) // 2
+    weights[:, :2] = largest, -largest
+    x = integers(dtype, 13, 50)
+    x[0], x[1] = np.iinfo(dtype).max, np.iinfo(dtype).min
+    net = Net()
+    model = net.build(y=net.MatMulInteger(net.input("x", x.shape, dtype), weights, dtype(9)))
+    (y,) = load_on(model, CpuAcc(2, isa)).run(x).values()
+    np.testing.assert_array_equal(y, (x.astype(np.int32) - 9) @ weights)
+
+
 @pytest.mark.parametrize(
     ("op", "dtype", "shape", "weights_shape"),
     [

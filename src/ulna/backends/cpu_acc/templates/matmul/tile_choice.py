@@ -55,9 +55,16 @@ def choose_dot(isa: Isa, product: Product, weights: Array | None, rows: Dim) -> 
         return replace(isa.tiled_dot, left=dtype)
     if byte_dot := choose_byte_dot(isa, weights, rows):
         return byte_dot
+    if isa.saturating_dot and weights.dtype == INT8 and _never_saturates(weights):
+        return isa.saturating_dot
     if isa.paired_dot is None or min(weights.shape[-2:]) < _LEAST_PAIRED:
         return isa.word_dot
     return isa.paired_dot if -PAIRED_LIMIT < weights.min() <= weights.max() < PAIRED_LIMIT else isa.word_dot
+
+
+def _never_saturates(weights: Array) -> bool:
+    """Tell whether weights have 7 bits, as quantizers offer for AVX2, so that two products with bytes fit in 16."""
+    return int(weights.min(initial=0)) >= -64 and int(weights.max(initial=0)) <= 64
 
 
 def _suits_halves(isa: Isa, weights: Array) -> bool:
