@@ -9,9 +9,13 @@ import ulna
 from tests.support.model_cache import cache_models
 from tests.support.onnx import Net, assert_close, floats
 from tests.support.runtime import counter, dense, dense_of
+from ulna.backend import Traits
+from ulna.backends.gpu_acc import GpuAcc
 from ulna.compiler import pipeline
 from ulna.ir import ops
 from ulna.native.jit import compile_module
+
+TRAITS = {"CpuRef": Traits.NONE, "CpuAcc": Traits.ALL, "GpuAcc": GpuAcc.traits}
 
 
 @pytest.fixture
@@ -26,7 +30,7 @@ def texts(folder, pattern):
 
 def test_each_stage_is_written_in_order(backend, folder):
     assert_close(backend.load(dense()).run(floats(5, 16))["y"], dense_of(floats(5, 16)))
-    passes = pipeline.passes(keeps_composites=backend.backend == "CpuAcc")
+    passes = pipeline.passes(TRAITS[backend.backend])
     graphs = [f"graph-{stage}.txt" for stage in ("import", *(each.__name__ for each in passes))]
     kernels = {"CpuAcc": ["fused.txt", "kernel.ll"], "GpuAcc": ["fused.txt", "kernel.cl"], "CpuRef": []}
     assert [*dict.fromkeys(path.name[5:] for path in sorted(folder.iterdir()))] == graphs + kernels[backend.backend]
@@ -45,7 +49,7 @@ def test_a_fused_kernel_reads_as_its_formula_and_its_code_compiles(folder):
 def test_bodies_are_written_in_their_graph_and_by_themselves(folder):
     ulna.load(counter(), backends=["CpuRef"])
     assert "\n  body\n    input" in texts(folder, "*graph-import.txt")[0]
-    assert len(texts(folder, "*body-*")) == 1 + len(pipeline.passes(keeps_composites=False))
+    assert len(texts(folder, "*body-*")) == 1 + len(pipeline.passes(Traits.NONE))
 
 
 def test_a_cached_model_is_compiled_again_and_nothing_is_overwritten(folder, monkeypatch):
@@ -77,7 +81,7 @@ def test_a_faulty_pass_is_the_last_one_written(folder, monkeypatch):
         node = dataclasses.replace(port.node, op=ops.Transpose((0, 0)), inputs=(port.node,))
         return dataclasses.replace(graph, outputs=(dataclasses.replace(port, node=node),))
 
-    monkeypatch.setattr(pipeline, "passes", lambda **_: [faulty])
+    monkeypatch.setattr(pipeline, "passes", lambda _: [faulty])
     with pytest.raises(AssertionError, match="cannot take"):
         ulna.load(dense())
     assert max(folder.iterdir()).name == "0002-graph-faulty.txt"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import hashlib
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -215,17 +216,28 @@ class Storable(Protocol):
         ...
 
 
+class Traits(enum.Flag):
+    """What the passes may leave for a backend, or restate for it."""
+
+    NONE = 0
+    ATTENTION = enum.auto()
+    """It has kernels for `ops.Attention`."""
+    PACKED_WEIGHTS = enum.auto()
+    """It has kernels for `ops.PackedMatMul`."""
+    VECTORS = enum.auto()
+    """Its vectors lie along the channels, so windows are restated to fill them."""
+    ALL = ATTENTION | PACKED_WEIGHTS | VECTORS
+
+
 @runtime_checkable
-class KeepsComposites(Protocol):
-    """A backend with kernels of its own for `ops.Attention` and `ops.PackedMatMul`."""
-
+class HasTraits(Protocol):
     @property
-    def keeps_composites(self) -> bool: ...
+    def traits(self) -> Traits: ...
 
 
-def keep_composites(backends: Sequence[Backend], pins: Mapping[str, str] | None = None) -> bool:
-    """Tell whether those go to a backend that has such kernels. A layer that is pinned may need them spelled out."""
-    return isinstance(backends[0], KeepsComposites) and backends[0].keeps_composites and not pins
+def traits_of(backends: Sequence[Backend], pins: Mapping[str, str] | None = None) -> Traits:
+    """Return the first backend's traits, or none if a layer is pinned, since it may need its composite spelled out."""
+    return backends[0].traits if isinstance(backends[0], HasTraits) and not pins else Traits.NONE
 
 
 @runtime_checkable

@@ -12,7 +12,7 @@ from tests.support.imitations import imitated
 from tests.support.onnx import Constant, Net, assert_close, floats
 from ulna.backends.gpu_acc import open_device
 from ulna.backends.gpu_acc.codegen import dots
-from ulna.backends.gpu_acc.opencl import intrinsics
+from ulna.backends.gpu_acc.opencl import intrinsics, tensor_cores
 from ulna.backends.gpu_acc.templates import depthwise
 from ulna.backends.gpu_acc.templates.depthwise import Depthwise
 from ulna.backends.gpu_acc.templates.matmul import schedules
@@ -132,7 +132,7 @@ FORCED |= {
 def check(case, schedule, precision):
     content, feeds = case
     limits, dot = open_device(None).limits, getattr(getattr(schedule, "tile", None), "dot", dots.FLOATS)
-    is_missing = (dot.is_shared and not intrinsics.has_tensor_cores(limits)) or (
+    is_missing = (dot.is_shared and not tensor_cores.has_tensor_cores(limits)) or (
         dot is dots.HALVES and not (intrinsics.has_half_arithmetic(limits) and "Oclgrind" not in open_device(None).name)
     )
     template = depthwise if isinstance(schedule, Depthwise) else schedules

@@ -8,7 +8,7 @@ from unittest import mock
 import pytest
 
 import ulna
-from ulna.backend import keep_composites
+from ulna.backend import traits_of
 from ulna.backends import open_backends
 from ulna.backends.cpu_acc.target.isa import chosen_isa, runnable_isas
 from ulna.compiled.serialization import deserialize, serialize
@@ -52,7 +52,7 @@ ALWAYS = [Target("CpuRef"), Target("CpuAcc", chosen_isa().name)]
 
 def model_on(graph, backends, *, is_stored=False):
     """Compile a graph for backends that a test has opened. If `is_stored`, it passes through bytes, as in the cache."""
-    compiled = compile_model(Assignment(optimize(graph, keeps_composites=keep_composites(backends)), backends))
+    compiled = compile_model(Assignment(optimize(graph, traits_of(backends)), backends))
     if is_stored:
         compiled = deserialize(memoryview(b"".join(serialize(compiled))))
     return ulna.Model(LinkedModel(compiled, backends, ulna.Limits()), None)

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ulna import log
-from ulna.backend import Backend, Prepares, keep_composites
+from ulna.backend import Backend, Prepares, traits_of
 from ulna.compiled.model import CompiledModel, Interface, Variant, info_of
 from ulna.compiler.assignment import Assignment
 from ulna.compiler.drawing import dot_of
@@ -47,7 +47,7 @@ def assign(
     has_variants = bool(graph.guesses) or any(None in shape for shape in variant.shapes or ())
     if request.decoding:
         graph = for_decoding(graph, request.decoding)
-    graph = optimize(graph, keeps_composites=keep_composites(backends, pins))
+    graph = optimize(graph, traits_of(backends, pins))
     return Assignment(graph, backends, pins, has_variants=has_variants)
 
 

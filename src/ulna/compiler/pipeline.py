@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from ulna import dump, log
+from ulna.backend import Traits
 from ulna.compiler.passes.attention import find_attention, spell_out_attention
 from ulna.compiler.passes.broadcasts import hoist_broadcasts
 from ulna.compiler.passes.duplicates import merge_duplicates
@@ -29,33 +30,33 @@ from ulna.ir.verifier import verify
 _Pass: TypeAlias = Callable[[Graph], Graph]
 
 
-def passes(*, keeps_composites: bool) -> list[_Pass]:
+def passes(traits: Traits) -> list[_Pass]:
+    def only_for(trait: Traits, chosen: _Pass) -> list[_Pass]:
+        return [chosen] if trait in traits else []
+
     return [
         unify_sizes,
-        *([] if keeps_composites else [spell_out_attention]),
+        *([] if Traits.ATTENTION in traits else [spell_out_attention]),
         hoist_broadcasts,
         sink_transposes,
         sink_dequantizes,
-        *([find_attention, pack_weights] if keeps_composites else []),
+        *only_for(Traits.ATTENTION, find_attention),
+        *only_for(Traits.PACKED_WEIGHTS, pack_weights),
         unpack_weights,
         expand_composites,
         tabulate,
         fold_pads,
         fold_scales,
-        *([reshape_windows] if keeps_composites else []),
+        *only_for(Traits.VECTORS, reshape_windows),
         merge_duplicates,
-        *([merge_siblings] if keeps_composites else []),
+        *only_for(Traits.ATTENTION, merge_siblings),
     ]
 
 
-def optimize(graph: Graph, *, keeps_composites: bool = False) -> Graph:
-    """Run the passes on an imported graph, and then on the bodies of its branches and loops.
-
-    Attention and products with packed weights stay whole if the backends `keep_composites`. CpuAcc is then
-    the first of them, so windows are restated for it too.
-    """
+def optimize(graph: Graph, traits: Traits = Traits.NONE) -> Graph:
+    """Run the passes on an imported graph, and then on the bodies of its branches and loops."""
     with log.phase("optimizing the graph"):
-        return _optimize(graph, passes(keeps_composites=keeps_composites))
+        return _optimize(graph, passes(traits))
 
 
 def _optimize(graph: Graph, chosen: Sequence[_Pass], owner: Node | None = None) -> Graph:

@@ -308,7 +308,7 @@ class Attention(Op):
     Those last four kinds broadcast against `[batch, heads, queries, keys]`.
 
     A query sees the keys from `first` up to `stop`, and gives zeros if there are none. Its sink is one more score, with
-    no value. Only a backend that `keeps_composites` meets this or a PackedMatMul.
+    no value. The first backend's `Traits` say whether this, or a PackedMatMul, is left whole.
     """
 
     score: Expr

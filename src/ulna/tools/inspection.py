@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from ulna import limits
-from ulna.backend import Backend, Placement, keep_composites
+from ulna.backend import Backend, Placement, traits_of
 from ulna.backends import open_backends
 from ulna.compiled.model import TensorInfo
 from ulna.compiler import costs
@@ -104,7 +104,7 @@ def _fill_in(
         require_checks(graph.checks, sizes)
     except (ModelError, InputError) as error:
         raise InputError(f"the model cannot take these shapes: {error}") from None
-    graph = optimize(graph, keeps_composites=keep_composites(backends))
+    graph = optimize(graph, traits_of(backends))
     found.multiply_adds = costs.multiply_adds(graph, sizes)
     try:
         assignment = Assignment(graph, backends)

@@ -4,6 +4,7 @@ import pytest
 import ulna
 from tests.support.attention import scores_of
 from tests.support.onnx import Net, assert_agrees, assert_close, floats
+from ulna.backend import Traits
 from ulna.compiler.pipeline import optimize
 from ulna.importers.model_file import ModelFile
 from ulna.ir import ops
@@ -74,7 +75,7 @@ def feeds_for(queries):
 
 
 def composites_of(content):
-    graph = optimize(ModelFile(content).read(), keeps_composites=True)
+    graph = optimize(ModelFile(content).read(), Traits.ALL)
     return [node for node in graph.nodes if isinstance(node.op, ops.Attention)]
 
 

@@ -6,6 +6,7 @@ import ulna
 from tests.support import tflite
 from tests.support.onnx import Net, assert_agrees, assert_close, floats, integers
 from tests.support.packed import Blocks
+from ulna.backend import Traits
 from ulna.compiler.pipeline import optimize
 from ulna.importers.model_file import ModelFile
 
@@ -13,7 +14,7 @@ DEPTH, COLUMNS = 256, 288
 
 
 def bits_a_weight(content):
-    graph = optimize(ModelFile(content).read(), keeps_composites=True)
+    graph = optimize(ModelFile(content).read(), Traits.ALL)
     return 8 * sum(node.array.nbytes for node in graph.nodes if node.array is not None) / (DEPTH * COLUMNS)
 
 

@@ -3,6 +3,7 @@ import pytest
 
 from tests.support.graphs import nodes_of
 from tests.support.onnx import Net, assert_agrees, floats
+from ulna.backend import Traits
 from ulna.compiler.pipeline import optimize
 from ulna.importers.model_file import ModelFile
 from ulna.ir import ops
@@ -98,7 +99,7 @@ def model_of(form):
 
 @pytest.mark.parametrize("form", WIDTHS)
 def test_projections_merge_where_their_epilogues_can(form):
-    graph = optimize(ModelFile(model_of(form)).read(), keeps_composites=True)
+    graph = optimize(ModelFile(model_of(form)).read(), Traits.ALL)
     assert sorted(node.shape[-1] for node in nodes_of(graph, ops.MatMul)) == WIDTHS[form]
 
 

@@ -8,7 +8,7 @@ import sys
 from typing import TYPE_CHECKING
 
 from ulna import log
-from ulna.backend import Partition
+from ulna.backend import Partition, Traits
 from ulna.backends.cpu_acc.execution.workload import CpuWorkload
 from ulna.backends.cpu_acc.target.isa import Isa, chosen_isa
 from ulna.compiled.cpu_acc import CpuExecutable
@@ -42,8 +42,8 @@ class CpuAcc:
         return f"{self._isa} {compiler_fingerprint()}"
 
     @property
-    def keeps_composites(self) -> bool:
-        return _can_run()
+    def traits(self) -> Traits:
+        return Traits.ALL if _can_run() else Traits.NONE
 
     def validate(self, node: Node) -> str | None:
         if isinstance(node.op, ops.Host) and not _has_template(node.op):

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from ulna.backend import Partition, TunedLayer, TuningSizes, Workload
+from ulna.backend import Partition, Traits, TunedLayer, TuningSizes, Workload
 from ulna.backends.gpu_acc.execution.overlap import SplitWorkload
 from ulna.backends.gpu_acc.execution.workload import GpuWorkload
 from ulna.backends.gpu_acc.opencl import programs
@@ -25,6 +25,7 @@ __all__ = ["GpuAcc", "open_device"]
 
 class GpuAcc:
     name = "GpuAcc"
+    traits = Traits.NONE
 
     def __init__(self, device: Device, *, precision: str = "float32", threads: int = 1) -> None:
         self._device, self.precision, self._threads = device, precision, threads

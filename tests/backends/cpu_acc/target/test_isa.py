@@ -9,6 +9,7 @@ from benchmarks.arm_loops import assembly_of, layer
 from tests.support import attention
 from tests.support.onnx import Net, floats, integers
 from tests.support.packed import Blocks
+from ulna.backend import Traits
 from ulna.backends import cpu_acc
 from ulna.backends.cpu_acc.target import isa
 from ulna.backends.cpu_acc.templates.choices import routines_of
@@ -30,7 +31,7 @@ def product(is_quantized, depth=512, bits=8):
 
 def inner_loop(content, name, instruction):
     """The block of the model's assembly that has most of this instruction. Any x86-64 CPU can compile it."""
-    backend, graph = cpu_acc.CpuAcc(1, isa.ISAS[name]), optimize(ModelFile(content).read(), keeps_composites=True)
+    backend, graph = cpu_acc.CpuAcc(1, isa.ISAS[name]), optimize(ModelFile(content).read(), Traits.ALL)
     ((_, part),) = Assignment(graph, [backend]).partitions()
     codes = [routine.code for routine in routines_of(backend.program(part), isa.ISAS[name])]
     module = jit.module_text({code.text(): f"kernel{i}" for i, code in enumerate(codes)}, codes, isa.ISAS[name])

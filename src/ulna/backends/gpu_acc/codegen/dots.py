@@ -12,7 +12,7 @@ from typing import ClassVar
 
 from ulna.backends.gpu_acc.codegen.elements import Lanes
 from ulna.backends.gpu_acc.codegen.source import Index, KernelBuilder
-from ulna.backends.gpu_acc.opencl import intrinsics
+from ulna.backends.gpu_acc.opencl import intrinsics, tensor_cores
 from ulna.backends.gpu_acc.opencl.device import DeviceLimits
 from ulna.compiler.fusion.kernels import Product, View
 from ulna.ir.scalar.dtypes import BYTES, FLOAT16, Array
@@ -128,7 +128,7 @@ def dots_for(product: Product, matrices: View, limits: DeviceLimits) -> list[Dot
     Words of several numbers need `matrices`, the right operand, to be packed beforehand.
     """
     left, right = product.left.buffer, product.right.buffer
-    is_packed, has_tensor_cores = matrices.array is not None, intrinsics.has_tensor_cores(limits)
+    is_packed, has_tensor_cores = matrices.array is not None, tensor_cores.has_tensor_cores(limits)
     if left.dtype in BYTES:
         return [TENSOR_BYTES] * has_tensor_cores + [QUADS] if is_packed else [INTEGERS]
     if not (is_packed and left.dtype == right.dtype == FLOAT16):

@@ -6,11 +6,13 @@
 | `LEAST`, `GREATEST` | `min` and `max` of two `int`s |
 | `DOT4` | Adds the four products of two words of signed bytes to a sum |
 | `DOT_HALVES` | Multiplies a row of 8 halves by 4 columns, in halves; only with `cl_khr_fp16` |
-| `MMA_HALVES`, `MMA_BYTES` | A warp adds the product of 16 rows and 8 columns, 8 words deep; only on NVIDIA |
+
+`tensor_cores` has those of NVIDIA's warps.
 """
 
 from __future__ import annotations
 
+from ulna.backends.gpu_acc.opencl import tensor_cores
 from ulna.backends.gpu_acc.opencl.device import DeviceLimits
 
 _HALF_CONVERSIONS = """
@@ -70,17 +72,6 @@ float4 DOT_HALVES(ushort8 row, ushort16 upper, ushort16 lower) {
 }
 """
 
-# Volatile, so that the compiler does not move it to where only some of the warp would run it.
-_MMA = """
-#define {name}(c0, c1, c2, c3, a0, a1, a2, a3, b0, b1) asm volatile( \\
-  "mma.sync.aligned.{form} {{%0, %1, %2, %3}}, {{%4, %5, %6, %7}}, {{%8, %9}}, {{%0, %1, %2, %3}};" \\
-  : "+{sum}"(c0), "+{sum}"(c1), "+{sum}"(c2), "+{sum}"(c3) : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1))
-"""
-
-
-def has_tensor_cores(limits: DeviceLimits) -> bool:
-    return limits.nvidia_generation >= 80 and min(limits.largest_group, limits.axis_sizes[0]) >= 32
-
 
 def has_half_arithmetic(limits: DeviceLimits) -> bool:
     return "cl_khr_fp16" in limits.extensions
@@ -104,7 +95,6 @@ def preamble(limits: DeviceLimits) -> str:
         parts.append(_ARM_DOT4 if "cl_arm_integer_dot_product_int8" in limits.extensions else _DOT4)
     if has_half_arithmetic(limits):
         parts.append(_DOT_HALVES)
-    if has_tensor_cores(limits):
-        parts.append(_MMA.format(name="MMA_HALVES", form="m16n8k16.row.col.f32.f16.f16.f32", sum="f"))
-        parts.append(_MMA.format(name="MMA_BYTES", form="m16n8k32.row.col.s32.s8.s8.s32", sum="r"))
+    if tensor_cores.has_tensor_cores(limits):
+        parts.append(tensor_cores.FUNCTIONS)
     return "\n".join(parts)

@@ -1,0 +1,28 @@
+"""The instructions of NVIDIA's warps, from compute capability 8.0, as inline PTX.
+
+| Function | Does |
+|---|---|
+| `MMA_HALVES`, `MMA_BYTES` | A warp adds the product of 16 rows and 8 columns, 8 words deep |
+"""
+
+from __future__ import annotations
+
+from ulna.backends.gpu_acc.opencl.device import DeviceLimits
+
+# Volatile, so that the compiler does not move it to where only some of the warp would run it.
+_MMA = """
+#define {name}(c0, c1, c2, c3, a0, a1, a2, a3, b0, b1) asm volatile( \\
+  "mma.sync.aligned.{form} {{%0, %1, %2, %3}}, {{%4, %5, %6, %7}}, {{%8, %9}}, {{%0, %1, %2, %3}};" \\
+  : "+{sum}"(c0), "+{sum}"(c1), "+{sum}"(c2), "+{sum}"(c3) : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1))
+"""
+
+FUNCTIONS = "".join(
+    [
+        _MMA.format(name="MMA_HALVES", form="m16n8k16.row.col.f32.f16.f16.f32", sum="f"),
+        _MMA.format(name="MMA_BYTES", form="m16n8k32.row.col.s32.s8.s8.s32", sum="r"),
+    ]
+)
+
+
+def has_tensor_cores(limits: DeviceLimits) -> bool:
+    return limits.nvidia_generation >= 80 and min(limits.largest_group, limits.axis_sizes[0]) >= 32
