@@ -11,8 +11,8 @@ from tests.support.attention import feeds_of, model_of, scores_of, shapes
 from tests.support.gpu_templates import gpu_with, load_on
 from tests.support.onnx import assert_close
 from ulna.backends.gpu_acc import open_device
-from ulna.backends.gpu_acc.templates import attention_schedules
-from ulna.backends.gpu_acc.templates.attention import Attention
+from ulna.backends.gpu_acc.templates.fused_products import schedules as fused_schedules
+from ulna.backends.gpu_acc.templates.fused_products.template import FusedProducts
 from ulna.runtime.model import time_steps
 
 
@@ -44,17 +44,17 @@ def masked(mask, *sizes):
 FORMS = [*attention.FORMS, through_halves, with_reversed_scores, with_part_of_the_scores]
 SIZES = [(2, 5, 7), (1, 1, 16), (1, 3, 1), (1, 2, 17), (0, 5, 5), (1, 0, 5), (1, 3, 0)]
 """Of the batch, the queries and the keys, of which `UP_TO_16` has room for all but one."""
-UP_TO_16 = Attention(4, 4, 2, 16)
+UP_TO_16 = FusedProducts(4, 4, 2, 16)
 
 FORCED = (
-    {f"{form.__name__}, ragged": (form, shapes(1, 5, 11), [], Attention(4, 4, 2)) for form in FORMS}
-    | {f"{form.__name__}, aligned": (form, aligned(8, 12), [], Attention(8, 4, 4)) for form in FORMS}
+    {f"{form.__name__}, ragged": (form, shapes(1, 5, 11), [], FusedProducts(4, 4, 2)) for form in FORMS}
+    | {f"{form.__name__}, aligned": (form, aligned(8, 12), [], FusedProducts(8, 4, 4)) for form in FORMS}
     | {
         f"{form.__name__}, dynamic": (form, shapes(), [shapes(*each) for each in SIZES], UP_TO_16)
         for form in (attention.plain, attention.quantized, through_halves)
     }
     | {
-        f"mask {mask}": (attention.masked, masked(mask, 2, 3, 8), [], Attention(2, 8, 1))
+        f"mask {mask}": (attention.masked, masked(mask, 2, 3, 8), [], FusedProducts(2, 8, 1))
         for mask in [(8,), (3, 1), (2, 1, 1, 8), (2, 3, 8)]
     }
     | {
@@ -64,9 +64,9 @@ FORCED = (
             [masked((each[0], 1, *each[1:]), *each) for each in SIZES],
             UP_TO_16,
         ),
-        "shared keys": (attention.plain, shapes(1, 3, 6, key_heads=1), [], Attention(4, 2, 4)),
-        "one query, many split-K lanes": (attention.plain, aligned(1, 140), [], Attention(1, 32, 1)),
-        "no split-K lanes": (attention.plain, {**aligned(3, 8), "v": (1, 2, 8, 8)}, [], Attention(4, 1, 1)),
+        "shared keys": (attention.plain, shapes(1, 3, 6, key_heads=1), [], FusedProducts(4, 2, 4)),
+        "one query, many split-K lanes": (attention.plain, aligned(1, 140), [], FusedProducts(1, 32, 1)),
+        "no split-K lanes": (attention.plain, {**aligned(3, 8), "v": (1, 2, 8, 8)}, [], FusedProducts(4, 1, 1)),
     }
 )
 
@@ -82,11 +82,9 @@ def kernels_that_agree(model, content, input_shapes):
 
 
 def check(form, declared, runs, schedule):
-    content, offered = model_of(form, declared), attention_schedules.fitting
+    content, offered = model_of(form, declared), fused_schedules.fitting
     gpu = gpu_with("float16" if form is through_halves else "float32", compute_units=132, has_local_memory=True)
-    with mock.patch.object(
-        attention_schedules, "fitting", lambda *arguments: [schedule] if offered(*arguments) else []
-    ):
+    with mock.patch.object(fused_schedules, "fitting", lambda *arguments: [schedule] if offered(*arguments) else []):
         model = load_on(content, gpu)
     for each in runs or [declared]:
         is_fused = any(repr(schedule) in name for name in kernels_that_agree(model, content, each))

@@ -6,7 +6,8 @@ import functools
 from collections.abc import Iterator
 
 from ulna.backends.gpu_acc.opencl.device import DeviceLimits
-from ulna.backends.gpu_acc.templates import attention_schedules, depthwise, loops, separable
+from ulna.backends.gpu_acc.templates import depthwise, loops, separable
+from ulna.backends.gpu_acc.templates.fused_products import schedules as fused_schedules
 from ulna.backends.gpu_acc.templates.matmul import schedules
 from ulna.backends.gpu_acc.templates.schedules import Choice
 from ulna.compiler.fusion.attention import with_fused_attention
@@ -19,7 +20,7 @@ def choices_for(program: Program, limits: DeviceLimits) -> Iterator[Choice]:
 
     Each is worked out only when it is asked for, so that those before it can be built meanwhile.
     """
-    fitting = functools.cache(lambda attention: attention_schedules.fitting(attention, limits))
+    fitting = functools.cache(lambda attention: fused_schedules.fitting(attention, limits))
     program = with_fused_attention(program, lambda attention: bool(fitting(attention)))
     for kernel in with_chains(program, separable.may_start, separable.suits).kernels:
         if not isinstance(kernel, Group):
@@ -29,7 +30,7 @@ def choices_for(program: Program, limits: DeviceLimits) -> Iterator[Choice]:
         if separable.may_start(kernel.links[0]):
             yield Choice(kernel.links, schedules.pair_schedules(kernel.links[0], kernel.links[1], limits), parts)
         else:
-            yield Choice(kernel.links, attention_schedules.schedules(kernel, fitting(kernel), parts, limits), parts)
+            yield Choice(kernel.links, fused_schedules.schedules(kernel, fitting(kernel), parts, limits), parts)
 
 
 def _alone(kernel: Kernel, limits: DeviceLimits) -> Choice:

@@ -19,7 +19,7 @@ from dataclasses import dataclass
 from ulna.backends.gpu_acc.codegen.dots import VECTOR, dots_for
 from ulna.backends.gpu_acc.codegen.elements import Lanes, is_aligned, load_run, widened
 from ulna.backends.gpu_acc.codegen.source import Index, KernelBuilder, Routine
-from ulna.backends.gpu_acc.templates.bands import Band, Link
+from ulna.backends.gpu_acc.templates.fused_products.bands import Band, Link
 from ulna.backends.gpu_acc.templates.matmul.columns import Columns
 from ulna.backends.gpu_acc.templates.matmul.rows import Rows
 from ulna.backends.gpu_acc.templates.schedules import BuildContext
@@ -33,7 +33,7 @@ _VALUE_ROWS = 4
 
 
 @dataclass(frozen=True)
-class Attention:
+class FusedProducts:
     """The schedule of fused attention.
 
     A group is `slots` by `split_lanes`, and a tile of scores has `rows`. A dynamic width may be up to `longest`.
@@ -88,7 +88,7 @@ def matrices_of(link: Kernel) -> tuple[Dim, Dim]:
 
 
 class _Group:
-    def __init__(self, schedule: Attention, context: BuildContext, links: Sequence[Kernel]) -> None:
+    def __init__(self, schedule: FusedProducts, context: BuildContext, links: Sequence[Kernel]) -> None:
         self._schedule, self._context, self._links = schedule, context, links
         self.code = code = KernelBuilder(context.limits, links[-1].target.buffer)
         self.batches, self.count = matrices_of(links[0])

@@ -11,8 +11,8 @@ from ulna.backends.gpu_acc.codegen.dots import VECTOR
 from ulna.backends.gpu_acc.codegen.source import Routine
 from ulna.backends.gpu_acc.opencl.device import DeviceLimits
 from ulna.backends.gpu_acc.opencl.launches import power_of_two
-from ulna.backends.gpu_acc.templates.attention import Attention, matrices_of
-from ulna.backends.gpu_acc.templates.bands import dynamic_widths
+from ulna.backends.gpu_acc.templates.fused_products.bands import dynamic_widths
+from ulna.backends.gpu_acc.templates.fused_products.template import FusedProducts, matrices_of
 from ulna.backends.gpu_acc.templates.schedules import BuildContext, Choice, Schedule, likeliest
 from ulna.compiler.fusion.attention import is_like_attention
 from ulna.compiler.fusion.groups import Group
@@ -37,7 +37,7 @@ _OPERATIONS_PER_UNIT = 3_000_000
 class ByLength:
     """The schedule for dynamic widths: `fused` runs if they fit, and otherwise each link runs `apart`."""
 
-    fused: Attention
+    fused: FusedProducts
     apart: tuple[Schedule, ...]
 
     def routines(self, context: BuildContext, *kernels: Kernel) -> list[Routine]:
@@ -52,7 +52,7 @@ class ByLength:
 
 
 def schedules(
-    attention: Group, fused: Sequence[Attention], parts: Sequence[Choice], limits: DeviceLimits
+    attention: Group, fused: Sequence[FusedProducts], parts: Sequence[Choice], limits: DeviceLimits
 ) -> list[Schedule | None]:
     """List the schedules of fused attention, likeliest first.
 
@@ -64,7 +64,7 @@ def schedules(
     return [first, None, *others] if is_small and limits.has_local_memory else [None, first, *others]
 
 
-def fitting(attention: Group, limits: DeviceLimits) -> list[Attention]:
+def fitting(attention: Group, limits: DeviceLimits) -> list[FusedProducts]:
     """List the fused schedules that fit the device.
 
     The first has the tallest band, up to 16 rows, that leaves a group for every compute unit.
@@ -74,15 +74,15 @@ def fitting(attention: Group, limits: DeviceLimits) -> list[Attention]:
     links = attention.links
     sizes = zip((*matrices_of(attention), links[0].shape[-1]), _USUAL_SIZES, strict=True)
     matrices, queries, keys = (each if isinstance(each, int) else usual for each, usual in sizes)
-    found: list[Attention] = []
+    found: list[FusedProducts] = []
     for slots, group_size in itertools.product((4, 8, 16, 32), (256, 128) if keys >= 128 else (128, 256)):
         slots, group_size = min(slots, power_of_two(2 * queries - 1)), min(group_size, limits.largest_group)
         rows = min(power_of_two(slots * -(-keys // VECTOR) // group_size), slots, 4)
         widths = _LONGEST if dynamic_widths(links) else [0]
-        sized = (Attention(slots, group_size // slots, rows, each) for each in widths)
+        sized = (FusedProducts(slots, group_size // slots, rows, each) for each in widths)
         found += itertools.islice((each for each in sized if _fits(each, links, limits)), 1)
 
-    def rank(each: Attention) -> tuple[int, bool, int]:
+    def rank(each: FusedProducts) -> tuple[int, bool, int]:
         is_full = matrices * -(-queries // each.slots) >= limits.compute_units and each.slots <= 16
         return -each.longest, not is_full, -each.slots if is_full else each.slots
 
@@ -103,7 +103,7 @@ def _suits(attention: Group) -> bool:
     )
 
 
-def _fits(schedule: Attention, links: Sequence[Kernel], limits: DeviceLimits) -> bool:
+def _fits(schedule: FusedProducts, links: Sequence[Kernel], limits: DeviceLimits) -> bool:
     return (
         schedule.slots <= limits.axis_sizes[0]
         and schedule.split_lanes <= limits.axis_sizes[1]
