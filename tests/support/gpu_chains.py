@@ -10,6 +10,7 @@ from tests.support import attention
 from tests.support.attention import feeds_of, model_of, scores_of, shapes
 from tests.support.gpu_templates import gpu_with, load_on
 from tests.support.onnx import assert_close
+from ulna.backend import Traits
 from ulna.backends.gpu_acc import open_device
 from ulna.backends.gpu_acc.templates.fused_products import schedules as fused_schedules
 from ulna.backends.gpu_acc.templates.fused_products.template import FusedProducts
@@ -71,6 +72,12 @@ FORCED = (
 )
 
 
+def spelling_out(gpu):
+    """The backend, made to take attention as two products, as it does where a layer is pinned."""
+    gpu.traits = Traits.NONE
+    return gpu
+
+
 def kernels_that_agree(model, content, input_shapes):
     """The names of those that ran."""
     feeds = feeds_of(input_shapes)
@@ -85,7 +92,7 @@ def check(form, declared, runs, schedule):
     content, offered = model_of(form, declared), fused_schedules.fitting
     gpu = gpu_with("float16" if form is through_halves else "float32", compute_units=132, has_local_memory=True)
     with mock.patch.object(fused_schedules, "fitting", lambda *arguments: [schedule] if offered(*arguments) else []):
-        model = load_on(content, gpu)
+        model = load_on(content, spelling_out(gpu))
     for each in runs or [declared]:
         is_fused = any(repr(schedule) in name for name in kernels_that_agree(model, content, each))
         assert is_fused == (0 not in each["q"] and (not schedule.longest or each["k"][2] <= schedule.longest))

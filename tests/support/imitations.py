@@ -45,6 +45,17 @@ WARP_STEP(step_int, int, DOT4)
   c0 = c.s0; c1 = c.s1; c2 = c.s2; c3 = c.s3; }
 #define MMA_HALVES(c0, c1, c2, c3, a0, a1, a2, a3, b0, b1) MMA(float, c0, c1, c2, c3, a0, a1, a2, a3, b0, b1)
 #define MMA_BYTES(c0, c1, c2, c3, a0, a1, a2, a3, b0, b1) MMA(int, c0, c1, c2, c3, a0, a1, a2, a3, b0, b1)
+__attribute__((noinline)) float shuffle_xor(local int* all, float x, int bits) {
+  int seat = get_local_id(1) * get_local_size(0) + get_local_id(0);
+  all[seat] = as_int(x);
+  barrier(CLK_LOCAL_MEM_FENCE);
+  x = as_float(all[seat ^ bits]);
+  barrier(CLK_LOCAL_MEM_FENCE);
+  return x;
+}
+#define SHUFFLE_XOR(x, bits) shuffle_xor(exchange, x, bits)
+#define HALF_PAIR(a, b) ((uint)TO_HALF(a) | (uint)TO_HALF(b) << 16)
+#define ROUGH_EXP2 exp2
 """
 
 

@@ -64,7 +64,7 @@ def batched_nodes(partition: Partition, batch: Dim) -> set[Node] | None:
 
 def _keeps_items_apart(node: Node, batched: Collection[Node]) -> bool:
     op, (first, *others) = node.op, node.inputs
-    if isinstance(op, ops.Map) or (isinstance(op, ops.MatMul) and node.rank > 2):
+    if isinstance(op, ops.Map | ops.Attention) or (isinstance(op, ops.MatMul) and node.rank > 2):
         return all(each.shape[0] == (node.shape[0] if each in batched else 1) for each in node.inputs)
     if isinstance(op, ops.Concat):
         return op.axis != 0 and all(each in batched for each in node.inputs)

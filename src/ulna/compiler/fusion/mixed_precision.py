@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from ulna.compiler.fusion.kernels import Buffer, Kernel, Product, Program, parts_of
+from ulna.compiler.fusion.online_attention import AttentionKernel
 from ulna.compiler.fusion.products import is_depthwise
 from ulna.compiler.fusion.variation import varying_along_row
 from ulna.ir import scalar
@@ -38,8 +39,11 @@ def _has_float_product(kernel: Kernel) -> bool:
 
 def _activations(program: Program, products: list[Product]) -> set[Buffer]:
     operands = {view.buffer for each in products for view in (each.left, each.right)}
+    attentions = [each for each in program.kernels if isinstance(each, AttentionKernel)]
+    operands.update(view.buffer for each in attentions for view in (each.queries, each.keys, each.values))
     results = {each.target.buffer for each in program.kernels if _has_float_product(each)}
-    summed, exact = set[Buffer](), {*program.inputs, *program.outputs}
+    summed = {part.data for each in attentions for part in parts_of(each.expr, "load")}
+    exact = {*program.inputs, *program.outputs}
     for kernel in program.kernels:
         sums = [fold for fold in parts_of(kernel.expr, "fold") if fold.data.kind in ("add", "mul")]
         summed.update(part.data for fold in sums for part in parts_of(fold, "load"))

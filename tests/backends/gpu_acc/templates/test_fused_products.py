@@ -2,7 +2,7 @@ import pytest
 
 from tests.support import attention
 from tests.support.attention import COLUMNS, model_of, scores_of, shapes
-from tests.support.gpu_chains import FORCED, check, kernels_that_agree
+from tests.support.gpu_chains import FORCED, check, kernels_that_agree, spelling_out
 from tests.support.gpu_templates import gpu_with, load_on
 from tests.support.onnx import floats
 from ulna.backends.gpu_acc.templates import choices
@@ -25,7 +25,7 @@ def last_choice(gpu, monkeypatch):
     def find(form, sizes, **limits):
         monkeypatch.setattr(choices, "choices_for", offer)
         with pytest.raises(OfferedError) as caught:
-            load_on(model_of(form, sizes), gpu_with(**DESKTOP | limits))
+            load_on(model_of(form, sizes), spelling_out(gpu_with(**DESKTOP | limits)))
         return caught.value.args
 
     return find
@@ -39,7 +39,7 @@ def test_fused_attention_agrees_with_the_reference(gpu, name):
 def test_a_small_attention_is_one_launch(gpu):
     sizes = shapes(1, 21, 40)
     content = model_of(attention.plain, sizes)
-    (name,) = kernels_that_agree(load_on(content, gpu_with(**DESKTOP)), content, sizes)
+    (name,) = kernels_that_agree(load_on(content, spelling_out(gpu_with(**DESKTOP))), content, sizes)
     assert name.startswith("attention")
 
 

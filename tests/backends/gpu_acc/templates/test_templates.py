@@ -37,8 +37,9 @@ def test_oclgrind_finds_nothing_wrong_in_any_template(under_oclgrind):
     assert (result.stderr, result.returncode, result.stdout) == ("", 0, "Oclgrind Simulator 64\n")
 
 
-def test_oclgrind_finds_nothing_wrong_in_fused_attention(under_oclgrind):
-    result = under_oclgrind("-m", "tests.support.gpu_chains")
+@pytest.mark.parametrize("module", ["gpu_attention", "gpu_chains"])
+def test_oclgrind_finds_nothing_wrong_in_attention(under_oclgrind, module):
+    result = under_oclgrind("-m", f"tests.support.{module}")
     assert (result.stderr, result.returncode, result.stdout) == ("", 0, "Oclgrind Simulator\n")
 
 

@@ -43,6 +43,9 @@ class Int:
     def __sub__(self, other: Index) -> Int:
         return self if other == 0 else Int(f"({self} - {other})")
 
+    def __rsub__(self, other: int) -> Int:
+        return Int(f"({other} - {self})")
+
     def __mul__(self, other: Index) -> Index:
         return 0 if other == 0 else self if other == 1 else Int(f"({self} * {other})")
 

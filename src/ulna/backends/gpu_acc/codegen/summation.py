@@ -70,12 +70,13 @@ def summing(
             with _block(code, ranges[level], start, length) as counter, _nest(code, ranges[level + 1 :]) as inner:
                 yield [*outer, counter, *inner]
             with code.when(is_long):
-                _carry(code, type_, totals, parts)
+                carry(code, type_, totals, parts)
     with code.when(is_long):
         code.assign(parts, [f"{total} + {part}" for total, part in zip(totals, parts, strict=True)])
 
 
-def _carry(code: KernelBuilder, type_: str, totals: Sequence[str], parts: Sequence[str]) -> None:
+def carry(code: KernelBuilder, type_: str, totals: Sequence[str], parts: Sequence[str]) -> None:
+    """Add each part to its total, and leave in the part what that rounded off."""
     for total, part in zip(totals, parts, strict=True):
         old = code.let(type_, total)
         new = code.let(type_, f"{old} + {part}")

@@ -3,6 +3,9 @@
 | Function | Does |
 |---|---|
 | `MMA_HALVES`, `MMA_BYTES` | A warp adds the product of 16 rows and 8 columns, 8 words deep |
+| `SHUFFLE_XOR` | Gives the float of the lane whose number differs in these bits |
+| `HALF_PAIR` | Rounds two floats to the halves of a word, the first in the lower |
+| `ROUGH_EXP2` | `exp2` in one instruction, which flushes subnormal results |
 """
 
 from __future__ import annotations
@@ -16,8 +19,18 @@ _MMA = """
   : "+{sum}"(c0), "+{sum}"(c1), "+{sum}"(c2), "+{sum}"(c3) : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1))
 """
 
+_SOFTMAX = """
+float SHUFFLE_XOR(float x, int bits) {
+  asm volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, -1;" : "+f"(x) : "r"(bits));
+  return x;
+}
+uint HALF_PAIR(float a, float b) { uint x; asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(x) : "f"(a), "f"(b)); return x; }
+float ROUGH_EXP2(float x) { asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
+"""
+
 FUNCTIONS = "".join(
     [
+        _SOFTMAX,
         _MMA.format(name="MMA_HALVES", form="m16n8k16.row.col.f32.f16.f16.f32", sum="f"),
         _MMA.format(name="MMA_BYTES", form="m16n8k32.row.col.s32.s8.s8.s32", sum="r"),
     ]

@@ -7,12 +7,14 @@ from collections.abc import Iterator
 
 from ulna.backends.gpu_acc.opencl.device import DeviceLimits
 from ulna.backends.gpu_acc.templates import depthwise, loops, separable
+from ulna.backends.gpu_acc.templates.attention import schedules as attention_schedules
 from ulna.backends.gpu_acc.templates.fused_products import schedules as fused_schedules
 from ulna.backends.gpu_acc.templates.matmul import schedules
 from ulna.backends.gpu_acc.templates.schedules import Choice
 from ulna.compiler.fusion.attention import with_fused_attention
 from ulna.compiler.fusion.groups import Group, with_chains
 from ulna.compiler.fusion.kernels import Kernel, Program
+from ulna.compiler.fusion.online_attention import AttentionKernel
 
 
 def choices_for(program: Program, limits: DeviceLimits) -> Iterator[Choice]:
@@ -34,5 +36,7 @@ def choices_for(program: Program, limits: DeviceLimits) -> Iterator[Choice]:
 
 
 def _alone(kernel: Kernel, limits: DeviceLimits) -> Choice:
+    if isinstance(kernel, AttentionKernel):
+        return Choice((kernel,), attention_schedules.schedules(kernel, limits))
     template = loops if kernel.product is None else depthwise if depthwise.suits(kernel.product) else schedules
     return Choice((kernel,), template.schedules(kernel, limits))

@@ -1,0 +1,76 @@
+"""The schedules that suit attention on a device."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+from ulna.backends.gpu_acc.codegen.dots import VECTOR
+from ulna.backends.gpu_acc.opencl.device import DeviceLimits
+from ulna.backends.gpu_acc.opencl.tensor_cores import has_tensor_cores
+from ulna.backends.gpu_acc.templates.attention import warps
+from ulna.backends.gpu_acc.templates.attention.heads import features_of
+from ulna.backends.gpu_acc.templates.attention.streamed import Streamed
+from ulna.backends.gpu_acc.templates.attention.tiled import Tiled
+from ulna.backends.gpu_acc.templates.attention.warps import Warps
+from ulna.backends.gpu_acc.templates.schedules import Schedule
+from ulna.compiler.fusion.online_attention import AttentionKernel
+from ulna.ir import dims
+
+_USUAL_SIZES = 12, 256
+"""Stand for dynamic numbers of heads in the batch, and of queries."""
+
+_RESERVED_BYTES = 256
+"""Drivers keep a little local memory for themselves, and align each array."""
+
+_MOST_SUMS, _MOST_WARP_REGISTERS = 48, 200
+
+_TILED = [
+    Tiled(4, 4, 16, 8),
+    Tiled(2, 4, 16, 8),
+    Tiled(2, 4, 16, 16),
+    Tiled(1, 4, 16, 16),
+    Tiled(1, 4, 16, 8),
+    Tiled(1, 4, 8, 8),
+    Tiled(1, 4, 8, 4),
+]
+_WARPS = [
+    Warps(4, 64, 4),
+    Warps(4, 32, 4),
+    Warps(2, 64, 4),
+    Warps(2, 32, 4),
+    Warps(2, 64, 2),
+    Warps(2, 32, 2),
+    Warps(2, 16, 2),
+]
+"""Each list has first those that do most for each load."""
+
+
+def schedules(kernel: AttentionKernel, limits: DeviceLimits) -> list[Schedule]:
+    """List the schedules, likeliest first."""
+    slices = dict.fromkeys(min(-(-features_of(kernel)[1] // VECTOR), most) for most in (8, 4, 16))
+    streamed = [Streamed(vectors, keys) for vectors, keys in itertools.product(slices, (4, 8))]
+    tiled = _ranked(
+        [each for each in _TILED if each.rows * (each.keys + each.features(kernel)) <= _MOST_SUMS], kernel, limits
+    )
+    if has_tensor_cores(limits) and warps.suits(kernel):
+        tiled[:0] = _ranked([each for each in _WARPS if each.registers(kernel) <= _MOST_WARP_REGISTERS], kernel, limits)
+    return [*tiled, *streamed] if limits.has_local_memory else [*streamed, *tiled]
+
+
+def _ranked(candidates: Sequence[Tiled | Warps], kernel: AttentionKernel, limits: DeviceLimits) -> list[Tiled | Warps]:
+    """Keep those that fit. First come the tallest bands that leave two groups for each unit, and few idle rows."""
+    batch, heads, steps, _ = kernel.space
+    sizes = zip((batch * heads, steps), _USUAL_SIZES, strict=True)
+    matrices, queries = (size if isinstance(size, int) else max(dims.bounds(size)[0], usual) for size, usual in sizes)
+
+    def fits(each: Tiled | Warps) -> bool:
+        has_room = each.local_bytes(kernel) + _RESERVED_BYTES <= limits.local_bytes
+        return has_room and each.group_size <= min(limits.largest_group, limits.axis_sizes[0])
+
+    def rank(each: Tiled | Warps) -> int:
+        bands = -(-queries // each.band)
+        is_full = matrices * bands >= 2 * limits.compute_units and 3 * bands * each.band <= 4 * queries
+        return 0 if is_full else max(each.band, 16)
+
+    return sorted(filter(fits, candidates), key=rank)
