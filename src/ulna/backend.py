@@ -83,9 +83,16 @@ class Space(Protocol):
 
     def allocate(self, shape: tuple[int, ...], dtype: DType) -> DeviceTensor: ...
 
+    def grown(self, tensor: Any, axis: int, kept: int, room: int) -> DeviceTensor:
+        """Return a new tensor with `room` along an axis: the first `kept` rows of a `Handle`, and then zeros."""
+        ...
+
 
 class DeviceTensor(Protocol):
-    """A tensor in a device's memory. One run writes it; after that any number may read it at once."""
+    """A tensor in a device's memory. One run writes it; after that any number may read it at once.
+
+    The exception is one that is donated to a run, which updates it in place.
+    """
 
     @property
     def space(self) -> Space: ...
@@ -224,9 +231,11 @@ class Traits(enum.Flag):
     """It has kernels for `ops.Attention`."""
     PACKED_WEIGHTS = enum.auto()
     """It has kernels for `ops.PackedMatMul`."""
+    PACKED_TILES = enum.auto()
+    """Those are as fast for many rows as its plain products, so it also takes weights that are not in blocks."""
     VECTORS = enum.auto()
     """Its vectors lie along the channels, so windows are restated to fill them."""
-    ALL = ATTENTION | PACKED_WEIGHTS | VECTORS
+    ALL = ATTENTION | PACKED_WEIGHTS | PACKED_TILES | VECTORS
 
 
 @runtime_checkable

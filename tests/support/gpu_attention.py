@@ -14,6 +14,7 @@ from tests.support.targets import model_on
 from ulna.backends.gpu_acc import open_device
 from ulna.backends.gpu_acc.opencl.tensor_cores import has_tensor_cores
 from ulna.backends.gpu_acc.templates.attention import schedules
+from ulna.backends.gpu_acc.templates.attention.split import Split
 from ulna.backends.gpu_acc.templates.attention.streamed import Streamed
 from ulna.backends.gpu_acc.templates.attention.tiled import Tiled
 from ulna.backends.gpu_acc.templates.attention.warps import Warps
@@ -32,6 +33,9 @@ FORCED = {
         (Warps(2, 16, 2), (2, 1, 32, 32), FLOAT32),
         (Warps(4, 32, 1), (1, 1, 40, 8), FLOAT32),
         (Warps(2, 16, 1), (1, 1, 8, 40), FLOAT32),
+        (Split(2, 2), (2, 2, 9, 11), FLOAT16),
+        (Split(4, 1, 2, 3), (2, 1, 8, 16), FLOAT32),
+        (Split(2, 3, 1, 2), (1, 1, 4, 20), bfloat16()),
     ]
 }
 
@@ -43,7 +47,7 @@ def check(schedule, form, cache, sizes=SMALL_SIZES):
         mock.patch.object(schedules, "schedules", return_value=[schedule]) as asked,
         imitated() if is_half and not has_tensor_cores(open_device(None).limits) else contextlib.nullcontext(),
     ):
-        gpu = gpu_with("float16" if is_half else "float32")
+        gpu = gpu_with("float16" if is_half else "float32", compute_units=132)
         model = model_on(graph_of(*form, cache=cache, is_inside=is_half), [gpu])
     assert asked.called
     for feeds in (feeds_for(*form, *each) for each in sizes):

@@ -19,11 +19,15 @@ class Blocks:
     """Their form in the file: "packed" or "float"."""
     scale_type: type = np.float32
     """One that holds the scales exactly. The file has them as float32 in any case."""
+    seed: int = 0
 
     @property
     def arrays(self):
         """The codes `[columns, blocks, block]`, and each block's scale and zero point."""
-        random, grid = np.random.default_rng([self.columns, self.depth]), (self.columns, -(-self.depth // self.block))
+        random, grid = (
+            np.random.default_rng([self.columns, self.depth + self.seed]),
+            (self.columns, -(-self.depth // self.block)),
+        )
         codes = random.integers(0, 2**self.bits, (*grid, self.block), np.uint8)
         zeros = random.integers(0, 2**self.bits, grid) if self.zero_points else np.full(grid, 2 ** (self.bits - 1))
         scales = floats(*grid).astype(self.scale_type).astype(np.float32)

@@ -67,6 +67,8 @@ class LaunchPlan:
     spans: tuple[Dim, ...]
     """The lengths of sums and windows. These and the tensors' `element_counts` must fit 32-bit addresses."""
     checks: tuple[IndexCheck, ...]
+    in_place: tuple[tuple[int, int], ...] = ()
+    """The position of each output that is left in a donated input, and of that input. It has no handle of its own."""
 
     @property
     def steps(self) -> list[Step]:
@@ -103,6 +105,10 @@ class GpuExecutable:
     group_size: int
     """The largest work-group that the kernels were written for, which the driver may hold below the device's."""
     split: BatchSplit | None
+
+    @property
+    def in_place(self) -> tuple[tuple[int, int], ...]:
+        return self.plan.in_place
 
     @property
     def steps(self) -> list[Step]:

@@ -14,7 +14,7 @@ from ulna.compiler.passes.broadcasts import hoist_broadcasts
 from ulna.compiler.passes.duplicates import merge_duplicates
 from ulna.compiler.passes.expansion import expand_composites
 from ulna.compiler.passes.folding import fold_pads, fold_scales
-from ulna.compiler.passes.packing import pack_weights, unpack_weights
+from ulna.compiler.passes.packing import pack_for_few_rows, pack_weights, unpack_weights
 from ulna.compiler.passes.quantization import sink_dequantizes
 from ulna.compiler.passes.rewriting import IsShared, rewrite
 from ulna.compiler.passes.siblings import merge_siblings
@@ -41,7 +41,7 @@ def passes(traits: Traits) -> list[_Pass]:
         sink_transposes,
         sink_dequantizes,
         *only_for(Traits.ATTENTION, find_attention),
-        *only_for(Traits.PACKED_WEIGHTS, pack_weights),
+        *only_for(Traits.PACKED_WEIGHTS, pack_weights if Traits.PACKED_TILES in traits else pack_for_few_rows),
         unpack_weights,
         expand_composites,
         tabulate,

@@ -21,6 +21,9 @@ PANEL = 16
 STRIDE = 16
 """A block is a multiple of so many elements, so that codes of any width fill whole words."""
 
+FEW_ROWS = 4
+"""A product of at most so many rows takes as long as reading its weights does."""
+
 
 @dataclass(frozen=True)
 class Layout:

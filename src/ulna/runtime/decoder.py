@@ -12,10 +12,15 @@ import numpy as np
 from ulna.importers.request import PAST_LENGTH, Decoding
 from ulna.ir.scalar.dtypes import FLOAT32, UINT8, Array
 from ulna.native.aligned import aligned_zeros
+from ulna.runtime.device_array import DeviceArray, handle_of
 from ulna.runtime.loading import load_with_shapes
+from ulna.runtime.model import spaces_in_place
 
 _ROWS = 64
 """A cache's room is a multiple of this."""
+
+_DEVICE_ROWS = 512
+"""The same on a device, whose driver takes as long over an allocation as over dozens of launches."""
 
 _GROWTH = 1.25
 """A cache that is outgrown grows by at least this factor, so that each row is copied only a few times in all."""
@@ -25,7 +30,7 @@ _GROWTH = 1.25
 class KeyValueCache:
     """One sequence's keys and values, by the name of the input that takes each. Its user knows how many rows count."""
 
-    tensors: dict[str, Array]
+    tensors: dict[str, Array | DeviceArray]
     room: int = 0
 
 
@@ -57,6 +62,7 @@ class Decoder:
         dtypes = {info.name: info.dtype for info in self._model.inputs}
         self._empty = {name: np.zeros([size or 0 for size in shapes[name]], dtypes[name]) for name in caches}
         self._grows_in_place = PAST_LENGTH in dtypes
+        self._spaces = spaces_in_place(self._model)
 
     def new_cache(self) -> KeyValueCache:
         return KeyValueCache(dict(self._empty))
@@ -71,9 +77,13 @@ class Decoder:
                 self._grow(cache, length, max(length + count + 1, int(_GROWTH * cache.room)))
             past = {**cache.tensors, PAST_LENGTH: np.empty((0, length), UINT8)}
         else:
-            past = {name: cache.tensors[name][_first(length, axis)] for name, axis in self._axes.items()}
+            past = {name: np.asarray(cache.tensors[name])[_first(length, axis)] for name, axis in self._axes.items()}
         results = self._model.run({**feeds, **past})
-        cache.tensors = {name: results[present] for name, present in self._caches.items()}
+        # Any result that is no array is the very tensor that was fed, on its device.
+        cache.tensors = {
+            name: results[present] if type(results[present]) is np.ndarray else cache.tensors[name]
+            for name, present in self._caches.items()
+        }
         logits = results[self._logits]
         return np.array(logits.reshape(-1, logits.shape[-1])[-1], FLOAT32)
 
@@ -82,9 +92,14 @@ class Decoder:
 
     def _grow(self, cache: KeyValueCache, length: int, room: int) -> None:
         """Replace the tensors one at a time, which spares memory. If that is cut short, the next step starts again."""
-        room, cache.room = room + -room % _ROWS, 0
+        room, cache.room = room + -room % (_DEVICE_ROWS if self._spaces else _ROWS), 0
         for name, axis in self._axes.items():
             old = cache.tensors[name]
+            if space := self._spaces.get(name):
+                handle = handle_of(old) if isinstance(old, DeviceArray) else old
+                cache.tensors[name] = DeviceArray(space.grown(handle, axis, length, room))
+                continue
+            old = np.asarray(old)
             shape = (*old.shape[:axis], room, *old.shape[axis + 1 :])
             new = aligned_zeros(old.itemsize * int(np.prod(shape))).view(old.dtype).reshape(shape)
             new[_first(length, axis)] = old[_first(length, axis)]

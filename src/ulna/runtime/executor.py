@@ -110,6 +110,10 @@ class Executor:
         """Return the device's memory in which an output can stay, if there is one."""
         return self._spaces.get(self._outputs[position])
 
+    def space_in_place(self, position: int) -> Space | None:
+        """Return the device's memory in which runs update a donated input, if there is one."""
+        return self._spaces.get(position) if position in self._outputs else None
+
     def run(
         self,
         inputs: list[Handle],

@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, Literal, Self, overload
 
-from ulna.backend import Handle, Placement
+from ulna.backend import Handle, Placement, Space
 from ulna.compiled.model import TensorInfo
 from ulna.errors import Error
 from ulna.importers.model_file import ModelFile
@@ -204,6 +204,13 @@ def contents_of(model: Model) -> tuple[object, Mapping[str, bytes], Shapes | Non
 def optional_inputs(model: Model) -> Mapping[str, TensorInfo]:
     """The inputs that have a default, by name. It is for the drop-ins, and is not public."""
     return model._inputs.optional
+
+
+def spaces_in_place(model: Model) -> dict[str, Space]:
+    """Return by name the donated inputs that a device updates in its own memory, with that. It is not public."""
+    linked = model._variants.latest if model._variants else model._linked
+    spaces = (linked.executor.space_in_place(i) if linked else None for i in range(len(model.inputs)))
+    return {info.name: space for info, space in zip(model.inputs, spaces, strict=True) if space}
 
 
 def digests_of(model: Model) -> list[str | None]:

@@ -25,7 +25,7 @@ __all__ = ["GpuAcc", "open_device"]
 
 class GpuAcc:
     name = "GpuAcc"
-    traits = Traits.ATTENTION
+    traits = Traits.ATTENTION | Traits.PACKED_WEIGHTS
 
     def __init__(self, device: Device, *, precision: str = "float32", threads: int = 1) -> None:
         self._device, self.precision, self._threads = device, precision, threads

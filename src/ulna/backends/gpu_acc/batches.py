@@ -25,7 +25,7 @@ _LEAST_BYTES = 2**24
 def planned_split(partition: Partition, limits: DeviceLimits) -> tuple[Partition, BatchSplit | None]:
     """Return what to compile, which for a fixed batch that is split is one sub-batch, and how to split the batch."""
     inputs = [node for node in partition.inputs if node.rank]
-    has_products = any(isinstance(node.op, ops.Conv | ops.MatMul) for node in partition.nodes)
+    has_products = any(isinstance(node.op, ops.Product) for node in partition.nodes)
     if limits.shares_host_memory or not (inputs and has_products):
         return partition, None
     batch = max(inputs, key=lambda node: typical(node.type.bytes)).shape[0]
@@ -71,7 +71,7 @@ def _keeps_items_apart(node: Node, batched: Collection[Node]) -> bool:
     if any(each in batched for each in others):
         return False
     match op:
-        case ops.Reshape() | ops.Broadcast() | ops.Conv() | ops.Pool() | ops.MatMul():
+        case ops.Reshape() | ops.Broadcast() | ops.Conv() | ops.Pool() | ops.MatMul() | ops.PackedMatMul():
             return True
         case ops.Transpose():
             return op.order[0] == 0

@@ -24,8 +24,10 @@ from ulna.backends.gpu_acc.tuning.search import Search
 from ulna.compiled.gpu_acc import GpuExecutable, Launch, LaunchPlan
 from ulna.compiler.arena import plan_arena, typical
 from ulna.compiler.fusion import fuse
+from ulna.compiler.fusion.in_place import donated_inputs, with_updates_in_place
 from ulna.compiler.fusion.kernels import Buffer, Program
 from ulna.compiler.fusion.lifetimes import lives_of
+from ulna.compiler.fusion.merging import merge_into_scatters
 from ulna.compiler.fusion.mixed_precision import in_mixed_precision
 from ulna.compiler.fusion.printer import dump_program
 from ulna.ir import dims, ops, scalar
@@ -68,6 +70,8 @@ class GpuCompiler:
     def program(self, partition: Partition) -> Program:
         has_float64 = self._device.limits.has_float64
         program = fuse(partition.inputs, partition.nodes, partition.outputs, has_float64=has_float64)
+        # Merging moves reads to later kernels, which is safe only while no input has been overwritten.
+        program = with_updates_in_place(merge_into_scatters(program), donated_inputs(partition.inputs, program))
         return in_mixed_precision(program) if self._precision == "float16" else program
 
     def compile(self, partition: Partition) -> tuple[GpuExecutable, list[BuiltProgram]]:
@@ -128,7 +132,7 @@ def _planned(
     program: Program, routines: Sequence[Routine], entries: Sequence[tuple[int, str]], spans: Iterable[dims.Dim]
 ) -> tuple[LaunchPlan, tuple[Array, ...]]:
     """Give each buffer a tensor handle, and return the launches with the weights that they read."""
-    ports = (*program.inputs, *program.outputs)
+    ports = (*program.inputs, *(each for each in program.outputs if each not in program.inputs))
     uses = ([each for each in routine.code.arguments if isinstance(each, Buffer)] for routine in routines)
     lives = lives_of(enumerate(uses), ports)
     slots = [(port.bytes, [port]) for port in ports] + list(plan_arena(lives, buffers.SMALLEST_BUFFER).slots)
@@ -149,6 +153,7 @@ def _planned(
         element_counts=tuple(dict.fromkeys(buffer.size for buffer in (*ports, *lives))),
         spans=tuple(dict.fromkeys(spans)),
         checks=tuple(each for each in arguments if isinstance(each, IndexCheck)),
+        in_place=tuple((i, numbers[each]) for i, each in enumerate(program.outputs) if each in program.inputs),
     )
     return plan, tuple(weights.values())
 

@@ -2,10 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from ulna.compiler.fusion.kernels import Buffer, Kernel, Program, as_view
+from ulna.ir import ops
+from ulna.ir.graph import Node
+
+
+def donated_inputs(inputs: Sequence[Node], program: Program) -> list[Buffer]:
+    """List the buffers of a partition's inputs that it may overwrite."""
+    pairs = zip(inputs, program.inputs, strict=True)
+    return [buffer for node, buffer in pairs if isinstance(node.op, ops.Input) and node.op.is_donated]
 
 
 def with_updates_in_place(program: Program, donated: Collection[Buffer]) -> Program:

@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 
-from ulna.compiler.fusion.kernels import Buffer, Kernel, Program, as_view, has_fold, may_grow, parts_of
+from ulna.compiler.fusion.affine import Affine
+from ulna.compiler.fusion.kernels import Buffer, Kernel, Program, View, as_view, has_fold, may_grow, parts_of, reshaped
 from ulna.ir import dims, scalar
 
 _LEAST_ROW = 16
@@ -20,6 +21,11 @@ def merge_kernels(program: Program) -> Program:
 def merge_into_copies(program: Program) -> Program:
     """Do elementwise work within the copy that feeds it, which saves a pass. It is for a backend that asks."""
     return _with_merges(program, _merged_into_copy)
+
+
+def merge_into_scatters(program: Program) -> Program:
+    """Compute a parallel scatter's updates within it, even those of another shape. It is for a backend that asks."""
+    return _with_merges(program, _merged_into_scatter) if any(each.order for each in program.kernels) else program
 
 
 def _with_merges(program: Program, merge: Callable[[Kernel, Kernel], Kernel | None]) -> Program:
@@ -56,6 +62,19 @@ def _merged_into_copy(writer: Kernel, reader: Kernel) -> Kernel | None:
     several = dims.exact_quotient(writer.shape[-1], reader.shape[-1])
     split = writer if several is None else writer.reshaped((*writer.shape[:-1], several, reader.shape[-1]))
     return _inlined(split, reader) if split and dims.bounds(split.shape[-1])[0] >= _LEAST_ROW else None
+
+
+def _merged_into_scatter(writer: Kernel, reader: Kernel) -> Kernel | None:
+    order, updates = reader.order, writer.target.buffer
+    if order is None or order.rank or writer.product or writer.order or has_fold(writer.expr):
+        return None
+    view, address = as_view(reader.expr, reader.shape), reshaped(order.address, reader.shape, writer.shape)
+    if view is None or view.buffer is not updates or not view.is_whole or address is None:
+        return None
+    if any(part.data is updates for part in parts_of(address, "load")) or reader.target.buffer in writer.reads:
+        return None
+    target = View(reader.target.buffer, writer.shape, Affine(0, (0,) * len(writer.shape)))
+    return Kernel(target, writer.expr, writer.sources | reader.sources, order=replace(order, address=address))
 
 
 def _inlined(writer: Kernel, reader: Kernel) -> Kernel | None:

@@ -13,6 +13,7 @@ import numpy as np
 from ulna.compiler.fusion.kernels import Buffer, Kernel, Product, Program, parts_of
 from ulna.compiler.fusion.online_attention import AttentionKernel
 from ulna.compiler.fusion.products import is_depthwise
+from ulna.compiler.fusion.prologues import is_packed
 from ulna.compiler.fusion.variation import varying_along_row
 from ulna.ir import scalar
 from ulna.ir.scalar import Expr
@@ -34,7 +35,7 @@ def in_mixed_precision(program: Program) -> Program:
 
 
 def _has_float_product(kernel: Kernel) -> bool:
-    return kernel.product is not None and kernel.product.left.buffer.dtype == FLOAT32
+    return kernel.product is not None and not is_packed(kernel) and kernel.product.left.buffer.dtype == FLOAT32
 
 
 def _activations(program: Program, products: list[Product]) -> set[Buffer]:

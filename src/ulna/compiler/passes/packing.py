@@ -6,7 +6,7 @@ embeddings that a product also reads. Any other backend gets float32 weights.
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Container, Hashable
 from typing import NamedTuple
 
 import numpy as np
@@ -35,7 +35,22 @@ class _Packed(NamedTuple):
 
 
 def pack_weights(graph: Graph) -> Graph:
-    packer = _Packer([node.inputs[0] for node in graph.nodes if _is_lookup(node)])
+    return _with_packed(graph, ())
+
+
+def pack_for_few_rows(graph: Graph) -> Graph:
+    """Pack the weights in blocks, and any others that only ever meet a few rows."""
+    tall = (node for node in graph.nodes if isinstance(node.op, ops.MatMul) and not _has_few_rows(node))
+    matrices = (found[0] for node in tall if (found := _matrix_behind(node.inputs[1])))
+    return _with_packed(graph, {_identity(each) for each in matrices if not isinstance(each.op, ops.Unpack)})
+
+
+def _has_few_rows(product: Node) -> bool:
+    return dims.bounds(dims.product(product.shape[:-1]))[1] <= packing.FEW_ROWS
+
+
+def _with_packed(graph: Graph, left_plain: Container[Hashable]) -> Graph:
+    packer = _Packer([node.inputs[0] for node in graph.nodes if _is_lookup(node)], left_plain)
     products = rewrite(graph, packer.product)
     return rewrite(products, packer.lookup) if packer.tables else products
 
@@ -59,8 +74,8 @@ def unpack_weights(graph: Graph) -> Graph:
 class _Packer:
     """Packs each matrix once, however many layers read it. A matrix is `[columns, depth]` here."""
 
-    def __init__(self, tables: list[Node]) -> None:
-        self.tables = tables
+    def __init__(self, tables: list[Node], left_plain: Container[Hashable] = ()) -> None:
+        self.tables, self._left_plain = tables, left_plain
         self._tied: dict[Node, _Packed] = {}
         self._packed: dict[Hashable, _Packed | None] = {}
 
@@ -69,7 +84,7 @@ class _Packer:
             return None
         a, b = node.inputs
         found = _matrix_behind(b)
-        if found is None or (weights := self._pack(*found)) is None:
+        if found is None or _identity(found[0]) in self._left_plain or (weights := self._pack(*found)) is None:
             return None
         layout, sources = weights.layout, node.sources
         rounds = a.op == ops.RoundBlocks(layout.block) and layout.depth <= _DEEPEST_ROUNDED

@@ -30,7 +30,7 @@ from ulna.compiler.fusion import fuse
 from ulna.compiler.fusion.bfloats import with_bfloat_activations
 from ulna.compiler.fusion.groups import Group
 from ulna.compiler.fusion.host import HostKernel
-from ulna.compiler.fusion.in_place import with_updates_in_place
+from ulna.compiler.fusion.in_place import donated_inputs, with_updates_in_place
 from ulna.compiler.fusion.kernels import Buffer, Kernel, Program
 from ulna.compiler.fusion.merging import merge_into_copies
 from ulna.compiler.fusion.online_attention import AttentionKernel
@@ -53,8 +53,7 @@ HOST_ROUTINES = {
 
 def program_of(partition: Partition, isa: Isa) -> Program:
     program = fuse(partition.inputs, partition.nodes, partition.outputs, is_thin=is_thin, carries_totals=True)
-    inputs = zip(partition.inputs, program.inputs, strict=True)
-    donated = [buffer for node, buffer in inputs if isinstance(node.op, ops.Input) and node.op.is_donated]
+    donated = donated_inputs(partition.inputs, program)
     program = with_partial_folds(merge_into_copies(with_updates_in_place(program, donated)))
     if isa.bfloat_dot:
         program = with_bfloat_activations(program)

@@ -74,6 +74,8 @@ class KernelBuilder(Addressing[Int]):
 
     def __init__(self, limits: DeviceLimits, target: Buffer) -> None:
         self.limits, self.target = limits, target
+        self.written = {target}
+        """The buffers that it may store to."""
         self.arguments: dict[Argument, str] = {}
         self.split_lane: Index = 0
         self.split_lanes: Index = 1
@@ -104,7 +106,7 @@ class KernelBuilder(Addressing[Int]):
     def _declaration(self, argument: Argument, name: str) -> str:
         if isinstance(argument, Buffer):
             return (
-                f"global {'' if argument is self.target else 'const '}{self.type_of(argument.dtype)}* restrict {name}"
+                f"global {'' if argument in self.written else 'const '}{self.type_of(argument.dtype)}* restrict {name}"
             )
         return f"long {name}" if isinstance(argument, Formula) else f"global long* {name}, int {name}_place"
 

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import threading
 import weakref
 from collections.abc import Callable
 
 import numpy as np
+import pyopencl as cl
 
 from ulna.backends.gpu_acc.opencl import buffers
 from ulna.backends.gpu_acc.opencl.device import Device, abandon_after_fork
-from ulna.ir.scalar.dtypes import Array, DType
+from ulna.ir.scalar.dtypes import UINT8, Array, DType
 
 _KEPT_ALLOCATIONS = 32
 _KEPT_BYTES = 2**28
@@ -39,7 +41,7 @@ class GpuTensor:
         self._device, self.allocation, self.shape, self.dtype = device, allocation, shape, dtype
         allocation.user = weakref.ref(self)
 
-    @property
+    @functools.cached_property
     def space(self) -> GpuSpace:
         """An equal space, but not the one that allocated it, whose spare allocations should go with their model."""
         return GpuSpace(self._device)
@@ -84,6 +86,33 @@ class GpuSpace:
             while self._allocations[0].turn < self._turn - self._turns_kept:
                 del self._allocations[0]
             return GpuTensor(device, allocation, shape, dtype)
+
+    def grown(self, tensor: Array | GpuTensor, axis: int, kept: int, room: int) -> GpuTensor:
+        """Return a new tensor with `room` along an axis: the first `kept` rows of this one, and then zeros.
+
+        Its memory is not kept for reuse.
+        """
+        device, shape = self._device, (*tensor.shape[:axis], room, *tensor.shape[axis + 1 :])
+        planes, row = math.prod(shape[:axis]), math.prod(shape[axis + 1 :]) * tensor.dtype.itemsize
+        with device.in_use():
+            buffers.require_room(device, planes * room * row, math.prod(shape))
+            allocation = _Allocation(device, planes * room * row)
+            try:
+                cl.enqueue_fill_buffer(device.queue, allocation.buffer, UINT8.type(0), 0, allocation.buffer.size)
+                if planes * kept * row:
+                    cl.enqueue_copy(
+                        device.queue,
+                        allocation.buffer,
+                        tensor.allocation.buffer if isinstance(tensor, GpuTensor) else buffers.uploaded(device, tensor),
+                        src_origin=(0, 0),
+                        dst_origin=(0, 0),
+                        region=(kept * row, planes),
+                        src_pitches=(tensor.shape[axis] * row,),
+                        dst_pitches=(room * row,),
+                    )
+            finally:
+                device.queue.finish()
+        return GpuTensor(device, allocation, shape, tensor.dtype)
 
     def _free_allocation(self, size: int) -> _Allocation:
         kept = self._allocations

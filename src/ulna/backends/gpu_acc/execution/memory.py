@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -14,6 +15,7 @@ from ulna import interruption
 from ulna.backend import Span
 from ulna.backends.gpu_acc.execution import zero_copy
 from ulna.backends.gpu_acc.execution.arguments import Arguments
+from ulna.backends.gpu_acc.execution.binding import Binding
 from ulna.backends.gpu_acc.execution.calls import Meanwhile, Recorder
 from ulna.backends.gpu_acc.execution.device_tensors import GpuTensor
 from ulna.backends.gpu_acc.execution.pacing import paced
@@ -23,9 +25,8 @@ from ulna.backends.gpu_acc.opencl import buffers, driver
 from ulna.backends.gpu_acc.opencl.device import Device, abandon_after_fork
 from ulna.backends.gpu_acc.opencl.programs import BuiltProgram
 from ulna.compiled.gpu_acc import LaunchPlan
-from ulna.errors import DeviceError
-from ulna.ir.dims import Sizes
-from ulna.ir.scalar.dtypes import INT64, Array
+from ulna.ir.dims import Sizes, require_int64
+from ulna.ir.scalar.dtypes import INT64, UINT8, Array
 
 GpuHandle: TypeAlias = Array | GpuTensor
 
@@ -34,14 +35,19 @@ _FLUSHES = (4, 32)
 
 _KEPT_COMMAND_LISTS = 8
 
+_LEAST_PADDED, _MOST_PADDED = 2**12, 2**20
+"""In bytes. Padding a larger input would take longer than recording again."""
+
 
 class GpuMemory:
     """The working memory of a workload.
 
     It has its own queue and kernel objects, because setting an argument is not safe across threads.
 
-    Arguments are set once. A new shape sets only the sizes and the handles that it has outgrown. An input or output
-    that is used in place is set by each run, which a command list does not notice: it only leaves out the copy.
+    Arguments are set once. A new shape sets only the sizes that differ and the handles that it has outgrown. An input
+    or output that is used in place is set when it changes, which a command list does not notice: it only leaves out the
+    copy. A command list serves until the launches or the copies differ. So an input that grows while the launches stay
+    the same, as a decoder's mask does, is sent with padding.
     """
 
     def __init__(
@@ -61,13 +67,22 @@ class GpuMemory:
         self._status_buffer = buffers.uploaded(self._device, self._status)
         self._ended_well = True
         self._sizes: Sizes | None = None
+        self._binding = Binding(device, plan)
+        self._donated = {number for _, number in plan.in_place}
+        self._port_bytes = [0] * plan.port_count
+        """How much a copy of each input and output moves."""
+        self._padded: dict[int, Array] = {}
+        """The bytes through which each padded input goes."""
         self._handles: dict[int, cl.Buffer] = {}
         """Its own handles. An input or output has one only once it has been copied."""
-        self._replaced: set[int] = set()
-        """Inputs and outputs for which the kernels may point elsewhere, even at memory that is gone."""
+        self._replaced: dict[int, Callable[[], object]] = {}
+        """Inputs and outputs for which the kernels may point elsewhere, even at memory that is gone.
+
+        Each gives the allocation that they all point at, if there is one.
+        """
         self._transfers = transfers_for(self._device.limits, threads)
         self._command_lists: dict[tuple[bool, tuple[int, ...]], tuple[CommandList, Stopwatch]] = {}
-        """Those of the present sizes, by whether they are timed and which inputs and outputs they use in place."""
+        """Those that suit the present sizes, by whether they are timed and which ports they use in place."""
         self._kernels = [driver.ClKernel(programs[launch.program].handle, launch.name) for launch in plan.launches]
         self._arguments = Arguments(self._kernels, (launch.arguments for launch in plan.launches))
         for number, weight in enumerate(weights, len(plan.handle_bytes)):
@@ -88,7 +103,7 @@ class GpuMemory:
         """Execute once, and time each step by the device's own timestamps."""
         return self._run(sizes, [*inputs, *outputs], None, is_timed=True)
 
-    def _run(self, sizes: Sizes, ports: Sequence[GpuHandle], meanwhile: Meanwhile, *, is_timed: bool) -> list[Span]:
+    def _run(self, sizes: Sizes, ports: list[GpuHandle], meanwhile: Meanwhile, *, is_timed: bool) -> list[Span]:
         with self._device.in_use(), contextlib.ExitStack() as imports:
             queue = self._timed_queue if is_timed else self._queue
             if sizes is not self._sizes:
@@ -96,6 +111,9 @@ class GpuMemory:
             in_place = self._replace_handles(queue, ports, imports)
             kept = self._command_lists.get((is_timed, in_place))
             commands, stopwatch = kept or self._record(queue, sizes, is_timed, in_place)
+            for number, padded in self._padded.items():
+                if isinstance(port := ports[number], np.ndarray):
+                    padded[: port.nbytes], ports[number] = buffers.bytes_of(port), padded
             try:
                 self._make(queue, commands, ports, meanwhile)
             finally:
@@ -130,17 +148,31 @@ class GpuMemory:
     # Tensor handles
 
     def _bind(self, sizes: Sizes) -> None:
-        plan = self._plan
-        self._sizes = None
-        self._command_lists.clear()
-        needed = sizes.of(plan.handle_bytes)
-        buffers.require_room(self._device, max(needed), max(sizes.of(plan.element_counts)))
-        if max(sizes.of(plan.spans), default=0) > buffers.MOST_ELEMENTS:
-            raise DeviceError(f"for these inputs a layer spans more than {buffers.MOST_ELEMENTS} positions")
-        for number in range(plan.port_count, len(needed)):
-            self._provide(number, needed[number], cl.mem_flags.READ_WRITE)
-        self._arguments.set_sizes(sizes)
+        old, self._sizes = self._sizes, None
+        changes = self._binding.changes(old, sizes)
+        if changes.has_other_launches:
+            self._command_lists.clear()
+        for number, size in changes.handle_bytes.items():
+            if number < self._plan.port_count:
+                self._resize_port(number, size, may_pad=number in self._padded or not changes.has_other_launches)
+            else:
+                self._provide(number, size, cl.mem_flags.READ_WRITE)
+        for formula, value in changes.arguments.items():
+            self._arguments.set(formula, INT64.type(require_int64(value)))
         self._sizes = sizes
+
+    def _resize_port(self, number: int, size: int, *, may_pad: bool) -> None:
+        """Note how much a copy of it now moves, and drop the command lists that move another amount."""
+        is_only_read = number < self._plan.input_count and number not in self._donated
+        if may_pad and is_only_read and 0 < size <= _MOST_PADDED <= self._device.limits.buffer_bytes:
+            size = max(1 << (size - 1).bit_length(), _LEAST_PADDED)
+            if number not in self._padded or self._padded[number].size != size:
+                self._padded[number] = np.zeros(size, UINT8)
+        else:
+            self._padded.pop(number, None)
+        if size != self._port_bytes[number]:
+            self._port_bytes[number] = size
+            self._command_lists = {key: kept for key, kept in self._command_lists.items() if number in key[1]}
 
     def _provide(self, number: int, size: int, flags: int) -> cl.Buffer:
         """Return one of its own handles, made anew if it is too small."""
@@ -158,21 +190,28 @@ class GpuMemory:
         """Points the kernels at the inputs and outputs that need no copy, and gives their numbers."""
         in_place = []
         for number, port in enumerate(ports):
-            handle: cl.Buffer | None = None
             if isinstance(port, GpuTensor):
-                handle = port.allocation.buffer
-            elif zero_copy.may_import(port, self._device.limits):
-                is_output = number >= self._plan.input_count
+                if self._replaced.get(number, _nothing)() is not port.allocation:
+                    self._replace(number, port.allocation.buffer)
+                    self._replaced[number] = weakref.ref(port.allocation)
+                in_place.append(number)
+                continue
+            handle: cl.Buffer | None = None
+            if zero_copy.may_import(port, self._device.limits):
+                is_output = number >= self._plan.input_count or number in self._donated
                 handle = imports.enter_context(zero_copy.imported(queue, port, is_output=is_output))
             if handle is not None:
-                self._replaced.add(number)
-                self._arguments.set(number, handle)
+                self._replace(number, handle)
                 in_place.append(number)
             elif number in self._replaced:
                 if number in self._handles:
-                    self._arguments.set(number, self._handles[number])
-                self._replaced.remove(number)
+                    self._replace(number, self._handles[number])
+                del self._replaced[number]
         return tuple(in_place)
+
+    def _replace(self, number: int, handle: cl.Buffer) -> None:
+        self._replaced[number] = _nothing
+        self._arguments.set(number, handle)
 
     # Command lists
 
@@ -181,11 +220,13 @@ class GpuMemory:
     ) -> tuple[CommandList, Stopwatch]:
         plan, recorder, stopwatch = self._plan, Recorder(queue), Stopwatch()
         inputs, outputs = list[Port](), list[Port]()
-        for number, size in enumerate(sizes.of(plan.handle_bytes[: plan.port_count])):
+        for number, size in enumerate(self._port_bytes):
             if number not in in_place:
                 port = Port(number, self._provide(number, size, self._transfers.port_flags), size)
-                if size:
-                    (inputs if number < plan.input_count else outputs).append(port)
+                if size and number < plan.input_count:
+                    inputs.append(port)
+                if size and (number >= plan.input_count or number in self._donated):
+                    outputs.append(port)
         work = functools.partial(self._record_work, recorder, sizes, stopwatch if is_timed else None)
         if len(self._command_lists) == _KEPT_COMMAND_LISTS:
             del self._command_lists[next(iter(self._command_lists))]
@@ -207,3 +248,7 @@ class GpuMemory:
                     recorder.flush()
         if plan.checks:
             recorder.read(self._status_buffer, 0, self._status.nbytes, self._status.ctypes.data)
+
+
+def _nothing() -> None:
+    return None

@@ -141,7 +141,7 @@ class Head:
         with code.when(f"{block} < {query.first} || {block} > {query.stop - length}"):
             for dot, key in zip(dots, keys, strict=True):
                 is_seen = all_of(f"{block + key} >= {query.first}", f"{block + key} < {query.stop}")
-                code.do(f"{dot} = {is_seen} ? {dot} : -INFINITY;")
+                code.do(f"{dot} = ({is_seen}) ? {dot} : -INFINITY;")
 
     def routine(self, schedule: object) -> Routine:
         batch, heads, steps, count = self.kernel.space

@@ -9,6 +9,7 @@ from ulna.backends.gpu_acc.codegen.dots import VECTOR
 from ulna.backends.gpu_acc.opencl.device import DeviceLimits
 from ulna.backends.gpu_acc.opencl.tensor_cores import has_tensor_cores
 from ulna.backends.gpu_acc.templates.attention import warps
+from ulna.backends.gpu_acc.templates.attention.few_queries import with_splits
 from ulna.backends.gpu_acc.templates.attention.heads import features_of
 from ulna.backends.gpu_acc.templates.attention.streamed import Streamed
 from ulna.backends.gpu_acc.templates.attention.tiled import Tiled
@@ -55,7 +56,8 @@ def schedules(kernel: AttentionKernel, limits: DeviceLimits) -> list[Schedule]:
     )
     if has_tensor_cores(limits) and warps.suits(kernel):
         tiled[:0] = _ranked([each for each in _WARPS if each.registers(kernel) <= _MOST_WARP_REGISTERS], kernel, limits)
-    return [*tiled, *streamed] if limits.has_local_memory else [*streamed, *tiled]
+    bands: list[Schedule] = [*tiled, *streamed] if limits.has_local_memory else [*streamed, *tiled]
+    return with_splits(bands, kernel, limits)
 
 
 def _ranked(candidates: Sequence[Tiled | Warps], kernel: AttentionKernel, limits: DeviceLimits) -> list[Tiled | Warps]:
