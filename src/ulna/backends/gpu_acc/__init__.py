@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from ulna.backend import Partition, Traits, TunedLayer, TuningSizes, Workload
+from ulna.backends.gpu_acc.execution.binding import evaluator_of
 from ulna.backends.gpu_acc.execution.overlap import SplitWorkload
 from ulna.backends.gpu_acc.execution.workload import GpuWorkload
 from ulna.backends.gpu_acc.opencl import programs
@@ -15,6 +16,7 @@ from ulna.backends.gpu_acc.opencl.groups import held_to
 from ulna.backends.gpu_acc.tuning.database import TuningDatabase
 from ulna.compiled.gpu_acc import GpuExecutable, ProgramCode
 from ulna.ir.graph import Node
+from ulna.ir.size_program import Evaluate, SizeProgram
 
 if TYPE_CHECKING:
     from ulna.backends.gpu_acc.compiler import GpuCompiler
@@ -73,6 +75,9 @@ class GpuAcc:
             device = held_to(device, executable.group_size)
         workload = GpuWorkload(device, executable.plan, built, executable.weights, self._threads)
         return SplitWorkload(workload, executable.split, executable.steps) if executable.split else workload
+
+    def size_evaluator(self, program: SizeProgram) -> Evaluate:
+        return evaluator_of(program)
 
     def _built(self, code: ProgramCode) -> programs.BuiltProgram:
         built = self._unlinked.pop(code.source, None)

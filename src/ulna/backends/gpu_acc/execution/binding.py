@@ -1,60 +1,81 @@
-"""What a new shape changes in a launch plan."""
+"""What a launch plan's formulas come to for a shape. Each decoded token is a new shape, so native code does that."""
 
 from __future__ import annotations
 
+import itertools
+import os
 from collections import Counter
 from typing import NamedTuple
 
 from ulna.backends.chunks import effort_of
-from ulna.backends.gpu_acc.execution.derived import Derived, changed_symbols, values_of
-from ulna.backends.gpu_acc.opencl import buffers
-from ulna.backends.gpu_acc.opencl.device import Device
+from ulna.backends.gpu_acc.opencl.device import DeviceLimits
 from ulna.backends.gpu_acc.opencl.launches import launch_sizes
 from ulna.compiled.gpu_acc import LaunchPlan
-from ulna.errors import DeviceError
-from ulna.ir.dims import Dim, Formula, Sizes
+from ulna.ir.dims import Formula, Sizes
+from ulna.ir.size_program import Evaluate, Opcode, SizeAssembler, SizeProgram, interpreted
+from ulna.native import sizes as native_sizes
 
 _SLIGHT_EFFORT = 2**28
 """Less than a chunk of any device. Pacing goes by efforts, and serves until one that is not slight has doubled."""
 
 
-class Changes(NamedTuple):
-    handle_bytes: dict[int, int]
-    """By the handle's number."""
-    arguments: dict[Dim, int]
-    has_other_launches: bool
+def evaluator_of(program: SizeProgram) -> Evaluate:
+    """Return the faster way to run a size program. One with no symbols runs too seldom to repay compiling any code."""
+    return native_sizes.evaluator(program) if program.symbols and os.name == "posix" else interpreted(program)
 
 
-class Binding:
-    """Follows a plan's sizes from one shape to the next."""
+class Binding(NamedTuple):
+    """A plan at one shape. `arguments` go with `Binder.formulas`, and the last three with its grids and efforts."""
 
-    def __init__(self, device: Device, plan: LaunchPlan) -> None:
-        self._device = device
-        handles, limits = plan.handle_bytes, device.limits
-        self._bytes = Derived({i: [each] for i, each in enumerate(handles)}, lambda i, sizes: sizes(handles[i]))
-        self._counts, self._spans = values_of(plan.element_counts), values_of(plan.spans)
+    sizes: Sizes
+    most_elements: int
+    longest_span: int
+    handle_bytes: tuple[int, ...]
+    arguments: tuple[int, ...]
+    items: tuple[int, ...]
+    split_lanes: tuple[int, ...]
+    efforts: tuple[int, ...]
+
+
+class Binder:
+    """Binds a plan to shapes. Threads may share it."""
+
+    def __init__(self, plan: LaunchPlan, limits: DeviceLimits) -> None:
         arguments = (each for launch in plan.launches for each in launch.arguments)
-        self._arguments = values_of(each for each in arguments if isinstance(each, Formula))
-        grids = list(dict.fromkeys(each.grid for each in plan.launches))
-        self._grids = Derived(
-            {i: [each.items, each.split_lanes] for i, each in enumerate(grids)},
-            lambda i, sizes: sizes(grids[i].items) and launch_sizes(grids[i], sizes, limits),
-        )
-        efforts = Counter(effort_of(step) for step in plan.steps if isinstance(step.operations + step.bytes, Formula))
-        self._efforts = Derived(
-            {count * each: [each] for each, count in efforts.items()},
-            lambda effort, sizes: (sizes(effort) // _SLIGHT_EFFORT).bit_length(),
+        self.formulas = list(dict.fromkeys(each for each in arguments if isinstance(each, Formula)))
+        """The sizes that kernels take."""
+        self._grids, self._limits = list(dict.fromkeys(each.grid for each in plan.launches)), limits
+        work = Counter((step.operations, step.bytes) for step in plan.steps)
+        steps = {(step.operations, step.bytes): step for step in plan.steps}
+        efforts = [count * effort_of(steps[each]) for each, count in work.items()]
+        code = SizeAssembler()
+        parts = plan.handle_bytes, self.formulas, [g.items for g in self._grids], [g.split_lanes for g in self._grids]
+        results = [
+            *(code.apply(Opcode.MAX, 0, *map(code.value, each)) for each in (plan.element_counts, plan.spans)),
+            *map(code.value, itertools.chain(*parts)),
+            *(code.apply(Opcode.DIV, code.value(each), _SLIGHT_EFFORT) for each in efforts),
+        ]
+        program, ends = code.finish(results), itertools.accumulate(map(len, (*parts, efforts)), initial=2)
+        self._symbols, self._evaluate = program.symbols, evaluator_of(program)
+        self._parts = list(itertools.starmap(slice, itertools.pairwise(ends)))
+
+    def bound(self, sizes: Sizes) -> Binding:
+        results = self._evaluate([sizes.values[each] for each in self._symbols])
+        return Binding(sizes, results[0], results[1], *[results[part] for part in self._parts])
+
+    def have_same_launches(self, old: Binding, new: Binding) -> bool:
+        """Tell whether the launches that were recorded for one shape serve another."""
+        if old.items != new.items:
+            return False
+        if old.efforts != new.efforts and [*map(int.bit_length, old.efforts)] != [*map(int.bit_length, new.efforts)]:
+            return False
+        return old.split_lanes == new.split_lanes or all(
+            launch_sizes(grid, old.sizes, self._limits) == launch_sizes(grid, new.sizes, self._limits)
+            for grid, before, after in zip(self._grids, old.split_lanes, new.split_lanes, strict=True)
+            if before != after
         )
 
-    def changes(self, old: Sizes | None, new: Sizes) -> Changes:
-        """Refuse sizes that the device has no room for, or return what they change.
 
-        `old` are those of the last call, or None to start afresh, as is needed after a call that raised.
-        """
-        changed = changed_symbols(old, new)
-        needed, counts = self._bytes.changes(new, changed), self._counts.changes(new, changed)
-        buffers.require_room(self._device, max(needed.values(), default=0), max(counts.values(), default=0))
-        if max(self._spans.changes(new, changed).values(), default=0) > buffers.MOST_ELEMENTS:
-            raise DeviceError(f"for these inputs a layer spans more than {buffers.MOST_ELEMENTS} positions")
-        grids, efforts = self._grids.changes(new, changed), self._efforts.changes(new, changed)
-        return Changes(needed, self._arguments.changes(new, changed), bool(old is None or grids or efforts))
+def differences(old: tuple[int, ...] | None, new: tuple[int, ...]) -> list[tuple[int, int]]:
+    """List the numbers that have changed, each after its position. Without old ones, all have."""
+    return [(i, each) for i, each in enumerate(new) if old is None or old[i] != each]

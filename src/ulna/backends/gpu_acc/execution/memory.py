@@ -15,7 +15,7 @@ from ulna import interruption
 from ulna.backend import Span
 from ulna.backends.gpu_acc.execution import zero_copy
 from ulna.backends.gpu_acc.execution.arguments import Arguments
-from ulna.backends.gpu_acc.execution.binding import Binding
+from ulna.backends.gpu_acc.execution.binding import Binder, Binding, differences
 from ulna.backends.gpu_acc.execution.calls import Meanwhile, Recorder
 from ulna.backends.gpu_acc.execution.device_tensors import GpuTensor
 from ulna.backends.gpu_acc.execution.pacing import paced
@@ -25,6 +25,7 @@ from ulna.backends.gpu_acc.opencl import buffers, driver
 from ulna.backends.gpu_acc.opencl.device import Device, abandon_after_fork
 from ulna.backends.gpu_acc.opencl.programs import BuiltProgram
 from ulna.compiled.gpu_acc import LaunchPlan
+from ulna.errors import DeviceError
 from ulna.ir.dims import Sizes, require_int64
 from ulna.ir.scalar.dtypes import INT64, UINT8, Array
 
@@ -44,30 +45,31 @@ class GpuMemory:
 
     It has its own queue and kernel objects, because setting an argument is not safe across threads.
 
-    Arguments are set once. A new shape sets only the sizes that differ and the handles that it has outgrown. An input
-    or output that is used in place is set when it changes, which a command list does not notice: it only leaves out the
-    copy. A command list serves until the launches or the copies differ. So an input that grows while the launches stay
-    the same, as a decoder's mask does, is sent with padding.
+    Arguments are set once. A new shape sets only the sizes and the handles that it has outgrown. An input or output
+    that is used in place is set when it changes, which a command list does not notice: it only leaves out the copy.
+
+    A shape with the same launches as the last, as in decoding, keeps the command lists and sets only the sizes that
+    differ. An input that grows meanwhile, such as a mask, is sent with padding, so that its copy stays the same too.
     """
 
     def __init__(
         self,
         device: Device,
         plan: LaunchPlan,
+        binder: Binder,
         programs: Sequence[BuiltProgram],
         weights: Sequence[cl.Buffer],
         threads: int,
     ) -> None:
         abandon_after_fork(self)
-        self._device, self._plan = device, plan
+        self._device, self._plan, self._binder = device, plan, binder
         self._weights = weights
         """Held here, since a kernel keeps no buffer alive."""
         self._queue = cl.CommandQueue(self._device.context)
         self._status = np.zeros((len(plan.checks) or 1, 2), INT64)
         self._status_buffer = buffers.uploaded(self._device, self._status)
         self._ended_well = True
-        self._sizes: Sizes | None = None
-        self._binding = Binding(device, plan)
+        self._binding: Binding | None = None
         self._donated = {number for _, number in plan.in_place}
         self._port_bytes = [0] * plan.port_count
         """How much a copy of each input and output moves."""
@@ -85,6 +87,8 @@ class GpuMemory:
         """Those that suit the present sizes, by whether they are timed and which ports they use in place."""
         self._kernels = [driver.ClKernel(programs[launch.program].handle, launch.name) for launch in plan.launches]
         self._arguments = Arguments(self._kernels, (launch.arguments for launch in plan.launches))
+        self._launched: Arguments | None = None
+        """Those of the kernels that the present sizes launch, if they have been asked for."""
         for number, weight in enumerate(weights, len(plan.handle_bytes)):
             self._arguments.set(number, weight)
         for place, check in enumerate(plan.checks):
@@ -106,7 +110,7 @@ class GpuMemory:
     def _run(self, sizes: Sizes, ports: list[GpuHandle], meanwhile: Meanwhile, *, is_timed: bool) -> list[Span]:
         with self._device.in_use(), contextlib.ExitStack() as imports:
             queue = self._timed_queue if is_timed else self._queue
-            if sizes is not self._sizes:
+            if self._binding is None or sizes is not self._binding.sizes:
                 self._bind(sizes)
             in_place = self._replace_handles(queue, ports, imports)
             kept = self._command_lists.get((is_timed, in_place))
@@ -133,7 +137,7 @@ class GpuMemory:
         except BaseException:
             with contextlib.suppress(*driver.FAILURES):
                 queue.finish()  # so that no transfer or kernel outlives its memory
-            self._sizes = None
+            self._binding = None
             for number in range(len(ports)):  # their handles may have been left mapped
                 self._handles.pop(number, None)
             raise
@@ -148,18 +152,35 @@ class GpuMemory:
     # Tensor handles
 
     def _bind(self, sizes: Sizes) -> None:
-        old, self._sizes = self._sizes, None
-        changes = self._binding.changes(old, sizes)
-        if changes.has_other_launches:
+        old, self._binding, new = self._binding, None, self._binder.bound(sizes)
+        buffers.require_room(self._device, max(new.handle_bytes), new.most_elements)
+        if new.longest_span > buffers.MOST_ELEMENTS:
+            raise DeviceError(f"for these inputs a layer spans more than {buffers.MOST_ELEMENTS} positions")
+        has_same_launches = old is not None and self._binder.have_same_launches(old, new)
+        if not has_same_launches:
             self._command_lists.clear()
-        for number, size in changes.handle_bytes.items():
+        for number, size in differences(old.handle_bytes if old else None, new.handle_bytes):
             if number < self._plan.port_count:
-                self._resize_port(number, size, may_pad=number in self._padded or not changes.has_other_launches)
+                self._resize_port(number, size, may_pad=has_same_launches or number in self._padded)
             else:
                 self._provide(number, size, cl.mem_flags.READ_WRITE)
-        for formula, value in changes.arguments.items():
-            self._arguments.set(formula, INT64.type(require_int64(value)))
-        self._sizes = sizes
+        if old and has_same_launches:
+            self._set_sizes(self._launched_arguments(sizes), old.arguments, new.arguments)
+        else:
+            self._set_sizes(self._arguments, None, new.arguments)
+            self._launched = None
+        self._binding = new
+
+    def _set_sizes(self, arguments: Arguments, old: tuple[int, ...] | None, new: tuple[int, ...]) -> None:
+        for position, value in differences(old, new):
+            arguments.set(self._binder.formulas[position], INT64.type(require_int64(value)))
+
+    def _launched_arguments(self, sizes: Sizes) -> Arguments:
+        if self._launched is None:
+            pairs = zip(self._kernels, self._plan.launches, strict=True)
+            launched = {kernel: launch.arguments for kernel, launch in pairs if sizes(launch.grid.items)}
+            self._launched = Arguments(list(launched), launched.values())
+        return self._launched
 
     def _resize_port(self, number: int, size: int, *, may_pad: bool) -> None:
         """Note how much a copy of it now moves, and drop the command lists that move another amount."""

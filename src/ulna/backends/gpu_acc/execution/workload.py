@@ -8,7 +8,7 @@ import numpy as np
 import pyopencl as cl
 
 from ulna.backend import content_key
-from ulna.backends.gpu_acc.execution.derived import Total
+from ulna.backends.gpu_acc.execution.binding import Binder
 from ulna.backends.gpu_acc.execution.device_tensors import GpuSpace
 from ulna.backends.gpu_acc.execution.memory import GpuMemory
 from ulna.backends.gpu_acc.opencl import buffers
@@ -28,7 +28,7 @@ class GpuWorkload:
         abandon_after_fork(self)
         self.device, self.plan, self.steps = device, plan, plan.steps
         self._programs, self._threads = programs, threads
-        self._working_bytes = Total(plan.handle_bytes)
+        self._binder = Binder(plan, device.limits)
         self.space = GpuSpace(device, plan.port_count - plan.input_count)
         with device.in_use():
             self._weights = [buffers.uploaded(device, each, cl.mem_flags.READ_ONLY) for each in weights]
@@ -47,8 +47,8 @@ class GpuWorkload:
             yield self.device.context.int_ptr, content_key(content)
 
     def working_bytes(self, sizes: Sizes) -> int:
-        return self._working_bytes(sizes)
+        return sum(self._binder.bound(sizes).handle_bytes)
 
     def new_memory(self) -> GpuMemory:
         with self.device.in_use():
-            return GpuMemory(self.device, self.plan, self._programs, self._weights, self._threads)
+            return GpuMemory(self.device, self.plan, self._binder, self._programs, self._weights, self._threads)
