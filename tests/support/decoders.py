@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import onnx
-from onnx import helper
+from onnx import helper, numpy_helper
 
 from tests.support.onnx import Net, body, element_type, floats, run_onnxruntime
 
@@ -219,3 +219,23 @@ def first_feeds(model, tokens):
 def reference_logits(model, tokens):
     """Return ONNX Runtime's float32 [tokens, vocabulary], from one run that uses no cache."""
     return run_onnxruntime(model.SerializeToString(), first_feeds(model, tokens))["logits"][0].astype(np.float32)
+
+
+def in_blocks(model, block=16):
+    """Round the weights of a decoder's products to 4 bits, as MatMulNBits on float activations."""
+    constants = {each.name: each for each in model.graph.initializer}
+    for node in model.graph.node:
+        if node.op_type == "MatMul" and node.input[1] in constants:
+            weights = numpy_helper.to_array(constants[node.input[1]]).T
+            blocks = weights.reshape(len(weights), -1, block)
+            scales = abs(blocks).max(-1) / np.float32(7)
+            codes = np.uint8(np.rint(blocks / scales[..., None]) + 8)
+            parts = {
+                f"{node.output[0]}.codes": codes[..., ::2] | codes[..., 1::2] << 4,
+                f"{node.output[0]}.scales": scales,
+            }
+            model.graph.initializer.extend(numpy_helper.from_array(each, name) for name, each in parts.items())
+            sizes = {"N": len(weights), "K": weights.shape[1], "block_size": block, "bits": 4}
+            inputs = [node.input[0], *parts]
+            node.CopyFrom(helper.make_node("MatMulNBits", inputs, node.output, domain="com.microsoft", **sizes))
+    return model

@@ -7,6 +7,7 @@ from tests.support.attention import model_of
 from tests.support.attention_ranges import SIZES
 from tests.support.gpu_attention import FORCED, check
 from tests.support.gpu_routines import H100, MALI, routines_for
+from tests.support.onnx import Net
 from tests.support.sampling import IS_FULL
 from ulna.ir.dims import Sizes, symbols_of
 
@@ -42,6 +43,28 @@ def test_the_untuned_schedule_follows_from_the_device(limits, precision, shape, 
     routine, _ = attention_of(limits, precision, shape)
     assert expected in str(routine.step.kernel)
     assert ("local" in routine.code.text()) != (expected == "streamed")
+
+
+@pytest.mark.parametrize(
+    ("limits", "queries", "keys", "expected"),
+    [
+        (H100, 1, 300, ["1 heads, 1 parts"]),
+        (H100, 1, 3000, ["1 heads, 8 parts", "merge of 8 parts"]),
+        (H100, 5, 3000, ["tiled"]),
+        (MALI, 1, 3000, ["4 heads, 1 parts"]),
+        (dataclasses.replace(H100, local_bytes=0), 1, 3000, ["streamed"]),
+    ],
+    ids=lambda value: "" if dataclasses.is_dataclass(value) else str(value),
+)
+def test_each_run_shares_out_the_keys_if_it_has_few_queries(limits, queries, keys, expected):
+    net, cache = Net(opset=23), [1, 8, "keys", 64]
+    operands = net.input("q", [1, 32, "queries", 64]), net.input("k", cache), net.input("v", cache)
+    routines = routines_for(net.build(y=net.Attention(*operands)), limits)
+    symbols = {symbol for each in routines for symbol in symbols_of(each.grid.items)}
+    sizes = Sizes({symbol: queries if symbol.name.startswith("q") else keys for symbol in symbols})
+    names = [str(each.step.kernel) for each in routines if sizes(each.grid.items)]
+    found = [name for name in names if "attention" in name]
+    assert [words in name for words, name in zip(expected, found, strict=True)] == [True] * len(expected)
 
 
 @pytest.mark.parametrize("limits", [H100, MALI], ids=["H100", "Mali"])

@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.gpu_templates import check
 from tests.support.onnx import Net
+from tests.support.sampling import IS_FULL
 from tests.support.targets import lacking
 
 OCLGRIND = Path("/usr/lib/oclgrind/liboclgrind-rt-icd.so")
@@ -40,6 +41,16 @@ def test_oclgrind_finds_nothing_wrong_in_any_template(under_oclgrind):
 @pytest.mark.parametrize("module", ["gpu_attention", "gpu_chains"])
 def test_oclgrind_finds_nothing_wrong_in_attention(under_oclgrind, module):
     result = under_oclgrind("-m", f"tests.support.{module}")
+    assert (result.stderr, result.returncode, result.stdout) == ("", 0, "Oclgrind Simulator\n")
+
+
+def test_oclgrind_finds_nothing_wrong_in_packed_products(under_oclgrind):
+    result = under_oclgrind("-m", "tests.support.gpu_packed", *([] if IS_FULL else ["ragged, with zero points"]))
+    assert (result.stderr, result.returncode, result.stdout) == ("", 0, "Oclgrind Simulator\n")
+
+
+def test_oclgrind_finds_nothing_wrong_in_updates_side_by_side(under_oclgrind):
+    result = under_oclgrind("-m", "tests.support.gpu_updates")
     assert (result.stderr, result.returncode, result.stdout) == ("", 0, "Oclgrind Simulator\n")
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from ulna.backends.gpu_acc.codegen import elements
@@ -18,8 +18,8 @@ from ulna.ir.labels import joined
 
 _MOST_KERNELS = 4
 
-_MOST_GROWTH = 16
-"""A kernel with so many times the elements of the scatter beside it is better off with a template of its own."""
+_MOST_GROWTH, _MOST_ELEMENTS = 16, 2**19
+"""A kernel with more times the elements of any scatter, or with more in all, gains more from vectors of its own."""
 
 
 @dataclass(frozen=True)
@@ -52,25 +52,29 @@ def _write_element(code: KernelBuilder, kernel: Kernel, number: Index) -> None:
         code.do(f"{code.argument(kernel.target.buffer)}[{address}] = {values[0]};")
 
 
-def launches(kernels: Iterable[Kernel]) -> Iterator[Sequence[Kernel]]:
-    """Yield the kernels in order, those together that can share a launch with a scatter, such as a cache's updates."""
+def launches(kernels: Sequence[Kernel]) -> Iterator[Sequence[Kernel]]:
+    """Yield the kernels in an order in which they can run, those together that share a launch.
+
+    They are the parallel scatters, such as a cache's updates, and elementwise kernels of about their size. Each waits
+    for others until a kernel depends on it.
+    """
+    scatters = (each for each in kernels if each.order and _is_elementwise(each))
+    most = min(_MOST_GROWTH * max(map(_elements, scatters), default=0), _MOST_ELEMENTS)
     waiting: list[Kernel] = []
     for kernel in kernels:
-        if not (_is_elementwise(kernel) and len(waiting) < _MOST_KERNELS and _is_independent(kernel, waiting)):
-            yield from _together(waiting)
+        if len(waiting) == _MOST_KERNELS or not _is_independent(kernel, waiting):
+            yield waiting
             waiting = []
-        if _is_elementwise(kernel):
+        if most and _is_elementwise(kernel) and _elements(kernel) <= most:
             waiting.append(kernel)
         else:
             yield [kernel]
-    yield from _together(waiting)
+    if waiting:
+        yield waiting
 
 
-def _together(kernels: Sequence[Kernel]) -> list[Sequence[Kernel]]:
-    sizes = {each: typical(dims.product(each.shape)) for each in kernels if any(k.order for k in kernels)}
-    most = _MOST_GROWTH * max((size for each, size in sizes.items() if each.order), default=0)
-    small = [each for each, size in sizes.items() if size <= most]
-    return [*([each] for each in kernels if each not in small), *([small] if small else [])]
+def _elements(kernel: Kernel) -> int:
+    return typical(dims.product(kernel.shape))
 
 
 def _is_elementwise(kernel: Kernel) -> bool:

@@ -52,9 +52,9 @@ class Split:
         return self.teams * self.keys
 
     def sections(self, kernel: AttentionKernel) -> list[int]:
-        """List the vectors of local memory for the members' dot products, the scores, and the members' softmaxes."""
+        """List the vectors of local memory for the members' dot products, or at last their softmaxes; and for scores."""
         members = members_of(kernel)
-        counts = self.step * (members + 1), self.step, _STATE * self.teams * members
+        counts = max(self.step * (members + 1), _STATE * self.teams * members), self.step
         return [-(-self.heads * each // VECTOR) for each in counts]
 
     def routines(self, context: BuildContext, *kernels: Kernel) -> list[Routine]:
@@ -68,8 +68,7 @@ class Split:
         if is_cut != 1:
             routines.append(_Group(replace(self, parts=1), kernel, limits, kernel.target.buffer).write(1 - is_cut))
         if is_cut != 0:
-            most = dims.minimum(queries, limits.compute_units * self.heads)
-            states = Buffer(FLOAT32, most * self.parts * _STATE * members_of(kernel))
+            states = Buffer(FLOAT32, is_cut * queries * self.parts * _STATE * members_of(kernel))
             routines += (
                 _Group(self, kernel, limits, states).write(is_cut),
                 self._merging(kernel, limits, states, is_cut),
@@ -114,7 +113,7 @@ class _Group:
         for vectors in schedule.sections(kernel):
             code.keep_in_pool(section := Buffer(FLOAT32, vectors * VECTOR), start, start := start + vectors)
             pointers.append(code.argument(section))
-        self._dots, self._scores, self._states = pointers
+        self._dots, self._scores = pointers
 
     def write(self, flag: Dim) -> Routine:
         code, schedule, kernel, head, seen = self._code, self._schedule, self._kernel, self._heads[0], self._seen()
@@ -171,13 +170,13 @@ class _Group:
         """Merge the teams' softmaxes, and store what they come to. A team does that for each head."""
         code, schedule, members, member = self._code, self._schedule, self._members, self._member
         for number, softmax in enumerate(self._softmaxes):
-            own = _state(self._states, number * schedule.teams + self._team, members, member)
+            own = _state(self._dots, number * schedule.teams + self._team, members, member)
             code.assign(own, [softmax.peak, softmax.total, *softmax.sums])
         code.barrier()
         for number, (head, softmax) in enumerate(zip(self._heads, self._softmaxes, strict=True)):
             with code.when(f"{self._team} == {number % schedule.teams}"):
                 teams = range(number * schedule.teams, (number + 1) * schedule.teams)
-                states = [_state(self._states, each, members, member) for each in teams]
+                states = [_state(self._dots, each, members, member) for each in teams]
                 if schedule.parts == 1:
                     _finish(head, softmax, states, member)
                 else:
