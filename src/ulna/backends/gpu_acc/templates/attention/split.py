@@ -52,7 +52,7 @@ class Split:
         return self.teams * self.keys
 
     def sections(self, kernel: AttentionKernel) -> list[int]:
-        """List the vectors of local memory for the members' dot products, or at last their softmaxes; and for scores."""
+        """List the vectors of local memory for the members' dot products and later their softmaxes, and for scores."""
         members = members_of(kernel)
         counts = max(self.step * (members + 1), _STATE * self.teams * members), self.step
         return [-(-self.heads * each // VECTOR) for each in counts]
