@@ -44,7 +44,8 @@ def with_splits(bands: Sequence[Schedule], kernel: AttentionKernel, limits: Devi
     """Add to the schedules that take bands of queries, if there may be few queries for many keys."""
     _, _, steps, count = kernel.space
     least, most = dims.bounds(steps)
-    splits = _splits(kernel, limits) if least <= _FEW_QUERIES and steps != count else []
+    takes_turns = limits.is_cpu and not limits.has_local_memory  # a core runs a group's work-items one after another
+    splits = _splits(kernel, limits) if least <= _FEW_QUERIES and steps != count and not takes_turns else []
     if not splits or most <= _FEW_QUERIES:
         return [*splits, *bands]
     return [*(ByQueries(each, bands[0]) for each in splits), *(ByQueries(splits[0], each) for each in bands[1:])]

@@ -7,7 +7,6 @@ read whole. Many keys are also cut into *parts*, each with a group of its own, a
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ulna.backend import Step
@@ -83,8 +82,8 @@ class Split:
         batch, number, step, member = map(code.named, code.unravel(item, space))
         head, first = Head(code, kernel, batch, number), code.named(item // members * self.parts)
         softmax = Softmax(head, head.query(step, may_overhang=False), VECTOR)
-        parts = [_state(code.argument(states), first + part, members, member) for part in range(self.parts)]
-        _finish(head, softmax, [[code.let("float", each) for each in part] for part in parts], member)
+        _merge(head, softmax, code.argument(states), first, self.parts, member)
+        _store_results(head, softmax, member)
         name = label("merge of {} parts of attention {}", self.parts, kernel.shape)
         routine = replace(head.routine(self), step=Step(name, kernel.sources, 2 * states.size, states.bytes))
         return routine.only_if(flag)
@@ -175,12 +174,10 @@ class _Group:
         code.barrier()
         for number, (head, softmax) in enumerate(zip(self._heads, self._softmaxes, strict=True)):
             with code.when(f"{self._team} == {number % schedule.teams}"):
-                teams = range(number * schedule.teams, (number + 1) * schedule.teams)
-                states = [_state(self._dots, each, members, member) for each in teams]
+                _merge(head, softmax, self._dots, number * schedule.teams, schedule.teams, member)
                 if schedule.parts == 1:
-                    _finish(head, softmax, states, member)
+                    _store_results(head, softmax, member)
                 else:
-                    _merge(code, softmax, states)
                     place = self._places[number] * schedule.parts + self._part
                     stored = _state(code.argument(code.target), place, members, member)
                     code.assign(stored, [softmax.peak, softmax.total, *softmax.sums])
@@ -190,16 +187,18 @@ def _state(pointer: str, number: Index, members: int, member: Index) -> Lanes:
     return [f"{pointer}[{(number * _STATE + each) * members + member}]" for each in range(_STATE)]
 
 
-def _merge(code: KernelBuilder, softmax: Softmax, states: Sequence[Lanes]) -> None:
-    """Make a softmax that of all the keys of these states."""
-    sums = [softmax.total, *softmax.sums]
-    code.assign([softmax.peak, *sums], [softmax.highest([state[0] for state in states]), *["0"] * len(sums)])
-    for peak, *terms in states:
+def _merge(head: Head, softmax: Softmax, pointer: str, first: Index, count: int, member: Index) -> None:
+    """Make a softmax that of all the keys of `count` stored states."""
+    code, members, sums = head.code, members_of(head.kernel), [softmax.total, *softmax.sums]
+    with code.loop(0, count) as number:
+        code.do(f"{softmax.peak} = {softmax.highest(_state(pointer, first + number, members, member)[:1])};")
+    code.assign(sums, ["0"] * len(sums))
+    with code.loop(0, count) as number:
+        peak, *terms = _state(pointer, first + number, members, member)
         share = code.let("float", f"exp2(({peak} - {softmax.peak}) * M_LOG2E_F)")
         FLOATS.accumulate(code, [sums], [[share]], [terms])
 
 
-def _finish(head: Head, softmax: Softmax, states: Sequence[Lanes], member: Index) -> None:
-    _merge(head.code, softmax, states)
+def _store_results(head: Head, softmax: Softmax, member: Index) -> None:
     is_ragged = head.width < members_of(head.kernel) * VECTOR
     head.store(softmax.results(softmax.total), softmax.query, member * VECTOR, may_overhang=is_ragged)

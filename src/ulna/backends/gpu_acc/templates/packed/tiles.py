@@ -98,8 +98,9 @@ class _Writer:
         if early:
             self._multiply(early)
         else:
-            terms = tile.ahead * (1 if operands.rounds else operands.run)
-            with summing(code, PRODUCTS, "float", sums, [Range(operands.runs, step, unroll=1)], terms) as (first,):
+            terms, steps = 1 if operands.rounds else operands.run, Range(operands.runs, step, unroll=1)
+            rule = PRODUCTS.for_one_share() if tile.split_lanes > 1 and PRODUCTS.cut([steps.stop], terms) else PRODUCTS
+            with summing(code, rule, "float", sums, [steps], tile.ahead * terms) as (first,):
                 self._multiply(self._fetched(first))
         if tile.split_lanes == 1:
             self._finish_alone()
