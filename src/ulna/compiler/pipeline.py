@@ -17,8 +17,10 @@ from ulna.compiler.passes.folding import fold_pads, fold_scales
 from ulna.compiler.passes.packing import pack_weights, unpack_weights
 from ulna.compiler.passes.quantization import sink_dequantizes
 from ulna.compiler.passes.rewriting import IsShared, rewrite
+from ulna.compiler.passes.rolls import gather_rolls
 from ulna.compiler.passes.siblings import merge_siblings
 from ulna.compiler.passes.sizes import unify_sizes
+from ulna.compiler.passes.sliced_scales import hoist_sliced_scales
 from ulna.compiler.passes.tables import tabulate
 from ulna.compiler.passes.transposes import sink_transposes
 from ulna.compiler.passes.windows import reshape_windows
@@ -45,11 +47,13 @@ def passes(traits: Traits) -> list[_Pass]:
         unpack_weights,
         expand_composites,
         tabulate,
+        gather_rolls,
         fold_pads,
         fold_scales,
         *only_for(Traits.VECTORS, reshape_windows),
         merge_duplicates,
         *only_for(Traits.ATTENTION, merge_siblings),
+        *only_for(Traits.ATTENTION, hoist_sliced_scales),
     ]
 
 

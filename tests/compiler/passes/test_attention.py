@@ -43,6 +43,19 @@ def with_heads_in_the_batch(net, q, k, v, seen):
     return net.MatMul(net.Softmax(net.Reshape(masked, net.Shape(scores))), v)
 
 
+def with_a_mask_for_each_window(net, q, k, v, seen):
+    """Swin's, where the batch is of pictures by windows."""
+    parted = net.Reshape(scores_of(net, q, k), [1, 2, HEADS, -1, COUNT])
+    masked = net.Add(parted, floats(1, 2, 1, 1, COUNT))
+    return net.MatMul(net.Softmax(net.Reshape(masked, [2, HEADS, -1, COUNT])), v)
+
+
+def with_a_mask_for_each_picture(net, q, k, v, seen):
+    parted = net.Reshape(scores_of(net, q, k), [2, 1, HEADS, -1, COUNT])
+    masked = net.Add(net.Add(parted, floats(HEADS, 1, COUNT)), floats(2, 1, 1, 1, COUNT))
+    return net.MatMul(net.Softmax(net.Reshape(masked, [2, HEADS, -1, COUNT])), v)
+
+
 def standard(net, q, k, v, seen):
     return net.Attention(q, net.Slice(k, [0], [2], [1]), net.Slice(v, [0], [2], [1]), seen)
 
@@ -57,7 +70,7 @@ def multi_head(net, q, k, v, seen):
 
 
 MASKED = [added_mask, chosen_mask, guarded_against_nan, with_repeated_groups, with_heads_in_the_batch, standard]
-FORMS = [*MASKED, standard_causal, multi_head]
+FORMS = [*MASKED, with_a_mask_for_each_window, with_a_mask_for_each_picture, standard_causal, multi_head]
 
 
 def model_of(form, queries="queries"):
@@ -105,6 +118,17 @@ def test_a_query_that_sees_no_key_gets_what_the_file_computes(form):
     content, feeds = model_of(form), feeds_for(20)
     feeds["seen"][:, :, 5] = False
     assert_close(*(ulna.load(content, backends=[name]).run(feeds)["y"] for name in ("CpuAcc", "CpuRef")))
+
+
+def test_layers_with_one_mask_work_out_its_ends_once():
+    def twice(net, q, k, v, seen):
+        mask = net.Where(seen, 0.0, LOWEST)
+        for _ in range(2):
+            q = net.MatMul(net.Softmax(net.Add(scores_of(net, q, k), mask)), v)
+        return q
+
+    first, second = composites_of(model_of(twice, 20))
+    assert first.inputs[4] is second.inputs[4]
 
 
 def test_weights_that_something_else_reads_are_stored():

@@ -61,7 +61,12 @@ def _attention(node: Node, is_shared: IsShared) -> Node | None:
         after.append(weights)
         weights = weights.inputs[0]
     softmax, idle = _without_guard(weights, is_shared)
-    if softmax.op != ops.Softmax(softmax.rank - 1) or is_shared(weights) or (idle and is_shared(softmax)):
+    if (
+        softmax.op != ops.Softmax(softmax.rank - 1)
+        or softmax.rank > 4
+        or is_shared(weights)
+        or (idle and is_shared(softmax))
+    ):
         return None
     scores = _scores(softmax.inputs[0], is_shared, _MOST_STEPS)
     if scores is None or is_weight(values) or is_weight(scores.path[0].inputs[1]):
@@ -101,6 +106,20 @@ def _regroups(node: Node) -> bool:
     return {node.rank, node.inputs[0].rank} <= {3, 4} and node.shape[-2:] == node.inputs[0].shape[-2:]
 
 
+def _parts_windows(node: Node) -> bool:
+    """Tell whether a node only parts the batch into pictures and their windows, or joins those."""
+    if not isinstance(node.op, ops.Reshape):
+        return False
+    return {node.rank, node.inputs[0].rank} == {4, 5} and node.shape[-3:] == node.inputs[0].shape[-3:]
+
+
+def _with_windows_in_batch(operand: Node, scores: Node) -> Node:
+    if scores.rank < 5:
+        return operand
+    front = (1, 1) if operand.shape[:2] == (1, 1) else scores.shape[:2]
+    return reshape(broadcast_to(operand, (*front, *operand.shape[2:])), (dims.product(front), *operand.shape[2:]))
+
+
 def _without_guard(node: Node, is_shared: IsShared) -> tuple[Node, Node | None]:
     """See through `where(test, 0, x)`, which files write for rows that are wholly masked.
 
@@ -116,17 +135,19 @@ def _without_guard(node: Node, is_shared: IsShared) -> tuple[Node, Node | None]:
 
 
 def _scores(node: Node, is_shared: IsShared, steps: int) -> _Scores | None:
-    if is_shared(node) or not steps or node.rank > 4:
+    if is_shared(node) or not steps or node.rank > 5:
         return None
     if isinstance(node.op, ops.MatMul):
-        return _Scores([node], scalar.operand(0, FLOAT32), []) if node.dtype == FLOAT32 else None
-    for x in node.inputs if isinstance(node.op, ops.Map) or _regroups(node) else ():
+        return _Scores([node], scalar.operand(0, FLOAT32), []) if node.dtype == FLOAT32 and node.rank < 5 else None
+    for x in node.inputs if isinstance(node.op, ops.Map) or _regroups(node) or _parts_windows(node) else ():
         if x.size != node.size or (before := _scores(x, is_shared, steps - 1)) is None:
             continue
         if not isinstance(node.op, ops.Map):
             return before._replace(path=[*before.path, node])
-        operands = list(dict.fromkeys([*before.operands, *(each for each in node.inputs if each is not x)]))
-        elements = [before.expr if e is x else scalar.operand(1 + operands.index(e), e.dtype) for e in node.inputs]
+        joining = {each: _with_windows_in_batch(each, node) for each in node.inputs if each is not x}
+        operands = list(dict.fromkeys([*before.operands, *joining.values()]))
+        places = {each: scalar.operand(1 + operands.index(joining[each]), each.dtype) for each in joining}
+        elements = [places.get(each, before.expr) for each in node.inputs]
         return _Scores([*before.path, node], scalar.substitute(node.op.expr, elements), operands)
     return None
 

@@ -39,7 +39,7 @@ class _Projection(NamedTuple):
 
 
 def merge_siblings(graph: Graph) -> Graph:
-    return rewrite(graph, _merge)
+    return rewrite(graph, _merge) if any(isinstance(node.op, ops.Attention) for node in graph.nodes) else graph
 
 
 def _merge(node: Node, is_shared: IsShared) -> Node | None:
