@@ -1,12 +1,12 @@
 """Time GpuAcc beside PyTorch with cuDNN on an NVIDIA GPU, NumPy float32 in to NumPy out, and print Markdown tables.
 
-The models are torchvision's, with random weights. They are exported to the folder, unless it has them already.
+The models are the float ones of `architectures`. They are exported to the folder, unless it has them already.
 
-PyTorch has its batch norms folded, cuDNN's search on, TF32 off, and channels last for float16, and is replayed as a
-CUDA graph. The images cross the bus as float32, channels first, and the graph converts them. They travel in two ways,
-and the faster is the baseline. Pageable: the driver copies from the NumPy array, and `.cpu()` fetches the scores.
-Pinned: PyTorch's threads copy the array into pinned memory, both transfers are asynchronous with one wait at the end,
-and the scores are copied out to a new array. Every copy is timed.
+PyTorch has its batch norms folded, its own fused attention, cuDNN's search on, TF32 off, and channels last for
+float16, and is replayed as a CUDA graph. The inputs cross the bus as they are, and the graph converts them. They travel
+in two ways, and the faster is the baseline. Pageable: the driver copies from the NumPy array, and `.cpu()` fetches the
+results. Pinned: PyTorch's threads copy the array into pinned memory, both transfers are asynchronous with one wait at
+the end, and the threads copy the results out to a new array. Every copy is timed.
 
 The engines take three alternating rounds, and the best round's median counts. An answer of every round is held against
 PyTorch's in float64: the relative L2 error may be 1e-4 in float32, and three times PyTorch's own in float16. A wrong
@@ -41,7 +41,7 @@ from benchmarks.timing import ROUNDS
 if TYPE_CHECKING:
     from torch import nn
 
-MODELS, PRECISIONS, BATCHES = ("mobilenet_v2", "resnet50"), ("float32", "float16"), (1, 32)
+PRECISIONS, BATCHES = ("float32", "float16"), (1, 16)
 
 
 @dataclass(frozen=True)
@@ -68,17 +68,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = _parse(arguments)
     # Each of Ulna's processes imports this module. None should pay for PyTorch, or find Ulna imported already.
     import ulna
-    from benchmarks import torch_baseline
+    from benchmarks import architectures, torch_baseline
 
-    options.folder.mkdir(parents=True, exist_ok=True)
-    networks = {name: torch_baseline.stored_network(options.folder, name) for name in options.models}
-    paths = {
-        (name, batch): torch_baseline.exported(network, options.folder, name, batch)
-        for name, network in networks.items()
-        for batch in options.batches
-    }
+    names = options.models or architectures.FLOAT_MODELS
+    if unknown := set(names) - set(architectures.FLOAT_MODELS):
+        raise SystemExit(f"No model is called {min(unknown)}; choose from {', '.join(architectures.FLOAT_MODELS)}.")
+    paths = architectures.exported(options.folder, names, options.batches)
     if options.export_only:
         return 0
+    networks = {name: architectures.network_of(name) for name in names}
     answers = {key: torch_baseline.exact_answer(networks[key[0]], stored_feeds(path)) for key, path in paths.items()}
     with tempfile.TemporaryDirectory() as scratch:
         options.tuned_cache = options.tuned_cache or Path(scratch, "tuned")
@@ -111,10 +109,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.cudnn", description=__doc__)
-    parser.add_argument("folder", type=Path, help="for NAME_batchN.onnx, its input and its weights")
-    parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
+    parser.add_argument("folder", type=Path, help="for the exported models, and their inputs")
+    parser.add_argument("--models", nargs="+", metavar="NAME", help="default: all")
     parser.add_argument("--precisions", nargs="+", choices=PRECISIONS, default=PRECISIONS)
-    parser.add_argument("--batches", nargs="+", type=int, default=BATCHES, metavar="N", help="default: 1 32")
+    parser.add_argument("--batches", nargs="+", type=int, default=BATCHES, metavar="N", help="default: 1 16")
     words = "the tuned column loads with tune=True (the default), uses only stored winners, or is left out"
     parser.add_argument("--tuned", choices=("tune", "stored", "skip"), default="tune", help=words)
     parser.add_argument("--tuned-cache", type=Path, metavar="DIR", help="that column's cache (default: an empty one)")
