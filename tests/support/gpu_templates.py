@@ -47,6 +47,7 @@ CASES = {
     "arg-max": plain("ArgMax", floats(2, 37), axis=1),
     "softmax": plain("Softmax", floats(3, 37), dynamic=True),
     "norm": plain("LayerNormalization", floats(3, 140), Constant(floats(140))),
+    "norm of an even row": plain("LayerNormalization", floats(5, 96), Constant(floats(96))),
     "softmax of short rows": plain("Softmax", floats(5, 24)),
     "softmax of a long row": plain("Softmax", floats(2, 560)),
     "softmax of a long dynamic row": plain("Softmax", floats(2, 150), dynamic=True),

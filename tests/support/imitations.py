@@ -56,6 +56,9 @@ __attribute__((noinline)) float shuffle_xor(local int* all, float x, int bits) {
 #define SHUFFLE_XOR(x, bits) shuffle_xor(exchange, x, bits)
 #define HALF_PAIR(a, b) ((uint)TO_HALF(a) | (uint)TO_HALF(b) << 16)
 #define ROUGH_EXP2 exp2
+#define COPY_ASYNC(to, from) (*(local int4*)(to) = *(global const int4*)(from))
+#define COMMIT_COPIES()
+#define AWAIT_COPIES(left)
 """
 
 
@@ -67,7 +70,9 @@ def imitated():
     limits = dataclasses.replace(limits, extensions=limits.extensions - {"cl_khr_fp16"}, nvidia_generation=0)
 
     def with_exchange(code):
-        return text(code).replace("{\n", "{\n  local int exchange[6 * 256];\n", "MMA_" in text(code))
+        return text(code).replace(
+            "{\n", "{\n  local int exchange[6 * 256];\n", any(each in text(code) for each in ("MMA_", "SHUFFLE_"))
+        )
 
     with (
         mock.patch.object(intrinsics, "preamble", lambda _: preamble(limits) + _HALVES + _MMA),

@@ -1,3 +1,4 @@
+import contextlib
 import os
 import subprocess
 import sys
@@ -6,9 +7,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.support.gpu_templates import check
+from tests.support.gpu_routines import H100, routines_for
+from tests.support.gpu_templates import CASES, check
+from tests.support.imitations import imitated
 from tests.support.onnx import Net
 from tests.support.targets import lacking
+from ulna.backends.gpu_acc import open_device
+from ulna.backends.gpu_acc.opencl.tensor_cores import has_tensor_cores
 
 OCLGRIND = Path("/usr/lib/oclgrind/liboclgrind-rt-icd.so")
 
@@ -58,6 +63,14 @@ def test_oclgrind_would_report_a_fault(under_oclgrind):
 @pytest.mark.parametrize("limits", [{"group_size": 1}, {"axis_sizes": (3, 3, 1)}, {"local_bytes": 0}], ids=str)
 def test_a_very_small_device_gives_the_same_answers(gpu, name, limits):
     check(name, compute_units=132, has_local_memory=True, **limits)
+
+
+@pytest.mark.parametrize("name", ["norm", "norm of an even row", "softmax of short rows"])
+def test_a_team_within_a_warp_shares_its_sums_by_shuffles(gpu, name):
+    content, _ = CASES[name]
+    assert all("barrier" not in each.code.text() for each in routines_for(content, H100))
+    with contextlib.nullcontext() if has_tensor_cores(open_device(None).limits) else imitated():
+        check(name, has_local_memory=True, nvidia_generation=90)
 
 
 @pytest.mark.parametrize("op", ["Min", "Max"])

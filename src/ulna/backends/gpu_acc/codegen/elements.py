@@ -14,6 +14,7 @@ from typing import TypeAlias
 from ulna.backends.gpu_acc.codegen import arithmetic
 from ulna.backends.gpu_acc.codegen.source import Index, Int, KernelBuilder, all_of
 from ulna.backends.gpu_acc.codegen.summation import Range, summing
+from ulna.backends.gpu_acc.opencl.tensor_cores import has_tensor_cores
 from ulna.compiler.fusion.affine import Affine
 from ulna.compiler.fusion.kernels import Buffer, Kernel, View, is_fold, parts_of
 from ulna.compiler.fusion.variation import address_terms, fixed_in_fold
@@ -27,6 +28,8 @@ Lanes: TypeAlias = list[str]
 
 _NARROW = {"char": 1, "uchar": 1, "short": 2, "ushort": 2}
 """Compilers may split a vector of more than four of these, so it is moved as 32-bit words."""
+
+_UNROLLED_TURNS = 8
 
 _LEADERS = 16
 """The most partial totals that a split-K lane combines by itself, which is quicker than halving between barriers."""
@@ -252,6 +255,18 @@ def terms_at_once(fold: Expr) -> int:
     return 4 if is_contiguous and is_aligned(4, fold.data.extents[-1:]) and has_vectors(fold) else 1
 
 
+def share_of(code: KernelBuilder, count: Dim) -> Range:
+    """Return the loop in which split-K lanes take turns. If it starts at 0, a lane must add its own number.
+
+    That is so where a team's lanes have equally many turns. Those are unrolled, so that a row that several loops read
+    can stay in registers.
+    """
+    lanes = code.split_lanes
+    if code.has_teams and isinstance(count, int) and isinstance(lanes, int) and count % lanes == 0:
+        return Range(count, 1, lanes, 0, min(count // lanes, _UNROLLED_TURNS))
+    return Range(count, 1, lanes, code.split_lane)
+
+
 def _fold(code: KernelBuilder, expr: Expr, point: Point) -> Lanes:
     """Compute a fold.
 
@@ -269,11 +284,12 @@ def _fold(code: KernelBuilder, expr: Expr, point: Point) -> Lanes:
         for total, value in _by_lane([totals, values]):
             code.do(f"{total} = {arithmetic.operate(code, fold.kind, expr.dtype, total, value)};")
 
-    shared = Range(dims.product(extents), 1, code.split_lanes, code.split_lane)
+    shared = share_of(code, dims.product(extents))
     ranges = [Range(each) for each in extents] if code.split_lanes == 1 else [shared]
     with summing(code, fold.summation, type_, totals, ranges, terms=run) as counters:
         if code.split_lanes != 1:
-            counters = [code.named(each) for each in code.unravel(counters[0], extents)]
+            own = counters[0] + (code.split_lane if shared.first == 0 else 0)
+            counters = [code.named(each) for each in code.unravel(own, extents)]
         counters[-1:] = [each * run for each in counters[-1:]]
         inside = Point(point.coordinates, point.lanes * run, counters, point.known.new_child(), run > 1)
         combine(evaluate(code, expr.args[0], inside))
@@ -284,6 +300,11 @@ def _fold(code: KernelBuilder, expr: Expr, point: Point) -> Lanes:
 
 def _share(code: KernelBuilder, type_: str, totals: Lanes, combine: Callable[[Lanes], None]) -> None:
     """Combine the totals of all split-K lanes, in one order for each. If they are many, a few leaders go first."""
+    if code.has_teams and type_ == "float" and has_tensor_cores(code.limits):
+        assert isinstance(code.split_lanes, int)
+        for bit in range((code.split_lanes - 1).bit_length()):
+            combine([code.let(type_, f"SHUFFLE_XOR({each}, {1 << bit})") for each in totals])
+        return
     shared, leaders = code.shared(type_, len(totals)), code.split_lanes
 
     def places(split_lane: Index) -> Lanes:

@@ -77,6 +77,8 @@ class KernelBuilder(Addressing[Int]):
         self.arguments: dict[Argument, str] = {}
         self.split_lane: Index = 0
         self.split_lanes: Index = 1
+        self.has_teams = False
+        """Whether an item's split-K lanes are neighbours on the first axis, and so may be lanes of one warp."""
         self._grid = Grid(0, 1, 1)
         self.pool_bytes = 0
         self._locals: list[str] = []
@@ -89,7 +91,7 @@ class KernelBuilder(Addressing[Int]):
         """Return the definition, with `NAME` in place of the kernel's name."""
         parameters, group = ", ".join(itertools.starmap(self._declaration, self.arguments.items())), self._grid.group
         attribute = f"__attribute__((reqd_work_group_size({group[0]}, {group[1]}, 1))) " if group else ""
-        pool = [f"  local int4 pool[{self.pool_bytes // 16}];"] if self.pool_bytes else []
+        pool = [f"  local int4 pool[{self.pool_bytes // 16}] __attribute__((aligned(128)));"] if self.pool_bytes else []
         return "\n".join([f"kernel {attribute}void NAME({parameters}) {{", *pool, *self._locals, *self._lines, "}"])
 
     def routine(self, name: Label, *kernels: Kernel) -> Routine:
@@ -196,6 +198,15 @@ class KernelBuilder(Addressing[Int]):
             return self.named("get_global_id(0)"), ""
         return self.named(f"LEAST((int)get_global_id(0), {count} - 1)"), f"get_global_id(0) < {count}"
 
+    def begin_teams(self, items: Dim, split_lanes: int, group: int) -> tuple[Index, str]:
+        """Begin as `begin` does, with neighbouring work-items as an item's lanes. Their number divides `group`."""
+        place, _ = self.begin(dims.round_up(items * split_lanes, group), 1, group, is_exact=True)
+        self.has_teams, self.split_lanes, self.split_lane = True, split_lanes, self.named(place % split_lanes)
+        item = self.named(place // split_lanes)
+        if dims.exact_quotient(items * split_lanes, group) is not None:
+            return item, ""
+        return self.below(item, items), f"{item} < {self.size(items)}"
+
     def split_lanes_to_fill(self, items: Dim, most: Dim) -> Dim:
         """Return how many split-K lanes should share each item, for the work-items to fill the device."""
         wanted = self.limits.compute_units * ITEMS_PER_UNIT // dims.maximum(items, 1)
@@ -222,6 +233,8 @@ class KernelBuilder(Addressing[Int]):
 
     def local_id(self, split_lane: Index, section: Index = 0) -> Index:
         """Return the flat local id of one of this item's split-K lanes: its place in a section of a shared array."""
+        if self.has_teams:
+            return section * self.group_size + Int("(int)get_local_id(0)") - self.split_lane + split_lane
         width = self._grid.width if self._grid.group else Int("(int)get_local_size(0)")
         return section * self.group_size + split_lane * width + Int("(int)get_local_id(0)")
 

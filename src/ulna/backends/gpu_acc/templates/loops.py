@@ -10,7 +10,7 @@ from ulna.backends.gpu_acc.codegen.arithmetic import lowered
 from ulna.backends.gpu_acc.codegen.elements import Point
 from ulna.backends.gpu_acc.codegen.source import Index, KernelBuilder, Routine
 from ulna.backends.gpu_acc.opencl.device import DeviceLimits
-from ulna.backends.gpu_acc.opencl.launches import ITEMS_PER_UNIT, PLAIN_GROUP
+from ulna.backends.gpu_acc.opencl.launches import ITEMS_PER_UNIT, PLAIN_GROUP, power_of_two
 from ulna.backends.gpu_acc.templates.schedules import BuildContext
 from ulna.compiler.fusion.affine import Affine
 from ulna.compiler.fusion.kernels import Kernel, Order, View, has_fold, map_indices, parts_of
@@ -21,6 +21,8 @@ from ulna.ir.dims import Dim
 _TERMS_PER_SPLIT_LANE = 4
 """The fewest terms of a split-K lane. With fewer, the barriers would cost more than the split saves."""
 
+_MOST_TURNS = 8
+
 _SHORT_FOLD = 16
 """A fold this short is cheaper for each element of a row to repeat than to share."""
 
@@ -29,11 +31,13 @@ _SHORT_FOLD = 16
 class Loops:
     """The schedule of a kernel without a product.
 
-    A work-item takes up to `lanes` neighbours at once. Where split-K lanes share a row, each takes about `turns` such.
+    A work-item takes up to `lanes` neighbours at once. Where split-K lanes share a row, each takes about `turns` such,
+    unless they are a `team` of so many neighbouring work-items.
     """
 
     lanes: int = 4
     turns: int = 1
+    team: int = 0
 
     def routines(self, context: BuildContext, *kernels: Kernel) -> list[Routine]:
         (kernel,) = kernels
@@ -46,7 +50,7 @@ class Loops:
         if terms is None:
             return _by_pixels(code, kernel) if _interleaves(kernel) else _by_elements(code, kernel, 1, self.lanes)
         if shares_a_fold(kernel.expr):
-            return _by_rows(code, kernel, terms, self.turns)
+            return _by_teams(code, kernel, self.team) if self.team else _by_rows(code, kernel, terms, self.turns)
         split_lanes = code.split_lanes_to_fill(dims.product(kernel.shape), terms // _TERMS_PER_SPLIT_LANE)
         return _by_elements(code, kernel, split_lanes, self.lanes if split_lanes == 1 else 1)
 
@@ -59,8 +63,10 @@ def schedules(kernel: Kernel, limits: DeviceLimits) -> list[Loops]:
     if kernel.order is not None:
         return [Loops()]
     kernel = kernel.coalesced()
-    if _shared_terms(kernel, limits) is not None:
-        return [Loops(turns=each) for each in (1, 2, 4, 8)] if shares_a_fold(kernel.expr) else [Loops()]
+    if (terms := _shared_terms(kernel, limits)) is not None:
+        if not shares_a_fold(kernel.expr):
+            return [Loops()]
+        return [*(Loops(team=each) for each in _teams(kernel, terms, limits)), *(Loops(turns=n) for n in (1, 2, 4, 8))]
     moved = [kernel.expr, *(part for part in varying_along_row(kernel.expr) if part.op == "load")]
     widest = _lanes(kernel, max(16 // max(part.dtype.itemsize for part in moved), 4))
     if widest <= 4:
@@ -78,6 +84,16 @@ def _shared_terms(kernel: Kernel, limits: DeviceLimits) -> Dim | None:
     has_room = sum(fold.dtype.itemsize for fold in folds) * limits.largest_group <= limits.local_bytes // 2
     is_mixed = shares_a_fold(kernel.expr) and not varying_along_row(kernel.expr).isdisjoint(folds)
     return terms if dims.bounds(terms)[1] > _SHORT_FOLD and has_room and not is_mixed else None
+
+
+def _teams(kernel: Kernel, terms: Dim, limits: DeviceLimits) -> list[int]:
+    """List the sizes of team, up to a warp, whose registers can hold a row. First are those that divide it evenly."""
+    longest = dims.maximum(terms, kernel.shape[-1])
+    if not isinstance(longest, int) or not limits.has_local_memory:
+        return []
+    vectors, most = longest // _lanes(kernel, 4), min(limits.largest_group, limits.axis_sizes[0])
+    sizes = (each for each in (32, 16, 8, 4) if each <= min(most, vectors) and vectors <= each * _MOST_TURNS)
+    return sorted(sizes, key=lambda each: vectors % each != 0)
 
 
 def _lanes(kernel: Kernel, most: int) -> int:
@@ -155,6 +171,15 @@ def _by_rows(code: KernelBuilder, kernel: Kernel, terms: Dim, turns: int) -> Rou
     return code.routine(kernel.label, kernel)
 
 
+def _by_teams(code: KernelBuilder, kernel: Kernel, team: int) -> Routine:
+    """Write a kernel in which a team takes a row. On NVIDIA's GPUs it needs no barrier."""
+    outer, limits = kernel.shape[:-1], code.limits
+    group = power_of_two(min(PLAIN_GROUP, limits.largest_group, limits.axis_sizes[0]))
+    item, may_store = code.begin_teams(dims.product(outer), team, group)
+    write_row(code, kernel, [code.named(each) for each in code.unravel(item, outer)], may_store)
+    return code.routine(kernel.label, kernel)
+
+
 def write_row(code: KernelBuilder, kernel: Kernel, row: Sequence[Index], may_store: str = "") -> None:
     """Compute and store a row.
 
@@ -163,9 +188,8 @@ def write_row(code: KernelBuilder, kernel: Kernel, row: Sequence[Index], may_sto
     line, lanes = Point([*row, 0]), _lanes(kernel, 4)
     for part in fixed_along_row(kernel.expr):
         elements.evaluate(code, part, line)
-    with (
-        code.when(may_store),
-        code.loop(code.split_lane, code.size(kernel.shape[-1] // lanes), code.split_lanes) as vector,
-    ):
+    share = elements.share_of(code, kernel.shape[-1] // lanes)
+    with code.when(may_store), code.loop(share.first, code.size(share.stop), share.stride, unroll=share.unroll) as turn:
+        vector = turn + (code.split_lane if share.first == 0 else 0)
         point = Point([*row, vector * lanes], lanes, known=line.known.new_child())
         elements.store(code, elements.evaluate(code, kernel.expr, point), kernel.target, point)
