@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -40,9 +41,12 @@ def has_vectors(view: View, lanes: int) -> bool:
 
 
 class Head:
-    """One head of one item of the batch."""
+    """One head of one item of the batch. A work-item's keys come in aligned runs of so many `neighbours`."""
 
-    def __init__(self, code: KernelBuilder, kernel: AttentionKernel, batch: Index, head: Index) -> None:
+    def __init__(
+        self, code: KernelBuilder, kernel: AttentionKernel, batch: Index, head: Index, neighbours: int = 1
+    ) -> None:
+        self._neighbours = neighbours
         self.code, self.kernel, self._batch, self._head = code, kernel, batch, head
         _, heads, self._steps, self.count = kernel.space
         self.depth, self.width = features_of(kernel)
@@ -125,23 +129,26 @@ class Head:
     # Scores
 
     def score(
-        self, dots: Lanes, query: Query, block: Index, length: int, keys: Sequence[Index], lanes: int = 1
+        self, dots: Sequence[Lanes], queries: Sequence[Query], block: Index, length: int, keys: Sequence[Index]
     ) -> None:
-        """Turn a query's dot products into scores, which are minus infinity for the keys that it does not see.
+        """Turn each query's dot products into scores, which are minus infinity for the keys that it does not see.
 
-        `keys` count from a `block` of this `length`. Each `lanes` of them are neighbours, from a multiple of `lanes`.
+        `keys` count from a `block` of this `length`.
         """
-        code, lanes = self.code, lanes if is_aligned(lanes, [self.count]) else 1
-        for at in range(0, len(keys), lanes):
+        code, lanes = self.code, self._neighbours if is_aligned(self._neighbours, [self.count]) else 1
+        for (line, query), at in itertools.product(zip(dots, queries, strict=True), range(0, len(keys), lanes)):
             key = code.below(block + keys[at], self.count - lanes + 1)
             point = Point([self._batch, self._head, query.number, key], lanes)
-            point.known[product_leaf(FLOAT32)] = dots[at : at + lanes]
+            point.known[product_leaf(FLOAT32)] = line[at : at + lanes]
             scores = elements.evaluate(code, self._score, point)
-            code.assign(dots[at : at + lanes], scores * (lanes // len(scores)))
-        with code.when(f"{block} < {query.first} || {block} > {query.stop - length}"):
-            for dot, key in zip(dots, keys, strict=True):
-                is_seen = all_of(f"{block + key} >= {query.first}", f"{block + key} < {query.stop}")
-                code.do(f"{dot} = {is_seen} ? {dot} : -INFINITY;")
+            code.assign(line[at : at + lanes], scores * (lanes // len(scores)))
+        # One branch for all, since a compiler would turn short ones into selections that every block pays for.
+        edges = dict.fromkeys(f"({block} < {each.first}) | ({block} > {each.stop - length})" for each in queries)
+        with code.when(" | ".join(edges)):
+            for line, query in zip(dots, queries, strict=True):
+                for dot, key in zip(line, keys, strict=True):
+                    is_seen = all_of(f"{block + key} >= {query.first}", f"{block + key} < {query.stop}")
+                    code.do(f"{dot} = ({is_seen}) ? {dot} : -INFINITY;")
 
     def routine(self, schedule: object) -> Routine:
         batch, heads, steps, count = self.kernel.space

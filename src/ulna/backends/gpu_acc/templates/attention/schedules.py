@@ -17,33 +17,19 @@ from ulna.backends.gpu_acc.templates.schedules import Schedule
 from ulna.compiler.fusion.online_attention import AttentionKernel
 from ulna.ir import dims
 
-_USUAL_SIZES = 12, 256
-"""Stand for dynamic numbers of heads in the batch, and of queries."""
+_USUAL_SIZES = 12, 256, 256
+"""Stand for dynamic numbers of heads in the batch, of queries and of keys."""
 
 _RESERVED_BYTES = 256
 """Drivers keep a little local memory for themselves, and align each array."""
 
 _MOST_SUMS, _MOST_WARP_REGISTERS = 48, 200
 
-_TILED = [
-    Tiled(4, 4, 16, 8),
-    Tiled(2, 4, 16, 8),
-    Tiled(2, 4, 16, 16),
-    Tiled(1, 4, 16, 16),
-    Tiled(1, 4, 16, 8),
-    Tiled(1, 4, 8, 8),
-    Tiled(1, 4, 8, 4),
-]
-_WARPS = [
-    Warps(4, 64, 4),
-    Warps(4, 32, 4),
-    Warps(2, 64, 4),
-    Warps(2, 32, 4),
-    Warps(2, 64, 2),
-    Warps(2, 32, 2),
-    Warps(2, 16, 2),
-]
-"""Each list has first those that do most for each load."""
+_TILED = {Tiled(4, 4, 16, 8): 1, Tiled(2, 4, 16, 8): 1.4, Tiled(2, 4, 16, 16): 1.5, Tiled(1, 4, 16, 16): 2.6}
+_TILED |= {Tiled(1, 4, 16, 8): 3, Tiled(1, 4, 8, 8): 7, Tiled(1, 4, 8, 4): 8}
+_WARPS = {Warps(4, 64, 4): 1, Warps(4, 32, 4): 1.08, Warps(2, 32, 4): 1.25, Warps(2, 64, 4): 1.25, Warps(2, 16, 2): 3}
+"""What a score costs with each, beside the first, on an H100. The small groups are for where no other fits."""
+_COSTS: dict[Tiled | Warps, float] = dict([*_TILED.items(), *_WARPS.items()])
 
 
 def schedules(kernel: AttentionKernel, limits: DeviceLimits) -> list[Schedule]:
@@ -59,18 +45,19 @@ def schedules(kernel: AttentionKernel, limits: DeviceLimits) -> list[Schedule]:
 
 
 def _ranked(candidates: Sequence[Tiled | Warps], kernel: AttentionKernel, limits: DeviceLimits) -> list[Tiled | Warps]:
-    """Keep those that fit. First come the tallest bands that leave two groups for each unit, and few idle rows."""
-    batch, heads, steps, _ = kernel.space
-    sizes = zip((batch * heads, steps), _USUAL_SIZES, strict=True)
-    matrices, queries = (size if isinstance(size, int) else max(dims.bounds(size)[0], usual) for size, usual in sizes)
+    """Keep those that fit, in the order of the scores that the busiest compute unit would pay for."""
+    batch, heads, *lengths = kernel.space
+    sizes = zip((batch * heads, *lengths), _USUAL_SIZES, strict=True)
+    matrices, queries, keys = (
+        max(dims.bounds(size)[0], 0 if isinstance(size, int) else usual) for size, usual in sizes
+    )
 
     def fits(each: Tiled | Warps) -> bool:
         has_room = each.local_bytes(kernel) + _RESERVED_BYTES <= limits.local_bytes
         return has_room and each.group_size <= min(limits.largest_group, limits.axis_sizes[0])
 
-    def rank(each: Tiled | Warps) -> int:
-        bands = -(-queries // each.band)
-        is_full = matrices * bands >= 2 * limits.compute_units and 3 * bands * each.band <= 4 * queries
-        return 0 if is_full else max(each.band, 16)
+    def cost(each: Tiled | Warps) -> float:
+        groups = -(-matrices * -(-queries // each.band) // max(limits.compute_units, 1))
+        return groups * each.band * -(-keys // each.block) * each.block * _COSTS[each]
 
-    return sorted(filter(fits, candidates), key=rank)
+    return sorted(filter(fits, candidates), key=cost)

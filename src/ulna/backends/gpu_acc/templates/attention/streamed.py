@@ -43,7 +43,7 @@ class Streamed:
                 for dot, row in zip(dots, rows, strict=True):
                     right = head.floats(kernel.keys, row, at, VECTOR, may_overhang=depth % VECTOR != 0)
                     FLOATS.accumulate(code, [[dot]], [left], [[each] for each in right])
-            head.score(dots, query, block, self.keys, range(self.keys))
+            head.score([dots], [query], block, self.keys, range(self.keys))
             softmax.weigh(dots, softmax.highest(dots))
             for weight, key in zip(dots, keys, strict=True):
                 row = head.row(kernel.values, key)

@@ -62,6 +62,10 @@ class Tiled:
         return self.rows * self.down
 
     @property
+    def block(self) -> int:
+        return self.keys * self.across
+
+    @property
     def group_size(self) -> int:
         return self.down * self.across
 
@@ -73,7 +77,7 @@ class Tiled:
         return 16 * self.layout(kernel).shares.end
 
     def layout(self, kernel: AttentionKernel) -> _Layout:
-        block, deep = self.keys * self.across, -(-features_of(kernel)[0] // VECTOR)
+        block, deep = self.block, -(-features_of(kernel)[0] // VECTOR)
         wide = self.features(kernel) * self.across // VECTOR
         queries = _Matrix(0, self.band, deep, deep | 1)
         keys = _Matrix(queries.end, block, deep, deep | 1)
@@ -88,7 +92,7 @@ class Tiled:
         return [_Band(self, KernelBuilder(context.limits, kernel.target.buffer), kernel).routine()]
 
     def __repr__(self) -> str:
-        return f"tiled {self.rows}x{self.keys} in {self.band}x{self.keys * self.across}"
+        return f"tiled {self.rows}x{self.keys} in {self.band}x{self.block}"
 
 
 class _Band:
@@ -115,8 +119,7 @@ class _Band:
             code.barrier()
             keys = [self._beside + key * schedule.across for key in range(schedule.keys)]
             scores = self._dots(keys)
-            for line, query in zip(scores, queries, strict=True):
-                head.score(line, query, block, length, keys)
+            head.score(scores, queries, block, length, keys)
             peaks = self._shared([each.highest(line) for each, line in zip(softmaxes, scores, strict=True)])
             for softmax, line, row, parts in zip(softmaxes, scores, self._rows, peaks, strict=True):
                 softmax.weigh(line, softmax.highest(parts))

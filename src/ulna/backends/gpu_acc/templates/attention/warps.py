@@ -7,7 +7,7 @@ Features are taken in *chunks* of 32. Local memory holds two blocks, one being f
 vectors that the lanes read, in their order:
 
 - Keys are `[chunks][keys][4]`, each of eight features.
-- Values are `[chunks][keys / 8][quads][4]`, each of two keys by four features. Quad `q` has features from
+- Values are `[chunks][keys / 16][2][quads][4]`, each of four keys by two features. Quad `q` has features from
   `8 * (q % 4) + 4 * (q // 4)`, so that neither reads nor writes meet in a bank.
 """
 
@@ -28,6 +28,8 @@ from ulna.ir import dims
 from ulna.ir.scalar.dtypes import FLOAT16
 
 _WARP, _QUADS, _CHUNK, _HALVES = 32, 8, 32, 8
+_PAIRINGS = "({} & 0xffff) | {} << 16", "{} >> 16 | ({} & 0xffff0000)"
+"""Of two words, the lower halves and the upper ones."""
 
 
 def suits(kernel: AttentionKernel) -> bool:
@@ -42,10 +44,10 @@ def _chunks(kernel: AttentionKernel) -> tuple[int, int]:
 
 @dataclass(frozen=True)
 class Warps:
-    """The schedule in which a lane has `rows` queries, an even number, and a group's `warps` take `keys` at a time."""
+    """The schedule in which a lane has an even number of `rows`, and a group's `warps` share a `block` of keys."""
 
     rows: int
-    keys: int
+    block: int
     warps: int
 
     @property
@@ -57,12 +59,12 @@ class Warps:
         return _WARP * self.warps
 
     def local_bytes(self, kernel: AttentionKernel) -> int:
-        return 2 * 16 * sum(_chunks(kernel)) * self.keys * VECTOR
+        return 2 * 16 * sum(_chunks(kernel)) * self.block * VECTOR
 
     def registers(self, kernel: AttentionKernel) -> int:
         """Count those that hold queries, scores, sums and the next block."""
         deep, wide = _chunks(kernel)
-        return self.rows * (4 * deep + self.keys // 4 + 8 * wide) + self.local_bytes(kernel) // (8 * self.group_size)
+        return self.rows * (4 * deep + self.block // 4 + 8 * wide) + self.local_bytes(kernel) // (8 * self.group_size)
 
     def routines(self, context: BuildContext, *kernels: Kernel) -> list[Routine]:
         (kernel,) = kernels
@@ -70,7 +72,7 @@ class Warps:
         return [_Band(self, KernelBuilder(context.limits, kernel.target.buffer), kernel).routine()]
 
     def __repr__(self) -> str:
-        return f"mma_halves {self.rows * _QUADS}x{self.keys} in {self.band}x{self.keys}"
+        return f"mma_halves {self.rows * _QUADS}x{self.block} in {self.band}x{self.block}"
 
 
 class _Band:
@@ -80,7 +82,7 @@ class _Band:
         space = [*front, dims.ceil_div(steps, schedule.band), schedule.warps, _WARP]
         item, _ = code.begin(dims.product(space), 1, schedule.group_size, is_exact=True)
         batch, number, band, warp, self._lane = map(code.named, code.unravel(item, space))
-        self._head, self._member = Head(code, kernel, batch, number), code.named(self._lane % 4)
+        self._head, self._member = Head(code, kernel, batch, number, neighbours=2), code.named(self._lane % 4)
         top, is_ragged = (
             (band * schedule.warps + warp) * (schedule.rows * _QUADS),
             not is_aligned(schedule.band, [steps]),
@@ -89,16 +91,16 @@ class _Band:
         self._queries = [self._head.query(each, may_overhang=is_ragged) for each in numbers]
         self._first, self._stop = self._head.seen_by_group(self._queries)
         self._deep, self._wide = _chunks(kernel)
-        self._chunk_vectors = schedule.keys * VECTOR
+        self._chunk_vectors = schedule.block * VECTOR
         self._block_vectors = (self._deep + self._wide) * self._chunk_vectors
         self._memory = code.pooled("uint4", 2 * self._block_vectors)
 
     def routine(self) -> Routine:
-        code, head, length = self._code, self._head, self._schedule.keys
+        code, head, length = self._code, self._head, self._schedule.block
         start = code.named(self._first // 2 * 2)
         softmaxes = [Softmax(head, each, _HALVES * self._wide, is_fast=True) for each in self._queries]
         queries = [self._query_words(each.number) for each in self._queries]
-        held = [code.let("uint4", 0) for _ in (*self._key_shares(), *self._value_shares(), *self._value_shares())]
+        held = [code.let("uint4", 0) for _ in (*self._key_shares(), *self._value_shares() * 4)]
         with code.when(f"{start} < {self._stop}"):
             self._fetch(held, start)
             self._keep(held, 0)
@@ -109,8 +111,8 @@ class _Band:
                 self._fetch(held, block + length)
             scores = self._dots(queries, turn * self._block_vectors)
             keys = [self._member * 2 + (tile + each) for tile in range(0, length, 8) for each in range(2)]
+            head.score(scores, self._queries, block, length, keys)
             for softmax, line in zip(softmaxes, scores, strict=True):
-                head.score(line, softmax.query, block, length, keys, lanes=2)
                 softmax.weigh(line, self._over_quad("fmax({}, {})", softmax.highest(line)))
             self._add_values(softmaxes, scores, turn * self._block_vectors)
             with code.when(has_next):
@@ -132,9 +134,9 @@ class _Band:
     # Products
 
     def _dots(self, queries: Sequence[Lanes], block: Index) -> list[Lanes]:
-        dots = [[self._code.let("float", 0) for _ in range(self._schedule.keys // 4)] for _ in queries]
+        dots = [[self._code.let("float", 0) for _ in range(self._schedule.block // 4)] for _ in queries]
         for chunk in range(self._deep):
-            for tile in range(self._schedule.keys // 8):
+            for tile in range(self._schedule.block // 8):
                 right = self._read(block + (chunk * self._chunk_vectors + tile * _WARP))
                 for word in 0, 2:
                     left = [each[chunk * VECTOR + word :][:2] for each in queries]
@@ -142,15 +144,15 @@ class _Band:
         return dots
 
     def _add_values(self, softmaxes: Sequence[Softmax], weights: Sequence[Lanes], block: Index) -> None:
-        for tile in range(0, self._schedule.keys // 8, 2):
+        for tile in range(0, self._schedule.block // 8, 2):
             places = 2 * tile, 2 * tile + 2
             left = [[self._code.let("uint", f"HALF_PAIR({w[at]}, {w[at + 1]})") for at in places] for w in weights]
             for chunk in range(self._wide):
                 start = block + (self._deep + chunk) * self._chunk_vectors
-                upper, lower = (self._read(start + each * _WARP) for each in (tile, tile + 1))
+                right = [word for each in (tile, tile + 1) for word in self._read(start + each * _WARP)]
                 for word in range(VECTOR):
                     sums = [each.sums[chunk * _HALVES + word :: VECTOR][:2] for each in softmaxes]
-                    self._multiply(sums, left, [upper[word], lower[word]])
+                    self._multiply(sums, left, right[2 * word : 2 * word + 2])
 
     def _multiply(self, sums: Sequence[Lanes], left: Sequence[Lanes], right: Lanes) -> None:
         """Add to two sums of each row the products of two words of that row."""
@@ -183,11 +185,11 @@ class _Band:
         return self._shares(self._deep * self._chunk_vectors)
 
     def _value_shares(self) -> list[tuple[Index, str]]:
-        """Each is of two keys, and so of two vectors."""
-        return self._shares(self._wide * self._chunk_vectors // 2)
+        """Each is of four keys, and so of four vectors."""
+        return self._shares(self._wide * self._chunk_vectors // 4)
 
     def _fetch(self, held: Lanes, block: Index) -> None:
-        code, head, kernel, length, names = self._code, self._head, self._kernel, self._schedule.keys, iter(held)
+        code, head, kernel, length, names = self._code, self._head, self._kernel, self._schedule.block, iter(held)
 
         def fetch(view: View, key: Index, at: Index) -> None:
             row = head.row(view, head.within(block + key, self._first, self._stop))
@@ -197,24 +199,20 @@ class _Band:
             chunk, key, part = code.unravel(place, [self._deep, length, VECTOR])
             fetch(kernel.keys, key, chunk * _CHUNK + part * _HALVES)
         for place in self._each(self._value_shares()):
-            chunk, tile, part, pair = code.unravel(place, [self._wide, length // 8, VECTOR, 4])
-            for each in range(2):
-                fetch(kernel.values, tile * 8 + pair * 2 + each, chunk * _CHUNK + part * _HALVES)
+            chunk, tile, part, pair = code.unravel(place, [self._wide, length // 16, VECTOR, 4])
+            for each in 0, 1, 8, 9:
+                fetch(kernel.values, tile * 16 + pair * 2 + each, chunk * _CHUNK + part * _HALVES)
 
     def _keep(self, held: Lanes, block: Index) -> None:
         code, names = self._code, iter(held)
         for place in self._each(self._key_shares()):
             code.do(f"{self._memory}[{block + place}] = {next(names)};")
         for place in self._each(self._value_shares()):
-            pairs = zip(_words(next(names)), _words(next(names)), strict=True)
-            words = [
-                form.format(*pair)
-                for pair in pairs
-                for form in ("{} & 0xffff | {} << 16", "{} >> 16 | {} & 0xffff0000")
-            ]
-            start = block + self._deep * self._chunk_vectors + place // 16 * _WARP + place % 16
-            for half in range(2):
-                code.do(f"{self._memory}[{start + 16 * half}] = (uint4)({', '.join(words[4 * half : 4 * half + 4])});")
+            keys = [_words(next(names)) for _ in range(4)]
+            start = block + self._deep * self._chunk_vectors + place // 16 * (2 * _WARP) + place % 16
+            for word in range(VECTOR):
+                pairs = (form.format(keys[at][word], keys[at + 1][word]) for form in _PAIRINGS for at in (0, 2))
+                code.do(f"{self._memory}[{start + word % 2 * _WARP + word // 2 * 16}] = (uint4)({', '.join(pairs)});")
 
     def _each(self, shares: Sequence[tuple[Index, str]]) -> Iterator[Index]:
         for place, exists in shares:
