@@ -17,6 +17,7 @@ from ulna.backends.gpu_acc.templates import depthwise
 from ulna.backends.gpu_acc.templates.depthwise import Depthwise
 from ulna.backends.gpu_acc.templates.matmul import schedules
 from ulna.backends.gpu_acc.templates.matmul.gemm import Direct, Staged
+from ulna.backends.gpu_acc.templates.matmul.pipelined import Pipelined
 from ulna.backends.gpu_acc.templates.matmul.sums import Tile
 from ulna.backends.gpu_acc.templates.winograd import Winograd
 
@@ -118,6 +119,21 @@ FORCED = {
     for name, case in DEPTHWISE.items()
     for schedule in (Depthwise(2, 2, 4), Depthwise(1, 4, 2), Depthwise(4, 1, 8))
 }
+COPIED = [
+    (Tile(dots.FLOATS, 2, 2, 4, 2), "float32", FLOATS, ["weights", "groups"]),
+    (Tile(dots.TENSOR_HALVES, 2, 2, 2, 1), "float16", HALVES, ["weights", "windows"]),
+    (Tile(dots.TENSOR_BYTES, 4, 1, 1, 1), "float32", BYTES, ["weights"]),
+]
+FORCED |= {
+    f"{name}, {precision}, {schedule}": (cases[name], schedule, precision)
+    for tile, precision, cases, names in COPIED
+    for schedule in (
+        Pipelined(tile, 1, 1, 3),
+        Pipelined(tile, 64 // tile.items, 1, 2, reads_ahead=True),
+        Pipelined(tile, 1, 2, 3, reads_ahead=True),
+    )
+    for name in names
+}
 FORCED |= {
     f"winograd {name}, {side}": (
         case,
@@ -132,7 +148,7 @@ FORCED |= {
 def check(case, schedule, precision):
     content, feeds = case
     limits, dot = open_device(None).limits, getattr(getattr(schedule, "tile", None), "dot", dots.FLOATS)
-    is_missing = (dot.is_shared and not tensor_cores.has_tensor_cores(limits)) or (
+    is_missing = ((dot.is_shared or isinstance(schedule, Pipelined)) and not tensor_cores.has_tensor_cores(limits)) or (
         dot is dots.HALVES and not (intrinsics.has_half_arithmetic(limits) and "Oclgrind" not in open_device(None).name)
     )
     template = depthwise if isinstance(schedule, Depthwise) else schedules

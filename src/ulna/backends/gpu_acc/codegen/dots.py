@@ -6,6 +6,7 @@ read four columns at a time. A *team* of work-items takes each step together; on
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
@@ -33,7 +34,7 @@ class Dot:
     team: ClassVar[tuple[int, int]] = (1, 1)
     """Work-items down the rows, and across the columns."""
     lanes: ClassVar[int] = VECTOR
-    """Adjacent columns whose sums one work-item holds."""
+    """The sums that a work-item holds for each row that it loads."""
     words: ClassVar[int] = VECTOR
     """The words of each row that a work-item loads for a step. The plain dots can take any other number too."""
 
@@ -44,6 +45,10 @@ class Dot:
     def right_places(self, words: int, member: Index) -> list[tuple[Index, Index]]:
         """List the vectors that a team member loads, by word from the step's first and column from the team's."""
         return [(word, 0) for word in range(words)]
+
+    def sum_places(self, member: Index) -> list[tuple[Index, Index]]:
+        """List the vectors of sums that a team member holds, by row and column from the team's first."""
+        return [(0, 0)]
 
     def arranged(self, matrices: Array) -> Array:
         """Reorder words `[batch, depth, columns]`, in whole steps and whole teams, as `right_places` expects them."""
@@ -84,34 +89,39 @@ class _Halves(Dot):
 class _TensorCores(Dot):
     """A dot on NVIDIA's tensor cores.
 
-    A warp multiplies pairs of 8 rows by 32 columns, 16 words deep, in eight instructions.
+    A warp multiplies 8 rows by 32 columns, 16 words deep, in four instructions. The weights are the instruction's
+    left operand, so that whatever one load fetches is already in the registers' order, and needs no moves.
 
     The hardware deals out a row's words, and the columns, a few at a time. Sums do not depend on their order, and
     weights can be stored in any, so both are renumbered for each work-item to load and store whole vectors.
+    A work-item loads one row, but its sums are two rows by four columns.
     """
 
     team = (8, 4)
     lanes = 8
 
     def right_places(self, words: int, member: Index) -> list[tuple[Index, Index]]:
-        return [(member // 8 + 4 * pair, member % 8 * VECTOR) for pair in range(4)]
+        return [(member // 8 + 4 * number, member % 8 * VECTOR) for number in range(4)]
+
+    def sum_places(self, member: Index) -> list[tuple[Index, Index]]:
+        return [(member % 4 * 2 + row, member // 4 * VECTOR) for row in range(2)]
 
     def arranged(self, matrices: Array) -> Array:
         batches, depth, columns = matrices.shape
-        # Member 4 * (2 * quad + odd) + across holds, for each pair, four words of column 8 * quad + 2 * pair + odd.
-        split = matrices.reshape(batches, depth // 16, 4, VECTOR, columns // 32, 4, 4, 2)
-        across, word, block, quad, pair, odd = range(2, 8)
-        return split.transpose(0, 1, pair, quad, block, odd, across, word).reshape(matrices.shape)
+        # For each turn and pair, member 4 * (2 * high + low) + across holds two words of two columns.
+        split = matrices.reshape(batches, depth // 16, 4, 2, 2, columns // 32, 4, 2, 2, 2)
+        across, turn, word, block, high, low, pair, odd = range(2, 10)
+        return split.transpose(0, 1, turn, pair, high, block, low, across, word, odd).reshape(matrices.shape)
 
     def accumulate(
         self, code: KernelBuilder, sums: Sequence[Lanes], left: Sequence[Lanes], right: Sequence[Lanes]
     ) -> None:
-        for word in (0, 2):
-            for pair, weights in enumerate(right[: len(sums[0]) // 2]):
-                for row in range(0, len(sums), 2):
-                    totals = [total for line in sums[row : row + 2] for total in line[2 * pair : 2 * pair + 2]]
-                    values = [values[at] for at in (word, word + 1) for values in left[row : row + 2]]
-                    code.do(f"{self.function}({', '.join([*totals, *values, *weights[word : word + 2]])});")
+        width = len(sums[0]) // 2
+        for turn, column in itertools.product(range(2), range(0, width, 2)):
+            for line, words in zip(sums, left, strict=True):
+                totals = [line[row * width + column + odd] for odd in range(2) for row in range(2)]
+                operands = [*right[2 * turn + column // 2], *words[2 * turn : 2 * turn + 2]]
+                code.do(f"{self.function}({', '.join([*totals, *operands])});")
 
 
 FLOATS = Dot("fma", "float", "float")

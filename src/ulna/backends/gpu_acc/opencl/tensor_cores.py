@@ -6,6 +6,8 @@
 | `SHUFFLE_XOR` | Gives the float of the lane whose number differs in these bits |
 | `HALF_PAIR` | Rounds two floats to the halves of a word, the first in the lower |
 | `ROUGH_EXP2` | `exp2` in one instruction, which flushes subnormal results |
+| `COPY_ASYNC` | Starts to copy 16 bytes from global to local memory, past the registers |
+| `COMMIT_COPIES`, `AWAIT_COPIES` | Close a batch of those; wait until only so many batches are unfinished |
 """
 
 from __future__ import annotations
@@ -25,11 +27,20 @@ float SHUFFLE_XOR(float x, int bits) {
   return x;
 }
 uint HALF_PAIR(float a, float b) { uint x; asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(x) : "f"(a), "f"(b)); return x; }
+#define TO_HALF(x) ((ushort)HALF_PAIR(x, 0))
 float ROUGH_EXP2(float x) { asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
+"""
+
+_COPIES = """
+#define COPY_ASYNC(to, from) \\
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" :: "r"((uint)(ulong)(to)), "l"((ulong)(from)) : "memory")
+#define COMMIT_COPIES() asm volatile("cp.async.commit_group;" ::: "memory")
+#define AWAIT_COPIES(left) asm volatile("cp.async.wait_group " #left ";" ::: "memory")
 """
 
 FUNCTIONS = "".join(
     [
+        _COPIES,
         _SOFTMAX,
         _MMA.format(name="MMA_HALVES", form="m16n8k16.row.col.f32.f16.f16.f32", sum="f"),
         _MMA.format(name="MMA_BYTES", form="m16n8k32.row.col.s32.s8.s8.s32", sum="r"),
@@ -39,3 +50,8 @@ FUNCTIONS = "".join(
 
 def has_tensor_cores(limits: DeviceLimits) -> bool:
     return limits.nvidia_generation >= 80 and min(limits.largest_group, limits.axis_sizes[0]) >= 32
+
+
+def local_room(limits: DeviceLimits) -> int:
+    """Return the local memory that a group may have. Hopper's driver reports 48 KB, but allows far more."""
+    return 2 * limits.local_bytes if limits.nvidia_generation == 90 else limits.local_bytes - 256

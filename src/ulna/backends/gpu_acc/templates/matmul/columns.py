@@ -64,9 +64,19 @@ class Columns:
         code = self._code
         if self._packed is None:
             return self._unpacked(batch, word, column)
-        buffer, at = self._packed.words, (batch * code.size(self.words) + word) * code.size(self.count) + column
-        values = load_run(code, code.argument(buffer), code.type_of(buffer.dtype), at, VECTOR)
+        buffer = self._packed.words
+        values = load_run(
+            code, code.argument(buffer), code.type_of(buffer.dtype), self._at(batch, word, column), VECTOR
+        )
         return values if code.type_of(buffer.dtype) == self._dot.word else widened(code, values, buffer.dtype)
+
+    def pointer(self, batch: Index, word: Index, column: Index) -> str:
+        """Return the address of a vector of packed weights."""
+        assert self._packed is not None
+        return f"{self._code.argument(self._packed.words)} + {self._at(batch, word, column)}"
+
+    def _at(self, batch: Index, word: Index, column: Index) -> Index:
+        return (batch * self._code.size(self.words) + word) * self._code.size(self.count) + column
 
     def vectors(self, batch: Index, word: Index, words: int, column: Index) -> list[Lanes]:
         """Load the vectors of adjacent words, none beyond the last. A transposed matrix is loaded down its columns."""

@@ -120,10 +120,10 @@ def launch_cycles(traffic: float, limits: DeviceLimits) -> float:
     return _LAUNCH + traffic / (_BYTES_PER_CYCLE * max(limits.compute_units, 1))
 
 
-def winograd_cycles(middle: Problem, schedule: Direct | Staged, limits: DeviceLimits) -> float:
-    """Estimate the cycles of Winograd's product with its two transforms.
+def transform_cycles(middle: Problem, limits: DeviceLimits) -> float:
+    """Estimate the cycles of the two transforms round Winograd's product.
 
-    Each of those moves its operand and the smaller tensor that it stands for.
+    Each moves its operand and the smaller tensor that it stands for.
     """
     traffic = 1.5 * 4 * middle.batches * middle.rows * (middle.depth + middle.columns)
-    return cycles(middle, schedule, limits) + _LAUNCH + launch_cycles(traffic, limits)
+    return _LAUNCH + launch_cycles(traffic, limits)

@@ -110,10 +110,14 @@ class Staged:
     def stage_vectors(self) -> int:
         return self.tile.height * self.pitch + self.depth * self.tile.width // VECTOR
 
+    @property
+    def local_bytes(self) -> int:
+        return 32 * self.stage_vectors
+
     def routines(self, context: BuildContext, *kernels: Kernel) -> list[Routine]:
         sums = Sums(context, kernels, self.tile, self.depth)
         sums.begin(self.split_lanes)
-        code, stages, stager = sums.code, sums.right.words // self.depth, _Stager(self, sums)
+        code, stages, stager = sums.code, sums.right.words // self.depth, Stager(self, sums)
         stager.fetch(0)
         stager.keep(0)
         code.barrier()
@@ -133,17 +137,17 @@ class Staged:
         return f"staged {self.tile} /{self.split_lanes} by {self.steps}"
 
 
-class _Stager:
+class Stager:
     """Copies operands into local memory, and multiplies them there.
 
-    Local memory holds two stages, each `[rows][pitch]` and then `[words][columns]`, in vectors.
+    Local memory holds the stages in `buffers`, each `[rows][pitch]` and then `[words][columns]`, in vectors.
     """
 
-    def __init__(self, schedule: Staged, sums: Sums) -> None:
-        self._schedule, self._sums, self._code = schedule, sums, sums.code
+    def __init__(self, schedule: Staged, sums: Sums, buffers: int = 2) -> None:
+        self._schedule, self._sums, self._code, self._buffers = schedule, sums, sums.code, buffers
         code, tile = sums.code, schedule.tile
         self._type = f"{tile.dot.word}{VECTOR}"
-        self._memory = code.pooled(self._type, 2 * schedule.stage_vectors)
+        self._memory = code.pooled(self._type, buffers * schedule.stage_vectors)
         self._right_start, self._right_pitch = tile.height * schedule.pitch, tile.width // VECTOR
         self._lefts = self._shares(tile.height, schedule.depth // VECTOR)
         self._rights = self._shares(schedule.depth, self._right_pitch)
@@ -177,7 +181,24 @@ class _Stager:
         self._code.assign(self._held, [f"({self._type})({', '.join(words)})" for words in vectors])
 
     def keep(self, stage: Index) -> None:
-        code, schedule, held = self._code, self._schedule, iter(self._held)
+        for target, held in zip(self._targets(stage), self._held, strict=True):
+            self._code.do(f"{target} = {held};")
+
+    def transfers(self, stage: Index) -> Iterator[tuple[str, str]]:
+        """Give each of this work-item's vectors in local memory, with the address that it is a plain copy of."""
+        sums, depth = self._sums, self._schedule.depth
+        columns = dict.fromkeys(column for _, column in self._lefts)
+        places = {each: sums.left.places(stage * depth + each * VECTOR, VECTOR, depth) for each in columns}
+        sources = [sums.left.pointer(row, *places[at]) for row, (_, at) in zip(self._rows, self._lefts, strict=True)]
+        for word, column in self._rights:
+            sources.append(
+                sums.right.pointer(sums.batch, stage * depth + word, sums.real_column(column * VECTOR, VECTOR))
+            )
+        return zip(self._targets(stage), sources, strict=True)
+
+    def _targets(self, stage: Index) -> Iterator[str]:
+        """Give this work-item's vectors of a stage, each inside the condition that it exists."""
+        code, schedule = self._code, self._schedule
         for shares, start, pitch, count in (
             (self._lefts, 0, schedule.pitch, schedule.tile.height * schedule.depth // VECTOR),
             (self._rights, self._right_start, self._right_pitch, schedule.depth * self._right_pitch),
@@ -185,26 +206,28 @@ class _Stager:
             for number, (row, column) in enumerate(shares):
                 spare = (number + 1) * code.group_size - count
                 with code.when(f"{code.local_id(code.split_lane)} < {code.group_size - spare}" if spare > 0 else ""):
-                    code.do(f"{self._at(stage, start + row * pitch + column)} = {next(held)};")
+                    yield self._at(stage, start + row * pitch + column)
 
     def multiply(self, stage: Index) -> None:
+        schedule = self._schedule
+        unroll = min(schedule.steps, max(UNROLLED_SUMS // schedule.tile.sums, 1))
+        with self._code.loop(0, schedule.steps, unroll=unroll) as step:
+            self.accumulate(self.operands(stage, step))
+
+    def operands(self, stage: Index, step: Index) -> list[str]:
+        """Load a step's vectors: one for each row, and then those of the right operand."""
         code, sums, schedule, tile = self._code, self._sums, self._schedule, self._schedule.tile
+        first = (code.split_lane * schedule.steps + step) * tile.dot.team[1]
+        places = [sums.row(row) * schedule.pitch + first + sums.word // VECTOR for row in range(tile.rows)]
+        for vector in range(tile.vectors):
+            start = self._right_start + sums.column(0) // VECTOR + vector * self._right_pitch // tile.vectors
+            for down, across in tile.dot.right_places(VECTOR, sums.member):
+                places.append(start + (first * VECTOR + down) * self._right_pitch + across // VECTOR)
+        return [code.let(self._type, self._at(stage, place)) for place in places]
 
-        def load(place: Index) -> Lanes:
-            vector = code.let(self._type, self._at(stage, place))
-            return [f"{vector}.s{lane}" for lane in range(VECTOR)]
-
-        with code.loop(0, schedule.steps, unroll=min(schedule.steps, max(UNROLLED_SUMS // tile.sums, 1))) as step:
-            first = (code.split_lane * schedule.steps + step) * tile.dot.team[1]
-            left = [load(sums.row(row) * schedule.pitch + first + sums.word // VECTOR) for row in range(tile.rows)]
-
-            def read(vector: int, down: Index, across: Index) -> Lanes:
-                row = self._right_start + (first * VECTOR + down) * self._right_pitch
-                return load(
-                    row + sums.column(0) // VECTOR + across // VECTOR + vector * self._right_pitch // tile.vectors
-                )
-
-            sums.accumulate(left, read)
+    def accumulate(self, operands: list[str]) -> None:
+        vectors = ([f"{each}.s{lane}" for lane in range(VECTOR)] for each in operands)
+        self._sums.accumulate([next(vectors) for _ in range(self._schedule.tile.rows)], lambda *_: next(vectors))
 
     def _at(self, stage: Index, place: Index) -> str:
-        return f"{self._memory}[{stage % 2 * self._schedule.stage_vectors + place}]"
+        return f"{self._memory}[{stage % self._buffers * self._schedule.stage_vectors + place}]"

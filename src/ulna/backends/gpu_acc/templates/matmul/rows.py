@@ -117,7 +117,7 @@ class Rows:
         code, group = self._code, self._dot.group
         is_whole = 1 < group <= places[0].count
         type_, per_load = ("int", group) if is_whole else (code.type_of(self._dtype), 1)
-        pointers = (f"((global const {type_}*){self._pointer(row, place)})" for place in places)
+        pointers = (f"((global const {type_}*){self.pointer(row, place)})" for place in places)
         values = [each for at in pointers for each in load_run(code, at, type_, 0, places[0].count // per_load)]
         return self._signed(values) if is_whole else self._as_words(values)
 
@@ -131,7 +131,7 @@ class Rows:
     def _signed(self, words: Lanes) -> Lanes:
         return [self._code.let("int", f"{each} ^ {_SIGNS}") for each in words] if self._is_flipped else words
 
-    def _pointer(self, row: Row, place: Place) -> str:
+    def pointer(self, row: Row, place: Place) -> str:
         code, window, view = self._code, self._window, self._view
         start, tests = row.start, [place.is_real]
         if window is not None and row.corner:

@@ -5,15 +5,16 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from ulna.backends.gpu_acc.codegen.dots import FLOATS, VECTOR, Dot, dots_for
 from ulna.backends.gpu_acc.codegen.source import Routine
 from ulna.backends.gpu_acc.opencl.device import DeviceLimits
 from ulna.backends.gpu_acc.templates import winograd
-from ulna.backends.gpu_acc.templates.matmul import estimates, tiles
+from ulna.backends.gpu_acc.templates.matmul import estimates, pipelines, tiles
 from ulna.backends.gpu_acc.templates.matmul.estimates import Problem
 from ulna.backends.gpu_acc.templates.matmul.gemm import Direct, Staged
+from ulna.backends.gpu_acc.templates.matmul.pipelined import can_copy
 from ulna.backends.gpu_acc.templates.matmul.rows import unit_of
 from ulna.backends.gpu_acc.templates.schedules import BuildContext, Offers, Schedule
 from ulna.backends.gpu_acc.templates.winograd import Winograd
@@ -64,6 +65,7 @@ class _Matrices:
     unit: int
     dots: tuple[Dot, ...]
     side: int = 0
+    can_copy: bool = False
 
     @property
     def problem(self) -> Problem:
@@ -74,8 +76,14 @@ class _Matrices:
         return all(isinstance(each, int) for each in self.sizes)
 
     def cycles(self, limits: DeviceLimits) -> float:
-        estimate = estimates.winograd_cycles if self.side else estimates.cycles
-        return estimate(self.problem, tiles.ranked(self.problem, self.dots, limits)[0], limits)
+        least = next(iter(self._ranked(self.problem, limits).values()))
+        return least + estimates.transform_cycles(self.problem, limits) if self.side else least
+
+    def _ranked(self, problem: Problem, limits: DeviceLimits) -> dict[Direct | Staged, float]:
+        """Return the schedules with their cycles, likeliest first."""
+        plain = {each: estimates.cycles(problem, each, limits) for each in tiles.ranked(problem, self.dots, limits)}
+        copying = pipelines.estimated(problem, self.dots[0], limits) if self.can_copy else {}
+        return dict(sorted([*plain.items(), *copying.items()], key=lambda pair: pair[1])) if copying else plain
 
     def whole(self, schedule: Schedule) -> Schedule:
         return Winograd(self.side, schedule) if self.side else schedule
@@ -83,11 +91,11 @@ class _Matrices:
     def schedules(self, limits: DeviceLimits) -> list[Schedule]:
         problem = self.problem
         if self.is_static or not limits.has_local_memory:
-            return [self.whole(each) for each in tiles.ranked(problem, self.dots, limits)]
+            return [self.whole(each) for each in self._ranked(problem, limits)]
         few = problem._replace(rows=min(problem.rows, _FEW_ROWS), batches=min(problem.batches, _FEW_BATCHES))
         rows = problem.rows if isinstance(self.sizes[1], int) else max(problem.rows, _FEW_ROWS * limits.compute_units)
         small, *smalls = tiles.adaptive(few, self.dots[0], limits)
-        ranked = tiles.ranked(problem._replace(rows=rows), self.dots, limits)
+        ranked = self._ranked(problem._replace(rows=rows), limits)
         unsplit = [each for each in ranked if each.split_lanes == 1]
         larges = unsplit or [tiles.frugal(problem, self.dots, limits)]
         pairs = [*(BySize(small, each) for each in larges), *(BySize(each, larges[0]) for each in smalls)]
@@ -126,7 +134,8 @@ def _plain(kernel: Kernel, limits: DeviceLimits) -> _Matrices:
     matrices, row_shape = as_matrices(product, kernel.shape)
     sizes = dims.product(matrices.shape[:-2]), dims.product(row_shape), *matrices.shape[-2:]
     taps = math.prod(product.op.window.size) if isinstance(product.op, ops.Conv) else 1
-    return _Matrices(sizes, taps, unit_of(product), tuple(dots_for(product, matrices, limits)))
+    dots = tuple(dots_for(product, matrices, limits))
+    return _Matrices(sizes, taps, unit_of(product), dots, can_copy=can_copy(product, matrices))
 
 
 def _by_winograd(kernel: Kernel, plain: _Matrices, limits: DeviceLimits) -> list[_Matrices]:
@@ -142,9 +151,7 @@ def _by_winograd(kernel: Kernel, plain: _Matrices, limits: DeviceLimits) -> list
         counts: list[Dim] = [patches * channels, patches * columns, channels * columns]
         if 4 * points * max(dims.bounds(each)[0] for each in counts) <= min(limits.buffer_bytes, 2**32):
             unit = math.gcd(typical(channels), VECTOR)
-            forms.append(
-                replace(plain, sizes=(points, patches, channels, columns), taps=1, unit=unit, dots=(FLOATS,), side=side)
-            )
+            forms.append(_Matrices((points, patches, channels, columns), 1, unit, (FLOATS,), side, unit == VECTOR))
     return forms
 
 

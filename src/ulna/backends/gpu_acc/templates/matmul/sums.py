@@ -107,10 +107,12 @@ class Sums:
         self.top, self.side = code.named(down * tile.height), code.named(across * tile.width)
         self.word = code.named(self.member % team_across * VECTOR)
         """The first that it reads of a step of each row."""
-        self._row = code.named(below * team_down + self.member // team_across)
+        self._team_row = code.named(below * team_down)
+        self._row = code.named(self._team_row + self.member // team_across)
+        self._places = tile.dot.sum_places(self.member)
         self._column = code.named(beside * (team_across * tile.dot.lanes))
         self._sums = [self._zeros(tile.dot.lanes) for _ in range(tile.vectors)]
-        self._row_sums = self._zeros(1 + tile.dot.is_shared) if self._shifts else None
+        self._row_sums = self._zeros(len(self._places) ** 2) if self._shifts else None
 
     def _zeros(self, lanes: int) -> list[Lanes]:
         return [[self.code.let(self._tile.dot.total, 0) for _ in range(lanes)] for _ in range(self._tile.rows)]
@@ -171,16 +173,16 @@ class Sums:
         sums = self._sums[vector][row]
         if self._shifts is None or self._row_sums is None:
             return sums
-        shifts = self._by_column(self._shifts, vector)
-        return [f"{each} + {shift} * {self._row_sums[row][0]}" for each, shift in zip(sums, shifts, strict=True)]
+        shifts, totals = self._by_column(self._shifts, vector), self._row_sums[row][:: len(self._places)]
+        return [f"{each} + {shifts[i % VECTOR]} * {totals[i // VECTOR]}" for i, each in enumerate(sums)]
 
     def _own_column(self, vector: Index) -> Index:
-        return self.column(vector) + self.member % self._tile.dot.team[1] * self._tile.dot.lanes
+        return self.column(vector) + self._places[0][1]
 
     def _by_column(self, buffer: Buffer, vector: Index) -> Lanes:
-        code, lanes = self.code, self._tile.dot.lanes
-        at = self.batch * code.size(self.right.count) + self.real_column(self._own_column(vector), lanes)
-        return load_run(code, code.argument(buffer), "int", at, lanes)
+        code = self.code
+        at = self.batch * code.size(self.right.count) + self.real_column(self._own_column(vector), VECTOR)
+        return load_run(code, code.argument(buffer), "int", at, VECTOR)
 
     def _add_parts_and_store(self, parts: list[Lanes]) -> None:
         """Add up the partial sums of the split-K lanes, and store them. Each lane takes some of the tile's vectors."""
@@ -207,11 +209,17 @@ class Sums:
     def _store(self, sums: Lanes, number: Index) -> None:
         code, tile = self.code, self._tile
         row, vector = code.unravel(number, [tile.rows, tile.vectors])
+        first = self._team_row + row * (tile.height // tile.rows)
+        for at, (down, _) in enumerate(self._places):
+            self._store_vector(sums[at * VECTOR : (at + 1) * VECTOR], first + down, vector)
+
+    def _store_vector(self, sums: Lanes, row: Index, vector: Index) -> None:
+        code, tile = self.code, self._tile
         if self._gains is not None:
             sums = [f"{each} + {gain}" for each, gain in zip(sums, self._by_column(self._gains, vector), strict=True)]
         sums = [code.let(tile.dot.total, each) for each in sums]
-        is_inside = "" if self.count % tile.height == 0 else f"{self.top + self.row(row)} < {code.size(self.count)}"
-        row, start = self.real_row(self.row(row)), self.batch * code.size(self._columns)
+        is_inside = "" if self.count % tile.height == 0 else f"{self.top + row} < {code.size(self.count)}"
+        row, start = self.real_row(row), self.batch * code.size(self._columns)
         if not isinstance(self._product.op, ops.Conv):  # whose batches are its groups, which lie side by side
             row, start = self.batch * code.size(self.count) + row, 0
         self._epilogue.finish(
