@@ -1,6 +1,7 @@
 """Forces each kind of schedule on products with ragged edges. Run it to check them all on one device."""
 
 import contextlib
+import dataclasses
 import sys
 from unittest import mock
 
@@ -130,7 +131,8 @@ FORCED |= {
     for schedule in (
         Pipelined(tile, 1, 1, 3),
         Pipelined(tile, 64 // tile.items, 1, 2, reads_ahead=True),
-        Pipelined(tile, 1, 2, 3, reads_ahead=True),
+        Pipelined(dataclasses.replace(tile, vectors=1), 1, 2, 2, reads_ahead=True),
+        Pipelined(tile, 1, 1, 3, reads_ahead=True),
     )
     for name in names
 }

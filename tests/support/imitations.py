@@ -56,10 +56,29 @@ __attribute__((noinline)) float shuffle_xor(local int* all, float x, int bits) {
 #define SHUFFLE_XOR(x, bits) shuffle_xor(exchange, x, bits)
 #define HALF_PAIR(a, b) ((uint)TO_HALF(a) | (uint)TO_HALF(b) << 16)
 #define ROUGH_EXP2 exp2
-#define COPY_ASYNC(to, from) (*(local int4*)(to) = *(global const int4*)(from))
-#define COMMIT_COPIES()
-#define AWAIT_COPIES(left)
 """
+
+# A copy spoils its target at once, and delivers only when it is awaited.
+_COPIES = """
+typedef struct { local int4* to[128]; global const int4* from[128]; int batch[128], begun, done, batches; } Copies;
+__attribute__((noinline)) void copy_async(Copies* c, local int4* to, global const int4* from) {
+  int at = c->begun++ % 128;
+  c->to[at] = to, c->from[at] = from, c->batch[at] = c->batches;
+  *to = -1;
+}
+__attribute__((noinline)) void await_copies(Copies* c, int left) {
+  for (; c->done < c->begun && c->batch[c->done % 128] < c->batches - left; c->done++)
+    *c->to[c->done % 128] = *c->from[c->done % 128];
+}
+#define COPY_ASYNC(to, from) copy_async(&copies, (local int4*)(to), (global const int4*)(from))
+#define COMMIT_COPIES() copies.batches++
+#define AWAIT_COPIES(left) await_copies(&copies, left)
+"""
+
+_DECLARATIONS = {
+    ("MMA_", "SHUFFLE_"): "local int exchange[6 * 256];",
+    ("COPY_ASYNC",): "Copies copies; copies.begun = copies.done = copies.batches = 0;",
+}
 
 
 @contextlib.contextmanager
@@ -69,13 +88,13 @@ def imitated():
     limits = open_device(None).limits
     limits = dataclasses.replace(limits, extensions=limits.extensions - {"cl_khr_fp16"}, nvidia_generation=0)
 
-    def with_exchange(code):
-        return text(code).replace(
-            "{\n", "{\n  local int exchange[6 * 256];\n", any(each in text(code) for each in ("MMA_", "SHUFFLE_"))
-        )
+    def with_declarations(code):
+        source = text(code)
+        needed = [line for names, line in _DECLARATIONS.items() if any(name in source for name in names)]
+        return source.replace("{\n", "\n  ".join(["{", *needed]) + "\n", 1)
 
     with (
-        mock.patch.object(intrinsics, "preamble", lambda _: preamble(limits) + _HALVES + _MMA),
-        mock.patch.object(KernelBuilder, "text", with_exchange),
+        mock.patch.object(intrinsics, "preamble", lambda _: preamble(limits) + _HALVES + _MMA + _COPIES),
+        mock.patch.object(KernelBuilder, "text", with_declarations),
     ):
         yield
