@@ -162,7 +162,7 @@ class _Group:
         with code.loop(code.split_lane, step, code.split_lanes) as key:
             for number, head in enumerate(self._heads):
                 dot = code.let("float", " + ".join(self._dot(number, key, each) for each in range(self._members)))
-                head.score([dot], seen, block, step, [key])
+                head.score([[dot]], [seen], block, step, [key])
                 code.do(f"{self._scores}[{number * step + key}] = {dot};")
 
     def _merge_teams(self) -> None:
