@@ -60,10 +60,12 @@ def _splits(kernel: AttentionKernel, limits: DeviceLimits) -> list[Split]:
     assert isinstance(sharing, int)
     sharing = sharing if all(each.data.strides[1] == 0 for each in indices) else 1
     counts = [heads for heads in range(_MOST_HEADS, 0, -1) if sharing % heads == 0]
-    likeliest = next((heads for heads in counts if queries >= heads * limits.compute_units), 1)
+    # Other GPUs have half the registers.
+    steps, most_heads = ((8, 16, 4), _MOST_HEADS) if limits.nvidia_generation else ((4, 8, 2), _MOST_HEADS // 2)
+    likeliest = next((heads for heads in counts if heads <= most_heads and queries >= heads * limits.compute_units), 1)
     splits = (
         Split(teams, keys, heads, min(power_of_two(math.ceil(2 * limits.compute_units * heads / queries)), _MOST_PARTS))
-        for keys in ((8, 16, 4) if limits.nvidia_generation else (4, 8, 2))  # other GPUs have half the registers
+        for keys in steps
         for heads in (likeliest, *counts)
     )
     fitting = (each for each in splits if 16 * sum(each.sections(kernel)) + _RESERVED_BYTES <= limits.local_bytes)

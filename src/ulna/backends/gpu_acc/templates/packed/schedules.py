@@ -82,7 +82,8 @@ def _for_few(operands: Operands, limits: DeviceLimits) -> Iterator[Tile]:
 
 def _for_many(operands: Operands, limits: DeviceLimits) -> Iterator[Tile]:
     """Yield tiles of several rows. Split-K lanes fill the device with a prompt's few tiles."""
-    sums = 32 if limits.has_local_memory else 16
+    has_registers = limits.nvidia_generation or len(operands.kernels) == 1  # Intel's Xe would spill a gate's weights
+    sums = 32 if limits.has_local_memory and has_registers else 16
     tallest = max(sums // (operands.strip * len(operands.kernels)), 1)
     for rows in (tallest, 2 * tallest, max(tallest // 2, 1)):
         for split_lanes in (8, 4) if limits.has_local_memory else ():
