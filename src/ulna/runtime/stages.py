@@ -11,13 +11,14 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
-from ulna.backend import Handle, Span, Step, WorkingMemory, Workload
+from ulna.backend import Handle, OnDevice, Span, Step, WorkingMemory, Workload
 from ulna.ir import ops, reference
 from ulna.ir.control import Result
 from ulna.ir.dims import Dim, Formula, Sizes
 from ulna.ir.scalar.dtypes import Array, DType
 from ulna.ir.types import TensorType
 from ulna.runtime.control import Runner, pick
+from ulna.runtime.recycling import Recycler
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,7 @@ class ComputeStage:
         """`places` has the position of each formula among the size program's results."""
         self.backend, self.workload, self._inputs = backend, workload, inputs
         self.slots = (*inputs, *(slot for slot, _ in outputs))
+        self._empty = Recycler(len(outputs)).empty if isinstance(workload, OnDevice) else np.empty
         # A shape is picked from those results, followed by the fixed sizes.
         self._fixed = tuple({size: None for _, type_ in outputs for size in type_.shape if isinstance(size, int)})
         positions: dict[Dim, int] = {size: i - len(self._fixed) for i, size in enumerate(self._fixed)}
@@ -85,7 +87,7 @@ class ComputeStage:
                 handle = allocators[slot](_possible(shape_in(numbers), dtype), dtype)
             else:
                 try:
-                    handle = np.empty(shape_in(numbers), dtype)
+                    handle = self._empty(shape_in(numbers), dtype)
                 except ValueError:
                     raise MemoryError from None
             slots[slot] = handle
