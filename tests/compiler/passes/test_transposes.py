@@ -57,3 +57,10 @@ def test_transposes_cancel_across_a_reshape_of_neighbours(row):
     x = net.Conv(net.input("x", ["batch", 3, 6, 5]), floats(4, 3, 1, 1))
     model = net.build(y=net.Transpose(net.Reshape(x, shape), perm=order))
     assert census(optimized(model, FEEDS))["Transpose"] == count
+
+
+def test_a_batch_is_not_flattened_only_to_transpose_its_matrices():
+    net = Net()
+    heads = net.Transpose(net.input("x", FEEDS["x"].shape), perm=[0, 2, 1, 3])
+    keys = net.Reshape(net.Transpose(net.Reshape(heads, [12, 3, 5]), perm=[0, 2, 1]), [2, 6, 5, 3])
+    assert census(optimized(net.build(y=keys), FEEDS)) == {"Transpose": 1}

@@ -15,7 +15,7 @@ from ulna.compiler.passes.rewriting import IsShared, reapply, rewrite_by_node
 from ulna.ir import dims, ops
 from ulna.ir.graph import Graph, Node
 from ulna.layers.builder import crediting
-from ulna.layers.tensor.movement import permute, reshape, transpose
+from ulna.layers.tensor.movement import move_axis, permute, reshape, transpose
 
 _Item = TypeVar("_Item")
 
@@ -34,6 +34,8 @@ def _sink(node: Node, is_shared: IsShared) -> Node | None:
     if isinstance(node.op, ops.Transpose):
         sunk = None if is_shared(node.inputs[0]) else _through_reshape(node.inputs[0])
         return sunk and reapply(node, sunk)
+    if isinstance(node.op, ops.Reshape):
+        return _around_matrices(node)
     moved = node.inputs if isinstance(node.op, ops.Map | ops.Concat) else node.inputs[:1]
     candidates = (each for each in moved if each.shape == node.shape or not isinstance(node.op, ops.Map))
     leader = next((each for each in candidates if isinstance(each.op, ops.Transpose)), None)
@@ -47,6 +49,20 @@ def _sink(node: Node, is_shared: IsShared) -> Node | None:
     result = reapply(node, *(transpose(each, inverse) for each in moved), *node.inputs[len(moved) :], op=op)
     with crediting(leader.sources):
         return transpose(result, order)
+
+
+def _around_matrices(node: Node) -> Node | None:
+    """Cancel two reshapes of a batch round a transpose of its matrices, which PyTorch writes for attention's keys."""
+    swapped = node.inputs[0]
+    if not (isinstance(swapped.op, ops.Transpose) and isinstance((flat := swapped.inputs[0]).op, ops.Reshape)):
+        return None
+    source, rank = flat.inputs[0], flat.rank
+    if swapped.op.order != (*range(rank - 2), rank - 1, rank - 2) or source.shape[-2:] != flat.shape[-2:]:
+        return None
+    if node.shape != (*source.shape[:-2], *swapped.shape[-2:]):
+        return None
+    with crediting(node.sources | swapped.sources | flat.sources):
+        return move_axis(source, -1, -2)
 
 
 def _through_reshape(node: Node) -> Node | None:
