@@ -20,26 +20,31 @@ class _Costs(NamedTuple):
     waiting: float
     working: float
     finishing: float
-    starting: float
 
 
 _FITTED = {
-    Pipelined(Tile(TENSOR_HALVES, 8, 2, 2, 2), 1, 1, 4): _Costs(180, 820, 0, 1410),
-    Pipelined(Tile(TENSOR_HALVES, 4, 1, 2, 3), 1, 2, 3, reads_ahead=True): _Costs(100, 260, 1510, 730),
-    Pipelined(Tile(FLOATS, 8, 1, 8, 16), 1, 4, 3): _Costs(210, 580, 1550, 0),
+    Pipelined(Tile(TENSOR_HALVES, 8, 2, 2, 2), 1, 1, 4): _Costs(320, 680, 2150),
+    Pipelined(Tile(TENSOR_HALVES, 4, 3, 4, 1), 1, 1, 4, reads_ahead=True): _Costs(90, 600, 1650),
+    Pipelined(Tile(TENSOR_HALVES, 4, 2, 4, 1), 1, 1, 4): _Costs(330, 360, 870),
+    Pipelined(Tile(TENSOR_HALVES, 4, 1, 2, 3), 1, 2, 3, reads_ahead=True): _Costs(40, 330, 1320),
+    Pipelined(Tile(FLOATS, 8, 1, 8, 16), 1, 4, 3): _Costs(290, 580, 570),
+    Pipelined(Tile(FLOATS, 4, 1, 8, 16), 1, 4, 3): _Costs(220, 350, 230),
 }
 """On an H100. Bytes are taken to cost as much for each word as halves."""
 
 
 def estimated(problem: Problem, dot: Dot, limits: DeviceLimits) -> dict[Pipelined, float]:
-    """Return the cycles of each schedule that the device can run."""
-    if not tensor_cores.has_tensor_cores(limits) or not (dot is FLOATS or dot.is_shared):
+    """Return the cycles of each schedule that the device can run.
+
+    None has padding to copy: those copies pass the first-level cache by, and all would queue for one run of zeros.
+    """
+    if not tensor_cores.has_tensor_cores(limits) or problem.taps > 1 or not (dot is FLOATS or dot.is_shared):
         return {}
     found = {}
     for fitted, costs in _FITTED.items():
         each = replace(fitted, tile=replace(fitted.tile, dot=dot))
         fits = each.local_bytes <= tensor_cores.local_room(limits) and each.tile.items <= limits.largest_group
-        if fits and fitted.tile.dot.is_shared == dot.is_shared:
+        if fits and fitted.tile.dot.is_shared == dot.is_shared and problem.depth % (dot.group * each.depth) == 0:
             found[each] = _cycles(problem, each, costs, limits)
     return found
 
@@ -48,5 +53,4 @@ def _cycles(problem: Problem, schedule: Pipelined, costs: _Costs, limits: Device
     tile = schedule.tile
     groups = problem.batches * math.ceil(problem.rows / tile.height) * math.ceil(problem.columns / tile.width)
     own = math.ceil(groups / max(limits.compute_units, 1))
-    words = math.ceil(problem.depth / (tile.dot.group * schedule.depth)) * schedule.depth
-    return words / 16 * (costs.waiting + own * costs.working) + own * costs.finishing + costs.starting
+    return problem.depth / (16 * tile.dot.group) * (costs.waiting + own * costs.working) + own * costs.finishing
