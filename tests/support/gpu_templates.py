@@ -44,6 +44,7 @@ CASES = {
     "pool": plain("MaxPool", floats(1, 4, 4, 5), kernel_shape=[3, 3], **PADDED),
     "sum along rows": plain("ReduceSum", floats(3, 70), Constant([1])),
     "sum down columns": plain("ReduceSum", floats(35, 12), Constant([0]), dynamic=True),
+    "sum in two launches": plain("ReduceSum", floats(3008, 2), Constant([0])),
     "arg-max": plain("ArgMax", floats(2, 37), axis=1),
     "softmax": plain("Softmax", floats(3, 37), dynamic=True),
     "norm": plain("LayerNormalization", floats(3, 140), Constant(floats(140))),

@@ -17,6 +17,7 @@ from ulna.backends.gpu_acc.opencl.groups import exceeded_limit, held_to
 from ulna.backends.gpu_acc.opencl.intrinsics import preamble
 from ulna.backends.gpu_acc.opencl.programs import BuiltProgram
 from ulna.backends.gpu_acc.templates import choices
+from ulna.backends.gpu_acc.templates.loops import idles_units
 from ulna.backends.gpu_acc.templates.schedules import BuildContext, written
 from ulna.backends.gpu_acc.tuning.database import TuningDatabase
 from ulna.backends.gpu_acc.tuning.keys import tuned_or_likeliest
@@ -29,6 +30,7 @@ from ulna.compiler.fusion.kernels import Buffer, Program
 from ulna.compiler.fusion.lifetimes import lives_of
 from ulna.compiler.fusion.merging import merge_into_scatters
 from ulna.compiler.fusion.mixed_precision import in_mixed_precision
+from ulna.compiler.fusion.partials import with_partial_folds
 from ulna.compiler.fusion.printer import dump_program
 from ulna.ir import dims, ops, scalar
 from ulna.ir.checks import IndexCheck
@@ -72,7 +74,8 @@ class GpuCompiler:
         program = fuse(partition.inputs, partition.nodes, partition.outputs, has_float64=has_float64)
         # Merging moves reads to later kernels, which is safe only while no input has been overwritten.
         program = with_updates_in_place(merge_into_scatters(program), donated_inputs(partition.inputs, program))
-        return in_mixed_precision(program) if self._precision == "float16" else program
+        program = in_mixed_precision(program) if self._precision == "float16" else program
+        return with_partial_folds(program, functools.partial(idles_units, self._device.limits))
 
     def compile(self, partition: Partition) -> tuple[GpuExecutable, list[BuiltProgram]]:
         """Return the executable, and its programs, which had to be built to learn whether the driver takes them."""

@@ -5,7 +5,7 @@ Their number is fixed, so a sum does not depend on how many threads there are.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from ulna.compiler.arena import typical
@@ -33,21 +33,26 @@ _MOST_RESULTS, _LEAST_TERMS = 512, 64 * 1024
 """With more results, threads can share those. With fewer terms in all, a second kernel costs more than it saves."""
 
 
-def with_partial_folds(program: Program) -> Program:
-    return replace(program, kernels=tuple(each for kernel in program.kernels for each in _split(kernel)))
+def with_partial_folds(program: Program, is_worth: Callable[[Kernel, Fold], bool]) -> Program:
+    return replace(program, kernels=tuple(each for kernel in program.kernels for each in _split(kernel, is_worth)))
 
 
-def _split(kernel: Kernel) -> Iterator[Kernel]:
+def idles_threads(kernel: Kernel, fold: Fold) -> bool:
+    """Tell whether a fold is long, and has too few results for a CPU's threads to share."""
+    terms = typical(kernel.shape[-1] if kernel.shape else 1) * typical(dims.product(fold.extents))
+    return terms >= _LEAST_TERMS and _has_few_results(kernel)
+
+
+def _split(kernel: Kernel, is_worth: Callable[[Kernel, Fold], bool]) -> Iterator[Kernel]:
     is_plain = not (kernel.is_opaque or kernel.product or kernel.order)
-    folds = [*parts_of(kernel.expr, "fold")] if is_plain and _has_few_results(kernel) else []
+    folds = [each for each in parts_of(kernel.expr, "fold") if is_worth(kernel, each.data)] if is_plain else []
     merged: dict[Expr, Expr] = {}
     if folds and kernel.shape[-1:] not in ((), (1,)):  # one that a row shares, as in a norm, is no longer than the row
         folds = [*filter(varying_along_row(kernel.expr).__contains__, folds)]
     for fold in folds:
         extents = fold.data.extents
         count = next((n for n in _COUNTS if dims.exact_quotient(extents[0], n) is not None), None)
-        is_long = typical(kernel.shape[-1] if kernel.shape else 1) * typical(dims.product(extents)) >= _LEAST_TERMS
-        if count and is_long and not has_fold(fold.args[0]):
+        if count and not has_fold(fold.args[0]):
             partials, merged[fold] = _in_two_stages(kernel, fold, count)
             yield partials
     yield replace(kernel, expr=scalar.transform(kernel.expr, merged.get)) if merged else kernel

@@ -34,7 +34,7 @@ from ulna.compiler.fusion.in_place import donated_inputs, with_updates_in_place
 from ulna.compiler.fusion.kernels import Buffer, Kernel, Program
 from ulna.compiler.fusion.merging import merge_into_copies
 from ulna.compiler.fusion.online_attention import AttentionKernel
-from ulna.compiler.fusion.partials import with_partial_folds
+from ulna.compiler.fusion.partials import idles_threads, with_partial_folds
 from ulna.compiler.fusion.printer import dump_program
 from ulna.ir import ops
 from ulna.ir.graph import describe
@@ -54,7 +54,7 @@ HOST_ROUTINES = {
 def program_of(partition: Partition, isa: Isa) -> Program:
     program = fuse(partition.inputs, partition.nodes, partition.outputs, is_thin=is_thin, carries_totals=True)
     donated = donated_inputs(partition.inputs, program)
-    program = with_partial_folds(merge_into_copies(with_updates_in_place(program, donated)))
+    program = with_partial_folds(merge_into_copies(with_updates_in_place(program, donated)), idles_threads)
     if isa.bfloat_dot:
         program = with_bfloat_activations(program)
     return with_splits(with_roundings(with_groups(program, isa)))

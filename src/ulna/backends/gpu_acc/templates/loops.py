@@ -13,7 +13,7 @@ from ulna.backends.gpu_acc.opencl.device import DeviceLimits
 from ulna.backends.gpu_acc.opencl.launches import ITEMS_PER_UNIT, PLAIN_GROUP, power_of_two
 from ulna.backends.gpu_acc.templates.schedules import BuildContext
 from ulna.compiler.fusion.affine import Affine
-from ulna.compiler.fusion.kernels import Kernel, Order, View, has_fold, map_indices, parts_of
+from ulna.compiler.fusion.kernels import Fold, Kernel, Order, View, has_fold, map_indices, parts_of
 from ulna.compiler.fusion.variation import fixed_along_row, shares_a_fold, varying_along_row
 from ulna.ir import dims
 from ulna.ir.dims import Dim
@@ -22,6 +22,7 @@ _TERMS_PER_SPLIT_LANE = 4
 """The fewest terms of a split-K lane. With fewer, the barriers would cost more than the split saves."""
 
 _MOST_TURNS = 8
+_LONG_FOLD, _RESULTS_PER_UNIT = 3000, 32
 
 _SHORT_FOLD = 16
 """A fold this short is cheaper for each element of a row to repeat than to share."""
@@ -73,6 +74,12 @@ def schedules(kernel: Kernel, limits: DeviceLimits) -> list[Loops]:
         return [Loops()]
     is_large = dims.bounds(dims.product(kernel.shape))[1] >= widest * limits.compute_units * ITEMS_PER_UNIT
     return [Loops(widest), Loops()] if is_large else [Loops(), Loops(widest)]
+
+
+def idles_units(limits: DeviceLimits, kernel: Kernel, fold: Fold) -> bool:
+    """Say whether a fold has so few results, and is so long, that it pays to take it in two launches."""
+    results, terms = dims.product(kernel.shape), dims.product(fold.extents)
+    return dims.bounds(terms)[0] >= _LONG_FOLD and dims.bounds(results)[1] <= _RESULTS_PER_UNIT * limits.compute_units
 
 
 def _shared_terms(kernel: Kernel, limits: DeviceLimits) -> Dim | None:
