@@ -14,7 +14,7 @@ from tests.support.gpu_templates import gpu_with, load_on
 from tests.support.onnx_cases import cases
 from ulna.backends.gpu_acc.execution import zero_copy
 from ulna.backends.gpu_acc.execution.calls import Recorder
-from ulna.backends.gpu_acc.opencl import device
+from ulna.backends.gpu_acc.opencl import vendors
 
 PAGE = 4096
 
@@ -81,7 +81,7 @@ def test_a_device_whose_driver_would_copy_imports_nothing(model, monkeypatch):
 def test_each_vendor_has_its_alignment(row):
     kind, vendor, is_shared, expected = row
     handle = SimpleNamespace(type=kind, vendor_id=vendor, host_unified_memory=is_shared, mem_base_addr_align=1024)
-    assert device._in_place_alignment(handle) == expected
+    assert vendors.in_place_alignment(handle) == expected
 
 
 def test_each_run_sees_the_arrays_as_they_are_and_leaves_the_last_ones_alone(model):

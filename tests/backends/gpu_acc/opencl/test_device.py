@@ -1,13 +1,13 @@
 import os
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import numpy as np
-import pyopencl as cl
 import pytest
 
 import ulna
+from tests.support import gpu_devices
+from tests.support.gpu_devices import listed
 from tests.support.onnx import floats, one_node
 from ulna.backends.gpu_acc.opencl import device
 
@@ -15,24 +15,34 @@ X = floats(5)
 MODEL = one_node("Floor", X)
 
 
-def fake(name, kind, units, version="OpenCL 3.0"):
-    sound = {"available": True, "compiler_available": True, "endian_little": True, "profile": "FULL_PROFILE"}
-    return SimpleNamespace(
-        name=name, type=kind, max_compute_units=units, version=version, platform=SimpleNamespace(name="Vendor"), **sound
-    )
-
-
 DEVICES = [
-    fake("pthread", cl.device_type.CPU, 64),
-    fake("Mali-G610", cl.device_type.GPU, 4),
-    fake("GeForce 4090", cl.device_type.GPU, 128),
-    fake("Relic", cl.device_type.GPU, 999, "OpenCL 1.1"),
+    gpu_devices.DEVICES["PoCL"],
+    listed("Mali-G610", 4, is_integrated=True),
+    listed("GeForce 4090", 128),
+    listed("Relic", 999, version="OpenCL 1.1"),
 ]
 
 
 @pytest.mark.parametrize(("choice", "position"), [("gpu", 2), ("cpu", 0), ("1", 1), ("mali", 1), ("4090", 2)])
 def test_a_device_is_chosen_by_kind_index_or_name(choice, position):
     assert device.choose(DEVICES, choice) is DEVICES[position]
+
+
+@pytest.mark.parametrize(
+    ("better", "worse"),
+    [
+        ("RX 6800 XT", "Iris Xe"),
+        ("GT 1030", "Iris Xe"),
+        ("RX 6800 XT", "Arc A770"),
+        ("RX 6800 XT", "Radeon VII"),
+        ("RX 6800 XT", "RX 6800 XT on Mesa"),
+        ("Iris Xe", "Iris Xe on Mesa"),
+        ("Mali-G610", "PoCL"),
+    ],
+)
+def test_of_two_devices_the_likelier_is_chosen_whatever_their_order_and_units(better, worse):
+    pair = [gpu_devices.DEVICES[name] for name in (better, worse)]
+    assert device.choose(pair, "r") is device.choose(pair[::-1], "r") is pair[0]  # both platforms' names have an r
 
 
 @pytest.mark.parametrize("choice", ["9", "adreno", "relic"])

@@ -1,5 +1,6 @@
 """Every schedule gives the reference's answer, and each kind of device is given one that suits it."""
 
+import contextlib
 import dataclasses
 import random
 import shutil
@@ -8,6 +9,7 @@ import subprocess
 import numpy as np
 import pytest
 
+from tests.support.gpu_devices import LIMITS
 from tests.support.gpu_schedules import FORCED, check, separable, through_halves
 from tests.support.gpu_templates import gpu_with, load_on, plain, quantized
 from tests.support.imitations import imitated
@@ -16,9 +18,12 @@ from tests.support.sampling import IS_FULL, seeds
 from tests.support.targets import lacking
 from ulna.backends.cpu_ref import CpuRef
 from ulna.backends.gpu_acc import open_device
+from ulna.backends.gpu_acc.codegen import dots
 from ulna.backends.gpu_acc.opencl import intrinsics
 from ulna.backends.gpu_acc.opencl.device import DeviceLimits
 from ulna.backends.gpu_acc.templates import choices
+from ulna.backends.gpu_acc.templates.matmul import tiles
+from ulna.backends.gpu_acc.templates.matmul.estimates import Problem
 from ulna.backends.gpu_acc.templates.schedules import BuildContext, likeliest, written
 from ulna.compiler.assignment import Assignment
 from ulna.compiler.fusion import fuse
@@ -29,7 +34,6 @@ from ulna.ir.dims import Sizes, symbols_of
 
 H100 = DeviceLimits(132, 1024, (1024, 1024, 64), 48 * 1024, 2**34, frozenset(), True, True, False, 90)
 MALI = DeviceLimits(4, 384, (256, 256, 256), 32 * 1024, 2**30, frozenset(["cl_khr_fp16"]), False, False, True, 0)
-INTEL = dataclasses.replace(MALI, compute_units=24, local_bytes=64 * 1024, has_local_memory=True)
 
 ONE_OF_EACH = {name.split(", ", 1)[1].split(" /")[0]: name for name in FORCED}
 """Oclgrind runs the whole table. A real driver is much slower to build them."""
@@ -78,7 +82,7 @@ def test_weights_for_each_head_meet_a_dynamic_batch(gpu, dtype):
     content = net.build(
         y=net.MatMul(net.Abs(left), weights) if dtype is np.float32 else net.MatMulInteger(left, weights)
     )
-    with imitated():
+    with contextlib.nullcontext() if intrinsics.has_half_arithmetic(open_device(None).limits) else imitated():
         found = load_on(content, gpu_with("float16", extensions=MALI.extensions, has_local_memory=False)).run(x)["y"]
     np.testing.assert_array_equal(found, x.astype(np.int32) @ weights.astype(np.int32))
 
@@ -102,7 +106,10 @@ def convolution(batch, window):
         (H100, "float32", convolution(32, 3), "winograd"),
         (H100, "float16", convolution(32, 3), "mma_halves"),
         (H100, "float32", separable(32)[0], "depthwise and conv"),
-        (INTEL, "float32", convolution(1, 1), "staged fma"),
+        (LIMITS["Iris Xe"], "float32", convolution(32, 1), "staged fma 4x4"),
+        (LIMITS["Iris Xe on Mesa"], "float32", convolution(32, 1), "staged fma 4x4"),
+        (LIMITS["RX 6800 XT on Mesa"], "float32", convolution(32, 1), "staged fma"),
+        (LIMITS["Mali-G610 on Mesa"], "float32", convolution(32, 1), "direct fma 4x4"),
         (MALI, "float32", convolution(1, 1), "direct fma 4x4"),
         (MALI, "float32", convolution(1, 3), "winograd"),
         (MALI, "float16", convolution(1, 3), "direct dot_halves 4x4"),
@@ -113,6 +120,13 @@ def test_the_untuned_schedule_follows_from_the_device(limits, precision, content
     routines = routines_for(content, limits, precision)
     assert any(expected in str(each.step.kernel) for each in routines)
     assert limits is not MALI or not any("local" in each.code.text() for each in routines)
+
+
+def test_tiles_beyond_a_register_budget_are_left_for_the_tuner():
+    problem = Problem(batches=1, rows=25088, depth=512, columns=512, taps=1, unit=4)
+    sums = [each.tile.sums for each in tiles.ranked(problem, (dots.FLOATS,), LIMITS["RX 6800 XT"])]
+    assert sums[0] <= 32
+    assert 64 in sums
 
 
 def test_winograd_is_not_chosen_where_its_operands_would_not_fit():

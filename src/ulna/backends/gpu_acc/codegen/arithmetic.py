@@ -12,7 +12,7 @@ from ulna.ir.scalar.halves import expand_cast
 
 _OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "rem": "%", "and": "&", "or": "|", "xor": "^"}
 _COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
-_RENAMED = {"abs": "fabs", "rem": "fmod", "muladd": "fma"}
+_RENAMED = {"abs": "fabs", "rem": "fmod", "muladd": "MAD"}
 """The other functions of floats have their OpenCL names already."""
 
 

@@ -29,6 +29,8 @@ class Dot:
     word: str
     total: str
     group: int = 1
+    name: str = ""
+    """What profiles and the tuning database call it, if not its function."""
 
     team: ClassVar[tuple[int, int]] = (1, 1)
     """Work-items down the rows, and across the columns."""
@@ -59,7 +61,7 @@ class Dot:
                     code.do(f"{total} = {self.function}({values[word]}, {weight}, {total});")
 
     def __repr__(self) -> str:
-        return self.function.lower()
+        return self.name or self.function.lower()
 
 
 class _Halves(Dot):
@@ -114,7 +116,7 @@ class _TensorCores(Dot):
                     code.do(f"{self.function}({', '.join([*totals, *values, *weights[word : word + 2]])});")
 
 
-FLOATS = Dot("fma", "float", "float")
+FLOATS = Dot("MAD", "float", "float", name="fma")
 INTEGERS = Dot("mad24", "int", "int")
 QUADS = Dot("DOT4", "int", "int", group=4)
 HALVES = _Halves("DOT_HALVES", "ushort", "float")

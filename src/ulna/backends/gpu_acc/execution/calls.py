@@ -3,6 +3,8 @@
 A call is a record of 64-bit words: the function, the places in a table of its result and of its status, and its
 operands. An operand is the word at some place plus a constant, so it can depend on a run's arrays or on an earlier
 result. Every function is given ten words; 64-bit calling conventions let it ignore those that it does not take.
+
+Words wrap round. Android tags the top byte of a pointer, which pyopencl then gives as negative, and NumPy as positive.
 """
 
 from __future__ import annotations
@@ -19,7 +21,7 @@ import pyopencl as cl
 
 from ulna.backends.gpu_acc.opencl.driver import ClKernel, DriverError, address_of
 from ulna.errors import DeviceError
-from ulna.ir.scalar.dtypes import INT64
+from ulna.ir.scalar.dtypes import INT64, UINT64, Array
 from ulna.native.cpu import Baseline
 from ulna.native.internals import never_free
 from ulna.native.ir_builder import Function, Value
@@ -132,8 +134,8 @@ class Calls:
     def __init__(self, recorder: Recorder) -> None:
         self._queue, self._names = recorder.queue, recorder.names
         self._arrays, self._callbacks = recorder.arrays, recorder.callbacks
-        self._table = np.array(recorder.table, INT64)
-        self._records = np.array(recorder.records, INT64).reshape(-1, _RECORD_WORDS)
+        self._table = _words(recorder.table)
+        self._records = _words(recorder.records).reshape(-1, _RECORD_WORDS)
         self._table[_TABLE] = self._table.ctypes.data
         self._make = functools.partial(native_loop(), self._table.ctypes.data, self._records.ctypes.data)
 
@@ -162,9 +164,13 @@ class Calls:
             raise DriverError(self._names[reached], ctypes.c_int32(self._table[self._records[reached, 2]]).value)
 
     def take(self, word: Word) -> int:
-        """Return what a call has left in a word, or 0, and clear it."""
-        value, self._table[word.place] = int(self._table[word.place]), 0
+        """Return what a call has left in a word, or 0, and clear it. It is signed, as pyopencl takes a pointer."""
+        value, self._table[word.place] = int(self._table.view(INT64)[word.place]), 0
         return value
+
+
+def _words(values: Sequence[int]) -> Array:
+    return np.array([int(each) % 2**64 for each in values], UINT64)
 
 
 def _loop_function() -> Function:

@@ -12,14 +12,12 @@ from typing import Any
 
 import pyopencl as cl
 
-from ulna.backends.gpu_acc.opencl import driver
+from ulna.backends.gpu_acc.opencl import driver, vendors
 from ulna.errors import DeviceError, Error
 from ulna.native.internals import never_free
 from ulna.tools.gpu_drivers import CPU_ADVICE, GPU_ADVICE
 
 _TYPES = {"gpu": cl.device_type.GPU, "cpu": cl.device_type.CPU}
-_INTEL, _AMD = 0x8086, 0x1002
-_PAGE_BYTES = 4096
 
 
 @dataclass(frozen=True)
@@ -27,6 +25,7 @@ class DeviceLimits:
     """All that the templates and the launches know of a device."""
 
     compute_units: int
+    """A CPU's threads, or a GPU's size in NVIDIA's SMs. Drivers count units of very different sizes."""
     group_size: int
     axis_sizes: tuple[int, ...]
     local_bytes: int
@@ -41,6 +40,12 @@ class DeviceLimits:
     is_cpu: bool = False
     in_place_alignment: int = 0
     """The device computes in a host's array whose address is a multiple of this; 0 if its driver would copy any."""
+    has_fma: bool = True
+    """Whether `fma` is an instruction. Elsewhere it is emulated, at many times the cost."""
+    has_integer_dot: bool = False
+    """Whether it has `cl_khr_integer_dot_product`, and the OpenCL C 3.0 in which compilers declare that."""
+    register_budget: int | None = None
+    """The 32-bit registers within which a work-item should stay, if that is fewer than on NVIDIA's GPUs."""
 
     @property
     def largest_group(self) -> int:
@@ -52,37 +57,28 @@ class DeviceLimits:
         return "cl_khr_fp64" in self.extensions
 
 
-def _limits_of(device: cl.Device) -> DeviceLimits:
+def limits_of(device: cl.Device) -> DeviceLimits:
     extensions = frozenset(device.extensions.split())
     capability = (0, 0)
     if "cl_nv_device_attribute_query" in extensions:
         capability = device.compute_capability_major_nv, device.compute_capability_minor_nv
     return DeviceLimits(
-        compute_units=device.max_compute_units,
+        compute_units=vendors.compute_units(device),
         group_size=device.max_work_group_size,
         axis_sizes=tuple(device.max_work_item_sizes),
         local_bytes=device.local_mem_size,
         buffer_bytes=device.max_mem_alloc_size,
         extensions=extensions,
         divides_exactly=bool(device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT),
-        has_local_memory=device.local_mem_type == cl.device_local_mem_type.LOCAL,
+        has_local_memory=vendors.has_local_memory(device),
         shares_host_memory=bool(device.host_unified_memory),
         nvidia_generation=10 * capability[0] + capability[1],
         is_cpu=bool(device.type & cl.device_type.CPU),
-        in_place_alignment=_in_place_alignment(device),
+        in_place_alignment=vendors.in_place_alignment(device),
+        has_fma=bool(device.single_fp_config & cl.device_fp_config.FMA),
+        has_integer_dot="cl_khr_integer_dot_product" in extensions and device.version >= "OpenCL 3.0",
+        register_budget=vendors.register_budget(device),
     )
-
-
-def _in_place_alignment(device: cl.Device) -> int:
-    """Return the alignment at which the device computes in a host's array, or 0.
-
-    OpenCL cannot be asked. Intel and AMD document that whole pages are used in place, and Arm that Mali copies.
-    """
-    if not device.host_unified_memory:
-        return 0
-    if device.type & cl.device_type.CPU:
-        return device.mem_base_addr_align // 8
-    return _PAGE_BYTES if device.vendor_id in (_INTEL, _AMD) else 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,7 +162,7 @@ def open_device(choice: str | int | None) -> Device:
             if handle not in _opened:
                 context = cl.Context([handle])
                 queue = cl.CommandQueue(context)
-                _opened[handle] = Device(handle, context, queue, handle.name.strip(), _limits_of(handle))
+                _opened[handle] = Device(handle, context, queue, handle.name.strip(), limits_of(handle))
         except cl.Error as error:
             raise DeviceError(f"the OpenCL driver failed: {error}") from None
         return _opened[handle]
@@ -210,7 +206,7 @@ def survey() -> list[dict[str, Any]]:
 
 
 def choose(devices: Sequence[cl.Device], choice: str) -> cl.Device:
-    """Return the usable device that matches a choice; of several, the one with most compute units."""
+    """Return the usable device that matches a choice; of several, the one that is likely to be fastest."""
     if choice in _TYPES:
         matches = [each for each in devices if each.type & _TYPES[choice]]
     elif choice.isdecimal() and int(choice) < len(devices):
@@ -220,10 +216,16 @@ def choose(devices: Sequence[cl.Device], choice: str) -> cl.Device:
         matches = [each for each in devices if is_name and choice in f"{each.platform.name} {each.name}".lower()]
     usable = [each for each in matches if not _flaw(each)]
     if usable:
-        return max(usable, key=lambda each: each.max_compute_units)
+        return max(usable, key=_rank)
     found = ", ".join(f"{i}: {each.name.strip()}{_flaw(each)}" for i, each in enumerate(devices)) or "none"
     advice = CPU_ADVICE if choice == "cpu" else GPU_ADVICE
     raise DeviceError(f"no usable OpenCL device matches {choice!r} (found {found}); {advice}; or ask 'ulna doctor'")
+
+
+def _rank(device: cl.Device) -> tuple[bool, bool, int, bool]:
+    """Rank a GPU over a CPU, a discrete card over an integrated one, then by size, then a maker's driver over Mesa."""
+    is_discrete = not device.host_unified_memory
+    return vendors.is_gpu(device), is_discrete, vendors.compute_units(device), not vendors.is_mesa(device)
 
 
 def _flaw(device: cl.Device) -> str:

@@ -13,7 +13,7 @@ import math
 import os
 import struct
 from collections.abc import Sequence
-from ctypes import byref, c_char_p, c_int32, c_size_t, c_uint32, c_void_p
+from ctypes import byref, c_char_p, c_int32, c_size_t, c_ssize_t, c_uint32, c_void_p
 from typing import Any
 
 import numpy as np
@@ -142,7 +142,7 @@ class ClKernel(_Handle):
         return allowed.value, math.prod(required)
 
     def enqueue(self, queue: cl.CommandQueue, grid: Sequence[int], group: Sequence[int]) -> cl.Event:
-        sizes, event = c_size_t * len(grid), c_void_p()
+        sizes, event = c_size_t * len(grid), c_ssize_t()  # pyopencl takes a pointer as a signed number
         launch = queue.int_ptr, self.int_ptr, len(grid), None, sizes(*grid), sizes(*group)
         _call("clEnqueueNDRangeKernel", *launch, 0, None, byref(event))
-        return cl.Event.from_int_ptr(event.value or 0, retain=False)
+        return cl.Event.from_int_ptr(event.value, retain=False)

@@ -4,6 +4,7 @@
 |---|---|
 | `FROM_HALF`, `TO_HALF` | Convert a float16, which is held as its bits |
 | `LEAST`, `GREATEST` | `min` and `max` of two `int`s |
+| `MAD` | `a * b + c` of floats or their vectors, fused where that is an instruction |
 | `DOT4` | Adds the four products of two words of signed bytes to a sum |
 | `DOT_HALVES` | Multiplies a row of 8 halves by 4 columns, in halves; only with `cl_khr_fp16` |
 
@@ -40,10 +41,20 @@ int {name}(int a, int b) {{
 }}
 """
 
-# The functions of Khronos's extension exist only if the compiler also defines its macro.
+# The functions of Khronos's extension exist only if the compiler also defines its macro. AMD has one instruction on
+# some chips up to RDNA 2, and another from RDNA 3. Clang before 15 claims the first for every chip, hence the names.
 _DOT4 = """
+#if defined(__AMDGCN__) && defined(__has_builtin)
+#if __has_builtin(__builtin_amdgcn_sudot4)
+#define AMD_DOT4(a, b, sum) __builtin_amdgcn_sudot4(true, a, true, b, sum, false)
+#elif __has_builtin(__builtin_amdgcn_sdot4) && (__clang_major__ >= 15 || __gfx906__ || __gfx908__ || __gfx1030__)
+#define AMD_DOT4(a, b, sum) __builtin_amdgcn_sdot4(a, b, sum, false)
+#endif
+#endif
 int DOT4(int a, int b, int sum) {
-#ifdef __opencl_c_integer_dot_product_input_4x8bit_packed
+#if defined(AMD_DOT4)
+  return AMD_DOT4(a, b, sum);
+#elif defined(__opencl_c_integer_dot_product_input_4x8bit_packed)
   return sum + dot_4x8packed_ss_int(as_uint(a), as_uint(b));
 #else
   int4 products = convert_int4(as_char4(a)) * convert_int4(as_char4(b));
@@ -66,9 +77,9 @@ _DOT_HALVES = """
 float4 DOT_HALVES(ushort8 row, ushort16 upper, ushort16 lower) {
   half8 a = as_half8(row);
   half16 b = as_half16(upper), c = as_half16(lower);
-  half4 sum = fma((half4)a.s3, b.scdef, fma((half4)a.s2, b.s89ab, fma((half4)a.s1, b.s4567, a.s0 * b.s0123)));
-  sum = fma((half4)a.s5, c.s4567, fma((half4)a.s4, c.s0123, sum));
-  return convert_float4(fma((half4)a.s7, c.scdef, fma((half4)a.s6, c.s89ab, sum)));
+  half4 sum = MAD((half4)a.s3, b.scdef, MAD((half4)a.s2, b.s89ab, MAD((half4)a.s1, b.s4567, a.s0 * b.s0123)));
+  sum = MAD((half4)a.s5, c.s4567, MAD((half4)a.s4, c.s0123, sum));
+  return convert_float4(MAD((half4)a.s7, c.scdef, MAD((half4)a.s6, c.s89ab, sum)));
 }
 """
 
@@ -77,9 +88,21 @@ def has_half_arithmetic(limits: DeviceLimits) -> bool:
     return "cl_khr_fp16" in limits.extensions
 
 
+def _has_arm_dot(limits: DeviceLimits) -> bool:
+    return "cl_arm_integer_dot_product_int8" in limits.extensions
+
+
+def build_options(limits: DeviceLimits) -> str:
+    """Return the compiler's options. Kernels are OpenCL C 1.2, but are built as 3.0 where only that has `DOT4`."""
+    needs_3 = limits.has_integer_dot and not (limits.nvidia_generation or _has_arm_dot(limits))
+    language = "-cl-std=CL3.0 -cl-uniform-work-group-size" if needs_3 else "-cl-std=CL1.2"
+    return f"{language} -w" + " -cl-fp32-correctly-rounded-divide-sqrt" * limits.divides_exactly
+
+
 def preamble(limits: DeviceLimits) -> str:
     # Unrolling is only a hint, and some compilers that decline it say so on standard error despite `-w`.
     parts = ["#pragma OPENCL FP_CONTRACT OFF", '#pragma clang diagnostic ignored "-Wpass-failed"']
+    parts.append(f"#define MAD(a, b, c) {'fma' if limits.has_fma else 'mad'}(a, b, c)")
     if limits.has_float64:
         parts.append("#pragma OPENCL EXTENSION cl_khr_fp64 : enable")
     if limits.nvidia_generation:
@@ -92,7 +115,7 @@ def preamble(limits: DeviceLimits) -> str:
     if limits.nvidia_generation >= 61:
         parts.append(_NVIDIA_DOT4)
     else:
-        parts.append(_ARM_DOT4 if "cl_arm_integer_dot_product_int8" in limits.extensions else _DOT4)
+        parts.append(_ARM_DOT4 if _has_arm_dot(limits) else _DOT4)
     if has_half_arithmetic(limits):
         parts.append(_DOT_HALVES)
     if tensor_cores.has_tensor_cores(limits):

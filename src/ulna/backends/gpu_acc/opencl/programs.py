@@ -123,7 +123,7 @@ def load(device: Device, code: ProgramCode) -> BuiltProgram:
 
 
 def _from_binary_or_source(device: Device, code: ProgramCode) -> BuiltProgram:
-    options = "-cl-std=CL1.2 -w" + " -cl-fp32-correctly-rounded-divide-sqrt" * device.limits.divides_exactly
+    options = intrinsics.build_options(device.limits)
     key = "\n".join([device.identity, options, code.source])
     if binary := code.binary or cache.read("opencl", key):
         try:

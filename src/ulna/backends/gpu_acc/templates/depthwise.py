@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from dataclasses import dataclass
 
 from ulna.backends.gpu_acc.codegen.elements import Epilogue, Lanes, is_aligned, load_padded, load_run, widened
@@ -64,7 +65,7 @@ class Depthwise:
         assert isinstance(product.op, ops.Conv)
         window, source, weights = product.op.window, product.left, product.right.buffer
         image, y, x, channel = corner
-        type_, multiply_add = ("int", "mad24") if source.buffer.dtype in BYTES else ("float", "fma")
+        type_, multiply_add = ("int", "mad24") if source.buffer.dtype in BYTES else ("float", "MAD")
         patch = list(itertools.product(range(self.height), range(self.width)))
         sums = {place: [code.let(type_, 0) for _ in range(self.lanes)] for place in patch}
 
@@ -85,12 +86,16 @@ class Depthwise:
                     for total, value, factor in zip(sums[i, j], values, factors, strict=True):
                         code.do(f"{total} = {multiply_add}({value}, {factor}, {total});")
 
-        if window.size[0] <= _UNROLLED_ROWS:
+        # AMD's compiler loads all the taps that are written out before it uses any: an input and a weight for each.
+        budget = code.limits.register_budget
+        is_tight = budget is not None and 2 * math.prod(window.size) * self.lanes > budget
+        if window.size[0] <= _UNROLLED_ROWS and not is_tight:
             for number in range(window.size[0]):
                 add_row(number)
         else:
             parts = [each for line in sums.values() for each in line]
-            with summing(code, PRODUCTS, type_, parts, [Range(window.size[0])], terms=window.size[1]) as (counter,):
+            rows = Range(window.size[0], unroll=1 if is_tight else None)
+            with summing(code, PRODUCTS, type_, parts, [rows], terms=window.size[1]) as (counter,):
                 add_row(counter)
         return sums
 
@@ -110,10 +115,12 @@ def schedules(kernel: Kernel, limits: DeviceLimits) -> list[Depthwise]:
 
     The likeliest has the largest patch that leaves enough items to fill the device, and needs few registers.
     """
-    assert kernel.product is not None
+    assert kernel.product is not None and isinstance(kernel.product.op, ops.Conv)
+    is_strided = max(kernel.product.op.window.strides) > 1  # its outputs share few inputs, so a patch holds more
+    has_room = limits.has_local_memory and not (limits.register_budget and is_strided)
     widths = lane_counts(kernel.product)
     spare = typical(dims.product(kernel.shape)) // (widths[0] * max(limits.compute_units, 1) * ITEMS_PER_UNIT)
-    best = max(min(spare, 4 if limits.has_local_memory else 2), 1)
+    best = max(min(spare, 4 if has_room else 2), 1)
     height, width = (dims.bounds(size)[1] for size in kernel.shape[1:3])
     patches = [(h, w) for h, w in _PATCHES if h <= max(height, 1) and w <= max(width, 1)]
     patches.sort(key=lambda patch: (patch[0] * patch[1] > best, abs(patch[0] * patch[1] - best)))

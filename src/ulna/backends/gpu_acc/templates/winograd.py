@@ -171,7 +171,7 @@ def _plain_sums(code: KernelBuilder, product: Product, place: Sequence[Index], l
         (value,) = elements.load_padded(code, product.left, pixel, 1)
         factors = elements.evaluate(code, load(weights), Point([down, across, channel, column], lanes))
         factors = elements.widened(code, factors, weights.buffer.dtype)
-        code.assign(totals, [f"fma({value}, {each}, {total})" for each, total in zip(factors, totals, strict=True)])
+        code.assign(totals, [f"MAD({value}, {each}, {total})" for each, total in zip(factors, totals, strict=True)])
     return totals
 
 
@@ -187,5 +187,5 @@ def _weighted(code: KernelBuilder, terms: Iterable[tuple[float, Lanes]]) -> Lane
     (factor, totals), *rest = sorted(terms, key=lambda term: term[0] != 1)
     totals = [each if factor == 1 else f"{each} * {float(factor).hex()}f" for each in totals]
     for factor, values in rest:
-        totals = [f"fma({x}, {float(factor).hex()}f, {total})" for x, total in zip(values, totals, strict=True)]
+        totals = [f"MAD({x}, {float(factor).hex()}f, {total})" for x, total in zip(values, totals, strict=True)]
     return [code.let("float", each) for each in totals]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from ulna.backends.gpu_acc.codegen.dots import VECTOR, Dot
 from ulna.backends.gpu_acc.opencl.device import DeviceLimits
@@ -13,6 +13,7 @@ from ulna.backends.gpu_acc.opencl.launches import power_of_two
 from ulna.backends.gpu_acc.templates.matmul.estimates import Problem, cycles
 from ulna.backends.gpu_acc.templates.matmul.gemm import UNROLLED_SUMS, Direct, Staged
 from ulna.backends.gpu_acc.templates.matmul.sums import Tile
+from ulna.compiler.fusion.summation import PRODUCTS
 
 OFFERED = 32
 _OF_A_KIND = 3
@@ -37,23 +38,55 @@ def adaptive(problem: Problem, dot: Dot, limits: DeviceLimits) -> list[Direct]:
     if dot.is_shared:
         return [Direct(Tile(dot, rows, 1, 1, 1), split_lanes) for rows in (2, 4)]
     across = power_of_two(min(-(-problem.columns // VECTOR), _LINE_VECTORS, limits.axis_sizes[0], limits.largest_group))
-    return [
-        Direct(Tile(dot, rows, 1, 1, across), split_lanes)
-        for rows in dict.fromkeys(min(n, problem.rows) for n in (4, 2))
-    ]
+    heights = dict.fromkeys(min(n, problem.rows) for n in (4, 2))
+    small = (Direct(Tile(dot, rows, 1, 1, across), split_lanes) for rows in heights)
+    return sorted(small, key=lambda each: not _is_within_budget(problem, each, limits))
 
 
 @functools.lru_cache(256)
 def ranked(problem: Problem, dots: tuple[Dot, ...], limits: DeviceLimits) -> tuple[Direct | Staged, ...]:
+    """List the schedules to offer, likeliest first. Those beyond a register budget are left for the tuner to try."""
     fitting = (each for dot in dots for each in candidates(problem, dot, limits))
+    ordered = sorted(fitting, key=lambda each: cycles(problem, each, limits))
+    if limits.register_budget is None:
+        return tuple(_varied(ordered)[:OFFERED]) or (frugal(problem, dots, limits),)
+    within = _varied(each for each in ordered if _is_within_budget(problem, each, limits))
+    offered = [*within[: OFFERED // 2], frugal(problem, dots, limits), *_varied(ordered)]
+    return tuple(dict.fromkeys(offered))[:OFFERED]
+
+
+def _varied(schedules: Iterable[Direct | Staged]) -> list[Direct | Staged]:
+    """Keep the first few schedules of each kind."""
     kinds: Counter[object] = Counter()
     kept = []
-    for each in sorted(fitting, key=lambda each: cycles(problem, each, limits)):
+    for each in schedules:
         kind = type(each), each.tile.dot, each.tile.rows, each.tile.vectors
         kinds[kind] += 1
         if kinds[kind] <= _OF_A_KIND:
             kept.append(each)
-    return tuple(kept[:OFFERED]) or (frugal(problem, dots, limits),)
+    return kept
+
+
+def _is_within_budget(problem: Problem, schedule: Direct | Staged, limits: DeviceLimits) -> bool:
+    return limits.register_budget is None or _registers(problem, schedule) <= limits.register_budget
+
+
+def _registers(problem: Problem, schedule: Direct | Staged) -> int:
+    """Estimate a work-item's registers, as fitted to what AMD's and Intel's compilers gave for 200 schedules.
+
+    AMD's loads the operands of all the unrolled steps before it multiplies any. Blocked sums, and rows that are more
+    than a vector load, cost up to another register for every sum.
+    """
+    tile, dot = schedule.tile, schedule.tile.dot
+    row_loads = max(dot.words * dot.group // problem.unit, dot.words) if isinstance(schedule, Direct) else dot.words
+    operands = tile.rows * row_loads + dot.words * dot.lanes * tile.vectors
+    is_gathered = problem.unit < VECTOR or problem.depthwise_taps > 0 or (dot.group > 1 and problem.taps > 1)
+    held = tile.sums * (2 if is_gathered or problem.depth > PRODUCTS.plain else 1)
+    if isinstance(schedule, Direct):
+        return held + schedule.unroll * operands + 30
+    group_vectors = VECTOR * tile.items * schedule.split_lanes
+    fetched = sum(-(-size * schedule.depth // group_vectors) for size in (tile.height, tile.width))
+    return held + schedule.steps * operands + 8 * fetched + 10
 
 
 def candidates(problem: Problem, dot: Dot, limits: DeviceLimits) -> Iterator[Direct | Staged]:
