@@ -9,15 +9,19 @@ THREADS ?= 2
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 
-.PHONY: help demo test test-full test-floors lint docs opencl armnn opencv chromium namespaces aarch64 bench clean
+.PHONY: help demo test test-full test-floors test-intel lint docs bench clean
+.PHONY: opencl armnn opencv chromium namespaces aarch64 gpu-compilers intel-runtime
 
 help:
 	@echo "make demo               rank sentences against a query with MiniLM"
 	@echo "make test               ruff, mypy and the tests; set ULNA_TEST_MODELS to test whole models too"
-	@echo "make test-full          the same, with every seeded case, the install tests, a browser, Ray, SmolLM2 and test-floors"
+	@echo "make test-full          the same, with every seeded case, the install tests, a browser, Ray, SmolLM2,"
+	@echo "                        Intel's and AMD's GPU compilers, test-intel and test-floors"
+	@echo "make test-intel         GpuAcc's tests on Intel's CPU runtime; needs micromamba"
 	@echo "make test-floors        some tests on the lowest version of each dependency; needs Python 3.11"
 	@echo "make lint               ruff and mypy alone"
 	@echo "make aarch64            unpack qemu, llvm-mca and an AArch64 Python, for Arm's tests"
+	@echo "make gpu-compilers      unpack Intel's and AMD's GPU compilers, for tests/vendors"
 	@echo "make docs               write docs/operators.md and docs/network.md from the source"
 	@echo "make bench MODELS=DIR   time Ulna beside LiteRT, ONNX Runtime and OpenVINO"
 	@echo "make clean              remove the virtual environment and the tools' caches"
@@ -30,7 +34,17 @@ test: lint opencl armnn opencv aarch64
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 test-full: export ULNA_TEST_FULL = 1
-test-full: chromium namespaces $(VENV)/has-ray test test-floors
+test-full: chromium namespaces gpu-compilers $(VENV)/has-ray test test-intel test-floors
+
+# Unlike PoCL, this driver has half arithmetic and int8 dot products, and claims no fma. It is the only one that the
+# tests can see, and needs the libstdc++ that came with it. They take the sample of cases that `make test` does.
+INTEL = $(ULNA_VENDORS)/runtime
+ON_INTEL = OCL_ICD_VENDORS=$(INTEL)/etc/OpenCL/vendors LD_LIBRARY_PATH=$(INTEL)/lib ULNA_OPENCL_DEVICE=cpu ULNA_TEST_FULL=
+test-intel: intel-runtime $(VENV)/has-test
+	@if [ ! -e $(INTEL)/installed ]; then echo "Skipped the tests on Intel's CPU runtime"; [ -z "$$CI" ]; exit; fi; \
+	$(ON_INTEL) $(BIN)/python -c 'from ulna.backends.gpu_acc import open_device; print(open_device(None).identity)' && \
+	$(ON_INTEL) $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal \
+		-k "(gpu_acc or GpuAcc) and not oclgrind" tests/backends tests/compiler tests/importers tests/layers tests/models
 
 # Between them these use every dependency: NumPy, onnx and ml_dtypes; llvmlite; pyopencl; Pillow, soundfile and soxr;
 # platformdirs and filelock.
@@ -78,6 +92,17 @@ aarch64: $(ULNA_AARCH64)/installed
 $(ULNA_AARCH64)/installed: tests/aarch64/install.sh constraints.txt | $(VENV)/has-test
 	@$< $(@D) $(BIN)/python || echo "Arm's tests need Debian 12's packages: see docs/arm.md"
 
+# Other vendors' compilers and drivers, for x86-64. Without them their tests skip, except in CI.
+export ULNA_VENDORS ?= $(abspath .vendors)
+gpu-compilers: $(ULNA_VENDORS)/compilers/installed
+$(ULNA_VENDORS)/compilers/installed: tests/vendors/install_compilers.sh
+	@$< $(@D) || echo "Intel's and AMD's GPU compilers need Debian 12's packages, on x86-64"
+
+intel-runtime: $(INTEL)/installed
+$(INTEL)/installed:
+	@rm -rf $(@D) && micromamba create --yes --quiet --prefix $(@D) --override-channels --channel conda-forge \
+		intel-opencl-rt=2026.2 && touch $@ || echo "Intel's CPU runtime needs micromamba, on x86-64"
+
 lint: $(VENV)/has-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -92,7 +117,7 @@ bench: $(if $(MODELS),$(VENV)/has-benchmark)
 	$(BIN)/python -m benchmarks.latency "$(MODELS)" --threads $(THREADS) --openvino --mark minilm_int8
 
 clean:
-	rm -rf .venv .aarch64 .mypy_cache .pytest_cache .ruff_cache .hypothesis
+	rm -rf .venv .aarch64 .vendors .mypy_cache .pytest_cache .ruff_cache .hypothesis
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
