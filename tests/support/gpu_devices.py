@@ -7,6 +7,7 @@ import pyopencl as cl
 from ulna.backends.gpu_acc.opencl.device import limits_of
 
 AMD, INTEL, NVIDIA = 0x1002, 0x8086, 0x10DE
+_GLOBAL = cl.device_local_mem_type.GLOBAL
 _FUSED = cl.device_fp_config.FMA | cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
 
 
@@ -36,7 +37,7 @@ def listed(name, units, vendor_id=0, *, platform="Vendor", is_integrated=False, 
 
 
 def on_mesa(name, units, vendor_id=0, **others):
-    denials = {"local_mem_type": cl.device_local_mem_type.GLOBAL, "single_fp_config": 0}
+    denials = {"local_mem_type": _GLOBAL, "single_fp_config": 0}
     return listed(name, units, vendor_id, platform="rusticl", **denials, **others)
 
 
@@ -48,9 +49,9 @@ DEVICES = {
     "RX 6800 XT": listed("gfx1030", 36, AMD, version="OpenCL 2.0"),
     "RX 6800 XT on Mesa": on_mesa("AMD Radeon RX 6800 XT (radeonsi, navi21)", 72, AMD),
     "GT 1030": listed("NVIDIA GeForce GT 1030", 3, NVIDIA, extensions=""),
-    "Mali-G610": listed("Mali-G610 r0p0", 4, is_integrated=True, local_mem_type=cl.device_local_mem_type.GLOBAL),
+    "Mali-G610": listed("Mali-G610 r0p0", 4, is_integrated=True, local_mem_type=_GLOBAL),
     "Mali-G610 on Mesa": on_mesa("Mali-G610 (Panfrost)", 4, is_integrated=True),
-    "PoCL": listed("pthread", 64, INTEL, is_integrated=True, type=cl.device_type.CPU),
-    "llvmpipe": on_mesa("llvmpipe", 8, 0x10005, is_integrated=True, type=cl.device_type.CPU),
+    "PoCL": listed("pthread", 64, INTEL, is_integrated=True, type=cl.device_type.CPU, local_mem_type=_GLOBAL),
+    "llvmpipe": on_mesa("llvmpipe", 8, is_integrated=True, type=cl.device_type.CPU),
 }
 LIMITS = {name: limits_of(each) for name, each in DEVICES.items()}

@@ -56,7 +56,7 @@ def test_no_kernel_spills_or_exceeds_the_budget_on_amd(gpu, chip, model):
 
 
 def test_both_compilers_would_report_a_spill():
-    sums = range(300)
+    sums = range(280)
     lines = [*(f"float s{i} = x[at + {i}];" for i in sums), "for (int i = 0; i < n; i++) {"]
     lines += [*(f"s{i} = MAD(s{i}, x[at + i], s{(i + 1) % len(sums)});" for i in sums), "}"]
     lines += [f"x[at + {i}] = s{i};" for i in sums]

@@ -14,7 +14,7 @@ EXPECTED = {  # compute units, local memory, register budget, fma
     "GT 1030": (3, True, None, True),
     "Mali-G610": (2, False, None, True),
     "Mali-G610 on Mesa": (2, False, None, False),
-    "PoCL": (64, True, None, True),
+    "PoCL": (64, False, None, True),
     "llvmpipe": (8, False, None, False),
 }
 

@@ -122,6 +122,18 @@ def test_the_untuned_schedule_follows_from_the_device(limits, precision, content
     assert limits is not MALI or not any("local" in each.code.text() for each in routines)
 
 
+@pytest.mark.parametrize(
+    "content",
+    [convolution(1, 1), convolution(1, 3), separable(32)[0]],
+    ids=["product", "winograd", "depthwise"],
+)
+def test_no_kernel_calls_fma_on_a_device_that_would_emulate_it(content):
+    limits = LIMITS["Iris Xe on Mesa"]
+    texts = [each.code.text() for each in routines_for(content, limits, "float16")]
+    assert any("MAD(" in each or "DOT_HALVES(" in each for each in texts)
+    assert not any("fma(" in each for each in [intrinsics.preamble(limits), *texts])
+
+
 def test_tiles_beyond_a_register_budget_are_left_for_the_tuner():
     problem = Problem(batches=1, rows=25088, depth=512, columns=512, taps=1, unit=4)
     sums = [each.tile.sums for each in tiles.ranked(problem, (dots.FLOATS,), LIMITS["RX 6800 XT"])]

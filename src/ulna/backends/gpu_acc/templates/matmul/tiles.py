@@ -81,7 +81,8 @@ def _registers(problem: Problem, schedule: Direct | Staged) -> int:
     row_loads = max(dot.words * dot.group // problem.unit, dot.words) if isinstance(schedule, Direct) else dot.words
     operands = tile.rows * row_loads + dot.words * dot.lanes * tile.vectors
     is_gathered = problem.unit < VECTOR or problem.depthwise_taps > 0 or (dot.group > 1 and problem.taps > 1)
-    held = tile.sums * (2 if is_gathered or problem.depth > PRODUCTS.plain else 1)
+    zero_points = 2 * tile.rows * (dot.group > 1)
+    held = tile.sums + (tile.sums if is_gathered or problem.depth > PRODUCTS.plain else zero_points)
     if isinstance(schedule, Direct):
         return held + schedule.unroll * operands + 30
     group_vectors = VECTOR * tile.items * schedule.split_lanes
