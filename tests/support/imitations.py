@@ -45,7 +45,40 @@ WARP_STEP(step_int, int, DOT4)
   c0 = c.s0; c1 = c.s1; c2 = c.s2; c3 = c.s3; }
 #define MMA_HALVES(c0, c1, c2, c3, a0, a1, a2, a3, b0, b1) MMA(float, c0, c1, c2, c3, a0, a1, a2, a3, b0, b1)
 #define MMA_BYTES(c0, c1, c2, c3, a0, a1, a2, a3, b0, b1) MMA(int, c0, c1, c2, c3, a0, a1, a2, a3, b0, b1)
+__attribute__((noinline)) float shuffle_xor(local int* all, float x, int bits) {
+  int seat = get_local_id(1) * get_local_size(0) + get_local_id(0);
+  all[seat] = as_int(x);
+  barrier(CLK_LOCAL_MEM_FENCE);
+  x = as_float(all[seat ^ bits]);
+  barrier(CLK_LOCAL_MEM_FENCE);
+  return x;
+}
+#define SHUFFLE_XOR(x, bits) shuffle_xor(exchange, x, bits)
+#define HALF_PAIR(a, b) ((uint)TO_HALF(a) | (uint)TO_HALF(b) << 16)
+#define ROUGH_EXP2 exp2
 """
+
+# A copy spoils its target at once, and delivers only when it is awaited.
+_COPIES = """
+typedef struct { local int4* to[128]; global const int4* from[128]; int batch[128], begun, done, batches; } Copies;
+__attribute__((noinline)) void copy_async(Copies* c, local int4* to, global const int4* from) {
+  int at = c->begun++ % 128;
+  c->to[at] = to, c->from[at] = from, c->batch[at] = c->batches;
+  *to = -1;
+}
+__attribute__((noinline)) void await_copies(Copies* c, int left) {
+  for (; c->done < c->begun && c->batch[c->done % 128] < c->batches - left; c->done++)
+    *c->to[c->done % 128] = *c->from[c->done % 128];
+}
+#define COPY_ASYNC(to, from) copy_async(&copies, (local int4*)(to), (global const int4*)(from))
+#define COMMIT_COPIES() copies.batches++
+#define AWAIT_COPIES(left) await_copies(&copies, left)
+"""
+
+_DECLARATIONS = {
+    ("MMA_", "SHUFFLE_"): "local int exchange[6 * 256];",
+    ("COPY_ASYNC",): "Copies copies; copies.begun = copies.done = copies.batches = 0;",
+}
 
 
 @contextlib.contextmanager
@@ -55,11 +88,13 @@ def imitated():
     limits = open_device(None).limits
     limits = dataclasses.replace(limits, extensions=limits.extensions - {"cl_khr_fp16"}, nvidia_generation=0)
 
-    def with_exchange(code):
-        return text(code).replace("{\n", "{\n  local int exchange[6 * 256];\n", "MMA_" in text(code))
+    def with_declarations(code):
+        source = text(code)
+        needed = [line for names, line in _DECLARATIONS.items() if any(name in source for name in names)]
+        return source.replace("{\n", "\n  ".join(["{", *needed]) + "\n", 1)
 
     with (
-        mock.patch.object(intrinsics, "preamble", lambda _: preamble(limits) + _HALVES + _MMA),
-        mock.patch.object(KernelBuilder, "text", with_exchange),
+        mock.patch.object(intrinsics, "preamble", lambda _: preamble(limits) + _HALVES + _MMA + _COPIES),
+        mock.patch.object(KernelBuilder, "text", with_declarations),
     ):
         yield

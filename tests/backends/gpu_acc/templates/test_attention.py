@@ -1,84 +1,57 @@
+import dataclasses
+
 import pytest
 
 from tests.support import attention
-from tests.support.attention import COLUMNS, model_of, scores_of, shapes
-from tests.support.gpu_chains import FORCED, check, kernels_that_agree
-from tests.support.gpu_templates import gpu_with, load_on
-from tests.support.onnx import floats
-from ulna.backends.gpu_acc.templates import choices
-from ulna.backends.gpu_acc.templates.choices import choices_for
-from ulna.backends.gpu_acc.templates.schedules import BuildContext, likeliest, written
+from tests.support.attention import model_of
+from tests.support.attention_ranges import SIZES
+from tests.support.gpu_attention import FORCED, check
+from tests.support.gpu_routines import H100, MALI, routines_for
+from tests.support.sampling import IS_FULL
 from ulna.ir.dims import Sizes, symbols_of
 
-DESKTOP = {"compute_units": 132, "has_local_memory": True, "local_bytes": 48 * 1024, "group_size": 256}
+
+@pytest.mark.parametrize("name", list(FORCED)[:: 1 if IS_FULL else 3])
+def test_any_queries_see_any_range_of_keys(gpu, name):
+    check(*FORCED[name], SIZES)
 
 
-class OfferedError(Exception):
-    """Ends a load before anything is built."""
+def inside(net, *operands):
+    return attention.plain(net, *map(net.Neg, operands))
 
 
-@pytest.fixture
-def last_choice(gpu, monkeypatch):
-    def offer(program, limits):
-        raise OfferedError(list(choices_for(program, limits))[-1], limits)
-
-    def find(form, sizes, **limits):
-        monkeypatch.setattr(choices, "choices_for", offer)
-        with pytest.raises(OfferedError) as caught:
-            load_on(model_of(form, sizes), gpu_with(**DESKTOP | limits))
-        return caught.value.args
-
-    return find
-
-
-@pytest.mark.parametrize("name", ["quantized, ragged", "through_halves, aligned", "dynamic mask"])
-def test_fused_attention_agrees_with_the_reference(gpu, name):
-    check(*FORCED[name])
-
-
-def test_a_small_attention_is_one_launch(gpu):
-    sizes = shapes(1, 21, 40)
-    content = model_of(attention.plain, sizes)
-    (name,) = kernels_that_agree(load_on(content, gpu_with(**DESKTOP)), content, sizes)
-    assert name.startswith("attention")
+def attention_of(limits, precision, shape):
+    routines = routines_for(model_of(inside, dict.fromkeys("qkv", shape)), limits, precision)
+    return next(each for each in routines if "attention" in str(each.step.kernel)), routines
 
 
 @pytest.mark.parametrize(
-    ("sizes", "limits"),
-    [(shapes(1, 64, 64), {"has_local_memory": False}), (shapes(512, 256, 256), {})],
-    ids=["no local memory", "much work"],
-)
-def test_where_launches_matter_little_fusing_is_left_to_the_tuner(last_choice, sizes, limits):
-    choice, _ = last_choice(attention.plain, sizes, **limits)
-    assert choice.schedules[0] is None
-    assert len(choice.schedules) > 1
-
-
-def constant_values(net, q, k, v):
-    return net.MatMul(net.Softmax(scores_of(net, q, k)), floats(21, COLUMNS))
-
-
-@pytest.mark.parametrize(
-    ("form", "sizes", "limits"),
+    ("limits", "precision", "shape", "expected"),
     [
-        (constant_values, shapes(1, 60, 21), {}),
-        (attention.plain, {**shapes(1, 60, 21), "v": (1, 2, 21, 300)}, {}),
-        (attention.plain, shapes(1, 60, 4000), {}),
-        (attention.plain, shapes(), {"local_bytes": 0}),
-        (attention.plain, shapes(), {"group_size": 1}),
+        (H100, "float32", (16, 6, 1500, 64), "tiled 4x4"),
+        (H100, "float32", (1, 12, 128, 64), "tiled 1x4"),
+        (H100, "float16", (16, 6, 1500, 64), "mma_halves"),
+        (H100, "float16", (16, 6, 1500, 20), "tiled"),
+        (H100, "float32", (1, 2, 300, 256), "streamed"),
+        (MALI, "float16", (1, 6, 197, 64), "streamed"),
+        (dataclasses.replace(H100, local_bytes=0), "float16", (1, 6, 197, 64), "streamed"),
     ],
-    ids=["constant values", "wide values", "too many keys", "no room", "tiny groups"],
+    ids=lambda value: str(value) if isinstance(value, str | tuple) else "",
 )
-def test_a_chain_that_does_not_suit_is_not_offered(last_choice, form, sizes, limits):
-    choice, _ = last_choice(form, sizes, **limits)
-    assert len(choice.kernels) == 1
+def test_the_untuned_schedule_follows_from_the_device(limits, precision, shape, expected):
+    routine, _ = attention_of(limits, precision, shape)
+    assert expected in str(routine.step.kernel)
+    assert ("local" in routine.code.text()) != (expected == "streamed")
 
 
-@pytest.mark.parametrize(("length", "is_fused"), [(512, True), (513, False)])
-def test_scores_take_memory_only_when_they_are_too_long_to_fuse(last_choice, length, is_fused):
-    choice, limits = last_choice(attention.plain, shapes(1, "length", "length"))
-    fused, *apart = written(BuildContext(limits), [choice], likeliest)
-    sizes = Sizes(dict.fromkeys(symbols_of(fused.grid.items), length))
-    assert bool(sizes(fused.grid.items)) == is_fused
-    assert any(sizes(each.grid.items) for each in apart) != is_fused
-    assert sizes(apart[0].code.target.size) == (0 if is_fused else attention.HEADS * length**2)
+@pytest.mark.parametrize("limits", [H100, MALI], ids=["H100", "Mali"])
+@pytest.mark.parametrize("precision", ["float32", "float16"])
+def test_memory_is_linear_in_the_length(limits, precision):
+    _, routines = attention_of(limits, precision, (1, 6, "length", 64))
+
+    def stored(length):
+        buffers = [each.code.target for each in routines]
+        sizes = Sizes({symbol: length for each in buffers for symbol in symbols_of(each.bytes)})
+        return sum(sizes(each.bytes) for each in buffers)
+
+    assert stored(15_000) == 10 * stored(1500)
