@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from tests.support.gpu_devices import LIMITS
-from tests.support.gpu_templates import check
+from tests.support.gpu_templates import check, gpu_with, load_on
+from tests.support.onnx import Net, floats
 from ulna.backends.gpu_acc import open_device
 from ulna.backends.gpu_acc.opencl import buffers, driver, intrinsics, programs
 
@@ -61,3 +62,12 @@ def test_khronos_dot_product_is_declared_where_it_is_the_one_to_use(gpu):
 )
 def test_the_language_is_3_0_only_for_khronos_dot_product(changes, language):
     assert f"-cl-std={language} " in intrinsics.build_options(dataclasses.replace(LIMITS["Iris Xe"], **changes))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_negation_between_barriers_is_each_work_items_own(gpu, dtype):
+    net, x = Net(), floats(64, 16).astype(dtype)
+    fed = net.input("x", x.shape, dtype)
+    content = net.build(y=net.Max(net.Neg(net.ReduceMin(fed, [0])), net.ReduceMax(fed, [0])))
+    found = load_on(content, gpu_with(axis_sizes=(64, 4, 1), compute_units=36)).run(x)["y"]
+    np.testing.assert_array_equal(found, np.abs(x).max(0, keepdims=True))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ulna.backends.gpu_acc.codegen.source import KernelBuilder
+from ulna.backends.gpu_acc.opencl import intrinsics
 from ulna.ir import scalar
 from ulna.ir.scalar import Expr
 from ulna.ir.scalar.dtypes import BOOL, FLOAT32, DType
@@ -71,7 +72,9 @@ def operate(code: KernelBuilder, op: str, dtype: DType, *args: str) -> str:
         return f"({code.type_of(dtype)})({_on_integers(op, dtype, x, y)})"
     if op in ("add", "sub", "mul", "div"):
         return f"{x} {_OPERATORS[op]} {y}"
-    return f"-{x}" if op == "neg" else f"{_RENAMED.get(op, op)}({', '.join(args)})"
+    if op == "neg":
+        return intrinsics.negated(code.limits, code.type_of(dtype), x)
+    return f"{_RENAMED.get(op, op)}({', '.join(args)})"
 
 
 def _on_integers(op: str, dtype: DType, x: str, y: str) -> str:

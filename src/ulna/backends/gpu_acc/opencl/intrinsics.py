@@ -88,6 +88,17 @@ def has_half_arithmetic(limits: DeviceLimits) -> bool:
     return "cl_khr_fp16" in limits.extensions
 
 
+def negated(limits: DeviceLimits, type_: str, x: str) -> str:
+    """Print the negation of a float or a double.
+
+    Intel's CPU runtime 2026.2 may give a whole group one work-item's `-x`, if a barrier lies between it and its use.
+    Its compiler turns every other spelling that was tried back into that.
+    """
+    if not (limits.is_cpu and "cl_intel_vec_len_hint" in limits.extensions):
+        return f"-{x}"
+    return f"copysign({x}, as_{type_}(~as_{'int' if type_ == 'float' else 'long'}({x})))"
+
+
 def _has_arm_dot(limits: DeviceLimits) -> bool:
     return "cl_arm_integer_dot_product_int8" in limits.extensions
 
