@@ -9,6 +9,7 @@ import pytest
 from tests.support.gpu_devices import LIMITS
 from tests.support.gpu_templates import check, gpu_with, load_on
 from tests.support.onnx import Net, floats
+from ulna.backends.cpu_ref import CpuRef
 from ulna.backends.gpu_acc import open_device
 from ulna.backends.gpu_acc.opencl import buffers, driver, intrinsics, programs
 
@@ -69,5 +70,5 @@ def test_a_negation_between_barriers_is_each_work_items_own(gpu, dtype):
     net, x = Net(), floats(64, 16).astype(dtype)
     fed = net.input("x", x.shape, dtype)
     content = net.build(y=net.Max(net.Neg(net.ReduceMin(fed, [0])), net.ReduceMax(fed, [0])))
-    found = load_on(content, gpu_with(axis_sizes=(64, 4, 1), compute_units=36)).run(x)["y"]
+    found = load_on(content, gpu_with(axis_sizes=(64, 4, 1), compute_units=36), CpuRef()).run(x)["y"]
     np.testing.assert_array_equal(found, np.abs(x).max(0, keepdims=True))
