@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.gpu_devices import LIMITS
 from tests.support.gpu_templates import check, gpu_with, load_on
-from tests.support.onnx import Net, floats
+from tests.support.onnx import Net, element_type, floats, one_node
 from ulna.backends.cpu_ref import CpuRef
 from ulna.backends.gpu_acc import open_device
 from ulna.backends.gpu_acc.opencl import buffers, driver, intrinsics, programs
@@ -72,3 +72,10 @@ def test_a_negation_between_barriers_is_each_work_items_own(gpu, dtype):
     content = net.build(y=net.Max(net.Neg(net.ReduceMin(fed, [0])), net.ReduceMax(fed, [0])))
     found = load_on(content, gpu_with(axis_sizes=(64, 4, 1), compute_units=36), CpuRef()).run(x)["y"]
     np.testing.assert_array_equal(found, np.abs(x).max(0, keepdims=True))
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint64])
+def test_floats_saturate_to_each_width_of_integer(gpu, dtype):
+    x = np.float32([np.nan, -np.inf, np.inf, -1e30, 1e30, -129.5, -0.9, 127.9, 255.5, 256, 32768, -32769, 65536])
+    content = one_node("Cast", x, to=element_type(dtype))
+    np.testing.assert_array_equal(gpu.load(content).run(x)["y0"], load_on(content, CpuRef()).run(x)["y0"], strict=True)

@@ -42,7 +42,7 @@ def compute(code: KernelBuilder, expr: Expr, args: list[str]) -> str:
         case "cast" if expr.dtype == BOOL:
             return f"{x} != 0"
         case "cast" if source.kind == "f" and expr.dtype.kind != "f":
-            return f"isnan({x}) ? 0 : convert_{type_}_sat({x})"
+            return f"isnan({x}) ? 0 : {intrinsics.saturated(code.limits, expr.dtype, type_, x)}"
         case "cast":
             return f"({type_}){x}"
         case "from_float16":

@@ -13,8 +13,11 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from ulna.backends.gpu_acc.opencl import tensor_cores
 from ulna.backends.gpu_acc.opencl.device import DeviceLimits
+from ulna.ir.scalar.dtypes import DType
 
 _HALF_CONVERSIONS = """
 float FROM_HALF(ushort bits) { return vload_half(0, (const half*)&bits); }
@@ -97,6 +100,16 @@ def negated(limits: DeviceLimits, type_: str, x: str) -> str:
     if not (limits.is_cpu and "cl_intel_vec_len_hint" in limits.extensions):
         return f"-{x}"
     return f"copysign({x}, as_{type_}(~as_{'int' if type_ == 'float' else 'long'}({x})))"
+
+
+def saturated(limits: DeviceLimits, dtype: DType, type_: str, x: str) -> str:
+    """Print the conversion of a float to an integer, which truncates and saturates.
+
+    Mesa 25.0's compiler for CPUs crashes on `convert_char_sat` of a float, so narrow types are clamped as `int`s.
+    """
+    if dtype.itemsize >= 4 or limits.nvidia_generation:
+        return f"convert_{type_}_sat({x})"
+    return f"({type_})clamp(convert_int_sat({x}), {np.iinfo(dtype).min}, {np.iinfo(dtype).max})"
 
 
 def _has_arm_dot(limits: DeviceLimits) -> bool:
