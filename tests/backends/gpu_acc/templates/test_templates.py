@@ -11,6 +11,7 @@ from tests.support.gpu_routines import H100, routines_for
 from tests.support.gpu_templates import CASES, check
 from tests.support.imitations import imitated
 from tests.support.onnx import Net
+from tests.support.sampling import IS_FULL
 from tests.support.targets import lacking
 from ulna.backends.gpu_acc import open_device
 from ulna.backends.gpu_acc.opencl.tensor_cores import has_tensor_cores
@@ -45,6 +46,16 @@ def test_oclgrind_finds_nothing_wrong_in_any_template(under_oclgrind):
 @pytest.mark.parametrize("module", ["gpu_attention", "gpu_chains"])
 def test_oclgrind_finds_nothing_wrong_in_attention(under_oclgrind, module):
     result = under_oclgrind("-m", f"tests.support.{module}")
+    assert (result.stderr, result.returncode, result.stdout) == ("", 0, "Oclgrind Simulator\n")
+
+
+def test_oclgrind_finds_nothing_wrong_in_packed_products(under_oclgrind):
+    result = under_oclgrind("-m", "tests.support.gpu_packed", *([] if IS_FULL else ["ragged, with zero points"]))
+    assert (result.stderr, result.returncode, result.stdout) == ("", 0, "Oclgrind Simulator\n")
+
+
+def test_oclgrind_finds_nothing_wrong_in_updates_side_by_side(under_oclgrind):
+    result = under_oclgrind("-m", "tests.support.gpu_updates")
     assert (result.stderr, result.returncode, result.stdout) == ("", 0, "Oclgrind Simulator\n")
 
 
