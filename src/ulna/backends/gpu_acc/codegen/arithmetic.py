@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ulna.backends.gpu_acc.codegen.source import KernelBuilder
+from ulna.backends.gpu_acc.opencl import intrinsics
 from ulna.ir import scalar
 from ulna.ir.scalar import Expr
 from ulna.ir.scalar.dtypes import BOOL, FLOAT32, DType
@@ -12,7 +13,7 @@ from ulna.ir.scalar.halves import expand_cast
 
 _OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "rem": "%", "and": "&", "or": "|", "xor": "^"}
 _COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
-_RENAMED = {"abs": "fabs", "rem": "fmod", "muladd": "fma"}
+_RENAMED = {"abs": "fabs", "rem": "fmod", "muladd": "MAD"}
 """The other functions of floats have their OpenCL names already."""
 
 
@@ -41,7 +42,7 @@ def compute(code: KernelBuilder, expr: Expr, args: list[str]) -> str:
         case "cast" if expr.dtype == BOOL:
             return f"{x} != 0"
         case "cast" if source.kind == "f" and expr.dtype.kind != "f":
-            return f"isnan({x}) ? 0 : convert_{type_}_sat({x})"
+            return f"isnan({x}) ? 0 : {intrinsics.saturated(code.limits, expr.dtype, type_, x)}"
         case "cast":
             return f"({type_}){x}"
         case "from_float16":
@@ -71,7 +72,9 @@ def operate(code: KernelBuilder, op: str, dtype: DType, *args: str) -> str:
         return f"({code.type_of(dtype)})({_on_integers(op, dtype, x, y)})"
     if op in ("add", "sub", "mul", "div"):
         return f"{x} {_OPERATORS[op]} {y}"
-    return f"-{x}" if op == "neg" else f"{_RENAMED.get(op, op)}({', '.join(args)})"
+    if op == "neg":
+        return intrinsics.negated(code.limits, code.type_of(dtype), x)
+    return f"{_RENAMED.get(op, op)}({', '.join(args)})"
 
 
 def _on_integers(op: str, dtype: DType, x: str, y: str) -> str:
