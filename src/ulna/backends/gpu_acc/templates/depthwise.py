@@ -28,7 +28,9 @@ from ulna.ir.scalar.dtypes import BYTES
 _WIDEST_WINDOW = 11
 """The taps of a row are written out."""
 
-_UNROLLED_ROWS = 5
+_UNROLLED_ROWS, _UNROLLED_ROWS_ALONE = 5, 7
+"""Single outputs are chosen where items are few, and those would wait for each row of a loop in turn."""
+
 _PATCHES = ((1, 1), (1, 2), (2, 2), (1, 4), (4, 1), (4, 2))
 
 
@@ -89,7 +91,7 @@ class Depthwise:
         # AMD's compiler loads all the taps that are written out before it uses any: an input and a weight for each.
         budget = code.limits.register_budget
         is_tight = budget is not None and 2 * math.prod(window.size) * self.lanes > budget
-        if window.size[0] <= _UNROLLED_ROWS and not is_tight:
+        if window.size[0] <= (_UNROLLED_ROWS if len(patch) > 1 else _UNROLLED_ROWS_ALONE) and not is_tight:
             for number in range(window.size[0]):
                 add_row(number)
         else:
@@ -123,5 +125,6 @@ def schedules(kernel: Kernel, limits: DeviceLimits) -> list[Depthwise]:
     best = max(min(spare, 4 if has_room else 2), 1)
     height, width = (dims.bounds(size)[1] for size in kernel.shape[1:3])
     patches = [(h, w) for h, w in _PATCHES if h <= max(height, 1) and w <= max(width, 1)]
-    patches.sort(key=lambda patch: (patch[0] * patch[1] > best, abs(patch[0] * patch[1] - best)))
+    is_looped = kernel.product.op.window.size[0] > _UNROLLED_ROWS  # so only outputs in one row share their inputs
+    patches.sort(key=lambda p: (p[0] * p[1] > best, abs(p[0] * p[1] - best), p[0] * is_looped))
     return [Depthwise(*patch, lanes) for lanes in widths for patch in patches]
