@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from tests.support.gpu_devices import LIMITS
+from tests.support.gpu_routines import H100, MALI, routines_for
 from tests.support.gpu_schedules import FORCED, check, separable, through_halves
 from tests.support.gpu_templates import gpu_with, load_on, plain, quantized
 from tests.support.imitations import imitated
@@ -20,20 +21,10 @@ from ulna.backends.cpu_ref import CpuRef
 from ulna.backends.gpu_acc import open_device
 from ulna.backends.gpu_acc.codegen import dots
 from ulna.backends.gpu_acc.opencl import intrinsics
-from ulna.backends.gpu_acc.opencl.device import DeviceLimits
 from ulna.backends.gpu_acc.templates import choices
 from ulna.backends.gpu_acc.templates.matmul import tiles
 from ulna.backends.gpu_acc.templates.matmul.estimates import Problem
-from ulna.backends.gpu_acc.templates.schedules import BuildContext, likeliest, written
-from ulna.compiler.assignment import Assignment
-from ulna.compiler.fusion import fuse
-from ulna.compiler.fusion.mixed_precision import in_mixed_precision
-from ulna.compiler.pipeline import optimize
-from ulna.importers.model_file import ModelFile
 from ulna.ir.dims import Sizes, symbols_of
-
-H100 = DeviceLimits(132, 1024, (1024, 1024, 64), 48 * 1024, 2**34, frozenset(), True, True, False, 90)
-MALI = DeviceLimits(4, 384, (256, 256, 256), 32 * 1024, 2**30, frozenset(["cl_khr_fp16"]), False, False, True, 0)
 
 ONE_OF_EACH = {name.split(", ", 1)[1].split(" /")[0]: name for name in FORCED}
 """Oclgrind runs the whole table. A real driver is much slower to build them."""
@@ -87,13 +78,6 @@ def test_weights_for_each_head_meet_a_dynamic_batch(gpu, dtype):
     np.testing.assert_array_equal(found, x.astype(np.int32) @ weights.astype(np.int32))
 
 
-def routines_for(content, limits, precision="float32"):
-    ((_, part),) = Assignment(optimize(ModelFile(content).read()), [CpuRef()]).partitions()
-    program = fuse(part.inputs, part.nodes, part.outputs)
-    offered = choices.choices_for(in_mixed_precision(program) if precision == "float16" else program, limits)
-    return list(written(BuildContext(limits), offered, likeliest))
-
-
 def convolution(batch, window):
     net = Net()
     return net.build(y=net.Conv(net.Neg(net.input("x", (batch, 128, 28, 28))), floats(128, 128, window, window)))
@@ -102,7 +86,9 @@ def convolution(batch, window):
 @pytest.mark.parametrize(
     ("limits", "precision", "content", "expected"),
     [
-        (H100, "float32", convolution(32, 1), "staged fma"),
+        (H100, "float32", convolution(32, 1), "pipelined fma"),
+        (H100, "float16", convolution(32, 1), "pipelined mma_halves"),
+        (dataclasses.replace(H100, nvidia_generation=75), "float32", convolution(32, 1), "staged fma"),
         (H100, "float32", convolution(32, 3), "winograd"),
         (H100, "float16", convolution(32, 3), "mma_halves"),
         (H100, "float32", separable(32)[0], "depthwise and conv"),
@@ -168,10 +154,11 @@ def test_operands_that_turn_out_empty_are_not_staged(depth, expected):
     ("limits", "precision", "content", "target", "instruction"),
     [
         (MALI, "float16", convolution(1, 3), "spir64", "Dv4_Dh"),
+        (H100, "float16", convolution(32, 1), "nvptx64-nvidia-nvcl", "cp.async"),
         (H100, "float16", convolution(1, 3), "nvptx64-nvidia-nvcl", "m16n8k16"),
         (H100, "float32", quantized("MatMul", (512, 512), (512, 512))[0], "nvptx64-nvidia-nvcl", "m16n8k32"),
     ],
-    ids=["half arithmetic", "tensor halves", "tensor bytes"],
+    ids=["half arithmetic", "asynchronous copies", "tensor halves", "tensor bytes"],
 )
 def test_instructions_that_no_test_device_has_do_compile(limits, precision, content, target, instruction):
     clang = next(filter(None, map(shutil.which, ["clang", *(f"clang-{n}" for n in range(21, 13, -1))])), None)
