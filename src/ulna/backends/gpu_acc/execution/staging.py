@@ -16,10 +16,10 @@ import pyopencl as cl
 from ulna.backends.gpu_acc.opencl.buffers import bytes_of
 from ulna.ir.scalar.dtypes import UINT8, Array
 
-_PIECE_BYTES = 2**22
-_PIECES = 4
+_PIECE_BYTES = 2**21
+_PIECES = 8
 _MOST_THREADS = 8
-"""These three were fitted to 19 MB on an H100 with 16 cores."""
+"""These three were fitted to arrays of 2 to 37 MB on an H100 with 16 cores."""
 
 
 class Pinned:
