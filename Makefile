@@ -37,14 +37,16 @@ test-full: export ULNA_TEST_FULL = 1
 test-full: chromium namespaces gpu-compilers $(VENV)/has-ray test test-intel test-floors
 
 # Unlike PoCL, this driver has half arithmetic and int8 dot products, and claims no fma. It is the only one that the
-# tests can see, and needs the libstdc++ that came with it. They take the sample of cases that `make test` does.
+# tests can see, and needs the libstdc++ that came with it. It takes all GpuAcc's own cases, and a sample of the rest.
 INTEL = $(ULNA_VENDORS)/runtime
-ON_INTEL = OCL_ICD_VENDORS=$(INTEL)/etc/OpenCL/vendors LD_LIBRARY_PATH=$(INTEL)/lib ULNA_OPENCL_DEVICE=cpu ULNA_TEST_FULL=
+ON_INTEL = OCL_ICD_VENDORS=$(INTEL)/etc/OpenCL/vendors LD_LIBRARY_PATH=$(INTEL)/lib ULNA_OPENCL_DEVICE=cpu
+PYTEST_ON_INTEL = $(ON_INTEL) $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 test-intel: intel-runtime $(VENV)/has-test
 	@if [ ! -e $(INTEL)/installed ]; then echo "Skipped the tests on Intel's CPU runtime"; [ -z "$$CI" ]; exit; fi; \
 	$(ON_INTEL) $(BIN)/python -c 'from ulna.backends.gpu_acc import open_device; print(open_device(None).identity)' && \
-	$(ON_INTEL) $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal \
-		-k "(gpu_acc or GpuAcc) and not oclgrind" tests/backends tests/compiler tests/importers tests/layers tests/models
+	ULNA_TEST_FULL=1 $(PYTEST_ON_INTEL) -k "not oclgrind" tests/backends/gpu_acc && \
+	ULNA_TEST_FULL= $(PYTEST_ON_INTEL) -k GpuAcc --ignore tests/backends/gpu_acc \
+		tests/backends tests/compiler tests/importers tests/layers tests/models
 
 # Between them these use every dependency: NumPy, onnx and ml_dtypes; llvmlite; pyopencl; Pillow, soundfile and soxr;
 # platformdirs and filelock.

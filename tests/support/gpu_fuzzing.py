@@ -35,8 +35,13 @@ class Products(ExtremeValues):
         return RandomGraph.values(self, *shape, scale=scale)
 
     def add_attention(self, x):
-        """Its scores are kept of the order of 1, since a softmax magnifies their error."""
-        return super().add_attention(Tensor(self.net.Mul(self.net.Tanh(x.name), 0.5), x.shape))
+        """Scores stay of the order of 1, since a softmax magnifies their error. Quantized products get integers."""
+        require(x.rank >= 2 and x.shape[-2].max() <= 100)
+        x = self.rounded(Tensor(self.net.Mul(self.net.Tanh(x.name), 0.5), x.shape))
+        keys = self.net.Transpose(x.name, perm=[*range(x.rank - 2), x.rank - 1, x.rank - 2])
+        scores = self.net.Add(self.net.MatMul(x.name, keys), self.operand(x.shape[-2:-1]).name)
+        weights = self.rounded(Tensor(self.net.Softmax(scores, axis=-1), x.with_axis(x.rank - 1, x.shape[-2])))
+        return Tensor(self.net.MatMul(weights.name, x.name), x.shape)
 
     def add_separable(self, x):
         require(x.rank == 4 and has_channels(x))
