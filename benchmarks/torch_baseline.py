@@ -9,8 +9,11 @@ from torch import nn
 from torch.nn.utils import fuse_conv_bn_eval
 
 from benchmarks.engines import Feeds, Outputs
+from benchmarks.timing import median_ms
 
 _WARM_UP_RUNS = 3
+_THREADS, _TRIAL_SECONDS = (1, 4, 8, 12), 0.05
+"""The copies to and from pinned memory get whichever number of threads is fastest."""
 
 
 def _as_input(x: torch.Tensor, dtype: torch.dtype, layout: torch.memory_format = torch.preserve_format) -> torch.Tensor:
@@ -78,6 +81,11 @@ class CudaGraph:
             self._results = self._forward()
         self._pinned_inputs = [torch.empty_like(each, device="cpu").pin_memory() for each in self._inputs]
         self._pinned_results = torch.empty(self._results.shape, pin_memory=True)
+        torch.set_num_threads(min(_THREADS, key=lambda count: self._pinned_ms(feeds, count)))
+
+    def _pinned_ms(self, feeds: Feeds, threads: int) -> float:
+        torch.set_num_threads(threads)
+        return median_ms(self.run_pinned, feeds, _TRIAL_SECONDS)
 
     def _forward(self) -> torch.Tensor:
         return self._network(*(_as_input(each, self._dtype, self._layout) for each in self._inputs)).float()
