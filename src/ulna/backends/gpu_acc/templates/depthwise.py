@@ -28,9 +28,7 @@ from ulna.ir.scalar.dtypes import BYTES
 _WIDEST_WINDOW = 11
 """The taps of a row are written out."""
 
-_UNROLLED_ROWS, _UNROLLED_ROWS_ALONE = 5, 7
-"""Single outputs are chosen where items are few, and those would wait for each row of a loop in turn."""
-
+_UNROLLED_ROWS = 5
 _PATCHES = ((1, 1), (1, 2), (2, 2), (1, 4), (4, 1), (4, 2))
 
 
@@ -91,7 +89,7 @@ class Depthwise:
         # AMD's compiler loads all the taps that are written out before it uses any: an input and a weight for each.
         budget = code.limits.register_budget
         is_tight = budget is not None and 2 * math.prod(window.size) * self.lanes > budget
-        if window.size[0] <= (_UNROLLED_ROWS if len(patch) > 1 else _UNROLLED_ROWS_ALONE) and not is_tight:
+        if window.size[0] <= _UNROLLED_ROWS and not is_tight:
             for number in range(window.size[0]):
                 add_row(number)
         else:
