@@ -7,6 +7,7 @@ from unittest import mock
 from ulna.backends.gpu_acc.codegen.source import KernelBuilder
 from ulna.backends.gpu_acc.opencl import intrinsics
 from ulna.backends.gpu_acc.opencl.device import open_device
+from ulna.backends.gpu_acc.opencl.tensor_cores import ROUGH_ERF, has_tensor_cores
 
 _HALVES = """
 float4 DOT_HALVES(ushort8 row, ushort16 upper, ushort16 lower) {
@@ -82,6 +83,13 @@ _DECLARATIONS = {
 
 
 @contextlib.contextmanager
+def imitated_if_missing():
+    """Use the stand-ins unless the device has tensor cores."""
+    with contextlib.nullcontext() if has_tensor_cores(open_device(None).limits) else imitated():
+        yield
+
+
+@contextlib.contextmanager
 def imitated():
     """Programs are built for the real device, with the stand-ins. A group's warps must take equally many steps."""
     preamble, text = intrinsics.preamble, KernelBuilder.text
@@ -94,7 +102,7 @@ def imitated():
         return source.replace("{\n", "\n  ".join(["{", *needed]) + "\n", 1)
 
     with (
-        mock.patch.object(intrinsics, "preamble", lambda _: preamble(limits) + _HALVES + _MMA + _COPIES),
+        mock.patch.object(intrinsics, "preamble", lambda _: preamble(limits) + _HALVES + _MMA + _COPIES + ROUGH_ERF),
         mock.patch.object(KernelBuilder, "text", with_declarations),
     ):
         yield

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 import random
 import shutil
 import subprocess
@@ -13,7 +14,7 @@ from tests.support.gpu_devices import LIMITS
 from tests.support.gpu_routines import H100, MALI, routines_for
 from tests.support.gpu_schedules import FORCED, check, separable, through_halves
 from tests.support.gpu_templates import gpu_with, load_on, plain, quantized
-from tests.support.imitations import imitated
+from tests.support.imitations import imitated, imitated_if_missing
 from tests.support.onnx import Constant, Net, assert_close, floats, one_node
 from tests.support.sampling import IS_FULL, seeds
 from tests.support.targets import lacking
@@ -179,3 +180,15 @@ def test_unrolled_steps_share_their_packed_weights(gpu):
         each for routine in routines for each in routine.code.arguments if getattr(each, "array", None) is not None
     ]
     assert len({each for each in constants if each.size >= 24 * 5}) == 2
+
+
+def test_erf_after_tensor_cores_is_within_a_halfs_rounding(gpu):
+    net, count = Net(), 64
+    y = net.Neg(net.Max(net.Erf(net.MatMul(net.Neg(net.input("x", [count, 32])), np.eye(32, dtype=np.float32))), -2.0))
+    content = net.build(y=net.MatMul(y, np.eye(32, dtype=np.float32)))
+    x = np.float32(np.float16(np.linspace(-6, 6, count * 32).reshape(count, 32) ** 3 / 36))
+    x[0, :3], x[1] = (-6e4, 6e4, 0), np.nan
+    assert any("ROUGH_ERF" in each.code.text() for each in routines_for(content, H100, "float16"))
+    with imitated_if_missing():
+        found = load_on(content, gpu_with("float16", has_local_memory=True, nvidia_generation=90)).run(x)["y"]
+    np.testing.assert_allclose(found, np.vectorize(math.erf)(x), rtol=2**-11, atol=1e-6)

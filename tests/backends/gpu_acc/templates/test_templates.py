@@ -1,4 +1,3 @@
-import contextlib
 import os
 import subprocess
 import sys
@@ -9,12 +8,10 @@ import pytest
 
 from tests.support.gpu_routines import H100, routines_for
 from tests.support.gpu_templates import CASES, check
-from tests.support.imitations import imitated
+from tests.support.imitations import imitated_if_missing
 from tests.support.onnx import Net
 from tests.support.sampling import IS_FULL
 from tests.support.targets import lacking
-from ulna.backends.gpu_acc import open_device
-from ulna.backends.gpu_acc.opencl.tensor_cores import has_tensor_cores
 
 OCLGRIND = Path("/usr/lib/oclgrind/liboclgrind-rt-icd.so")
 
@@ -80,7 +77,7 @@ def test_a_very_small_device_gives_the_same_answers(gpu, name, limits):
 def test_a_team_within_a_warp_shares_its_sums_by_shuffles(gpu, name):
     content, _ = CASES[name]
     assert all("barrier" not in each.code.text() for each in routines_for(content, H100))
-    with contextlib.nullcontext() if has_tensor_cores(open_device(None).limits) else imitated():
+    with imitated_if_missing():
         check(name, has_local_memory=True, nvidia_generation=90)
 
 

@@ -72,6 +72,8 @@ def operate(code: KernelBuilder, op: str, dtype: DType, *args: str) -> str:
         return f"({code.type_of(dtype)})({_on_integers(op, dtype, x, y)})"
     if op in ("add", "sub", "mul", "div"):
         return f"{x} {_OPERATORS[op]} {y}"
+    if op == "erf" and dtype == FLOAT32 and code.is_rough:
+        return f"ROUGH_ERF({x})"
     if op == "neg":
         return intrinsics.negated(code.limits, code.type_of(dtype), x)
     return f"{_RENAMED.get(op, op)}({', '.join(args)})"

@@ -79,6 +79,8 @@ class KernelBuilder(Addressing[Int]):
         self.arguments: dict[Argument, str] = {}
         self.split_lane: Index = 0
         self.split_lanes: Index = 1
+        self.is_rough = False
+        """Whether functions may be rough, as after a product of halves on tensor cores that is stored as a half."""
         self.has_teams = False
         """Whether an item's split-K lanes are neighbours on the first axis, and so may be lanes of one warp."""
         self._grid = Grid(0, 1, 1)

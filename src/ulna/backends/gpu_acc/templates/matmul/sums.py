@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from ulna.backends.gpu_acc.codegen.dots import VECTOR, Dot
+from ulna.backends.gpu_acc.codegen.dots import TENSOR_HALVES, VECTOR, Dot
 from ulna.backends.gpu_acc.codegen.elements import Epilogue, Lanes, load_run
 from ulna.backends.gpu_acc.codegen.source import Index, KernelBuilder, Routine, all_of
 from ulna.backends.gpu_acc.codegen.summation import Range, summing
@@ -20,6 +20,7 @@ from ulna.compiler.fusion.products import as_matrices, split_bias
 from ulna.compiler.fusion.summation import PRODUCTS
 from ulna.ir import dims, ops
 from ulna.ir.labels import label
+from ulna.ir.scalar.dtypes import FLOAT16
 
 _PARTS_BYTES = 16 * 1024
 """The most local memory in which split-K lanes add up their parts, a few vectors at a time."""
@@ -75,6 +76,7 @@ class Sums:
         assert kernel.product is not None
         self._kernels, self._product, self._tile = kernels, kernel.product, tile
         self.code = code = KernelBuilder(context.limits, kernel.target.buffer)
+        code.is_rough = tile.dot is TENSOR_HALVES and kernel.target.buffer.dtype == FLOAT16
         matrices, row_shape = as_matrices(kernel.product, kernel.shape)
         self._batches, self.count = dims.product(matrices.shape[:-2]), dims.product(row_shape)
         self._columns = matrices.shape[-1]
