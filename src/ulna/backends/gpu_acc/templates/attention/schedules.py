@@ -25,6 +25,8 @@ _RESERVED_BYTES = 256
 """Drivers keep a little local memory for themselves, and align each array."""
 
 _MOST_SUMS, _MOST_WARP_REGISTERS = 48, 200
+_MOST_SUMS_ON_A_BUDGET = 20
+"""With more, Intel's compiler spills."""
 
 _TILED = {Tiled(4, 4, 16, 8): 1, Tiled(2, 4, 16, 8): 1.4, Tiled(2, 4, 16, 16): 1.5, Tiled(1, 4, 16, 16): 2.6}
 _TILED |= {Tiled(1, 4, 16, 8): 3, Tiled(1, 4, 8, 8): 7, Tiled(1, 4, 8, 4): 8}
@@ -35,10 +37,11 @@ _COSTS: dict[Tiled | Warps, float] = dict([*_TILED.items(), *_WARPS.items()])
 
 def schedules(kernel: AttentionKernel, limits: DeviceLimits) -> list[Schedule]:
     """List the schedules, likeliest first."""
-    slices = dict.fromkeys(min(-(-features_of(kernel)[1] // VECTOR), most) for most in (8, 4, 16))
+    widths, most_sums = ((4, 8, 16), _MOST_SUMS_ON_A_BUDGET) if limits.register_budget else ((8, 4, 16), _MOST_SUMS)
+    slices = dict.fromkeys(min(-(-features_of(kernel)[1] // VECTOR), most) for most in widths)
     streamed = [Streamed(vectors, keys) for vectors, keys in itertools.product(slices, (4, 8))]
     tiled = _ranked(
-        [each for each in _TILED if each.rows * (each.keys + each.features(kernel)) <= _MOST_SUMS], kernel, limits
+        [each for each in _TILED if each.rows * (each.keys + each.features(kernel)) <= most_sums], kernel, limits
     )
     if has_tensor_cores(limits) and warps.suits(kernel):
         tiled[:0] = _ranked([each for each in _WARPS if each.registers(kernel) <= _MOST_WARP_REGISTERS], kernel, limits)
