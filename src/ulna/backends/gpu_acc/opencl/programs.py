@@ -82,7 +82,7 @@ def _program_characters(device: Device) -> float:
 
     On PoCL a build costs far more than its size suggests, and other drivers have not been timed.
     """
-    return 120_000 if device.limits.nvidia_generation else math.inf
+    return 40_000 if device.limits.nvidia_generation else math.inf
 
 
 def build(device: Device, texts: Sequence[str]) -> tuple[BuiltProgram, list[str]]:
