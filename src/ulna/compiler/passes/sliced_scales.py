@@ -12,6 +12,8 @@ from ulna.layers.builder import constant, crediting
 from ulna.layers.tensor import elementwise
 from ulna.layers.tensor.movement import broadcast_to, reshape
 
+_VIEWS = ops.Reshape, ops.Transpose, ops.Broadcast
+
 
 def hoist_sliced_scales(graph: Graph) -> Graph:
     return (
@@ -59,10 +61,10 @@ def _first_axis_of_row(split: Node, mask: Array) -> int | None:
 
 def _path_from_slice(x: Node, is_shared: IsShared) -> list[Node]:
     """List a slice and the views and scales that lead from it to `x`, or nothing if there is other work."""
-    if is_shared(x) or isinstance(x.op, ops.Slice):
-        return [] if is_shared(x) else [x]
-    is_simple = isinstance(x.op, ops.Reshape | ops.Transpose | ops.Broadcast) or _factor_of(x) is not None
-    return [*before, x] if is_simple and (before := _path_from_slice(x.inputs[0], is_shared)) else []
+    path = [x]
+    while not is_shared(x) and (isinstance(x.op, _VIEWS) or _factor_of(x) is not None):
+        path.append(x := x.inputs[0])
+    return path[::-1] if isinstance(x.op, ops.Slice) and not is_shared(x) else []
 
 
 def _factor_of(x: Node) -> float | None:
