@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import ulna
 from tests.support import tflite
 from tests.support.graphs import census
 from tests.support.onnx import Net, floats
@@ -295,3 +296,11 @@ def test_linear_resizing_takes_extreme_neighbours(target, row):
 def test_sampling_at_a_pixel_ignores_its_neighbours(target):
     picture, grid = F([[[[1, np.inf, 3], [np.nan, 5, 6]]]]), F([[[[-1, -1], [0, 1], [1, -1]]]])
     assert_right(target, (lambda net, x: net.GridSample(x, grid, align_corners=1), picture, [1, 5, 3]))
+
+
+def test_a_quantized_tensor_may_have_the_most_axes_that_numpy_allows():
+    net, x = Net(), np.int8([-3, 4]).reshape(*[1] * 63, 2)
+    reals = net.Abs(net.DequantizeLinear(net.input("x", x.shape, np.int8), 0.5))
+    content = net.build(y=net.QuantizeLinear(reals, 0.25, np.int8(0)))
+    y = ulna.load(content, backends=["CpuRef"], limits=ulna.Limits(rank=64)).run(x)["y"]
+    assert y.ravel().tolist() == [6, 8]

@@ -126,7 +126,7 @@ def _in_units(x: Node, unit: Array, may_divide: bool) -> Node:
         if may_divide:
             return elementwise.divide(x, constant(unit))
         # The reciprocal of an extreme unit is out of range, so an exact power of two goes first.
-        shift = np.select([unit < 2.0**-120, unit > 2.0**120], [2.0**32, 2.0**-32], 1).astype(FLOAT32)
+        shift = np.where(unit < 2.0**-120, 2.0**32, np.where(unit > 2.0**120, 2.0**-32, 1)).astype(FLOAT32)
         x = x if np.all(shift == 1) else elementwise.multiply(x, constant(shift))
         return elementwise.multiply(x, constant(1 / (unit * shift)))
 
