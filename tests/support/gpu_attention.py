@@ -8,11 +8,10 @@ import numpy as np
 
 from tests.support.attention_ranges import feeds_for, graph_of, in_float64
 from tests.support.gpu_templates import gpu_with
-from tests.support.imitations import imitated
+from tests.support.imitations import imitated_if_missing
 from tests.support.onnx import assert_close
 from tests.support.targets import model_on
 from ulna.backends.gpu_acc import open_device
-from ulna.backends.gpu_acc.opencl.tensor_cores import has_tensor_cores
 from ulna.backends.gpu_acc.templates.attention import schedules
 from ulna.backends.gpu_acc.templates.attention.split import Split
 from ulna.backends.gpu_acc.templates.attention.streamed import Streamed
@@ -45,7 +44,7 @@ def check(schedule, form, cache, sizes=SMALL_SIZES):
     is_half = isinstance(schedule, Warps)
     with (
         mock.patch.object(schedules, "schedules", return_value=[schedule]) as asked,
-        imitated() if is_half and not has_tensor_cores(open_device(None).limits) else contextlib.nullcontext(),
+        imitated_if_missing() if is_half else contextlib.nullcontext(),
     ):
         gpu = gpu_with("float16" if is_half else "float32", compute_units=132)
         model = model_on(graph_of(*form, cache=cache, is_inside=is_half), [gpu])

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from ulna.compiler.passes.rewriting import IsShared, as_binary, is_cast, is_weight, reapply, rewrite
+from ulna.compiler.passes.rewriting import VIEWS, IsShared, as_binary, is_cast, is_weight, reapply, rewrite
 from ulna.ir import dims, ops, scalar
 from ulna.ir.dims import Shape
 from ulna.ir.graph import Graph, Node
@@ -23,8 +23,6 @@ _MOST_STEPS = 16
 
 _HIDDEN, _VISIBLE = -1e38, -1e30
 """A mask that takes a key's score below the first, while another's stays above the second, leaves it no weight."""
-
-_MOVES = ops.Transpose | ops.Reshape | ops.Broadcast
 
 
 def spell_out_attention(graph: Graph) -> Graph:
@@ -167,7 +165,7 @@ def _filled(x: Node, front: Shape) -> Node:
 
 
 def _beneath_moves(x: Node, change: Callable[[Node], Node]) -> Node:
-    if not isinstance(x.op, _MOVES):
+    if not isinstance(x.op, VIEWS):
         return change(x)
     inner = _beneath_moves(x.inputs[0], change)
     return x if inner is x.inputs[0] else reapply(x, inner)
@@ -185,7 +183,7 @@ def _with_halves(op: ops.Attention, queries: Node, keys: Node, values: Node, *re
 def _with_factor_on_queries(queries: Node, keys: Node) -> tuple[Node, Node]:
     """Move a scale from the keys to the queries, since it would cost a copy of the keys, which may be a whole cache."""
     scaled = keys
-    while isinstance(scaled.op, _MOVES):
+    while isinstance(scaled.op, VIEWS):
         scaled = scaled.inputs[0]
     match as_binary(scaled):
         case ("mul", x, factor) if factor.array is not None and factor.size == 1 and 2**-8 < factor.array.item() <= 1:

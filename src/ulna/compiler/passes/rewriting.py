@@ -18,6 +18,9 @@ IsShared: TypeAlias = Callable[[Node], bool]
 
 Rule: TypeAlias = Callable[[Node, IsShared], Node | None]
 
+VIEWS = ops.Reshape | ops.Transpose | ops.Broadcast
+"""They show all of a tensor in another shape or order, so work on single elements may go before them or after."""
+
 
 def rewrite(graph: Graph, rule: Rule) -> Graph:
     """Visits each node after its inputs. `rule` sees it on its rewritten inputs, and may give a replacement."""
@@ -85,7 +88,7 @@ def is_cast(node: Node) -> bool:
 
 def is_weight(x: Node) -> bool:
     """Tell whether a tensor is a constant, or is only dequantized and rearranged from one."""
-    while isinstance(x.op, ops.Transpose | ops.Reshape | ops.Broadcast):
+    while isinstance(x.op, VIEWS):
         x = x.inputs[0]
     return x.array is not None or (bool(x.inputs) and all(each.array is not None for each in x.inputs))
 

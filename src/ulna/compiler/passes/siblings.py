@@ -9,15 +9,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ulna.compiler.passes.rewriting import IsShared, as_binary, reapply, rewrite
+from ulna.compiler.passes.rewriting import VIEWS, IsShared, as_binary, reapply, rewrite
 from ulna.ir import ops
 from ulna.ir.dims import Dim
 from ulna.ir.graph import Graph, Node
 from ulna.ir.scalar.dtypes import FLOAT32, INT8
 from ulna.layers.builder import constant, crediting, emit
 from ulna.layers.tensor import elementwise, movement
-
-_VIEWS = ops.Reshape, ops.Transpose, ops.Broadcast
 
 _IDENTITIES = {"add": -0.0, "mul": 1.0}
 """Each leaves every float as it is, down to the sign of a zero."""
@@ -71,7 +69,7 @@ def _projection(x: Node, is_shared: IsShared) -> _Projection | None:
     while not is_shared(x) and not isinstance(x.op, ops.MatMul):
         if step := _as_step(x):
             steps, x = [step, *steps], x.inputs[step.place]
-        elif isinstance(x.op, _VIEWS) and all(len(each.node.inputs) == 1 for each in steps):
+        elif isinstance(x.op, VIEWS) and all(len(each.node.inputs) == 1 for each in steps):
             views, x = [x, *views], x.inputs[0]
         else:
             return None

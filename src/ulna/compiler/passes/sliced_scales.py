@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from ulna.compiler.passes.rewriting import IsShared, as_binary, reapply, rewrite
+from ulna.compiler.passes.rewriting import VIEWS, IsShared, as_binary, reapply, rewrite
 from ulna.ir import dims, ops
 from ulna.ir.graph import Graph, Node
 from ulna.ir.scalar.dtypes import FLOAT32, Array
 from ulna.layers.builder import constant, crediting
 from ulna.layers.tensor import elementwise
 from ulna.layers.tensor.movement import broadcast_to, reshape
-
-_VIEWS = ops.Reshape, ops.Transpose, ops.Broadcast
 
 
 def hoist_sliced_scales(graph: Graph) -> Graph:
@@ -62,7 +60,7 @@ def _first_axis_of_row(split: Node, mask: Array) -> int | None:
 def _path_from_slice(x: Node, is_shared: IsShared) -> list[Node]:
     """List a slice and the views and scales that lead from it to `x`, or nothing if there is other work."""
     path = [x]
-    while not is_shared(x) and (isinstance(x.op, _VIEWS) or _factor_of(x) is not None):
+    while not is_shared(x) and (isinstance(x.op, VIEWS) or _factor_of(x) is not None):
         path.append(x := x.inputs[0])
     return path[::-1] if isinstance(x.op, ops.Slice) and not is_shared(x) else []
 

@@ -53,6 +53,11 @@ class DeviceLimits:
         return min(1 << self.group_size.bit_length() - 1, 256)
 
     @property
+    def usable_local_bytes(self) -> int:
+        """What a kernel's arrays may take. Drivers keep a little local memory for themselves, and align each array."""
+        return self.local_bytes - 256
+
+    @property
     def has_float64(self) -> bool:
         return "cl_khr_fp64" in self.extensions
 

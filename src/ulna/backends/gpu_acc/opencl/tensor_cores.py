@@ -65,4 +65,4 @@ def has_tensor_cores(limits: DeviceLimits) -> bool:
 
 def local_room(limits: DeviceLimits) -> int:
     """Return the local memory that a group may have. Hopper's driver reports 48 KB, but allows far more."""
-    return 2 * limits.local_bytes if limits.nvidia_generation == 90 else limits.local_bytes - 256
+    return 2 * limits.local_bytes if limits.nvidia_generation == 90 else limits.usable_local_bytes

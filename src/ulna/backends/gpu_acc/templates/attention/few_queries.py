@@ -18,9 +18,6 @@ from ulna.ir import dims
 _FEW_QUERIES = 4
 _MOST_TEAMS, _MOST_HEADS, _MOST_PARTS = 16, 4, 16
 
-_RESERVED_BYTES = 256
-"""Drivers keep a little local memory for themselves, and align each array."""
-
 
 @dataclass(frozen=True)
 class ByQueries:
@@ -68,5 +65,5 @@ def _splits(kernel: AttentionKernel, limits: DeviceLimits) -> list[Split]:
         for keys in steps
         for heads in (likeliest, *counts)
     )
-    fitting = (each for each in splits if 16 * sum(each.sections(kernel)) + _RESERVED_BYTES <= limits.local_bytes)
+    fitting = (each for each in splits if 16 * sum(each.sections(kernel)) <= limits.usable_local_bytes)
     return list(dict.fromkeys(fitting)) if teams > 1 else []

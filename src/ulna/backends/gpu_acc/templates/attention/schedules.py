@@ -21,8 +21,6 @@ from ulna.ir import dims
 _USUAL_SIZES = 12, 256, 256
 """Stand for dynamic numbers of heads in the batch, of queries and of keys."""
 
-_RESERVED_BYTES = 256
-"""Drivers keep a little local memory for themselves, and align each array."""
 
 _MOST_SUMS, _MOST_WARP_REGISTERS = 48, 200
 _MOST_SUMS_ON_A_BUDGET = 20
@@ -58,7 +56,7 @@ def _ranked(candidates: Sequence[Tiled | Warps], kernel: AttentionKernel, limits
     )
 
     def fits(each: Tiled | Warps) -> bool:
-        has_room = each.local_bytes(kernel) + _RESERVED_BYTES <= limits.local_bytes
+        has_room = each.local_bytes(kernel) <= limits.usable_local_bytes
         return has_room and each.group_size <= min(limits.largest_group, limits.axis_sizes[0])
 
     def cost(each: Tiled | Warps) -> float:

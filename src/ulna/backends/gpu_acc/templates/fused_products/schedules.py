@@ -26,8 +26,6 @@ _LONGEST = (512, 256, 128, 64, 32)
 _USUAL_SIZES = 12, 128, 256
 """Stand for dynamic numbers of matrices, queries and keys when tiles are chosen."""
 
-_RESERVED_BYTES = 256
-"""Drivers keep a little local memory for themselves, and align each array."""
 
 _OPERATIONS_PER_UNIT = 3_000_000
 """Beyond this, launches are a small part of the time, and the larger tiles of separate products win on an H100."""
@@ -108,5 +106,5 @@ def _fits(schedule: FusedProducts, links: Sequence[Kernel], limits: DeviceLimits
         schedule.slots <= limits.axis_sizes[0]
         and schedule.split_lanes <= limits.axis_sizes[1]
         and schedule.value_tiles(links) <= schedule.group_size
-        and schedule.local_bytes(links) + _RESERVED_BYTES <= limits.local_bytes
+        and schedule.local_bytes(links) <= limits.usable_local_bytes
     )

@@ -98,7 +98,7 @@ def _staged(problem: Problem, schedule: Staged, words: int) -> _Warp:
         loading=stages * (reads * (4 if tile.dot.is_shared else 2.1) + 6 * (lefts * (1 + row_loads) / 2 + rights)),
         waiting=stages * (520 + 21 * lefts * problem.depthwise_taps),
         held_vectors=tile.rows + VECTOR + lefts + rights,
-        local_bytes=32 * schedule.stage_vectors,
+        local_bytes=schedule.local_bytes,
     )
 
 

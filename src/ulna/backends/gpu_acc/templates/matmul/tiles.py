@@ -108,7 +108,7 @@ def candidates(problem: Problem, dot: Dot, limits: DeviceLimits) -> Iterator[Dir
         yield from (Direct(tile, split_lanes, n) for n in (1, 2, 4) if n <= most and n // 2 * split_lanes < steps)
         if limits.has_local_memory and dot.words == VECTOR and tile.rows >= 2 and min(tile.height, tile.width) >= 16:
             for each in (Staged(tile, split_lanes, n) for n in (1, 2, 4) if n // 2 * split_lanes < steps):
-                if each.depth >= 8 and 32 * each.stage_vectors < limits.local_bytes:
+                if each.depth >= 8 and each.local_bytes < limits.local_bytes:
                     yield each
 
 

@@ -22,9 +22,6 @@ from ulna.ir.scalar.dtypes import INT32
 _MOST_STAGED_PIECES = 8
 """For each work-item, which holds them in registers."""
 
-_RESERVED_BYTES = 256
-"""Drivers keep a little local memory for themselves, and align each array."""
-
 
 @dataclass(frozen=True)
 class ByRows:
@@ -97,8 +94,8 @@ def _largest_group(limits: DeviceLimits) -> int:
 
 
 def _fits(tile: Tile, operands: Operands, limits: DeviceLimits) -> bool:
-    group, size = tile.width * tile.split_lanes, 16 * tile.pool_vectors(operands) + _RESERVED_BYTES
+    group, size = tile.width * tile.split_lanes, 16 * tile.pool_vectors(operands)
     if tile.is_staged:
         size += group * sum(fold.dtype.itemsize for fold in parts_of(operands.computed, "fold"))
     has_registers = not tile.is_staged or operands.pieces <= _MOST_STAGED_PIECES * group
-    return has_registers and group <= _largest_group(limits) and size <= limits.local_bytes
+    return has_registers and group <= _largest_group(limits) and size <= limits.usable_local_bytes
