@@ -197,6 +197,11 @@ def _present() -> list[cl.Device]:
     return [device for devices in _platforms().values() for device in devices]
 
 
+def index_of(device: Device) -> int:
+    """Return the number by which another process can open a device."""
+    return _present().index(device.handle)
+
+
 def survey() -> list[dict[str, Any]]:
     """Describe each platform and its devices, as plain data."""
 

@@ -38,8 +38,18 @@ _SIGNATURES = {
 }
 """The types of each function's result and of its parameters, as letters of `_TYPES`."""
 
-_SLOW = {"clCreateContext", "clBuildProgram", "clEnqueueNDRangeKernel"}
-"""Only these release the GIL. To take it back from a busy thread would cost the others far more than they take."""
+_SLOW = {
+    "clCreateContext",
+    "clCreateProgramWithSource",
+    "clCreateProgramWithBinary",
+    "clBuildProgram",
+    "clGetProgramInfo",
+    "clEnqueueNDRangeKernel",
+}
+"""Only these release the GIL. Each is long, or may wait for another thread's build.
+
+To take it back from a busy thread would cost the others far more than they take.
+"""
 
 
 class DriverError(Exception):

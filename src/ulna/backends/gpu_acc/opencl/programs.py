@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from ulna import cache, log
 from ulna.backends.gpu_acc.opencl import driver, intrinsics, ptx
-from ulna.backends.gpu_acc.opencl.builders import Builders, spare_contexts
+from ulna.backends.gpu_acc.opencl.builders import Builders, useful_processes
 from ulna.backends.gpu_acc.opencl.device import Device, abandon_after_fork
 from ulna.compiled.gpu_acc import ProgramCode
 from ulna.native.threads import compile_all
@@ -65,8 +65,9 @@ def build_as_written(device: Device, texts: Iterable[str], threads: int) -> list
             return batch, error
 
     found: dict[str, tuple[BuiltProgram, str]] = {}
-    builders = Builders(device, spare_contexts(device, threads))
-    for batch, outcome in compile_all(attempt, batches(), threads):
+    with Builders(device, useful_processes(device, threads)) as builders:
+        outcomes = compile_all(attempt, batches(), threads)
+    for batch, outcome in outcomes:
         if isinstance(outcome, CompileError):
             broken = {batch[position] for position in outcome.positions}
             raise CompileError(str(outcome), [i for i, text in enumerate(every) if text in broken])
